@@ -1,0 +1,14 @@
+/* What jansson lacks for our replies. */
+#pragma once
+
+#include <jansson.h>
+#include <stdio.h>
+
+/* NAN and the infinities, which stand for unknown, become null. */
+json_t *json_number_or_null(double value);
+
+/* NULL becomes null; ill-formed UTF-8 is repaired. */
+json_t *json_text_or_null(const char *text);
+
+/* Writes `value` and a newline, as every reply and --json prints it. Negative on failure. */
+int json_print(const json_t *value, FILE *file);

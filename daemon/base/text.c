@@ -1,0 +1,62 @@
+#include "base/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "proto/clock.h"
+
+size_t text_character_size(const char *text, size_t size)
+{
+    static const uint32_t lowest[] = { 0, 0, 0x80, 0x800, 0x10000 };
+    const unsigned char *bytes = (const unsigned char *)text;
+
+    if (size == 0 || bytes[0] < 0x80)
+        return size > 0 && bytes[0] != 0;
+    if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
+        return 0;
+
+    size_t length = bytes[0] < 0xe0 ? 2 : bytes[0] < 0xf0 ? 3 : 4;
+    uint32_t point = bytes[0] & (0x7fu >> length);
+
+    for (size_t i = 1; i < length; i++) {
+        if (i == size || (bytes[i] & 0xc0) != 0x80)
+            return 0;
+        point = point << 6 | (bytes[i] & 0x3f);
+    }
+    bool is_surrogate = point >= 0xd800 && point <= 0xdfff;
+    return point < lowest[length] || point > 0x10ffff || is_surrogate ? 0 : length;
+}
+
+void text_repair(char *text, size_t size)
+{
+    for (size_t i = 0; i < size;) {
+        size_t length = text_character_size(text + i, size - i);
+
+        if (length == 0)
+            text[i++] = '?';
+        i += length;
+    }
+}
+
+char *text_copy(const char *text, size_t size)
+{
+    char *copy = malloc(size + 1);
+
+    if (!copy)
+        return NULL;
+    memcpy(copy, text, size);
+    text_repair(copy, size);
+    copy[size] = '\0';
+    return copy;
+}
+
+const char *text_rfc3339(char buffer[static RFC3339_SIZE], int64_t unix_ns)
+{
+    time_t seconds = unix_ns / NS_PER_S;
+    struct tm utc;
+    size_t length = strftime(buffer, RFC3339_SIZE, "%FT%T", gmtime_r(&seconds, &utc));
+
+    snprintf(buffer + length, RFC3339_SIZE - length, ".%03dZ",
+             abs((int)(unix_ns % NS_PER_S / NS_PER_MS)));
+    return buffer;
+}

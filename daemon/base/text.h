@@ -1,0 +1,32 @@
+/* Text from outside, made safe to store and to show. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define RFC3339_SIZE 40
+
+static inline bool text_equal(const char *a, const char *b)
+{
+    return strcmp(a, b) == 0;
+}
+
+/* What follows `prefix` in `text`, or NULL. */
+static inline const char *text_after(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+/* The length of the UTF-8 character that starts `text`; 0 for NUL and for anything ill-formed. */
+size_t text_character_size(const char *text, size_t size);
+
+/* Replaces each byte that is NUL, or is not part of a UTF-8 character, with '?'. */
+void text_repair(char *text, size_t size);
+
+/* A repaired, terminated copy. NULL without memory. */
+char *text_copy(const char *text, size_t size);
+
+/* As 2026-01-31T12:00:00.123Z. Returns `buffer`. */
+const char *text_rfc3339(char buffer[static RFC3339_SIZE], int64_t unix_ns);

@@ -1,0 +1,34 @@
+/* A growing array of any type. All zeroes is an empty one. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/auto.h"
+
+#define VECTOR(type)            \
+    struct {                    \
+        type *items;            \
+        size_t count, capacity; \
+    }
+
+/* For a VECTOR variable: `items` comes first, so the plain cleanup frees it. */
+#define AUTO_VECTOR AUTO_FREE
+
+/* Makes room for `extra` more items. False without memory. */
+#define vector_reserve(vector, extra)                                              \
+    ((vector)->count + (extra) <= (vector)->capacity ||                            \
+     vector_grow(&(vector)->items, &(vector)->capacity, (vector)->count + (extra), \
+                 sizeof(__typeof__(*(vector)->items))))
+
+/* Appends an item. False without memory. */
+#define vector_push(vector, ...) \
+    (vector_reserve(vector, 1) && ((vector)->items[(vector)->count++] = (__VA_ARGS__), true))
+
+#define vector_clear(vector) (free(TAKE((vector)->items)), (vector)->count = (vector)->capacity = 0)
+
+#define VECTOR_FOREACH(item, vector)                                                           \
+    for (__auto_type item = (vector)->items; item && item < (vector)->items + (vector)->count; \
+         item++)
+
+bool vector_grow(void *items, size_t *capacity, size_t needed, size_t item_size);

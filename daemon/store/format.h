@@ -1,0 +1,7 @@
+/* What marks a SQLite file as a session. The tables are in schema.sql. */
+#pragma once
+
+#define SESSION_APPLICATION_ID 0x4e505550 /* "NPUP" */
+#define SESSION_FORMAT_VERSION 1
+
+extern const char session_schema[];

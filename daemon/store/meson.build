@@ -1,0 +1,9 @@
+store = declare_dependency(
+  link_with: static_library('store',
+    'session.c',
+    custom_target('schema', input: 'schema.sql', output: 'schema.c',
+      command: [embed, 'session_schema', '@INPUT@', '@OUTPUT@']),
+    dependencies: [base, sqlite],
+  ),
+  dependencies: [base, sqlite],
+)

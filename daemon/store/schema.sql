@@ -1,0 +1,217 @@
+-- A session file. The views are the contract; the tables may change with the format version.
+--
+-- Times in tables are nanoseconds on the monotonic clock since the window opened, and can be
+-- negative where an event was back-dated. The views add the wall-clock time of that moment.
+-- NULL is unknown.
+
+CREATE TABLE session (
+    id          TEXT NOT NULL,
+    name        TEXT,
+    state       TEXT NOT NULL,    -- recording, complete, interrupted
+    level       TEXT NOT NULL,    -- service
+    origin_ns   INTEGER NOT NULL, -- when the window opened, since the Unix epoch
+    duration_ns INTEGER NOT NULL, -- while recording, up to the last commit
+    stop_reason TEXT,             -- request, duration, steps, time_limit, size_limit, ...
+    sample_hz   INTEGER
+);
+CREATE TABLE labels (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE host_facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE mark_rows (time_ns INTEGER NOT NULL, name TEXT NOT NULL);
+CREATE TABLE warnings (code TEXT NOT NULL, message TEXT NOT NULL, UNIQUE (code, message));
+
+CREATE TABLE devices (
+    id        INTEGER PRIMARY KEY, -- the host's physical id
+    card      INTEGER,
+    chip      INTEGER,
+    model     TEXT,
+    simulated INTEGER NOT NULL,
+    rated_mhz INTEGER
+);
+
+CREATE TABLE instances (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
+
+-- One row for each agent's connection, with its receipt.
+CREATE TABLE processes (
+    id        INTEGER PRIMARY KEY,
+    instance  INTEGER NOT NULL,
+    pid       INTEGER NOT NULL, -- as the host numbers it
+    role      TEXT,
+    rank      INTEGER,
+    device    INTEGER,
+    joined_ns INTEGER NOT NULL,
+    left_ns   INTEGER,          -- set if it went away before the window closed
+    produced  INTEGER NOT NULL, -- counted by the agent
+    stored    INTEGER NOT NULL  -- counted by the store
+);
+CREATE TABLE process_drops (
+    process INTEGER, cause TEXT, events INTEGER NOT NULL, PRIMARY KEY (process, cause)
+) WITHOUT ROWID;
+CREATE TABLE process_facts (
+    process INTEGER, key TEXT, value TEXT NOT NULL, PRIMARY KEY (process, key)
+) WITHOUT ROWID;
+
+CREATE TABLE request_rows (
+    id             INTEGER PRIMARY KEY, -- dense, from 1
+    instance       INTEGER NOT NULL,
+    name           TEXT NOT NULL,       -- the engine's id, which may recur
+    caller_id      TEXT,
+    outcome        TEXT NOT NULL,       -- finished, aborted, failed; partial if cut by the window
+    finish_reason  TEXT,
+    arrived_ns     INTEGER,
+    scheduled_ns   INTEGER,             -- this and the next only where the request's start was seen
+    first_token_ns INTEGER,
+    last_token_ns  INTEGER,
+    finished_ns    INTEGER,
+    first_seen_ns  INTEGER NOT NULL,    -- its earliest event of any kind
+    input_tokens   INTEGER,
+    output_tokens  INTEGER,             -- of a partial request, those seen
+    cached_tokens  INTEGER,
+    preemptions    INTEGER NOT NULL,
+    remote_kv_ns   INTEGER,
+    logged_steps   INTEGER NOT NULL,    -- its earliest entries in token_log that reached the client
+    is_unordered   INTEGER NOT NULL     -- whether its entries there are out of time order
+);
+CREATE TABLE preemption_rows (request INTEGER NOT NULL, time_ns INTEGER NOT NULL);
+
+-- Which request got how many tokens when, at two to five bytes a step: see token_log.h.
+CREATE TABLE token_log (min_ns INTEGER NOT NULL, max_ns INTEGER NOT NULL, entries BLOB NOT NULL);
+
+CREATE TABLE schedulers (id INTEGER PRIMARY KEY, process INTEGER NOT NULL, number INTEGER NOT NULL);
+
+CREATE TABLE batch_rows (
+    scheduler       INTEGER,
+    step            INTEGER,          -- dense for each scheduler, from 1
+    id              INTEGER NOT NULL, -- dense in the session, from 1
+    start_ns        INTEGER NOT NULL,
+    end_ns          INTEGER,
+    prefill_size    INTEGER NOT NULL,
+    decode_size     INTEGER NOT NULL,
+    prefill_tokens  INTEGER NOT NULL,
+    decode_tokens   INTEGER NOT NULL,
+    context_tokens  INTEGER,          -- the sum of the members' sequence lengths
+    running         INTEGER,
+    waiting         INTEGER,
+    kv_usage        REAL,             -- 0 to 1
+    kv_blocks       INTEGER,
+    draft_tokens    INTEGER,
+    accepted_tokens INTEGER,
+    is_graph        INTEGER,
+    engine_step     INTEGER,
+    PRIMARY KEY (scheduler, step)
+) WITHOUT ROWID;
+
+-- A request's like steps, as one row: it was in `steps` batches, `stride` apart, and each added
+-- `tokens` to its sequence. A whole decode is usually one run. Ids ascend with first_step.
+CREATE TABLE batch_runs (
+    id           INTEGER PRIMARY KEY,
+    request      INTEGER NOT NULL,
+    scheduler    INTEGER NOT NULL,
+    first_step   INTEGER NOT NULL,
+    stride       INTEGER NOT NULL,
+    steps        INTEGER NOT NULL,
+    is_prefill   INTEGER NOT NULL,
+    tokens       INTEGER NOT NULL,
+    first_length INTEGER
+);
+
+CREATE TABLE names (id INTEGER PRIMARY KEY, name TEXT NOT NULL);
+CREATE TABLE threads (id INTEGER PRIMARY KEY, process INTEGER NOT NULL, tid INTEGER NOT NULL, name TEXT);
+
+-- In the order in which each thread reported them: a nested span comes before its parent.
+CREATE TABLE span_rows (
+    thread      INTEGER NOT NULL,
+    name        INTEGER NOT NULL,
+    start_ns    INTEGER NOT NULL,
+    duration_ns INTEGER NOT NULL,
+    attributes  TEXT -- a JSON object
+);
+
+-- Spans that had not ended when the window closed or their process went away. They are no events.
+CREATE TABLE open_spans (thread INTEGER NOT NULL, name INTEGER NOT NULL, start_ns INTEGER NOT NULL);
+
+-- Sampled metrics, and agents' counters.
+CREATE TABLE series (id INTEGER PRIMARY KEY, metric TEXT NOT NULL, device INTEGER, pid INTEGER);
+CREATE TABLE sample_rows (series INTEGER NOT NULL, time_ns INTEGER NOT NULL, value REAL);
+
+CREATE TABLE operator_rows (
+    rank        INTEGER,
+    name        INTEGER NOT NULL, -- this and the next two are in `names`
+    type        INTEGER,
+    core        INTEGER,
+    stream      INTEGER,
+    start_ns    INTEGER NOT NULL,
+    duration_ns INTEGER NOT NULL
+);
+
+CREATE VIEW requests AS
+SELECT r.name AS id, i.name AS instance,
+       origin_ns + arrived_ns AS arrived_ns,
+       origin_ns + first_token_ns AS first_token_ns,
+       origin_ns + finished_ns AS finished_ns,
+       input_tokens, output_tokens, finish_reason,
+       (scheduled_ns - arrived_ns) / 1e6 AS queue_ms,
+       (first_token_ns - arrived_ns) / 1e6 AS ttft_ms,
+       CASE WHEN outcome = 'finished' AND output_tokens > 1
+            THEN (last_token_ns - first_token_ns) / 1e6 / (output_tokens - 1) END AS tpot_ms,
+       CASE WHEN outcome = 'finished' THEN (finished_ns - arrived_ns) / 1e6 END AS e2e_ms,
+       outcome,
+       origin_ns + scheduled_ns AS scheduled_ns,
+       origin_ns + last_token_ns AS last_token_ns,
+       cached_tokens, preemptions, caller_id, remote_kv_ns / 1e6 AS remote_kv_ms,
+       r.id AS serial
+FROM session CROSS JOIN request_rows r JOIN instances i ON i.id = r.instance;
+
+CREATE VIEW batches AS
+SELECT b.id, i.name AS instance,
+       origin_ns + start_ns AS start_ns,
+       origin_ns + end_ns AS end_ns,
+       CASE WHEN decode_size = 0 THEN 'prefill' WHEN prefill_size = 0 THEN 'decode'
+            ELSE 'mixed' END AS phase,
+       prefill_size + decode_size AS size,
+       prefill_tokens + decode_tokens AS tokens,
+       prefill_size, decode_size, prefill_tokens, decode_tokens, context_tokens, running, waiting,
+       kv_usage, kv_blocks, draft_tokens, accepted_tokens, is_graph, engine_step, p.pid
+FROM session CROSS JOIN batch_rows b
+JOIN schedulers s ON s.id = b.scheduler
+JOIN processes p ON p.id = s.process
+JOIN instances i ON i.id = p.instance;
+
+CREATE VIEW batch_requests AS
+SELECT b.id AS batch_id, r.name AS request_id,
+       CASE WHEN is_prefill THEN 'prefill' ELSE 'decode' END AS phase,
+       tokens,
+       first_length + (step - first_step) / stride * tokens AS sequence_length,
+       r.id AS request_serial
+FROM batch_runs run
+CROSS JOIN request_rows r ON r.id = run.request
+CROSS JOIN batch_rows b ON b.scheduler = run.scheduler
+     AND step BETWEEN first_step AND first_step + (steps - 1) * stride
+     AND (step - first_step) % stride = 0;
+
+CREATE VIEW spans AS
+SELECT n.name, p.pid, t.tid,
+       origin_ns + start_ns AS start_ns,
+       origin_ns + start_ns + s.duration_ns AS end_ns,
+       attributes, i.name AS instance, p.rank
+FROM session CROSS JOIN span_rows s
+JOIN names n ON n.id = s.name
+JOIN threads t ON t.id = s.thread
+JOIN processes p ON p.id = t.process
+JOIN instances i ON i.id = p.instance;
+
+CREATE VIEW samples AS
+SELECT origin_ns + time_ns AS time_ns, metric, device, pid, value, simulated
+FROM session CROSS JOIN sample_rows
+CROSS JOIN series ON series.id = sample_rows.series
+LEFT JOIN devices ON devices.id = device;
+
+CREATE VIEW marks AS
+SELECT origin_ns + time_ns AS time_ns, mark_rows.name FROM session CROSS JOIN mark_rows;
+
+CREATE VIEW operators AS
+SELECT rank, n.name, t.name AS type, c.name AS core, stream,
+       origin_ns + start_ns AS start_ns, o.duration_ns
+FROM session CROSS JOIN operator_rows o
+JOIN names n ON n.id = o.name
+LEFT JOIN names t ON t.id = o.type
+LEFT JOIN names c ON c.id = o.core;

@@ -1,0 +1,23 @@
+project('npuprof', 'c',
+  version: '0.1.0',
+  meson_version: '>= 0.59',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized', 'b_pie=true'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DNPUPROF_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
+  '-Wno-missing-field-initializers',
+  '-fstack-protector-strong',
+  language: 'c',
+)
+
+root_includes = include_directories('.')
+threads = dependency('threads')
+private_libdir = get_option('libdir') / 'npuprof'
+
+subdir('agent')
+subdir('daemon')
+subdir('tests')

@@ -1,0 +1,60 @@
+/*
+ * Control messages, one to a SOCK_SEQPACKET datagram.
+ *
+ * A connection is either an agent's or a single window request:
+ *
+ *     agent                       daemon        requester                  daemon
+ *     HELLO + arena       ---->                 OPEN_ or CLOSE_WINDOW --->
+ *                         <----   SET_WINDOW                          <--- REPLY (+ session file)
+ *     ACKNOWLEDGE         ---->
+ *     FACTS_CHANGED       ---->
+ *
+ * Messages may grow at their ends. Either side ignores types that it does not know.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#define CONTROL_VERSION 1u
+#define CONTROL_DEFAULT_SOCKET "/run/npuprof/agent.sock"
+#define CONTROL_TEXT_MAX (60u << 10)
+#define CONTROL_INSTANCE_MAX 256u
+
+enum control_type {
+    CONTROL_HELLO = 1,
+    CONTROL_SET_WINDOW,
+    CONTROL_ACKNOWLEDGE,
+    CONTROL_FACTS_CHANGED,
+    CONTROL_OPEN_WINDOW,
+    CONTROL_CLOSE_WINDOW,
+    CONTROL_REPLY,
+};
+
+enum tick_source {
+    TICKS_MONOTONIC,
+    TICKS_COUNTER
+};
+
+struct control_hello {
+    uint32_t type, version;
+    uint32_t ring_size, tick_source;
+    int64_t clock_offset_ns; /* of the agent's time namespace */
+};
+
+/* SET_WINDOW and its ACKNOWLEDGE. */
+struct control_window {
+    uint32_t type;
+    uint32_t window; /* 0: do not record. Otherwise differs from the one before */
+    uint32_t detail; /* enum npuprof_detail bits */
+};
+
+struct control_request {
+    uint32_t type, version;
+    char instance[CONTROL_INSTANCE_MAX], instance_id[CONTROL_INSTANCE_MAX]; /* terminated */
+    /* Parameters follow, as a JSON object or nothing. */
+};
+
+struct control_reply {
+    uint32_t type, http_status;
+    /* The JSON that the HTTP route would answer follows. */
+};

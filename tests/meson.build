@@ -1,0 +1,3 @@
+check = dependency('check', required: false, disabler: true)
+
+subdir('unit')
