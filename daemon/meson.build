@@ -8,3 +8,4 @@ daemon_includes = [root_includes, include_directories('.')]
 # Each layer may use only those above it.
 subdir('base')
 subdir('store')
+subdir('capture')

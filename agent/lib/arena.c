@@ -1,0 +1,112 @@
+/* Makes the arena, and picks the clock that its spans use. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "agent.h"
+#include "proto/clock.h"
+
+#define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+#define DEFAULT_RING_SIZE (4u << 20)
+#define TRAPPED_READ_NS 150
+
+struct shared_memory shared = { .fd = -1 };
+
+static bool kernel_trusts_counter(void)
+{
+    char source[32] = "";
+    FILE *file = fopen("/sys/devices/system/clocksource/clocksource0/current_clocksource", "re");
+
+    if (!file)
+        return false;
+
+    bool was_read = fgets(source, sizeof(source), file);
+    fclose(file);
+    return was_read && (strcmp(source, "tsc\n") == 0 || strcmp(source, "arch_sys_counter\n") == 0);
+}
+
+/* On older HiSilicon parts the kernel traps each read, and still names the counter its source. */
+static bool counter_is_cheap(void)
+{
+    enum {
+        TRIES = 4,
+        READS = 16
+    };
+
+    for (int try = 0; try < TRIES; try++) {
+        int64_t start = monotonic_ns();
+
+        for (int i = 0; i < READS; i++)
+            counter_ticks();
+        if (monotonic_ns() - start < READS * TRAPPED_READ_NS)
+            return true;
+    }
+    return false;
+}
+
+static enum tick_source choose_tick_source(void)
+{
+    const char *wish = getenv("NPUPROF_CLOCK");
+
+    if (wish && strcmp(wish, "monotonic") == 0)
+        return TICKS_MONOTONIC;
+    return kernel_trusts_counter() && counter_is_cheap() ? TICKS_COUNTER : TICKS_MONOTONIC;
+}
+
+static uint32_t choose_ring_size(uint32_t wish)
+{
+    const char *kib = getenv("NPUPROF_RING_KIB");
+    uint64_t bytes = kib && atol(kib) > 0 ? (uint64_t)atol(kib) << 10 : wish ?: DEFAULT_RING_SIZE;
+    uint32_t size = RING_SIZE_MIN;
+
+    while (size < bytes && size < RING_SIZE_MAX)
+        size *= 2;
+    return size;
+}
+
+int arena_create(uint32_t wished_ring_size)
+{
+    if (shared.arena)
+        return 0;
+
+    uint32_t ring_size = choose_ring_size(wished_ring_size);
+    size_t size = arena_size(ring_size);
+    void *memory = MAP_FAILED;
+    int fd = memfd_create("npuprof", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+    if (fd < 0)
+        return -errno;
+    if (ftruncate(fd, (off_t)size) == 0 && fcntl(fd, F_ADD_SEALS, SEALS) == 0)
+        memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+    if (memory == MAP_FAILED) {
+        int r = -errno;
+
+        close(fd);
+        return r;
+    }
+    madvise(memory, size, MADV_DONTDUMP); /* a core dump would fill in every hole */
+
+    shared = (struct shared_memory){ memory, fd, ring_size, choose_tick_source() };
+    catalog_mirror_to(memory);
+    return 0;
+}
+
+/* A program that closes descriptors it does not own may have put one of its files there. */
+bool arena_fd_is_intact(void)
+{
+    int seals = fcntl(shared.fd, F_GET_SEALS);
+
+    return seals >= 0 && (seals & SEALS) == SEALS;
+}
+
+void arena_forget(void)
+{
+    if (!shared.arena)
+        return;
+    catalog_mirror_to(NULL);
+    munmap(shared.arena, arena_size(shared.ring_size));
+    if (arena_fd_is_intact())
+        close(shared.fd);
+    shared = (struct shared_memory){ .fd = -1 };
+}

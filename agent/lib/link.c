@@ -1,0 +1,302 @@
+/* The connection to the daemon, and the background thread that keeps it and moves the gate. */
+#include <poll.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+
+#include "producer.h"
+#include "proto/datagram.h"
+
+#define FIRST_ANSWER_MS 100
+#define RECONNECT_MS 250
+
+uint32_t npuprof_gate;
+
+static struct {
+    pthread_mutex_t lock; /* held by callers of the API; the thread never takes it */
+    pthread_t thread;
+    bool is_open;
+    int initialization; /* 0 or a negative errno */
+    uint32_t ring_size;
+    struct sockaddr_un address;
+    int socket; /* the thread's, while it runs */
+    _Atomic int wakeup;
+    _Atomic bool must_stop;
+    _Atomic uint32_t detail;
+} self = { PTHREAD_MUTEX_INITIALIZER, .socket = -1, .wakeup = -1 };
+
+static void set_gate(uint32_t window)
+{
+    __atomic_store_n(&npuprof_gate, window, __ATOMIC_RELEASE);
+}
+
+static void disconnect(void)
+{
+    set_gate(0);
+    if (self.socket >= 0)
+        close(self.socket);
+    self.socket = -1;
+}
+
+static void try_to_connect(void)
+{
+    self.socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (self.socket < 0 ||
+        connect(self.socket, (struct sockaddr *)&self.address, sizeof(self.address)) < 0) {
+        disconnect();
+        return;
+    }
+
+    struct control_hello hello = {
+        .type = CONTROL_HELLO,
+        .version = CONTROL_VERSION,
+        .ring_size = shared.ring_size,
+        .tick_source = shared.tick_source,
+        .clock_offset_ns = time_namespace_offset_ns(),
+    };
+    if (!arena_fd_is_intact() || datagram_send(self.socket, &hello, sizeof(hello), shared.fd) < 0)
+        disconnect();
+}
+
+static void obey_daemon(void)
+{
+    struct control_window message;
+    ssize_t size = recv(self.socket, &message, sizeof(message), 0);
+
+    if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
+        disconnect();
+    if (size != sizeof(message) || message.type != CONTROL_SET_WINDOW)
+        return;
+    self.detail = message.detail;
+    set_gate(message.window == GATE_FORKED ? 0 : message.window);
+    message.type = CONTROL_ACKNOWLEDGE;
+    datagram_send(self.socket, &message, sizeof(message), -1);
+}
+
+/* If this is lost to a full socket, the daemon still reads the facts at its next window. */
+static void announce_facts(void)
+{
+    uint32_t message = CONTROL_FACTS_CHANGED;
+    eventfd_t count;
+
+    eventfd_read(self.wakeup, &count);
+    if (self.socket >= 0)
+        datagram_send(self.socket, &message, sizeof(message), -1);
+}
+
+static void *keep_link(void *unused)
+{
+    pthread_setname_np(pthread_self(), "npuprof");
+    while (!self.must_stop) {
+        struct pollfd fds[] = { { self.socket, POLLIN }, { self.wakeup, POLLIN } };
+
+        poll(fds, 2, self.socket < 0 ? RECONNECT_MS : -1);
+        if ((fds[0].revents | fds[1].revents) & POLLNVAL) {
+            /* The program closed our descriptors, and their numbers may be its own by now. */
+            self.socket = self.wakeup = -1;
+            break;
+        }
+        if (fds[1].revents)
+            announce_facts();
+        if (fds[0].revents)
+            obey_daemon();
+        else if (self.socket < 0 && !self.must_stop)
+            try_to_connect();
+    }
+    disconnect();
+    return unused;
+}
+
+/* The program's signals must never be handled on our thread. */
+static int start_thread(void)
+{
+    sigset_t all, saved;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    int r = -pthread_create(&self.thread, NULL, keep_link, NULL);
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    return r;
+}
+
+static int start(void)
+{
+    int r = self.initialization ?: arena_create(self.ring_size);
+
+    set_gate(0);
+    if (r < 0)
+        return r;
+    if (self.wakeup < 0)
+        self.wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (self.wakeup < 0)
+        return -errno;
+
+    try_to_connect();
+    if (self.socket >= 0 && poll(&(struct pollfd){ self.socket, POLLIN }, 1, FIRST_ANSWER_MS) > 0)
+        obey_daemon();
+
+    self.must_stop = false;
+    r = start_thread();
+    if (r < 0)
+        disconnect();
+    self.is_open = r == 0;
+    return r;
+}
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&self.lock);
+    catalog_lock();
+}
+
+static void after_fork(void)
+{
+    catalog_unlock();
+    pthread_mutex_unlock(&self.lock);
+}
+
+/* Most children exec at once, so the child connects only when it has something to record. */
+static void after_fork_in_child(void)
+{
+    bool is_wanted = self.is_open || npuprof_gate == GATE_FORKED;
+
+    after_fork();
+    disconnect();
+    if (self.wakeup >= 0)
+        close(self.wakeup);
+    self.wakeup = -1;
+    self.is_open = false;
+    if (shared.arena)
+        producers_forget();
+    arena_forget();
+    set_gate(is_wanted ? GATE_FORKED : 0);
+}
+
+static void initialize(void)
+{
+    self.initialization =
+        producers_initialize() ?: -pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
+
+void agent_initialize(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, initialize);
+}
+
+bool npuprof_gate_resolve(void)
+{
+    if (__atomic_load_n(&npuprof_gate, __ATOMIC_RELAXED) == GATE_FORKED) {
+        int saved_errno = errno;
+
+        pthread_mutex_lock(&self.lock);
+        if (__atomic_load_n(&npuprof_gate, __ATOMIC_RELAXED) == GATE_FORKED)
+            start();
+        pthread_mutex_unlock(&self.lock);
+        errno = saved_errno;
+    }
+    return __atomic_load_n(&npuprof_gate, __ATOMIC_RELAXED) != 0;
+}
+
+uint32_t npuprof_detail(void)
+{
+    return npuprof_enabled() ? self.detail : 0;
+}
+
+void npuprof_describe(const char *key, const char *value)
+{
+    int saved_errno = errno;
+
+    agent_initialize();
+    if (key && catalog_set_fact(key, value ?: "") && self.wakeup >= 0)
+        eventfd_write(self.wakeup, 1);
+    errno = saved_errno;
+}
+
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+
+    return value && value[0] ? value : NULL;
+}
+
+void link_name_instance(const char *wish)
+{
+    char current[2];
+
+    catalog_get_fact("instance", current, sizeof(current));
+    if (wish || !current[0])
+        npuprof_describe("instance", variable("NPUPROF_INSTANCE") ?: wish ?: program_invocation_short_name);
+}
+
+static void describe_process(const struct npuprof_options *options)
+{
+    char rank[16];
+
+    link_name_instance(options->instance);
+    if (options->instance || options->instance_id)
+        npuprof_describe("instance_id", options->instance_id);
+    if (options->role)
+        npuprof_describe("role", options->role);
+    if (options->rank >= 0) {
+        snprintf(rank, sizeof(rank), "%d", options->rank);
+        npuprof_describe("rank", rank);
+    }
+    npuprof_describe("program", program_invocation_short_name);
+    npuprof_describe("agent_version", NPUPROF_VERSION);
+}
+
+static int make_address(struct sockaddr_un *address, const char *wish)
+{
+    const char *path = wish ?: variable("NPUPROF_SOCKET") ?: CONTROL_DEFAULT_SOCKET;
+
+    if (strlen(path) >= sizeof(address->sun_path))
+        return -ENAMETOOLONG;
+    *address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+    memcpy(address->sun_path, path, strlen(path));
+    return 0;
+}
+
+int link_get_address(struct sockaddr_un *address)
+{
+    agent_initialize();
+    pthread_mutex_lock(&self.lock);
+    *address = self.address;
+    pthread_mutex_unlock(&self.lock);
+    return address->sun_family == AF_UNIX ? 0 : make_address(address, NULL);
+}
+
+int npuprof_open(const struct npuprof_options *given)
+{
+    struct npuprof_options options = NPUPROF_OPTIONS_INIT;
+    int saved_errno = errno, r = 0;
+
+    READ_SIZED(&options, given);
+    agent_initialize();
+    pthread_mutex_lock(&self.lock);
+    describe_process(&options);
+    if (!self.is_open) {
+        self.ring_size = options.ring_size;
+        r = make_address(&self.address, options.socket_path) ?: start();
+    }
+    pthread_mutex_unlock(&self.lock);
+    errno = saved_errno;
+    return r;
+}
+
+void npuprof_close(void)
+{
+    int saved_errno = errno;
+
+    agent_initialize();
+    pthread_mutex_lock(&self.lock);
+    if (self.is_open) {
+        self.must_stop = true;
+        eventfd_write(self.wakeup, 1);
+        pthread_join(self.thread, NULL);
+        self.is_open = false;
+    }
+    set_gate(0);
+    pthread_mutex_unlock(&self.lock);
+    errno = saved_errno;
+}

@@ -1,0 +1,37 @@
+agent_includes = [root_includes, include_directories('..')]
+
+agent_archive = static_library('agent',
+  'arena.c',
+  'catalog.c',
+  'link.c',
+  'producer.c',
+  'requests.c',
+  'spans.c',
+  'window.c',
+  c_args: cc.get_supported_arguments('-fno-plt', '-fno-semantic-interposition'),
+  include_directories: agent_includes,
+  dependencies: threads,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+
+# Whatever holds the agent must never be unloaded: its thread and fork handlers stay behind.
+agent_static = declare_dependency(
+  link_with: agent_archive,
+  link_args: '-Wl,-z,nodelete',
+  include_directories: agent_includes,
+  dependencies: threads,
+)
+
+libnpuprof = shared_library('npuprof',
+  link_whole: agent_archive,
+  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'libnpuprof.map'],
+  link_depends: 'libnpuprof.map',
+  dependencies: threads,
+  soversion: 1,
+  install: true,
+)
+agent_shared = declare_dependency(link_with: libnpuprof, include_directories: agent_includes)
+
+install_headers('../npuprof.h')
+import('pkgconfig').generate(libnpuprof, description: 'Records LLM serving events for npuprofd')

@@ -1,0 +1,22 @@
+#include "capture/window.h"
+
+#define WEEK_S (7 * 86400)
+#define STEPS_MAX 1e15
+
+static const char *const levels[] = { "service", NULL };
+
+const struct param window_params[] = {
+    { "name", PARAM_TEXT, 0, WINDOW_TEXT_MAX, .help = "A name for the session" },
+    { "labels", PARAM_PAIRS, 0, WINDOW_TEXT_MAX, .help = "Pairs to keep with it: key=value,..." },
+    { "level", PARAM_CHOICE, .choices = levels, .help = "What to record" },
+    { "duration", PARAM_DURATION, 0.001, WEEK_S, .help = "Stop by itself after this long" },
+    { "delay", PARAM_DURATION, 0, WEEK_S, .help = "Start this much later" },
+    { "num_steps", PARAM_INTEGER, 1, STEPS_MAX,
+      .help = "Stop by itself after so many engine steps" },
+    { "start_step", PARAM_INTEGER, 0, STEPS_MAX,
+      .help = "Start at this step, counted from the engine's start" },
+    { "instances", PARAM_LIST, 1, 255, .help = "Record only these served models" },
+    { "sample_hz", PARAM_INTEGER, 1, 50, .help = "Samples a second of each counter" },
+    { "worker_spans", PARAM_BOOLEAN, .help = "Also record MindIE's workers, which slows them" },
+    { 0 },
+};
