@@ -19,5 +19,7 @@ threads = dependency('threads')
 private_libdir = get_option('libdir') / 'npuprof'
 
 subdir('agent')
-subdir('daemon')
-subdir('tests')
+if not get_option('wheel')
+  subdir('daemon')
+  subdir('tests')
+endif

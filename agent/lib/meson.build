@@ -23,6 +23,10 @@ agent_static = declare_dependency(
   dependencies: threads,
 )
 
+if get_option('wheel')
+  subdir_done()
+endif
+
 libnpuprof = shared_library('npuprof',
   link_whole: agent_archive,
   link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'libnpuprof.map'],

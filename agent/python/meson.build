@@ -1,0 +1,46 @@
+if get_option('wheel')
+  python = import('python').find_installation()
+  python_headers = python.dependency()
+  python_dir = python.get_install_dir(pure: false)
+else
+  python_headers = dependency('python3', version: '>= 3.9', required: get_option('python'))
+  python_dir = private_libdir / 'python'
+endif
+if not python_headers.found()
+  subdir_done()
+endif
+
+# The agent is linked in, so that the package's folder is all that a container needs.
+shared_module('_agent',
+  files(
+    'native/convert.c',
+    'native/module.c',
+    'native/requests.c',
+    'native/spans.c',
+  ),
+  name_prefix: '',
+  name_suffix: 'abi3.so',
+  dependencies: [python_headers.partial_dependency(compile_args: true).as_system(), agent_static],
+  c_args: '-fno-plt',
+  link_args: '-Wl,--exclude-libs,ALL',
+  gnu_symbol_visibility: 'hidden',
+  install: true,
+  install_dir: python_dir / 'npuprof',
+)
+
+install_subdir('npuprof',
+  install_dir: python_dir,
+  exclude_directories: ['__pycache__', 'engines/__pycache__', 'engines/vllm/__pycache__'],
+)
+
+# With this beside it, the folder on PYTHONPATH turns the plug-ins on. A wheel has its own.
+if not get_option('wheel')
+  dist_info = python_dir / 'npuprof-@0@.dist-info'.format(meson.project_version())
+  configure_file(
+    input: 'METADATA.in',
+    output: 'METADATA',
+    configuration: {'VERSION': meson.project_version()},
+    install_dir: dist_info,
+  )
+  install_data('entry_points.txt', install_dir: dist_info)
+endif

@@ -1,0 +1,64 @@
+#include "module.h"
+
+int to_text(PyObject *object, void *ret)
+{
+    const char **text = ret;
+
+    if (!PyUnicode_Check(object)) {
+        PyErr_Format(PyExc_TypeError, "expected a str, not %R", (PyObject *)Py_TYPE(object));
+        return 0;
+    }
+    *text = PyUnicode_AsUTF8AndSize(object, NULL);
+    return *text != NULL;
+}
+
+int to_name(PyObject *object, void *ret)
+{
+    static PyObject *numbers; /* spares the agent's lock; as bounded as its table */
+    uint32_t *name = ret;
+    const char *text;
+
+    if (!numbers && !(numbers = PyDict_New()))
+        return 0;
+    PyObject *known = PyDict_GetItem(numbers, object);
+    if (known)
+        return to_count(known, name);
+
+    if (!to_text(object, &text))
+        return 0;
+    *name = npuprof_intern(text);
+    if (*name == 0)
+        return 1;
+    OWNED number = PyLong_FromUnsignedLong(*name);
+    return number && PyDict_SetItem(numbers, object, number) == 0;
+}
+
+static int to_integer(PyObject *object, long long max, long long *ret)
+{
+    *ret = PyLong_AsLongLong(object);
+    if (*ret >= 0 && *ret <= max)
+        return 1;
+    if (!PyErr_Occurred())
+        PyErr_Format(PyExc_ValueError, "%lld is not between 0 and %lld", *ret, max);
+    return 0;
+}
+
+int to_count(PyObject *object, void *ret)
+{
+    long long count = NPUPROF_UNKNOWN;
+
+    if (object != Py_None && !to_integer(object, NPUPROF_UNKNOWN - 1, &count))
+        return 0;
+    *(uint32_t *)ret = count;
+    return 1;
+}
+
+int to_time(PyObject *object, void *ret)
+{
+    long long time_ns = 0;
+
+    if (object != Py_None && !to_integer(object, INT64_MAX, &time_ns))
+        return 0;
+    *(uint64_t *)ret = time_ns;
+    return 1;
+}

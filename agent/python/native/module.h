@@ -1,0 +1,55 @@
+/* What the files of npuprof._agent share. Everything here runs with the GIL held. */
+#pragma once
+
+#define Py_LIMITED_API 0x03090000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <string.h>
+
+#include "agent/npuprof.h"
+
+/* These two joined the stable ABI in 3.10, and 3.9 has them in the very same form. */
+#ifndef METH_FASTCALL
+#define METH_FASTCALL 0x0080
+#endif
+// NOLINTNEXTLINE(readability-redundant-declaration): the headers of 3.9 to 3.12 differ
+PyAPI_FUNC(const char *) PyUnicode_AsUTF8AndSize(PyObject *text, Py_ssize_t *size);
+
+/* Not Py_RETURN_NONE: from 3.12 the headers skip the reference that 3.9 still needs. */
+static inline PyObject *new_reference(PyObject *object)
+{
+    Py_INCREF(object);
+    return object;
+}
+
+static inline void release_reference(PyObject **object)
+{
+    Py_XDECREF(*object);
+}
+
+static inline void release_memory(void *pointer)
+{
+    PyMem_Free(*(void **)pointer);
+}
+
+#define OWNED __attribute__((cleanup(release_reference))) PyObject *
+#define OWNED_MEMORY __attribute__((cleanup(release_memory)))
+#define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+static inline PyObject *type_new(const char *name, int size, PyType_Slot *slots)
+{
+    return PyType_FromSpec(&(PyType_Spec){ name, size, 0, Py_TPFLAGS_DEFAULT, slots });
+}
+
+/* Converters, as PyArg_ParseTuple's "O&" takes them: 1, or 0 with an exception set. */
+
+int to_text(PyObject *object, void *ret);  /* const char *, which lives as long as `object` */
+int to_name(PyObject *object, void *ret);  /* uint32_t, from npuprof_intern() */
+int to_count(PyObject *object, void *ret); /* uint32_t; None is NPUPROF_UNKNOWN */
+int to_time(PyObject *object, void *ret);  /* uint64_t; None is 0 */
+
+/* Each adds its functions and types to the module: 0, or -1 with an exception set. */
+
+int spans_add_to(PyObject *module);
+int requests_add_to(PyObject *module);

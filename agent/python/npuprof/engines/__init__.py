@@ -1,0 +1,1 @@
+"""Adapters that record serving engines, which load them through entry points."""
