@@ -2,10 +2,13 @@ jansson = dependency('jansson', version: '>= 2.13')
 libm = cc.find_library('m')
 libsystemd = dependency('libsystemd', version: '>= 249')
 sqlite = dependency('sqlite3', version: '>= 3.37')
+zlib = dependency('zlib')
 
 daemon_includes = [root_includes, include_directories('.')]
 
 # Each layer may use only those above it.
 subdir('base')
 subdir('store')
+subdir('analysis')
+subdir('export')
 subdir('capture')

@@ -18,6 +18,8 @@ struct product {
      * `out` has failed, as it does when a client hangs up.
      */
     int (*write)(struct session *session, const json_t *params, FILE *out, struct error *error);
+    /* Of a table: a query that finds a row if it has data, and what to say if not. */
+    const char *data_sql, *why_empty;
 };
 
 /* Ends with a row that has no name. The "summary" is also the reply to POST /stop_profile. */
@@ -25,3 +27,8 @@ extern const struct product products[];
 
 /* NULL if there is none. */
 const struct product *product_find(const char *name);
+
+/* Gives the reason why a table of this session holds no data; or NULL, for any other product too.
+ */
+int product_why_empty(const struct product *product, struct session *session, const char **ret,
+                      struct error *error);

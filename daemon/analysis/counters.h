@@ -1,0 +1,40 @@
+/* A session's sampled metrics and agents' counters, read in one pass and in flat memory. */
+#pragma once
+
+#include "analysis/rows.h"
+#include "analysis/statistics.h"
+#include "base/vector.h"
+
+#define METRIC_POWER "npu.power_w"
+
+struct series {
+    int64_t id;
+    char *metric;
+    int32_t device, pid; /* or COUNT_UNKNOWN */
+    bool is_simulated, is_power;
+
+    /* Of the samples scanned so far. */
+    struct tally tally;
+    int64_t last_ns; /* 0, the window's start, before the first */
+    double last_value;
+    int64_t longest_gap_ns, longest_gap_start_ns;
+};
+
+struct counters {
+    VECTOR(struct series) series; /* by id */
+};
+
+int counters_load(struct counters **ret, struct session *session, struct error *error);
+void counters_free(struct counters *counters);
+DEFINE_AUTO(counters)
+
+/* Sees a sample before its series counts it. */
+typedef void sample_visitor(void *context, const struct series *series, int64_t time_ns,
+                            double value);
+
+/* Once only. */
+int counters_scan(struct counters *counters, struct session *session, sample_visitor *visit,
+                  void *context, struct error *error);
+
+/* Whether any device that has samples is simulated. */
+bool counters_are_simulated(const struct counters *counters);

@@ -1,0 +1,33 @@
+/*
+ * The energy that all devices drew in a span of time. No I/O. Power is taken to change evenly
+ * between two samples, and to stay level before a device's first and after its last.
+ */
+#pragma once
+
+#include "analysis/counters.h"
+
+struct meter {
+    int64_t from_ns, to_ns;
+    double joules; /* NAN until a device reports its power */
+};
+
+struct meters {
+    struct meter *items;
+    size_t count;
+};
+
+static inline struct meter meter_over(int64_t from_ns, int64_t to_ns)
+{
+    return (struct meter){ from_ns, to_ns, NAN };
+}
+
+/* A sample_visitor, whose context is a struct meters. */
+void meters_add_sample(void *context, const struct series *series, int64_t time_ns, double value);
+
+/* After the scan. */
+void meters_finish(struct meters *meters, const struct counters *counters);
+
+static inline double meter_watts(const struct meter *meter)
+{
+    return ratio(meter->joules, elapsed_ms(meter->from_ns, meter->to_ns) / 1000);
+}

@@ -1,0 +1,143 @@
+#include "analysis/figures.h"
+
+struct request_values {
+    struct values ttft_ms, tpot_ms, queue_ms, e2e_ms, input_lengths, output_lengths;
+};
+
+static int64_t count_or_zero(int32_t count)
+{
+    return count == COUNT_UNKNOWN ? 0 : count;
+}
+
+static bool is_good(const struct request *request, struct limits limits)
+{
+    bool has_tpot_limit = !isnan(limits.tpot_ms) && request->output_tokens > 1;
+
+    return (isnan(limits.ttft_ms) || request_ttft_ms(request) <= limits.ttft_ms) &&
+           (!has_tpot_limit || request_tpot_ms(request) <= limits.tpot_ms);
+}
+
+static void count_finished(struct request_figures *figures, const struct request *request,
+                           struct limits limits)
+{
+    figures->input_tokens += count_or_zero(request->input_tokens);
+    figures->output_tokens += count_or_zero(request->output_tokens);
+    if (is_good(request, limits)) {
+        figures->good_requests++;
+        figures->good_output_tokens += count_or_zero(request->output_tokens);
+    }
+}
+
+static void count_whole(struct request_figures *figures, const struct request *request)
+{
+    figures->reasons[request->reason]++;
+    if (request->start_ns < time_or(figures->first_arrival_ns, INT64_MAX))
+        figures->first_arrival_ns = request->start_ns;
+    if (request->finished_ns > figures->last_finish_ns)
+        figures->last_finish_ns = request->finished_ns;
+}
+
+static void count_unfinished(struct request_figures *figures, const struct request *request,
+                             int64_t window_end_ns)
+{
+    double age_ms = fmax(0, elapsed_ms(request->start_ns, window_end_ns));
+
+    figures->unfinished++;
+    figures->oldest_unfinished_ms = fmax(figures->oldest_unfinished_ms, age_ms);
+    if (request->last_token_ns == TIME_UNKNOWN) {
+        figures->waiting++;
+        figures->oldest_waiting_ms = fmax(figures->oldest_waiting_ms, age_ms);
+    }
+}
+
+static void count_engine_state(struct request_figures *figures, const struct request *request)
+{
+    figures->preemptions += count_or_zero(request->preemptions);
+    figures->preempted_requests += request->preemptions > 0;
+    if (request->cached_tokens != COUNT_UNKNOWN && request->input_tokens != COUNT_UNKNOWN) {
+        figures->cached_tokens += request->cached_tokens;
+        figures->cacheable_tokens += request->input_tokens;
+    }
+}
+
+static void add_values(struct request_values *values, const struct request *request)
+{
+    values_add(&values->ttft_ms, request_ttft_ms(request));
+    values_add(&values->tpot_ms, request_tpot_ms(request));
+    values_add(&values->queue_ms, request_queue_ms(request));
+    values_add(&values->e2e_ms, request_e2e_ms(request));
+    if (request->outcome == OUTCOME_FINISHED) {
+        values_add(&values->input_lengths, count_or_nan(request->input_tokens));
+        values_add(&values->output_lengths, count_or_nan(request->output_tokens));
+    }
+}
+
+bool request_figures_compute(struct request_figures *ret, const struct workload *workload,
+                             struct scope scope, struct limits limits)
+{
+    struct request_values values = { 0 };
+
+    *ret = (struct request_figures){ .first_arrival_ns = TIME_UNKNOWN,
+                                     .last_finish_ns = TIME_UNKNOWN,
+                                     .oldest_unfinished_ms = NAN,
+                                     .oldest_waiting_ms = NAN };
+    VECTOR_FOREACH (request, &workload->requests) {
+        if (!scope_holds(scope, request))
+            continue;
+        ret->outcomes[request->outcome]++;
+        count_engine_state(ret, request);
+        if (request->outcome == OUTCOME_FINISHED)
+            count_finished(ret, request, limits);
+        if (request->outcome != OUTCOME_PARTIAL)
+            count_whole(ret, request);
+        else if (request->finished_ns == TIME_UNKNOWN)
+            count_unfinished(ret, request, workload->duration_ns);
+        if (request_counts_for_latency(request))
+            add_values(&values, request);
+    }
+
+    bool is_whole = values_finish(&values.ttft_ms, &ret->ttft_ms);
+    is_whole &= values_finish(&values.tpot_ms, &ret->tpot_ms);
+    is_whole &= values_finish(&values.queue_ms, &ret->queue_ms);
+    is_whole &= values_finish(&values.e2e_ms, &ret->e2e_ms);
+    is_whole &= values_finish(&values.input_lengths, &ret->input_lengths);
+    is_whole &= values_finish(&values.output_lengths, &ret->output_lengths);
+    return is_whole;
+}
+
+static void count_batch(struct batch_figures *figures, const struct batch *batch)
+{
+    figures->count++;
+    tally_add(&figures->kv_usage, batch->kv_usage);
+    tally_add(&figures->running, count_or_nan(batch->running));
+    tally_add(&figures->waiting, count_or_nan(batch->waiting));
+    if (batch->draft_tokens != COUNT_UNKNOWN && batch->accepted_tokens != COUNT_UNKNOWN) {
+        figures->draft_tokens += batch->draft_tokens;
+        figures->accepted_tokens += batch->accepted_tokens;
+    }
+}
+
+bool batch_figures_compute(struct batch_figures *ret, const struct workload *workload,
+                           struct scope scope)
+{
+    struct {
+        struct values size, tokens, step_ms;
+    } values[BATCH_KIND_COUNT] = { 0 };
+    bool is_whole = true;
+
+    *ret = (struct batch_figures){ 0 };
+    VECTOR_FOREACH (batch, &workload->batches) {
+        if (!scope_holds(scope, batch))
+            continue;
+        count_batch(ret, batch);
+        values_add(&values[batch_kind(batch)].size, (double)batch_size(batch));
+        values_add(&values[batch_kind(batch)].tokens, (double)batch_tokens(batch));
+        values_add(&values[batch_kind(batch)].step_ms, batch_step_ms(batch));
+    }
+    for (enum batch_kind kind = 0; kind < BATCH_KIND_COUNT; kind++) {
+        is_whole &= values_finish(&values[kind].size, &ret->kinds[kind].size);
+        is_whole &= values_finish(&values[kind].tokens, &ret->kinds[kind].tokens);
+        is_whole &= values_finish(&values[kind].step_ms, &ret->kinds[kind].step_ms);
+    }
+    return is_whole;
+}

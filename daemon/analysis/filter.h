@@ -1,0 +1,30 @@
+/* The parameters that cut a session down, the same for each product that takes them. */
+#pragma once
+
+#include "analysis/rows.h"
+#include "base/params.h"
+
+#define FILTER_RANGE_PARAMS                                                                \
+    { "from", PARAM_DURATION, 0, 1e9, .help = "start this long after the window opened" }, \
+    {                                                                                      \
+        "to", PARAM_DURATION, 0, 1e9, .help = "end this long after the window opened"      \
+    }
+#define FILTER_INSTANCE_PARAM                                             \
+    {                                                                     \
+        "instance", PARAM_TEXT, 1, 1024, .help = "only this served model" \
+    }
+
+/* From `from_ns` up to, and without, `to_ns`. */
+struct range {
+    int64_t from_ns, to_ns;
+};
+
+/* An end that is not given lies beyond every event. */
+int filter_range(const json_t *params, struct range *ret, struct error *error);
+
+/*
+ * 0 if no instance is asked for. 1 with its id if one is. -EINVAL, naming those that exist, if the
+ * session has no such instance.
+ */
+int filter_instance(struct session *session, const json_t *params, int64_t *ret,
+                    struct error *error);

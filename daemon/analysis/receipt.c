@@ -1,0 +1,246 @@
+#include "analysis/receipt.h"
+
+#include <stdarg.h>
+
+#include "base/json.h"
+#include "base/text.h"
+
+#define WARNINGS_PER_CHECK 20
+#define MISSING_RANKS_SHOWN 16
+/* At the slowest rate, that is two samples lost. */
+#define SENSOR_GAP_NS (5 * NS_PER_S / 2)
+
+#define STRING(x) #x
+#define NUMBER(x) STRING(x)
+
+struct receipt {
+    struct session *session;
+    const struct request_figures *requests;
+    const struct counters *counters;
+    json_t *warnings;
+};
+
+PRINTF(3) static int warn(struct receipt *receipt, struct error *error, const char *format, ...)
+{
+    AUTO_FREE char *text = NULL;
+    va_list arguments;
+
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    if (length < 0)
+        text = NULL;
+    if (!text || json_array_append_new(receipt->warnings, json_text_or_null(text)) < 0)
+        return error_no_memory(error);
+    return 0;
+}
+
+static int check_window(struct receipt *receipt, struct error *error)
+{
+    const struct request_figures *requests = receipt->requests;
+    long long partial = requests->outcomes[OUTCOME_PARTIAL], unfinished = requests->unfinished;
+
+    if (partial == 0)
+        return 0;
+    return warn(receipt, error,
+                "the window cut %lld request%s (%lld unfinished at its end), which TPOT, "
+                "end-to-end time, token counts and throughput leave out",
+                partial, partial == 1 ? "" : "s", unfinished);
+}
+
+/* Lists the ranks below `size` that are not among `heard`. Returns how many there are. */
+static int64_t list_missing(char *list, size_t list_size, const json_t *heard, int64_t size)
+{
+    int64_t missing = size - (int64_t)json_object_size(heard);
+    int shown = 0;
+
+    for (int64_t rank = 0; rank < size && shown < MISSING_RANKS_SHOWN; rank++) {
+        char key[24];
+
+        snprintf(key, sizeof(key), "%lld", (long long)rank);
+        if (!json_object_get(heard, key))
+            snprintf(list + strlen(list), list_size - strlen(list), "%s%s", shown++ ? ", " : "",
+                     key);
+    }
+    if (missing > shown)
+        snprintf(list + strlen(list), list_size - strlen(list), ", ...");
+    return missing;
+}
+
+/* An instance's processes state the number of its ranks. */
+#define WORLD_SIZES                                                                     \
+    "(SELECT instance AS id, max(CAST(value AS INTEGER)) AS size FROM process_facts f " \
+    "JOIN processes p ON p.id = f.process WHERE key = 'world_size' GROUP BY instance) world"
+
+static int check_ranks_of(struct receipt *receipt, sqlite3_stmt *instance, struct error *error)
+{
+    json_auto_t *heard = NULL;
+    char list[MISSING_RANKS_SHOWN * 16] = "";
+    long long size = row_count(instance, 2);
+    int r = rows_pairs(receipt->session,
+                       "SELECT rank, 1 FROM processes JOIN " WORLD_SIZES " ON world.id = instance "
+                       "WHERE instance = ?1 AND rank >= 0 AND rank < size",
+                       sqlite3_column_int64(instance, 0), &heard, error);
+    if (r < 0)
+        return r;
+
+    long long missing = list_missing(list, sizeof(list), heard, size);
+    if (missing <= 0)
+        return 0;
+    return warn(receipt, error,
+                "%s: nothing was heard from %lld of %lld ranks (%s); they run on another node or "
+                "have no agent",
+                row_text(instance, 1) ?: "", missing, size, list);
+}
+
+static int check_ranks(struct receipt *receipt, struct error *error)
+{
+    AUTO_STATEMENT row = NULL;
+    int r = session_prepare(receipt->session, &row,
+                            "SELECT id, name, size FROM instances JOIN " WORLD_SIZES " USING (id) "
+                            "WHERE size > 1 LIMIT " NUMBER(WORKLOAD_INSTANCES_MAX),
+                            error);
+
+    while (r >= 0 && (r = session_step(receipt->session, row, error)) > 0)
+        r = check_ranks_of(receipt, row, error);
+    return r;
+}
+
+/* A process's samples end with the process, and an agent's counters keep no rate. */
+static bool is_sensor(const struct series *series)
+{
+    return series->pid < 0 && series->tally.count > 0 &&
+           (series->device >= 0 || text_after(series->metric, "host."));
+}
+
+static int check_sensors(struct receipt *receipt, struct error *error)
+{
+    const struct series *worst = NULL;
+    char device[32] = "";
+    size_t count = 0;
+
+    VECTOR_FOREACH (series, &receipt->counters->series)
+        if (is_sensor(series) && series->longest_gap_ns > SENSOR_GAP_NS) {
+            count++;
+            if (!worst || series->longest_gap_ns > worst->longest_gap_ns)
+                worst = series;
+        }
+    if (!worst)
+        return 0;
+    if (worst->device >= 0)
+        snprintf(device, sizeof(device), " of device %d", worst->device);
+    return warn(receipt, error,
+                "%zu sensor%s gaps; the longest: %s%s gave no sample for %.1f s from %.1f s on",
+                count, count == 1 ? " has" : "s have", worst->metric, device,
+                seconds(worst->longest_gap_ns), seconds(worst->longest_gap_start_ns));
+}
+
+/* `who` names a process for a person. */
+#define PROCESSES                                                                              \
+    "(SELECT p.*, printf('%s (%spid %d)', name, coalesce('rank ' || rank || ', ', ''), pid) "  \
+    "AS who, (SELECT CAST(total(events) AS INTEGER) FROM process_drops WHERE process = p.id) " \
+    "AS dropped, name FROM processes p LEFT JOIN instances i ON i.id = instance) p"
+
+/* A check is a query for its messages, or a function. */
+static const struct check {
+    const char *sql;
+    int (*run)(struct receipt *receipt, struct error *error);
+} checks[] = {
+    { "SELECT 'the session was interrupted before its window closed; it holds what was written "
+      "until then' FROM session WHERE state = 'interrupted' "
+      "AND NOT EXISTS (SELECT 1 FROM warnings WHERE code = 'interrupted')" },
+    { "SELECT message FROM warnings ORDER BY rowid" },
+    { "SELECT 'no agent was connected, so there are no requests; start the engine with the "
+      "npuprof package on its PYTHONPATH' WHERE NOT EXISTS (SELECT 1 FROM processes) "
+      "AND NOT EXISTS (SELECT 1 FROM warnings WHERE code LIKE 'no_agent%')" },
+    { "SELECT 'the agents recorded no events; send requests while the window is open' "
+      "WHERE (SELECT count(*) > 0 AND total(produced) + total(stored) = 0 FROM processes)" },
+    { "SELECT printf('%s: %s', name, value) FROM process_facts JOIN " PROCESSES
+      " ON p.id = process WHERE key GLOB 'warning.*' GROUP BY instance, value ORDER BY min(p.id)" },
+    { "SELECT printf('%s dropped %d of %d events (%s); the figures lack them', who, dropped, "
+      "produced, (SELECT group_concat(cause || ': ' || events, ', ') FROM process_drops "
+      "WHERE process = p.id AND events > 0)) FROM " PROCESSES " WHERE dropped > 0" },
+    { "SELECT printf('the counts of %s do not add up: %d events produced, %d stored, %d dropped', "
+      "who, produced, stored, dropped) FROM " PROCESSES " WHERE produced != stored + dropped" },
+    { "SELECT printf('%s left at %.3f s, before the window closed', who, left_ns / 1e9) "
+      "FROM " PROCESSES " WHERE left_ns IS NOT NULL" },
+    { .run = check_ranks },
+    { .run = check_window },
+    { "SELECT printf('%d span%s had not ended when recording stopped; the oldest is ''%s'', from "
+      "%.3f s', n, CASE n WHEN 1 THEN '' ELSE 's' END, name, first / 1e9) FROM (SELECT count(*) "
+      "AS n, min(start_ns) AS first, names.name FROM open_spans o JOIN names ON id = o.name) "
+      "WHERE n > 0" },
+    { .run = check_sensors },
+    { "SELECT 'only the first " NUMBER(
+        WORKLOAD_MARKS_MAX) " marks start phases' "
+                            "WHERE (SELECT count(*) FROM mark_rows) > " NUMBER(
+                                WORKLOAD_MARKS_MAX) },
+    { "SELECT 'only the first " NUMBER(
+        WORKLOAD_INSTANCES_MAX) " instances are listed' "
+                                "WHERE (SELECT count(*) FROM instances) > " NUMBER(
+                                    WORKLOAD_INSTANCES_MAX) },
+};
+
+static int run_query(struct receipt *receipt, const char *sql, struct error *error)
+{
+    AUTO_STATEMENT row = NULL;
+    size_t count = 0;
+    int r = session_prepare(receipt->session, &row, sql, error);
+
+    while (r >= 0 && (r = session_step(receipt->session, row, error)) > 0)
+        if (count++ < WARNINGS_PER_CHECK)
+            r = warn(receipt, error, "%s", row_text(row, 0) ?: "");
+    if (r >= 0 && count > WARNINGS_PER_CHECK)
+        r = warn(receipt, error, "and %zu more like that", count - WARNINGS_PER_CHECK);
+    return r;
+}
+
+static int describe_processes(struct session *session, json_t **ret, struct error *error)
+{
+    json_auto_t *processes = json_array();
+    AUTO_STATEMENT row = NULL;
+    int r = session_prepare(session, &row,
+                            "SELECT name AS instance, pid, role, rank, device, "
+                            "joined_ns / 1e9 AS joined_s, left_ns / 1e9 AS left_s, produced, "
+                            "stored, dropped, id FROM " PROCESSES " ORDER BY id",
+                            error);
+
+    while (r >= 0 && (r = session_step(session, row, error)) > 0) {
+        int last = sqlite3_column_count(row) - 1;
+        json_auto_t *process = row_object(row, last);
+        json_t *drops = NULL;
+
+        r = rows_pairs(session,
+                       "SELECT cause, events FROM process_drops WHERE process = ?1 AND events > 0",
+                       sqlite3_column_int64(row, last), &drops, error);
+        if (r >= 0 && (json_object_set_new(process, "dropped_by_cause", drops) < 0 ||
+                       json_array_append(processes, process) < 0))
+            r = error_no_memory(error);
+    }
+    if (r >= 0)
+        *ret = TAKE(processes);
+    return r;
+}
+
+int receipt_build(struct session *session, const struct request_figures *requests,
+                  const struct counters *counters, json_t **ret, struct error *error)
+{
+    json_auto_t *warnings = json_array(), *events = NULL, *processes = NULL;
+    struct receipt receipt = { session, requests, counters, warnings };
+    int r = rows_objects(session,
+                         "SELECT CAST(total(produced) AS INTEGER) AS produced, "
+                         "CAST(total(stored) AS INTEGER) AS stored, "
+                         "CAST(total(dropped) AS INTEGER) AS dropped FROM " PROCESSES,
+                         0, &events, error);
+
+    if (r >= 0)
+        r = describe_processes(session, &processes, error);
+    for (const struct check *check = checks; r >= 0 && check < checks + LENGTH(checks); check++)
+        r = check->sql ? run_query(&receipt, check->sql, error) : check->run(&receipt, error);
+    if (r < 0)
+        return r;
+
+    *ret = json_pack("{s:O, s:O, s:O}", "events", json_array_get(events, 0), "processes", processes,
+                     "warnings", warnings);
+    return *ret ? 0 : error_no_memory(error);
+}

@@ -1,0 +1,55 @@
+#include "analysis/request.h"
+
+#include "base/text.h"
+
+const char *const outcome_names[OUTCOME_COUNT + 1] = {
+    [OUTCOME_FINISHED] = "finished",
+    [OUTCOME_ABORTED] = "aborted",
+    [OUTCOME_FAILED] = "failed",
+    [OUTCOME_PARTIAL] = "partial",
+};
+
+static enum outcome parse_outcome(const char *name)
+{
+    for (enum outcome outcome = 0; name && outcome < OUTCOME_COUNT; outcome++)
+        if (text_equal(name, outcome_names[outcome]))
+            return outcome;
+    return OUTCOME_PARTIAL;
+}
+
+struct request request_read(sqlite3_stmt *row)
+{
+    struct request request = {
+        .id = sqlite3_column_int64(row, 0),
+        .instance_id = sqlite3_column_int64(row, 1),
+        .arrived_ns = row_time(row, 2),
+        .scheduled_ns = row_time(row, 3),
+        .first_token_ns = row_time(row, 4),
+        .last_token_ns = row_time(row, 5),
+        .finished_ns = row_time(row, 6),
+        .input_tokens = row_count(row, 8),
+        .output_tokens = row_count(row, 9),
+        .cached_tokens = row_count(row, 10),
+        .preemptions = row_count(row, 11),
+        .logged_steps = row_count(row, 12),
+        .outcome = parse_outcome(row_text(row, 13)),
+        .is_unordered = sqlite3_column_int(row, 14),
+    };
+
+    request.start_ns = time_or(request.arrived_ns, time_or(row_time(row, 7), 0));
+    return request;
+}
+
+struct life request_life(const struct request *request, int64_t window_end_ns)
+{
+    int64_t start_ns = request->start_ns;
+    int64_t end_ns = clamp(time_or(request->finished_ns, window_end_ns), start_ns, TIME_MAX);
+    bool has_tokens = request->last_token_ns != TIME_UNKNOWN;
+    bool has_arrival = request->arrived_ns != TIME_UNKNOWN;
+    int64_t decode_ns = time_or(request->first_token_ns, has_tokens ? start_ns : end_ns);
+    int64_t prefill_ns =
+        time_or(request->scheduled_ns, has_arrival && !has_tokens ? end_ns : start_ns);
+
+    decode_ns = clamp(decode_ns, start_ns, end_ns);
+    return (struct life){ start_ns, clamp(prefill_ns, start_ns, decode_ns), decode_ns, end_ns };
+}

@@ -1,0 +1,342 @@
+#include "analysis/summary.h"
+
+#include "analysis/describe.h"
+#include "analysis/energy.h"
+#include "analysis/receipt.h"
+#include "analysis/timeline.h"
+#include "base/text.h"
+
+const struct param summary_params[] = {
+    { "ttft_limit", PARAM_DURATION, 1e-6, 86400, .help = "goodput: the longest good TTFT" },
+    { "tpot_limit", PARAM_DURATION, 1e-6, 86400, .help = "goodput: the longest good TPOT" },
+    { 0 },
+};
+
+struct group {
+    struct request_figures requests;
+    struct batch_figures batches;
+};
+
+/* The whole session comes first among the groups, then each instance, then each phase. */
+#define WHOLE 0
+
+struct summary {
+    struct session *session;
+    struct limits limits;
+    struct workload *workload;
+    struct tokens *tokens;
+    struct counters *counters;
+    size_t group_count;
+    struct group *groups;
+    struct sieve *gaps;   /* one for each group */
+    struct meters meters; /* likewise */
+};
+
+static void summary_free(struct summary *summary)
+{
+    if (!summary)
+        return;
+    tokens_free(summary->tokens);
+    workload_free(summary->workload);
+    counters_free(summary->counters);
+    free(summary->groups);
+    free(summary->gaps);
+    free(summary->meters.items);
+    free(summary);
+}
+DEFINE_AUTO(summary)
+
+/* A lone instance is the whole, and is not computed again. The same goes for a lone phase. */
+static size_t instance_group(const struct summary *summary, size_t instance)
+{
+    return summary->workload->instances.count > 1 ? 1 + instance : WHOLE;
+}
+
+static size_t phase_group(const struct summary *summary, size_t phase)
+{
+    const struct workload *workload = summary->workload;
+
+    return workload->phases.count > 1 ? 1 + workload->instances.count + phase : WHOLE;
+}
+
+static bool compute_group(struct summary *summary, size_t index, struct scope scope)
+{
+    struct request_figures *requests = &summary->groups[index].requests;
+
+    if (!request_figures_compute(requests, summary->workload, scope, summary->limits))
+        return false;
+    summary->meters.items[index] = meter_over(requests->first_arrival_ns, requests->last_finish_ns);
+    return batch_figures_compute(&summary->groups[index].batches, summary->workload, scope);
+}
+
+static int compute_groups(struct summary *summary, struct error *error)
+{
+    const struct workload *workload = summary->workload;
+    size_t count = 1 + workload->instances.count + workload->phases.count;
+
+    summary->group_count = count;
+    summary->groups = calloc(count, sizeof(struct group));
+    summary->gaps = calloc(count, sizeof(struct sieve));
+    summary->meters = (struct meters){ calloc(count, sizeof(struct meter)), count };
+
+    bool is_whole = summary->groups && summary->gaps && summary->meters.items &&
+                    compute_group(summary, WHOLE, SCOPE_WHOLE);
+    for (size_t i = 0; is_whole && i < workload->instances.count; i++)
+        if (instance_group(summary, i) != WHOLE)
+            is_whole = compute_group(summary, instance_group(summary, i),
+                                     (struct scope){ (int)i, SCOPE_ANY });
+    for (size_t i = 0; is_whole && i < workload->phases.count; i++)
+        if (phase_group(summary, i) != WHOLE)
+            is_whole = compute_group(summary, phase_group(summary, i),
+                                     (struct scope){ SCOPE_ANY, (int)i });
+    return is_whole ? 0 : error_no_memory(error);
+}
+
+static void add_gap(void *context, const struct token_run *run)
+{
+    struct summary *summary = context;
+    size_t instance = run->instance < 0 ? WHOLE : instance_group(summary, run->instance);
+    size_t phase = phase_group(summary, run->phase);
+
+    if (run->gap_ns == GAP_NONE)
+        return;
+    sieve_add(&summary->gaps[WHOLE], run->gap_ns, run->requests);
+    if (instance != WHOLE)
+        sieve_add(&summary->gaps[instance], run->gap_ns, run->requests);
+    if (phase != WHOLE)
+        sieve_add(&summary->gaps[phase], run->gap_ns, run->requests);
+}
+
+static int compute(struct summary *summary, struct error *error)
+{
+    struct session *session = summary->session;
+    int r = workload_load(&summary->workload, session, error);
+
+    if (r >= 0)
+        r = compute_groups(summary, error);
+    if (r >= 0)
+        r = tokens_new(&summary->tokens, session, summary->workload, error);
+    if (r >= 0)
+        r = tokens_sift(summary->tokens, summary->gaps, summary->group_count, add_gap, summary,
+                        error);
+    if (r >= 0)
+        r = counters_load(&summary->counters, session, error);
+    if (r >= 0)
+        r = counters_scan(summary->counters, session, meters_add_sample, &summary->meters, error);
+    if (r >= 0)
+        meters_finish(&summary->meters, summary->counters);
+    return r;
+}
+
+static json_t *describe_energy(const struct summary *summary, size_t group)
+{
+    const struct meter *meter = &summary->meters.items[group];
+    double tokens = (double)summary->groups[group].requests.output_tokens;
+
+    if (isnan(meter->joules))
+        return json_null();
+    // clang-format off
+    return json_pack("{s:o, s:o, s:o, s:b}",
+                     "joules", describe_number(meter->joules),
+                     "mean_power_w", describe_number(meter_watts(meter)),
+                     "joules_per_output_token", describe_number(ratio(meter->joules, tokens)),
+                     "simulated", counters_are_simulated(summary->counters));
+    // clang-format on
+}
+
+/* Negative without memory. Instances may share devices, so they get no energy. */
+static int add_group(json_t *object, const struct summary *summary, size_t index, bool has_energy)
+{
+    const struct group *group = &summary->groups[index];
+    struct distribution itl_ms = sieve_result(&summary->gaps[index], NS_PER_MS);
+    json_auto_t *figures = describe_figures(summary->workload, &group->requests, &itl_ms,
+                                            &group->batches, summary->limits);
+
+    if (json_object_update(object, figures) < 0)
+        return -1;
+    return has_energy ? json_object_set_new(object, "energy", describe_energy(summary, index)) : 0;
+}
+
+/* The statistics of each metric of `device`, or with COUNT_UNKNOWN of the host. */
+static json_t *describe_counters(const struct counters *counters, json_int_t device)
+{
+    json_auto_t *metrics = json_object();
+
+    VECTOR_FOREACH (series, &counters->series)
+        if (series->device == device && series->pid < 0 && series->tally.count > 0 &&
+            json_object_set_new(metrics, series->metric, describe_tally(&series->tally)) < 0)
+            return NULL;
+    return TAKE(metrics);
+}
+
+static int build_devices(const struct summary *summary, json_t **ret, struct error *error)
+{
+    json_t *device;
+    size_t i;
+    int r = rows_objects(summary->session,
+                         "SELECT id, simulated AS \"simulated:bool\", model, card, chip, rated_mhz "
+                         "FROM devices ORDER BY id",
+                         0, ret, error);
+    if (r < 0)
+        return r;
+
+    json_array_foreach (*ret, i, device) {
+        json_int_t id = json_integer_value(json_object_get(device, "id"));
+
+        if (json_object_set_new(device, "counters", describe_counters(summary->counters, id)) < 0)
+            return error_no_memory(error);
+    }
+    return 0;
+}
+
+static int build_host(const struct summary *summary, json_t **ret, struct error *error)
+{
+    int r = rows_pairs(summary->session, "SELECT key, value FROM host_facts", 0, ret, error);
+
+    if (r >= 0 && json_object_set_new(*ret, "counters",
+                                      describe_counters(summary->counters, COUNT_UNKNOWN)) < 0)
+        return error_no_memory(error);
+    return r;
+}
+
+#define INSTANCE_FACTS \
+    " FROM process_facts JOIN processes p ON p.id = process WHERE instance = ?1 AND "
+
+static int append_instance(const struct summary *summary, size_t index, json_t *instances,
+                           struct error *error)
+{
+    const struct instance *instance = &summary->workload->instances.items[index];
+    json_auto_t *facts = NULL, *settings = NULL;
+    int r = rows_pairs(summary->session, "SELECT key, value" INSTANCE_FACTS "key GLOB 'engine*'",
+                       instance->id, &facts, error);
+
+    if (r >= 0)
+        r = rows_pairs(summary->session,
+                       "SELECT substr(key, 9), value" INSTANCE_FACTS
+                       "key GLOB 'setting.*' ORDER BY key, process",
+                       instance->id, &settings, error);
+    if (r < 0)
+        return r;
+
+    // clang-format off
+    json_auto_t *object = json_pack("{s:s, s:O?, s:O?, s:O}",
+                                    "name", instance->name,
+                                    "engine", json_object_get(facts, "engine"),
+                                    "engine_version", json_object_get(facts, "engine_version"),
+                                    "settings", settings);
+    // clang-format on
+    if (add_group(object, summary, instance_group(summary, index), false) < 0 ||
+        json_array_append(instances, object) < 0)
+        return error_no_memory(error);
+    return 0;
+}
+
+static int build_instances(const struct summary *summary, json_t **ret, struct error *error)
+{
+    int r = 0;
+
+    *ret = json_array();
+    for (size_t i = 0; r >= 0 && i < summary->workload->instances.count; i++)
+        r = append_instance(summary, i, *ret, error);
+    return r;
+}
+
+static bool is_idle(const struct group *group)
+{
+    for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+        if (group->requests.outcomes[outcome] > 0)
+            return false;
+    return group->batches.count == 0;
+}
+
+static int build_phases(const struct summary *summary, json_t **ret, struct error *error)
+{
+    *ret = json_array();
+    for (size_t i = 0; i < summary->workload->phases.count; i++) {
+        const struct phase *phase = &summary->workload->phases.items[i];
+        size_t group = phase_group(summary, i);
+
+        if (group == WHOLE || (!phase->name && is_idle(&summary->groups[group])))
+            continue;
+
+        json_auto_t *object =
+            json_pack("{s:s?, s:f, s:f}", "name", phase->name, "start_s", seconds(phase->start_ns),
+                      "duration_s", seconds(phase->end_ns - phase->start_ns));
+        if (add_group(object, summary, group, true) < 0 || json_array_append(*ret, object) < 0)
+            return error_no_memory(error);
+    }
+    return 0;
+}
+
+static int build_timeline(const struct summary *summary, json_t **ret, struct error *error)
+{
+    return timeline_sketch(summary->workload, summary->tokens, ret, error);
+}
+
+static int build_receipt(const struct summary *summary, json_t **ret, struct error *error)
+{
+    return receipt_build(summary->session, &summary->groups[WHOLE].requests, summary->counters, ret,
+                         error);
+}
+
+/* These follow the session and its figures. One with no function is an empty array. */
+static const struct section {
+    const char *name;
+    int (*build)(const struct summary *summary, json_t **ret, struct error *error);
+} sections[] = {
+    { "timeline", build_timeline },
+    { "devices", build_devices },
+    { "host", build_host },
+    { "ranks" },
+    { "instances", build_instances },
+    { "phases", build_phases },
+    { "findings" },
+    { "receipt", build_receipt },
+};
+
+static int describe(const struct summary *summary, json_t *result, struct error *error)
+{
+    json_t *session = NULL;
+    int r = session_describe(summary->session, &session, error);
+
+    if (r >= 0 && (json_object_set_new(result, "session", session) < 0 ||
+                   add_group(result, summary, WHOLE, true) < 0))
+        return error_no_memory(error);
+    for (size_t i = 0; r >= 0 && i < LENGTH(sections); i++) {
+        json_auto_t *section = NULL;
+
+        if (sections[i].build)
+            r = sections[i].build(summary, &section, error);
+        else
+            section = json_array();
+        if (r >= 0 && json_object_set(result, sections[i].name, section) < 0)
+            return error_no_memory(error);
+    }
+    return r;
+}
+
+static double limit_ms(const json_t *params, const char *name)
+{
+    return elapsed_ms(0, params_ns(params, name, TIME_UNKNOWN));
+}
+
+int summary_build(struct session *session, const json_t *params, json_t **ret, struct error *error)
+{
+    AUTO(summary) summary = calloc(1, sizeof(*summary));
+    json_auto_t *result = json_object();
+
+    if (!summary)
+        return error_no_memory(error);
+    summary->session = session;
+    summary->limits.ttft_ms = limit_ms(params, "ttft_limit");
+    summary->limits.tpot_ms = limit_ms(params, "tpot_limit");
+
+    int r = compute(summary, error);
+    if (r >= 0)
+        r = describe(summary, result, error);
+    if (r < 0)
+        return r;
+
+    *ret = TAKE(result);
+    return 0;
+}

@@ -1,0 +1,171 @@
+#include "analysis/workload.h"
+
+#include "base/text.h"
+
+struct scheduler {
+    int64_t id;
+    int16_t instance;
+};
+
+struct loader {
+    struct workload *workload;
+    VECTOR(struct scheduler) schedulers;
+};
+
+void workload_free(struct workload *workload)
+{
+    if (!workload)
+        return;
+    VECTOR_FOREACH (instance, &workload->instances)
+        free(instance->name);
+    VECTOR_FOREACH (phase, &workload->phases)
+        free(phase->name);
+    VECTOR_FOREACH (reason, &workload->reasons)
+        free(*reason);
+    free(workload->instances.items);
+    free(workload->phases.items);
+    free(workload->reasons.items);
+    free(workload->requests.items);
+    free(workload->batches.items);
+    free(workload);
+}
+
+static char *copy_text(sqlite3_stmt *row, int column)
+{
+    const char *text = row_text(row, column) ?: "";
+
+    return text_copy(text, strlen(text));
+}
+
+static bool add_instance(struct loader *loader, sqlite3_stmt *row)
+{
+    struct workload *workload = loader->workload;
+
+    if (workload->instances.count == WORKLOAD_INSTANCES_MAX)
+        return true;
+
+    AUTO_FREE char *name = copy_text(row, 1);
+    return name && vector_push(&workload->instances,
+                               (struct instance){ sqlite3_column_int64(row, 0), TAKE(name) });
+}
+
+static bool add_mark(struct loader *loader, sqlite3_stmt *row)
+{
+    struct workload *workload = loader->workload;
+    struct phase *last = &workload->phases.items[workload->phases.count - 1];
+
+    if (workload->phases.count > WORKLOAD_MARKS_MAX)
+        return true;
+
+    AUTO_FREE char *name = copy_text(row, 1);
+    int64_t time_ns = clamp(row_time(row, 0), last->start_ns, workload->duration_ns);
+
+    last->end_ns = time_ns;
+    return name && vector_push(&workload->phases,
+                               (struct phase){ time_ns, workload->duration_ns, TAKE(name) });
+}
+
+static int16_t phase_at(const struct workload *workload, int64_t time_ns)
+{
+    size_t low = 0, high = workload->phases.count;
+
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+
+        if (workload->phases.items[middle].start_ns <= time_ns)
+            low = middle;
+        else
+            high = middle;
+    }
+    return (int16_t)low;
+}
+
+/* Negative without memory. */
+static int16_t number_reason(struct workload *workload, const char *text)
+{
+    AUTO_FREE char *name = text_copy(text, strlen(text));
+
+    VECTOR_FOREACH (reason, &workload->reasons)
+        if (name && text_equal(*reason, name))
+            return (int16_t)(reason - workload->reasons.items);
+    if (workload->reasons.count == WORKLOAD_REASONS_MAX)
+        return WORKLOAD_REASONS_MAX;
+    if (!name || !vector_push(&workload->reasons, TAKE(name)))
+        return -1;
+    return (int16_t)(workload->reasons.count - 1);
+}
+
+static bool add_request(struct loader *loader, sqlite3_stmt *row)
+{
+    struct workload *workload = loader->workload;
+    struct request request = request_read(row);
+
+    request.instance = (int16_t)rows_find(&workload->instances, request.instance_id);
+    request.phase = phase_at(workload, request.start_ns);
+    request.reason = number_reason(workload, row_text(row, REQUEST_COLUMN_COUNT) ?: "unknown");
+    return request.reason >= 0 && vector_push(&workload->requests, request);
+}
+
+static bool add_scheduler(struct loader *loader, sqlite3_stmt *row)
+{
+    int64_t instance_id = sqlite3_column_int64(row, 1);
+    struct scheduler scheduler = { sqlite3_column_int64(row, 0),
+                                   (int16_t)rows_find(&loader->workload->instances, instance_id) };
+
+    return vector_push(&loader->schedulers, scheduler);
+}
+
+static bool add_batch(struct loader *loader, sqlite3_stmt *row)
+{
+    struct batch batch = batch_read(row);
+    ptrdiff_t scheduler = rows_find(&loader->schedulers, batch.scheduler);
+
+    batch.instance = (int16_t)(scheduler < 0 ? -1 : loader->schedulers.items[scheduler].instance);
+    batch.phase = phase_at(loader->workload, batch.start_ns);
+    return vector_push(&loader->workload->batches, batch);
+}
+
+/* Each may refer to those above it. */
+static const struct part {
+    bool (*add)(struct loader *loader, sqlite3_stmt *row); /* false without memory */
+    const char *sql;
+} parts[] = {
+    { add_instance, "SELECT id, name FROM instances ORDER BY id" },
+    { add_mark, "SELECT time_ns, name FROM mark_rows ORDER BY time_ns, rowid" },
+    { add_request, "SELECT " REQUEST_COLUMNS ", finish_reason FROM request_rows r ORDER BY id" },
+    { add_scheduler, "SELECT s.id, instance FROM schedulers s "
+                     "JOIN processes p ON p.id = process ORDER BY s.id" },
+    { add_batch, "SELECT " BATCH_COLUMNS " FROM batch_rows b ORDER BY scheduler, step" },
+};
+
+static int load_part(struct loader *loader, struct session *session, const struct part *part,
+                     struct error *error)
+{
+    AUTO_STATEMENT row = NULL;
+    int r = session_prepare(session, &row, part->sql, error);
+
+    while (r >= 0 && (r = session_step(session, row, error)) > 0)
+        if (!part->add(loader, row))
+            return error_no_memory(error);
+    return r;
+}
+
+int workload_load(struct workload **ret, struct session *session, struct error *error)
+{
+    AUTO(workload) workload = calloc(1, sizeof(*workload));
+    struct loader loader = { workload };
+    int64_t duration_ns = time_clamp(session->duration_ns);
+    int r = 0;
+
+    if (!workload || !vector_push(&workload->phases, (struct phase){ 0, duration_ns }))
+        return error_no_memory(error);
+    workload->duration_ns = duration_ns;
+    for (size_t i = 0; r >= 0 && i < LENGTH(parts); i++)
+        r = load_part(&loader, session, &parts[i], error);
+    vector_clear(&loader.schedulers);
+    if (r < 0)
+        return r;
+
+    *ret = TAKE(workload);
+    return 0;
+}

@@ -1,0 +1,48 @@
+/* A session's requests and batches in memory, each assigned to its instance and its phase. */
+#pragma once
+
+#include "analysis/batch.h"
+#include "analysis/request.h"
+#include "base/vector.h"
+
+/* Requests of further instances count only in the whole; further marks divide nothing. */
+#define WORKLOAD_INSTANCES_MAX 256
+#define WORKLOAD_MARKS_MAX 256
+#define WORKLOAD_REASONS_MAX 32
+
+struct instance {
+    int64_t id;
+    char *name;
+};
+
+/* From one mark to the next. The first phase precedes every mark, and has no name. */
+struct phase {
+    int64_t start_ns, end_ns;
+    char *name;
+};
+
+struct workload {
+    int64_t duration_ns;
+    VECTOR(struct instance) instances;
+    VECTOR(struct phase) phases;
+    VECTOR(char *) reasons;
+    VECTOR(struct request) requests; /* by id */
+    VECTOR(struct batch) batches;    /* by scheduler, then step */
+};
+
+int workload_load(struct workload **ret, struct session *session, struct error *error);
+void workload_free(struct workload *workload);
+DEFINE_AUTO(workload)
+
+/* A part of a workload: two indexes, either of which may be SCOPE_ANY. */
+struct scope {
+    int instance, phase;
+};
+
+#define SCOPE_ANY (-1)
+#define SCOPE_WHOLE ((struct scope){ SCOPE_ANY, SCOPE_ANY })
+
+/* `item` is a request, a batch or a token run. */
+#define scope_holds(scope, item)                                                \
+    (((scope).instance == SCOPE_ANY || (scope).instance == (item)->instance) && \
+     ((scope).phase == SCOPE_ANY || (scope).phase == (item)->phase))
