@@ -8,6 +8,7 @@ daemon_includes = [root_includes, include_directories('.')]
 
 # Each layer may use only those above it.
 subdir('base')
+subdir('sampling')
 subdir('store')
 subdir('analysis')
 subdir('export')

@@ -10,6 +10,7 @@
 #include "base/error.h"
 
 #define SAMPLER_IDLE_HZ 1
+#define SAMPLER_MAX_HZ 50
 
 struct sample {
     int64_t time_ns;    /* CLOCK_MONOTONIC */
@@ -35,11 +36,23 @@ struct sampler_sink {
     void *context;
 };
 
+struct sampler_paths {
+    const char *programs; /* the folder of npuprof-sampler and libdcmi-sim.so */
+    const char *root;     /* put before /proc, /sys and /dev */
+};
+
 struct sampler;
 
-/* `dcmi` is a library's path, "sim", "none", or NULL for the driver's usual paths. */
+/*
+ * `dcmi` is a library's path, "sim", "none", or NULL for the driver's usual paths. SIGCHLD must be
+ * blocked. The sink is not called before the event loop runs.
+ */
 int sampler_new(struct sampler **ret, sd_event *event, const char *dcmi,
                 const struct sampler_sink *sink, struct error *error);
+/* The same, with other paths than the installation's and the host's. */
+int sampler_new_at(struct sampler **ret, sd_event *event, const char *dcmi,
+                   const struct sampler_paths *paths, const struct sampler_sink *sink,
+                   struct error *error);
 void sampler_free(struct sampler *sampler);
 DEFINE_AUTO(sampler)
 
@@ -52,7 +65,7 @@ void sampler_unwatch(struct sampler *sampler, pid_t pid);
 
 /* Valid until the event loop next runs. */
 const struct device *sampler_devices(const struct sampler *sampler, size_t *ret_count);
-/* The physical id of the device on which the driver lists this process, or -1. */
+/* The physical id of the device on which this process holds the most memory, or -1. */
 int sampler_device_of(const struct sampler *sampler, pid_t pid);
 /* NULL if unknown. */
 const char *sampler_driver_version(const struct sampler *sampler);

@@ -1,0 +1,450 @@
+/*
+ * The driver serves one call at a time, so one sick device would hold up all the others. Devices
+ * are therefore read in two lanes, each with a process of its own. One that hangs, crashes, drags
+ * or vanishes moves from the main lane to quarantine, where it can fail again and again at no cost
+ * to the rest. The quarantine lane has a process only while it has work.
+ *
+ * A process lists the devices once, at its start, so only a new one sees a device return. The
+ * quarantine's process is renewed while anything is missing, and when a device recovers the lanes
+ * swap processes: the one that has proved it can read the device takes over, with no gap.
+ */
+#include "sampling/driver.h"
+
+#include "base/json.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/vector.h"
+#include "proto/clock.h"
+#include "sampling/npu.h"
+#include "sampling/reader.h"
+
+#define MAIN_PATIENCE_NS (2 * NS_PER_S)
+#define QUARANTINE_PATIENCE_NS (5 * NS_PER_S) /* a 310P's power reading may retry for 2 s */
+#define SLOW_READING_NS (200 * NS_PER_MS)
+#define SLOW_READINGS_MAX 3
+#define RECOVERY_NS (2 * NS_PER_S)
+#define BACKOFF_MIN_NS (250 * NS_PER_MS)
+#define BACKOFF_MAX_NS (30 * NS_PER_S)
+
+struct lane {
+    struct reader *reader;
+    int64_t started_ns;
+    int64_t retry_ns; /* no new process before this */
+    int64_t backoff_ns;
+    int last_culprit; /* rounds start after this id, so that it cannot starve those behind it */
+    bool wants_all;
+};
+
+struct driver {
+    const struct sampler_sink *sink;
+    struct reader_setup setup;
+    struct lane main, quarantine; /* with no readers if sampling is off */
+
+    VECTOR(struct npu) npus;       /* by id; one that vanishes stays, and says so */
+    VECTOR(struct device) devices; /* the same, as callers see them */
+    unsigned failed_cards;
+    bool is_simulated;
+    char library[sizeof(((struct wire_hello *)NULL)->library)];
+    char version[sizeof(((struct wire_hello *)NULL)->driver_version)];
+    unsigned failures;
+
+    char main_failure[400]; /* why the main lane has no process */
+    char problem[512];
+};
+
+static struct npu *find_npu(const struct driver *driver, int id)
+{
+    VECTOR_FOREACH (npu, &driver->npus)
+        if (npu->device.id == id)
+            return npu;
+    return NULL;
+}
+
+static struct lane *lane_of(struct driver *driver, const struct reader *reader)
+{
+    return reader == driver->main.reader ? &driver->main : &driver->quarantine;
+}
+
+static void compose_problem(const struct driver *driver, char *text, size_t size)
+{
+    const struct npu *first = NULL;
+    size_t count = 0;
+
+    VECTOR_FOREACH (npu, &driver->npus)
+        if (npu->problem[0] && count++ == 0)
+            first = npu;
+
+    if (driver->main_failure[0])
+        snprintf(text, size, "%s", driver->main_failure);
+    else if (count == 1)
+        snprintf(text, size, "NPU %d gives no samples: %s; check `npu-smi info`", first->device.id,
+                 first->problem);
+    else if (first)
+        snprintf(text, size, "%zu NPUs give no samples, first NPU %d: %s; check `npu-smi info`",
+                 count, first->device.id, first->problem);
+    else if (driver->failed_cards)
+        snprintf(text, size, "the NPU driver could not start %u of its cards; check `npu-smi info`",
+                 driver->failed_cards);
+}
+
+static void announce(struct driver *driver, bool devices_changed)
+{
+    char problem[sizeof(driver->problem)] = "";
+
+    compose_problem(driver, problem, sizeof(problem));
+    bool is_news = !text_equal(problem, driver->problem);
+    if (is_news && problem[0])
+        log_warning("%s", problem);
+    else if (is_news)
+        log_info("sampling %zu%s NPUs", driver->npus.count,
+                 driver->is_simulated ? " simulated" : "");
+    memcpy(driver->problem, problem, sizeof(problem));
+
+    if ((is_news || devices_changed) && driver->sink->on_change)
+        driver->sink->on_change(driver->sink->context);
+}
+
+static void request_round(struct driver *driver, struct lane *lane)
+{
+    struct wire_request request = { .wants_all = lane->wants_all };
+    size_t count = driver->npus.count, first = 0;
+
+    if (!reader_is_idle(lane->reader))
+        return;
+    while (first < count && driver->npus.items[first].device.id <= lane->last_culprit)
+        first++;
+    for (size_t i = 0; i < count; i++) {
+        const struct npu *npu = &driver->npus.items[(first + i) % count];
+
+        if (npu->is_quarantined == (lane == &driver->quarantine))
+            request.ids[request.count++] = npu->device.id;
+    }
+    if (request.count == 0)
+        return;
+    lane->wants_all = false;
+    reader_request(lane->reader, &request);
+}
+
+static void start_lane(struct lane *lane)
+{
+    lane->started_ns = monotonic_ns();
+    reader_start(lane->reader);
+}
+
+static void back_off(struct lane *lane)
+{
+    int64_t doubled_ns = lane->backoff_ns ? 2 * lane->backoff_ns : BACKOFF_MIN_NS;
+
+    lane->backoff_ns = doubled_ns < BACKOFF_MAX_NS ? doubled_ns : BACKOFF_MAX_NS;
+    lane->retry_ns = monotonic_ns() + lane->backoff_ns;
+}
+
+static void quarantine(struct npu *npu)
+{
+    npu->is_quarantined = true;
+    npu->well_since_ns = 0;
+    npu->slow_readings = 0;
+}
+
+static int compare_npus(const void *a, const void *b)
+{
+    return ((const struct npu *)a)->device.id - ((const struct npu *)b)->device.id;
+}
+
+static void add_npu(struct driver *driver, const struct wire_device *device, bool is_quarantined)
+{
+    if (driver->npus.count == WIRE_DEVICES_MAX || !vector_reserve(&driver->npus, 1) ||
+        !vector_reserve(&driver->devices, 1))
+        return;
+
+    struct npu *npu = &driver->npus.items[driver->npus.count++];
+    npu_init(npu, device, driver->is_simulated);
+    npu->is_quarantined = is_quarantined;
+    qsort(driver->npus.items, driver->npus.count, sizeof(*npu), compare_npus);
+
+    driver->devices.count = driver->npus.count;
+    for (size_t i = 0; i < driver->npus.count; i++)
+        driver->devices.items[i] = driver->npus.items[i].device;
+}
+
+static void on_hello(void *context, struct reader *reader, const struct wire_hello *hello)
+{
+    struct driver *driver = context;
+    struct lane *lane = lane_of(driver, reader);
+    size_t known = driver->npus.count;
+
+    driver->is_simulated |= hello->is_simulated != 0;
+    memcpy(driver->library, hello->library, sizeof(driver->library));
+    if (hello->problem[0])
+        return;
+
+    memcpy(driver->version, hello->driver_version, sizeof(driver->version));
+    driver->failed_cards = hello->failed_cards;
+    for (size_t i = 0; i < hello->device_count; i++)
+        if (!find_npu(driver, hello->devices[i].id))
+            add_npu(driver, &hello->devices[i], lane == &driver->quarantine);
+    if (lane == &driver->main)
+        driver->main_failure[0] = '\0';
+    request_round(driver, lane);
+    announce(driver, driver->npus.count != known);
+}
+
+static void judge(struct npu *npu, const struct wire_reading *reading)
+{
+    bool is_slow = reading->end_ns - reading->start_ns > SLOW_READING_NS;
+
+    /* Where only the details drag, the quick readings between them prove nothing. */
+    if (is_slow)
+        npu->slow_readings++;
+    else if (reading->has_details)
+        npu->slow_readings = 0;
+
+    if (reading->failure || (is_slow && npu->is_quarantined) ||
+        npu->slow_readings == SLOW_READINGS_MAX)
+        quarantine(npu);
+    else if (!npu->well_since_ns)
+        npu->well_since_ns = reading->end_ns;
+}
+
+static void on_reading(void *context, struct reader *reader, const struct wire_reading *reading)
+{
+    struct driver *driver = context;
+    struct npu *npu = find_npu(driver, reading->id);
+    struct sample samples[DEVICE_METRIC_COUNT];
+
+    if (npu_update(npu, reading))
+        announce(driver, true);
+    judge(npu, reading);
+
+    size_t count = npu_samples(npu, reading, samples);
+    if (count)
+        driver->sink->on_samples(driver->sink->context, samples, count);
+
+    /* A refresh that found it busy. */
+    if (lane_of(driver, reader)->wants_all)
+        request_round(driver, lane_of(driver, reader));
+}
+
+static void on_failure(void *context, struct reader *reader, int id, const char *problem)
+{
+    struct driver *driver = context;
+    struct lane *lane = lane_of(driver, reader);
+    struct npu *culprit = find_npu(driver, id);
+    bool is_change = false;
+
+    driver->failures++;
+    if (culprit) {
+        is_change = npu_fail(culprit, NPU_UNRESPONSIVE, problem);
+        quarantine(culprit);
+    }
+
+    if (lane == &driver->quarantine) {
+        lane->last_culprit = id;
+        back_off(lane);
+    } else if (culprit) {
+        start_lane(lane); /* without the culprit, it should do better */
+    } else {
+        snprintf(driver->main_failure, sizeof(driver->main_failure), "%s", problem);
+        if (monotonic_ns() - lane->started_ns > BACKOFF_MAX_NS)
+            lane->backoff_ns = 0;
+        back_off(lane);
+    }
+    announce(driver, is_change);
+}
+
+static void release_recovered(struct driver *driver)
+{
+    struct reader *proven = driver->quarantine.reader;
+    bool has_recovered = false;
+
+    if (!reader_is_idle(proven))
+        return;
+    VECTOR_FOREACH (npu, &driver->npus)
+        if (npu->is_quarantined && npu->well_since_ns &&
+            npu->read_ns - npu->well_since_ns >= RECOVERY_NS) {
+            npu->is_quarantined = false;
+            has_recovered = true;
+        }
+    if (!has_recovered)
+        return;
+
+    reader_stop(driver->main.reader);
+    driver->quarantine.reader = driver->main.reader;
+    driver->main.reader = proven;
+    driver->main_failure[0] = '\0';
+    announce(driver, false);
+}
+
+static void tend_quarantine(struct driver *driver, int64_t now_ns)
+{
+    struct lane *lane = &driver->quarantine;
+    bool is_missing = driver->failed_cards > 0, is_needed = is_missing;
+
+    VECTOR_FOREACH (npu, &driver->npus) {
+        is_needed |= npu->is_quarantined;
+        is_missing |= npu->state == NPU_LOST;
+    }
+
+    if (!is_needed) {
+        reader_stop(lane->reader);
+        lane->backoff_ns = lane->retry_ns = 0;
+    } else if (now_ns < lane->retry_ns) {
+        return;
+    } else if (!reader_is_running(lane->reader)) {
+        start_lane(lane);
+    } else if (is_missing && reader_is_idle(lane->reader)) {
+        reader_stop(lane->reader);
+        back_off(lane);
+        start_lane(lane);
+    }
+}
+
+void driver_tick(struct driver *driver)
+{
+    int64_t now_ns = monotonic_ns();
+
+    if (!driver->main.reader)
+        return;
+    reader_enforce_deadline(driver->main.reader, MAIN_PATIENCE_NS);
+    reader_enforce_deadline(driver->quarantine.reader, QUARANTINE_PATIENCE_NS);
+
+    release_recovered(driver);
+    tend_quarantine(driver, now_ns);
+    if (!reader_is_running(driver->main.reader) && now_ns >= driver->main.retry_ns)
+        start_lane(&driver->main);
+
+    request_round(driver, &driver->main);
+    request_round(driver, &driver->quarantine);
+}
+
+void driver_refresh(struct driver *driver)
+{
+    driver->main.wants_all = driver->quarantine.wants_all = true;
+    driver->main.retry_ns = driver->quarantine.retry_ns = 0;
+}
+
+void driver_free(struct driver *driver)
+{
+    if (!driver)
+        return;
+    reader_free(driver->main.reader);
+    reader_free(driver->quarantine.reader);
+    for (size_t i = 0; i < LENGTH(driver->setup.argv); i++)
+        free(driver->setup.argv[i]);
+    vector_clear(&driver->npus);
+    vector_clear(&driver->devices);
+    free(driver);
+}
+
+static char *path_in(const char *folder, const char *name)
+{
+    char *path;
+
+    return asprintf(&path, "%s/%s", folder, name) < 0 ? NULL : path;
+}
+
+static bool set_arguments(char **argv, const char *dcmi, const struct sampler_paths *paths)
+{
+    bool is_sim = text_equal(dcmi, "sim");
+
+    argv[0] = path_in(paths->programs, "npuprof-sampler");
+    argv[1] = strdup(is_sim ? "sim" : "driver");
+    argv[2] = is_sim ? path_in(paths->programs, "libdcmi-sim.so") : strdup(dcmi);
+    argv[3] = strdup(paths->root);
+    return argv[0] && argv[1] && argv[2] && argv[3];
+}
+
+int driver_new(struct driver **ret, sd_event *event, const char *dcmi,
+               const struct sampler_paths *paths, const struct sampler_sink *sink,
+               struct error *error)
+{
+    AUTO(driver) driver = calloc(1, sizeof(*driver));
+    if (!driver)
+        return error_no_memory(error);
+
+    if (dcmi && text_equal(dcmi, "none")) {
+        snprintf(driver->problem, sizeof(driver->problem), "NPU sampling is off: dcmi is \"none\"");
+        *ret = TAKE(driver);
+        return 0;
+    }
+
+    driver->sink = sink;
+    driver->setup = (struct reader_setup){
+        .event = event,
+        .on_hello = on_hello,
+        .on_reading = on_reading,
+        .on_failure = on_failure,
+        .context = driver,
+    };
+    driver->main = (struct lane){ reader_new(&driver->setup), .last_culprit = -1 };
+    driver->quarantine = (struct lane){ reader_new(&driver->setup), .last_culprit = -1 };
+    if (!driver->main.reader || !driver->quarantine.reader ||
+        !set_arguments(driver->setup.argv, dcmi ? dcmi : "", paths))
+        return error_no_memory(error);
+
+    snprintf(driver->main_failure, sizeof(driver->main_failure), "the NPU driver is starting");
+    compose_problem(driver, driver->problem, sizeof(driver->problem));
+    *ret = TAKE(driver);
+    return 0;
+}
+
+const struct device *driver_devices(const struct driver *driver, size_t *ret_count)
+{
+    *ret_count = driver->devices.count;
+    return driver->devices.items;
+}
+
+int driver_device_of(const struct driver *driver, pid_t pid)
+{
+    int id = -1;
+    int64_t most = -1;
+
+    /* A worker often keeps a small context on device 0 besides its own. */
+    VECTOR_FOREACH (npu, &driver->npus) {
+        int64_t mib = npu_memory_of(npu, pid);
+
+        if (mib > most) {
+            most = mib;
+            id = npu->device.id;
+        }
+    }
+    return id;
+}
+
+const char *driver_version(const struct driver *driver)
+{
+    return driver->version[0] ? driver->version : NULL;
+}
+
+const char *driver_problem(const struct driver *driver)
+{
+    return driver->problem[0] ? driver->problem : NULL;
+}
+
+json_t *driver_describe_devices(const struct driver *driver)
+{
+    json_t *devices = json_array();
+
+    VECTOR_FOREACH (npu, &driver->npus)
+        json_array_append_new(devices, npu_describe(npu, monotonic_ns()));
+    return devices;
+}
+
+static const char *state_name(const struct driver *driver)
+{
+    if (!driver->main.reader)
+        return "off";
+    if (driver->main_failure[0])
+        return driver->failures ? "unavailable" : "starting";
+    return driver->problem[0] ? "degraded" : "ok";
+}
+
+json_t *driver_describe(const struct driver *driver)
+{
+    return json_pack("{s:s,s:o,s:o,s:o,s:b,s:I,s:I}", "state", state_name(driver), "problem",
+                     json_text_or_null(driver_problem(driver)), "library",
+                     json_text_or_null(driver->library[0] ? driver->library : NULL), "version",
+                     json_text_or_null(driver_version(driver)), "simulated", driver->is_simulated,
+                     "devices", (json_int_t)driver->npus.count, "failures",
+                     (json_int_t)driver->failures);
+}

@@ -1,0 +1,68 @@
+/*
+ * What the daemon and npuprof-sampler say to each other, one struct to a SOCK_SEQPACKET message.
+ *
+ * The child opens the driver and sends a hello. From then on it answers each request with one
+ * reading per device, in the order asked, so the daemon knows at which device it hung or died.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "sampling/metrics.h"
+
+#define WIRE_VERSION 1 /* an upgrade can replace the child under a running daemon */
+#define WIRE_FD 3
+#define WIRE_DEVICES_MAX 64
+#define WIRE_ID_MAX 65535
+#define WIRE_PROCESSES_MAX 64
+#define WIRE_FAULTS_MAX 128
+#define WIRE_FAULT_TEXTS_MAX 4
+
+struct wire_device {
+    int32_t id, card, chip;
+    uint32_t rated_mhz;
+    char model[96];
+    char pci_address[24];
+};
+
+struct wire_hello {
+    uint32_t version;
+    uint32_t is_simulated;
+    uint32_t device_count;
+    uint32_t failed_cards; /* listed by the driver, but unusable */
+    char problem[400];     /* if not empty, the child now exits */
+    char library[256];
+    char driver_version[64];
+    struct wire_device devices[WIRE_DEVICES_MAX];
+};
+
+struct wire_request {
+    uint32_t wants_all; /* also what is read rarely and is not yet due */
+    uint32_t count;
+    int32_t ids[WIRE_DEVICES_MAX];
+};
+
+struct wire_process {
+    int64_t pid;
+    uint64_t memory_bytes;
+};
+
+/* A count of -1 is unknown. */
+struct wire_details {
+    int32_t process_count, fault_count;
+    struct wire_process processes[WIRE_PROCESSES_MAX];
+    uint32_t faults[WIRE_FAULTS_MAX];
+    char fault_texts[WIRE_FAULT_TEXTS_MAX][256];
+};
+
+struct wire_reading {
+    int32_t id;
+    int32_t failure; /* the driver's code, if the device gave no counter at all */
+    int64_t start_ns, end_ns;
+    uint32_t asked; /* a bit for each metric: the others keep their values */
+    uint32_t has_details;
+    double values[DEVICE_METRIC_COUNT]; /* NAN is unknown */
+    struct wire_details details;
+};
+
+_Static_assert(DEVICE_METRIC_COUNT <= 32, "`asked` has a bit for each metric");
