@@ -48,8 +48,10 @@ int to_text(PyObject *object, void *ret);  /* const char *, which lives as long 
 int to_name(PyObject *object, void *ret);  /* uint32_t, from npuprof_intern() */
 int to_count(PyObject *object, void *ret); /* uint32_t; None is NPUPROF_UNKNOWN */
 int to_time(PyObject *object, void *ret);  /* uint64_t; None is 0 */
+int to_batch(PyObject *object, void *ret); /* struct npuprof_batch, from _agent.pyi's _Batch */
 
 /* Each adds its functions and types to the module: 0, or -1 with an exception set. */
 
 int spans_add_to(PyObject *module);
 int requests_add_to(PyObject *module);
+int vllm_add_to(PyObject *module);

@@ -57,16 +57,24 @@ static int to_member(PyObject *row, struct npuprof_member *member)
     return 1;
 }
 
+int to_batch(PyObject *object, void *ret)
+{
+    struct npuprof_batch *batch = ret;
+
+    *batch = (struct npuprof_batch)NPUPROF_BATCH_INIT;
+    return PyArg_ParseTuple(object, "O&O&dO&O&O&O&O&I:batch_begin", to_time, &batch->start_ns,
+                            to_time, &batch->engine_step, &batch->kv_usage, to_count,
+                            &batch->scheduler, to_count, &batch->running, to_count, &batch->waiting,
+                            to_count, &batch->kv_blocks, to_count, &batch->draft_tokens,
+                            &batch->graph_mode);
+}
+
 static PyObject *batch_begin(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    struct npuprof_batch batch = NPUPROF_BATCH_INIT;
+    struct npuprof_batch batch;
     PyObject *rows;
 
-    if (!PyArg_ParseTuple(arguments, "O!O&O&dO&O&O&O&O&I:batch_begin", &PyTuple_Type, &rows,
-                          to_time, &batch.start_ns, to_time, &batch.engine_step, &batch.kv_usage,
-                          to_count, &batch.scheduler, to_count, &batch.running, to_count,
-                          &batch.waiting, to_count, &batch.kv_blocks, to_count, &batch.draft_tokens,
-                          &batch.graph_mode))
+    if (!PyArg_ParseTuple(arguments, "O&O!:batch_begin", to_batch, &batch, &PyTuple_Type, &rows))
         return NULL;
 
     size_t count = PyTuple_Size(rows);

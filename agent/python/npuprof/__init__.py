@@ -123,10 +123,14 @@ def request_arrived(
 
 
 def request_scheduled(
-    id: str, *, time_ns: int | None = None, cached_tokens: int | None = None
+    id: str,
+    *,
+    time_ns: int | None = None,
+    input_tokens: int | None = None,
+    cached_tokens: int | None = None,
 ) -> None:
     """A request left the queue for the first time."""
-    _agent.request_record(_SCHEDULED, id, time_ns, None, None, cached_tokens)
+    _agent.request_record(_SCHEDULED, id, time_ns, input_tokens, None, cached_tokens)
 
 
 def request_preempted(id: str, *, time_ns: int | None = None) -> None:
@@ -190,8 +194,7 @@ def batch_begin(
     is_graph: bool | None = None,
 ) -> int:
     """Begin a batch of Members, and return a handle for batch_end(). Several may be in flight."""
-    return _agent.batch_begin(
-        tuple(members),
+    batch = (
         time_ns,
         engine_step,
         -1.0 if kv_usage is None else kv_usage,
@@ -202,6 +205,7 @@ def batch_begin(
         draft_tokens,
         _GRAPH_MODES[is_graph],
     )
+    return _agent.batch_begin(batch, tuple(members))
 
 
 def batch_end(

@@ -2,6 +2,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar, final
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Count = int | None
+
+# start_ns, engine_step, kv_usage, scheduler, running, waiting, kv_blocks, draft_tokens, graph_mode
+_Batch = tuple[_Count, _Count, float, int, _Count, _Count, _Count, _Count, int]
 
 VERSION: str
 
@@ -47,17 +51,14 @@ def request_record(
     /,
 ) -> None: ...
 def tokens_record(outputs: tuple[object, ...], time_ns: int | None, /) -> None: ...
-def batch_begin(
-    members: tuple[object, ...],
-    time_ns: int | None,
-    engine_step: int | None,
-    kv_usage: float,
-    scheduler: int,
-    running: int | None,
-    waiting: int | None,
-    kv_blocks: int | None,
-    draft_tokens: int | None,
-    graph_mode: int,
+def batch_begin(batch: _Batch, members: tuple[object, ...], /) -> int: ...
+def batch_end(handle: int, time_ns: int | None, accepted_tokens: int | None, /) -> None: ...
+def vllm_batch_begin(
+    batch: _Batch,
+    ids: list[str],
+    computed: list[int],
+    tokens: dict[str, int],
+    prefill_ends: dict[str, int],
     /,
 ) -> int: ...
-def batch_end(handle: int, time_ns: int | None, accepted_tokens: int | None, /) -> None: ...
+def vllm_tokens_record(outputs: list[Any], time_ns: int, /) -> int: ...

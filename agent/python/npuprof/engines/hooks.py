@@ -1,0 +1,174 @@
+"""Wraps an engine's functions as its adapter's tables say, and never lets a failure reach it.
+
+A handler takes the arguments of the call that it watches. A plain function runs before that call.
+A generator runs up to its one `yield`, which gives it the call's result, and then on to its end;
+if the call raises, the generator is closed there instead.
+
+install() wraps classes and modules; its handlers for methods get the engine's `self`. attach()
+wraps one object, whatever subclass it is of; its handlers get a recorder in that place.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+import sys
+from collections.abc import Callable, Generator, Iterable
+from types import MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from .. import enabled
+from . import imports
+from .process import warn
+
+Around = Generator[None, Any, None]
+Function = Callable[..., Any]
+Version = tuple[int, ...]
+
+NEWEST: Version = (sys.maxsize,)
+
+
+class Hook(NamedTuple):
+    """One function of an engine, and what to do when it is called."""
+
+    target: str  # "module:function" or "module:Class.method"
+    handler: Function
+    reads: tuple[str, ...] = ()  # "module:Class.attribute", for each that the handler relies on
+    since: str | None = None  # the first release that it fits
+    before: str | None = None  # the first that it no longer fits
+    always: bool = False  # the handler runs even while no window is open
+    while_off: Function | None = None  # gets the result in its stead then; for attach() only
+    replaces: bool = False  # the handler is given the original first, and calls it or not
+
+    @property
+    def module(self) -> str:
+        return self.target.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.target.partition(":")[2]
+
+    def fits(self, version: Version) -> bool:
+        is_old = self.since is not None and version < parse_version(self.since)
+        is_new = self.before is not None and version >= parse_version(self.before)
+        return not is_old and not is_new
+
+
+_versions: dict[str, Version] = {}  # by top-level package
+
+
+def attributes(owner: str, names: str) -> tuple[str, ...]:
+    """Entries for Hook.reads: the space-separated names of "module:Class"."""
+    return tuple(f"{owner}.{name}" for name in names.split())
+
+
+def parse_version(text: str) -> Version:
+    """A release's numbers. A build without tags, such as 0.1.dev7, counts as the newest."""
+    match = re.match(r"(\d+)\.(\d+)\.(\d+)", text)
+    numbers = tuple(map(int, match.groups())) if match else (0, 0, 0)
+    return numbers if any(numbers) else NEWEST
+
+
+def install(package: str, version: str, table: Iterable[Hook]) -> None:
+    """Wrap the functions that fit this version, each once its module is imported."""
+    _versions[package] = parse_version(version)
+    for hook in _fitting(table):
+        try:
+            if not imports.exists(hook.module):
+                raise ModuleNotFoundError(f"there is no module {hook.module}")
+            imports.when_imported(hook.module, functools.partial(_wrap_in_module, hook))
+        except Exception as error:
+            _report(hook, "does not fit", error)
+
+
+def attach(target: object, table: Iterable[Hook], recorder: object) -> None:
+    """Wrap an object's methods, for handlers that are methods of the recorder's class."""
+    for hook in _fitting(table):
+        try:
+            name = hook.name.rpartition(".")[2]
+            while_off = hook.while_off and MethodType(hook.while_off, recorder)
+            bound = hook._replace(handler=MethodType(hook.handler, recorder), while_off=while_off)
+            setattr(target, name, _wrap(bound, getattr(target, name)))
+        except Exception as error:
+            _report(hook, "does not fit", error)
+
+
+def _fitting(table: Iterable[Hook]) -> list[Hook]:
+    return [hook for hook in table if hook.fits(_versions[hook.module.partition(".")[0]])]
+
+
+def _wrap_in_module(hook: Hook, module: ModuleType) -> None:
+    class_name, _, name = hook.name.rpartition(".")
+    try:
+        owner = _defining_class(module, class_name) if class_name else module
+        setattr(owner, name, _wrap(hook, getattr(owner, name)))
+    except Exception as error:
+        _report(hook, "does not fit", error)
+
+
+def _defining_class(module: ModuleType, name: str) -> type:
+    """vllm-ascend rebinds some names to its subclasses, which its other subclasses bypass."""
+    bound: type = getattr(module, name)
+    bases = (c for c in bound.__mro__ if (c.__module__, c.__name__) == (module.__name__, name))
+    return next(bases, bound)
+
+
+def _wrap(hook: Hook, original: Function) -> Function:
+    handler, always, while_off = hook.handler, hook.always, hook.while_off
+
+    def replaced(*args: Any, **kwargs: Any) -> Any:
+        return handler(original, *args, **kwargs)
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        if always or enabled():
+            return _watch(hook, original, args, kwargs)
+        result = original(*args, **kwargs)
+        if while_off:
+            try:
+                while_off(result)
+            except Exception as error:
+                _report(hook, "failed", error)
+        return result
+
+    return functools.wraps(original)(replaced if hook.replaces else watched)
+
+
+def _watch(hook: Hook, original: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        rest: Around | None = hook.handler(*args, **kwargs)
+    except Exception as error:
+        rest = None
+        _report(hook, "failed", error)
+    if rest is None or not _advance(hook, rest.send, None):
+        return original(*args, **kwargs)
+
+    try:
+        result = original(*args, **kwargs)
+    except BaseException:
+        _advance(hook, rest.close)
+        raise
+    _advance(hook, rest.send, result)
+    return result
+
+
+def _advance(hook: Hook, step: Function, *value: Any) -> bool:
+    """Run a part of a generator; whether it has more to do."""
+    try:
+        step(*value)
+    except StopIteration:
+        return False
+    except Exception as error:
+        _report(hook, "failed", error)
+        return False
+    return True
+
+
+def _report(hook: Hook, problem: str, error: Exception) -> None:
+    # The text of other errors may quote a value, and a value may be a prompt.
+    is_safe = isinstance(error, (AttributeError, ImportError, TypeError, OSError))
+    cause = type(error).__name__ + (f": {error}" if is_safe else "")
+    warn(
+        f"hook.{hook.name}",
+        f"the hook on {hook.target} {problem} ({cause}), so what it records is missing; "
+        "a newer npuprof may know this release of the engine",
+    )

@@ -1,0 +1,121 @@
+"""Tells the daemon what this process is, and what went wrong in it."""
+
+from __future__ import annotations
+
+import gc
+import importlib.metadata
+import json
+import logging
+import os
+import platform
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import npuprof
+
+ROLES = ("front", "scheduler", "worker")
+
+logger = logging.getLogger("npuprof")
+
+_roles: set[str] = set()
+_warned: set[str] = set()
+_gc_start_ns = 0
+
+
+def warn(name: str, message: str) -> None:
+    """Put a message in the receipt of every session, and once in the engine's log."""
+    if name not in _warned:
+        _warned.add(name)
+        npuprof.describe(f"warning.{name}", message.encode(errors="replace").decode())
+        logger.warning("npuprof: %s", message)
+
+
+def join(role: str, instance: str, instance_id: str, rank: int | None = None) -> None:
+    """Connect as one of ROLES. One process may take several."""
+    _roles.add(role)
+    roles = "+".join(name for name in ROLES if name in _roles)
+    try:
+        npuprof.open(instance, roles, rank, instance_id=instance_id)
+    except OSError as error:
+        warn("agent", f"cannot start ({error.strerror}): check NPUPROF_SOCKET and the file limit")
+    if _time_collection not in gc.callbacks:
+        gc.callbacks.append(_time_collection)
+
+
+def describe(facts: Mapping[str, object], prefix: str = "") -> None:
+    """State the facts that are known, that is, not None."""
+    for key, value in facts.items():
+        if isinstance(value, (bool, list, tuple, dict)):
+            value = json.dumps(value, default=str)
+        if value is not None:
+            npuprof.describe(prefix + key, value)
+
+
+def lookup(root: object, paths: str) -> Any:
+    """The value at the first of the space-separated dotted paths that has one, or None."""
+    for path in paths.split():
+        value = root
+        for name in path.split("."):
+            value = getattr(value, name, None)
+        if value is not None:
+            return value
+    return None
+
+
+def from_wall_clock(seconds: float) -> int:
+    """A recent time.time() on our clock. Read in this order, it errs towards the present."""
+    age_ns = time.time_ns() - int(seconds * 1e9)
+    return max(npuprof.now() - max(age_ns, 0), 1)
+
+
+def physical_device(index: int, nodes: Path = Path("/dev")) -> int | None:
+    """The host's id of torch's npu:INDEX, where this process can work it out.
+
+    The runtime numbers the device nodes that it is given from 0, and the variable picks from those.
+    """
+    ids = sorted(int(n.name[7:]) for n in nodes.iterdir() if re.fullmatch(r"davinci\d+", n.name))
+    visible = os.environ.get("ASCEND_RT_VISIBLE_DEVICES")
+    try:
+        logical = int(visible.split(",")[index]) if visible else index
+        return ids[logical] if logical >= 0 else None
+    except (IndexError, ValueError):
+        return None
+
+
+def package_version(name: str) -> str | None:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def cann_version() -> str | None:
+    """The version of the toolkit that set_env.sh chose."""
+    try:
+        folder = Path(os.environ["ASCEND_HOME_PATH"], f"{platform.machine()}-linux")
+        text = (folder / "ascend_toolkit_install.info").read_text(errors="replace")
+    except (KeyError, OSError):
+        return None
+    match = re.search(r"^version=(\S+)", text, re.MULTILINE)
+    return match[1] if match else None
+
+
+def _time_collection(phase: str, info: dict[str, int]) -> None:
+    global _gc_start_ns
+    if phase == "start":
+        _gc_start_ns = npuprof.now() if npuprof.enabled() else 0
+    elif _gc_start_ns:
+        npuprof.span_record("gc", _gc_start_ns, None, {"generation": info["generation"]})
+
+
+def _forget_roles() -> None:
+    """A forked child is no part of the engine until a hook shows that it is."""
+    _roles.clear()
+    if _time_collection in gc.callbacks:
+        gc.callbacks.remove(_time_collection)
+
+
+os.register_at_fork(after_in_child=_forget_roles)

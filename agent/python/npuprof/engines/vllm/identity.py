@@ -1,0 +1,131 @@
+"""Which instance a vLLM process belongs to, and how that instance is set up."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+from typing import Any
+
+from .. import process
+from ..hooks import Around, Hook
+
+# Each has the places in VllmConfig where releases have kept it. One that is in none is left out.
+SETTINGS = {
+    "model": "model_config.model",
+    "dtype": "model_config.dtype",
+    "quantization": "model_config.quantization",
+    "max_model_len": "model_config.max_model_len",
+    "enforce_eager": "model_config.enforce_eager",
+    "max_num_seqs": "scheduler_config.max_num_seqs",
+    "max_num_batched_tokens": "scheduler_config.max_num_batched_tokens",
+    "enable_chunked_prefill": (
+        "scheduler_config.chunked_prefill_enabled scheduler_config.enable_chunked_prefill"
+    ),
+    "async_scheduling": "scheduler_config.async_scheduling",
+    "num_scheduler_steps": "scheduler_config.num_scheduler_steps",
+    "scheduling_policy": "scheduler_config.policy",
+    "watermark": "scheduler_config.watermark",
+    "block_size": "cache_config.block_size",
+    "gpu_memory_utilization": "cache_config.gpu_memory_utilization",
+    "kv_cache_memory_bytes": "cache_config.kv_cache_memory_bytes",
+    "kv_cache_dtype": "cache_config.cache_dtype",
+    "enable_prefix_caching": "cache_config.enable_prefix_caching",
+    "tensor_parallel_size": "parallel_config.tensor_parallel_size",
+    "pipeline_parallel_size": "parallel_config.pipeline_parallel_size",
+    "data_parallel_size": "parallel_config.data_parallel_size",
+    "enable_expert_parallel": "parallel_config.enable_expert_parallel",
+    "enable_eplb": "parallel_config.enable_eplb",
+    "cudagraph_mode": "compilation_config.cudagraph_mode.name",
+    "cudagraph_capture_sizes": "compilation_config.cudagraph_capture_sizes",
+    "speculative_method": "speculative_config.method",
+    "num_speculative_tokens": "speculative_config.num_speculative_tokens",
+    "kv_connector": "kv_transfer_config.kv_connector",
+    "kv_role": "kv_transfer_config.kv_role",
+    "additional_config": "additional_config",
+}
+VARIABLES = ("HCCL_OP_EXPANSION_MODE", "OMP_NUM_THREADS", "TASK_QUEUE_ENABLE")
+PACKAGES = ("vllm_ascend", "torch", "torch_npu")
+
+_INHERITED_ID = "NPUPROF_VLLM_INSTANCE_ID"
+
+_instance = "vllm"
+
+
+def instance() -> str:
+    """The name that the daemon knows this process's instance by."""
+    return os.environ.get("NPUPROF_INSTANCE") or _instance
+
+
+def join(role: str, config: Any, rank: int | None = None) -> None:
+    global _instance
+    _instance = str(config.model_config.served_model_name)
+    instance_id = config.instance_id
+    if _is_one_of_several_servers():
+        instance_id = os.environ.get(_INHERITED_ID, instance_id)
+    if role != "front":
+        parallel = config.parallel_config
+        dp_rank = process.lookup(parallel, "data_parallel_index data_parallel_rank")
+        process.describe({"world_size": parallel.world_size, "dp_rank": dp_rank})
+    process.join(role, _instance, instance_id, rank)
+
+
+def describe_settings(config: Any, scheduler: object) -> None:
+    settings = {name: process.lookup(config, paths) for name, paths in SETTINGS.items()}
+    settings["scheduler_cls"] = f"{type(scheduler).__module__}.{type(scheduler).__name__}"
+    settings["cann_version"] = process.cann_version()
+    settings.update({f"{name}_version": process.package_version(name) for name in PACKAGES})
+    settings.update({name: os.environ.get(name) for name in VARIABLES})
+    process.describe(settings, prefix="setting.")
+
+
+def _is_one_of_several_servers() -> bool:
+    return multiprocessing.current_process().name.startswith("ApiServer_")
+
+
+def _hand_down_id(engine_args: Any, *args: Any, **kwargs: Any) -> Around:
+    """With --api-server-count, each server makes a configuration, and so an id, of its own."""
+    config = yield
+    if not _is_one_of_several_servers():
+        os.environ[_INHERITED_ID] = config.instance_id
+
+
+def _id_from_socket(ipc_path: str) -> str:
+    return ipc_path[-12:]  # it ends in a UUID
+
+
+def _share_id_in_engine(engine: Any, ipc_path: str, *args: Any, **kwargs: Any) -> None:
+    """In 0.7 the server and its engine do that too. All they share is a socket's path."""
+    kwargs["vllm_config"].instance_id = _id_from_socket(ipc_path)
+
+
+def _share_id_in_server(
+    client: Any, ipc_path: str, engine_config: Any, *args: Any, **kwargs: Any
+) -> None:
+    engine_config.instance_id = _id_from_socket(ipc_path)
+
+
+ANCHORS = (
+    Hook(
+        "vllm.engine.arg_utils:EngineArgs.create_engine_config",
+        _hand_down_id,
+        (
+            "vllm.config:VllmConfig.instance_id",
+            "vllm.config:ModelConfig.served_model_name",
+            "vllm.config:ParallelConfig.world_size",
+        ),
+        always=True,
+    ),
+    Hook(
+        "vllm.engine.multiprocessing.engine:MQLLMEngine.__init__",
+        _share_id_in_engine,
+        before="0.8.0",
+        always=True,
+    ),
+    Hook(
+        "vllm.engine.multiprocessing.client:MQLLMEngineClient.__init__",
+        _share_id_in_server,
+        before="0.8.0",
+        always=True,
+    ),
+)
+ATTACHED = ()

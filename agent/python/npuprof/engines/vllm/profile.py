@@ -1,0 +1,63 @@
+"""VLLM_SERVICE_PROFILER_DIR: the engine's own start and stop drive the daemon."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .. import process, windows
+from ..hooks import Function, Hook
+from . import identity
+
+VARIABLE = "VLLM_SERVICE_PROFILER_DIR"
+
+
+def folder() -> Path | None:
+    """Where sessions go, if the variable is set."""
+    name = os.environ.get(VARIABLE)
+    return Path(os.path.expanduser(name)) if name else None
+
+
+def declare_variable() -> None:
+    """Newer releases warn of a VLLM_ variable that they do not know, or refuse to start."""
+    from vllm import envs
+
+    # No value: the engine hashes these into the key of its compilation cache.
+    envs.environment_variables.setdefault(VARIABLE, lambda: None)
+
+
+def _has_own_profiler(llm: Any) -> bool:
+    """Without one, the engine's start_profile() raises."""
+    configured = process.lookup(llm, "llm_engine.vllm_config.profiler_config.profiler")
+    return bool(configured or os.environ.get("VLLM_TORCH_PROFILER_DIR"))
+
+
+def _ask(question: Callable[[Path], windows.Answer]) -> None:
+    """These methods have no result, and a profiler must not end the job: log what went wrong."""
+    try:
+        target = folder()
+        if target and (answer := question(target)).status != 200:
+            process.logger.warning("npuprof: %s", answer.body["error"]["message"])
+    except Exception:
+        process.logger.exception("npuprof: the daemon's answer was not understood")
+
+
+def _start_profile(original: Function, llm: Any, *args: Any, **kwargs: Any) -> None:
+    if _has_own_profiler(llm):
+        original(llm, *args, **kwargs)
+    _ask(lambda target: windows.start(target, {}))
+
+
+def _stop_profile(original: Function, llm: Any, *args: Any, **kwargs: Any) -> None:
+    _ask(lambda target: windows.stop(target, identity.instance()))
+    if _has_own_profiler(llm):
+        original(llm, *args, **kwargs)
+
+
+ANCHORS = (
+    Hook("vllm.entrypoints.llm:LLM.start_profile", _start_profile, replaces=True),
+    Hook("vllm.entrypoints.llm:LLM.stop_profile", _stop_profile, replaces=True),
+)
+ATTACHED = ()

@@ -1,0 +1,291 @@
+"""The V1 engine's scheduler: requests, batches and tokens.
+
+A step costs two calls into C, which walk the engine's own containers. Python sees a request only
+at its turning points: arrival, first scheduling, preemption and end.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from typing import Any
+
+import npuprof
+
+from ... import _agent
+from .. import hooks, process
+from ..hooks import Around, Hook, attributes
+from . import identity
+from .releases import CACHED_AS_COLUMNS, CONNECTOR_OUTPUT, CORE_ARRIVAL, PREEMPT_METHOD, V1_RECORDED
+
+_GRAPH_UNKNOWN, _GRAPH_EAGER = 0, 1  # enum npuprof_graph_mode
+
+_numbers = itertools.count()
+
+
+class SchedulerRecorder:
+    def __init__(self, scheduler: Any) -> None:
+        config = scheduler.vllm_config
+        self.scheduler = scheduler
+        self.number = next(_numbers)
+        self.kv_blocks = config.cache_config.num_gpu_blocks
+        self.largest_graph = _largest_graph(config)
+        self.speculates = config.speculative_config is not None
+        self.step = 0
+        self.is_current = False  # whether we saw the last step, so that what follows holds
+        self.prefill_ends: dict[str, int] = {}  # of requests in prefill: the length that ends it
+        self.handles: dict[int, int] = {}  # of batches in flight, by id() of the scheduler's output
+        self.transfers: dict[str, int] = {}  # when each request began to wait for a remote cache
+        self.finishes: list[Any] | None = None  # within an update, to follow its tokens
+
+    def add_request(self, request: Any, *args: Any, **kwargs: Any) -> None:
+        arrived_ns = process.from_wall_clock(request.arrival_time)
+        npuprof.request_arrived(request.request_id, request.num_prompt_tokens, time_ns=arrived_ns)
+
+    def count_step(self, output: Any) -> None:
+        self.is_current = False
+        if output.total_num_scheduled_tokens:
+            self.step += 1
+
+    def schedule(self, *args: Any, **kwargs: Any) -> Around:
+        start_ns = self._prepare()
+        output = yield
+        cached = output.scheduled_cached_reqs
+        self._begin_batch(start_ns, output, cached.req_ids, cached.num_computed_tokens)
+
+    def schedule_rows(self, *args: Any, **kwargs: Any) -> Around:
+        start_ns = self._prepare()
+        output = yield
+        rows = output.scheduled_cached_reqs
+        ids, computed = [row.req_id for row in rows], [row.num_computed_tokens for row in rows]
+        self._begin_batch(start_ns, output, ids, computed)
+
+    def update_from_output(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Around:
+        finishes = self.finishes = []
+        try:
+            by_client = yield
+        finally:
+            self.finishes = None
+        end_ns, accepted = npuprof.now(), 0
+        for client in by_client.values():
+            accepted += _agent.vllm_tokens_record(client.outputs, end_ns)
+        handle = self.handles.pop(id(scheduler_output), 0)
+        _agent.batch_end(handle, end_ns, accepted if self.speculates else None)
+        for request in finishes:
+            self._finish(request, end_ns)
+
+    def free_request(self, request: Any, *args: Any, **kwargs: Any) -> None:
+        if self.finishes is None:
+            self._finish(request, None)
+        else:
+            self.finishes.append(request)
+
+    def preempt_request(self, request: Any, *args: Any, **kwargs: Any) -> Around:
+        yield
+        self.free_blocks(request)  # vllm-ascend may have ended it instead
+
+    def free_blocks(self, request: Any, *args: Any, **kwargs: Any) -> None:
+        """A request that loses its cache before its end was preempted."""
+        if not request.is_finished():
+            npuprof.request_preempted(request.request_id)
+            self.prefill_ends[request.request_id] = _prefill_end(request)
+
+    def begin_transfer(
+        self, request: Any, blocks: Any, num_external_tokens: int, *args: Any, **kwargs: Any
+    ) -> None:
+        if num_external_tokens:
+            self.transfers[request.request_id] = npuprof.now()
+
+    def end_transfers(self, kv_connector_output: Any, *args: Any, **kwargs: Any) -> None:
+        for request_id in kv_connector_output.finished_recving or ():
+            if start_ns := self.transfers.pop(request_id, None):
+                npuprof.request_updated(request_id, remote_kv_ns=npuprof.now() - start_ns)
+
+    def _prepare(self) -> int:
+        if not self.is_current:
+            self.is_current = True
+            self.handles.clear()
+            self.transfers.clear()
+            self.prefill_ends = {
+                request_id: _prefill_end(request)
+                for request_id, request in self.scheduler.requests.items()
+                if request.num_computed_tokens < _prefill_end(request) and not request.is_finished()
+            }
+        return npuprof.now()
+
+    def _begin_batch(self, start_ns: int, output: Any, ids: list[str], computed: list[int]) -> None:
+        if output.finished_req_ids:
+            self._finish_dropped(output.finished_req_ids)
+        tokens = output.total_num_scheduled_tokens
+        if not tokens:
+            return
+        self.step += 1
+        if admitted := output.scheduled_new_reqs:
+            ids = ids + [new.req_id for new in admitted]
+            computed = computed + [new.num_computed_tokens for new in admitted]
+            for new in admitted:
+                self._admit(self.scheduler.requests[new.req_id], new.num_computed_tokens, start_ns)
+
+        drafts = output.scheduled_spec_decode_tokens
+        running, waiting = self.scheduler.get_request_counts()
+        batch = (
+            start_ns,
+            self.step,
+            self.scheduler.kv_cache_manager.usage,
+            self.number,
+            running,
+            waiting,
+            self.kv_blocks,
+            sum(map(len, drafts.values())) if self.speculates else None,
+            _GRAPH_EAGER if tokens > self.largest_graph else _GRAPH_UNKNOWN,
+        )
+        self.handles[id(output)] = _agent.vllm_batch_begin(
+            batch, ids, computed, output.num_scheduled_tokens, self.prefill_ends
+        )
+
+    def _admit(self, request: Any, cached_tokens: int, time_ns: int) -> None:
+        self.prefill_ends[request.request_id] = _prefill_end(request)
+        # Newer releases list a request that resumes among the new ones.
+        if not request.num_output_tokens and not getattr(request, "num_preemptions", 0):
+            npuprof.request_scheduled(
+                request.request_id,
+                time_ns=time_ns,
+                input_tokens=request.num_prompt_tokens,
+                cached_tokens=cached_tokens,
+            )
+
+    def _finish(self, request: Any, time_ns: int | None) -> None:
+        self.prefill_ends.pop(request.request_id, None)
+        self.transfers.pop(request.request_id, None)
+        reason = str(request.get_finished_reason())
+        npuprof.request_finished(request.request_id, reason, time_ns=time_ns)
+
+    def _finish_dropped(self, request_ids: set[str]) -> None:
+        """vllm-ascend's scheduler drops a prompt that cannot fit, and never frees or answers it."""
+        for request_id in request_ids:
+            request = self.scheduler.requests.get(request_id)
+            if request is not None and request.status.name == "FINISHED_IGNORED":
+                npuprof.request_finished(request_id, "error")
+
+
+def _prefill_end(request: Any) -> int:
+    """After a preemption the output is computed again too, but for its last token."""
+    return int(max(request.num_prompt_tokens, request.num_tokens - 1))
+
+
+def _largest_graph(config: Any) -> int:
+    """A step of more tokens surely runs eagerly. For the rest, only the worker knows."""
+    if config.model_config.enforce_eager:
+        return 0
+    return int(max(config.compilation_config.cudagraph_capture_sizes or [sys.maxsize]))
+
+
+def _join(scheduler: Any, *args: Any, **kwargs: Any) -> Around:
+    yield
+    identity.join("scheduler", scheduler.vllm_config)
+    recorder = SchedulerRecorder(scheduler)
+    hooks.attach(scheduler, _SCHEDULER_HOOKS, recorder)
+    hooks.attach(scheduler.kv_cache_manager, _CACHE_HOOKS, recorder)
+    if scheduler.connector is not None:
+        hooks.attach(scheduler.connector, _CONNECTOR_HOOKS, recorder)
+        hooks.attach(scheduler, _TRANSFER_HOOKS, recorder)
+    identity.describe_settings(scheduler.vllm_config, scheduler)
+
+
+_SCHEDULER = "vllm.v1.core.sched.scheduler:Scheduler"
+_CACHE = "vllm.v1.core.kv_cache_manager:KVCacheManager"
+_OUTPUT = "vllm.v1.core.sched.output"
+_REQUEST = "vllm.v1.request:Request"
+
+_BATCH_READS = (
+    *attributes(_SCHEDULER, "requests get_request_counts"),
+    *attributes(_REQUEST, "num_computed_tokens num_tokens num_output_tokens status is_finished"),
+    *attributes(f"{_OUTPUT}:NewRequestData", "req_id num_computed_tokens"),
+    *attributes(
+        f"{_OUTPUT}:SchedulerOutput",
+        "scheduled_new_reqs scheduled_cached_reqs num_scheduled_tokens total_num_scheduled_tokens "
+        "scheduled_spec_decode_tokens finished_req_ids",
+    ),
+    f"{_CACHE}.usage",
+)
+
+_SCHEDULER_HOOKS = (
+    Hook(
+        f"{_SCHEDULER}.add_request",
+        SchedulerRecorder.add_request,
+        attributes(_REQUEST, "request_id arrival_time num_prompt_tokens"),
+        since=CORE_ARRIVAL,
+    ),
+    Hook(
+        f"{_SCHEDULER}.schedule",
+        SchedulerRecorder.schedule_rows,
+        _BATCH_READS + attributes(f"{_OUTPUT}:CachedRequestData", "req_id num_computed_tokens"),
+        since=V1_RECORDED,
+        before=CACHED_AS_COLUMNS,
+        while_off=SchedulerRecorder.count_step,
+    ),
+    Hook(
+        f"{_SCHEDULER}.schedule",
+        SchedulerRecorder.schedule,
+        _BATCH_READS + attributes(f"{_OUTPUT}:CachedRequestData", "req_ids num_computed_tokens"),
+        since=CACHED_AS_COLUMNS,
+        while_off=SchedulerRecorder.count_step,
+    ),
+    Hook(
+        f"{_SCHEDULER}.update_from_output",
+        SchedulerRecorder.update_from_output,
+        (
+            "vllm.v1.engine:EngineCoreOutputs.outputs",
+            *attributes("vllm.v1.engine:EngineCoreOutput", "request_id new_token_ids"),
+        ),
+        since=V1_RECORDED,
+    ),
+    Hook(
+        f"{_SCHEDULER}._free_request",
+        SchedulerRecorder.free_request,
+        (f"{_REQUEST}.get_finished_reason",),
+        since=V1_RECORDED,
+    ),
+    Hook(
+        f"{_SCHEDULER}._preempt_request",
+        SchedulerRecorder.preempt_request,
+        (f"{_REQUEST}.num_preemptions",),
+        since=PREEMPT_METHOD,
+    ),
+)
+_CACHE_HOOKS = (
+    Hook(f"{_CACHE}.free", SchedulerRecorder.free_blocks, since=V1_RECORDED, before=PREEMPT_METHOD),
+)
+_CONNECTOR_HOOKS = (
+    Hook(
+        "vllm.distributed.kv_transfer.kv_connector.v1.base:"
+        "KVConnectorBase_V1.update_state_after_alloc",
+        SchedulerRecorder.begin_transfer,
+        since=CONNECTOR_OUTPUT,
+    ),
+)
+_TRANSFER_HOOKS = (
+    Hook(
+        f"{_SCHEDULER}._update_from_kv_xfer_finished",
+        SchedulerRecorder.end_transfers,
+        ("vllm.v1.outputs:KVConnectorOutput.finished_recving",),
+        since=CONNECTOR_OUTPUT,
+    ),
+)
+
+ANCHORS = (
+    Hook(
+        f"{_SCHEDULER}.__init__",
+        _join,
+        (
+            *attributes(_SCHEDULER, "vllm_config kv_cache_manager connector"),
+            "vllm.config:CacheConfig.num_gpu_blocks",
+            "vllm.config:CompilationConfig.cudagraph_capture_sizes",
+            "vllm.config:ModelConfig.enforce_eager",
+            "vllm.config:VllmConfig.speculative_config",
+        ),
+        since=V1_RECORDED,
+        always=True,
+    ),
+)
+ATTACHED = (*_SCHEDULER_HOOKS, *_CACHE_HOOKS, *_CONNECTOR_HOOKS, *_TRANSFER_HOOKS)

@@ -1,0 +1,126 @@
+"""Workers: their ranks, their devices, and a span for each step."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import npuprof
+
+from .. import hooks, process
+from ..hooks import Around, Hook, attributes
+from . import identity
+from .releases import SAMPLE_TOKENS, V0_REMOVED, V1_RECORDED
+
+_v0_instances: set[str] = set()
+
+
+def _span(name: str) -> Around:
+    """The nesting kind, which the daemon can see open in a rank that has stalled."""
+    npuprof.span_begin(name)
+    try:
+        yield
+    finally:
+        npuprof.span_end()
+
+
+class WorkerRecorder:
+    def __init__(self, worker: Any) -> None:
+        self.worker = worker
+
+    def init_v1_device(self, *args: Any, **kwargs: Any) -> Around:
+        yield
+        hooks.attach(self.worker, _V1_STEPS, self)
+        self._join()
+
+    def init_v0_device(self, *args: Any, **kwargs: Any) -> Around:
+        yield
+        # Not the worker's own method: above rank 0 that includes the wait for input.
+        hooks.attach(self.worker.model_runner, _V0_STEPS, self)
+        self._join()
+
+    def execute_v1(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Around | None:
+        return _span("forward") if scheduler_output.total_num_scheduled_tokens else None
+
+    def execute_v0(self, *args: Any, **kwargs: Any) -> Around:
+        return _span("forward")
+
+    def sample_tokens(self, *args: Any, **kwargs: Any) -> Around:
+        return _span("sample")
+
+    def execute_dummy_batch(self, *args: Any, **kwargs: Any) -> Around:
+        """An idle data-parallel rank keeps in step with the busy ones."""
+        return _span("dummy_forward")
+
+    def _join(self) -> None:
+        config, rank, device = self.worker.vllm_config, self.worker.rank, self.worker.device
+        parallel = config.parallel_config
+        stage_size = parallel.world_size // parallel.pipeline_parallel_size
+        is_npu = device.type == "npu" and device.index is not None
+        facts = {
+            "pp_rank": rank % parallel.world_size // stage_size,
+            "device": process.physical_device(device.index) if is_npu else None,
+        }
+        process.describe(facts)
+        identity.join("worker", config, rank)
+
+
+def _watch_v1(worker: Any, *args: Any, **kwargs: Any) -> None:
+    hooks.attach(worker, _V1_START, WorkerRecorder(worker))
+
+
+def _watch_v0(worker: Any, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
+    # V1's workers derive from this class too. A second worker of an instance is its draft model.
+    if hasattr(type(worker), "execute_worker") and vllm_config.instance_id not in _v0_instances:
+        _v0_instances.add(vllm_config.instance_id)
+        hooks.attach(worker, _V0_START, WorkerRecorder(worker))
+
+
+_V1_BASE = "vllm.v1.worker.worker_base:WorkerBase"
+_V1_WORKER = "vllm.v1.worker.gpu_worker:Worker"
+_V0_BASE = "vllm.worker.worker_base:WorkerBase"
+_V0_WORKER = "vllm.worker.worker:Worker"
+
+_V1_START = (
+    Hook(
+        f"{_V1_BASE}.init_device",
+        WorkerRecorder.init_v1_device,
+        attributes(_V1_BASE, "vllm_config rank device"),
+        since=V1_RECORDED,
+        always=True,
+    ),
+)
+_V1_STEPS = (
+    Hook(
+        f"{_V1_WORKER}.execute_model",
+        WorkerRecorder.execute_v1,
+        ("vllm.v1.core.sched.output:SchedulerOutput.total_num_scheduled_tokens",),
+        since=V1_RECORDED,
+    ),
+    Hook(f"{_V1_BASE}.sample_tokens", WorkerRecorder.sample_tokens, since=SAMPLE_TOKENS),
+    Hook(
+        f"{_V1_WORKER}.execute_dummy_batch", WorkerRecorder.execute_dummy_batch, since=V1_RECORDED
+    ),
+)
+_V0_START = (
+    Hook(
+        f"{_V0_BASE}.init_device",
+        WorkerRecorder.init_v0_device,
+        attributes(_V0_WORKER, "vllm_config rank device model_runner execute_worker"),
+        before=V0_REMOVED,
+        always=True,
+    ),
+)
+_V0_STEPS = (
+    Hook(
+        "vllm.worker.model_runner_base:ModelRunnerBase.execute_model",
+        WorkerRecorder.execute_v0,
+        before=V0_REMOVED,
+    ),
+)
+
+# Workers of every platform call these, and only after the plug-ins have loaded.
+ANCHORS = (
+    Hook(f"{_V1_BASE}.__init__", _watch_v1, since=V1_RECORDED, always=True),
+    Hook(f"{_V0_BASE}.__init__", _watch_v0, before=V0_REMOVED, always=True),
+)
+ATTACHED = (*_V1_START, *_V1_STEPS, *_V0_START, *_V0_STEPS)
