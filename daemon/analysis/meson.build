@@ -8,6 +8,7 @@ analysis = declare_dependency(
     'filter.c',
     'receipt.c',
     'request.c',
+    'roster.c',
     'rows.c',
     'sieve.c',
     'statistics.c',

@@ -3,17 +3,15 @@
 #include "analysis/rows.h"
 #include "analysis/summary.h"
 #include "analysis/timeline.h"
-#include "base/json.h"
 #include "base/text.h"
+#include "export/answer.h"
+#include "export/pages.h"
+#include "export/tables.h"
+#include "export/trace.h"
 
 #define TYPE_JSON "application/json"
-
-static int print(const json_t *answer, FILE *out, struct error *error)
-{
-    if (json_print(answer, out) < 0)
-        return error_set(error, -errno, "write_failed", "cannot write the output: %m");
-    return 0;
-}
+#define TYPE_GZIP "application/gzip"
+#define TYPE_CSV "text/csv; charset=utf-8"
 
 static int write_summary(struct session *session, const json_t *params, FILE *out,
                          struct error *error)
@@ -21,7 +19,7 @@ static int write_summary(struct session *session, const json_t *params, FILE *ou
     json_auto_t *summary = NULL;
     int r = summary_build(session, params, &summary, error);
 
-    return r < 0 ? r : print(summary, out, error);
+    return r < 0 ? r : answer_write(summary, out, error);
 }
 
 static int write_timeline(struct session *session, const json_t *params, FILE *out,
@@ -30,12 +28,61 @@ static int write_timeline(struct session *session, const json_t *params, FILE *o
     json_auto_t *timeline = NULL;
     int r = timeline_build(session, params, &timeline, error);
 
-    return r < 0 ? r : print(timeline, out, error);
+    return r < 0 ? r : answer_write(timeline, out, error);
 }
 
+static int write_findings(struct session *session, const json_t *params, FILE *out,
+                          struct error *error)
+{
+    json_auto_t *summary = NULL;
+    int r = summary_build(session, params, &summary, error);
+
+    if (r < 0)
+        return r;
+
+    json_auto_t *answer = json_pack("{s:O}", "findings", json_object_get(summary, "findings"));
+    return answer_write(answer, out, error);
+}
+
+static int write_trace(struct session *session, const json_t *params, FILE *out,
+                       struct error *error)
+{
+    return trace_write(&session, 1, params, out, error);
+}
+
+static int write_trace_gzip(struct session *session, const json_t *params, FILE *out,
+                            struct error *error)
+{
+    return trace_write_gzip(&session, 1, params, out, error);
+}
+
+#define NEEDS_REQUESTS \
+    "SELECT 1 FROM request_rows", "no request reached the engine while the window was open"
+#define NEEDS_BATCHES "SELECT 1 FROM batch_rows", "the engine reported no batch"
+#define NEEDS_KV_USAGE \
+    "SELECT 1 FROM batch_rows WHERE kv_usage IS NOT NULL", "the engine reported no KV-cache use"
+#define NEEDS_FINISHED_REQUESTS                              \
+    "SELECT 1 FROM request_rows WHERE outcome = 'finished'", \
+        "no request both arrived and finished while the window was open"
+
 const struct product products[] = {
-    { "summary", TYPE_JSON, summary_params, .write = write_summary },
-    { "timeline", TYPE_JSON, timeline_params, .write = write_timeline },
+    { "summary", TYPE_JSON, summary_params, false, write_summary },
+    { "timeline", TYPE_JSON, timeline_params, false, write_timeline },
+    { "findings", TYPE_JSON, NULL, false, write_findings },
+    { "requests", TYPE_JSON, request_page_params, false, page_write_requests },
+    { "batches", TYPE_JSON, batch_page_params, false, page_write_batches },
+    { "samples", TYPE_JSON, sample_page_params, false, page_write_samples },
+    { "trace_view.json", TYPE_JSON, trace_params, true, write_trace },
+    { "trace_view.json.gz", TYPE_GZIP, trace_params, true, write_trace_gzip },
+    /* A session's trace already has all of its instances. */
+    { "overview_trace_view.json", TYPE_JSON, trace_params, true, write_trace },
+    { "request.csv", TYPE_CSV, NULL, true, table_write_requests, NEEDS_REQUESTS },
+    { "batch.csv", TYPE_CSV, NULL, true, table_write_batches, NEEDS_BATCHES },
+    { "kvcache.csv", TYPE_CSV, NULL, true, table_write_kvcache, NEEDS_KV_USAGE },
+    { "request_summary.csv", TYPE_CSV, NULL, true, table_write_request_summary, NEEDS_REQUESTS },
+    { "batch_summary.csv", TYPE_CSV, NULL, true, table_write_batch_summary, NEEDS_BATCHES },
+    { "service_summary.csv", TYPE_CSV, NULL, true, table_write_service_summary,
+      NEEDS_FINISHED_REQUESTS },
     { 0 },
 };
 

@@ -1,0 +1,30 @@
+/*
+ * Which requests were in a batch. The session stores runs of like steps; this sweeps over each
+ * scheduler's runs and holds only those that are under way, so ask for batches in their order.
+ */
+#pragma once
+
+#include "analysis/batch.h"
+
+struct member {
+    int64_t request;  /* its row */
+    const char *name; /* the engine's id; may be ill-formed UTF-8 */
+    int32_t tokens;
+    int64_t sequence_length; /* or COUNT_UNKNOWN */
+    bool is_prefill;
+};
+
+struct members {
+    const struct member *items;
+    size_t count;
+};
+
+struct roster;
+
+int roster_new(struct roster **ret, struct session *session, struct error *error);
+void roster_free(struct roster *roster);
+DEFINE_AUTO(roster)
+
+/* The result is valid until the next call. */
+int roster_call(struct roster *roster, const struct batch *batch, struct members *ret,
+                struct error *error);

@@ -1,0 +1,167 @@
+/*
+ * Spans, under their process and thread. They are read backwards, which puts parents first. One
+ * that overlaps another without nesting moves to a further track of its thread.
+ */
+#include "export/flat_json.h"
+#include "export/tracer.h"
+
+/* Beyond this many, a thread's tracks are flat: those are found in logarithmic time. */
+#define NESTED_TRACKS 4
+
+struct name {
+    int64_t id;
+    char *text;
+};
+
+struct thread {
+    int64_t id, tid;
+    char *name;
+    const struct traced_process *process;
+    struct nested_track {
+        struct nest nest;
+        struct track track;
+    } * nested; /* allocated at its first span */
+    struct lane_tracks flat;
+};
+
+struct spans {
+    struct tracer *tracer;
+    VECTOR(struct name) names;
+    VECTOR(struct thread) threads;
+};
+
+static void spans_clear(struct spans *spans)
+{
+    VECTOR_FOREACH (name, &spans->names)
+        free(name->text);
+    VECTOR_FOREACH (thread, &spans->threads) {
+        free(thread->name);
+        free(thread->nested);
+        lane_tracks_clear(&thread->flat);
+    }
+    vector_clear(&spans->names);
+    vector_clear(&spans->threads);
+}
+
+static bool add_name(struct spans *spans, sqlite3_stmt *row)
+{
+    AUTO_FREE char *text = strdup(row_text(row, 1) ?: "");
+
+    return text &&
+           vector_push(&spans->names, (struct name){ sqlite3_column_int64(row, 0), TAKE(text) });
+}
+
+static bool add_thread(struct spans *spans, sqlite3_stmt *row)
+{
+    int64_t process_id = sqlite3_column_int64(row, 3);
+    ptrdiff_t process = rows_find(&spans->tracer->processes, process_id);
+
+    if (process < 0)
+        return true;
+
+    AUTO_FREE char *name = strdup(row_text(row, 2) ?: "thread");
+    return name &&
+           vector_push(&spans->threads,
+                       (struct thread){ sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
+                                        TAKE(name), &spans->tracer->processes.items[process] });
+}
+
+static bool place(struct tracer *tracer, struct thread *thread, struct range slice,
+                  struct track *ret)
+{
+    int pid = thread->process->pid;
+
+    if (!thread->nested)
+        thread->nested = calloc(NESTED_TRACKS, sizeof(*thread->nested));
+    if (!thread->nested)
+        return false;
+    for (size_t i = 0; i < NESTED_TRACKS; i++) {
+        struct nested_track *nested = &thread->nested[i];
+
+        if (!nest_place(&nested->nest, slice.from_ns, slice.to_ns))
+            continue;
+        if (!nested->track.pid)
+            nested->track = tracer_add_thread(tracer, pid, thread->tid, "%s%s", thread->name,
+                                              i > 0 ? " (overlapping)" : "");
+        *ret = nested->track;
+        return true;
+    }
+
+    struct range mirrored = { -slice.to_ns, -slice.from_ns };
+    return tracer_place(tracer, &thread->flat, pid, thread->name, mirrored, ret);
+}
+
+static void write_attributes(struct tracer *tracer, const char *attributes)
+{
+    if (attributes && flat_json_is_valid(attributes)) {
+        stream_put(tracer->stream, ",\"args\":");
+        stream_put(tracer->stream, attributes);
+    } else {
+        tracer_text(tracer, "attributes", attributes);
+    }
+}
+
+/* From a thread, a name, a start, a duration (NULL for an open span) and attributes. */
+static bool write_span(struct spans *spans, sqlite3_stmt *row)
+{
+    int64_t thread_id = sqlite3_column_int64(row, 0), name_id = sqlite3_column_int64(row, 1);
+    ptrdiff_t index = rows_find(&spans->threads, thread_id);
+    ptrdiff_t name = rows_find(&spans->names, name_id);
+
+    if (index < 0)
+        return true;
+
+    struct tracer *tracer = spans->tracer;
+    struct thread *thread = &spans->threads.items[index];
+    int64_t start_ns = time_clamp(sqlite3_column_int64(row, 2)), duration_ns = row_time(row, 3);
+    bool is_open = duration_ns == TIME_UNKNOWN;
+    struct range slice = { start_ns, is_open ? thread->process->end_ns : start_ns + duration_ns };
+    struct track track;
+
+    if (!tracer_cut(tracer, &slice))
+        return true;
+    if (!place(tracer, thread, slice, &track))
+        return false;
+    tracer_slice(tracer, track, "span", name < 0 ? "(unnamed)" : spans->names.items[name].text,
+                 slice);
+    if (is_open)
+        tracer_number(tracer, "unfinished", 1);
+    else
+        write_attributes(tracer, row_text(row, 4));
+    tracer_end(tracer);
+    return true;
+}
+
+static const struct pass {
+    bool (*take)(struct spans *spans, sqlite3_stmt *row); /* false without memory */
+    const char *sql;
+} passes[] = {
+    { add_name, "SELECT id, name FROM names ORDER BY id" },
+    { add_thread, "SELECT id, tid, name, process FROM threads ORDER BY id" },
+    { write_span, "SELECT thread, name, start_ns, NULL FROM open_spans ORDER BY start_ns, rowid" },
+    { write_span, "SELECT thread, name, start_ns, duration_ns, attributes FROM span_rows "
+                  "ORDER BY rowid DESC" },
+};
+
+static int run_pass(struct spans *spans, const struct pass *pass, struct error *error)
+{
+    AUTO_STATEMENT row = NULL;
+    int r = session_prepare(spans->tracer->session, &row, pass->sql, error);
+
+    while (r >= 0 && (r = tracer_step(spans->tracer, row, error)) > 0)
+        if (!pass->take(spans, row))
+            return error_no_memory(error);
+    return r;
+}
+
+int trace_spans(struct tracer *tracer, struct error *error)
+{
+    CLEANUP(spans_clear) struct spans spans = { tracer };
+    int r = 0;
+
+    if (!tracer_has_layer(tracer, "spans"))
+        return 0;
+    for (size_t i = 0; r >= 0 && i < LENGTH(passes); i++)
+        r = run_pass(&spans, &passes[i], error);
+    return r;
+}
