@@ -1,3 +1,4 @@
 check = dependency('check', required: false, disabler: true)
 
 subdir('unit')
+subdir('example-engine')
