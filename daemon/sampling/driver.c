@@ -5,8 +5,8 @@
  * to the rest. The quarantine lane has a process only while it has work.
  *
  * A process lists the devices once, at its start, so only a new one sees a device return. The
- * quarantine's process is renewed while anything is missing, and when a device recovers the lanes
- * swap processes: the one that has proved it can read the device takes over, with no gap.
+ * quarantine's process is renewed while anything is missing, and once such a device is back the
+ * lanes swap processes: the one that has proved it can read the device takes over, with no gap.
  */
 #include "sampling/driver.h"
 
@@ -159,7 +159,7 @@ static void add_npu(struct driver *driver, const struct wire_device *device, boo
 
     struct npu *npu = &driver->npus.items[driver->npus.count++];
     npu_init(npu, device, driver->is_simulated);
-    npu->is_quarantined = is_quarantined;
+    npu->is_quarantined = npu->was_missing = is_quarantined;
     qsort(driver->npus.items, driver->npus.count, sizeof(*npu), compare_npus);
 
     driver->devices.count = driver->npus.count;
@@ -199,6 +199,7 @@ static void judge(struct npu *npu, const struct wire_reading *reading)
     else if (reading->has_details)
         npu->slow_readings = 0;
 
+    npu->was_missing |= reading->failure != 0;
     if (reading->failure || (is_slow && npu->is_quarantined) ||
         npu->slow_readings == SLOW_READINGS_MAX)
         quarantine(npu);
@@ -252,25 +253,31 @@ static void on_failure(void *context, struct reader *reader, int id, const char 
     announce(driver, is_change);
 }
 
+static bool has_recovered(const struct npu *npu)
+{
+    return npu->is_quarantined && npu->well_since_ns &&
+           npu->read_ns - npu->well_since_ns >= RECOVERY_NS;
+}
+
 static void release_recovered(struct driver *driver)
 {
-    struct reader *proven = driver->quarantine.reader;
-    bool has_recovered = false;
+    bool needs_new_process = false;
 
-    if (!reader_is_idle(proven))
-        return;
-    VECTOR_FOREACH (npu, &driver->npus)
-        if (npu->is_quarantined && npu->well_since_ns &&
-            npu->read_ns - npu->well_since_ns >= RECOVERY_NS) {
-            npu->is_quarantined = false;
-            has_recovered = true;
-        }
-    if (!has_recovered)
+    VECTOR_FOREACH (npu, &driver->npus) {
+        if (!has_recovered(npu))
+            continue;
+        needs_new_process |= npu->was_missing;
+        npu->is_quarantined = npu->was_missing = false;
+    }
+    if (!needs_new_process)
         return;
 
-    reader_stop(driver->main.reader);
-    driver->quarantine.reader = driver->main.reader;
-    driver->main.reader = proven;
+    struct reader *outdated = driver->main.reader;
+    reader_stop(outdated);
+    if (!reader_is_idle(driver->quarantine.reader))
+        return; /* taken up with another device */
+    driver->main.reader = driver->quarantine.reader;
+    driver->quarantine.reader = outdated;
     driver->main_failure[0] = '\0';
     announce(driver, false);
 }

@@ -24,6 +24,7 @@ struct npu {
 
     /* For driver.c. */
     bool is_quarantined;
+    bool was_missing;       /* so the main lane's process may not know it */
     unsigned slow_readings; /* in a row */
     int64_t well_since_ns;  /* since when it has answered promptly, or 0 */
 };

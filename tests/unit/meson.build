@@ -9,3 +9,24 @@ foreach name, dependencies : unit_suites
     timeout: 600,
   )
 endforeach
+
+# These run the sampler's child process, which loads the simulator.
+dcmi_old = shared_module('dcmi-old', dcmi_sim_sources,
+  include_directories: daemon_includes,
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'test_dcmi_old.map',
+  link_depends: 'test_dcmi_old.map',
+)
+foreach name : ['dcmi', 'sampler', 'sampling_host']
+  test(name,
+    executable('test_' + name, 'test_' + name + '.c',
+      c_args: [
+        '-DOLD_DRIVER="@0@"'.format(dcmi_old.full_path()),
+        '-DSAMPLING_DIR="@0@"'.format(meson.project_build_root() / 'daemon' / 'sampling'),
+        '-DSOURCE_DIR="@0@"'.format(meson.project_source_root()),
+      ],
+      dependencies: [check, sampling],
+    ),
+    depends: [dcmi_old, dcmi_sim, sampler_child],
+    timeout: 600,
+  )
+endforeach
