@@ -1,0 +1,110 @@
+/* npuprof VERB: finds the verb, runs it, and turns what came of it into an exit status. */
+#include <signal.h>
+
+#include "base/text.h"
+#include "cli/client.h"
+#include "cli/options.h"
+#include "cli/terminal.h"
+#include "cli/verbs.h"
+
+#define VERB_ROW(name) &verb_##name,
+static const struct verb *const verbs[] = { VERBS(VERB_ROW) };
+
+static void print_overview(FILE *out)
+{
+    fputs("Usage: npuprof VERB [OPTION...]\n\nProfiles LLM serving on Ascend NPU nodes.\n\n", out);
+    for (size_t i = 0; i < LENGTH(verbs); i++)
+        fprintf(out, "  %-10s %s\n", verbs[i]->name, verbs[i]->summary);
+    fputs("\n"
+          "'npuprof VERB --help' describes a verb. 'npuprof --version' prints the version.\n"
+          "A SESSION is an id, 'latest', or the path of a session file, which needs no daemon.\n"
+          "NPUPROF_URL names the daemon (" CLIENT_DEFAULT_URL "), NPUPROF_TOKEN its token.\n"
+          "Exit status: 0 done, 1 failed, 2 wrong usage, 3 inconclusive.\n",
+          out);
+}
+
+static const struct verb *find_verb(const char *name)
+{
+    for (size_t i = 0; i < LENGTH(verbs); i++)
+        if (text_equal(verbs[i]->name, name))
+            return verbs[i];
+    return NULL;
+}
+
+static int report(const struct verb *verb, const struct call *call, const struct error *error)
+{
+    bool is_usage = text_equal(error->code, "usage") ||
+                    text_equal(error->code, "invalid_parameter") ||
+                    text_equal(error->code, "unknown_parameter");
+
+    terminal_error(error);
+    if (is_usage)
+        fprintf(stderr, "Try 'npuprof %s --help'.\n", verb->name);
+    if (call->wants_json) {
+        json_auto_t *reply =
+            json_pack("{s:{s:s, s:s}}", "error", "code", error->code, "message", error->message);
+        terminal_json(reply);
+    }
+    return is_usage ? EXIT_USAGE : EXIT_FAILURE;
+}
+
+static int run_verb(const struct verb *verb, char **arguments)
+{
+    json_auto_t *options = json_object();
+    struct call call = { .options = options };
+    struct error error;
+    int r = options_parse(verb, arguments, &call, &error);
+
+    if (r >= 0 && call.wants_help)
+        options_print_help(verb);
+    else if (r >= 0)
+        r = verb->run(&call, &error);
+    return r < 0 ? report(verb, &call, &error) : r;
+}
+
+static int dispatch(char **arguments)
+{
+    if (!arguments[0]) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    if (text_equal(arguments[0], "--version")) {
+        puts("npuprof " NPUPROF_VERSION);
+        return EXIT_SUCCESS;
+    }
+
+    bool wants_help = options_is_help(arguments[0]) || text_equal(arguments[0], "help");
+    if (wants_help && !arguments[1]) {
+        print_overview(stdout);
+        return EXIT_SUCCESS;
+    }
+
+    const struct verb *verb = find_verb(arguments[wants_help]);
+    if (!verb) {
+        say(stderr, "npuprof: unknown verb '%s'; 'npuprof --help' lists them",
+            arguments[wants_help]);
+        return EXIT_USAGE;
+    }
+    if (!wants_help)
+        return run_verb(verb, arguments + 1);
+    options_print_help(verb);
+    return EXIT_SUCCESS;
+}
+
+static void do_nothing(UNUSED int signal)
+{
+}
+
+int main(int argc, char **argv)
+{
+    /* A file-size limit is a write error like any other. A handler is not inherited by `run`'s. */
+    signal(SIGXFSZ, do_nothing);
+    terminal_init();
+
+    int status = dispatch(argv + (argc > 0));
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        say(stderr, "npuprof: cannot write the output: %m");
+        return status ?: EXIT_FAILURE;
+    }
+    return status;
+}

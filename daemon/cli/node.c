@@ -1,0 +1,123 @@
+/* npuprof status, devices and agents: the node as it is now. */
+#include "cli/client.h"
+#include "cli/summary_view.h"
+#include "cli/terminal.h"
+#include "cli/verbs.h"
+#include "cli/view.h"
+
+static void print_status(const json_t *status)
+{
+    static const struct column columns[] = {
+        { "SESSION", "id" },
+        { "STATE", "state" },
+        { "OPEN FOR", "duration_s", cell_seconds },
+        { "NAME", "name", .is_optional = true },
+        { "LABELS", "labels", .is_optional = true },
+        { 0 },
+    };
+    bool is_simulated = json_is_true(json_at(status, "driver/simulated"));
+
+    say(stdout, "State    %s", CELL(status, "state", NULL));
+    say(stdout, "Daemon   npuprofd %s at %s, up %s", CELL(status, "version", NULL), client_url(),
+        CELL(status, "uptime_s", cell_seconds));
+    say(stdout, "Agents   %s", CELL(status, "agents", NULL));
+    say(stdout, "Driver   %s, version %s, %s %sdevices", CELL(status, "driver/state", NULL),
+        CELL(status, "driver/version", NULL), CELL(status, "driver/devices", NULL),
+        is_simulated ? "simulated " : "");
+    say(stdout, "Storage  %s, %s free", CELL(status, "storage/path", NULL),
+        CELL(status, "storage/free_bytes", cell_bytes));
+    terminal_list("Warning  ", json_at(status, "warnings"));
+    if (json_array_size(json_at(status, "windows")) > 0) {
+        putchar('\n');
+        table_print(columns, json_at(status, "windows"));
+    }
+}
+
+static int run_status(const struct call *call, struct error *error)
+{
+    return view_route(call, "/status", print_status, error);
+}
+
+const struct verb verb_status = {
+    .name = "status",
+    .summary = "Say what the daemon is doing",
+    .run = run_status,
+};
+
+static void cell_memory(const json_t *metrics, char cell[static CELL_SIZE])
+{
+    bool is_ddr = !json_at(metrics, "npu.hbm_total_mib") && json_at(metrics, "npu.ddr_total_mib");
+
+    snprintf(cell, CELL_SIZE, "%.20s / %.20s",
+             CELL(metrics, is_ddr ? "npu.ddr_used_mib" : "npu.hbm_used_mib", cell_whole),
+             CELL(metrics, is_ddr ? "npu.ddr_total_mib" : "npu.hbm_total_mib", cell_whole));
+}
+
+static void cell_pids(const json_t *processes, char cell[static CELL_SIZE])
+{
+    json_auto_t *pids = json_array();
+
+    for (size_t i = 0; i < json_array_size(processes); i++)
+        json_array_append(pids, json_at(json_array_get(processes, i), "pid"));
+    cell_plain(pids, cell);
+}
+
+static void print_devices(const json_t *reply)
+{
+    static const struct column columns[] = {
+        { "NPU", "id" },
+        { "MODEL", "", cell_model },
+        { "HEALTH", "health" },
+        { "AICORE %", "metrics/npu.aicore_util_pct", cell_whole },
+        { "MHz", "metrics/npu.aicore_freq_mhz", cell_whole },
+        { "MEMORY MiB", "metrics", cell_memory },
+        { "W", "metrics/npu.power_w", cell_whole },
+        { "°C", "metrics/npu.temperature_c", cell_whole },
+        { "THROTTLED BY", "throttle_reasons", .is_optional = true },
+        { "PIDS", "processes", cell_pids, .is_optional = true },
+        { "PROBLEM", "problem", .is_optional = true },
+        { 0 },
+    };
+
+    view_list(columns, json_at(reply, "devices"), "No devices; 'npuprof status' says why.");
+}
+
+static int run_devices(const struct call *call, struct error *error)
+{
+    return view_route(call, "/devices", print_devices, error);
+}
+
+const struct verb verb_devices = {
+    .name = "devices",
+    .summary = "List the NPUs, with their latest readings",
+    .run = run_devices,
+};
+
+static void print_agents(const json_t *reply)
+{
+    static const struct column columns[] = {
+        { "PID", "pid" },
+        { "UID", "uid" },
+        { "INSTANCE", "instance" },
+        { "ROLE", "role" },
+        { "RANK", "rank" },
+        { "NPU", "device" },
+        { "RECORDING", "recording" },
+        { "ENGINE", "facts/engine", .is_optional = true },
+        { "VERSION", "facts/engine_version", .is_optional = true },
+        { 0 },
+    };
+
+    view_list(columns, json_at(reply, "agents"), "No engine is connected.");
+}
+
+static int run_agents(const struct call *call, struct error *error)
+{
+    return view_route(call, "/agents", print_agents, error);
+}
+
+const struct verb verb_agents = {
+    .name = "agents",
+    .summary = "List the engines' processes that are connected",
+    .run = run_agents,
+};

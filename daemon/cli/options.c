@@ -1,0 +1,189 @@
+#include "cli/options.h"
+
+#include <ctype.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "cli/terminal.h"
+
+#define NAME_SIZE 64
+#define HELP_INDENT 30
+
+static const struct param common_options[] = {
+    { "json", PARAM_BOOLEAN, .help = "Print the result as JSON" },
+    { 0 },
+};
+
+/* NULL if no table has it. */
+static const struct param *table_with(const struct verb *verb, const char *name)
+{
+    for (size_t i = 0; i < VERB_TABLES_MAX; i++)
+        if (params_find(verb->options[i], name))
+            return verb->options[i];
+    return params_find(common_options, name) ? common_options : NULL;
+}
+
+static void replace(char *text, char from, char to)
+{
+    while ((text = strchr(text, from)))
+        *text = to;
+}
+
+/* Splits --some-name=VALUE and -xVALUE. Returns the value, or NULL if none is attached. */
+static const char *split_option(const struct verb *verb, const char *argument,
+                                char name[static NAME_SIZE])
+{
+    bool is_long = argument[1] == '-';
+    const char *start = argument + 1 + is_long;
+    const char *rest = start + (is_long ? strcspn(start, "=") : 1);
+
+    snprintf(name, NAME_SIZE, "%.*s", (int)(rest - start), start);
+    replace(name, '-', '_');
+    for (const struct alias *alias = verb->aliases; alias && alias->name; alias++)
+        if (text_equal(alias->name, name))
+            snprintf(name, NAME_SIZE, "%s", alias->option);
+    return *rest ? rest + (*rest == '=') : NULL;
+}
+
+static bool is_truth_value(const char *word)
+{
+    return word && (strcasecmp(word, "true") == 0 || strcasecmp(word, "false") == 0);
+}
+
+/* Returns how many arguments it took. */
+static int parse_option(const struct verb *verb, char **arguments, json_t *options,
+                        struct error *error)
+{
+    char name[NAME_SIZE];
+    const char *value = split_option(verb, arguments[0], name);
+    const struct param *table = table_with(verb, name);
+    int taken = 1;
+
+    if (!table)
+        return error_usage(error, "%s has no option %.*s", verb->name,
+                           (int)strcspn(arguments[0], "="), arguments[0]);
+
+    /* acsprof's users write `-f True`. */
+    bool is_flag = params_find(table, name)->type == PARAM_BOOLEAN;
+    if (!value && is_flag && (verb->takes_command || !is_truth_value(arguments[1])))
+        value = "true";
+    if (!value)
+        value = arguments[taken++];
+    if (!value)
+        return error_usage(error, "%s needs a value", arguments[0]);
+
+    int r = params_set_text(options, table, name, value, error);
+    return r < 0 ? r : taken;
+}
+
+/* A query that opens with a "-- comment" is not one. */
+static bool is_option(const char *argument)
+{
+    return argument[0] == '-' && argument[1] && !text_after(argument, "-- ");
+}
+
+bool options_is_help(const char *argument)
+{
+    return text_equal(argument, "--help") || text_equal(argument, "-h");
+}
+
+static int check_operands(const struct verb *verb, const struct call *call, struct error *error)
+{
+    if (call->operand_count < verb->min_operands)
+        return error_usage(error, "%s needs %s", verb->name, verb->operands);
+    if (verb->max_operands != OPERANDS_ANY && call->operand_count > verb->max_operands)
+        return error_usage(error, "%s does not expect '%.64s'", verb->name,
+                           call->operands[verb->max_operands]);
+    return 0;
+}
+
+int options_parse(const struct verb *verb, char **arguments, struct call *call, struct error *error)
+{
+    bool are_options_over = false;
+
+    call->operands = arguments;
+    for (int taken; *arguments; arguments += taken) {
+        taken = 1;
+        if (are_options_over || !is_option(*arguments)) {
+            call->operands[call->operand_count++] = *arguments;
+            are_options_over |= verb->takes_command;
+        } else if (text_equal(*arguments, "--")) {
+            are_options_over = true;
+        } else if (options_is_help(*arguments)) {
+            call->wants_help = true;
+            return 0;
+        } else {
+            taken = parse_option(verb, arguments, call->options, error);
+        }
+        if (taken < 0)
+            return taken;
+        call->wants_json = params_flag(call->options, "json", false);
+    }
+    call->operands[call->operand_count] = NULL;
+    return check_operands(verb, call, error);
+}
+
+json_t *options_of(const struct call *call, const struct param *table)
+{
+    json_t *chosen = json_object();
+
+    for (; table && table->name; table++)
+        json_object_set(chosen, table->name, json_object_get(call->options, table->name));
+    return chosen;
+}
+
+/* Returns the width of what it printed. */
+static int print_spelling(const struct verb *verb, const struct param *param)
+{
+    static const char *const placeholders[] = {
+        [PARAM_TEXT] = " TEXT", [PARAM_CHOICE] = " WORD", [PARAM_BOOLEAN] = "",
+        [PARAM_INTEGER] = " N", [PARAM_NUMBER] = " N",    [PARAM_DURATION] = " TIME",
+        [PARAM_SIZE] = " SIZE", [PARAM_LIST] = " A,B",    [PARAM_PAIRS] = " KEY=VALUE",
+    };
+    char name[NAME_SIZE];
+    int width = printf("  ");
+
+    for (const struct alias *alias = verb->aliases; alias && alias->name; alias++)
+        if (text_equal(alias->option, param->name) && !alias->name[1])
+            width += printf("-%s, ", alias->name);
+    snprintf(name, sizeof(name), "%s", param->name);
+    replace(name, '_', '-');
+    return width + printf("--%s%s", name, placeholders[param->type]);
+}
+
+static void print_option(const struct verb *verb, const struct param *param)
+{
+    char help[1024];
+    size_t used = snprintf(help, sizeof(help), "%s", param->help ?: "");
+    int width = print_spelling(verb, param);
+
+    help[0] = (char)toupper((unsigned char)help[0]);
+    for (size_t i = 0; param->choices && param->choices[i] && used < sizeof(help); i++)
+        used += snprintf(help + used, sizeof(help) - used, "%s%s%s", i ? ", " : " (",
+                         param->choices[i], param->choices[i + 1] ? "" : ")");
+    if (width >= HELP_INDENT - 1) {
+        putchar('\n');
+        width = 0;
+    }
+    printf("%*s", HELP_INDENT - width, "");
+    terminal_wrap(help, HELP_INDENT);
+}
+
+static void print_options(const struct verb *verb, const struct param *table)
+{
+    for (const struct param *param = table; param && param->name; param++)
+        if (table_with(verb, param->name) == table)
+            print_option(verb, param);
+}
+
+void options_print_help(const struct verb *verb)
+{
+    printf("Usage: npuprof %s [OPTION...]%s%s\n\n%s.\n", verb->name, verb->operands ? " " : "",
+           verb->operands ?: "", verb->summary);
+    if (verb->details)
+        terminal_wrap(verb->details, 0);
+    putchar('\n');
+    for (size_t i = 0; i < VERB_TABLES_MAX; i++)
+        print_options(verb, verb->options[i]);
+    print_options(verb, common_options);
+}

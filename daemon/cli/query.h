@@ -1,0 +1,22 @@
+/* A user's SQL on a session. It can read the session, and nothing else; and it comes to an end. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "store/session.h"
+
+struct query {
+    struct session *session;
+    sqlite3_stmt *statement;
+    double limit_s;
+    int64_t deadline_ns;
+    bool was_denied;
+};
+
+/* `limit_s` is processor time. */
+int query_begin(struct query *query, struct session *session, const char *sql, double limit_s,
+                struct error *error);
+void query_end(struct query *query);
+
+/* 1 for a row, 0 at the end. */
+int query_step(struct query *query, struct error *error);

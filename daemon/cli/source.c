@@ -1,0 +1,65 @@
+#include "cli/source.h"
+
+#include <sys/stat.h>
+
+#include "analysis/summary.h"
+#include "base/text.h"
+#include "cli/client.h"
+#include "cli/staging.h"
+#include "cli/terminal.h"
+
+static bool is_folder(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+/* A folder that is named after a session, as `export` makes one, does not hide the session. */
+bool source_is_path(const char *source)
+{
+    AUTO_FREE char *inside = path_join(source, SESSION_FILE_NAME);
+
+    if (text_equal(source, "latest"))
+        return false;
+    if (strchr(source, '/') || text_equal(strrchr(source, '.') ?: "", ".db"))
+        return true;
+    return access(inside && is_folder(source) ? inside : source, F_OK) == 0;
+}
+
+static int download(struct session **ret, const char *id, struct error *error)
+{
+    const char *folder = getenv("TMPDIR");
+    AUTO(staging) staging = NULL;
+    FILE *out;
+    int r = staging_new(&staging, folder && folder[0] ? folder : "/tmp", error);
+
+    if (r >= 0)
+        r = staging_begin(staging, SESSION_FILE_NAME, &out, error);
+    if (r >= 0)
+        r = staging_end(staging, client_download_session(id, out, error), error);
+    return r < 0 ? r : session_open(ret, staging_hidden_path(staging), error);
+}
+
+int source_open(struct session **ret, const char *source, struct error *error)
+{
+    if (!source_is_path(source))
+        return download(ret, source, error);
+    if (!is_folder(source))
+        return session_open(ret, source, error);
+
+    AUTO_FREE char *path = path_join(source, SESSION_FILE_NAME);
+    return path ? session_open(ret, path, error) : error_no_memory(error);
+}
+
+int source_summarize(const char *source, const json_t *params, json_t **ret, struct error *error)
+{
+    AUTO(session) session = NULL;
+
+    terminal_progress("Summarising %s", source);
+    if (!source_is_path(source))
+        return client_call_session("GET", source, "/summary", params, ret, error);
+
+    int r = source_open(&session, source, error);
+    return r < 0 ? r : summary_build(session, params, ret, error);
+}

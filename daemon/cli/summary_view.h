@@ -1,0 +1,14 @@
+/* A summary, for a person to read. */
+#pragma once
+
+#include <jansson.h>
+
+#include "cli/table.h"
+
+void summary_print(const json_t *summary);
+
+/* Only the requests, the throughput and the latencies. */
+void summary_print_headline(const json_t *summary);
+
+/* Of a device: its model, and whether it is simulated. */
+cell_format cell_model;

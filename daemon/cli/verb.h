@@ -1,0 +1,39 @@
+/* A verb of the command. A new one is a `struct verb` in a file of its own, and a row in verbs.h.
+ */
+#pragma once
+
+#include "base/params.h"
+
+#define EXIT_USAGE 2
+#define EXIT_INCONCLUSIVE 3
+
+#define VERB_TABLES_MAX 3
+#define OPERANDS_ANY (-1)
+
+/* A command line that fits its verb. */
+struct call {
+    json_t *options; /* of all the verb's tables together */
+    char **operands; /* ends with NULL */
+    int operand_count;
+    bool wants_json, wants_help;
+};
+
+/* Another name for an option. One letter takes one dash. A table ends with a row that has none. */
+struct alias {
+    const char *name, *option;
+};
+
+struct verb {
+    const char *name;
+    const char *operands; /* as the usage line shows them */
+    const char *summary;  /* one line */
+    const char *details;  /* or NULL */
+    int min_operands, max_operands;
+    bool takes_command; /* the first operand ends the options */
+    const struct param *options[VERB_TABLES_MAX];
+    const struct alias *aliases;
+    /* Returns the exit status, or a negative errno with `error` set. */
+    int (*run)(const struct call *call, struct error *error);
+};
+
+#define error_usage(error, ...) error_set(error, -EINVAL, "usage", __VA_ARGS__)

@@ -1,0 +1,25 @@
+/* Every verb, in the order of `npuprof --help`. NAME is defined as `const struct verb verb_NAME`.
+ */
+#pragma once
+
+#include "cli/verb.h"
+
+#define VERBS(X) \
+    X(start)     \
+    X(stop)      \
+    X(mark)      \
+    X(run)       \
+    X(status)    \
+    X(devices)   \
+    X(agents)    \
+    X(sessions)  \
+    X(show)      \
+    X(export)    \
+    X(sql)       \
+    X(reconcile) \
+    X(pin)       \
+    X(unpin)     \
+    X(rm)
+
+#define VERB_DECLARE(name) extern const struct verb verb_##name;
+VERBS(VERB_DECLARE)

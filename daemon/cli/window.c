@@ -1,0 +1,113 @@
+/* npuprof start, stop and mark. */
+#include "cli/window.h"
+
+#include "analysis/summary.h"
+#include "base/text.h"
+#include "capture/window.h"
+#include "cli/client.h"
+#include "cli/options.h"
+#include "cli/summary_view.h"
+#include "cli/terminal.h"
+#include "cli/verbs.h"
+
+const struct alias window_aliases[] = {
+    { "n", "name" }, { "d", "duration" }, { "label", "labels" }, { "instance", "instances" }, { 0 },
+};
+
+int window_open(const struct call *call, json_t **ret, struct error *error)
+{
+    json_auto_t *params = options_of(call, window_params);
+    int r = client_call("POST", "/start_profile", params, ret, error);
+
+    if (r >= 0)
+        terminal_warnings(json_at(*ret, "warnings"));
+    return r;
+}
+
+int window_close(const struct call *call, const char *id, struct error *error)
+{
+    json_auto_t *params = options_of(call, summary_params);
+    json_auto_t *summary = NULL;
+
+    if (id && json_object_set_new(params, "session", json_string(id)) < 0)
+        return error_no_memory(error);
+    terminal_progress("Stopping");
+
+    int r = client_call("POST", "/stop_profile", params, &summary, error);
+    if (r < 0)
+        return r;
+    if (json_is_true(json_at(summary, "already_stopped")))
+        say(stderr, "The window had closed already (reason: %s).",
+            CELL(summary, "session/stop_reason", NULL));
+    (call->wants_json ? terminal_json : summary_print)(summary);
+    return 0;
+}
+
+static int run_start(const struct call *call, struct error *error)
+{
+    json_auto_t *reply = NULL;
+    int r = window_open(call, &reply, error);
+
+    if (r < 0)
+        return r;
+    if (call->wants_json)
+        terminal_json(reply);
+    else
+        say(stdout, "Session %s is %s (agents: %s). 'npuprof stop' ends it.",
+            CELL(reply, "session/id", NULL), CELL(reply, "session/state", NULL),
+            CELL(reply, "agents", NULL));
+    return 0;
+}
+
+const struct verb verb_start = {
+    .name = "start",
+    .summary = "Open a capture window",
+    .details = "A TIME is in seconds, or like 500ms, 30s, 5m.",
+    .options = { window_params },
+    .aliases = window_aliases,
+    .run = run_start,
+};
+
+static const struct param stop_options[] = {
+    { "session", PARAM_TEXT, 1, 128, .help = "Stop this session and no other" },
+    { 0 },
+};
+
+static int run_stop(const struct call *call, struct error *error)
+{
+    return window_close(call, params_text(call->options, "session", NULL), error);
+}
+
+const struct verb verb_stop = {
+    .name = "stop",
+    .summary = "Close the window, and print its summary",
+    .options = { stop_options, summary_params },
+    .run = run_stop,
+};
+
+static int run_mark(const struct call *call, struct error *error)
+{
+    json_auto_t *params = json_object(), *reply = NULL;
+    int r = params_set_text(params, window_params, "name", call->operands[0], error);
+
+    if (r >= 0)
+        r = client_call("POST", "/mark", params, &reply, error);
+    if (r < 0)
+        return r;
+    if (call->wants_json)
+        terminal_json(reply);
+    else
+        say(stdout, "Marked: %s", call->operands[0]);
+    return 0;
+}
+
+const struct verb verb_mark = {
+    .name = "mark",
+    .operands = "NAME",
+    .summary = "Name this moment in the open session",
+    .details = "A mark begins a phase, such as a warm-up or one level of concurrency. The summary "
+               "has figures for each phase.",
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run_mark,
+};

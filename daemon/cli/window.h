@@ -1,0 +1,12 @@
+/* Opening and closing a window, as `start` and `stop` do. `run` does both. */
+#pragma once
+
+#include "cli/verb.h"
+
+extern const struct alias window_aliases[];
+
+/* Prints the daemon's warnings, and gives its reply. */
+int window_open(const struct call *call, json_t **ret, struct error *error);
+
+/* Prints the summary. With an `id`, closes that session and no other. */
+int window_close(const struct call *call, const char *id, struct error *error);

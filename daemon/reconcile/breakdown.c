@@ -1,0 +1,127 @@
+/*
+ * The client's TTFT less the server's is the time spent outside the engine. To split it into the
+ * way there and the way back takes the offset between the two clocks. Causality bounds that, as
+ * in NTP: no request arrives before it is sent, and no token is received before it is made. That
+ * holds for the k-th earliest of each too, so the requests need not be paired.
+ */
+#include "reconcile/breakdown.h"
+
+#include "base/json.h"
+#include "proto/clock.h"
+#include "reconcile/match.h"
+
+/* A session's wall-clock anchor and Python's floats are this good. */
+#define CLOCK_SLACK_S 50e-6
+
+struct estimate {
+    double value, least, most; /* `value` is NAN if only the bounds are known */
+};
+
+/* Of the server's clock less the client's. */
+struct offset {
+    double least_s, most_s;
+    double mean_lag_s; /* from send to arrival, with the offset in it */
+};
+
+static bool bound_offset(const struct side *client, const struct side *server, struct offset *ret)
+{
+    AUTO_FREE double *sent = sorted_times_s(&client->requests, false);
+    AUTO_FREE double *arrived = sorted_times_s(&server->requests, false);
+    AUTO_FREE double *made = sorted_times_s(&server->requests, true);
+    AUTO_FREE double *received = sorted_times_s(&client->requests, true);
+    size_t count = server->requests.count;
+    double extra_lag_s = 0;
+
+    if (client->requests.count != count || !sent || !arrived || !made || !received)
+        return false;
+    *ret = (struct offset){ -INFINITY, INFINITY };
+    for (size_t i = 0; i < count; i++) {
+        ret->least_s = fmax(ret->least_s, made[i] - received[i]);
+        ret->most_s = fmin(ret->most_s, arrived[i] - sent[i]);
+        extra_lag_s += (arrived[i] - arrived[0]) - (sent[i] - sent[0]); /* small numbers add well */
+    }
+    ret->mean_lag_s = arrived[0] - sent[0] + extra_lag_s / (double)count;
+    return ret->least_s <= ret->most_s + CLOCK_SLACK_S;
+}
+
+static double now_s(clockid_t clock)
+{
+    struct timespec time;
+
+    clock_gettime(clock, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / NS_PER_S;
+}
+
+/* A tester uses the wall clock or the monotonic one. If either fits the bounds, it is ours too. */
+static double shared_offset_s(const struct offset *offset, int64_t origin_ns)
+{
+    double wall_s = -(double)origin_ns / NS_PER_S;
+    double candidates[] = { wall_s, wall_s + now_s(CLOCK_REALTIME) - now_s(CLOCK_MONOTONIC) };
+
+    for (size_t i = 0; i < LENGTH(candidates); i++)
+        if (candidates[i] >= offset->least_s - CLOCK_SLACK_S &&
+            candidates[i] <= offset->most_s + CLOCK_SLACK_S)
+            return fmin(fmax(candidates[i], offset->least_s), offset->most_s);
+    return NAN;
+}
+
+static double outside_ms(const struct side *client, const struct side *server, enum latency latency)
+{
+    return client->figures.ms[latency].mean - server->figures.ms[latency].mean;
+}
+
+static struct estimate estimate_before(const struct side *client, const struct side *server,
+                                       int64_t origin_ns)
+{
+    double outside = outside_ms(client, server, LATENCY_TTFT);
+    struct offset offset;
+
+    if (!(outside >= 0))
+        return (struct estimate){ NAN, NAN, NAN };
+    if (!bound_offset(client, server, &offset))
+        return (struct estimate){ NAN, 0, outside };
+    return (struct estimate){
+        1e3 * (offset.mean_lag_s - shared_offset_s(&offset, origin_ns)),
+        1e3 * (offset.mean_lag_s - offset.most_s),
+        1e3 * (offset.mean_lag_s - fmin(offset.least_s, offset.most_s)),
+    };
+}
+
+static json_t *describe_estimate(struct estimate estimate)
+{
+    return json_pack("{s:o, s:o, s:o}", "mean", json_number_or_null(estimate.value), "at_least",
+                     json_number_or_null(estimate.least), "at_most",
+                     json_number_or_null(estimate.most));
+}
+
+json_t *breakdown_describe(const struct side *client, const struct side *server, int64_t origin_ns)
+{
+    const struct latency_figures *engine = server->figures.ms;
+    double outside = outside_ms(client, server, LATENCY_TTFT), queue_ms = 0;
+    struct estimate before = estimate_before(client, server, origin_ns);
+    struct estimate after = { outside - before.value, outside - before.most,
+                              outside - before.least };
+
+    VECTOR_FOREACH (request, &server->requests)
+        queue_ms += request->queue_ms / (double)server->requests.count;
+
+    const struct {
+        const char *name;
+        double ms;
+    } parts[] = {
+        { "client_ttft_ms", client->figures.ms[LATENCY_TTFT].mean },
+        { "outside_engine_ms", outside },
+        { "queue_ms", queue_ms },
+        { "prefill_ms", engine[LATENCY_TTFT].mean - queue_ms },
+        { "decode_ms", engine[LATENCY_E2E].mean - engine[LATENCY_TTFT].mean },
+        { "stream_lag_ms", outside_ms(client, server, LATENCY_E2E) - outside },
+        { "client_e2e_ms", client->figures.ms[LATENCY_E2E].mean },
+    };
+    json_t *breakdown = json_pack("{s:I, s:o, s:o}", "requests", (json_int_t)server->requests.count,
+                                  "before_engine_ms", describe_estimate(before), "after_engine_ms",
+                                  describe_estimate(after));
+
+    for (size_t i = 0; i < LENGTH(parts); i++)
+        json_object_set_new(breakdown, parts[i].name, json_number_or_null(parts[i].ms));
+    return breakdown;
+}

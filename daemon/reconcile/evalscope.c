@@ -1,0 +1,168 @@
+/* `evalscope perf` leaves a summary, percentiles, and a database of its requests, side by side. */
+#include "analysis/rows.h"
+#include "base/text.h"
+#include "reconcile/python_json.h"
+#include "reconcile/reader.h"
+
+#define AVERAGE_ROUNDING 0.00005
+
+/* It has renamed every field, and changed units too. */
+static const struct generation {
+    const char *requests, *failed, *duration, *input_tokens, *output_tokens;
+    struct {
+        const char *mean, *percentile;
+        double to_ms;
+    } latencies[LATENCY_COUNT];
+} generations[] = {
+    { "Success Requests",
+      "Failed Requests",
+      "Test Duration (s)",
+      "Avg Input Tokens",
+      "Avg Output Tokens",
+      { { "Avg TTFT (ms)", "TTFT (ms)", 1 },
+        { "Avg TPOT (ms)", "TPOT (ms)", 1 },
+        { "Avg Latency (s)", "Latency (s)", 1e3 } } },
+    { "Succeed requests",
+      "Failed requests",
+      "Time taken for tests (s)",
+      "Average input tokens per request",
+      "Average output tokens per request",
+      { { "Average time to first token (s)", "TTFT (s)", 1e3 },
+        { "Average time per output token (s)", "TPOT (s)", 1e3 },
+        { "Average latency (s)", "Latency (s)", 1e3 } } },
+};
+
+static int read_request(struct load_test *test, sqlite3_stmt *row, struct error *error)
+{
+    struct timed_request request = {
+        .start_s = row_real(row, 1),
+        .input_tokens = row_real(row, 2),
+        .output_tokens = row_real(row, 3),
+        .ms = { 1e3 * row_real(row, 4), NAN, 1e3 * row_real(row, 5) },
+    };
+
+    if (!sqlite3_column_int(row, 0)) {
+        test->figures.failed++;
+        return 0;
+    }
+    test->figures.requests++;
+    return timed_requests_add(&test->requests, request, NULL, error);
+}
+
+static void sqlite3_closep(sqlite3 **db)
+{
+    sqlite3_close(*db);
+}
+
+int evalscope_read_database(struct reader *reader, const char *path, struct error *error)
+{
+    CLEANUP(sqlite3_closep) sqlite3 *db = NULL;
+    AUTO_STATEMENT row = NULL;
+    struct load_test *test = reader->test;
+    int r = 0;
+
+    test->tool = "evalscope";
+    test->note = "The client's figures are worked out from benchmark_data.db by npuprof's "
+                 "definitions; evalscope's own percentiles are not interpolated.";
+    test->figures.requests = test->figures.failed = 0;
+    if (sqlite3_open_v2(path, &db, SQLITE_OPEN_READONLY, NULL) == SQLITE_OK) {
+        sqlite3_db_config(db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
+        sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
+        sqlite3_prepare_v2(db,
+                           "SELECT success, start_time, prompt_tokens, completion_tokens,"
+                           " first_chunk_latency, latency FROM result",
+                           -1, &row, NULL);
+    }
+    while (r >= 0 && row && sqlite3_step(row) == SQLITE_ROW)
+        r = read_request(test, row, error);
+    if (r >= 0 && sqlite3_errcode(db) != SQLITE_DONE)
+        return error_set(error, -EBADMSG, "bad_result_file",
+                         "cannot read %s as evalscope's benchmark_data.db: %s", path,
+                         sqlite3_errmsg(db));
+    return r;
+}
+
+/* Whether the database beside the summary is there, and is of the same run. */
+static bool read_sibling_database(struct reader *reader, double requests, double e2e_ms)
+{
+    AUTO_FREE char *path = reader_sibling(reader->path, "benchmark_data.db");
+    struct load_test *test = reader->test;
+    struct error ignored;
+
+    if (path && evalscope_read_database(reader, path, &ignored) >= 0 &&
+        figures_complete(&test->figures, &test->requests, &ignored) >= 0 &&
+        test->figures.requests == requests && fabs(test->figures.ms[LATENCY_E2E].mean - e2e_ms) < 1)
+        return true;
+    timed_requests_clear(&test->requests);
+    test->figures = FIGURES_UNKNOWN;
+    return false;
+}
+
+static double percentile(struct reader *reader, const json_t *rows, const char *label,
+                         const char *name)
+{
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+
+        if (text_equal(json_string_value(json_object_get(row, "Percentiles")) ?: "", label))
+            return reader_field(reader, row, name);
+    }
+    return NAN;
+}
+
+static int read_latencies(struct reader *reader, const json_t *run, const struct generation *names,
+                          struct error *error)
+{
+    AUTO_FREE char *path = reader_sibling(reader->path, "benchmark_percentile.json");
+    json_auto_t *values = NULL;
+    int r = path ? python_json_load(&values, path, error) : 0;
+    const json_t *rows = json_array_get(values, 0);
+
+    for (int i = 0; i < LATENCY_COUNT; i++) {
+        __auto_type latency = &names->latencies[i];
+
+        reader->test->figures.ms[i] = (struct latency_figures){
+            latency->to_ms * reader_field(reader, run, latency->mean),
+            latency->to_ms * percentile(reader, rows, "50%", latency->percentile),
+            latency->to_ms * percentile(reader, rows, "99%", latency->percentile),
+        };
+    }
+    return r;
+}
+
+static const struct generation *generation_of(const json_t *run)
+{
+    for (size_t i = 0; i < LENGTH(generations); i++)
+        if (json_object_get(run, generations[i].requests))
+            return &generations[i];
+    return NULL;
+}
+
+static bool wrote(const json_t *run)
+{
+    return generation_of(run) != NULL;
+}
+
+static int read_run(struct reader *reader, const json_t *run, struct error *error)
+{
+    const struct generation *names = generation_of(run);
+    struct load_test *test = reader->test;
+    double requests = reader_count(reader, run, names->requests);
+    double e2e_ms = 1e3 * reader_field(reader, run, names->latencies[LATENCY_E2E].mean);
+
+    if (read_sibling_database(reader, requests, e2e_ms))
+        return 0;
+
+    test->tool = "evalscope";
+    test->note = "evalscope does not interpolate percentiles. With the run's benchmark_data.db "
+                 "beside the summary, both sides would use the same definitions.";
+    test->token_slack = floor(requests * AVERAGE_ROUNDING + 0.5);
+    test->figures.requests = requests;
+    test->figures.failed = reader_field(reader, run, names->failed);
+    test->figures.duration_s = reader_field(reader, run, names->duration);
+    test->figures.input_tokens = round(requests * reader_field(reader, run, names->input_tokens));
+    test->figures.output_tokens = round(requests * reader_field(reader, run, names->output_tokens));
+    return read_latencies(reader, run, names, error);
+}
+
+const struct tester tester_evalscope = { wrote, read_run };

@@ -1,0 +1,70 @@
+#include "reconcile/match.h"
+
+void match_clear(struct match *match)
+{
+    vector_clear(&match->chosen);
+    vector_clear(&match->pairs);
+}
+
+static int compare_times(const void *a, const void *b)
+{
+    const double *x = a, *y = b;
+
+    return (*x > *y) - (*x < *y);
+}
+
+double *sorted_times_s(const timed_requests *requests, bool of_first_token)
+{
+    AUTO_FREE double *times = calloc(requests->count + 1, sizeof(*times));
+
+    for (size_t i = 0; times && i < requests->count; i++) {
+        const struct timed_request *request = &requests->items[i];
+
+        times[i] = request->start_s + (of_first_token ? request->ms[LATENCY_TTFT] / 1e3 : 0);
+        if (isnan(times[i]))
+            return NULL;
+    }
+    if (times)
+        qsort(times, requests->count, sizeof(*times), compare_times);
+    return TAKE(times);
+}
+
+static int compare_arrivals(const void *a, const void *b)
+{
+    const struct pair *x = a, *y = b;
+
+    return (x->server > y->server) - (x->server < y->server);
+}
+
+static bool choose(struct match *match, const struct load_test *test, const timed_requests *served)
+{
+    size_t first = 0, count = served->count;
+    bool ok = true;
+
+    if (match->pairs.count > 0) {
+        qsort(match->pairs.items, match->pairs.count, sizeof(struct pair), compare_arrivals);
+        if (load_test_has_every_request(test)) {
+            match->method = "id";
+            VECTOR_FOREACH (pair, &match->pairs)
+                ok = ok && vector_push(&match->chosen, *pair->server);
+            return ok;
+        }
+    }
+
+    match->method = "all";
+    if ((double)served->count > test->figures.requests) {
+        match->method = "order";
+        count = (size_t)test->figures.requests;
+        ok = count == 0 || match_stretch(match, test, served, &first);
+    }
+    for (size_t i = first; i < first + count; i++)
+        ok = ok && vector_push(&match->chosen, served->items[i]);
+    return ok;
+}
+
+int match_find(struct match *match, const struct load_test *test, const timed_requests *served,
+               struct error *error)
+{
+    return match_ids(match, test, served) && choose(match, test, served) ? 0
+                                                                         : error_no_memory(error);
+}

@@ -1,0 +1,18 @@
+reconcile = declare_dependency(
+  link_with: static_library('reconcile',
+    'bench_serving.c',
+    'breakdown.c',
+    'comparison.c',
+    'evalscope.c',
+    'figures.c',
+    'guidellm.c',
+    'load_test.c',
+    'match.c',
+    'match_ids.c',
+    'match_stretch.c',
+    'python_json.c',
+    'reconcile.c',
+    dependencies: analysis,
+  ),
+  dependencies: analysis,
+)
