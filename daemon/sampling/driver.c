@@ -96,8 +96,8 @@ static void announce(struct driver *driver, bool devices_changed)
     if (is_news && problem[0])
         log_warning("%s", problem);
     else if (is_news)
-        log_info("sampling %zu%s NPUs", driver->npus.count,
-                 driver->is_simulated ? " simulated" : "");
+        log_info("sampling %zu%s NPU%s", driver->npus.count,
+                 driver->is_simulated ? " simulated" : "", driver->npus.count == 1 ? "" : "s");
     memcpy(driver->problem, problem, sizeof(problem));
 
     if ((is_news || devices_changed) && driver->sink->on_change)
@@ -306,6 +306,21 @@ static void tend_quarantine(struct driver *driver, int64_t now_ns)
     }
 }
 
+/* A start may block on the very device that caused it, and then no device is read. */
+static void tend_main(struct driver *driver, int64_t now_ns)
+{
+    struct lane *lane = &driver->main;
+
+    if (!reader_is_running(lane->reader) && now_ns >= lane->retry_ns) {
+        start_lane(lane);
+    } else if (reader_is_starting(lane->reader) && !driver->main_failure[0] &&
+               now_ns - lane->started_ns > MAIN_PATIENCE_NS) {
+        snprintf(driver->main_failure, sizeof(driver->main_failure),
+                 "the NPU driver is slow to restart; check `npu-smi info`");
+        announce(driver, false);
+    }
+}
+
 void driver_tick(struct driver *driver)
 {
     int64_t now_ns = monotonic_ns();
@@ -317,8 +332,7 @@ void driver_tick(struct driver *driver)
 
     release_recovered(driver);
     tend_quarantine(driver, now_ns);
-    if (!reader_is_running(driver->main.reader) && now_ns >= driver->main.retry_ns)
-        start_lane(&driver->main);
+    tend_main(driver, now_ns);
 
     request_round(driver, &driver->main);
     request_round(driver, &driver->quarantine);

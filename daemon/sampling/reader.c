@@ -77,6 +77,11 @@ bool reader_is_running(const struct reader *reader)
     return reader->current;
 }
 
+bool reader_is_starting(const struct reader *reader)
+{
+    return reader->current && !reader->is_greeted;
+}
+
 bool reader_is_idle(const struct reader *reader)
 {
     return reader->is_greeted && reader->answered == reader->request.count;

@@ -28,6 +28,7 @@ void reader_start(struct reader *reader);
 void reader_stop(struct reader *reader);
 
 bool reader_is_running(const struct reader *reader);
+bool reader_is_starting(const struct reader *reader);
 /* Whether it has said hello and owes no reading. */
 bool reader_is_idle(const struct reader *reader);
 

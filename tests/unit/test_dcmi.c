@@ -232,7 +232,7 @@ START_TEST(a_mistake_in_the_simulators_settings_is_named)
         play(mistakes[i][0]);
         expect_refusal("sim", mistakes[i][1]);
     }
-    simulate("\xEF\xBB\xBF# saved on Windows\r\nChip=a3, cards=1\r\n");
+    simulate("\xEF\xBB\xBF# any line ending\rChip=a3, cards=1\r\n");
     ck_assert_uint_eq(device_count(), 2);
 }
 END_TEST

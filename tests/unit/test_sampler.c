@@ -111,6 +111,16 @@ START_TEST(init_is_retried_until_it_works)
 }
 END_TEST
 
+START_TEST(a_restart_that_blocks_is_reported)
+{
+    simulate("cards=2");
+    play("cards=2 crash@0 init_delay_ms=600000");
+    RUN_UNTIL(strstr(rig_problem(), "slow to restart"));
+    RUN_UNTIL(is_in_state(1, "'unresponsive'"));
+    ASSERT_JSON(device_field(1, "metrics"), "{}");
+}
+END_TEST
+
 START_TEST(retries_back_off)
 {
     int64_t start_ns = monotonic_ns();
@@ -261,7 +271,7 @@ END_TEST
 SUITE("sampler", a_blocked_device_leaves_the_others_their_rate, a_slow_device_is_read_apart,
       a_device_that_keeps_crashing_does_not_hide_anothers_recovery,
       a_card_that_failed_at_init_joins_when_it_returns, init_is_retried_until_it_works,
-      retries_back_off, the_child_has_none_of_the_daemons_signal_settings,
-      a_hung_child_dies_with_its_parent, malformed_messages_end_the_child,
-      the_childs_values_and_texts_are_checked_again, a_missing_program_is_named,
-      sensors_that_stop_under_load_give_no_samples)
+      a_restart_that_blocks_is_reported, retries_back_off,
+      the_child_has_none_of_the_daemons_signal_settings, a_hung_child_dies_with_its_parent,
+      malformed_messages_end_the_child, the_childs_values_and_texts_are_checked_again,
+      a_missing_program_is_named, sensors_that_stop_under_load_give_no_samples)

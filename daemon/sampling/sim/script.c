@@ -7,7 +7,7 @@
 #include "base/text.h"
 
 #define SCRIPT_SIZE 8192
-#define SEPARATORS " \t\r\n,"
+#define SEPARATORS " \t,"
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define DEFAULT_LOAD 50
 
@@ -139,7 +139,7 @@ static bool parse(struct script *script, char *text)
     for (int i = 0; i < SIM_DEVICES_MAX; i++)
         script->values[SET_LOAD][i] = DEFAULT_LOAD;
 
-    for (char *line; (line = strsep(&text, "\n"));) {
+    for (char *line; (line = strsep(&text, "\r\n"));) {
         line[strcspn(line, "#")] = '\0';
         if (text_after(line, BYTE_ORDER_MARK))
             line += strlen(BYTE_ORDER_MARK);
