@@ -44,7 +44,7 @@ static void count_unfinished(struct request_figures *figures, const struct reque
 
     figures->unfinished++;
     figures->oldest_unfinished_ms = fmax(figures->oldest_unfinished_ms, age_ms);
-    if (request->last_token_ns == TIME_UNKNOWN) {
+    if (!request_has_tokens(request)) {
         figures->waiting++;
         figures->oldest_waiting_ms = fmax(figures->oldest_waiting_ms, age_ms);
     }

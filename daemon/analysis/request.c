@@ -44,7 +44,7 @@ struct life request_life(const struct request *request, int64_t window_end_ns)
 {
     int64_t start_ns = request->start_ns;
     int64_t end_ns = clamp(time_or(request->finished_ns, window_end_ns), start_ns, TIME_MAX);
-    bool has_tokens = request->last_token_ns != TIME_UNKNOWN;
+    bool has_tokens = request_has_tokens(request);
     bool has_arrival = request->arrived_ns != TIME_UNKNOWN;
     int64_t decode_ns = time_or(request->first_token_ns, has_tokens ? start_ns : end_ns);
     int64_t prefill_ns =

@@ -57,6 +57,11 @@ static inline double request_e2e_ms(const struct request *request)
     return elapsed_ms(request->arrived_ns, request->finished_ns);
 }
 
+static inline bool request_has_tokens(const struct request *request)
+{
+    return request->logged_steps > 0;
+}
+
 /* An error is often fast, and would flatter the percentiles. */
 static inline bool request_counts_for_latency(const struct request *request)
 {

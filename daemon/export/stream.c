@@ -138,10 +138,10 @@ void stream_real(struct stream *stream, double value)
 {
     char text[NUMBER_SIZE_MAX];
 
-    /* Nine digits are more than a sensor has, and printf() is ten times slower. */
-    if (value == 0 || (fabs(value) >= 1e-3 && fabs(value) < 1e3))
+    /* As many decimals as a double holds, up to a second's nanoseconds. printf() is far slower. */
+    if (value == 0 || (fabs(value) >= 1e-3 && fabs(value) < 1e6))
         stream_fixed(stream, llround(value * 1e9), 9);
-    else if (fabs(value) >= 1e3 && fabs(value) < 1e12)
+    else if (fabs(value) >= 1e6 && fabs(value) < 1e9)
         stream_fixed(stream, llround(value * 1e6), 6);
     else
         stream_write(stream, text, snprintf(text, sizeof(text), "%.15g", value));

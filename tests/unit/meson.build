@@ -1,5 +1,9 @@
 # test_NAME.c, and what it links.
 unit_suites = {
+  'lanes': [export],
+  'products': [export],
+  'statistics': [analysis],
+  'stream': [export],
   'text': [base],
 }
 
