@@ -184,7 +184,7 @@ def _join(scheduler: Any, *args: Any, **kwargs: Any) -> Around:
     yield
     identity.join("scheduler", scheduler.vllm_config)
     recorder = SchedulerRecorder(scheduler)
-    hooks.attach(scheduler, _SCHEDULER_HOOKS, recorder)
+    hooks.attach(scheduler, SCHEDULER_HOOKS, recorder)
     hooks.attach(scheduler.kv_cache_manager, _CACHE_HOOKS, recorder)
     if scheduler.connector is not None:
         hooks.attach(scheduler.connector, _CONNECTOR_HOOKS, recorder)
@@ -209,7 +209,7 @@ _BATCH_READS = (
     f"{_CACHE}.usage",
 )
 
-_SCHEDULER_HOOKS = (
+SCHEDULER_HOOKS = (
     Hook(
         f"{_SCHEDULER}.add_request",
         SchedulerRecorder.add_request,
@@ -288,4 +288,4 @@ ANCHORS = (
         always=True,
     ),
 )
-ATTACHED = (*_SCHEDULER_HOOKS, *_CACHE_HOOKS, *_CONNECTOR_HOOKS, *_TRANSFER_HOOKS)
+ATTACHED = (*SCHEDULER_HOOKS, *_CACHE_HOOKS, *_CONNECTOR_HOOKS, *_TRANSFER_HOOKS)

@@ -29,13 +29,13 @@ class WorkerRecorder:
 
     def init_v1_device(self, *args: Any, **kwargs: Any) -> Around:
         yield
-        hooks.attach(self.worker, _V1_STEPS, self)
+        hooks.attach(self.worker, V1_STEP_HOOKS, self)
         self._join()
 
     def init_v0_device(self, *args: Any, **kwargs: Any) -> Around:
         yield
         # Not the worker's own method: above rank 0 that includes the wait for input.
-        hooks.attach(self.worker.model_runner, _V0_STEPS, self)
+        hooks.attach(self.worker.model_runner, _V0_STEP_HOOKS, self)
         self._join()
 
     def execute_v1(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Around | None:
@@ -65,14 +65,14 @@ class WorkerRecorder:
 
 
 def _watch_v1(worker: Any, *args: Any, **kwargs: Any) -> None:
-    hooks.attach(worker, _V1_START, WorkerRecorder(worker))
+    hooks.attach(worker, _V1_START_HOOKS, WorkerRecorder(worker))
 
 
 def _watch_v0(worker: Any, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
     # V1's workers derive from this class too. A second worker of an instance is its draft model.
     if hasattr(type(worker), "execute_worker") and vllm_config.instance_id not in _v0_instances:
         _v0_instances.add(vllm_config.instance_id)
-        hooks.attach(worker, _V0_START, WorkerRecorder(worker))
+        hooks.attach(worker, _V0_START_HOOKS, WorkerRecorder(worker))
 
 
 _V1_BASE = "vllm.v1.worker.worker_base:WorkerBase"
@@ -80,7 +80,7 @@ _V1_WORKER = "vllm.v1.worker.gpu_worker:Worker"
 _V0_BASE = "vllm.worker.worker_base:WorkerBase"
 _V0_WORKER = "vllm.worker.worker:Worker"
 
-_V1_START = (
+_V1_START_HOOKS = (
     Hook(
         f"{_V1_BASE}.init_device",
         WorkerRecorder.init_v1_device,
@@ -89,7 +89,7 @@ _V1_START = (
         always=True,
     ),
 )
-_V1_STEPS = (
+V1_STEP_HOOKS = (
     Hook(
         f"{_V1_WORKER}.execute_model",
         WorkerRecorder.execute_v1,
@@ -101,7 +101,7 @@ _V1_STEPS = (
         f"{_V1_WORKER}.execute_dummy_batch", WorkerRecorder.execute_dummy_batch, since=V1_RECORDED
     ),
 )
-_V0_START = (
+_V0_START_HOOKS = (
     Hook(
         f"{_V0_BASE}.init_device",
         WorkerRecorder.init_v0_device,
@@ -110,7 +110,7 @@ _V0_START = (
         always=True,
     ),
 )
-_V0_STEPS = (
+_V0_STEP_HOOKS = (
     Hook(
         "vllm.worker.model_runner_base:ModelRunnerBase.execute_model",
         WorkerRecorder.execute_v0,
@@ -123,4 +123,4 @@ ANCHORS = (
     Hook(f"{_V1_BASE}.__init__", _watch_v1, since=V1_RECORDED, always=True),
     Hook(f"{_V0_BASE}.__init__", _watch_v0, before=V0_REMOVED, always=True),
 )
-ATTACHED = (*_V1_START, *_V1_STEPS, *_V0_START, *_V0_STEPS)
+ATTACHED = (*_V1_START_HOOKS, *V1_STEP_HOOKS, *_V0_START_HOOKS, *_V0_STEP_HOOKS)
