@@ -159,14 +159,16 @@ static void append(char cell[static CELL_SIZE], const char *text)
 
 static void append_scalar(char cell[static CELL_SIZE], const json_t *value)
 {
-    double size = fabs(json_number_value(value));
+    double real =
+        fabs(json_number_value(value)) < 0.0005 ? 0 : json_number_value(value); /* no -0 */
+    double size = fabs(real);
     int decimals = size >= 1000 ? 0 : size >= 100 ? 1 : size >= 0.1 || size == 0 ? 2 : 3;
     char number[32];
 
     if (json_is_integer(value))
         snprintf(number, sizeof(number), "%" JSON_INTEGER_FORMAT, json_integer_value(value));
     else
-        snprintf(number, sizeof(number), "%.*f", decimals, json_number_value(value));
+        snprintf(number, sizeof(number), "%.*f", decimals, real);
     if (json_is_boolean(value))
         append(cell, json_is_true(value) ? "yes" : "no");
     else

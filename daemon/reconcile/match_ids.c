@@ -92,7 +92,7 @@ static bool join_response_ids(struct match *match, const struct load_test *test,
 struct run {
     const struct served_id *first, *end;
     size_t agreeing;  /* how many have the client's count of output tokens */
-    double misfit_ms; /* how far their latencies are from the client's, in all */
+    double misfit_ms; /* how far their latencies, and the time they took together, are off */
 };
 
 struct slot {
@@ -101,9 +101,10 @@ struct slot {
 };
 
 static struct run next_run(const struct served_id *first, const struct served_id *end,
-                           struct slot *slots, size_t slot_count)
+                           struct slot *slots, size_t slot_count, double duration_s)
 {
     struct run run = { first, first };
+    double end_s = NAN;
 
     for (; run.end < end && compare_texts(first, run.end) == 0; run.end++) {
         if (run.end->number >= slot_count)
@@ -116,9 +117,11 @@ static struct run next_run(const struct served_id *first, const struct served_id
         slot->seen_in = first;
         if (slot->client && slot->client->output_tokens == server->output_tokens) {
             run.agreeing++;
+            end_s = fmax(end_s, timed_request_end_s(server));
             run.misfit_ms += fmax(0, fabs(slot->client->ms[LATENCY_E2E] - server->ms[LATENCY_E2E]));
         }
     }
+    run.misfit_ms += 1e3 * fmax(0, fabs(end_s - first->request->start_s - duration_s));
     return run;
 }
 
@@ -135,7 +138,7 @@ static bool join_numbered_ids(struct match *match, const struct load_test *test,
     VECTOR_FOREACH (request, &test->requests)
         slots[request->number].client = request;
     for (struct run run = { .end = ids->items }; run.end < end;) {
-        run = next_run(run.end, end, slots, slot_count);
+        run = next_run(run.end, end, slots, slot_count, test->figures.duration_s);
         if (run.agreeing > best.agreeing ||
             (run.agreeing == best.agreeing && run.misfit_ms <= best.misfit_ms))
             best = run;
