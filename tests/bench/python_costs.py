@@ -20,7 +20,7 @@ from npuprof.engines.vllm import v1, worker
 
 PAUSE_SECONDS = 0.02
 SPANS_PER_ROUND = 20_000
-STEPS_PER_ROUND = 50
+STEPS_PER_ROUND = 100
 
 
 class Output:
@@ -103,7 +103,10 @@ def extra_ns(measured, baseline, number, rounds):
     ]
     differences = []
     for _ in range(rounds):
-        time.sleep(PAUSE_SECONDS)
+        if npuprof.enabled():
+            time.sleep(PAUSE_SECONDS)
+        for timer in timers:
+            timer.timeit(number // 4)  # an engine's core does not wake from sleep for a step
         differences.append((timers[0].timeit(number) - timers[1].timeit(number)) / number)
     return statistics.median(differences)
 

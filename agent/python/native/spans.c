@@ -17,6 +17,7 @@ struct timer {
 struct span {
     PyObject base;
     PyObject *name, *enter, *exit;
+    struct timer *timer; /* the methods own it */
 };
 
 /* Span.__enter__ or Span.__exit__: finds a span's ready-made method. */
@@ -58,7 +59,8 @@ static PyObject *span_new(PyObject *name, uint32_t number)
         return NULL;
 
     struct span *span = (struct span *)self;
-    ((struct timer *)timer)->name = number;
+    span->timer = (struct timer *)timer;
+    span->timer->name = number;
     span->name = new_reference(name);
     span->enter = PyCFunction_NewEx(&enter, timer, NULL);
     span->exit = PyCFunction_NewEx(&exit, timer, NULL);
@@ -129,7 +131,7 @@ static PyObject *span(PyObject *Py_UNUSED(module), PyObject *name)
 
     if (last && span_is_free(last)) {
         /* Whoever had it may have entered it by hand and never left. */
-        ((struct timer *)PyCFunction_GetSelf(((struct span *)last)->exit))->depth = 0;
+        ((struct span *)last)->timer->depth = 0;
         return new_reference(last);
     }
     if (PyErr_Occurred() || !to_name(name, &number))

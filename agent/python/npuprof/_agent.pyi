@@ -53,6 +53,13 @@ def request_record(
 def tokens_record(outputs: tuple[object, ...], time_ns: int | None, /) -> None: ...
 def batch_begin(batch: _Batch, members: tuple[object, ...], /) -> int: ...
 def batch_end(handle: int, time_ns: int | None, accepted_tokens: int | None, /) -> None: ...
+def hooked(
+    original: Callable[..., Any],
+    watch: Callable[..., Any],
+    while_off: Callable[[Any], object] | None,
+    on_error: Callable[[Exception], object],
+    /,
+) -> Callable[..., Any]: ...
 def vllm_batch_begin(
     batch: _Batch,
     ids: list[str],

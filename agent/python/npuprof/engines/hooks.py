@@ -17,7 +17,7 @@ from collections.abc import Callable, Generator, Iterable
 from types import MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from .. import enabled
+from .. import _agent
 from . import imports
 from .process import warn
 
@@ -101,7 +101,14 @@ def _wrap_in_module(hook: Hook, module: ModuleType) -> None:
     class_name, _, name = hook.name.rpartition(".")
     try:
         owner = _defining_class(module, class_name) if class_name else module
-        setattr(owner, name, _wrap(hook, getattr(owner, name)))
+        original = getattr(owner, name)
+        call = _wrap(hook, original)
+
+        @functools.wraps(original)
+        def function(*args: Any, **kwargs: Any) -> Any:  # only a real one becomes a method
+            return call(*args, **kwargs)
+
+        setattr(owner, name, function)
     except Exception as error:
         _report(hook, "does not fit", error)
 
@@ -114,26 +121,16 @@ def _defining_class(module: ModuleType, name: str) -> type:
 
 
 def _wrap(hook: Hook, original: Function) -> Function:
-    handler, always, while_off = hook.handler, hook.always, hook.while_off
-
-    def replaced(*args: Any, **kwargs: Any) -> Any:
-        return handler(original, *args, **kwargs)
-
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        if always or enabled():
-            return _watch(hook, original, args, kwargs)
-        result = original(*args, **kwargs)
-        if while_off:
-            try:
-                while_off(result)
-            except Exception as error:
-                _report(hook, "failed", error)
-        return result
-
-    return functools.wraps(original)(replaced if hook.replaces else watched)
+    call: Function = functools.partial(_watch, hook, original)
+    if hook.replaces:
+        call = functools.partial(hook.handler, original)
+    elif not hook.always:
+        report = functools.partial(_report, hook, "failed")
+        call = functools.partial(_agent.hooked(original, call, hook.while_off, report))
+    return functools.update_wrapper(call, original)
 
 
-def _watch(hook: Hook, original: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _watch(hook: Hook, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     try:
         rest: Around | None = hook.handler(*args, **kwargs)
     except Exception as error:
