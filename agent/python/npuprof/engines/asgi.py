@@ -118,8 +118,7 @@ class ProfileRoutes:
 
 def _mention_engine(answer: windows.Answer, status: int) -> windows.Answer:
     if status != 404 and (status != 200 or answer.status != 200):
-        message = f"the engine's own profiler was called too, and answered {status}"
-        answer.add_warning("engine_profiler", message)
+        answer.add_warning(f"the engine's own profiler was called too, and answered {status}")
     return answer
 
 

@@ -16,7 +16,6 @@ import npuprof
 
 # Only these leave the process: load testers post whole prompts to /start_profile.
 PARAMETERS = (
-    "before",
     "delay",
     "duration",
     "labels",
@@ -32,8 +31,8 @@ class Answer(NamedTuple):
     status: int
     body: dict[str, Any]
 
-    def add_warning(self, code: str, message: str) -> None:
-        self.body.setdefault("warnings", []).append({"code": code, "message": message})
+    def add_warning(self, message: str) -> None:
+        self.body.setdefault("warnings", []).append(message)
 
 
 def refusal(status: int, code: str, message: str) -> Answer:
@@ -57,7 +56,7 @@ def start(folder: Path, fields: Mapping[str, object]) -> Answer:
     answer = Answer(reply.http_status, reply.json)
     ignored = [name[:40] for name in given if name not in PARAMETERS]
     if ignored and answer.status == 200:
-        answer.add_warning("unknown_field", f"ignored in the body: {', '.join(ignored[:20])}")
+        answer.add_warning(f"these fields of the body were ignored: {', '.join(ignored[:20])}")
     return answer
 
 
