@@ -93,45 +93,62 @@ void stream_write_slowly(struct stream *stream, const char *bytes, size_t size)
     }
 }
 
-/* Writes backwards from `end`, two digits at a time. Returns the start. */
-static char *format_digits(char *end, uint64_t value)
+static const uint64_t powers_of_ten[] = {
+    1,    1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,
+    1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19,
+};
+
+/* None for 0. */
+static unsigned count_digits(uint64_t value)
+{
+    unsigned at_least = (64 - __builtin_clzll(value | 1)) * 1233 >> 12; /* times log10(2) */
+
+    return at_least + (value >= powers_of_ten[at_least]);
+}
+
+/* Writes the last `count` digits of `value`, two at a time. Returns the digits that are left. */
+static inline uint64_t write_digits(char *out, unsigned count, uint64_t value)
 {
     static const char pairs[] = "00010203040506070809101112131415161718192021222324"
                                 "25262728293031323334353637383940414243444546474849"
                                 "50515253545556575859606162636465666768697071727374"
                                 "75767778798081828384858687888990919293949596979899";
 
-    for (; value >= 100; value /= 100)
-        end = memcpy(end - 2, &pairs[value % 100 * 2], 2);
-    end = memcpy(end - 2, &pairs[value * 2], 2);
-    return end + (value < 10);
+    for (; count >= 2; count -= 2, value /= 100)
+        memcpy(out + count - 2, &pairs[value % 100 * 2], 2);
+    if (count == 0)
+        return value;
+    *out = (char)('0' + value % 10);
+    return value / 10;
 }
 
-void stream_fixed(struct stream *stream, int64_t value, unsigned decimals)
+static inline void write_decimal(struct stream *stream, int64_t value, unsigned decimals)
 {
-    char text[2 * NUMBER_SIZE_MAX] = "", *end = text + NUMBER_SIZE_MAX, *start = end;
     uint64_t magnitude = value < 0 ? -(uint64_t)value : (uint64_t)value;
 
     for (; decimals > 0 && magnitude % 10 == 0; decimals--)
         magnitude /= 10;
-    for (unsigned i = 0; i < decimals; i++, magnitude /= 10)
-        *--start = (char)('0' + magnitude % 10);
-    if (decimals > 0)
-        *--start = '.';
-    start = format_digits(start, magnitude);
-    if (value < 0)
-        *--start = '-';
-
-    /* A copy of constant size is a few instructions, where one of the true size is a call. */
     if (STREAM_BUFFER_SIZE - stream->used < NUMBER_SIZE_MAX)
         drain(stream, false);
-    memcpy(stream->buffer + stream->used, start, NUMBER_SIZE_MAX);
-    stream->used += end - start;
+    if (value < 0)
+        stream->buffer[stream->used++] = '-';
+
+    char *out = stream->buffer + stream->used;
+    unsigned digits = count_digits(magnitude), whole = digits > decimals ? digits - decimals : 1;
+
+    write_digits(out, whole, write_digits(out + whole + 1, decimals, magnitude));
+    out[whole] = '.';
+    stream->used += decimals > 0 ? whole + 1 + decimals : whole;
+}
+
+void stream_fixed(struct stream *stream, int64_t value, unsigned decimals)
+{
+    write_decimal(stream, value, decimals);
 }
 
 void stream_integer(struct stream *stream, int64_t value)
 {
-    stream_fixed(stream, value, 0);
+    write_decimal(stream, value, 0);
 }
 
 void stream_real(struct stream *stream, double value)

@@ -58,7 +58,7 @@ static inline void stream_put(struct stream *stream, const char *text)
 
 void stream_integer(struct stream *stream, int64_t value);
 
-/* `value` divided by 10^`decimals`, exactly, without trailing zeroes. */
+/* `value` divided by 10^`decimals`, exactly, without trailing zeroes. Up to 9 decimals. */
 void stream_fixed(struct stream *stream, int64_t value, unsigned decimals);
 
 /* `value` is finite. */

@@ -114,7 +114,7 @@ START_TEST(each_trouble_gets_its_one_warning)
         const char *first = json_string_value(json_array_get(warnings, 0));
 
         ck_assert_msg(json_array_size(warnings) == (cases[i][1] != NULL), "after %s", cases[i][0]);
-        ck_assert_msg(!first || strstr(first, cases[i][1]), "%s", first);
+        ck_assert_msg(!cases[i][1] || strstr(first ?: "", cases[i][1]), "%s", first);
     }
 }
 END_TEST
