@@ -51,7 +51,7 @@ struct ring {
 
     /* Spans begun and not ended, so that a stalled or killed thread shows where it was. */
     OWN_CACHE_LINE _Atomic uint32_t window; /* in which they were begun */
-    _Atomic uint32_t depth;
+    _Atomic uint32_t tid, depth;
     struct open_span open[RING_DEPTH];
 
     OWN_CACHE_LINE _Atomic uint32_t tail; /* the daemon's */

@@ -111,6 +111,8 @@ struct producer *producer_join_window(bool is_event)
     producer->is_introduced = false;
     producer->limit = producer->head; /* the next reservation takes the slow path */
     atomic_store_explicit(&producer->ring->depth, 0, memory_order_relaxed);
+    atomic_store_explicit(&producer->ring->tid, producer->introduction.header.argument,
+                          memory_order_relaxed);
     atomic_store_explicit(&producer->ring->window, window, memory_order_release);
     return producer;
 }
