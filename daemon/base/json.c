@@ -21,8 +21,7 @@ json_t *json_text_or_null(const char *text)
 
 int json_print(const json_t *value, FILE *file)
 {
-    /* Fifteen digits keep nanoseconds over a day, and 0.1 stays 0.1. */
-    if (json_dumpf(value, file, JSON_INDENT(2) | JSON_REAL_PRECISION(15) | JSON_ENCODE_ANY) < 0)
+    if (json_dumpf(value, file, JSON_INDENT(2) | JSON_PRECISION | JSON_ENCODE_ANY) < 0)
         return -1;
     return fputc('\n', file) == EOF ? -1 : 0;
 }

@@ -4,6 +4,9 @@
 #include <jansson.h>
 #include <stdio.h>
 
+/* Fifteen digits keep nanoseconds over a day, and 0.1 stays 0.1. */
+#define JSON_PRECISION JSON_REAL_PRECISION(15)
+
 /* NAN and the infinities, which stand for unknown, become null. */
 json_t *json_number_or_null(double value);
 

@@ -109,7 +109,7 @@ static int check_text(const struct param *param, const json_t *value, struct err
     if (!param->choices) {
         double size = (double)json_string_length(value);
 
-        if (!text || size < param->min || size > param->max)
+        if (!text || size < param->min || size > param->max || (double)strlen(text) != size)
             return refuse(param, error, "%stext of %g to %g bytes",
                           param->type == PARAM_TEXT ? "" : "made of ", param->min, param->max);
         return 0;

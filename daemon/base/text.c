@@ -1,7 +1,6 @@
 #include "base/text.h"
 
-#include <stdio.h>
-#include <stdlib.h>
+#include <stdarg.h>
 
 #include "proto/clock.h"
 
@@ -48,6 +47,17 @@ char *text_copy(const char *text, size_t size)
     text_repair(copy, size);
     copy[size] = '\0';
     return copy;
+}
+
+char *text_format(const char *format, ...)
+{
+    va_list arguments;
+    char *text;
+
+    va_start(arguments, format);
+    int size = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return size < 0 ? NULL : text;
 }
 
 const char *text_rfc3339(char buffer[static RFC3339_SIZE], int64_t unix_ns)

@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/auto.h"
+
 #define RFC3339_SIZE 40
 
 static inline bool text_equal(const char *a, const char *b)
@@ -27,6 +29,9 @@ void text_repair(char *text, size_t size);
 
 /* A repaired, terminated copy. NULL without memory. */
 char *text_copy(const char *text, size_t size);
+
+/* From malloc(), or NULL. */
+char *text_format(const char *format, ...) PRINTF(1);
 
 /* As 2026-01-31T12:00:00.123Z. Returns `buffer`. */
 const char *text_rfc3339(char buffer[static RFC3339_SIZE], int64_t unix_ns);

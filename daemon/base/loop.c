@@ -1,0 +1,126 @@
+#include "base/loop.h"
+
+#include <sys/eventfd.h>
+
+#include "proto/clock.h"
+
+#define ACCURACY_US 1 /* 0 would mean 250 ms */
+
+struct alarm {
+    sd_event_source *source;
+    loop_callback *callback;
+    void *context;
+};
+
+struct bell {
+    sd_event_source *source;
+    loop_callback *callback;
+    void *context;
+    int fd;
+};
+
+int loop_refused(int r, struct error *error)
+{
+    return error_set(error, r, "out_of_resources", "cannot extend the event loop: %s",
+                     strerror(-r));
+}
+
+static int on_alarm(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *context)
+{
+    struct alarm *alarm = context;
+
+    alarm->callback(alarm->context);
+    return 0;
+}
+
+void alarm_free(struct alarm *alarm)
+{
+    if (alarm)
+        sd_event_source_disable_unref(alarm->source);
+    free(alarm);
+}
+DEFINE_AUTO(alarm)
+
+int alarm_new(struct alarm **ret, sd_event *event, loop_callback *callback, void *context,
+              struct error *error)
+{
+    AUTO(alarm) alarm = malloc(sizeof(*alarm));
+
+    if (!alarm)
+        return error_no_memory(error);
+    *alarm = (struct alarm){ .callback = callback, .context = context };
+
+    int r = sd_event_add_time(event, &alarm->source, CLOCK_MONOTONIC, UINT64_MAX, ACCURACY_US,
+                              on_alarm, alarm);
+    if (r < 0)
+        return loop_refused(r, error);
+
+    *ret = TAKE(alarm);
+    return 0;
+}
+
+void alarm_set(struct alarm *alarm, int64_t delay_ns)
+{
+    sd_event_source_set_time(alarm->source, (monotonic_ns() + delay_ns) / NS_PER_US);
+    sd_event_source_set_enabled(alarm->source, SD_EVENT_ONESHOT);
+}
+
+void alarm_set_at_latest(struct alarm *alarm, int64_t delay_ns)
+{
+    uint64_t due_us = UINT64_MAX;
+
+    if (sd_event_source_get_enabled(alarm->source, NULL) > 0)
+        sd_event_source_get_time(alarm->source, &due_us);
+    if (due_us > (uint64_t)(monotonic_ns() + delay_ns) / NS_PER_US)
+        alarm_set(alarm, delay_ns);
+}
+
+void alarm_cancel(struct alarm *alarm)
+{
+    sd_event_source_set_enabled(alarm->source, SD_EVENT_OFF);
+}
+
+static int on_bell(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
+{
+    struct bell *bell = context;
+    eventfd_t count;
+
+    eventfd_read(fd, &count);
+    bell->callback(bell->context);
+    return 0;
+}
+
+void bell_free(struct bell *bell)
+{
+    if (!bell)
+        return;
+    sd_event_source_disable_unref(bell->source);
+    closep(&bell->fd);
+    free(bell);
+}
+DEFINE_AUTO(bell)
+
+int bell_new(struct bell **ret, sd_event *event, loop_callback *callback, void *context,
+             struct error *error)
+{
+    AUTO(bell) bell = malloc(sizeof(*bell));
+
+    if (!bell)
+        return error_no_memory(error);
+    *bell = (struct bell){ .callback = callback,
+                           .context = context,
+                           .fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
+
+    int r = bell->fd < 0 ? -errno
+                         : sd_event_add_io(event, &bell->source, bell->fd, EPOLLIN, on_bell, bell);
+    if (r < 0)
+        return loop_refused(r, error);
+
+    *ret = TAKE(bell);
+    return 0;
+}
+
+void bell_ring(struct bell *bell)
+{
+    eventfd_write(bell->fd, 1);
+}

@@ -1,0 +1,33 @@
+/* Two things that sd-event makes wordy: a precise one-shot timer, and a call from another thread.
+ */
+#pragma once
+
+#include <stdint.h>
+#include <systemd/sd-event.h>
+
+#include "base/error.h"
+
+typedef void loop_callback(void *context);
+
+struct alarm;
+
+/* It starts unset. Its callback may free it. */
+int alarm_new(struct alarm **ret, sd_event *event, loop_callback *callback, void *context,
+              struct error *error);
+void alarm_free(struct alarm *alarm);
+void alarm_set(struct alarm *alarm, int64_t delay_ns);
+/* Leaves it as it is if it is set to go off sooner. */
+void alarm_set_at_latest(struct alarm *alarm, int64_t delay_ns);
+void alarm_cancel(struct alarm *alarm);
+
+struct bell;
+
+/* Its callback may free it. */
+int bell_new(struct bell **ret, sd_event *event, loop_callback *callback, void *context,
+             struct error *error);
+void bell_free(struct bell *bell);
+/* From any thread. Several rings may lead to one call. */
+void bell_ring(struct bell *bell);
+
+/* For a failed sd_event_add_*(). */
+int loop_refused(int r, struct error *error);
