@@ -5,3 +5,6 @@
 #define SESSION_FORMAT_VERSION 1
 
 extern const char session_schema[];
+
+/* Ends the name of a file that is still being made. One that is left over may be deleted. */
+#define SESSION_DRAFT_SUFFIX ".new"

@@ -1,6 +1,8 @@
 store = declare_dependency(
   link_with: static_library('store',
     'session.c',
+    'shelf.c',
+    'writer.c',
     custom_target('schema', input: 'schema.sql', output: 'schema.c',
       command: [embed, 'session_schema', '@INPUT@', '@OUTPUT@']),
     dependencies: [base, sqlite],

@@ -1,0 +1,54 @@
+/*
+ * The folder of sessions: STATE/sessions/ID.db, with ID.pinned beside those that must not expire.
+ * Any thread may call these. All but shelf_hold(), _release() and _is_held() wait for the disk.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "store/session.h"
+
+#define SESSION_ID_SIZE 64
+
+/* 0 is no limit. Pinned sessions do not count. */
+struct retention {
+    int64_t max_total_bytes, max_sessions, max_age_ns;
+};
+
+struct shelf;
+
+/* Locks the state folder, and recovers the sessions that an earlier daemon left open. */
+int shelf_new(struct shelf **ret, const char *state_dir, struct error *error);
+void shelf_free(struct shelf *shelf);
+DEFINE_AUTO(shelf)
+
+const char *shelf_folder(const struct shelf *shelf);
+
+/* Names a new session, and keeps it from deletion until it is released. Returns its path or NULL.
+ */
+char *shelf_hold(struct shelf *shelf, char id[static SESSION_ID_SIZE]);
+void shelf_release(struct shelf *shelf, const char *id);
+bool shelf_is_held(struct shelf *shelf, const char *id);
+
+/* Turns an id or "latest" into the id of a session that exists. */
+int shelf_resolve(struct shelf *shelf, const char *name, char id[static SESSION_ID_SIZE],
+                  struct error *error);
+int shelf_open(struct shelf *shelf, const char *id, struct session **ret, struct error *error);
+
+/* session_describe(), with the size and the pin. */
+int shelf_describe(struct shelf *shelf, const char *id, json_t **ret, struct error *error);
+/* Newest first. A file that cannot be read is listed with its error. */
+int shelf_list(struct shelf *shelf, json_t **ret, struct error *error);
+
+int shelf_pin(struct shelf *shelf, const char *id, bool is_pinned, struct error *error);
+/* Refuses one that is pinned or being recorded. */
+int shelf_delete(struct shelf *shelf, const char *id, struct error *error);
+
+/* Finishes files that were left open, and deletes the oldest sessions past the limits. */
+void shelf_tidy(struct shelf *shelf, const struct retention *retention);
+
+/* Negative if unknown. */
+int64_t shelf_free_bytes(const struct shelf *shelf);

@@ -1,0 +1,402 @@
+#include "store/writer.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdarg.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "base/vector.h"
+#include "proto/clock.h"
+#include "store/format.h"
+
+#define BULK_ROWS 128
+#define BULK_COLUMNS_MAX 5
+#define WARNINGS_MAX 200
+#define BALLAST_SIZE (8 << 20)
+#define READER_PATIENCE_MS 500
+
+static const struct {
+    const char *name, *row;
+    size_t columns;
+} bulk_tables[BULK_TABLE_COUNT] = {
+    [BULK_SPANS] = { "span_rows", "(?,?,?,?,?)", 5 },
+    [BULK_SAMPLES] = { "sample_rows", "(?,?,?)", 3 },
+};
+
+struct bulk {
+    sqlite3_stmt *insert_all, *insert_one;
+    size_t rows;
+    struct value values[BULK_ROWS * BULK_COLUMNS_MAX];
+};
+
+struct prepared {
+    const char *sql;
+    sqlite3_stmt *statement;
+};
+
+struct writer {
+    sqlite3 *db;
+    char *path;
+    int failure; /* 0 or a negative errno */
+    struct error error;
+    int ballast; /* disk space held back, so that a full disk can still be told about */
+    unsigned warnings;
+    int64_t size;
+    VECTOR(struct prepared) prepared;
+    struct bulk bulks[BULK_TABLE_COUNT];
+};
+
+static int fail(struct writer *writer, int r, const char *cause)
+{
+    if (writer->failure)
+        return writer->failure;
+    writer->failure =
+        error_set(&writer->error, r, r == -ENOSPC ? "disk_full" : "storage",
+                  "cannot write %s: %s; %s", writer->path, cause,
+                  r == -ENOSPC ? "free some space" : "check the state folder and its disk");
+    return writer->failure;
+}
+
+static void check(struct writer *writer, int status)
+{
+    if (status == SQLITE_OK || status == SQLITE_DONE || status == SQLITE_ROW)
+        return;
+
+    bool is_from_system = status == SQLITE_IOERR || status == SQLITE_CANTOPEN;
+    int cause = status == SQLITE_FULL ? ENOSPC
+                : is_from_system      ? sqlite3_system_errno(writer->db)
+                                      : 0;
+    fail(writer, cause == ENOSPC || cause == EDQUOT ? -ENOSPC : -EIO,
+         cause ? strerror(cause) : sqlite3_errmsg(writer->db));
+}
+
+static int report(const struct writer *writer, struct error *error)
+{
+    if (writer->failure)
+        *error = writer->error;
+    return writer->failure;
+}
+
+void writer_fail_for_memory(struct writer *writer)
+{
+    fail(writer, -ENOMEM, "out of memory");
+}
+
+static void execute(struct writer *writer, const char *sql)
+{
+    if (!writer->failure)
+        check(writer, sqlite3_exec(writer->db, sql, NULL, NULL, NULL));
+}
+
+static sqlite3_stmt *prepare(struct writer *writer, const char *sql)
+{
+    sqlite3_stmt *statement = NULL;
+
+    if (!sql)
+        writer_fail_for_memory(writer);
+    if (!writer->failure)
+        check(writer, sqlite3_prepare_v2(writer->db, sql, -1, &statement, NULL));
+    return statement;
+}
+
+static void bind(sqlite3_stmt *statement, int index, const struct value *value)
+{
+    if (value->type == SQLITE_INTEGER && value->integer != UNKNOWN)
+        sqlite3_bind_int64(statement, index, value->integer);
+    else if (value->type == SQLITE_FLOAT)
+        sqlite3_bind_double(statement, index, value->real);
+    else if (value->type == SQLITE_TEXT && value->bytes)
+        sqlite3_bind_text(statement, index, value->bytes, -1, SQLITE_STATIC);
+    else if (value->type == SQLITE_BLOB)
+        sqlite3_bind_blob(statement, index, value->bytes, value->size, SQLITE_STATIC);
+    else
+        sqlite3_bind_null(statement, index);
+}
+
+static void run(struct writer *writer, sqlite3_stmt *statement, const struct value *values,
+                size_t count)
+{
+    if (writer->failure)
+        return;
+    for (size_t i = 0; i < count; i++)
+        bind(statement, (int)i + 1, &values[i]);
+    check(writer, sqlite3_step(statement));
+    sqlite3_reset(statement);
+}
+
+static sqlite3_stmt *find_or_prepare(struct writer *writer, const char *sql)
+{
+    VECTOR_FOREACH (prepared, &writer->prepared)
+        if (prepared->sql == sql)
+            return prepared->statement;
+
+    sqlite3_stmt *statement = prepare(writer, vector_reserve(&writer->prepared, 1) ? sql : NULL);
+    if (statement)
+        writer->prepared.items[writer->prepared.count++] = (struct prepared){ sql, statement };
+    return statement;
+}
+
+void writer_run(struct writer *writer, const char *sql, const struct value *values, size_t count)
+{
+    run(writer, find_or_prepare(writer, sql), values, count);
+}
+
+/* OR FAIL spares SQLite the journal that would let it undo this one statement. */
+static sqlite3_stmt *prepare_insert(struct writer *writer, enum bulk_table table, size_t rows)
+{
+    sqlite3_str *builder = sqlite3_str_new(writer->db);
+
+    sqlite3_str_appendf(builder, "INSERT OR FAIL INTO %s VALUES", bulk_tables[table].name);
+    for (size_t i = 0; i < rows; i++)
+        sqlite3_str_appendf(builder, "%c%s", i ? ',' : ' ', bulk_tables[table].row);
+
+    char *sql = sqlite3_str_finish(builder);
+    sqlite3_stmt *statement = prepare(writer, sql);
+    sqlite3_free(sql);
+    return statement;
+}
+
+static void empty_bulk(struct writer *writer, enum bulk_table table)
+{
+    struct bulk *bulk = &writer->bulks[table];
+
+    for (size_t i = 0; i < bulk->rows * bulk_tables[table].columns; i++)
+        if (bulk->values[i].type == SQLITE_TEXT && bulk->values[i].bytes)
+            free((void *)bulk->values[i].bytes);
+    bulk->rows = 0;
+}
+
+static void flush_bulk(struct writer *writer, enum bulk_table table)
+{
+    struct bulk *bulk = &writer->bulks[table];
+    size_t columns = bulk_tables[table].columns, step = bulk->rows == BULK_ROWS ? BULK_ROWS : 1;
+    sqlite3_stmt **insert = step == 1 ? &bulk->insert_one : &bulk->insert_all;
+
+    if (bulk->rows && !*insert)
+        *insert = prepare_insert(writer, table, step);
+    for (size_t row = 0; row < bulk->rows; row += step)
+        run(writer, *insert, bulk->values + row * columns, step * columns);
+    empty_bulk(writer, table);
+}
+
+struct value *writer_append(struct writer *writer, enum bulk_table table)
+{
+    struct bulk *bulk = &writer->bulks[table];
+
+    if (bulk->rows == BULK_ROWS)
+        flush_bulk(writer, table);
+    return bulk->values + bulk->rows++ * bulk_tables[table].columns;
+}
+
+void writer_warn(struct writer *writer, const char *code, const char *format, ...)
+{
+    char message[1024];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
+    text_repair(message, strlen(message));
+
+    bool is_full = writer->warnings >= WARNINGS_MAX;
+    writer_put(writer, "INSERT OR IGNORE INTO warnings VALUES (?, ?)",
+               TEXT(is_full ? "too_many_warnings" : code),
+               TEXT(is_full ? "there were more warnings than are listed here" : message));
+    writer->warnings += sqlite3_changes(writer->db);
+}
+
+static void commit(struct writer *writer)
+{
+    for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++)
+        flush_bulk(writer, table);
+
+    sqlite3_stmt *size = find_or_prepare(
+        writer, "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size");
+    if (size && sqlite3_step(size) == SQLITE_ROW)
+        writer->size = sqlite3_column_int64(size, 0);
+    sqlite3_reset(size);
+    execute(writer, "COMMIT");
+}
+
+int writer_commit(struct writer *writer, struct error *error)
+{
+    commit(writer);
+    execute(writer, "PRAGMA synchronous = NORMAL; BEGIN"); /* the first commit is the start's */
+    return report(writer, error);
+}
+
+int64_t writer_size(const struct writer *writer)
+{
+    return writer->size;
+}
+
+void writer_retreat(struct writer *writer)
+{
+    for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++)
+        empty_bulk(writer, table);
+    closep(&writer->ballast);
+    sqlite3_exec(writer->db, "ROLLBACK", NULL, NULL, NULL); /* fails if SQLite already has */
+    writer->failure = 0;
+    writer->warnings = 0;
+    execute(writer, "BEGIN");
+}
+
+/* Only the file's sole user can do this. If a reader stays, writer_recover() does it later. */
+static void leave_wal_mode(struct writer *writer)
+{
+    sqlite3_busy_timeout(writer->db, 0);
+    for (int waited_ms = 0; waited_ms < READER_PATIENCE_MS; waited_ms++) {
+        int status = sqlite3_exec(writer->db, "PRAGMA journal_mode = DELETE", NULL, NULL, NULL);
+
+        if (status != SQLITE_BUSY) {
+            check(writer, status);
+            return;
+        }
+        usleep(1000);
+    }
+    execute(writer, "PRAGMA wal_checkpoint");
+}
+
+int writer_finish(struct writer *writer, struct error *error)
+{
+    AUTO_FREE char *copy = strdup(writer->path);
+
+    closep(&writer->ballast);
+    commit(writer);
+    execute(writer, "PRAGMA synchronous = NORMAL");
+    if (!writer->failure)
+        leave_wal_mode(writer); /* by way of a checkpoint, which syncs the file */
+    if (!writer->failure && copy)
+        files_sync(dirname(copy));
+    return report(writer, error);
+}
+
+static void close_file(struct writer *writer)
+{
+    VECTOR_FOREACH (prepared, &writer->prepared)
+        sqlite3_finalize(prepared->statement);
+    vector_clear(&writer->prepared);
+    for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++) {
+        empty_bulk(writer, table);
+        sqlite3_finalize(TAKE(writer->bulks[table].insert_all));
+        sqlite3_finalize(TAKE(writer->bulks[table].insert_one));
+    }
+    sqlite3_close(TAKE(writer->db));
+}
+
+void writer_free(struct writer *writer)
+{
+    if (!writer)
+        return;
+    close_file(writer);
+    closep(&writer->ballast);
+    free(writer->path);
+    free(writer);
+}
+
+static struct writer *allocate(const char *path)
+{
+    AUTO(writer) writer = calloc(1, sizeof(*writer));
+
+    if (!writer)
+        return NULL;
+    writer->ballast = -1;
+    writer->path = strdup(path);
+    return writer->path ? TAKE(writer) : NULL;
+}
+
+static void open_file(struct writer *writer, const char *path, int flags)
+{
+    if (writer->failure)
+        return;
+
+    int status = sqlite3_open_v2(path, &writer->db,
+                                 SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | flags, NULL);
+    check(writer, status);
+    if (writer->db)
+        sqlite3_busy_timeout(writer->db, READER_PATIENCE_MS);
+}
+
+/* Nothing is synced yet: an empty session is not worth making the start wait for the disk. */
+static void write_empty_session(struct writer *writer, const char *path, const char *id)
+{
+    char identity[96];
+
+    snprintf(identity, sizeof(identity), "PRAGMA application_id = %d; PRAGMA user_version = %d",
+             SESSION_APPLICATION_ID, SESSION_FORMAT_VERSION);
+    open_file(writer, path, SQLITE_OPEN_CREATE);
+    execute(writer, "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; BEGIN");
+    execute(writer, identity);
+    execute(writer, session_schema);
+    writer_put(writer,
+               "INSERT INTO session (id, state, level, origin_ns, duration_ns) VALUES (?, "
+               "'recording', 'service', ?, 0)",
+               TEXT(id), INTEGER(clock_ns(CLOCK_REALTIME)));
+    execute(writer, "COMMIT; PRAGMA journal_mode = WAL");
+    close_file(writer);
+}
+
+static void take_ballast(struct writer *writer, const char *path)
+{
+    writer->ballast = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (writer->ballast < 0 || unlink(path) < 0 ||
+        (fallocate(writer->ballast, 0, 0, BALLAST_SIZE) < 0 && errno == ENOSPC))
+        fail(writer, errno == ENOSPC ? -ENOSPC : -EIO, strerror(errno));
+}
+
+int writer_new(struct writer **ret, const char *path, const char *id, struct error *error)
+{
+    AUTO(writer) writer = allocate(path);
+    AUTO_FREE char *draft = text_format("%s" SESSION_DRAFT_SUFFIX, path);
+
+    if (!writer || !draft)
+        return error_no_memory(error);
+    take_ballast(writer, draft);
+    write_empty_session(writer, draft, id);
+    if (!writer->failure && rename(draft, path) < 0)
+        fail(writer, -EIO, strerror(errno));
+    unlink(draft);
+
+    open_file(writer, path, 0);
+    execute(writer, "PRAGMA synchronous = OFF; BEGIN");
+    if (writer->failure)
+        return report(writer, error);
+
+    *ret = TAKE(writer);
+    return 0;
+}
+
+static bool is_our_wal_file(const char *path)
+{
+    enum {
+        WRITE_VERSION = 18,
+        WAL = 2,
+        APPLICATION_ID = 68
+    };
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    uint32_t ours = htobe32(SESSION_APPLICATION_ID);
+    char header[100];
+
+    return fd >= 0 && read(fd, header, sizeof(header)) == sizeof(header) &&
+           header[WRITE_VERSION] == WAL &&
+           memcmp(header + APPLICATION_ID, &ours, sizeof(ours)) == 0;
+}
+
+int writer_recover(const char *path, struct error *error)
+{
+    AUTO_FREE char *journal = text_format("%s-journal", path); /* killed while leaving WAL mode */
+
+    if (!is_our_wal_file(path) && (!journal || access(journal, F_OK) < 0))
+        return 0;
+
+    AUTO(writer) writer = allocate(path);
+    if (!writer)
+        return error_no_memory(error);
+    open_file(writer, path, 0);
+    execute(writer, "BEGIN; UPDATE session SET state = 'interrupted', stop_reason = 'interrupted' "
+                    "WHERE state = 'recording'");
+
+    bool was_open = !writer->failure && sqlite3_changes(writer->db) > 0;
+    return writer_finish(writer, error) ?: was_open;
+}

@@ -1,0 +1,73 @@
+/*
+ * A session file, open for writing, in a transaction that lasts from one commit to the next.
+ *
+ * Errors are sticky: after the first, writes do nothing and writer_commit() reports it. So the
+ * code that records need not check each row.
+ */
+#pragma once
+
+#include <sqlite3.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* An integer that is stored as NULL. */
+#define UNKNOWN INT64_MIN
+
+struct value {
+    int type; /* SQLITE_INTEGER and so on */
+    int size; /* of a blob */
+    union {
+        int64_t integer;
+        double real;
+        const void *bytes;
+    };
+};
+
+#define INTEGER(x) ((struct value){ SQLITE_INTEGER, .integer = (x) })
+#define REAL(x) ((struct value){ SQLITE_FLOAT, .real = (x) }) /* NAN is NULL */
+#define TEXT(x) ((struct value){ SQLITE_TEXT, .bytes = (x) }) /* NULL is NULL */
+#define BLOB(x, n) ((struct value){ SQLITE_BLOB, (n), .bytes = (x) })
+
+/* Tables that take many rows, which go in several to a statement. */
+enum bulk_table {
+    BULK_SPANS,
+    BULK_SAMPLES,
+    BULK_TABLE_COUNT
+};
+
+struct writer;
+
+/* The file appears at `path` as a whole, empty session in the state "recording". */
+int writer_new(struct writer **ret, const char *path, const char *id, struct error *error);
+/* Forgets what was not committed. */
+void writer_free(struct writer *writer);
+DEFINE_AUTO(writer)
+
+/* `sql` must be static: its address finds the prepared statement. */
+void writer_run(struct writer *writer, const char *sql, const struct value *values, size_t count);
+#define writer_put(writer, sql, ...)                         \
+    writer_run(writer, sql, (struct value[]){ __VA_ARGS__ }, \
+               LENGTH(((struct value[]){ __VA_ARGS__ })))
+
+/* Room for one row's values, to fill in at once. Text must be from malloc(), and is taken over. */
+struct value *writer_append(struct writer *writer, enum bulk_table table);
+
+/* For the receipt. One text is kept once, and there is a limit to how many. */
+void writer_warn(struct writer *writer, const char *code, const char *format, ...) PRINTF(3);
+
+void writer_fail_for_memory(struct writer *writer);
+int writer_commit(struct writer *writer, struct error *error);
+
+/* After a failed commit: goes back to the last good one, and frees room for a few last rows. */
+void writer_retreat(struct writer *writer);
+
+/* Commits, and leaves one durable file. */
+int writer_finish(struct writer *writer, struct error *error);
+
+/* As of the last commit. */
+int64_t writer_size(const struct writer *writer);
+
+/* Finishes a file that its writer left open, as "interrupted". 1 if it was one, 0 if not. */
+int writer_recover(const char *path, struct error *error);
