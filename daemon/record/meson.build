@@ -1,0 +1,16 @@
+record = declare_dependency(
+  link_with: static_library('record',
+    'batches.c',
+    'decode.c',
+    'recording.c',
+    'replay.c',
+    'request.c',
+    'requests.c',
+    'samples.c',
+    'sources.c',
+    'spans.c',
+    'ticks.c',
+    dependencies: store,
+  ),
+  dependencies: store,
+)

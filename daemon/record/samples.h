@@ -1,0 +1,23 @@
+/* Values over time: sampled metrics, and agents' counters. */
+#pragma once
+
+#include "record/sources.h"
+
+struct series {
+    const char *metric; /* static, and known by its address */
+    int device;         /* or -1 */
+    pid_t pid;          /* or 0 */
+    int64_t row;
+};
+
+struct samples {
+    struct writer *writer;
+    int64_t series_rows;
+    VECTOR(struct series) series;
+    size_t next; /* samples come in the same order each time, so the search starts here */
+};
+
+void samples_add(struct samples *samples, struct series key, int64_t time_ns, double value);
+void samples_add_counter(struct samples *samples, const struct source *source,
+                         struct source_name *name, int64_t time_ns, double value);
+void samples_clear(struct samples *samples);

@@ -1,0 +1,81 @@
+/* The processes that feed a session: who each is, and its receipt. */
+#pragma once
+
+#include <jansson.h>
+#include <sys/types.h>
+
+#include "base/vector.h"
+#include "proto/arena.h"
+#include "store/writer.h"
+
+#define SOURCE_FACTS_MAX 512
+
+/* The agent's own causes come first. */
+enum drop_cause {
+    DROP_MALFORMED = AGENT_DROP_COUNT,
+    DROP_UNKNOWN_KIND,
+    DROP_BACKLOG,
+    DROP_LIMIT,
+    DROP_STORAGE,
+    DROP_OTHER, /* for a cause that a later agent knows */
+    DROP_CAUSE_COUNT,
+};
+
+struct receipt {
+    int64_t produced, stored, dropped[DROP_CAUSE_COUNT];
+};
+
+struct source_name {
+    char *text;
+    int64_t row, series; /* 0 until it is used as a name, or as a counter */
+};
+
+struct source_thread {
+    uint32_t tid;
+    char name[17];
+    int64_t row; /* 0 until it has a span */
+};
+
+struct source {
+    int64_t row; /* in `processes` */
+    pid_t pid;
+    int device;                 /* from the driver's process list, or -1 */
+    int64_t joined_ns, left_ns; /* on the daemon's monotonic clock */
+    int64_t clock_offset_ns;
+    bool has_counter_ticks;
+    json_t *facts;
+    int64_t instance; /* 0 until source_instance() works it out */
+    VECTOR(struct source_name) names;
+    VECTOR(struct source_thread) threads; /* by ring */
+    struct receipt receipt, committed;
+    bool is_dirty;
+};
+
+struct instance {
+    char *name, *copy_id;
+};
+
+struct sources {
+    struct writer *writer;
+    VECTOR(struct source *) all;
+    VECTOR(struct instance) instances;
+};
+
+/* NULL without memory. */
+struct source *sources_add(struct sources *sources, pid_t pid, int64_t joined_ns);
+void sources_clear(struct sources *sources);
+
+/* Writes what changed. Once that is committed, say so. */
+void sources_flush(struct sources *sources, int64_t origin_ns);
+void sources_note_commit(struct sources *sources);
+/* After a failed commit: what was stored since the last good one was dropped after all. */
+void sources_retreat(struct sources *sources);
+
+/* An empty value removes the fact. */
+void source_set_fact(struct sources *sources, struct source *source, const char *key,
+                     const char *value);
+void source_add_name(struct sources *sources, struct source *source, const char *text);
+int64_t source_instance(struct sources *sources, struct source *source);
+
+/* A fact such as a rank or a device, or UNKNOWN. */
+int64_t facts_number(const json_t *facts, const char *key);

@@ -1,0 +1,80 @@
+#include "record/spans.h"
+
+#include "base/text.h"
+
+struct source_thread *spans_thread(struct source *source, uint32_t ring)
+{
+    while (source->threads.count <= ring)
+        if (!vector_push(&source->threads, (struct source_thread){ 0 }))
+            return NULL;
+    return &source->threads.items[ring];
+}
+
+void spans_set_thread(struct source_thread *thread, uint32_t tid, const char *name)
+{
+    if (thread->tid != tid)
+        *thread = (struct source_thread){ .tid = tid };
+    if (!name)
+        return;
+
+    size_t size = strnlen(name, sizeof(thread->name) - 1);
+    text_repair(memcpy(thread->name, name, size), size);
+    thread->name[size] = '\0';
+}
+
+static void store_thread(struct spans *spans, const struct source *source,
+                         struct source_thread *thread)
+{
+    thread->row = ++spans->thread_rows;
+    writer_put(spans->writer, "INSERT INTO threads VALUES (?, ?, ?, nullif(?, ''))",
+               INTEGER(thread->row), INTEGER(source->row), INTEGER(thread->tid),
+               TEXT(thread->name));
+}
+
+static void store_name(struct spans *spans, struct source_name *name)
+{
+    spans->name_rows = spans->name_rows ?: json_object();
+    name->row = json_integer_value(json_object_get(spans->name_rows, name->text));
+    if (name->row)
+        return;
+    name->row = (int64_t)json_object_size(spans->name_rows) + 1;
+    if (json_object_set_new(spans->name_rows, name->text, json_integer(name->row)) < 0)
+        writer_fail_for_memory(spans->writer);
+    writer_put(spans->writer, "INSERT INTO names VALUES (?, ?)", INTEGER(name->row),
+               TEXT(name->text));
+}
+
+static void store_references(struct spans *spans, const struct source *source,
+                             struct source_thread *thread, struct source_name *name)
+{
+    if (!thread->row)
+        store_thread(spans, source, thread);
+    if (!name->row)
+        store_name(spans, name);
+}
+
+void spans_add(struct spans *spans, const struct source *source, struct source_thread *thread,
+               struct source_name *name, int64_t start_ns, int64_t end_ns, char *attributes)
+{
+    store_references(spans, source, thread, name);
+
+    struct value *row = writer_append(spans->writer, BULK_SPANS);
+    row[0] = INTEGER(thread->row);
+    row[1] = INTEGER(name->row);
+    row[2] = INTEGER(start_ns);
+    row[3] = INTEGER(end_ns - start_ns);
+    row[4] = TEXT(attributes);
+}
+
+void spans_add_open(struct spans *spans, const struct source *source, struct source_thread *thread,
+                    struct source_name *name, int64_t start_ns)
+{
+    store_references(spans, source, thread, name);
+    writer_put(spans->writer, "INSERT INTO open_spans VALUES (?, ?, ?)", INTEGER(thread->row),
+               INTEGER(name->row), INTEGER(start_ns));
+}
+
+void spans_clear(struct spans *spans)
+{
+    json_decref(TAKE(spans->name_rows));
+}
