@@ -17,6 +17,7 @@ add_project_arguments(
 root_includes = include_directories('.')
 threads = dependency('threads')
 private_libdir = get_option('libdir') / 'npuprof'
+config_dir = get_option('prefix') / get_option('sysconfdir') / 'npuprof'
 
 subdir('agent')
 if not get_option('wheel')

@@ -3,3 +3,19 @@ window = declare_dependency(
   link_with: static_library('window', 'window.c', dependencies: base),
   dependencies: base,
 )
+
+capture = declare_dependency(
+  link_with: static_library('capture',
+    'capture.c',
+    'host.c',
+    'listener.c',
+    'member.c',
+    'node.c',
+    'peer.c',
+    'scribe.c',
+    'tap.c',
+    'transcript.c',
+    dependencies: [record, sampling],
+  ),
+  dependencies: [record, sampling, window],
+)

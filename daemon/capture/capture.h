@@ -1,0 +1,99 @@
+/*
+ * One window, from its start to its finished file.
+ *
+ *     WAITING -> STARTING -> RECORDING -> STOPPING -> FINISHING
+ *      delay     for the                  for the      for the
+ *                agents                   agents       scribe
+ *
+ * Every wait for an agent has a deadline, and a stop or a failure leads on from any state.
+ */
+#pragma once
+
+#include "capture/listener.h"
+#include "capture/member.h"
+#include "store/shelf.h"
+
+struct capture_limits {
+    int64_t max_duration_ns, max_bytes, min_free_bytes;
+    int64_t agent_timeout_ns;
+    unsigned sample_hz; /* when the window does not say */
+};
+
+/* What all captures work with. */
+struct stage {
+    sd_event *event;
+    struct shelf *shelf;
+    struct sampler *sampler;
+    struct listener *listener;
+    struct capture_limits limits;
+    struct clock_pair calibration;
+    /* When a capture begins or ends recording, and last when it has finished and may be freed. */
+    void (*on_change)(void *context, struct capture *capture);
+    void *context;
+};
+
+enum capture_state {
+    CAPTURE_WAITING,
+    CAPTURE_STARTING,
+    CAPTURE_RECORDING,
+    CAPTURE_STOPPING,
+    CAPTURE_FINISHING,
+    CAPTURE_FINISHED,
+};
+
+/* Someone who waits for a start or a stop. Each is called back exactly once. */
+struct waiter {
+    /* If `progress.failure` is set, a start has failed, or a stop has left an unfinished file. */
+    void (*done)(struct waiter *waiter, const struct capture *capture);
+    STAILQ_ENTRY(waiter) link;
+};
+
+struct capture {
+    struct stage *stage;
+    enum capture_state state;
+    char id[SESSION_ID_SIZE];
+    bool has_scope; /* an engine opened it, on its own instance */
+    struct scope scope;
+    struct transcript_plan plan;
+    json_t *params, *warnings; /* the latter are for the start's reply */
+    struct scribe *scribe;
+    struct progress progress;
+    TAILQ_HEAD(, member) members;
+    uint32_t sources;
+    unsigned member_count, marks;
+    struct alarm *deadline, *time_limit, *round;
+    unsigned rounds_owed; /* events need two rounds to be replayed */
+    int64_t round_ns, opened_ns, opened_unix_ns, stopped_ns;
+    const char *stop_reason;
+    struct waiter *starter;
+    STAILQ_HEAD(, waiter) stoppers;
+    TAILQ_ENTRY(capture) link;
+};
+
+/* `scope` is NULL for an operator's window. Nothing happens before capture_start(). */
+int capture_new(struct capture **ret, struct stage *stage, const json_t *params,
+                const struct scope *scope, struct error *error);
+/* Only a finished one, or one that was never started. */
+void capture_free(struct capture *capture);
+DEFINE_AUTO(capture)
+
+void capture_start(struct capture *capture, struct waiter *waiter);
+/* `waiter` may be NULL. `reason` is static. */
+void capture_stop(struct capture *capture, const char *reason, struct waiter *waiter);
+int capture_mark(struct capture *capture, const char *name, json_t **ret, struct error *error);
+
+static inline bool capture_is_recording(const struct capture *capture)
+{
+    return capture->state == CAPTURE_STARTING || capture->state == CAPTURE_RECORDING;
+}
+
+/* Takes the agent in if the window is open and wants it. */
+bool capture_offer(struct capture *capture, struct peer *peer);
+void capture_note_acknowledgement(struct capture *capture);
+void capture_note_departure(struct capture *capture, struct member *member);
+void capture_note_samples(struct capture *capture, const struct sample *samples, size_t count);
+void capture_note_devices(struct capture *capture);
+void capture_warn(struct capture *capture, const char *code, const char *format, ...) PRINTF(3);
+
+/* As session_describe(), without reading the file. */
+json_t *capture_describe(const struct capture *capture);

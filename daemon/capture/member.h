@@ -1,0 +1,26 @@
+/* An agent's part in a capture: moves what it records to the scribe. */
+#pragma once
+
+#include "capture/peer.h"
+#include "capture/scribe.h"
+
+struct member {
+    struct capture *capture;
+    struct scribe *scribe;
+    struct peer *peer;
+    uint32_t source, window, catalog_offset;
+    int device;
+    bool is_damaged; /* nothing more is read from it */
+    TAILQ_ENTRY(member) link;
+};
+
+/* Tells the agent to record. NULL without memory. */
+struct member *member_new(struct capture *capture, struct scribe *scribe, struct peer *peer,
+                          uint32_t source, uint32_t detail);
+/* Takes all that is left, and the spans that it has open. */
+void member_free(struct member *member);
+
+/* Whether it had any events. */
+bool member_drain(struct member *member);
+
+void member_set_device(struct member *member, int device);

@@ -1,0 +1,272 @@
+#include "capture/node.h"
+
+#include <sys/param.h>
+
+#include "base/json.h"
+#include "base/params.h"
+#include "base/text.h"
+
+#define ENGINE_WINDOWS_MAX 16
+
+struct node {
+    struct stage stage;
+    struct node_handlers handlers;
+    TAILQ_HEAD(, capture) captures;
+    unsigned sample_hz;
+};
+
+static bool offer_to_captures(struct node *node, struct peer *peer)
+{
+    struct capture *capture;
+
+    TAILQ_FOREACH (capture, &node->captures, link)
+        if (capture_offer(capture, peer))
+            return true;
+    return false;
+}
+
+static void on_hello(void *context, struct peer *peer)
+{
+    struct node *node = context;
+
+    if (!offer_to_captures(node, peer))
+        peer_set_window(peer, false, 0); /* it is waiting to hear either way */
+    if (peer->credentials.pid > 0)
+        sampler_watch(node->stage.sampler, peer->credentials.pid);
+}
+
+static void on_facts(void *context, struct peer *peer)
+{
+    offer_to_captures(context, peer); /* it may only now have named its instance */
+}
+
+static void on_acknowledge(UNUSED void *context, struct peer *peer)
+{
+    if (peer->member)
+        capture_note_acknowledgement(peer->member->capture);
+}
+
+static void on_window_request(void *context, const struct window_request *request)
+{
+    struct node *node = context;
+
+    node->handlers.on_window_request(node->handlers.context, request);
+}
+
+static void on_gone(void *context, struct peer *peer, const char *problem)
+{
+    struct node *node = context;
+    struct capture *capture;
+
+    if (problem)
+        TAILQ_FOREACH (capture, &node->captures, link)
+            if (!capture->has_scope || capture->scope.uid == peer->credentials.uid)
+                capture_warn(capture, "agent_refused", "the agent in pid %d was turned away: %s",
+                             peer->credentials.pid, problem);
+    if (peer->member)
+        capture_note_departure(peer->member->capture, peer->member);
+    if (peer->tap && peer->credentials.pid > 0)
+        sampler_unwatch(node->stage.sampler, peer->credentials.pid);
+    listener_drop(node->stage.listener, peer, problem);
+}
+
+static const struct peer_handlers peer_handlers = { on_hello, on_facts, on_acknowledge,
+                                                    on_window_request, on_gone };
+
+static void on_samples(void *context, const struct sample *samples, size_t count)
+{
+    struct node *node = context;
+    struct capture *capture;
+
+    TAILQ_FOREACH (capture, &node->captures, link)
+        capture_note_samples(capture, samples, count);
+}
+
+static void on_devices(void *context)
+{
+    struct node *node = context;
+    struct capture *capture;
+
+    TAILQ_FOREACH (capture, &node->captures, link)
+        capture_note_devices(capture);
+}
+
+static void adjust_sampling(struct node *node, bool is_sample_due)
+{
+    unsigned hz = SAMPLER_IDLE_HZ;
+    struct capture *capture;
+
+    TAILQ_FOREACH (capture, &node->captures, link)
+        if (capture_is_recording(capture))
+            hz = MAX(hz, params_integer(capture->params, "sample_hz", 0));
+    if (hz != node->sample_hz || is_sample_due)
+        sampler_set_rate(node->stage.sampler, node->sample_hz = hz);
+}
+
+static void on_capture_change(void *context, struct capture *capture)
+{
+    struct node *node = context;
+
+    adjust_sampling(node, capture_is_recording(capture));
+    if (capture->state != CAPTURE_FINISHED)
+        return;
+    TAILQ_REMOVE(&node->captures, capture, link);
+    node->handlers.on_capture_finished(node->handlers.context, capture);
+    capture_free(capture);
+}
+
+int node_new(struct node **ret, sd_event *event, struct shelf *shelf,
+             const struct node_settings *settings, const struct node_handlers *handlers,
+             struct error *error)
+{
+    AUTO(node) node = malloc(sizeof(*node));
+
+    if (!node)
+        return error_no_memory(error);
+    *node = (struct node){
+        .stage = {
+            .event = event,
+            .shelf = shelf,
+            .limits = settings->limits,
+            .calibration = clock_pair_now(),
+            .on_change = on_capture_change,
+            .context = node,
+        },
+        .handlers = *handlers,
+        .captures = TAILQ_HEAD_INITIALIZER(node->captures),
+        .sample_hz = SAMPLER_IDLE_HZ,
+    };
+
+    int r =
+        listener_new(&node->stage.listener, event, &settings->socket, &peer_handlers, node, error);
+    r = r
+            ?: sampler_new(&node->stage.sampler, event, settings->dcmi,
+                           &(struct sampler_sink){ on_samples, on_devices, node }, error);
+    if (r < 0)
+        return r;
+
+    *ret = TAKE(node);
+    return 0;
+}
+
+void node_free(struct node *node)
+{
+    if (!node)
+        return;
+    listener_free(node->stage.listener);
+    sampler_free(node->stage.sampler);
+    free(node);
+}
+
+void node_set_limits(struct node *node, const struct capture_limits *limits)
+{
+    node->stage.limits = *limits;
+}
+
+bool scope_equal(const struct scope *a, const struct scope *b)
+{
+    return a->uid == b->uid && text_equal(a->instance, b->instance) &&
+           (!a->instance_id[0] || !b->instance_id[0] || text_equal(a->instance_id, b->instance_id));
+}
+
+struct capture *node_first_capture(struct node *node)
+{
+    return TAILQ_FIRST(&node->captures);
+}
+
+struct capture *node_find_capture(struct node *node, const struct scope *scope)
+{
+    struct capture *capture;
+
+    TAILQ_FOREACH (capture, &node->captures, link)
+        if (!scope || (capture->has_scope && scope_equal(scope, &capture->scope)))
+            return capture;
+    return NULL;
+}
+
+static int check_vacancy(struct node *node, const struct scope *scope, struct error *error)
+{
+    struct capture *capture;
+    unsigned count = 0;
+
+    TAILQ_FOREACH (capture, &node->captures, link) {
+        if (!scope || !capture->has_scope || scope_equal(scope, &capture->scope))
+            return error_set(error, -EBUSY, "already_recording",
+                             "session %s is open; POST /stop_profile%s first", capture->id,
+                             scope && !capture->has_scope ? " to npuprofd's own port" : "");
+        count++;
+    }
+    if (count == ENGINE_WINDOWS_MAX)
+        return error_set(error, -EBUSY, "too_many_windows",
+                         "%d engines have a window open; stop one first", ENGINE_WINDOWS_MAX);
+    return 0;
+}
+
+int node_start(struct node *node, const json_t *params, const struct scope *scope,
+               struct waiter *waiter, struct error *error)
+{
+    struct capture *capture;
+    int r = check_vacancy(node, scope, error)
+                ?: capture_new(&capture, &node->stage, params, scope, error);
+
+    if (r < 0)
+        return r;
+    TAILQ_INSERT_TAIL(&node->captures, capture, link);
+    capture_start(capture, waiter);
+    return 0;
+}
+
+const struct sampler *node_sampler(const struct node *node)
+{
+    return node->stage.sampler;
+}
+
+static json_t *integer_or_null(int64_t number)
+{
+    return number < 0 ? json_null() : json_integer(number);
+}
+
+static json_t *describe_agent(const struct node *node, const struct peer *peer)
+{
+    int device = sampler_device_of(node->stage.sampler, peer->credentials.pid);
+
+    return json_pack(
+        "{s:i, s:I, s:s?, s:s?, s:o, s:o, s:b, s:o}", "pid", peer->credentials.pid, "uid",
+        (json_int_t)peer->credentials.uid, "instance", peer_fact(peer, "instance", NULL), "role",
+        peer_fact(peer, "role", NULL), "rank", integer_or_null(facts_number(peer->facts, "rank")),
+        "device", integer_or_null(device >= 0 ? device : facts_number(peer->facts, "device")),
+        "recording", peer->window && peer->has_acknowledged, "facts", json_deep_copy(peer->facts));
+}
+
+json_t *node_describe_agents(struct node *node)
+{
+    json_t *agents = json_array();
+    struct peer *peer;
+
+    TAILQ_FOREACH (peer, listener_peers(node->stage.listener), link)
+        if (peer->tap)
+            json_array_append_new(agents, describe_agent(node, peer));
+    return agents;
+}
+
+unsigned node_count_agents(struct node *node)
+{
+    unsigned count = 0;
+    struct peer *peer;
+
+    TAILQ_FOREACH (peer, listener_peers(node->stage.listener), link)
+        count += peer->tap != NULL;
+    return count;
+}
+
+json_t *node_warnings(const struct node *node)
+{
+    const char *problems[] = { sampler_problem(node->stage.sampler),
+                               listener_refusal(node->stage.listener) };
+    json_t *warnings = json_array();
+
+    for (size_t i = 0; i < LENGTH(problems); i++)
+        if (problems[i])
+            json_array_append_new(warnings, json_text_or_null(problems[i]));
+    return warnings;
+}

@@ -1,0 +1,49 @@
+/*
+ * This node's agents, sampler and open windows, and who may open one.
+ *
+ * An operator's window is the only one while it is open. Engines may each have a window on their
+ * own instance at once, because each has its own /start_profile and knows nothing of the others.
+ */
+#pragma once
+
+#include "capture/capture.h"
+
+struct node_settings {
+    const char *dcmi;
+    struct listener_settings socket;
+    struct capture_limits limits;
+};
+
+struct node_handlers {
+    void (*on_window_request)(void *context, const struct window_request *request);
+    void (*on_capture_finished)(void *context, const struct capture *capture);
+    void *context;
+};
+
+struct node;
+
+int node_new(struct node **ret, sd_event *event, struct shelf *shelf,
+             const struct node_settings *settings, const struct node_handlers *handlers,
+             struct error *error);
+/* Only once node_first_capture() is NULL. */
+void node_free(struct node *node);
+DEFINE_AUTO(node)
+
+void node_set_limits(struct node *node, const struct capture_limits *limits);
+
+/* `scope` is NULL for the operator. On success the waiter is called back. */
+int node_start(struct node *node, const json_t *params, const struct scope *scope,
+               struct waiter *waiter, struct error *error);
+
+/* Oldest first; go on with TAILQ_NEXT(capture, link). */
+struct capture *node_first_capture(struct node *node);
+/* The open window that this scope would stop, or NULL. The operator may stop any. */
+struct capture *node_find_capture(struct node *node, const struct scope *scope);
+
+bool scope_equal(const struct scope *a, const struct scope *b);
+
+const struct sampler *node_sampler(const struct node *node);
+json_t *node_describe_agents(struct node *node);
+unsigned node_count_agents(struct node *node);
+/* What is amiss at present, as an array of texts. */
+json_t *node_warnings(const struct node *node);

@@ -1,0 +1,202 @@
+#include "capture/peer.h"
+
+#include "base/loop.h"
+#include "base/params.h"
+#include "base/text.h"
+#include "proto/clock.h"
+#include "proto/datagram.h"
+
+union message {
+    uint32_t type;
+    struct control_hello hello;
+    struct control_window window;
+    struct control_request request;
+    char bytes[sizeof(struct control_request) + CONTROL_TEXT_MAX];
+};
+
+void peer_free(struct peer *peer)
+{
+    if (!peer)
+        return;
+    sd_event_source_disable_unref(peer->source);
+    closep(&peer->fd);
+    tap_free(peer->tap);
+    json_decref(peer->facts);
+    free(peer);
+}
+
+static void keep_fact(void *context, enum catalog_kind kind, const char *key, const char *value)
+{
+    json_t *facts = context;
+
+    if (kind == CATALOG_FACT && !value[0])
+        json_object_del(facts, key);
+    else if (kind == CATALOG_FACT &&
+             (json_object_size(facts) < SOURCE_FACTS_MAX || json_object_get(facts, key)))
+        json_object_set_new(facts, key, json_string(value));
+}
+
+void peer_read_facts(struct peer *peer)
+{
+    tap_read_catalog(peer->tap, &peer->catalog_offset, keep_fact, peer->facts);
+}
+
+const char *peer_fact(const struct peer *peer, const char *key, const char *fallback)
+{
+    return params_text(peer->facts, key, fallback);
+}
+
+const char *peer_label(const struct peer *peer, char label[static PEER_LABEL_SIZE])
+{
+    const char *role = peer_fact(peer, "role", NULL), *rank = peer_fact(peer, "rank", NULL);
+
+    snprintf(label, PEER_LABEL_SIZE, "pid %d (%.200s%s%.40s%s%.10s)", peer->credentials.pid,
+             peer_fact(peer, "instance", "unnamed"), role ? ", " : "", role ?: "",
+             rank ? ", rank " : "", rank ?: "");
+    text_repair(label, strlen(label));
+    return label;
+}
+
+static int take_hello(struct peer *peer, const struct control_hello *hello, size_t size, int *fd,
+                      struct error *error)
+{
+    if (peer->tap || size < sizeof(*hello) || hello->tick_source > TICKS_COUNTER)
+        return error_set(error, -EBADMSG, "bad_agent", "its greeting is malformed");
+    if (hello->version > CONTROL_VERSION)
+        return error_set(error, -EBADMSG, "bad_agent",
+                         "it speaks protocol %u and this daemon %u; upgrade npuprofd",
+                         hello->version, CONTROL_VERSION);
+
+    int r = tap_new(&peer->tap, TAKE_FD(*fd), hello->ring_size, error);
+    if (r < 0)
+        return r;
+    peer->hello = *hello;
+    peer_read_facts(peer);
+    peer->handlers->on_hello(peer->context, peer);
+    return 0;
+}
+
+static void copy_name(char out[static CONTROL_INSTANCE_MAX], const char *name)
+{
+    size_t size = strnlen(name, CONTROL_INSTANCE_MAX - 1);
+
+    text_repair(memcpy(out, name, size), size);
+    out[size] = '\0';
+}
+
+/* The connection goes with the request, so this peer is over. */
+static int take_window_request(struct peer *peer, const union message *message, size_t size,
+                               struct error *error)
+{
+    if (peer->tap || size < sizeof(message->request))
+        return error_set(error, -EBADMSG, "bad_agent", "its request is malformed");
+
+    struct window_request request = {
+        .is_open = message->type == CONTROL_OPEN_WINDOW,
+        .scope.uid = peer->credentials.uid,
+        .parameters = message->bytes + sizeof(message->request),
+        .parameters_size = size - sizeof(message->request),
+    };
+    copy_name(request.scope.instance, message->request.instance);
+    copy_name(request.scope.instance_id, message->request.instance_id);
+    peer->source = sd_event_source_disable_unref(peer->source);
+    request.fd = TAKE_FD(peer->fd);
+    peer->handlers->on_window_request(peer->context, &request);
+    return -ECONNRESET;
+}
+
+static int take_from_agent(struct peer *peer, const union message *message, size_t size)
+{
+    if (message->type == CONTROL_FACTS_CHANGED) {
+        peer_read_facts(peer);
+        peer->handlers->on_facts(peer->context, peer);
+    } else if (message->type == CONTROL_ACKNOWLEDGE && size >= sizeof(message->window) &&
+               message->window.window == peer->window && !peer->has_acknowledged) {
+        peer->has_acknowledged = true;
+        peer->handlers->on_acknowledge(peer->context, peer);
+    }
+    return 0;
+}
+
+/* -ECONNRESET, with no message, when the connection has simply ended. */
+static int receive(struct peer *peer, struct error *error)
+{
+    static union message message; /* large, and only the event loop is ever here */
+    AUTO_CLOSE int fd = -1;
+    ssize_t size = datagram_receive(peer->fd, &message, sizeof(message), &fd);
+
+    if (size == -EAGAIN || size == -EINTR)
+        return 0;
+    if (size <= 0)
+        return -ECONNRESET;
+    if ((size_t)size < sizeof(message.type) || (size_t)size > sizeof(message))
+        return error_set(error, -EBADMSG, "bad_agent", "it sent a message of %zd bytes", size);
+    if (message.type == CONTROL_HELLO)
+        return take_hello(peer, &message.hello, size, &fd, error);
+    if (message.type == CONTROL_OPEN_WINDOW || message.type == CONTROL_CLOSE_WINDOW)
+        return take_window_request(peer, &message, size, error);
+    if (!peer->tap)
+        return error_set(error, -EBADMSG, "bad_agent", "it did not start with a greeting");
+    return take_from_agent(peer, &message, size);
+}
+
+/* One message a turn, so that a talkative peer holds up nobody. */
+static int on_readable(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                       void *context)
+{
+    struct peer *peer = context;
+    struct error error;
+    int r = receive(peer, &error);
+
+    if (r < 0)
+        peer->handlers->on_gone(peer->context, peer, r == -ECONNRESET ? NULL : error.message);
+    return 0;
+}
+
+int peer_new(struct peer **ret, sd_event *event, int fd, const struct peer_handlers *handlers,
+             void *context, struct error *error)
+{
+    AUTO_CLOSE int owned = fd;
+    AUTO(peer) peer = malloc(sizeof(*peer));
+    socklen_t size = sizeof(peer->credentials);
+
+    if (!peer)
+        return error_no_memory(error);
+    *peer = (struct peer){
+        .handlers = handlers,
+        .context = context,
+        .fd = TAKE_FD(owned),
+        .connected_ns = monotonic_ns(),
+        .facts = json_object(),
+    };
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer->credentials, &size) < 0)
+        return error_set(error, -errno, "bad_agent", "its identity cannot be read: %m");
+
+    int r = sd_event_add_io(event, &peer->source, fd, EPOLLIN, on_readable, peer);
+    if (r < 0)
+        return loop_refused(r, error);
+
+    *ret = TAKE(peer);
+    return 0;
+}
+
+/* From the clock, so that an agent never meets a number again, even from the next daemon. */
+static uint32_t new_window_number(void)
+{
+    static uint32_t latest;
+
+    latest = latest ?: (uint32_t)(monotonic_ns() / NS_PER_US);
+    latest = latest % (UINT32_MAX - 1) + 1;
+    return latest;
+}
+
+void peer_set_window(struct peer *peer, bool is_recording, uint32_t detail)
+{
+    struct control_window message = { CONTROL_SET_WINDOW, is_recording ? new_window_number() : 0,
+                                      detail };
+
+    peer->window = message.window;
+    peer->has_acknowledged = false;
+    if (datagram_send(peer->fd, &message, sizeof(message), -1) < 0)
+        shutdown(peer->fd, SHUT_RDWR); /* it reconnects when it runs again */
+}

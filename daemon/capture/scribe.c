@@ -1,0 +1,194 @@
+#include "capture/scribe.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#define BACKLOG_MAX (48u << 20)
+#define SOURCE_BACKLOG_MAX (32u << 20)
+#define LAST_BACKLOG_MAX (80u << 20)
+#define SOURCE_SLOTS 1024 /* two sources that share a slot share a quota, which does no harm */
+
+STAILQ_HEAD(parcels, parcel);
+
+struct scribe {
+    const struct transcript_plan *plan;
+    struct bell *bell;
+    pthread_t thread;
+    bool has_thread;
+    _Atomic size_t backlog, source_backlogs[SOURCE_SLOTS];
+    struct parcel last_resort; /* closes the capture when there is no memory for a parcel */
+
+    pthread_mutex_t lock; /* of what follows */
+    pthread_cond_t has_mail;
+    struct parcels mail;
+    struct progress progress;
+};
+
+static void account(struct scribe *scribe, const struct parcel *parcel, int sign)
+{
+    scribe->backlog += sign * (sizeof(*parcel) + parcel->size);
+    if (parcel->type == PARCEL_SEGMENT)
+        scribe->source_backlogs[parcel->source % SOURCE_SLOTS] += sign * parcel->size;
+}
+
+static void publish(struct scribe *scribe, const struct progress *progress)
+{
+    pthread_mutex_lock(&scribe->lock);
+    scribe->progress = *progress;
+    pthread_mutex_unlock(&scribe->lock);
+    bell_ring(scribe->bell);
+}
+
+static struct parcel *wait_for_parcel(struct scribe *scribe)
+{
+    pthread_mutex_lock(&scribe->lock);
+    while (STAILQ_EMPTY(&scribe->mail))
+        pthread_cond_wait(&scribe->has_mail, &scribe->lock);
+
+    struct parcel *parcel = STAILQ_FIRST(&scribe->mail);
+    STAILQ_REMOVE_HEAD(&scribe->mail, link);
+    pthread_mutex_unlock(&scribe->lock);
+    return parcel;
+}
+
+static void discard(struct scribe *scribe, struct parcel *parcel)
+{
+    account(scribe, parcel, -1);
+    if (parcel->type == PARCEL_SEGMENT)
+        free(parcel->segment);
+    if (parcel != &scribe->last_resort)
+        free(parcel);
+}
+
+static void *transcribe(void *context)
+{
+    struct scribe *scribe = context;
+    struct progress progress = { 0 };
+
+    pthread_setname_np(pthread_self(), "scribe");
+
+    struct transcript *transcript = transcript_new(scribe->plan, &progress);
+    publish(scribe, &progress);
+    for (bool is_closed = false; !is_closed;) {
+        struct parcel *parcel = wait_for_parcel(scribe);
+        const char *earlier_wish = progress.stop_wish;
+        int64_t earlier_opened_ns = progress.opened_ns;
+
+        if (transcript)
+            transcript_take(transcript, parcel, &progress);
+        if (progress.stop_wish != earlier_wish || progress.opened_ns != earlier_opened_ns)
+            publish(scribe, &progress);
+        is_closed = parcel->type == PARCEL_CLOSE;
+        discard(scribe, parcel);
+    }
+    transcript_free(transcript);
+    progress.is_finished = true;
+    publish(scribe, &progress);
+    return NULL;
+}
+
+int scribe_new(struct scribe **ret, sd_event *event, const struct transcript_plan *plan,
+               loop_callback *on_progress, void *context, struct error *error)
+{
+    AUTO(scribe) scribe = malloc(sizeof(*scribe));
+
+    if (!scribe)
+        return error_no_memory(error);
+    *scribe = (struct scribe){
+        .plan = plan,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .has_mail = PTHREAD_COND_INITIALIZER,
+        .mail = STAILQ_HEAD_INITIALIZER(scribe->mail),
+    };
+
+    int r = bell_new(&scribe->bell, event, on_progress, context, error);
+    if (r < 0)
+        return r;
+    r = pthread_create(&scribe->thread, NULL, transcribe, scribe);
+    if (r != 0)
+        return error_set(error, -r, "out_of_resources", "cannot start a thread: %s", strerror(r));
+    scribe->has_thread = true;
+
+    *ret = TAKE(scribe);
+    return 0;
+}
+
+void scribe_free(struct scribe *scribe)
+{
+    if (!scribe)
+        return;
+    if (scribe->has_thread)
+        pthread_join(scribe->thread, NULL);
+    bell_free(scribe->bell);
+    free(scribe);
+}
+
+static const void *stow(char **out, const void *bytes, size_t size)
+{
+    if (!bytes)
+        return NULL;
+    *out += size;
+    return memcpy(*out - size, bytes, size);
+}
+
+static struct parcel *pack(const struct parcel *given)
+{
+    size_t data_size = given->data ? given->size : 0;
+    size_t text_size = given->text ? strlen(given->text) + 1 : 0;
+    size_t detail_size = given->detail ? strlen(given->detail) + 1 : 0;
+    struct parcel *parcel = malloc(sizeof(*parcel) + data_size + text_size + detail_size);
+
+    if (!parcel)
+        return NULL;
+
+    char *out = (char *)(parcel + 1);
+    *parcel = *given;
+    parcel->data = stow(&out, given->data, data_size);
+    parcel->text = stow(&out, given->text, text_size);
+    parcel->detail = stow(&out, given->detail, detail_size);
+    parcel->size += given->data ? 0 : text_size + detail_size;
+    return parcel;
+}
+
+void scribe_post(struct scribe *scribe, const struct parcel *given)
+{
+    struct parcel *parcel = pack(given);
+
+    if (!parcel && given->type == PARCEL_CLOSE) {
+        scribe->last_resort = *given;
+        parcel = &scribe->last_resort;
+    }
+    if (!parcel) {
+        free(given->type == PARCEL_SEGMENT ? given->segment : NULL);
+        return;
+    }
+    account(scribe, parcel, 1);
+    pthread_mutex_lock(&scribe->lock);
+    STAILQ_INSERT_TAIL(&scribe->mail, parcel, link);
+    pthread_mutex_unlock(&scribe->lock);
+
+    /* The rest can wait for the round's end, which is never far off. */
+    if (given->type == PARCEL_ROUND || given->type == PARCEL_CLOSE)
+        pthread_cond_signal(&scribe->has_mail);
+}
+
+struct progress scribe_progress(struct scribe *scribe)
+{
+    pthread_mutex_lock(&scribe->lock);
+    struct progress progress = scribe->progress;
+    pthread_mutex_unlock(&scribe->lock);
+    return progress;
+}
+
+bool scribe_has_room(struct scribe *scribe, uint32_t source, bool is_last_drain)
+{
+    if (is_last_drain)
+        return !scribe_is_swamped(scribe);
+    return scribe->backlog < BACKLOG_MAX &&
+           scribe->source_backlogs[source % SOURCE_SLOTS] < SOURCE_BACKLOG_MAX;
+}
+
+bool scribe_is_swamped(struct scribe *scribe)
+{
+    return scribe->backlog >= LAST_BACKLOG_MAX;
+}

@@ -1,0 +1,28 @@
+/*
+ * The thread that writes one capture to its file. The event loop only copies bytes out of the
+ * rings and posts them here, so a commit that stalls costs neither events nor an HTTP reply.
+ */
+#pragma once
+
+#include "base/loop.h"
+#include "capture/transcript.h"
+
+struct scribe;
+
+/* `plan` must outlive it. `on_progress` is called on the event loop. */
+int scribe_new(struct scribe **ret, sd_event *event, const struct transcript_plan *plan,
+               loop_callback *on_progress, void *context, struct error *error);
+/* Only once it has finished, which it does after a PARCEL_CLOSE. */
+void scribe_free(struct scribe *scribe);
+DEFINE_AUTO(scribe)
+
+void scribe_post(struct scribe *scribe, const struct parcel *parcel);
+struct progress scribe_progress(struct scribe *scribe);
+
+/*
+ * Whether a source's events may be posted. What waits is bounded, and one source may take only a
+ * share of that. A last drain may go further, since nothing it leaves can be taken later.
+ */
+bool scribe_has_room(struct scribe *scribe, uint32_t source, bool is_last_drain);
+/* Whether the disk is so far behind that even samples and marks should be left out. */
+bool scribe_is_swamped(struct scribe *scribe);

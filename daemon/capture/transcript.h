@@ -1,0 +1,29 @@
+/* What the scribe does with each parcel, and when it commits. It knows nothing of threads. */
+#pragma once
+
+#include "capture/parcel.h"
+
+struct transcript_plan {
+    char *path;
+    const char *id;
+    json_t *params; /* of the window */
+    int64_t max_bytes, min_free_bytes;
+    struct clock_pair calibration; /* an early reading, so that the first ticks convert well */
+};
+
+/* What the event loop needs to know. */
+struct progress {
+    bool is_created, is_finished;
+    int64_t opened_ns;     /* 0 until the window is open */
+    const char *stop_wish; /* why the capture should stop; static */
+    int failure;           /* 0, or why the file could not be made or ended */
+    struct error error;
+};
+
+struct transcript;
+
+/* Each of these updates `progress`. NULL if the file cannot be made. */
+struct transcript *transcript_new(const struct transcript_plan *plan, struct progress *progress);
+void transcript_take(struct transcript *transcript, struct parcel *parcel,
+                     struct progress *progress);
+void transcript_free(struct transcript *transcript);

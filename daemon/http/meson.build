@@ -1,0 +1,15 @@
+http = declare_dependency(
+  link_with: static_library('http',
+    'access.c',
+    'endpoint.c',
+    'exchange.c',
+    'routes.c',
+    'server.c',
+    'sessions.c',
+    'stream.c',
+    custom_target('openapi', input: '../../proto/openapi.json', output: 'openapi.c',
+      command: [embed, 'openapi_document', '@INPUT@', '@OUTPUT@']),
+    dependencies: [export, libmicrohttpd, service],
+  ),
+  dependencies: [export, libmicrohttpd, service],
+)

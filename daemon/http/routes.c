@@ -1,0 +1,128 @@
+#include "http/routes.h"
+
+#include "base/text.h"
+#include "capture/window.h"
+#include "http/sessions.h"
+#include "service/windows.h"
+
+extern const char openapi_document[];
+
+static void reply(struct exchange *exchange, json_t *body)
+{
+    call_finish(&exchange->call, 0, body, NULL);
+}
+
+static void handle_start(struct exchange *exchange)
+{
+    windows_start(exchange->server->service, NULL, &exchange->call);
+}
+
+static void handle_stop(struct exchange *exchange)
+{
+    windows_stop(exchange->server->service, NULL, &exchange->call);
+}
+
+static void handle_mark(struct exchange *exchange)
+{
+    windows_mark(exchange->server->service, &exchange->call);
+}
+
+static void handle_status(struct exchange *exchange)
+{
+    reply(exchange, service_status(exchange->server->service));
+}
+
+static void handle_devices(struct exchange *exchange)
+{
+    const struct sampler *sampler = node_sampler(exchange->server->service->node);
+
+    reply(exchange, json_pack("{s:o, s:o}", "devices", sampler_describe_devices(sampler), "driver",
+                              sampler_describe_driver(sampler)));
+}
+
+static void handle_agents(struct exchange *exchange)
+{
+    reply(exchange,
+          json_pack("{s:o}", "agents", node_describe_agents(exchange->server->service->node)));
+}
+
+static void handle_health(struct exchange *exchange)
+{
+    reply(exchange, json_pack("{s:s}", "status", "ok"));
+}
+
+static void handle_openapi(struct exchange *exchange)
+{
+    exchange_reply_json_text(exchange, MHD_HTTP_OK, strdup(openapi_document),
+                             strlen(openapi_document));
+}
+
+static const struct route routes[] = {
+    { "POST", "/start_profile", handle_start, window_params },
+    { "POST", "/stop_profile", handle_stop },
+    { "POST", "/mark", handle_mark, mark_params },
+    { "GET", "/status", handle_status },
+    { "GET", "/devices", handle_devices },
+    { "GET", "/agents", handle_agents },
+    { "GET", "/healthz", handle_health, .is_public = true },
+    { "GET", "/openapi.json", handle_openapi },
+    { "GET", "/sessions", sessions_list },
+    { "GET", "/sessions/{id}", sessions_describe },
+    { "DELETE", "/sessions/{id}", sessions_delete },
+    { "POST", "/sessions/{id}/pin", sessions_pin },
+    { "DELETE", "/sessions/{id}/pin", sessions_unpin },
+    { "GET", "/sessions/{id}/{product}", sessions_serve_product },
+};
+
+const struct param *routes_params(const struct exchange *exchange)
+{
+    if (exchange->product)
+        return exchange->product->params;
+    return exchange->route->handle == handle_stop ? stop_params() : exchange->route->params;
+}
+
+static bool match_path(struct exchange *exchange, const char *path, const char *url)
+{
+    exchange->product = NULL;
+    while (*path) {
+        size_t size = strcspn(url, "/");
+
+        if (text_equal(path, "{product}")) {
+            exchange->product = sessions_find_product(url);
+            return exchange->product;
+        }
+        if (text_after(path, "{id}") && size) {
+            snprintf(exchange->session, sizeof(exchange->session), "%.*s", (int)size, url);
+            path += strlen("{id}");
+            url += size;
+        } else if (*path++ != *url++) {
+            return false;
+        }
+    }
+    return !*url || text_equal(url, "/");
+}
+
+int routes_match(struct exchange *exchange, const char *method, const char *url,
+                 struct error *error)
+{
+    const char *wanted = text_equal(method, "HEAD") ? "GET" : method;
+
+    for (const struct route *route = routes; route < routes + LENGTH(routes); route++) {
+        size_t size = strlen(exchange->allow);
+
+        if (!match_path(exchange, route->path, url))
+            continue;
+        if (text_equal(route->method, wanted)) {
+            exchange->route = route;
+            return 0;
+        }
+        snprintf(exchange->allow + size, sizeof(exchange->allow) - size, "%s%s", size ? ", " : "",
+                 route->method);
+    }
+    if (exchange->allow[0])
+        return error_set(error, -EOPNOTSUPP, "method_not_allowed",
+                         "%.100s takes %s, not %.16s; with curl, give -X", url, exchange->allow,
+                         method);
+    return error_set(error, -ENOENT, "no_such_route",
+                     "there is nothing at %.200s; GET /openapi.json lists the routes", url);
+}

@@ -1,0 +1,17 @@
+/* The API as a table. proto/openapi.json describes the same, and a test holds the two together. */
+#pragma once
+
+#include "http/exchange.h"
+
+struct route {
+    const char *method;
+    const char *path; /* {id} is a session, and {product} a row of export/product.h */
+    void (*handle)(struct exchange *exchange);
+    const struct param *params;
+    bool is_public; /* needs no token */
+};
+
+/* Sets the request's route, session and product. */
+int routes_match(struct exchange *exchange, const char *method, const char *url,
+                 struct error *error);
+const struct param *routes_params(const struct exchange *exchange);

@@ -1,0 +1,158 @@
+#include "http/sessions.h"
+
+#include "base/text.h"
+#include "http/stream.h"
+
+struct task {
+    struct job job;
+    struct exchange *exchange;
+    struct shelf *shelf;
+    int (*work)(struct task *task, struct error *error);
+    char id[SESSION_ID_SIZE];
+    int result;
+    json_t *body; /* or: */
+    char *text;
+    size_t size;
+};
+
+static void run_task(struct job *job)
+{
+    struct task *task = (struct task *)job;
+    struct exchange *exchange = task->exchange;
+
+    if (exchange->session[0])
+        task->result = shelf_resolve(task->shelf, exchange->session, task->id, &exchange->error);
+    task->result = task->result ?: task->work(task, &exchange->error);
+}
+
+static void finish_task(struct job *job)
+{
+    AUTO_FREE struct task *task = (struct task *)job;
+    AUTO_FREE char *text = task->text;
+
+    if (task->result >= 0 && text)
+        exchange_reply_json_text(task->exchange, MHD_HTTP_OK, TAKE(text), task->size);
+    else
+        call_finish(&task->exchange->call, task->result, task->body, &task->exchange->error);
+}
+
+static void submit(struct exchange *exchange, int (*work)(struct task *task, struct error *error))
+{
+    struct task *task = malloc(sizeof(*task));
+
+    if (!task) {
+        call_finish(&exchange->call, error_no_memory(&exchange->error), NULL, &exchange->error);
+        return;
+    }
+    *task = (struct task){
+        { run_task, finish_task }, exchange, exchange->server->service->shelf, work
+    };
+    jobs_submit(exchange->server->answers, &task->job);
+}
+
+static int list(struct task *task, struct error *error)
+{
+    json_t *sessions;
+    int r = shelf_list(task->shelf, &sessions, error);
+
+    if (r >= 0)
+        task->body = json_pack("{s:o}", "sessions", sessions);
+    return r;
+}
+
+static int describe(struct task *task, struct error *error)
+{
+    return shelf_describe(task->shelf, task->id, &task->body, error);
+}
+
+static int delete_session(struct task *task, struct error *error)
+{
+    task->body = json_pack("{s:s, s:b}", "id", task->id, "deleted", true);
+    return shelf_delete(task->shelf, task->id, error);
+}
+
+static int pin(struct task *task, struct error *error)
+{
+    return shelf_pin(task->shelf, task->id, true, error) ?: describe(task, error);
+}
+
+static int unpin(struct task *task, struct error *error)
+{
+    return shelf_pin(task->shelf, task->id, false, error) ?: describe(task, error);
+}
+
+static int write_answer(struct task *task, struct error *error)
+{
+    AUTO(session) session = NULL;
+    int r = shelf_open(task->shelf, task->id, &session, error);
+
+    if (r < 0)
+        return r;
+
+    FILE *out = open_memstream(&task->text, &task->size);
+    if (!out)
+        return error_no_memory(error);
+    r = task->exchange->product->write(session, task->exchange->call.params, out, error);
+    return fclose(out) != 0 && r >= 0 ? error_no_memory(error) : r;
+}
+
+void sessions_list(struct exchange *exchange)
+{
+    submit(exchange, list);
+}
+
+void sessions_describe(struct exchange *exchange)
+{
+    submit(exchange, describe);
+}
+
+void sessions_delete(struct exchange *exchange)
+{
+    submit(exchange, delete_session);
+}
+
+void sessions_pin(struct exchange *exchange)
+{
+    submit(exchange, pin);
+}
+
+void sessions_unpin(struct exchange *exchange)
+{
+    submit(exchange, unpin);
+}
+
+void sessions_serve_product(struct exchange *exchange)
+{
+    if (exchange->product->is_file)
+        stream_start(exchange);
+    else
+        submit(exchange, write_answer);
+}
+
+static int copy_file(struct session *session, UNUSED const json_t *params, FILE *out,
+                     struct error *error)
+{
+    AUTO_FCLOSE FILE *in = fopen(session->path, "re");
+    char buffer[1 << 16];
+
+    if (!in)
+        return error_set(error, errno == ENOENT ? -ENOENT : -EIO,
+                         errno == ENOENT ? "no_such_session" : "storage", "cannot open %s: %m",
+                         session->path);
+    if (text_equal(session->state, "recording"))
+        return error_set(
+            error, -EBUSY, "unfinished",
+            "the disk has not let session %s be finished; free some space, and wait a minute",
+            session->id);
+    for (size_t size; !ferror(out) && (size = fread(buffer, 1, sizeof(buffer), in));)
+        fwrite(buffer, 1, size, out);
+    return ferror(in) ? error_set(error, -EIO, "storage", "cannot read %s", session->path) : 0;
+}
+
+const struct product *sessions_find_product(const char *name)
+{
+    static const struct product file = { "session.db", "application/vnd.sqlite3", .is_file = true,
+                                         .write = copy_file };
+
+    return text_equal(name, file.name) ? &file : product_find(name);
+}

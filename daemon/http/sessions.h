@@ -1,0 +1,14 @@
+/* The routes under /sessions. Each reads the disk, and so works on another thread. */
+#pragma once
+
+#include "http/exchange.h"
+
+void sessions_list(struct exchange *exchange);
+void sessions_describe(struct exchange *exchange);
+void sessions_delete(struct exchange *exchange);
+void sessions_pin(struct exchange *exchange);
+void sessions_unpin(struct exchange *exchange);
+void sessions_serve_product(struct exchange *exchange);
+
+/* A row of export/product.h, or the session's file itself. NULL if there is none. */
+const struct product *sessions_find_product(const char *name);

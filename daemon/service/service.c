@@ -1,0 +1,162 @@
+#include "service/service.h"
+
+#include <malloc.h>
+
+#include "base/json.h"
+#include "proto/clock.h"
+#include "service/engine_calls.h"
+#include "service/windows.h"
+
+#define CHORE_INTERVAL_NS (60 * NS_PER_S)
+#define SUMMARY_THREADS 2
+
+struct chores {
+    struct job job;
+    struct service *service;
+    struct retention retention;
+    int64_t free_bytes;
+};
+
+static void run_chores(struct job *job)
+{
+    struct chores *chores = (struct chores *)job;
+
+    shelf_tidy(chores->service->shelf, &chores->retention);
+    chores->free_bytes = shelf_free_bytes(chores->service->shelf);
+    malloc_trim(0); /* an idle daemon should not keep what a capture needed */
+}
+
+static void after_chores(struct job *job)
+{
+    AUTO_FREE struct chores *chores = (struct chores *)job;
+    struct service *service = chores->service;
+
+    service->free_bytes = chores->free_bytes;
+    service->is_doing_chores = false;
+    alarm_set_at_latest(service->chore_alarm, service->are_chores_due ? 0 : CHORE_INTERVAL_NS);
+}
+
+static void start_chores(void *context)
+{
+    struct service *service = context;
+
+    service->are_chores_due = service->is_doing_chores;
+    if (service->is_doing_chores)
+        return;
+
+    struct chores *chores = malloc(sizeof(*chores));
+    if (!chores) {
+        alarm_set(service->chore_alarm, CHORE_INTERVAL_NS);
+        return;
+    }
+    *chores = (struct chores){ { run_chores, after_chores }, service, service->policy.retention };
+    service->is_doing_chores = true;
+    jobs_submit(service->chores, &chores->job);
+}
+
+static void on_capture_finished(void *context, const struct capture *capture)
+{
+    struct service *service = context;
+
+    windows_remember(service, capture);
+    alarm_set_at_latest(service->chore_alarm, NS_PER_S); /* after its summary, with luck */
+}
+
+static void on_window_request(void *context, const struct window_request *request)
+{
+    engine_calls_take(context, request);
+}
+
+int service_new(struct service **ret, sd_event *event, const struct service_settings *settings,
+                struct error *error)
+{
+    AUTO(service) service = malloc(sizeof(*service));
+
+    if (!service)
+        return error_no_memory(error);
+    *service = (struct service){ .event = event,
+                                 .policy = settings->policy,
+                                 .started_ns = monotonic_ns() };
+
+    struct node_settings node_settings = { settings->dcmi, settings->socket,
+                                           settings->policy.limits };
+    struct node_handlers handlers = { on_window_request, on_capture_finished, service };
+    int r = shelf_new(&service->shelf, settings->state_dir, error);
+    r = r ?: jobs_new(&service->summaries, event, SUMMARY_THREADS, error);
+    r = r ?: jobs_new(&service->chores, event, 1, error);
+    r = r ?: alarm_new(&service->chore_alarm, event, start_chores, service, error);
+    r = r ?: node_new(&service->node, event, service->shelf, &node_settings, &handlers, error);
+    if (r < 0)
+        return r;
+    service->free_bytes = shelf_free_bytes(service->shelf);
+    alarm_set(service->chore_alarm, 0);
+
+    *ret = TAKE(service);
+    return 0;
+}
+
+void service_free(struct service *service)
+{
+    if (!service)
+        return;
+    jobs_free(service->summaries);
+    jobs_free(service->chores);
+    alarm_free(service->chore_alarm);
+    node_free(service->node);
+    shelf_free(service->shelf);
+    vector_clear(&service->stopped);
+    free(service);
+}
+
+void service_set_policy(struct service *service, const struct service_policy *policy)
+{
+    service->policy = *policy;
+    node_set_limits(service->node, &policy->limits);
+    alarm_set(service->chore_alarm, 0);
+}
+
+void service_shut_down(struct service *service)
+{
+    service->is_shutting_down = true;
+    for (struct capture *capture = node_first_capture(service->node); capture;
+         capture = TAILQ_NEXT(capture, link))
+        capture_stop(capture, "shutdown", NULL);
+    while (node_first_capture(service->node) && sd_event_run(service->event, UINT64_MAX) >= 0)
+        continue;
+    jobs_free(TAKE(service->summaries));
+}
+
+int service_check_running(const struct service *service, struct error *error)
+{
+    if (service->is_shutting_down)
+        return error_set(error, -EAGAIN, "shutting_down",
+                         "npuprofd is shutting down; try again when it is back");
+    return 0;
+}
+
+static const char *state_name(const struct capture *capture)
+{
+    if (!capture)
+        return "idle";
+    if (capture->state >= CAPTURE_STOPPING)
+        return "stopping";
+    return capture->opened_ns ? "recording" : "waiting";
+}
+
+json_t *service_status(struct service *service)
+{
+    struct capture *first = node_first_capture(service->node);
+    json_t *windows = json_array();
+
+    for (struct capture *capture = first; capture; capture = TAILQ_NEXT(capture, link))
+        json_array_append_new(windows, capture_describe(capture));
+    return json_pack("{s:s, s:s, s:f, s:i, s:O?, s:o, s:o, s:{s:o, s:o}, s:o}", "state",
+                     state_name(first), "version", NPUPROF_VERSION, "uptime_s",
+                     (double)(monotonic_ns() - service->started_ns) / NS_PER_S, "agents",
+                     node_count_agents(service->node), "session", json_array_get(windows, 0),
+                     "windows", windows, "driver",
+                     sampler_describe_driver(node_sampler(service->node)), "storage", "path",
+                     json_text_or_null(shelf_folder(service->shelf)), "free_bytes",
+                     service->free_bytes < 0 ? json_null() : json_integer(service->free_bytes),
+                     "warnings", node_warnings(service->node));
+}

@@ -1,0 +1,57 @@
+/* What the daemon does, apart from how it is asked. */
+#pragma once
+
+#include "base/jobs.h"
+#include "capture/node.h"
+#include "service/call.h"
+
+/* Those that a reload can change. */
+struct service_policy {
+    struct capture_limits limits;
+    struct retention retention;
+    bool engines_may_open_windows;
+};
+
+struct service_settings {
+    const char *state_dir, *dcmi;
+    struct listener_settings socket;
+    struct service_policy policy;
+};
+
+/* The last session that someone stopped, for when they ask again. */
+struct stopped {
+    bool has_scope;
+    struct scope scope;
+    char id[SESSION_ID_SIZE];
+    int failure;
+    struct error error;
+};
+
+struct service {
+    sd_event *event;
+    struct shelf *shelf;
+    struct node *node;
+    struct service_policy policy;
+    struct jobs *summaries; /* of stops alone, so that nothing else can hold one up */
+    struct jobs *chores;
+    struct alarm *chore_alarm;
+    bool is_doing_chores, are_chores_due, is_shutting_down;
+    int64_t started_ns, free_bytes;
+    unsigned engine_calls;
+    VECTOR(struct stopped) stopped; /* oldest first */
+};
+
+int service_new(struct service **ret, sd_event *event, const struct service_settings *settings,
+                struct error *error);
+/* After service_shut_down(), if the event loop has run. */
+void service_free(struct service *service);
+DEFINE_AUTO(service)
+
+void service_set_policy(struct service *service, const struct service_policy *policy);
+
+/* Closes the open windows, and runs the event loop until they and their callers are done. */
+void service_shut_down(struct service *service);
+/* From then on, no call may be begun. */
+int service_check_running(const struct service *service, struct error *error);
+
+json_t *service_status(struct service *service);

@@ -1,0 +1,240 @@
+#include "service/windows.h"
+
+#include <fcntl.h>
+
+#include "analysis/summary.h"
+#include "base/text.h"
+#include "capture/window.h"
+
+#define STOPPED_MAX 64
+#define STOP_PARAMS_MAX 16
+
+const struct param mark_params[] = {
+    { "name", PARAM_TEXT, 1, WINDOW_TEXT_MAX, .help = "What begins now" },
+    { 0 },
+};
+
+const struct param *stop_params(void)
+{
+    static struct param table[STOP_PARAMS_MAX] = {
+        { "session", PARAM_TEXT, 1, SESSION_ID_SIZE - 1, .help = "Stop only this session" },
+    };
+
+    for (size_t i = 0; summary_params[i].name && i + 2 < STOP_PARAMS_MAX; i++)
+        table[i + 1] = summary_params[i];
+    return table;
+}
+
+struct start {
+    struct waiter waiter;
+    struct call *call;
+};
+
+static void answer_start(struct waiter *waiter, const struct capture *capture)
+{
+    AUTO_FREE struct start *start = (struct start *)waiter;
+    json_t *body = json_pack("{s:o, s:i, s:o}", "session", capture_describe(capture), "agents",
+                             capture->member_count, "warnings", json_deep_copy(capture->warnings));
+
+    call_finish(start->call, capture->progress.is_created ? 0 : capture->progress.failure, body,
+                &capture->progress.error);
+}
+
+void windows_start(struct service *service, const struct scope *scope, struct call *call)
+{
+    struct start *start = malloc(sizeof(*start));
+    struct error error;
+    int r = start ? 0 : error_no_memory(&error);
+
+    if (r >= 0) {
+        *start = (struct start){ { answer_start }, call };
+        r = node_start(service->node, call->params, scope, &start->waiter, &error);
+    }
+    if (r < 0) {
+        free(start);
+        call_finish(call, r, NULL, &error);
+    }
+}
+
+struct stop {
+    struct job job;
+    struct waiter waiter;
+    struct service *service;
+    struct call *call;
+    struct stopped stopped;
+    bool was_stopped;
+    int result;
+    struct error error;
+    json_t *summary;
+};
+
+/* The disk would not even take the news of its failure, so the file still says "recording". */
+static void tell_of_failure(json_t *summary, const struct error *cause)
+{
+    json_t *session = json_object_get(summary, "session");
+
+    json_object_set_new(session, "state", json_string("interrupted"));
+    json_object_set_new(session, "stop_reason", json_string(cause->code));
+    json_array_insert_new(
+        json_object_get(json_object_get(summary, "receipt"), "warnings"), 0,
+        json_sprintf("the capture ended early, and its last events are missing: %s",
+                     cause->message));
+}
+
+static int summarize(struct stop *stop, struct error *error)
+{
+    AUTO(session) session = NULL;
+    char id[SESSION_ID_SIZE];
+    int r = shelf_resolve(stop->service->shelf, stop->stopped.id, id, error);
+
+    r = r ?: shelf_open(stop->service->shelf, id, &session, error);
+    r = r ?: summary_build(session, stop->call->params, &stop->summary, error);
+    if (r < 0 && stop->stopped.failure) {
+        *error = stop->stopped.error;
+        return stop->stopped.failure;
+    }
+    if (r < 0)
+        return r;
+
+    if (stop->stopped.failure)
+        tell_of_failure(stop->summary, &stop->stopped.error);
+    else if (stop->call->wants_file)
+        stop->call->session_fd = open(session->path, O_RDONLY | O_CLOEXEC);
+    if (stop->was_stopped)
+        json_object_set_new(stop->summary, "already_stopped", json_true());
+    return 0;
+}
+
+static void run_summary(struct job *job)
+{
+    struct stop *stop = (struct stop *)job;
+
+    stop->result = summarize(stop, &stop->error);
+}
+
+static void answer_stop(struct job *job)
+{
+    AUTO_FREE struct stop *stop = (struct stop *)job;
+
+    call_finish(stop->call, stop->result, stop->summary, &stop->error);
+}
+
+static struct stopped stopped_from(const struct capture *capture)
+{
+    struct stopped stopped = { capture->has_scope, capture->scope,
+                               .failure = capture->progress.failure,
+                               .error = capture->progress.error };
+
+    memcpy(stopped.id, capture->id, sizeof(stopped.id));
+    return stopped;
+}
+
+static void on_stopped(struct waiter *waiter, const struct capture *capture)
+{
+    struct stop *stop = (struct stop *)((char *)waiter - offsetof(struct stop, waiter));
+
+    stop->stopped = stopped_from(capture);
+    jobs_submit(stop->service->summaries, &stop->job);
+}
+
+void windows_remember(struct service *service, const struct capture *capture)
+{
+    struct stopped *items = service->stopped.items;
+
+    if (!capture->progress.is_created)
+        return;
+    if (service->stopped.count == STOPPED_MAX)
+        memmove(items, items + 1, --service->stopped.count * sizeof(*items));
+    (void)vector_push(&service->stopped, stopped_from(capture));
+}
+
+static struct capture *find_open(struct service *service, const struct scope *scope, const char *id)
+{
+    struct capture *capture = node_find_capture(service->node, scope);
+
+    while (id && capture && !text_equal(capture->id, id))
+        capture = TAILQ_NEXT(capture, link);
+    return capture;
+}
+
+static int find_stopped(struct service *service, const struct scope *scope, const char *id,
+                        struct stopped *ret, struct error *error)
+{
+    for (size_t i = service->stopped.count; i-- > 0;) {
+        const struct stopped *stopped = &service->stopped.items[i];
+
+        if (id ? text_equal(stopped->id, id)
+               : !scope || (stopped->has_scope && scope_equal(scope, &stopped->scope))) {
+            *ret = *stopped;
+            return 0;
+        }
+    }
+    if (!id)
+        return error_set(error, -EBUSY, "not_recording",
+                         "no window is open; POST /start_profile first. If npuprofd restarted "
+                         "during one, GET /sessions/latest/summary has it");
+    snprintf(ret->id, sizeof(ret->id), "%s", id);
+    return 0;
+}
+
+static int begin_stop(struct stop *stop, const struct scope *scope, struct error *error)
+{
+    /* An engine may only ever stop its own. */
+    const char *id = scope ? NULL : params_text(stop->call->params, "session", NULL);
+
+    if (id && text_equal(id, "latest"))
+        id = NULL;
+
+    struct capture *capture = find_open(stop->service, scope, id);
+    stop->was_stopped = !capture || capture->state >= CAPTURE_STOPPING;
+    if (capture) {
+        capture_stop(capture, "request", &stop->waiter);
+        return 0;
+    }
+
+    int r = find_stopped(stop->service, scope, id, &stop->stopped, error);
+    if (r >= 0)
+        jobs_submit(stop->service->summaries, &stop->job);
+    return r;
+}
+
+void windows_stop(struct service *service, const struct scope *scope, struct call *call)
+{
+    struct stop *stop = malloc(sizeof(*stop));
+    struct error error;
+
+    if (stop)
+        *stop = (struct stop){ { run_summary, answer_stop }, { on_stopped }, service, call };
+
+    int r = stop ? begin_stop(stop, scope, &error) : error_no_memory(&error);
+    if (r < 0) {
+        free(stop);
+        call_finish(call, r, NULL, &error);
+    }
+}
+
+static int mark_all(struct service *service, const char *name, json_t **ret, struct error *error)
+{
+    if (!name)
+        return error_set(error, -EINVAL, "missing_parameter",
+                         "a mark needs a 'name', as in POST /mark?name=warm-up");
+
+    int r = error_set(error, -EBUSY, "not_recording",
+                      "no window is open to mark; POST /start_profile first");
+    for (struct capture *capture = node_first_capture(service->node); capture;
+         capture = TAILQ_NEXT(capture, link))
+        if (capture_is_recording(capture)) {
+            json_decref(TAKE(*ret));
+            r = capture_mark(capture, name, ret, error);
+        }
+    return r;
+}
+
+void windows_mark(struct service *service, struct call *call)
+{
+    struct error error;
+    json_t *body = NULL;
+    int r = mark_all(service, params_text(call->params, "name", NULL), &body, &error);
+
+    call_finish(call, r, body, &error);
+}

@@ -1,0 +1,14 @@
+/* Start, stop and mark. Each finishes its call, now or later. `scope` is NULL for the operator. */
+#pragma once
+
+#include "service/service.h"
+
+extern const struct param mark_params[];
+const struct param *stop_params(void);
+
+void windows_start(struct service *service, const struct scope *scope, struct call *call);
+void windows_stop(struct service *service, const struct scope *scope, struct call *call);
+void windows_mark(struct service *service, struct call *call);
+
+/* So that a second stop, or one after the window closed by itself, gets the same summary. */
+void windows_remember(struct service *service, const struct capture *capture);
