@@ -1,0 +1,17 @@
+"""What the end-to-end tests drive the installed product with."""
+
+from .agent import Agent
+from .daemon import Daemon, Reply
+from .support import ROOT, SHARED, assert_balanced, free_port, query, wait_until
+
+__all__ = [
+    "ROOT",
+    "SHARED",
+    "Agent",
+    "Daemon",
+    "Reply",
+    "assert_balanced",
+    "free_port",
+    "query",
+    "wait_until",
+]

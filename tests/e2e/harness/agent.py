@@ -1,0 +1,53 @@
+import json
+import subprocess
+import sys
+import textwrap
+
+# Runs each line of its input as a piece of code, and answers with that code's `result`.
+INTERPRETER = """
+import json, os, sys, threading, time
+import npuprof
+for line in sys.stdin:
+    result = None
+    exec(json.loads(line))
+    print(json.dumps(result), flush=True)
+"""
+
+
+class Agent:
+    """A Python process with the real agent in it, which runs the code that a test sends."""
+
+    def __init__(self, daemon, env=None, wrapper=(), **options):
+        self.process = subprocess.Popen(
+            [*wrapper, sys.executable, "-c", INTERPRETER],
+            env={**daemon.env, **(env or {})},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.pid = self.process.pid
+        self.run(f"npuprof.open(**{ {'instance': 'model', **options}!r})")
+
+    def send(self, code):
+        print(json.dumps(textwrap.dedent(code)), file=self.process.stdin, flush=True)
+
+    def receive(self):
+        line = self.process.stdout.readline()
+        assert line, "the agent's process ended"
+        return json.loads(line)
+
+    def run(self, code):
+        self.send(code)
+        return self.receive()
+
+    def wait_until_recording(self):
+        self.run("""
+            deadline = time.monotonic() + 60
+            while not npuprof.enabled():
+                assert time.monotonic() < deadline
+                time.sleep(0.005)
+        """)
+
+    def close(self):
+        self.process.kill()
+        self.process.communicate()
