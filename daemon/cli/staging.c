@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "cli/terminal.h"
+#include "store/format.h"
 
 #define PATHS_MAX 256
 #define BUFFER_SIZE (256 << 10)
@@ -14,7 +15,7 @@ struct staging {
     /* What we have created, oldest first. A signal handler reads these. */
     struct {
         char *path;
-        char *final; /* NULL for a folder */
+        char *final; /* NULL for a folder, and for what SQLite keeps beside a file */
     } made[PATHS_MAX];
     volatile sig_atomic_t count;
     char *folder;
@@ -31,9 +32,7 @@ static struct staging *volatile current;
 static void remove_made(const struct staging *staging)
 {
     for (int i = staging->count - 1; i >= 0; i--)
-        if (staging->made[i].final)
-            unlink(staging->made[i].path);
-        else
+        if (unlink(staging->made[i].path) < 0)
             rmdir(staging->made[i].path); /* fails once it holds a finished file */
 }
 
@@ -193,6 +192,27 @@ int staging_end(struct staging *staging, int r, struct error *error)
     if (staging->write_errno)
         return cannot_write(staging->made[staging->count - 1].final, staging->write_errno, error);
     return r;
+}
+
+int staging_add_database(struct staging *staging, const char *name, const char **ret_path,
+                         struct error *error)
+{
+    static const char *const suffixes[] = { SESSION_DRAFT_SUFFIX, "-wal", "-shm", "-journal" };
+    FILE *unused;
+    int r = staging_begin(staging, name, &unused, error) ?: staging_end(staging, 0, error);
+
+    if (r < 0)
+        return r;
+    *ret_path = staging_hidden_path(staging);
+    for (size_t i = 0; i < LENGTH(suffixes); i++) {
+        char *path =
+            staging->count < PATHS_MAX ? text_format("%s%s", *ret_path, suffixes[i]) : NULL;
+
+        if (!path)
+            return error_no_memory(error);
+        remember(staging, path, NULL);
+    }
+    return 0;
 }
 
 int staging_commit(struct staging *staging, struct error *error)

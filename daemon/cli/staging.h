@@ -20,6 +20,10 @@ const char *staging_hidden_path(const struct staging *staging);
 /* Ends it. `r` is what its writer returned, and is passed on unless the disk was the cause. */
 int staging_end(struct staging *staging, int r, struct error *error);
 
+/* A file that SQLite writes by its hidden path, which belongs to the staging. It needs no end. */
+int staging_add_database(struct staging *staging, const char *name, const char **ret_path,
+                         struct error *error);
+
 /* In the order in which they were begun. */
 int staging_commit(struct staging *staging, struct error *error);
 
