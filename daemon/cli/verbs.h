@@ -17,6 +17,7 @@
     X(export)    \
     X(sql)       \
     X(reconcile) \
+    X(import)    \
     X(pin)       \
     X(unpin)     \
     X(rm)

@@ -1,0 +1,74 @@
+#include "import/import.h"
+
+#include <sys/random.h>
+
+#include "base/text.h"
+#include "proto/clock.h"
+
+#define DESCRIPTION_MAX 1024 /* bytes of a name or a label */
+#define ID_SIZE 40
+
+static const struct importer *const importers[] = {
+    NULL,
+};
+
+const struct param import_params[] = {
+    { "name", PARAM_TEXT, 0, DESCRIPTION_MAX, .help = "A name for the session" },
+    { "labels", PARAM_PAIRS, 0, DESCRIPTION_MAX, .help = "Pairs to keep with it: key=value,..." },
+    { 0 },
+};
+
+static int found_nothing(const char *path, struct error *error)
+{
+    char wanted[sizeof(error->message)] = "";
+
+    for (const struct importer *const *importer = importers; *importer; importer++)
+        snprintf(wanted + strlen(wanted), sizeof(wanted) - strlen(wanted), "%s%s (%s)",
+                 wanted[0] ? ", or " : "", (*importer)->looks_for, (*importer)->name);
+    return error_set(error, -ENOENT, "nothing_to_import", "%s holds no capture; looked for %s",
+                     path, wanted);
+}
+
+int import_run(const struct import *import, struct error *error)
+{
+    if (access(import->path, R_OK) < 0)
+        return error_set(error, -errno, "cannot_read", "cannot read %s: %m", import->path);
+    for (const struct importer *const *importer = importers; *importer; importer++)
+        if ((*importer)->probe(import->path))
+            return (*importer)->run(import, error);
+    return found_nothing(import->path, error);
+}
+
+/* In the form of the daemon's ids, so that it sorts among them by when it was recorded. */
+static void make_id(char id[static ID_SIZE], int64_t unix_ns)
+{
+    time_t seconds = unix_ns / NS_PER_S;
+    struct tm utc = { 0 };
+    uint16_t salt = 0;
+
+    (void)!getrandom(&salt, sizeof(salt), GRND_NONBLOCK);
+    gmtime_r(&seconds, &utc);
+
+    size_t size = strftime(id, ID_SIZE, "%Y%m%d-%H%M%S", &utc);
+    snprintf(id + size, ID_SIZE - size, "-%03d%04x", (int)(unix_ns / NS_PER_MS % 1000), salt);
+}
+
+int import_begin(struct recording **ret, const struct import *import, const char *format,
+                 int64_t origin_unix_ns, struct error *error)
+{
+    char id[ID_SIZE];
+
+    make_id(id, origin_unix_ns);
+
+    int r = recording_new(ret, import->output, id, import->params, error);
+    if (r < 0)
+        return r;
+    recording_open(*ret, origin_unix_ns, origin_unix_ns);
+    recording_set_host_fact(*ret, "imported_from", format);
+    return 0;
+}
+
+int import_finish(struct recording *recording, int64_t duration_ns, struct error *error)
+{
+    return recording_finish(recording, duration_ns, "import", error);
+}
