@@ -1,0 +1,200 @@
+"""The trace, as Perfetto's own trace processor reads it."""
+
+import csv
+import gzip
+import io
+import json
+import random
+import shutil
+import subprocess
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from scripted import AWKWARD_NAMES, Stage
+from workloads import MS, US
+
+QUERY = Path(__file__).parents[1] / "rigs/perfetto/query"
+
+# Loading is slow, so one query makes the rig's three checks and lists the counters.
+CHECKS = """
+select 'import error' as kind, name, value as ts, null as dur, null as parent
+  from stats where value > 0 and severity != 'info'
+union all select 'outside its parent', c.name, c.ts, c.dur, p.name
+  from slice c left join slice p on p.id = c.parent_id
+  where c.dur < 0 or c.ts + c.dur > p.ts + p.dur
+union all select c.category, c.name, c.ts, c.dur, p.name
+  from slice c left join slice p on p.id = c.parent_id
+union all select 'counter', t.name, null, count(*), p.name
+  from counter c join process_counter_track t on t.id = c.track_id join process p using (upid)
+  group by t.id
+"""
+
+
+@pytest.fixture
+def stage(daemon, start_agent):
+    return Stage(daemon, start_agent)
+
+
+def load(trace, folder):
+    """Rows of (name, ts, dur, parent) by category, once the trace has passed the checks."""
+    if not shutil.which("node"):
+        pytest.skip("the Perfetto rig needs Node.js")
+    path = folder / "trace.json"
+    path.write_bytes(trace)
+    result = subprocess.run([QUERY, path, CHECKS], capture_output=True, check=False)
+    if result.returncode == 3:
+        pytest.skip("the Perfetto rig could not install its trace processor")
+    assert result.returncode == 0, result.stderr
+
+    found = {}
+    _, *rows = csv.reader(io.StringIO(result.stdout.decode(), newline=""))
+    for kind, name, ts, dur, parent in rows:
+        found.setdefault(kind, []).append((name, int(ts or 0), int(dur or 0), parent))
+    assert found.get("import error") is None
+    assert found.get("outside its parent") is None
+    return found
+
+
+def events(stage, phase, **parameters):
+    trace = stage.json("trace_view.json", **parameters)
+    return [event for event in trace["traceEvents"] if event["ph"] == phase]
+
+
+def stages(request, end):
+    first_token = request.steps[0][0] if request.steps else None
+    edges = [request.arrived, request.scheduled, first_token, request.finished or end]
+    for i, name in enumerate(["queue", "prefill", "decode"]):
+        until = edges[i + 1] or edges[-1]
+        if edges[i] and until > edges[i]:
+            yield name, edges[i], until - edges[i]
+
+
+def test_perfetto_shows_each_request_and_batch_to_the_nanosecond(stage, tmp_path):
+    workload = stage.capture(seed=1, wait_for_power=True)
+    origin = stage.origin(workload)
+    end = origin + round(stage.json("summary")["session"]["duration_s"] * 1e9)
+    found = load(stage.get("trace_view.json"), tmp_path)
+
+    assert Counter(name for name, *_ in found["request"]) == Counter(
+        request.id for request in workload.requests
+    )
+    assert {parent for *_, parent in found["request"] + found["batch"]} == {""}
+    assert sorted(found["batch"]) == sorted(
+        (f"{b.phase} batch", b.start - origin, b.end - b.start, "") for b in workload.batches
+    )
+    cut = {request.id for request in workload.requests if request.is_cut}
+    assert sorted(row for row in found["stage"] if row[2] and row[3] not in cut) == sorted(
+        (name, start - origin, duration, request.id)
+        for request in workload.requests
+        if not request.is_cut
+        for name, start, duration in stages(request, end)
+    )
+    assert [
+        ts for name, ts, _, parent in found["stage"] if (name, parent) == ("queue", "queued")
+    ] == [0]
+    assert sorted(ts for name, ts, *_ in found["stage"] if name == "preempted") == sorted(
+        moment - origin for request in workload.requests for moment in request.preempted
+    )
+    counters = {(group, name): count for name, _, count, group in found["counter"]}
+    assert (
+        counters["NPU 0 (simulated)", "npu.power_w (simulated) value"]
+        == (stage.json("samples", metric="npu.power_w", device=0)["total"])
+    )
+    assert [n for (_, name), n in counters.items() if name == "kv_usage value"] == [
+        len(workload.batches)
+    ]
+
+
+def test_perfetto_shows_nested_overlapping_and_open_spans(stage, tmp_path):
+    engine = stage.engine("m")
+    stage.start()
+    rng, start = random.Random(1), time.monotonic_ns()
+    tangled = [
+        (start + rng.randrange(5 * MS), rng.randrange(2) * rng.randrange(MS)) for _ in range(500)
+    ]
+    nested = [["span_begin", ["step"], {}], ["span_begin", ["layer"], {}]] + [
+        ["span_end", [], {}]
+    ] * 2
+    engine.play(
+        [["span_record", ["tangled", at, at + length, {"n": 1}], {}] for at, length in tangled]
+        + [["batch_begin", [[["r", 1, 1, False]]], {"time_ns": start + i * US}] for i in (0, 1)]
+        + [["batch_end", [], {"time_ns": start + MS}]] * 2,
+        until=start + 6 * MS,
+    )
+    engine.play([["span_begin", ["forever"], {}], *nested * 100])
+    stage.mark("here")
+    stage.stop()
+    found = load(stage.get("trace_view.json"), tmp_path)
+
+    spans = found["span"]
+    assert Counter((name, parent) for name, *_, parent in spans if name != "tangled") == {
+        ("forever", ""): 1,
+        ("step", "forever"): 100,
+        ("layer", "step"): 100,
+    }
+    assert sorted(dur for name, _, dur, _ in spans if name == "tangled") == sorted(
+        length for _, length in tangled
+    )
+    ((origin,),) = stage.sql("SELECT origin_ns FROM session")
+    assert sorted(row[:3] for row in spans if row[0] != "forever") == sorted(
+        stage.sql("SELECT name, start_ns - ?, end_ns - start_ns FROM spans", origin)
+    )
+    assert sorted(row[2:] for row in found["batch"]) == [(MS - US, ""), (MS, "")]
+    assert [name for name, *_ in found["mark"]] == ["here"]
+
+
+def test_an_empty_trace_loads(stage, tmp_path):
+    stage.start()
+    stage.stop()
+    assert load(stage.get("trace_view.json", layers="requests"), tmp_path) == {}
+
+
+def test_batches_carry_their_details(stage):
+    batches = stage.capture(seed=2).batches
+    details = [event["args"] for event in events(stage, "X") if event["cat"] == "batch"]
+
+    assert len(details) == len(batches)
+    for args, batch in zip(details, batches):
+        lengths = map(int, args["sequence_lengths"].split(", "))
+        assert dict(zip(args["request_ids"].split(", "), lengths)) == {
+            request.id: length for request, _, length, _ in batch.members
+        }
+        assert (args["phase"], args["size"]) == (batch.phase, len(batch.members))
+
+
+def test_a_trace_is_cut_by_range_instance_and_layer(stage, tmp_path):
+    engines = [stage.engine("a"), stage.engine("b")]
+    stage.start()
+    _, workload = (engine.serve(seed) for seed, engine in enumerate(engines))
+    stage.stop()
+
+    origin = stage.origin(workload)
+    first, last = (workload.batches[i].start + 50 * US - origin for i in (100, 120))
+    cut = {"from": first / 1e9, "to": last / 1e9}
+    found = load(stage.get("trace_view.json", **cut), tmp_path)
+    assert len(found["batch"]) == 21
+    assert min(ts for _, ts, *_ in found["batch"] + found["request"]) == first
+    assert max(ts + dur for _, ts, dur, _ in found["batch"] + found["request"]) == last
+
+    slices = events(stage, "X", instance="b", layers="batches")
+    assert len(slices) == len(workload.batches)
+    assert not any("request_ids" in event["args"] for event in slices)
+    assert events(stage, "C", layers="requests,members,spans") == []
+
+    whole = stage.get("trace_view.json")
+    assert gzip.decompress(stage.get("trace_view.json.gz")) == whole
+    assert stage.get("overview_trace_view.json") == whole
+
+
+def test_awkward_names_stay_text(stage, tmp_path):
+    stage.capture_awkward_names()
+    trace = stage.get("trace_view.json")
+    found = load(trace, tmp_path)
+
+    for category in "request", "span":
+        assert sorted(name for name, *_ in found[category]) == sorted(AWKWARD_NAMES)
+    spans = [event for event in json.loads(trace)["traceEvents"] if event.get("cat") == "span"]
+    assert all(span["args"] == {span["name"]: span["name"]} for span in spans)
