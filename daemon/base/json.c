@@ -5,6 +5,8 @@
 #include "base/auto.h"
 #include "base/text.h"
 
+#define ROW_FIELDS_MAX 8
+
 json_t *json_number_or_null(double value)
 {
     return isfinite(value) ? json_real(value) : json_null();
@@ -19,9 +21,54 @@ json_t *json_text_or_null(const char *text)
     return json_string(repaired);
 }
 
+static bool is_row(json_t *value)
+{
+    const char *key;
+    json_t *item;
+
+    json_object_foreach (value, key, item)
+        if (!json_is_number(item) && !json_is_null(item) && !json_is_boolean(item))
+            return false;
+    return json_object_size(value) <= ROW_FIELDS_MAX && json_array_size(value) == 0;
+}
+
+static bool print_inline(const json_t *value, FILE *file)
+{
+    return json_dumpf(value, file, JSON_PRECISION | JSON_ENCODE_ANY) == 0;
+}
+
+static bool print_key(const char *key, FILE *file)
+{
+    json_auto_t *text = json_string(key);
+
+    return print_inline(text, file) && fputs(": ", file) != EOF;
+}
+
+static bool print_line_end(const char *end, int depth, FILE *file)
+{
+    return fprintf(file, "%s\n%*s", end, 2 * depth, "") > 0;
+}
+
+static bool print_indented(json_t *value, int depth, FILE *file)
+{
+    const char *key;
+    json_t *item;
+    size_t i;
+
+    if (is_row(value))
+        return print_inline(value, file);
+    json_array_foreach (value, i, item)
+        if (!print_line_end(i > 0 ? "," : "[", depth + 1, file) ||
+            !print_indented(item, depth + 1, file))
+            return false;
+    json_object_foreach (value, key, item)
+        if (!print_line_end(i++ > 0 ? "," : "{", depth + 1, file) || !print_key(key, file) ||
+            !print_indented(item, depth + 1, file))
+            return false;
+    return print_line_end("", depth, file) && fputc(json_is_array(value) ? ']' : '}', file) != EOF;
+}
+
 int json_print(const json_t *value, FILE *file)
 {
-    if (json_dumpf(value, file, JSON_INDENT(2) | JSON_PRECISION | JSON_ENCODE_ANY) < 0)
-        return -1;
-    return fputc('\n', file) == EOF ? -1 : 0;
+    return print_indented((json_t *)value, 0, file) && fputc('\n', file) != EOF ? 0 : -1;
 }

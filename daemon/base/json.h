@@ -13,5 +13,8 @@ json_t *json_number_or_null(double value);
 /* NULL becomes null; ill-formed UTF-8 is repaired. */
 json_t *json_text_or_null(const char *text);
 
-/* Writes `value` and a newline, as every reply and --json prints it. Negative on failure. */
+/*
+ * Writes `value` and a newline, as every reply and --json prints it: indented, but with each short
+ * object of numbers on one line. Negative on failure.
+ */
 int json_print(const json_t *value, FILE *file);

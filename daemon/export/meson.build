@@ -1,6 +1,5 @@
 export = declare_dependency(
   link_with: static_library('export',
-    'answer.c',
     'csv.c',
     'flat_json.c',
     'lanes.c',

@@ -3,8 +3,8 @@
 #include "analysis/rows.h"
 #include "analysis/summary.h"
 #include "analysis/timeline.h"
+#include "base/json.h"
 #include "base/text.h"
-#include "export/answer.h"
 #include "export/pages.h"
 #include "export/tables.h"
 #include "export/trace.h"
@@ -13,13 +13,20 @@
 #define TYPE_GZIP "application/gzip"
 #define TYPE_CSV "text/csv; charset=utf-8"
 
+static int print(const json_t *answer, FILE *out, struct error *error)
+{
+    if (json_print(answer, out) < 0)
+        return error_set(error, -errno, "write_failed", "cannot write the output: %m");
+    return 0;
+}
+
 static int write_summary(struct session *session, const json_t *params, FILE *out,
                          struct error *error)
 {
     json_auto_t *summary = NULL;
     int r = summary_build(session, params, &summary, error);
 
-    return r < 0 ? r : answer_write(summary, out, error);
+    return r < 0 ? r : print(summary, out, error);
 }
 
 static int write_timeline(struct session *session, const json_t *params, FILE *out,
@@ -28,7 +35,7 @@ static int write_timeline(struct session *session, const json_t *params, FILE *o
     json_auto_t *timeline = NULL;
     int r = timeline_build(session, params, &timeline, error);
 
-    return r < 0 ? r : answer_write(timeline, out, error);
+    return r < 0 ? r : print(timeline, out, error);
 }
 
 static int write_findings(struct session *session, const json_t *params, FILE *out,
@@ -41,7 +48,7 @@ static int write_findings(struct session *session, const json_t *params, FILE *o
         return r;
 
     json_auto_t *answer = json_pack("{s:O}", "findings", json_object_get(summary, "findings"));
-    return answer_write(answer, out, error);
+    return print(answer, out, error);
 }
 
 static int write_trace(struct session *session, const json_t *params, FILE *out,

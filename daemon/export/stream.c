@@ -3,6 +3,7 @@
 #include <math.h>
 #include <zlib.h>
 
+#include "base/json.h"
 #include "base/text.h"
 
 #define GZIP_WINDOW_BITS (15 + 16) /* the 16 asks for a gzip header */
@@ -219,7 +220,7 @@ static int write_piece(const char *bytes, size_t size, void *stream)
 
 void stream_json(struct stream *stream, const json_t *value)
 {
-    size_t flags = JSON_ENCODE_ANY | JSON_REAL_PRECISION(15);
+    size_t flags = JSON_ENCODE_ANY | JSON_PRECISION;
 
     if (json_dump_callback(value, write_piece, stream, flags) < 0 && stream_is_good(stream))
         stream->failure = ENOMEM;
