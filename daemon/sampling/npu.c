@@ -1,6 +1,7 @@
 #include "sampling/npu.h"
 
 #include <math.h>
+#include <sys/param.h>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -134,7 +135,8 @@ size_t npu_samples(const struct npu *npu, const struct wire_reading *reading,
     for (int id = 0; id < DEVICE_METRIC_COUNT; id++)
         if (was_asked(reading, id) && !isnan(believed_value(npu, id)))
             samples[count++] = (struct sample){
-                .time_ns = reading->start_ns,
+                .time_ns =
+                    MIN(reading->start_ns + reading->late_ms[id] * NS_PER_MS, reading->end_ns),
                 .metric = metrics[id].name,
                 .device = npu->device.id,
                 .value = npu->values[id],

@@ -61,7 +61,8 @@ struct wire_reading {
     int64_t start_ns, end_ns;
     uint32_t asked; /* a bit for each metric: the others keep their values */
     uint32_t has_details;
-    double values[DEVICE_METRIC_COUNT]; /* NAN is unknown */
+    double values[DEVICE_METRIC_COUNT];    /* NAN is unknown */
+    uint16_t late_ms[DEVICE_METRIC_COUNT]; /* how long after start_ns each came */
     struct wire_details details;
 };
 

@@ -13,6 +13,7 @@
 #define DETAILS_PERIOD_NS (950 * NS_PER_MS)
 #define ECC_PERIOD_NS (9950 * NS_PER_MS)
 #define BUSY_PCT 20
+#define LATE_STEP_MS 50
 
 #define BIT(n) (UINT32_C(1) << (n))
 
@@ -240,6 +241,16 @@ static void forget_values(double *values)
         values[id] = NAN;
 }
 
+/* In coarse steps: the values of a prompt reading share one time, so that they can be joined. */
+static void keep_value(struct wire_reading *reading, enum metric_id id, double value)
+{
+    if (!metric_admits(id, value))
+        return;
+    reading->values[id] = value;
+    reading->late_ms[id] =
+        (monotonic_ns() - reading->start_ns) / NS_PER_MS / LATE_STEP_MS * LATE_STEP_MS;
+}
+
 static int run_query(struct chip *chip, size_t index, struct wire_reading *reading)
 {
     const struct query *query = &queries[index];
@@ -253,9 +264,8 @@ static int run_query(struct chip *chip, size_t index, struct wire_reading *readi
     }
 
     reading->asked |= query->metrics;
-    for (int id = 0; id < DEVICE_METRIC_COUNT; id++)
-        if (code == 0 && metric_admits(id, values[id]))
-            reading->values[id] = values[id];
+    for (int id = 0; code == 0 && id < DEVICE_METRIC_COUNT; id++)
+        keep_value(reading, id, values[id]);
     return code;
 }
 
@@ -299,8 +309,8 @@ void chip_read(struct chip *chip, bool wants_all, struct wire_reading *reading)
 
     forget_values(reading->values);
     reading->asked = BIT(METRIC_HEALTH);
-    if (code == 0 && metric_admits(METRIC_HEALTH, health))
-        reading->values[METRIC_HEALTH] = health;
+    if (code == 0)
+        keep_value(reading, METRIC_HEALTH, health);
 
     /* For a device that is gone, the driver's cache may still answer with its last values. */
     if (code == 0 && health == DCMI_HEALTH_ABSENT)
