@@ -226,7 +226,7 @@ static json_t *describe_sketch(const struct timeline *timeline, size_t index)
 
     // clang-format off
     return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}",
-        "start_s", describe_number(seconds(at->start_ns)),
+        "start_s", json_real(seconds(at->start_ns)),
         "requests_per_s", describe_roughly(per_second(at, (double)at->finished)),
         "output_tokens_per_s", describe_roughly(per_second(at, (double)at->output_tokens)),
         "ttft_p99_ms", describe_roughly(at->latencies[LATENCY_TTFT].percentiles[P99]),
@@ -245,8 +245,8 @@ static json_t *describe_interval(const struct timeline *timeline, size_t index)
     // clang-format off
     return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o,"
                      " s:o, s:o}",
-        "start_s", describe_number(seconds(at->start_ns)),
-        "end_s", describe_number(seconds(at->end_ns)),
+        "start_s", json_real(seconds(at->start_ns)),
+        "end_s", json_real(seconds(at->end_ns)),
         "arrivals_per_s", describe_number(per_second(at, (double)at->arrived)),
         "requests_per_s", describe_number(per_second(at, (double)at->finished)),
         "output_tokens_per_s", describe_number(per_second(at, (double)at->output_tokens)),

@@ -67,9 +67,13 @@ class Stage:
         self.start()
         workload = engine.serve(seed, before_window)
         if wait_for_power:
-            wait_until(lambda: self.json("samples", metric="npu.power_w")["total"], "samples")
+            wait_until(self._has_power_of_each_device, "samples")
         assert self.stop()["receipt"]["events"]["dropped"] == 0
         return workload
+
+    def _has_power_of_each_device(self):
+        devices = self.json("summary")["devices"]
+        return devices and all("npu.power_w" in device["counters"] for device in devices)
 
     def capture_awkward_names(self):
         engine = self.engine("m")

@@ -101,7 +101,7 @@ def test_perfetto_shows_each_request_and_batch_to_the_nanosecond(stage, tmp_path
     counters = {(group, name): count for name, _, count, group in found["counter"]}
     assert (
         counters["NPU 0 (simulated)", "npu.power_w (simulated) value"]
-        == (stage.json("samples", metric="npu.power_w", device=0)["total"])
+        == (stage.json("samples", metric="npu.power_w", device=0, **{"from": 0})["total"])
     )
     assert [n for (_, name), n in counters.items() if name == "kv_usage value"] == [
         len(workload.batches)
@@ -187,6 +187,23 @@ def test_a_trace_is_cut_by_range_instance_and_layer(stage, tmp_path):
     whole = stage.get("trace_view.json")
     assert gzip.decompress(stage.get("trace_view.json.gz")) == whole
     assert stage.get("overview_trace_view.json") == whole
+
+
+def test_an_overview_puts_sessions_on_one_clock(stage, tmp_path):
+    engine = stage.engine("m")
+    workloads, origins = [], []
+    for seed in range(2):
+        stage.start()
+        workloads.append(engine.serve(seed))
+        stage.stop()
+        origins.append(stage.origin(workloads[-1]))
+    exported = stage.daemon.cli("export", "-i", stage.daemon.state, "-o", tmp_path / "out")
+    assert exported.returncode == 0, exported.stderr
+    found = load((tmp_path / "out/overview_trace_view.json").read_bytes(), tmp_path)
+
+    # Each session reads the wall clock for itself, so they agree only so far.
+    starts = [batch.start - origins[0] for workload in workloads for batch in workload.batches]
+    assert sorted(ts for _, ts, *_ in found["batch"]) == pytest.approx(starts, abs=50 * MS)
 
 
 def test_awkward_names_stay_text(stage, tmp_path):
