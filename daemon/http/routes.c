@@ -57,7 +57,7 @@ static void handle_openapi(struct exchange *exchange)
                              strlen(openapi_document));
 }
 
-static const struct route routes[] = {
+const struct route routes[] = {
     { "POST", "/start_profile", handle_start, window_params },
     { "POST", "/stop_profile", handle_stop },
     { "POST", "/mark", handle_mark, mark_params },
@@ -72,6 +72,7 @@ static const struct route routes[] = {
     { "POST", "/sessions/{id}/pin", sessions_pin },
     { "DELETE", "/sessions/{id}/pin", sessions_unpin },
     { "GET", "/sessions/{id}/{product}", sessions_serve_product },
+    { 0 },
 };
 
 const struct param *routes_params(const struct exchange *exchange)
@@ -107,7 +108,7 @@ int routes_match(struct exchange *exchange, const char *method, const char *url,
 {
     const char *wanted = text_equal(method, "HEAD") ? "GET" : method;
 
-    for (const struct route *route = routes; route < routes + LENGTH(routes); route++) {
+    for (const struct route *route = routes; route->path; route++) {
         size_t size = strlen(exchange->allow);
 
         if (!match_path(exchange, route->path, url))

@@ -11,6 +11,9 @@ struct route {
     bool is_public; /* needs no token */
 };
 
+/* Ends with a row that has no path. */
+extern const struct route routes[];
+
 /* Sets the request's route, session and product. */
 int routes_match(struct exchange *exchange, const char *method, const char *url,
                  struct error *error);
