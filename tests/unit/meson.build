@@ -4,6 +4,8 @@ unit_suites = {
   'products': [export],
   'statistics': [analysis],
   'stream': [export],
+  'openapi': [http],
+  'params': [base],
   'text': [base],
 }
 
