@@ -22,5 +22,7 @@ config_dir = get_option('prefix') / get_option('sysconfdir') / 'npuprof'
 subdir('agent')
 if not get_option('wheel')
   subdir('daemon')
+  subdir('etc')
+  subdir('systemd')
   subdir('tests')
 endif

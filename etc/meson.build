@@ -1,0 +1,3 @@
+# An operator's edits must survive the next install, so this goes in only where there is none.
+meson.add_install_script('install-config', files('npuprofd.conf'), config_dir)
+install_data('npuprofd.conf', install_dir: get_option('datadir') / 'doc' / 'npuprof')
