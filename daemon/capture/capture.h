@@ -10,7 +10,7 @@
 #pragma once
 
 #include "capture/listener.h"
-#include "capture/member.h"
+#include "capture/members.h"
 #include "store/shelf.h"
 
 struct capture_limits {
@@ -58,12 +58,11 @@ struct capture {
     json_t *params, *warnings; /* the latter are for the start's reply */
     struct scribe *scribe;
     struct progress progress;
-    TAILQ_HEAD(, member) members;
-    uint32_t sources;
-    unsigned member_count, marks;
-    struct alarm *deadline, *time_limit, *round;
-    unsigned rounds_owed; /* events need two rounds to be replayed */
-    int64_t round_ns, opened_ns, opened_unix_ns, stopped_ns;
+    struct selection selection;
+    struct members members;
+    unsigned marks;
+    struct alarm *deadline, *time_limit;
+    int64_t opened_ns, opened_unix_ns, stopped_ns;
     const char *stop_reason;
     struct waiter *starter;
     STAILQ_HEAD(, waiter) stoppers;
@@ -80,20 +79,11 @@ DEFINE_AUTO(capture)
 void capture_start(struct capture *capture, struct waiter *waiter);
 /* `waiter` may be NULL. `reason` is static. */
 void capture_stop(struct capture *capture, const char *reason, struct waiter *waiter);
-int capture_mark(struct capture *capture, const char *name, json_t **ret, struct error *error);
 
 static inline bool capture_is_recording(const struct capture *capture)
 {
     return capture->state == CAPTURE_STARTING || capture->state == CAPTURE_RECORDING;
 }
 
-/* Takes the agent in if the window is open and wants it. */
-bool capture_offer(struct capture *capture, struct peer *peer);
 void capture_note_acknowledgement(struct capture *capture);
 void capture_note_departure(struct capture *capture, struct member *member);
-void capture_note_samples(struct capture *capture, const struct sample *samples, size_t count);
-void capture_note_devices(struct capture *capture);
-void capture_warn(struct capture *capture, const char *code, const char *format, ...) PRINTF(3);
-
-/* As session_describe(), without reading the file. */
-json_t *capture_describe(const struct capture *capture);

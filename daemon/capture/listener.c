@@ -25,7 +25,7 @@ struct listener {
     struct alarm *sweep;
     struct peers peers;
     unsigned max_peers, max_peers_per_user;
-    struct error refusal;
+    struct refusal refusal;
     int64_t refused_ns, logged_ns;
 };
 
@@ -34,26 +34,30 @@ struct peers *listener_peers(struct listener *listener)
     return &listener->peers;
 }
 
-const char *listener_refusal(const struct listener *listener)
+const struct refusal *listener_refusal(const struct listener *listener)
 {
     bool is_recent =
         listener->refused_ns && monotonic_ns() - listener->refused_ns < REFUSAL_MEMORY_NS;
 
-    return is_recent ? listener->refusal.message : NULL;
+    return is_recent ? &listener->refusal : NULL;
 }
 
-void listener_drop(struct listener *listener, struct peer *peer, const char *problem)
+const struct refusal *listener_refuse(struct listener *listener, const struct peer *peer,
+                                      const char *problem)
 {
-    if (problem) {
-        error_write(&listener->refusal, "agent_refused", "the agent in pid %d was turned away: %s",
-                    peer->credentials.pid, problem);
-        listener->refused_ns = monotonic_ns();
-    }
-    if (problem &&
-        (!listener->logged_ns || listener->refused_ns - listener->logged_ns > LOG_INTERVAL_NS)) {
-        log_warning("%s", listener->refusal.message);
+    listener->refusal.uid = peer->credentials.uid;
+    error_write(&listener->refusal.error, "agent_refused",
+                "the agent in pid %d was turned away: %s", peer->credentials.pid, problem);
+    listener->refused_ns = monotonic_ns();
+    if (!listener->logged_ns || listener->refused_ns - listener->logged_ns > LOG_INTERVAL_NS) {
+        log_warning("%s", listener->refusal.error.message);
         listener->logged_ns = listener->refused_ns;
     }
+    return &listener->refusal;
+}
+
+void listener_drop(struct listener *listener, struct peer *peer)
+{
     TAILQ_REMOVE(&listener->peers, peer, link);
     peer_free(peer);
 }
@@ -112,7 +116,7 @@ static int on_connection(UNUSED sd_event_source *source, UNUSED int fd, UNUSED u
 
     const char *excess = exceeded_quota(listener, peer->credentials.uid);
     if (excess)
-        listener_drop(listener, peer, excess);
+        listener->handlers->on_gone(listener->context, peer, excess);
     return 0;
 }
 

@@ -10,6 +10,11 @@ struct listener_settings {
     unsigned max_peers, max_peers_per_user;
 };
 
+struct refusal {
+    uid_t uid;
+    struct error error;
+};
+
 struct listener;
 
 /* Takes the socket over from a daemon that died, but not from one that lives. */
@@ -21,8 +26,11 @@ DEFINE_AUTO(listener)
 /* Oldest first. Those with no tap are not agents yet. */
 struct peers *listener_peers(struct listener *listener);
 
-/* Frees the peer. `problem`, if any, is why it is being turned away. */
-void listener_drop(struct listener *listener, struct peer *peer, const char *problem);
+/* Notes why the peer is being turned away. */
+const struct refusal *listener_refuse(struct listener *listener, const struct peer *peer,
+                                      const char *problem);
+/* That of the last few seconds, or NULL. A refused agent keeps trying. */
+const struct refusal *listener_refusal(const struct listener *listener);
 
-/* Why a peer was turned away in the last few seconds, or NULL. A refused agent keeps trying. */
-const char *listener_refusal(const struct listener *listener);
+/* Frees the peer. */
+void listener_drop(struct listener *listener, struct peer *peer);

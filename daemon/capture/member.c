@@ -14,34 +14,49 @@ static int64_t own_clock_offset_ns(void)
     return offset_ns;
 }
 
-static void post_entry(void *context, enum catalog_kind kind, const char *key, const char *value)
-{
-    struct member *member = context;
-
-    if (kind == CATALOG_NAME || kind == CATALOG_FACT)
-        POST(member, .type = kind == CATALOG_NAME ? PARCEL_NAME : PARCEL_FACT, .text = key,
-             .detail = value);
-}
-
-static bool read_catalog(struct member *member)
-{
-    return tap_read_catalog(member->peer->tap, &member->catalog_offset, post_entry, member);
-}
-
-static void give_up(struct member *member)
+static void warn(struct member *member, const char *code, const char *what_happened)
 {
     char label[PEER_LABEL_SIZE];
     struct error warning;
 
-    member->is_damaged = true;
-    error_write(&warning, "damaged_ring",
-                "%s wrote over its shared memory; its later events are lost, and cannot be counted",
-                peer_label(member->peer, label));
+    error_write(&warning, code, "%s %s", peer_label(member->peer, label), what_happened);
     POST(member, .type = PARCEL_WARNING, .text = warning.code, .detail = warning.message);
 }
 
-struct member *member_new(struct capture *capture, struct scribe *scribe, struct peer *peer,
-                          uint32_t source, uint32_t detail)
+static void give_up(struct member *member)
+{
+    member->is_over = true;
+    warn(member, "damaged_ring",
+         "wrote over its shared memory; its later events are lost, and cannot be counted");
+}
+
+/* Call it after reading records: the catalog then has every name they use, and says whose they are.
+ */
+static void read_catalog(struct member *member)
+{
+    struct peer *peer = member->peer;
+
+    if (!peer_read_facts(peer))
+        give_up(member);
+    if (member->is_over || member->catalog_offset == peer->catalog_offset)
+        return;
+    member->is_over = !selection_has(member->selection, peer);
+    if (member->is_over)
+        return;
+
+    AUTO_FREE char *entries =
+        tap_copy_catalog(peer->tap, member->catalog_offset, peer->catalog_offset);
+    if (entries)
+        POST(member, .type = PARCEL_CATALOG, .data = entries,
+             .size = peer->catalog_offset - member->catalog_offset);
+    else
+        give_up(member);
+    member->catalog_offset = peer->catalog_offset;
+}
+
+struct member *member_new(struct capture *capture, struct scribe *scribe,
+                          const struct selection *selection, struct peer *peer, uint32_t source,
+                          uint32_t detail)
 {
     struct member *member = malloc(sizeof(*member));
 
@@ -49,7 +64,8 @@ struct member *member_new(struct capture *capture, struct scribe *scribe, struct
         return NULL;
     tap_rewind(peer->tap);
     peer_set_window(peer, true, detail);
-    *member = (struct member){ capture, scribe, peer, source, peer->window, .device = -1 };
+    *member =
+        (struct member){ capture, scribe, selection, peer, source, peer->window, .device = -1 };
     peer->member = member;
 
     POST(member, .type = PARCEL_JOIN, .time_ns = monotonic_ns(),
@@ -59,62 +75,76 @@ struct member *member_new(struct capture *capture, struct scribe *scribe, struct
              .clock_offset_ns =
                  (int64_t)((uint64_t)peer->hello.clock_offset_ns - (uint64_t)own_clock_offset_ns()),
          });
-    if (!read_catalog(member))
-        give_up(member);
+    read_catalog(member);
     return member;
 }
 
 static void post_drops(struct member *member, int cause, int64_t events)
 {
-    if (events)
-        POST(member, .type = PARCEL_DROPS, .drops = { cause, events });
+    if (!events)
+        return;
+    POST(member, .type = PARCEL_DROPS, .drops = { cause, events });
+    member->was_outpaced |=
+        member->was_held_back && (cause == AGENT_DROP_RING_FULL || cause == DROP_BACKLOG);
 }
 
 /* With no room, events wait in the ring; if that fills, the agent counts what it drops. */
-static int drain_ring(struct member *member, uint32_t ring, bool is_last)
+static bool drain_ring(struct member *member, uint32_t ring, bool is_last)
 {
-    bool has_room = scribe_has_room(member->scribe, member->source, is_last);
-    struct segment *segment = NULL;
+    struct tap *tap = member->peer->tap;
+    uint32_t size = tap_waiting(tap, ring);
+    AUTO_FREE struct segment *segment = NULL;
     int64_t events;
 
-    if (!has_room && !is_last)
-        return 0;
+    if (!size && !is_last)
+        return false;
 
-    int r = tap_drain(member->peer->tap, ring, has_room ? &segment : NULL, &events);
-    if (r > 0 && segment)
-        POST(member, .type = PARCEL_SEGMENT, .segment = segment, .size = segment->size);
-    else if (r > 0)
-        post_drops(member, DROP_BACKLOG, events);
-    return r;
+    bool has_room = scribe_has_room(member->scribe, member->source, size, is_last);
+    member->was_held_back |= !has_room;
+    if (!has_room && !is_last)
+        return false;
+
+    int r = tap_drain(tap, ring, has_room ? &segment : NULL, &events);
+    if (r < 0)
+        give_up(member);
+    if (r <= 0)
+        return false;
+    read_catalog(member);
+    if (!segment || member->is_over) {
+        post_drops(member, member->is_over ? DROP_OTHER : DROP_BACKLOG, events);
+        return false;
+    }
+    size = segment->size;
+    POST(member, .type = PARCEL_SEGMENT, .segment = TAKE(segment), .size = size);
+    return true;
 }
 
-static bool read_drops(struct member *member)
+/* The agent keeps the totals, so these can wait for a scribe that is behind. */
+static void read_drops(struct member *member, bool is_last)
 {
     int64_t drops[AGENT_DROP_SLOTS];
 
-    if (!tap_take_drops(member->peer->tap, drops))
-        return false;
+    if (!is_last && scribe_is_swamped(member->scribe))
+        return;
+    if (!tap_take_drops(member->peer->tap, drops)) {
+        give_up(member);
+        return;
+    }
     for (int cause = 0; cause < AGENT_DROP_SLOTS; cause++)
         post_drops(member, cause < AGENT_DROP_COUNT ? cause : DROP_OTHER, drops[cause]);
-    return true;
 }
 
 static bool drain(struct member *member, bool is_last)
 {
-    bool had_events = false, is_whole = true;
+    bool had_events = false;
 
-    if (member->is_damaged)
-        return false;
-    for (uint32_t ring = 0, count = tap_rings(member->peer->tap); is_whole && ring < count;
-         ring++) {
-        int r = drain_ring(member, ring, is_last);
-
-        had_events |= r > 0;
-        is_whole = r >= 0;
-    }
-    /* The catalog after the rings: then it has every name that their records use. */
-    if (!read_catalog(member) || !is_whole || !read_drops(member))
-        give_up(member);
+    for (uint32_t ring = 0, count = tap_rings(member->peer->tap); !member->is_over && ring < count;
+         ring++)
+        had_events |= drain_ring(member, ring, is_last);
+    if (!member->is_over)
+        read_catalog(member);
+    if (!member->is_over)
+        read_drops(member, is_last);
     return had_events;
 }
 
@@ -138,8 +168,12 @@ static void post_unended_spans(struct member *member)
 void member_free(struct member *member)
 {
     drain(member, true);
-    if (!member->is_damaged)
+    if (!member->is_over)
         post_unended_spans(member);
+    if (member->was_outpaced)
+        warn(member, "outpaced",
+             "made events faster than they could be written; record fewer, or put the state "
+             "folder on a faster disk");
     member->peer->member = NULL;
     free(member);
 }

@@ -7,16 +7,19 @@
 struct member {
     struct capture *capture;
     struct scribe *scribe;
+    const struct selection *selection;
     struct peer *peer;
     uint32_t source, window, catalog_offset;
     int device;
-    bool is_damaged; /* nothing more is read from it */
+    bool is_over; /* damaged, or part of another instance now: nothing more is read from it */
+    bool was_held_back, was_outpaced; /* the scribe had no room; and that cost events */
     TAILQ_ENTRY(member) link;
 };
 
 /* Tells the agent to record. NULL without memory. */
-struct member *member_new(struct capture *capture, struct scribe *scribe, struct peer *peer,
-                          uint32_t source, uint32_t detail);
+struct member *member_new(struct capture *capture, struct scribe *scribe,
+                          const struct selection *selection, struct peer *peer, uint32_t source,
+                          uint32_t detail);
 /* Takes all that is left, and the spans that it has open. */
 void member_free(struct member *member);
 

@@ -4,9 +4,10 @@
 
 #include "base/json.h"
 #include "base/params.h"
-#include "base/text.h"
+#include "capture/notes.h"
 
-#define ENGINE_WINDOWS_MAX 16
+#define ENGINE_WINDOWS_MAX 32
+#define USER_WINDOWS_MAX 16
 
 struct node {
     struct stage stage;
@@ -20,7 +21,7 @@ static bool offer_to_captures(struct node *node, struct peer *peer)
     struct capture *capture;
 
     TAILQ_FOREACH (capture, &node->captures, link)
-        if (capture_offer(capture, peer))
+        if (members_offer(capture, peer))
             return true;
     return false;
 }
@@ -35,9 +36,14 @@ static void on_hello(void *context, struct peer *peer)
         sampler_watch(node->stage.sampler, peer->credentials.pid);
 }
 
+/* It may only now have named its instance, or have become part of another. */
 static void on_facts(void *context, struct peer *peer)
 {
-    offer_to_captures(context, peer); /* it may only now have named its instance */
+    if (peer->member && !selection_has(peer->member->selection, peer)) {
+        peer_set_window(peer, false, 0);
+        capture_note_departure(peer->member->capture, peer->member);
+    }
+    offer_to_captures(context, peer);
 }
 
 static void on_acknowledge(UNUSED void *context, struct peer *peer)
@@ -56,18 +62,17 @@ static void on_window_request(void *context, const struct window_request *reques
 static void on_gone(void *context, struct peer *peer, const char *problem)
 {
     struct node *node = context;
+    const struct refusal *refusal =
+        problem ? listener_refuse(node->stage.listener, peer, problem) : NULL;
     struct capture *capture;
 
-    if (problem)
-        TAILQ_FOREACH (capture, &node->captures, link)
-            if (!capture->has_scope || capture->scope.uid == peer->credentials.uid)
-                capture_warn(capture, "agent_refused", "the agent in pid %d was turned away: %s",
-                             peer->credentials.pid, problem);
+    TAILQ_FOREACH (capture, &node->captures, link)
+        capture_warn_of_refusal(capture, refusal);
     if (peer->member)
         capture_note_departure(peer->member->capture, peer->member);
     if (peer->tap && peer->credentials.pid > 0)
         sampler_unwatch(node->stage.sampler, peer->credentials.pid);
-    listener_drop(node->stage.listener, peer, problem);
+    listener_drop(node->stage.listener, peer);
 }
 
 static const struct peer_handlers peer_handlers = { on_hello, on_facts, on_acknowledge,
@@ -163,12 +168,6 @@ void node_set_limits(struct node *node, const struct capture_limits *limits)
     node->stage.limits = *limits;
 }
 
-bool scope_equal(const struct scope *a, const struct scope *b)
-{
-    return a->uid == b->uid && text_equal(a->instance, b->instance) &&
-           (!a->instance_id[0] || !b->instance_id[0] || text_equal(a->instance_id, b->instance_id));
-}
-
 struct capture *node_first_capture(struct node *node)
 {
     return TAILQ_FIRST(&node->captures);
@@ -187,7 +186,7 @@ struct capture *node_find_capture(struct node *node, const struct scope *scope)
 static int check_vacancy(struct node *node, const struct scope *scope, struct error *error)
 {
     struct capture *capture;
-    unsigned count = 0;
+    unsigned count = 0, own = 0;
 
     TAILQ_FOREACH (capture, &node->captures, link) {
         if (!scope || !capture->has_scope || scope_equal(scope, &capture->scope))
@@ -195,10 +194,12 @@ static int check_vacancy(struct node *node, const struct scope *scope, struct er
                              "session %s is open; POST /stop_profile%s first", capture->id,
                              scope && !capture->has_scope ? " to npuprofd's own port" : "");
         count++;
+        own += capture->scope.uid == scope->uid;
     }
-    if (count == ENGINE_WINDOWS_MAX)
+    if (count == ENGINE_WINDOWS_MAX || own == USER_WINDOWS_MAX)
         return error_set(error, -EBUSY, "too_many_windows",
-                         "%d engines have a window open; stop one first", ENGINE_WINDOWS_MAX);
+                         "engines may have %d windows open, and one user's %d; stop one first",
+                         ENGINE_WINDOWS_MAX, USER_WINDOWS_MAX);
     return 0;
 }
 
@@ -261,8 +262,9 @@ unsigned node_count_agents(struct node *node)
 
 json_t *node_warnings(const struct node *node)
 {
+    const struct refusal *refusal = listener_refusal(node->stage.listener);
     const char *problems[] = { sampler_problem(node->stage.sampler),
-                               listener_refusal(node->stage.listener) };
+                               refusal ? refusal->error.message : NULL };
     json_t *warnings = json_array();
 
     for (size_t i = 0; i < LENGTH(problems); i++)

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "capture/capture.h"
+#include "capture/notes.h"
 
 struct node_settings {
     const char *dcmi;
@@ -39,8 +39,6 @@ int node_start(struct node *node, const json_t *params, const struct scope *scop
 struct capture *node_first_capture(struct node *node);
 /* The open window that this scope would stop, or NULL. The operator may stop any. */
 struct capture *node_find_capture(struct node *node, const struct scope *scope);
-
-bool scope_equal(const struct scope *a, const struct scope *b);
 
 const struct sampler *node_sampler(const struct node *node);
 json_t *node_describe_agents(struct node *node);

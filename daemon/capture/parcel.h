@@ -19,8 +19,7 @@ enum parcel_type {
     /* About one source. They are numbered from 0 in the order of their joining. */
     PARCEL_JOIN,         /* time_ns, join */
     PARCEL_LEAVE,        /* time_ns */
-    PARCEL_NAME,         /* text */
-    PARCEL_FACT,         /* text, detail */
+    PARCEL_CATALOG,      /* data: its next entries */
     PARCEL_PLACEMENT,    /* device */
     PARCEL_SEGMENT,      /* segment, which is handed over; size: its bytes */
     PARCEL_DROPS,        /* drops */

@@ -3,6 +3,7 @@
 #include "base/loop.h"
 #include "base/params.h"
 #include "base/text.h"
+#include "capture/catalog.h"
 #include "proto/clock.h"
 #include "proto/datagram.h"
 
@@ -36,9 +37,15 @@ static void keep_fact(void *context, enum catalog_kind kind, const char *key, co
         json_object_set_new(facts, key, json_string(value));
 }
 
-void peer_read_facts(struct peer *peer)
+bool peer_read_facts(struct peer *peer)
 {
-    tap_read_catalog(peer->tap, &peer->catalog_offset, keep_fact, peer->facts);
+    uint32_t start = peer->catalog_offset, end = tap_catalog_size(peer->tap);
+    AUTO_FREE char *entries = tap_copy_catalog(peer->tap, start, end);
+
+    if (!entries)
+        return end == start;
+    peer->catalog_offset = end;
+    return catalog_visit(entries, end - start, keep_fact, peer->facts);
 }
 
 const char *peer_fact(const struct peer *peer, const char *key, const char *fallback)

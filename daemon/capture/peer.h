@@ -6,18 +6,10 @@
 #include <sys/socket.h>
 #include <systemd/sd-event.h>
 
+#include "capture/scope.h"
 #include "capture/tap.h"
-#include "proto/control.h"
 
 #define PEER_LABEL_SIZE 320
-
-struct peer;
-
-/* A served model, as the scope of a window that its engine opens. */
-struct scope {
-    uid_t uid; /* anyone can claim a name, so a window takes only its opener's own agents */
-    char instance[CONTROL_INSTANCE_MAX], instance_id[CONTROL_INSTANCE_MAX];
-};
 
 struct window_request {
     int fd;       /* for the control_reply; the handler takes it over */
@@ -64,7 +56,8 @@ DEFINE_AUTO(peer)
 /* Each call with `is_recording` starts a new window. A peer that cannot be told is hung up on. */
 void peer_set_window(struct peer *peer, bool is_recording, uint32_t detail);
 
-void peer_read_facts(struct peer *peer);
+/* False if its catalog is damaged. */
+bool peer_read_facts(struct peer *peer);
 /* `fallback` if the agent has not said. */
 const char *peer_fact(const struct peer *peer, const char *key, const char *fallback);
 

@@ -3,9 +3,12 @@
 #include <pthread.h>
 #include <string.h>
 
-#define BACKLOG_MAX (48u << 20)
-#define SOURCE_BACKLOG_MAX (32u << 20)
-#define LAST_BACKLOG_MAX (80u << 20)
+/* Bytes that may wait to be written. */
+#define EVENTS_MAX (48u << 20)
+#define EVENTS_AT_LAST_MAX (80u << 20)
+#define SOURCE_EVENTS_MAX (32u << 20)
+#define SOURCE_EVENTS_ASSURED (128u << 10) /* whatever the others send */
+#define NOTES_MAX (32u << 20)
 #define SOURCE_SLOTS 1024 /* two sources that share a slot share a quota, which does no harm */
 
 STAILQ_HEAD(parcels, parcel);
@@ -15,7 +18,7 @@ struct scribe {
     struct bell *bell;
     pthread_t thread;
     bool has_thread;
-    _Atomic size_t backlog, source_backlogs[SOURCE_SLOTS];
+    _Atomic size_t notes, events, source_events[SOURCE_SLOTS]; /* bytes that wait */
     struct parcel last_resort; /* closes the capture when there is no memory for a parcel */
 
     pthread_mutex_t lock; /* of what follows */
@@ -26,9 +29,14 @@ struct scribe {
 
 static void account(struct scribe *scribe, const struct parcel *parcel, int sign)
 {
-    scribe->backlog += sign * (sizeof(*parcel) + parcel->size);
-    if (parcel->type == PARCEL_SEGMENT)
-        scribe->source_backlogs[parcel->source % SOURCE_SLOTS] += sign * parcel->size;
+    size_t size = sign * (sizeof(*parcel) + parcel->size);
+
+    if (parcel->type != PARCEL_SEGMENT) {
+        scribe->notes += size;
+        return;
+    }
+    scribe->events += size;
+    scribe->source_events[parcel->source % SOURCE_SLOTS] += size;
 }
 
 static void publish(struct scribe *scribe, const struct progress *progress)
@@ -180,15 +188,18 @@ struct progress scribe_progress(struct scribe *scribe)
     return progress;
 }
 
-bool scribe_has_room(struct scribe *scribe, uint32_t source, bool is_last_drain)
+bool scribe_has_room(struct scribe *scribe, uint32_t source, size_t size, bool is_last_drain)
 {
-    if (is_last_drain)
-        return !scribe_is_swamped(scribe);
-    return scribe->backlog < BACKLOG_MAX &&
-           scribe->source_backlogs[source % SOURCE_SLOTS] < SOURCE_BACKLOG_MAX;
+    size_t own = scribe->source_events[source % SOURCE_SLOTS];
+
+    if (own + size <= SOURCE_EVENTS_ASSURED)
+        return true;
+    if (is_last_drain || own < SOURCE_EVENTS_ASSURED)
+        return scribe->events < EVENTS_AT_LAST_MAX;
+    return scribe->events < EVENTS_MAX && own < SOURCE_EVENTS_MAX;
 }
 
 bool scribe_is_swamped(struct scribe *scribe)
 {
-    return scribe->backlog >= LAST_BACKLOG_MAX;
+    return scribe->notes >= NOTES_MAX;
 }

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#include "base/text.h"
+#include "capture/catalog.h"
 
 #define SMALLEST_EVENT sizeof(struct record_span)
 #define DROPS_BELIEVABLE (UINT64_C(1) << 44) /* a day of nothing else */
@@ -72,43 +72,19 @@ static bool copy_out(const struct tap *tap, void *buffer, size_t size, size_t of
     return size == 0 || pread(tap->fd, buffer, size, (off_t)offset) == (ssize_t)size;
 }
 
-static const char *terminated(char *buffer, const char *text, size_t size)
+uint32_t tap_catalog_size(struct tap *tap)
 {
-    text_repair(memcpy(buffer, text, size), size);
-    buffer[size] = '\0';
-    return buffer;
+    return atomic_load_explicit(&tap->arena->catalog_used, memory_order_acquire);
 }
 
-static bool visit_entries(const char *at, const char *end, catalog_visitor *visit, void *context)
+char *tap_copy_catalog(struct tap *tap, uint32_t start, uint32_t end)
 {
-    char key[CATALOG_KEY_MAX + 1], value[CATALOG_VALUE_MAX + 1];
-    struct catalog_entry entry;
+    AUTO_FREE char *bytes = start < end && end <= ARENA_CATALOG_SIZE ? malloc(end - start) : NULL;
 
-    while (end - at >= (ptrdiff_t)sizeof(entry)) {
-        memcpy(&entry, at, sizeof(entry));
-        at += sizeof(entry);
-        if (entry.value_size > CATALOG_VALUE_MAX || entry.key_size + entry.value_size > end - at)
-            return false;
-        visit(context, entry.kind, terminated(key, at, entry.key_size),
-              terminated(value, at + entry.key_size, entry.value_size));
-        at += entry.key_size + entry.value_size;
-    }
-    return at == end;
-}
-
-bool tap_read_catalog(struct tap *tap, uint32_t *offset, catalog_visitor *visit, void *context)
-{
-    uint32_t start = *offset,
-             end = atomic_load_explicit(&tap->arena->catalog_used, memory_order_acquire);
-
-    if (end <= start || end > ARENA_CATALOG_SIZE)
-        return end == start;
-
-    AUTO_FREE char *bytes = malloc(end - start);
-    if (!bytes || !copy_out(tap, bytes, end - start, ARENA_CATALOG_OFFSET + start))
-        return false;
-    *offset = end;
-    return visit_entries(bytes, bytes + (end - start), visit, context);
+    return bytes && copy_out(tap, bytes, end - start, ARENA_CATALOG_OFFSET + start) &&
+                   catalog_visit(bytes, end - start, NULL, NULL)
+               ? TAKE(bytes)
+               : NULL;
 }
 
 uint32_t tap_rings(struct tap *tap)
@@ -148,6 +124,14 @@ static struct segment *copy_segment(const struct tap *tap, uint32_t ring, uint32
     segment->ring = ring;
     segment->size = size;
     return TAKE(segment);
+}
+
+uint32_t tap_waiting(struct tap *tap, uint32_t ring)
+{
+    uint64_t published =
+        atomic_load_explicit(&tap->arena->rings[ring].published, memory_order_relaxed);
+
+    return (uint32_t)published - (uint32_t)tap->taken[ring];
 }
 
 int tap_drain(struct tap *tap, uint32_t ring, struct segment **ret, int64_t *ret_events)

@@ -19,17 +19,16 @@ int tap_new(struct tap **ret, int fd, uint32_t ring_size, struct error *error);
 void tap_free(struct tap *tap);
 DEFINE_AUTO(tap)
 
-/* Texts are repaired and terminated. A name has an empty value. */
-typedef void catalog_visitor(void *context, enum catalog_kind kind, const char *key,
-                             const char *value);
-
-/* Visits the entries from `*offset` on, and moves it past them. False if the catalog is damaged. */
-bool tap_read_catalog(struct tap *tap, uint32_t *offset, catalog_visitor *visit, void *context);
+uint32_t tap_catalog_size(struct tap *tap);
+/* The entries between two of those sizes, from malloc(). NULL if they are damaged. */
+char *tap_copy_catalog(struct tap *tap, uint32_t start, uint32_t end);
 
 /* Forgets what earlier windows left behind. */
 void tap_rewind(struct tap *tap);
 
 uint32_t tap_rings(struct tap *tap);
+/* In bytes. */
+uint32_t tap_waiting(struct tap *tap, uint32_t ring);
 
 /*
  * Takes what the ring holds. Returns 1 and a segment with its ring, events and bytes; 0 if the

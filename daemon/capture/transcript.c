@@ -4,6 +4,7 @@
 #include <sys/statvfs.h>
 
 #include "base/params.h"
+#include "capture/catalog.h"
 #include "proto/clock.h"
 
 /* A crash loses at most about this much. The count keeps the write-ahead log small. */
@@ -20,8 +21,7 @@ struct transcript {
     const struct transcript_plan *plan;
     struct recording *recording;
     struct replay replay;
-    VECTOR(struct held_span)
-    unended; /* until the spans that ended before them have been replayed */
+    VECTOR(struct held_span) unended; /* until the spans before them have been replayed */
     int64_t committed_ns;
     size_t uncommitted_bytes;
     int failure;
@@ -187,22 +187,32 @@ static void join(struct recording *recording, const struct parcel *parcel)
     source->clock_offset_ns = parcel->join.clock_offset_ns;
 }
 
+struct catalog_owner {
+    struct sources *sources;
+    struct source *source;
+};
+
+static void take_entry(void *context, enum catalog_kind kind, const char *key, const char *value)
+{
+    const struct catalog_owner *owner = context;
+
+    if (kind == CATALOG_NAME && owner->source->names.count <= CATALOG_NAMES_MAX)
+        source_add_name(owner->sources, owner->source, key);
+    else if (kind == CATALOG_FACT)
+        source_set_fact(owner->sources, owner->source, key, value);
+}
+
 static void take_about_source(struct transcript *transcript, struct parcel *parcel,
                               struct source *source)
 {
-    struct sources *sources = &transcript->recording->sources;
-
     switch (parcel->type) {
     case PARCEL_LEAVE:
         source->left_ns = parcel->time_ns;
         source->is_dirty = true;
         break;
-    case PARCEL_NAME:
-        if (source->names.count <= CATALOG_NAMES_MAX)
-            source_add_name(sources, source, parcel->text);
-        break;
-    case PARCEL_FACT:
-        source_set_fact(sources, source, parcel->text, parcel->detail);
+    case PARCEL_CATALOG:
+        catalog_visit(parcel->data, parcel->size, take_entry,
+                      &(struct catalog_owner){ &transcript->recording->sources, source });
         break;
     case PARCEL_PLACEMENT:
         source->device = parcel->device;

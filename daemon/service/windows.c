@@ -34,7 +34,7 @@ static void answer_start(struct waiter *waiter, const struct capture *capture)
 {
     AUTO_FREE struct start *start = (struct start *)waiter;
     json_t *body = json_pack("{s:o, s:i, s:o}", "session", capture_describe(capture), "agents",
-                             capture->member_count, "warnings", json_deep_copy(capture->warnings));
+                             capture->members.count, "warnings", json_deep_copy(capture->warnings));
 
     call_finish(start->call, capture->progress.is_created ? 0 : capture->progress.failure, body,
                 &capture->progress.error);

@@ -1,0 +1,26 @@
+/* Whose events a window takes. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "proto/control.h"
+
+struct peer;
+
+/* A served model, as the scope of a window that its engine opens. */
+struct scope {
+    uid_t uid; /* anyone can claim a name, so a window takes only its opener's own agents */
+    char instance[CONTROL_INSTANCE_MAX], instance_id[CONTROL_INSTANCE_MAX];
+};
+
+bool scope_equal(const struct scope *a, const struct scope *b);
+
+struct selection {
+    const struct scope *scope; /* NULL in an operator's window, which goes by: */
+    const json_t *params;
+};
+
+/* By the facts that have been read from the agent. */
+bool selection_has(const struct selection *selection, const struct peer *peer);
