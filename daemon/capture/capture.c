@@ -16,6 +16,33 @@ static void answer_starter(struct capture *capture)
         waiter->done(waiter, capture);
 }
 
+static void answer_everyone(struct capture *capture)
+{
+    answer_starter(capture);
+    for (struct waiter *waiter; (waiter = STAILQ_FIRST(&capture->stoppers));) {
+        STAILQ_REMOVE_HEAD(&capture->stoppers, link);
+        waiter->done(waiter, capture);
+    }
+}
+
+/* The scribe carries on; only those who wait for it are let go. */
+static void on_disk_late(void *context)
+{
+    capture_warn(context, NULL,
+                 "the state folder's disk has not answered yet; until it does, events wait in "
+                 "memory, and are dropped once that is full");
+    answer_everyone(context);
+}
+
+/* Before a waiter is added. */
+static void begin_waiting(struct capture *capture)
+{
+    const struct capture_limits *limits = &capture->stage->limits;
+
+    if (!capture->starter && STAILQ_EMPTY(&capture->stoppers))
+        alarm_set(capture->patience, limits->agent_timeout_ns + limits->disk_timeout_ns);
+}
+
 static void on_time_limit(void *context)
 {
     struct capture *capture = context;
@@ -107,11 +134,7 @@ static void finish(struct capture *capture)
     else
         log_info("session %s stopped: %s", capture->id, capture->stop_reason);
 
-    answer_starter(capture);
-    for (struct waiter *waiter; (waiter = STAILQ_FIRST(&capture->stoppers));) {
-        STAILQ_REMOVE_HEAD(&capture->stoppers, link);
-        waiter->done(waiter, capture);
-    }
+    answer_everyone(capture);
     capture->stage->on_change(capture->stage->context, capture);
 }
 
@@ -137,6 +160,7 @@ void capture_start(struct capture *capture, struct waiter *waiter)
             longest_ns = capture->stage->limits.max_duration_ns;
 
     log_info("session %s started", capture->id);
+    begin_waiting(capture);
     capture->starter = waiter;
     capture->opened_unix_ns = clock_ns(CLOCK_REALTIME) + delay_ns;
     host_describe(capture->scribe);
@@ -153,8 +177,10 @@ void capture_start(struct capture *capture, struct waiter *waiter)
 
 void capture_stop(struct capture *capture, const char *reason, struct waiter *waiter)
 {
-    if (waiter)
+    if (waiter) {
+        begin_waiting(capture);
         STAILQ_INSERT_TAIL(&capture->stoppers, waiter, link);
+    }
     if (capture->state >= CAPTURE_STOPPING)
         return;
     capture->state = CAPTURE_STOPPING;
@@ -189,6 +215,7 @@ void capture_free(struct capture *capture)
     scribe_free(capture->scribe);
     alarm_free(capture->deadline);
     alarm_free(capture->time_limit);
+    alarm_free(capture->patience);
     members_clear(capture);
     json_decref(capture->params);
     json_decref(capture->warnings);
@@ -207,7 +234,7 @@ static int make_plan(struct capture *capture, const json_t *params, struct error
     capture->selection =
         (struct selection){ capture->has_scope ? &capture->scope : NULL, capture->params };
     capture->plan = (struct transcript_plan){
-        .path = shelf_hold(stage->shelf, capture->id),
+        .path = shelf_hold(stage->shelf, capture->has_scope, capture->id),
         .id = capture->id,
         .params = json_deep_copy(capture->params), /* the scribe's own */
         .max_bytes = stage->limits.max_bytes,
@@ -235,6 +262,7 @@ int capture_new(struct capture **ret, struct stage *stage, const json_t *params,
     int r = make_plan(capture, params, error);
     r = r ?: alarm_new(&capture->deadline, stage->event, on_deadline, capture, error);
     r = r ?: alarm_new(&capture->time_limit, stage->event, on_time_limit, capture, error);
+    r = r ?: alarm_new(&capture->patience, stage->event, on_disk_late, capture, error);
     r = r ?: members_init(capture, error);
     r = r
             ?: scribe_new(&capture->scribe, stage->event, &capture->plan, on_progress, capture,

@@ -5,7 +5,8 @@
  *      delay     for the                  for the      for the
  *                agents                   agents       scribe
  *
- * Every wait for an agent has a deadline, and a stop or a failure leads on from any state.
+ * Every wait for an agent or the disk has a deadline, and a stop or a failure leads on from any
+ * state.
  */
 #pragma once
 
@@ -15,7 +16,7 @@
 
 struct capture_limits {
     int64_t max_duration_ns, max_bytes, min_free_bytes;
-    int64_t agent_timeout_ns;
+    int64_t agent_timeout_ns, disk_timeout_ns;
     unsigned sample_hz; /* when the window does not say */
 };
 
@@ -43,7 +44,10 @@ enum capture_state {
 
 /* Someone who waits for a start or a stop. Each is called back exactly once. */
 struct waiter {
-    /* If `progress.failure` is set, a start has failed, or a stop has left an unfinished file. */
+    /*
+     * If `progress.failure` is set, a start has failed, or a stop has left an unfinished file.
+     * If a stop finds the capture not yet finished, the disk is late.
+     */
     void (*done)(struct waiter *waiter, const struct capture *capture);
     STAILQ_ENTRY(waiter) link;
 };
@@ -61,7 +65,7 @@ struct capture {
     struct selection selection;
     struct members members;
     unsigned marks;
-    struct alarm *deadline, *time_limit;
+    struct alarm *deadline, *time_limit, *patience;
     int64_t opened_ns, opened_unix_ns, stopped_ns;
     const char *stop_reason;
     struct waiter *starter;

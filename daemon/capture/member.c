@@ -35,14 +35,19 @@ static void give_up(struct member *member)
 static void read_catalog(struct member *member)
 {
     struct peer *peer = member->peer;
+    struct error warning;
 
     if (!peer_read_facts(peer))
         give_up(member);
     if (member->is_over || member->catalog_offset == peer->catalog_offset)
         return;
     member->is_over = !selection_has(member->selection, peer);
-    if (member->is_over)
+    if (member->is_over) {
+        error_write(&warning, "left_instance", "pid %d became part of another instance",
+                    peer->credentials.pid);
+        POST(member, .type = PARCEL_WARNING, .text = warning.code, .detail = warning.message);
         return;
+    }
 
     AUTO_FREE char *entries =
         tap_copy_catalog(peer->tap, member->catalog_offset, peer->catalog_offset);

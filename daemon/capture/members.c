@@ -1,6 +1,7 @@
 #include "capture/members.h"
 
 #include "agent/npuprof.h"
+#include "base/params.h"
 #include "capture/notes.h"
 #include "proto/clock.h"
 

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 
+#include "base/params.h"
 #include "base/text.h"
 #include "capture/host.h"
 #include "proto/clock.h"

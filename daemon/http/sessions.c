@@ -129,30 +129,9 @@ void sessions_serve_product(struct exchange *exchange)
         submit(exchange, write_answer);
 }
 
-static int copy_file(struct session *session, UNUSED const json_t *params, FILE *out,
-                     struct error *error)
-{
-    AUTO_FCLOSE FILE *in = fopen(session->path, "re");
-    char buffer[1 << 16];
-
-    if (!in)
-        return error_set(error, errno == ENOENT ? -ENOENT : -EIO,
-                         errno == ENOENT ? "no_such_session" : "storage", "cannot open %s: %m",
-                         session->path);
-    if (text_equal(session->state, "recording"))
-        return error_set(
-            error, -EBUSY, "unfinished",
-            "the disk has not let session %s be finished; free some space, and wait a minute",
-            session->id);
-    for (size_t size; !ferror(out) && (size = fread(buffer, 1, sizeof(buffer), in));)
-        fwrite(buffer, 1, size, out);
-    return ferror(in) ? error_set(error, -EIO, "storage", "cannot read %s", session->path) : 0;
-}
-
 const struct product *sessions_find_product(const char *name)
 {
-    static const struct product file = { "session.db", "application/vnd.sqlite3", .is_file = true,
-                                         .write = copy_file };
+    static const struct product file = { "session.db", "application/vnd.sqlite3", .is_file = true };
 
     return text_equal(name, file.name) ? &file : product_find(name);
 }

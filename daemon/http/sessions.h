@@ -10,5 +10,5 @@ void sessions_pin(struct exchange *exchange);
 void sessions_unpin(struct exchange *exchange);
 void sessions_serve_product(struct exchange *exchange);
 
-/* A row of export/product.h, or the session's file itself. NULL if there is none. */
+/* A row of export/product.h, or with no `write` the session's own file. NULL if there is none. */
 const struct product *sessions_find_product(const char *name);

@@ -42,21 +42,39 @@ static void free_if_unused(struct stream *stream)
     free(stream);
 }
 
-static int open_finished(struct stream *stream, struct session **ret, struct error *error)
+static int copy_file(struct shelf *shelf, const char *id, FILE *out, struct error *error)
+{
+    AUTO_CLOSE int fd = shelf_open_file(shelf, id, error);
+    char buffer[1 << 16];
+    ssize_t size = 0;
+
+    if (fd < 0)
+        return fd;
+    while (!ferror(out) && (size = read(fd, buffer, sizeof(buffer))) > 0)
+        fwrite(buffer, 1, size, out);
+    return size < 0 ? error_set(error, -EIO, "storage", "cannot read session %s: %m", id) : 0;
+}
+
+static int write_to(struct stream *stream, FILE *out, struct error *error)
 {
     struct shelf *shelf = stream->server->service->shelf;
+    AUTO(session) session = NULL;
     char id[SESSION_ID_SIZE];
     int r = shelf_resolve(shelf, stream->session, id, error);
 
-    if (r >= 0 && shelf_is_held(shelf, id))
+    if (r < 0)
+        return r;
+    if (shelf_is_held(shelf, id))
         return error_set(error, -EBUSY, "still_recording",
                          "session %s is open; POST /stop_profile before you download it", id);
-    return r ?: shelf_open(shelf, id, ret, error);
+    if (!stream->product->write)
+        return copy_file(shelf, id, out, error);
+    return shelf_open(shelf, id, &session, error)
+               ?: stream->product->write(session, stream->params, out, error);
 }
 
 static int write_product(struct stream *stream, struct error *error)
 {
-    AUTO(session) session = NULL;
     AUTO_FREE char *buffer = malloc(BLOCK_SIZE);
     AUTO_CLOSE int fd = fcntl(stream->write_fd, F_DUPFD_CLOEXEC, 0);
     AUTO_FCLOSE FILE *out = buffer && fd >= 0 ? fdopen(fd, "w") : NULL;
@@ -66,8 +84,7 @@ static int write_product(struct stream *stream, struct error *error)
     fd = -1;
     setvbuf(out, buffer, _IOFBF, BLOCK_SIZE);
 
-    int r = open_finished(stream, &session, error)
-                ?: stream->product->write(session, stream->params, out, error);
+    int r = write_to(stream, out, error);
     if (r < 0)
         __fpurge(out); /* if nothing has gone yet, the client can still get the error */
     return r;

@@ -28,6 +28,7 @@ const struct param config_params[] = {
     { "max_agents", PARAM_INTEGER, 1, 16384 },
     { "max_agents_per_user", PARAM_INTEGER, 1, 16384 },
     { "agent_timeout", PARAM_DURATION, 0.01, 20 },
+    { "disk_timeout", PARAM_DURATION, 0.01, 3600 },
     { "max_duration", PARAM_DURATION, 0.1, 7 * DAY_S },
     { "max_session_size", PARAM_SIZE, 1 << 20, PEBIBYTE },
     { "min_free_space", PARAM_SIZE, 0, PEBIBYTE },

@@ -122,6 +122,7 @@ static struct service_policy policy_from(const json_t *config)
             .max_bytes = params_integer(config, "max_session_size", 4 * GIB),
             .min_free_bytes = params_integer(config, "min_free_space", 512 * MIB),
             .agent_timeout_ns = params_ns(config, "agent_timeout", NS_PER_S),
+            .disk_timeout_ns = params_ns(config, "disk_timeout", 20 * NS_PER_S),
             .sample_hz = params_integer(config, "sample_hz", 10),
         },
         .retention = {

@@ -55,7 +55,7 @@ static int admit(struct engine_call *engine_call, const struct window_request *r
 
     if (service->is_shutting_down)
         return service_check_running(service, error);
-    if (!service->policy.engines_may_open_windows)
+    if (request->is_open && !service->policy.engines_may_open_windows)
         return error_set(error, -EPERM, "engine_windows_off",
                          "npuprofd has engine_windows off; POST /start_profile to its own port, or "
                          "turn that setting on");

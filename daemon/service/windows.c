@@ -1,7 +1,5 @@
 #include "service/windows.h"
 
-#include <fcntl.h>
-
 #include "analysis/summary.h"
 #include "base/text.h"
 #include "capture/window.h"
@@ -81,12 +79,25 @@ static void tell_of_failure(json_t *summary, const struct error *cause)
                      cause->message));
 }
 
+static void attach_file(struct stop *stop, const char *id)
+{
+    struct error error;
+    int fd = shelf_open_file(stop->service->shelf, id, &error);
+
+    if (fd >= 0)
+        stop->call->session_fd = fd;
+    else
+        json_array_append_new(stop->call->warnings, json_string(error.message));
+}
+
 static int summarize(struct stop *stop, struct error *error)
 {
     AUTO(session) session = NULL;
     char id[SESSION_ID_SIZE];
     int r = shelf_resolve(stop->service->shelf, stop->stopped.id, id, error);
 
+    if (r >= 0 && stop->call->wants_file)
+        attach_file(stop, id);
     r = r ?: shelf_open(stop->service->shelf, id, &session, error);
     r = r ?: summary_build(session, stop->call->params, &stop->summary, error);
     if (r < 0 && stop->stopped.failure) {
@@ -98,8 +109,6 @@ static int summarize(struct stop *stop, struct error *error)
 
     if (stop->stopped.failure)
         tell_of_failure(stop->summary, &stop->stopped.error);
-    else if (stop->call->wants_file)
-        stop->call->session_fd = open(session->path, O_RDONLY | O_CLOEXEC);
     if (stop->was_stopped)
         json_object_set_new(stop->summary, "already_stopped", json_true());
     return 0;
@@ -133,6 +142,14 @@ static void on_stopped(struct waiter *waiter, const struct capture *capture)
 {
     struct stop *stop = (struct stop *)((char *)waiter - offsetof(struct stop, waiter));
 
+    if (capture->state != CAPTURE_FINISHED) {
+        stop->result = error_set(&stop->error, -EAGAIN, "disk_slow",
+                                 "recording has stopped, but the disk of %s is slow to take the "
+                                 "end of session %s; POST /stop_profile again for its summary",
+                                 shelf_folder(stop->service->shelf), capture->id);
+        answer_stop(&stop->job);
+        return;
+    }
     stop->stopped = stopped_from(capture);
     jobs_submit(stop->service->summaries, &stop->job);
 }

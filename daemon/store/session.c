@@ -47,6 +47,9 @@ static int fail(const struct session *session, struct error *error)
     case SQLITE_ERROR:
     case SQLITE_TOOBIG:
         return session_damaged(session, cause, error);
+    case SQLITE_BUSY:
+        return error_set(error, -EAGAIN, "busy", "%s is locked for writing; try again",
+                         session->path);
     default:
         return error_set(error, -EIO, "storage", "cannot read %s: %s", session->path, cause);
     }
@@ -81,14 +84,19 @@ static int first_row(struct session *session, sqlite3_stmt **ret, const char *sq
 }
 
 /* As https://sqlite.org/security.html advises. */
-static int distrust(struct session *session, struct error *error)
+void session_distrust(sqlite3 *db)
 {
-    sqlite3_db_config(session->db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
-    sqlite3_db_config(session->db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
-    sqlite3_db_config(session->db, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
-    sqlite3_db_config(session->db, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
-    sqlite3_limit(session->db, SQLITE_LIMIT_LENGTH, LONGEST_VALUE);
-    sqlite3_limit(session->db, SQLITE_LIMIT_ATTACHED, 0);
+    sqlite3_db_config(db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
+    sqlite3_db_config(db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
+    sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
+    sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
+    sqlite3_limit(db, SQLITE_LIMIT_LENGTH, LONGEST_VALUE);
+    sqlite3_limit(db, SQLITE_LIMIT_ATTACHED, 0);
+}
+
+static int begin_reading(struct session *session, struct error *error)
+{
+    session_distrust(session->db);
     sqlite3_busy_timeout(session->db, BUSY_TIMEOUT_MS);
     if (sqlite3_exec(session->db, "PRAGMA cell_size_check = ON; PRAGMA mmap_size = 0; BEGIN", NULL,
                      NULL, NULL) != SQLITE_OK)
@@ -161,7 +169,7 @@ int session_open(struct session **ret, const char *path, struct error *error)
         SQLITE_OK)
         return fail(session, error);
 
-    int r = distrust(session, error);
+    int r = begin_reading(session, error);
     if (r >= 0)
         r = check_format(session, error);
     if (r >= 0)

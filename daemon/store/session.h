@@ -22,6 +22,9 @@ int session_open(struct session **ret, const char *path, struct error *error);
 void session_free(struct session *session);
 DEFINE_AUTO(session)
 
+/* Turns off whatever would let the file run code of its own. */
+void session_distrust(sqlite3 *db);
+
 static inline void sqlite3_finalizep(sqlite3_stmt **statement)
 {
     sqlite3_finalize(*statement);

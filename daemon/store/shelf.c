@@ -18,17 +18,21 @@
 #include "store/writer.h"
 
 #define ID_CHARACTERS "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_"
+#define ID_TIME_FORMAT "%Y%m%d-%H%M%S"
+#define ENGINE_SUFFIX "-engine"
 
 struct shelf {
     char *folder;
     int lock_fd;
-    pthread_mutex_t lock; /* of the two below */
-    json_t *held;         /* a set of ids */
+    pthread_mutex_t recovery; /* two at once would wait for each other */
+    pthread_mutex_t lock;     /* of the two below */
+    json_t *held;             /* a set of ids */
     int64_t latest_id_ms;
 };
 
 struct entry {
     char id[SESSION_ID_SIZE];
+    int64_t id_ms; /* -1 if it was brought in under a name of its own */
     int64_t size, modified_ns;
 };
 
@@ -48,12 +52,22 @@ static bool exists(const struct shelf *shelf, const char *id, const char *suffix
     return access(path_of(shelf, id, suffix, path), F_OK) == 0;
 }
 
-/* Ids start with their time, so they sort by it. Files brought in under other names come last. */
+static int64_t time_of_id(const char *id)
+{
+    struct tm utc = { 0 };
+    const char *rest = strptime(id, ID_TIME_FORMAT "-", &utc);
+
+    if (!rest || strspn(rest, "0123456789") < 3)
+        return -1;
+    return timegm(&utc) * 1000 + strtol((char[]){ rest[0], rest[1], rest[2], '\0' }, NULL, 10);
+}
+
 static int newest_first(const void *a, const void *b)
 {
-    const char *left = ((const struct entry *)a)->id, *right = ((const struct entry *)b)->id;
+    const struct entry *left = a, *right = b;
 
-    return (right[0] <= '9') - (left[0] <= '9') ?: strcmp(right, left);
+    return (right->id_ms > left->id_ms) - (right->id_ms < left->id_ms)
+               ?: strcmp(right->id, left->id);
 }
 
 static int scan(const struct shelf *shelf, entries *ret, struct error *error)
@@ -72,6 +86,7 @@ static int scan(const struct shelf *shelf, entries *ret, struct error *error)
             fstatat(dirfd(folder), file->d_name, &status, 0) < 0)
             continue;
         memcpy(entry.id, file->d_name, size);
+        entry.id_ms = time_of_id(entry.id);
         entry.size = status.st_size;
         entry.modified_ns = status.st_mtim.tv_sec * NS_PER_S + status.st_mtim.tv_nsec;
         has_memory = vector_push(ret, entry);
@@ -84,7 +99,7 @@ static int scan(const struct shelf *shelf, entries *ret, struct error *error)
 
 /* The random end keeps nodes apart. The time never repeats or goes back, whatever the clock does.
  */
-char *shelf_hold(struct shelf *shelf, char id[static SESSION_ID_SIZE])
+char *shelf_hold(struct shelf *shelf, bool is_engines, char id[static SESSION_ID_SIZE])
 {
     uint16_t salt = 0;
     struct tm utc;
@@ -95,9 +110,9 @@ char *shelf_hold(struct shelf *shelf, char id[static SESSION_ID_SIZE])
     shelf->latest_id_ms = MAX(now_ms, shelf->latest_id_ms + 1);
 
     time_t seconds = shelf->latest_id_ms / 1000;
-    size_t size = strftime(id, SESSION_ID_SIZE, "%Y%m%d-%H%M%S", gmtime_r(&seconds, &utc));
-    snprintf(id + size, SESSION_ID_SIZE - size, "-%03d%04x", (int)(shelf->latest_id_ms % 1000),
-             salt);
+    size_t size = strftime(id, SESSION_ID_SIZE, ID_TIME_FORMAT, gmtime_r(&seconds, &utc));
+    snprintf(id + size, SESSION_ID_SIZE - size, "-%03d%04x%s", (int)(shelf->latest_id_ms % 1000),
+             salt, is_engines ? ENGINE_SUFFIX : "");
 
     char *path = text_format("%s/%s.db", shelf->folder, id);
     if (path && json_object_set_new(shelf->held, id, json_true()) < 0)
@@ -125,6 +140,12 @@ static int no_such_session(const char *name, struct error *error)
 {
     return error_set(error, -ENOENT, "no_such_session",
                      "there is no session '%.80s'; GET /sessions lists them", name);
+}
+
+static int still_recording(const char *id, struct error *error)
+{
+    return error_set(error, -EBUSY, "still_recording",
+                     "session %s is open; POST /stop_profile first", id);
 }
 
 int shelf_resolve(struct shelf *shelf, const char *name, char id[static SESSION_ID_SIZE],
@@ -214,8 +235,7 @@ int shelf_delete(struct shelf *shelf, const char *id, struct error *error)
     char path[PATH_MAX];
 
     if (shelf_is_held(shelf, id))
-        return error_set(error, -EBUSY, "still_recording",
-                         "session %s is open; POST /stop_profile first", id);
+        return still_recording(id, error);
     if (exists(shelf, id, ".pinned"))
         return error_set(error, -EBUSY, "pinned", "session %s is pinned; unpin it first", id);
     if (unlink(path_of(shelf, id, ".db", path)) < 0)
@@ -237,7 +257,12 @@ static void recover(struct shelf *shelf, const char *id)
 {
     char path[PATH_MAX];
     struct error error;
-    int r = writer_recover(path_of(shelf, id, ".db", path), &error);
+
+    if (!writer_is_unfinished(path_of(shelf, id, ".db", path)))
+        return;
+    pthread_mutex_lock(&shelf->recovery);
+    int r = writer_recover(path, &error);
+    pthread_mutex_unlock(&shelf->recovery);
 
     if (r < 0)
         log_warning("%s", error.message);
@@ -245,24 +270,63 @@ static void recover(struct shelf *shelf, const char *id)
         log_warning("session %s was interrupted; it keeps what had been written", id);
 }
 
-static const char *exceeded_limit(const struct retention *retention, int64_t bytes, int64_t count,
-                                  int64_t age_ns)
+int shelf_open_file(struct shelf *shelf, const char *id, struct error *error)
 {
-    if (retention->max_age_ns && age_ns > retention->max_age_ns)
-        return "keep_for";
-    if (retention->max_sessions && count > retention->max_sessions)
+    char path[PATH_MAX];
+
+    if (shelf_is_held(shelf, id))
+        return still_recording(id, error);
+    recover(shelf, id);
+    if (writer_is_unfinished(path_of(shelf, id, ".db", path)))
+        return error_set(error, -EBUSY, "unfinished",
+                         "session %s is not in one file yet, because its disk has failed or a "
+                         "program has been reading it since before its end; try again after that",
+                         id);
+
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return errno == ENOENT ? no_such_session(id, error)
+                               : error_set(error, -EIO, "storage", "cannot open %s: %m", path);
+    return fd;
+}
+
+struct usage {
+    int64_t bytes, count;
+};
+
+/* Adds a session. Returns the setting that all so far exceed, were it divided by `parts`. */
+static const char *use(struct usage *usage, const struct entry *entry,
+                       const struct retention *retention, int parts)
+{
+    usage->bytes += entry->size;
+    if (++usage->count == 1) /* the newest stays, however large: its owner has yet to read it */
+        return NULL;
+    if (retention->max_sessions && usage->count > retention->max_sessions / parts)
         return "keep_sessions";
-    /* The newest stays however large it is: its owner has yet to read it. */
-    return retention->max_total_bytes && bytes > retention->max_total_bytes && count > 1
+    return retention->max_total_bytes && usage->bytes > retention->max_total_bytes / parts
                ? "keep_size"
                : NULL;
 }
 
+static void expire(struct shelf *shelf, const char *id, const char *limit)
+{
+    struct error error;
+
+    if (limit && shelf_delete(shelf, id, &error) == 0)
+        log_info("session %s expired under %s", id, limit);
+}
+
+/*
+ * Any agent's user can open windows, and must not be able to push the operator's sessions out. So
+ * past half of a limit, engines' sessions get only the room that is left over.
+ */
 void shelf_tidy(struct shelf *shelf, const struct retention *retention)
 {
     AUTO_VECTOR entries all = { 0 };
-    int64_t bytes = 0, count = 0, now_ns = clock_ns(CLOCK_REALTIME);
+    struct usage everyones = { 0 }, engines = { 0 };
+    int64_t now_ns = clock_ns(CLOCK_REALTIME);
     struct error error;
+    size_t surplus = 0;
 
     if (scan(shelf, &all, &error) < 0)
         log_warning("%s", error.message);
@@ -270,14 +334,27 @@ void shelf_tidy(struct shelf *shelf, const struct retention *retention)
         if (shelf_is_held(shelf, entry->id))
             continue;
         recover(shelf, entry->id);
-        if (exists(shelf, entry->id, ".pinned"))
+        if (entry->id_ms < 0 || exists(shelf, entry->id, ".pinned"))
             continue;
-
-        const char *limit =
-            exceeded_limit(retention, bytes += entry->size, ++count, now_ns - entry->modified_ns);
-        if (limit && shelf_delete(shelf, entry->id, &error) == 0)
-            log_info("session %s expired under %s", entry->id, limit);
+        if (retention->max_age_ns && now_ns - entry->modified_ns > retention->max_age_ns)
+            expire(shelf, entry->id, "keep_for");
+        else if (strstr(entry->id, ENGINE_SUFFIX) && use(&engines, entry, retention, 2))
+            all.items[surplus++] = *entry;
+        else
+            expire(shelf, entry->id, use(&everyones, entry, retention, 1));
     }
+    for (size_t i = 0; i < surplus; i++)
+        expire(shelf, all.items[i].id, use(&everyones, &all.items[i], retention, 1));
+}
+
+/* Else a clock that was set back would make the newest sessions the first to expire. */
+static void resume_ids(struct shelf *shelf)
+{
+    AUTO_VECTOR entries all = { 0 };
+    struct error error;
+
+    if (scan(shelf, &all, &error) == 0 && all.count)
+        shelf->latest_id_ms = all.items[0].id_ms;
 }
 
 static void delete_drafts(const struct shelf *shelf)
@@ -322,6 +399,7 @@ int shelf_new(struct shelf **ret, const char *state_dir, struct error *error)
     *shelf = (struct shelf){
         .folder = text_format("%s/sessions", state_dir),
         .lock_fd = -1,
+        .recovery = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .held = json_object(),
     };
@@ -332,6 +410,7 @@ int shelf_new(struct shelf **ret, const char *state_dir, struct error *error)
     if (r < 0)
         return r;
     delete_drafts(shelf);
+    resume_ids(shelf);
     shelf_tidy(shelf, &(struct retention){ 0 });
 
     *ret = TAKE(shelf);

@@ -13,7 +13,7 @@
 
 #define SESSION_ID_SIZE 64
 
-/* 0 is no limit. Pinned sessions do not count. */
+/* 0 is no limit. Pinned sessions, and files brought in under names of their own, do not count. */
 struct retention {
     int64_t max_total_bytes, max_sessions, max_age_ns;
 };
@@ -29,7 +29,7 @@ const char *shelf_folder(const struct shelf *shelf);
 
 /* Names a new session, and keeps it from deletion until it is released. Returns its path or NULL.
  */
-char *shelf_hold(struct shelf *shelf, char id[static SESSION_ID_SIZE]);
+char *shelf_hold(struct shelf *shelf, bool is_engines, char id[static SESSION_ID_SIZE]);
 void shelf_release(struct shelf *shelf, const char *id);
 bool shelf_is_held(struct shelf *shelf, const char *id);
 
@@ -37,6 +37,8 @@ bool shelf_is_held(struct shelf *shelf, const char *id);
 int shelf_resolve(struct shelf *shelf, const char *name, char id[static SESSION_ID_SIZE],
                   struct error *error);
 int shelf_open(struct shelf *shelf, const char *id, struct session **ret, struct error *error);
+/* Returns a descriptor of the file, once that alone is the whole session. */
+int shelf_open_file(struct shelf *shelf, const char *id, struct error *error);
 
 /* session_describe(), with the size and the pin. */
 int shelf_describe(struct shelf *shelf, const char *id, json_t **ret, struct error *error);

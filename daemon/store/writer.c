@@ -9,10 +9,11 @@
 #include "base/vector.h"
 #include "proto/clock.h"
 #include "store/format.h"
+#include "store/session.h"
 
 #define BULK_ROWS 128
 #define BULK_COLUMNS_MAX 5
-#define WARNINGS_MAX 200
+#define WARNINGS_PER_CODE 64
 #define BALLAST_SIZE (8 << 20)
 #define READER_PATIENCE_MS 500
 
@@ -41,7 +42,6 @@ struct writer {
     int failure; /* 0 or a negative errno */
     struct error error;
     int ballast; /* disk space held back, so that a full disk can still be told about */
-    unsigned warnings;
     int64_t size;
     VECTOR(struct prepared) prepared;
     struct bulk bulks[BULK_TABLE_COUNT];
@@ -199,11 +199,12 @@ void writer_warn(struct writer *writer, const char *code, const char *format, ..
     va_end(arguments);
     text_repair(message, strlen(message));
 
-    bool is_full = writer->warnings >= WARNINGS_MAX;
-    writer_put(writer, "INSERT OR IGNORE INTO warnings VALUES (?, ?)",
-               TEXT(is_full ? "too_many_warnings" : code),
-               TEXT(is_full ? "there were more warnings than are listed here" : message));
-    writer->warnings += sqlite3_changes(writer->db);
+    writer_put(
+        writer,
+        "INSERT OR IGNORE INTO warnings SELECT ?1, iif(count(*) < ?3 OR max(message = ?2), ?2, "
+        "'there were more warnings of the kind ' || ?1 || ' than are listed') "
+        "FROM warnings WHERE code = ?1",
+        TEXT(code), TEXT(message), INTEGER(WARNINGS_PER_CODE));
 }
 
 static void commit(struct writer *writer)
@@ -238,7 +239,6 @@ void writer_retreat(struct writer *writer)
     closep(&writer->ballast);
     sqlite3_exec(writer->db, "ROLLBACK", NULL, NULL, NULL); /* fails if SQLite already has */
     writer->failure = 0;
-    writer->warnings = 0;
     execute(writer, "BEGIN");
 }
 
@@ -367,33 +367,41 @@ int writer_new(struct writer **ret, const char *path, const char *id, struct err
     return 0;
 }
 
-static bool is_our_wal_file(const char *path)
+static uint32_t header_field(const char *header, size_t offset)
+{
+    uint32_t field;
+
+    memcpy(&field, header + offset, sizeof(field));
+    return be32toh(field);
+}
+
+/* By its header, so that SQLite never writes to a file that is foreign or of a newer format. */
+bool writer_is_unfinished(const char *path)
 {
     enum {
         WRITE_VERSION = 18,
         WAL = 2,
+        USER_VERSION = 60,
         APPLICATION_ID = 68
     };
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    uint32_t ours = htobe32(SESSION_APPLICATION_ID);
+    AUTO_FREE char *journal = text_format("%s-journal", path); /* killed while leaving WAL mode */
     char header[100];
 
     return fd >= 0 && read(fd, header, sizeof(header)) == sizeof(header) &&
-           header[WRITE_VERSION] == WAL &&
-           memcmp(header + APPLICATION_ID, &ours, sizeof(ours)) == 0;
+           header_field(header, APPLICATION_ID) == SESSION_APPLICATION_ID &&
+           header_field(header, USER_VERSION) <= SESSION_FORMAT_VERSION &&
+           (header[WRITE_VERSION] == WAL || (journal && access(journal, F_OK) == 0));
 }
 
 int writer_recover(const char *path, struct error *error)
 {
-    AUTO_FREE char *journal = text_format("%s-journal", path); /* killed while leaving WAL mode */
-
-    if (!is_our_wal_file(path) && (!journal || access(journal, F_OK) < 0))
-        return 0;
-
     AUTO(writer) writer = allocate(path);
     if (!writer)
         return error_no_memory(error);
     open_file(writer, path, 0);
+    if (!writer->failure)
+        session_distrust(writer->db);
     execute(writer, "BEGIN; UPDATE session SET state = 'interrupted', stop_reason = 'interrupted' "
                     "WHERE state = 'recording'");
 

@@ -54,7 +54,7 @@ void writer_run(struct writer *writer, const char *sql, const struct value *valu
 /* Room for one row's values, to fill in at once. Text must be from malloc(), and is taken over. */
 struct value *writer_append(struct writer *writer, enum bulk_table table);
 
-/* For the receipt. One text is kept once, and there is a limit to how many. */
+/* For the receipt. One text is kept once, and there is a limit for each code. */
 void writer_warn(struct writer *writer, const char *code, const char *format, ...) PRINTF(3);
 
 void writer_fail_for_memory(struct writer *writer);
@@ -69,5 +69,7 @@ int writer_finish(struct writer *writer, struct error *error);
 /* As of the last commit. */
 int64_t writer_size(const struct writer *writer);
 
-/* Finishes a file that its writer left open, as "interrupted". 1 if it was one, 0 if not. */
+/* Whether part of the session may still be in the files beside this one. */
+bool writer_is_unfinished(const char *path);
+/* Finishes such a file. 1 if it was still recording, and so is now "interrupted"; 0 if not. */
 int writer_recover(const char *path, struct error *error);
