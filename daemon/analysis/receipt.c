@@ -8,10 +8,13 @@
 #define WARNINGS_PER_CHECK 20
 #define MISSING_RANKS_SHOWN 16
 /* At the slowest rate, that is two samples lost. */
-#define SENSOR_GAP_NS (5 * NS_PER_S / 2)
+#define SENSOR_GAP_NS 2500000000
 
 #define STRING(x) #x
 #define NUMBER(x) STRING(x)
+#define SQL_INSTANCES_MAX NUMBER(WORKLOAD_INSTANCES_MAX)
+#define SQL_MARKS_MAX NUMBER(WORKLOAD_MARKS_MAX)
+#define SQL_SENSOR_GAP_NS NUMBER(SENSOR_GAP_NS)
 
 struct receipt {
     struct session *session;
@@ -98,7 +101,7 @@ static int check_ranks(struct receipt *receipt, struct error *error)
     AUTO_STATEMENT row = NULL;
     int r = session_prepare(receipt->session, &row,
                             "SELECT id, name, size FROM instances JOIN " WORLD_SIZES " USING (id) "
-                            "WHERE size > 1 LIMIT " NUMBER(WORKLOAD_INSTANCES_MAX),
+                            "WHERE size > 1 LIMIT " SQL_INSTANCES_MAX,
                             error);
 
     while (r >= 0 && (r = session_step(receipt->session, row, error)) > 0)
@@ -106,10 +109,13 @@ static int check_ranks(struct receipt *receipt, struct error *error)
     return r;
 }
 
-/* A process's samples end with the process, and an agent's counters keep no rate. */
+/*
+ * What is read at least once a second. A process's samples end with the process, an agent's
+ * counters keep no rate, and error counts are read every ten seconds.
+ */
 static bool is_sensor(const struct series *series)
 {
-    return series->pid < 0 && series->tally.count > 0 &&
+    return series->pid < 0 && series->tally.count > 0 && !text_after(series->metric, "npu.ecc_") &&
            (series->device >= 0 || text_after(series->metric, "host."));
 }
 
@@ -147,12 +153,10 @@ static const struct check {
     int (*run)(struct receipt *receipt, struct error *error);
 } checks[] = {
     { "SELECT 'the session was interrupted before its window closed; it holds what was written "
-      "until then' FROM session WHERE state = 'interrupted' "
-      "AND NOT EXISTS (SELECT 1 FROM warnings WHERE code = 'interrupted')" },
+      "until then' FROM session WHERE state = 'interrupted'" },
     { "SELECT message FROM warnings ORDER BY rowid" },
     { "SELECT 'no agent was connected, so there are no requests; start the engine with the "
-      "npuprof package on its PYTHONPATH' WHERE NOT EXISTS (SELECT 1 FROM processes) "
-      "AND NOT EXISTS (SELECT 1 FROM warnings WHERE code LIKE 'no_agent%')" },
+      "npuprof package on its PYTHONPATH' WHERE NOT EXISTS (SELECT 1 FROM processes)" },
     { "SELECT 'the agents recorded no events; send requests while the window is open' "
       "WHERE (SELECT count(*) > 0 AND total(produced) + total(stored) = 0 FROM processes)" },
     { "SELECT printf('%s: %s', name, value) FROM process_facts JOIN " PROCESSES
@@ -171,14 +175,13 @@ static const struct check {
       "AS n, min(start_ns) AS first, names.name FROM open_spans o JOIN names ON id = o.name) "
       "WHERE n > 0" },
     { .run = check_sensors },
-    { "SELECT 'only the first " NUMBER(
-        WORKLOAD_MARKS_MAX) " marks start phases' "
-                            "WHERE (SELECT count(*) FROM mark_rows) > " NUMBER(
-                                WORKLOAD_MARKS_MAX) },
-    { "SELECT 'only the first " NUMBER(
-        WORKLOAD_INSTANCES_MAX) " instances are listed' "
-                                "WHERE (SELECT count(*) FROM instances) > " NUMBER(
-                                    WORKLOAD_INSTANCES_MAX) },
+    { "SELECT printf('device %d gave no sample at all, so the energy figures lack it', devices.id) "
+      "FROM devices, session WHERE duration_ns > " SQL_SENSOR_GAP_NS " "
+      "AND NOT EXISTS (SELECT 1 FROM series WHERE device = devices.id)" },
+    { "SELECT 'only the first " SQL_MARKS_MAX " marks start phases' "
+      "WHERE (SELECT count(*) FROM mark_rows) > " SQL_MARKS_MAX },
+    { "SELECT 'only the first " SQL_INSTANCES_MAX " instances are listed' "
+      "WHERE (SELECT count(*) FROM instances) > " SQL_INSTANCES_MAX },
 };
 
 static int run_query(struct receipt *receipt, const char *sql, struct error *error)

@@ -99,6 +99,10 @@ START_TEST(each_trouble_gets_its_one_warning)
         { "DELETE FROM sample_rows WHERE time_ns = 4e9",
           "npu.power_w of device 0 gave no sample for 4.0 s from 2.0 s" },
         { "DELETE FROM sample_rows WHERE time_ns > 4e9", "for 6.0 s from 4.0 s" },
+        { "DELETE FROM sample_rows WHERE time_ns > 2e9; UPDATE series SET metric = "
+          "'npu.ecc_corrected'",
+          NULL },
+        { "DELETE FROM series", "device 0 gave no sample at all" },
         { "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n LIMIT 256) "
           "INSERT INTO mark_rows SELECT i, 'm' FROM n",
           "only the first 256 marks" },
