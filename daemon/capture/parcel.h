@@ -4,6 +4,7 @@
 #include <sys/queue.h>
 
 #include "capture/tap.h"
+#include "record/replay.h"
 #include "sampling/sampler.h"
 
 enum parcel_type {

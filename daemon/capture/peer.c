@@ -6,6 +6,7 @@
 #include "capture/catalog.h"
 #include "proto/clock.h"
 #include "proto/datagram.h"
+#include "record/sources.h"
 
 union message {
     uint32_t type;

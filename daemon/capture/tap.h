@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/vector.h"
 #include "proto/arena.h"
-#include "record/replay.h"
+#include "record/segment.h"
 
 struct tap;
 

@@ -4,14 +4,6 @@
 #include "record/recording.h"
 #include "record/ticks.h"
 
-/* What became of a record: one of these, or the enum drop_cause for which it was dropped. */
-enum {
-    FATE_STORED = DROP_CAUSE_COUNT,
-    FATE_OUTSIDE, /* before or after a window that is counted in steps: not this session's */
-    FATE_NO_EVENT,
-    FATE_COUNT,
-};
-
 /* A window in engine steps. Zeroes for none. */
 struct step_window {
     int64_t start_step, num_steps;

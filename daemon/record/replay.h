@@ -10,17 +10,6 @@
 
 #include "record/decode.h"
 
-/* Records from one ring. */
-struct segment {
-    struct segment *next;
-    struct source *source;
-    uint32_t ring;
-    int64_t events; /* by the agent's count */
-    int64_t fates[FATE_COUNT];
-    size_t size;
-    char bytes[] __attribute__((aligned(RECORD_ALIGN)));
-};
-
 struct ordered_record {
     int64_t written_ns;
     uint64_t serial; /* breaks ties by ring order */

@@ -5,21 +5,10 @@
 #include <sys/types.h>
 
 #include "base/vector.h"
-#include "proto/arena.h"
+#include "record/segment.h"
 #include "store/writer.h"
 
 #define SOURCE_FACTS_MAX 512
-
-/* The agent's own causes come first. */
-enum drop_cause {
-    DROP_MALFORMED = AGENT_DROP_COUNT,
-    DROP_UNKNOWN_KIND,
-    DROP_BACKLOG,
-    DROP_LIMIT,
-    DROP_STORAGE,
-    DROP_OTHER, /* for a cause that a later agent knows */
-    DROP_CAUSE_COUNT,
-};
 
 struct receipt {
     int64_t produced, stored, dropped[DROP_CAUSE_COUNT];

@@ -1,0 +1,35 @@
+/* What is drained from a ring, and what becomes of it. It needs no library, nor does the tap. */
+#pragma once
+
+#include "proto/arena.h"
+#include "proto/records.h"
+
+/* The agent's own causes come first. */
+enum drop_cause {
+    DROP_MALFORMED = AGENT_DROP_COUNT,
+    DROP_UNKNOWN_KIND,
+    DROP_BACKLOG,
+    DROP_LIMIT,
+    DROP_STORAGE,
+    DROP_OTHER, /* for a cause that a later agent knows */
+    DROP_CAUSE_COUNT,
+};
+
+/* What became of a record: one of these, or the enum drop_cause for which it was dropped. */
+enum {
+    FATE_STORED = DROP_CAUSE_COUNT,
+    FATE_OUTSIDE, /* before or after a window that is counted in steps: not this session's */
+    FATE_NO_EVENT,
+    FATE_COUNT,
+};
+
+/* Records from one ring. */
+struct segment {
+    struct segment *next;
+    struct source *source;
+    uint32_t ring;
+    int64_t events; /* by the agent's count */
+    int64_t fates[FATE_COUNT];
+    size_t size;
+    char bytes[] __attribute__((aligned(RECORD_ALIGN)));
+};
