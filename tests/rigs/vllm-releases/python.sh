@@ -12,6 +12,7 @@ folder=${VLLM_RELEASES_DIR:-$HOME/.cache/vllm-releases}/$release
 
 require_setup
 activate
+unset PYTHONDONTWRITEBYTECODE # compiling vLLM anew in each process would double a start
 export VLLM_PLUGINS=standin,npuprof
 export PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$here/plugin:$folder/packages
 [[ -d $folder/env ]] && rig_python=$folder/env/bin/python

@@ -44,6 +44,10 @@ class StandInPlatform(Platform):
         return "standin"
 
     @classmethod
+    def set_device(cls, device):
+        pass
+
+    @classmethod
     def device_count(cls):
         return 8
 
