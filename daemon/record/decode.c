@@ -6,35 +6,9 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "proto/clock.h"
+#include "record/cursor.h"
 
 #define FARTHEST_NS (NS_PER_S * 86400 * 30) /* from the window's start; beyond is rubbish */
-
-/* A record's variable part. */
-struct cursor {
-    const char *at, *end;
-};
-
-static struct cursor cursor_after(const struct record *record, size_t fixed_size)
-{
-    return (struct cursor){ (const char *)record + fixed_size,
-                            (const char *)record + record_size(record) };
-}
-
-/* NULL if fewer bytes are left. */
-static const void *take(struct cursor *cursor, uint64_t size)
-{
-    const char *taken = cursor->at;
-
-    if (size > (uint64_t)(cursor->end - cursor->at))
-        return NULL;
-    cursor->at += size;
-    return taken;
-}
-
-static const char *take_id(struct cursor *cursor, uint32_t size)
-{
-    return size <= RECORD_ID_MAX ? take(cursor, record_pad(size, 4)) : NULL;
-}
 
 static int64_t known(uint32_t count)
 {
@@ -213,28 +187,6 @@ static int decode_request(struct decoder *decoder, struct source *source, UNUSED
         return DROP_UNKNOWN_KIND;
     requests_note(decoder->recording->requests, &mention, &news);
     return FATE_STORED;
-}
-
-static const struct record_output *take_output(struct cursor *cursor, struct mention *mention)
-{
-    const struct record_output *output = take(cursor, sizeof(*output));
-
-    if (!output)
-        return NULL;
-    mention->id_size = output->id_size;
-    mention->id = take_id(cursor, output->id_size);
-    return mention->id ? output : NULL;
-}
-
-static const struct record_member *take_member(struct cursor *cursor, struct mention *mention)
-{
-    const struct record_member *member = take(cursor, sizeof(*member));
-
-    if (!member)
-        return NULL;
-    mention->id_size = member->id_size;
-    mention->id = take_id(cursor, member->id_size);
-    return mention->id ? member : NULL;
 }
 
 /* Here and in a batch the list is checked first, so that a record counts wholly or not at all. */
