@@ -64,17 +64,24 @@ class StampArrival:
 class ProfileRoutes:
     """Goes innermost, behind the server's own authentication, and chains to its own routes."""
 
+    METHODS: tuple[str, ...] = ("POST",)
+
     def __init__(self, app: App, folder: Path, instance: Callable[[], str]) -> None:
         self.app, self.folder, self.instance = app, folder, instance
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         route = scope.get("path", "").removeprefix(scope.get("root_path", ""))
-        if scope.get("method") != "POST" or route not in ("/start_profile", "/stop_profile"):
+        is_ours = route in ("/start_profile", "/stop_profile")
+        if not is_ours or scope.get("method") not in self.METHODS:
             return await self.app(scope, receive, send)
         body = await _read_body(receive)
         if body is not None:
             handler = self._start if route == "/start_profile" else self._stop
             await _respond(send, await handler(scope, body))
+
+    def translate(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """The engine's body for /start_profile, in the daemon's terms."""
+        return fields
 
     # The engine's own profiler is slow to start and to stop: that stays outside the window.
 
@@ -85,7 +92,7 @@ class ProfileRoutes:
             message = f"unknown parameter {name[:40]!r}; the parameters are {known}"
             return windows.refusal(400, "unknown_parameter", message)
         try:
-            fields = {**_parse_body(body), **query}
+            fields = {**self.translate(_parse_body(body)), **query}
         except (ValueError, RecursionError):
             return windows.refusal(400, "bad_json", "the body is not a valid JSON object")
 

@@ -93,6 +93,15 @@ def attach(target: object, table: Iterable[Hook], recorder: object) -> None:
             _report(hook, "does not fit", error)
 
 
+def span(name: str) -> Around:
+    """A span around the call. It nests, so the daemon can see it open in a stalled rank."""
+    _agent.span_begin(name)
+    try:
+        yield
+    finally:
+        _agent.span_end()
+
+
 def _fitting(table: Iterable[Hook]) -> list[Hook]:
     return [hook for hook in table if hook.fits(_versions[hook.module.partition(".")[0]])]
 

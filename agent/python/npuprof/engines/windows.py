@@ -8,11 +8,13 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import npuprof
+
+from .process import logger
 
 # Only these leave the process: load testers post whole prompts to /start_profile.
 PARAMETERS = (
@@ -81,6 +83,15 @@ def stop(folder: Path, instance: str) -> Answer:
         )
         return refusal(500, "output_folder", message)
     return Answer(reply.http_status, {**reply.json, "saved_to": str(path)})
+
+
+def ask(folder: Path | None, question: Callable[[Path], Answer]) -> None:
+    """For an offline engine's methods, which have no result and must not end the job: only logs."""
+    try:
+        if folder and (answer := question(folder)).status != 200:
+            logger.warning("npuprof: %s", answer.body["error"]["message"])
+    except Exception:
+        logger.exception("npuprof: the daemon's answer was not understood")
 
 
 def _unreachable(error: OSError) -> Answer:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -34,24 +33,14 @@ def _has_own_profiler(llm: Any) -> bool:
     return bool(configured or os.environ.get("VLLM_TORCH_PROFILER_DIR"))
 
 
-def _ask(question: Callable[[Path], windows.Answer]) -> None:
-    """These methods have no result, and a profiler must not end the job: log what went wrong."""
-    try:
-        target = folder()
-        if target and (answer := question(target)).status != 200:
-            process.logger.warning("npuprof: %s", answer.body["error"]["message"])
-    except Exception:
-        process.logger.exception("npuprof: the daemon's answer was not understood")
-
-
 def _start_profile(original: Function, llm: Any, *args: Any, **kwargs: Any) -> None:
     if _has_own_profiler(llm):
         original(llm, *args, **kwargs)
-    _ask(lambda target: windows.start(target, {}))
+    windows.ask(folder(), lambda target: windows.start(target, {}))
 
 
 def _stop_profile(original: Function, llm: Any, *args: Any, **kwargs: Any) -> None:
-    _ask(lambda target: windows.stop(target, identity.instance()))
+    windows.ask(folder(), lambda target: windows.stop(target, identity.instance()))
     if _has_own_profiler(llm):
         original(llm, *args, **kwargs)
 

@@ -4,23 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import npuprof
-
 from .. import hooks, process
 from ..hooks import Around, Hook, attributes
 from . import identity
 from .releases import SAMPLE_TOKENS, V0_REMOVED, V1_RECORDED
 
 _v0_instances: set[str] = set()
-
-
-def _span(name: str) -> Around:
-    """The nesting kind, which the daemon can see open in a rank that has stalled."""
-    npuprof.span_begin(name)
-    try:
-        yield
-    finally:
-        npuprof.span_end()
 
 
 class WorkerRecorder:
@@ -39,17 +28,17 @@ class WorkerRecorder:
         self._join()
 
     def execute_v1(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Around | None:
-        return _span("forward") if scheduler_output.total_num_scheduled_tokens else None
+        return hooks.span("forward") if scheduler_output.total_num_scheduled_tokens else None
 
     def execute_v0(self, *args: Any, **kwargs: Any) -> Around:
-        return _span("forward")
+        return hooks.span("forward")
 
     def sample_tokens(self, *args: Any, **kwargs: Any) -> Around:
-        return _span("sample")
+        return hooks.span("sample")
 
     def execute_dummy_batch(self, *args: Any, **kwargs: Any) -> Around:
         """An idle data-parallel rank keeps in step with the busy ones."""
-        return _span("dummy_forward")
+        return hooks.span("dummy_forward")
 
     def _join(self) -> None:
         config, rank, device = self.worker.vllm_config, self.worker.rank, self.worker.device
