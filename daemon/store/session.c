@@ -121,6 +121,17 @@ static int check_format(struct session *session, struct error *error)
     return 0;
 }
 
+/* SQLite notices missing pages, but reads zeroes for the missing end of the last one. */
+static int check_size(struct session *session, off_t size, struct error *error)
+{
+    AUTO_STATEMENT row = NULL;
+    int r = first_row(session, &row, "PRAGMA page_size", error);
+
+    if (r >= 0 && size % sqlite3_column_int(row, 0) != 0)
+        return session_damaged(session, "it ends in the middle of a page", error);
+    return r;
+}
+
 static char *copy_column(sqlite3_stmt *row, int column)
 {
     const char *text = (const char *)sqlite3_column_text(row, column);
@@ -172,6 +183,8 @@ int session_open(struct session **ret, const char *path, struct error *error)
     int r = begin_reading(session, error);
     if (r >= 0)
         r = check_format(session, error);
+    if (r >= 0)
+        r = check_size(session, status.st_size, error);
     if (r >= 0)
         r = read_header(session, error);
     if (r < 0)
