@@ -232,10 +232,11 @@ static int run(const struct call *call, struct error *error)
         .trace_params = options_of(call, trace_params),
         .result = json_pack("{s:[], s:n}", "sessions", "overview"),
     };
-    int r = filter_range(job.trace_params, &(struct range){ 0 }, error);
 
-    if (r >= 0)
-        r = find_input(&job, error);
+    if (filter_range(job.trace_params, &(struct range){ 0 }, error) < 0)
+        return error_usage(error, "--from must lie before --to");
+
+    int r = find_input(&job, error);
     if (r >= 0)
         r = layout_folders(&job.folders, &job.found, job.input, job.output, error);
     if (r >= 0)

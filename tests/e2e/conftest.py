@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from harness import ROOT, Agent, Daemon
 
+pytest_plugins = ["command"]
+
 
 @pytest.fixture(scope="session")
 def prefix():

@@ -19,6 +19,7 @@ struct settings {
     uint32_t input_tokens, output_tokens; /* means: each request has from half to 1.5 times that */
     uint32_t max_seqs, max_batched_tokens, kv_blocks;
     uint32_t ranks, step_us, token_us; /* a step takes step_us, and token_us for each token */
+    uint32_t awaits_window;            /* 1: serve once a window opens; stay until it closes */
 };
 
 struct request {
@@ -45,9 +46,11 @@ bool scheduler_can_serve(const struct settings *settings);
 void scheduler_serve(const struct settings *settings, struct request *requests);
 
 void ranks_start(const struct settings *settings, const char *instance);
-/* Returns when every rank has done its step. */
+/* These two return when every rank is ready for a step. */
+void ranks_await(void);
 void ranks_forward(uint32_t tokens);
 void ranks_stop(void);
 
+void await_window(bool is_open);
 void sleep_until(uint64_t time_ns);
 void *allocate(uint32_t count, uint32_t size);

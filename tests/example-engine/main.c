@@ -42,6 +42,7 @@ static const struct option {
     { "--ranks", &settings.ranks, 1, 16, "world_size" },
     { "--step-us", &settings.step_us, 0, 10000000 },
     { "--token-us", &settings.token_us, 0, 1000000 },
+    { "--await-window", &settings.awaits_window, 0, 1 },
 };
 
 void sleep_until(uint64_t time_ns)
@@ -50,6 +51,12 @@ void sleep_until(uint64_t time_ns)
 
     while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, NULL) == EINTR)
         continue;
+}
+
+void await_window(bool is_open)
+{
+    while (settings.awaits_window && npuprof_enabled() != is_open)
+        sleep_until(npuprof_now() + 1000000);
 }
 
 void *allocate(uint32_t count, uint32_t size)
@@ -112,13 +119,18 @@ int main(int argc, char **argv)
 
     ranks_start(&settings, INSTANCE);
     open_profiler();
+    ranks_await();
+    await_window(true);
 
     struct request *requests = load_generate(&settings);
     scheduler_serve(&settings, requests);
-    ranks_stop();
-    npuprof_close();
-
     load_report(requests, settings.requests);
     free(requests);
-    return fflush(stdout) == 0 ? 0 : 1;
+    if (fclose(stdout) != 0)
+        err(1, "cannot write the report");
+
+    await_window(false);
+    ranks_stop();
+    npuprof_close();
+    return 0;
 }

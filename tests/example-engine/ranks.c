@@ -33,6 +33,7 @@ static void work(const struct settings *settings, const char *instance, int rank
     npuprof_open(&identity);
     snprintf(device, sizeof(device), "%d", rank);
     npuprof_describe("device", device);
+    await_window(true);
 
     uint32_t forward = npuprof_intern("forward");
     for (uint32_t tokens = 0; tell(channel, tokens) && hear(channel, &tokens);) {
@@ -45,7 +46,7 @@ static void work(const struct settings *settings, const char *instance, int rank
     npuprof_close();
 }
 
-static void await_ranks(void)
+void ranks_await(void)
 {
     for (uint32_t rank = 0, tokens; rank < rank_count; rank++)
         if (!hear(channels[rank], &tokens))
@@ -70,20 +71,20 @@ void ranks_start(const struct settings *settings, const char *instance)
             err(1, "cannot start rank %u", rank_count);
         channels[rank_count++] = ends[0];
         if (pid == 0) {
+            close(STDOUT_FILENO); /* its end tells a reader that the load is done */
             close_channels();
             work(settings, instance, (int)rank_count - 1, ends[1]);
             exit(0);
         }
         close(ends[1]);
     }
-    await_ranks();
 }
 
 void ranks_forward(uint32_t tokens)
 {
     for (uint32_t rank = 0; rank < rank_count; rank++)
         tell(channels[rank], tokens);
-    await_ranks();
+    ranks_await();
 }
 
 void ranks_stop(void)

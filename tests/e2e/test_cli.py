@@ -1,0 +1,293 @@
+"""The npuprof command's verbs for the daemon, its usage, and what it prints."""
+
+import http.server
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+import threading
+import unicodedata
+
+import pytest
+
+from command import HOSTILE, HOSTILE_SHOWN, Command
+from harness import ROOT, wait_until
+
+
+def verbs(npuprof):
+    return re.findall(r"^  (\w+) ", npuprof("--help").stdout, re.MULTILINE)
+
+
+def row(text, start):
+    return next(line for line in text.splitlines() if line.strip().startswith(start)).split()
+
+
+def test_every_verb_has_help_and_is_in_the_manual(npuprof):
+    manual = (ROOT / "docs/command.md").read_text()
+
+    assert {"start", "stop", "run", "export", "sql", "reconcile"} <= set(verbs(npuprof))
+    for verb in verbs(npuprof):
+        text = npuprof(verb, "--help").stdout
+        assert text.startswith(f"Usage: npuprof {verb} ")
+        assert "--json" in text
+        assert npuprof("help", verb).stdout == text
+        assert f"`{verb}" in manual
+    assert "--sample-hz N" in npuprof("start", "-h").stdout
+    assert re.fullmatch(r"npuprof \d+\.\d+\.\d+\n", npuprof("--version").stdout)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "Usage: npuprof VERB"),
+        (["strat"], "unknown verb 'strat'"),
+        (["start", "--nmae=x"], "start has no option --nmae"),
+        (["start", "--name"], "--name needs a value"),
+        (["start", "--duration", "soon"], "'duration' must be a time"),
+        (["start", "--sample-hz", "51"], "from 1 to 50"),
+        (["start", "--labels", "nokey"], "key=value"),
+        (["start", "baseline"], "does not expect 'baseline'"),
+        (["mark"], "mark needs NAME"),
+        (["mark", "x" * 2000], "1024 bytes"),
+        (["run", "--"], "run needs -- COMMAND"),
+        (["rm"], "rm needs ID"),
+    ],
+)
+def test_wrong_usage_is_named_without_a_daemon(npuprof, words, message):
+    result = npuprof(*words, status=2)
+
+    assert message in result.stderr
+    assert result.stdout == ""
+
+
+def test_a_window_from_start_to_show(cli, daemon, agent, npuprof):
+    started = cli("start", "-n", "first", "--label", "a=1", "--labels=b=2", "--sample_hz", "20")
+    session = daemon.get("/status")["session"]
+    assert session["id"] in started.stdout
+    assert (session["name"], session["labels"]) == ("first", {"a": "1", "b": "2"})
+    assert row(cli("status").stdout, session["id"])[1] == "recording"
+    assert session["id"] in cli("start", status=1).stderr
+
+    for phase in "warm-up", "load":
+        cli("mark", phase)
+        agent.run("""
+            npuprof.request_arrived("r", 11)
+            npuprof.request_tokens("r", 1)
+            npuprof.request_tokens("r", 2)
+            npuprof.request_finished("r", "stop")
+        """)
+    text = cli("stop", "--ttft-limit", "1h").stdout
+    summary = daemon.get("/sessions/latest/summary")
+
+    assert "2 finished, 0 aborted" in text
+    assert "22 in, 6 out" in text
+    assert "2 requests (100.0 %) were within the limits" in text
+    assert float(row(text, "TTFT")[2]) == pytest.approx(summary["ttft_ms"]["mean"], 0.01, 0.01)
+    assert row(text, "warm-up")[1] == row(text, "load")[1] == "1"
+    assert "(simulated)" in row(text, "0 ")
+    assert cli("show", session["id"], "--ttft-limit=1h").stdout == text
+    assert cli.json("show") == cli.json("show", "latest") == summary
+    assert npuprof.json("show", daemon.session_path()) == summary
+    assert "closed already" in cli("stop").stderr
+
+
+def test_errors_of_the_daemon_keep_their_code(cli, daemon):
+    refusal = daemon.request("POST", "/stop_profile").error
+    result = cli("stop", "--json", status=1)
+
+    assert json.loads(result.stdout) == {"error": refusal}
+    assert refusal["message"] in result.stderr
+    assert "nonesuch" in cli("show", "nonesuch", status=1).stderr
+    assert "not a session id" in cli("show", "x?y=1", status=1).stderr
+
+
+def test_sessions_are_listed_pinned_and_deleted(cli, daemon):
+    assert "No sessions" in cli("sessions").stdout
+    ids = []
+    for _ in range(3):
+        daemon.start()
+        ids.append(daemon.stop()["session"]["id"])
+
+    assert [line.split()[0] for line in cli("sessions").stdout.splitlines()] == ["ID", *ids[::-1]]
+    cli("pin", ids[0], "latest")
+    cli("unpin", ids[2])
+    assert [s["pinned"] for s in cli.json("sessions")["sessions"]] == [False, False, True]
+    assert row(cli("sessions").stdout, ids[0])[-1] == "yes"
+
+    path = daemon.session_path(ids[0])
+    result = cli("rm", "nonesuch", path, ids[1], "latest", status=1)
+    assert result.stdout == f"Deleted {ids[1]}\nDeleted {ids[2]}\n"
+    assert "is a path" in result.stderr
+    assert [s["id"] for s in daemon.get("/sessions")["sessions"]] == [ids[0]]
+
+
+def test_devices_and_agents(cli, daemon, start_agent):
+    assert "No engine" in cli("agents").stdout
+    agent = start_agent(daemon, role="worker")
+    daemon.wait_for_agents(1)
+    wait_until(lambda: [d for d in daemon.get("/devices")["devices"] if d["metrics"]])
+
+    assert row(cli("agents").stdout, str(agent.pid))[2:] == ["model", "worker", "-", "-", "no"]
+    lines = cli("devices").stdout.splitlines()[1:]
+    assert len(lines) == len(cli.json("devices")["devices"]) > 0
+    assert all("(simulated)" in line for line in lines)
+    assert "simulated devices" in cli("status").stdout
+
+
+def test_without_a_driver_status_says_why(npuprof, start_daemon, tmp_path):
+    daemon = start_daemon(dcmi=tmp_path / "absent.so")
+    wait_until(lambda: "absent.so" in str(daemon.get("/status")["warnings"]))
+
+    assert "No devices" in npuprof.using(daemon)("devices").stdout
+    assert "absent.so" in npuprof.using(daemon)("status").stdout
+
+
+def columns(text):
+    return sum(
+        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1
+        for c in text
+    )
+
+
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+def test_names_stay_text_and_columns_stay_aligned(npuprof, daemon, locale):
+    cli = npuprof.using(daemon, LC_ALL=locale)
+    for name in "plain", "昇腾推理服务", "e\u0301te\u0301", HOSTILE:
+        cli("start", "--name", name, "--label", "k=v")
+        cli("stop")
+    listing = cli("sessions").stdout
+
+    assert len({columns(line[: line.index("k=v")]) for line in listing.splitlines()[1:]}) == 1
+    for text in listing, cli("show").stdout, cli(HOSTILE, status=2).stderr:
+        assert HOSTILE_SHOWN in text
+    as_json = cli("show", "--json").stdout
+    assert json.loads(as_json)["session"]["name"] == HOSTILE
+    assert as_json.replace("\n", "").isprintable()
+
+
+def test_no_daemon_and_bad_addresses(npuprof, closed_url):
+    assert f"no daemon answers at {closed_url}" in npuprof("status", status=1).stderr
+    for url in "file:///dev/null", closed_url + "/?x", "http://[::1":
+        command = Command(npuprof.program, npuprof.env | {"NPUPROF_URL": url})
+        assert "NPUPROF_URL is" in command("status", status=1).stderr
+
+
+def test_another_kind_of_server_is_named(npuprof):
+    with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"127.0.0.1:{server.server_port}"
+        command = Command(npuprof.program, npuprof.env | {"NPUPROF_URL": url})
+
+        assert "HTTP 501, and not as npuprofd" in command("status", status=1).stderr
+
+
+def test_the_token_is_sent_and_loopback_takes_no_proxy(npuprof, start_daemon, closed_url, tmp_path):
+    token = "0123456789abcdef" * 2
+    (tmp_path / "token").write_text(token + "\n")
+    (tmp_path / "token").chmod(0o600)
+    daemon = start_daemon(args=["--token-file", tmp_path / "token"])
+    proxied = {"http_proxy": closed_url, "ALL_PROXY": closed_url, "no_proxy": "", "NO_PROXY": ""}
+
+    assert "NPUPROF_TOKEN" in npuprof.using(daemon)("sessions", status=1).stderr
+    assert npuprof.using(daemon, NPUPROF_TOKEN=token, **proxied).json("sessions")["sessions"] == []
+    two_lines = npuprof.using(daemon, NPUPROF_TOKEN=token + "\nX: y")
+    assert "single line" in two_lines("sessions", status=1).stderr
+
+
+def test_output_that_cannot_be_written_is_a_failure(npuprof):
+    with open("/dev/full", "w") as full:
+        result = subprocess.run(npuprof.words("--help"), stdout=full, stderr=subprocess.PIPE)
+
+    assert (result.returncode, b"No space left" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        (["true"], 0),
+        (["sh", "-c", "exit 7"], 7),
+        (["sh", "-c", "kill -9 $$"], 137),
+        (["no-such-program"], 127),
+        (["/dev/null"], 126),
+    ],
+)
+def test_run_always_stops_and_passes_the_status_on(cli, daemon, command, status):
+    summary = cli.json("run", "--name", "job", *command, status=status)
+
+    assert (summary["session"]["name"], summary["session"]["state"]) == ("job", "complete")
+    assert daemon.get("/status")["state"] == "idle"
+
+
+def test_run_keeps_the_commands_options_and_streams(cli):
+    script = 'cat; echo "$@"; npuprof status'
+    words = ["--", "sh", "-c", script, "sh", "--help", "--json"]
+
+    assert cli("run", *words, input="in\n").stdout.startswith(
+        "in\n--help --json\nState    recording\n"
+    )
+    assert "in\n--help --json\n" in cli("run", "--json", *words, input="in\n").stderr
+
+
+def test_run_does_nothing_if_the_window_cannot_open(cli, daemon, tmp_path):
+    daemon.start()
+    cli("run", "--", "touch", tmp_path / "ran", status=1)
+
+    assert not (tmp_path / "ran").exists()
+    assert daemon.get("/status")["state"] == "recording"
+
+
+def test_run_stops_only_its_own_session(cli, daemon):
+    script = "npuprof stop && npuprof start --name theirs"
+    summary = cli.json("run", "--name", "ours", "--", "sh", "-c", script)
+
+    assert summary["session"]["name"] == "ours"
+    assert daemon.get("/status")["session"]["name"] == "theirs"
+
+
+def test_run_fails_if_the_stop_does(cli):
+    script = "npuprof stop && npuprof rm latest && exit $0"
+
+    cli("run", "--", "sh", "-c", script, "0", status=1)
+    cli("run", "--", "sh", "-c", script, "9", status=9)
+
+
+# Says which signal came first and who sent it: pid 0 is the terminal.
+AWAITS_SIGNAL = """
+import signal, sys
+awaited = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+print("ready", flush=True)
+info = signal.sigtimedwait(awaited, 60)
+print(info.si_signo, info.si_pid, signal.sigtimedwait(awaited, 0.2) is not None, flush=True)
+sys.exit(42)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, "ctrl-c"])
+def test_run_hands_a_signal_on_once_and_stops(cli, daemon, number):
+    keyboard, terminal = pty.openpty()
+    words = cli.words("run", "--", sys.executable, "-c", AWAITS_SIGNAL)
+    with subprocess.Popen(
+        ["env", "--default-signal", "setsid", "--ctty", *words],
+        env=cli.env,
+        stdin=terminal,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        assert process.stdout.readline() == "ready\n"
+        if number == "ctrl-c":
+            os.write(keyboard, b"\x03")
+        else:
+            process.send_signal(number)
+        heard, *summary = process.stdout.readlines()
+    os.close(keyboard)
+    os.close(terminal)
+
+    first = f"{signal.SIGINT:d} 0" if number == "ctrl-c" else f"{number:d} {process.pid}"
+    assert heard == f"{first} False\n"
+    assert process.returncode == 42
+    assert summary[0].startswith("Session")
+    assert daemon.get("/status")["state"] == "idle"
