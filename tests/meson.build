@@ -2,3 +2,4 @@ check = dependency('check', required: false, disabler: true)
 
 subdir('unit')
 subdir('example-engine')
+subdir('fuzz')

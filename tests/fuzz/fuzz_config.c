@@ -1,0 +1,35 @@
+/* The configuration file. */
+#include "http/access.h"
+#include "http/endpoint.h"
+#include "npuprofd/config.h"
+#include "tests/fuzz/fuzz.h"
+
+__typeof__(getaddrinfo) __real_getaddrinfo, __wrap_getaddrinfo;
+
+/* Made-up names must not reach a name server. */
+int __wrap_getaddrinfo(const char *host, const char *port, const struct addrinfo *hints,
+                       struct addrinfo **ret)
+{
+    struct addrinfo numeric = *hints;
+
+    numeric.ai_flags |= AI_NUMERICHOST;
+    return __real_getaddrinfo(host, port, &numeric, ret);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    AUTO_FCLOSE FILE *file = size ? fmemopen((void *)data, size, "r") : NULL;
+    json_auto_t *config = json_object();
+    AUTO(access) access = NULL;
+    struct error error = { 0 };
+
+    if (!file)
+        return 0;
+
+    int r = config_read(config, file, "npuprofd.conf", &error);
+    require_explained(r, &error);
+    REQUIRE(r == 0 || text_after(error.message, "npuprofd.conf, line "));
+    REQUIRE(r < 0 || access_new(&access, NULL, json_object_get(config, "allow_from"),
+                                json_object_get(config, "allow_hosts"), &error) == 0);
+    return 0;
+}
