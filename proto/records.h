@@ -26,6 +26,8 @@ enum record_kind {
     RECORD_TOKENS,
     RECORD_BATCH,
     RECORD_BATCH_END,
+    RECORD_PROXY_SPAN,
+    RECORD_PROXY_COUNTER,
 };
 
 struct record {
@@ -46,6 +48,12 @@ struct record_span {
     /* A RECORD_SPAN goes on with attributes, up to its size. */
 };
 
+/* A span of another thread than the one that writes it. Attributes follow here too. */
+struct record_proxy_span {
+    struct record_span span;
+    uint64_t tid;
+};
+
 enum attribute_type {
     ATTRIBUTE_INTEGER,
     ATTRIBUTE_NUMBER,
@@ -64,7 +72,7 @@ struct record_attribute {
 /* Argument: the name. */
 struct record_counter {
     struct record header;
-    uint64_t ticks;
+    uint64_t ticks; /* nanoseconds in a RECORD_PROXY_COUNTER */
     double value;
 };
 

@@ -5,6 +5,7 @@
 
 #include "producer.h"
 #include "proto/datagram.h"
+#include "proxy.h"
 
 #define FIRST_ANSWER_MS 100
 #define RECONNECT_MS 250
@@ -22,6 +23,7 @@ static struct {
     _Atomic int wakeup;
     _Atomic bool must_stop;
     _Atomic uint32_t detail;
+    void (*watcher)(bool is_open);
 } self = { PTHREAD_MUTEX_INITIALIZER, .socket = -1, .wakeup = -1 };
 
 static void set_gate(uint32_t window)
@@ -29,9 +31,25 @@ static void set_gate(uint32_t window)
     __atomic_store_n(&npuprof_gate, window, __ATOMIC_RELEASE);
 }
 
+void proxy_watch_windows(void (*watcher)(bool is_open))
+{
+    self.watcher = watcher;
+}
+
+static void move_to_window(uint32_t window)
+{
+    uint32_t before = __atomic_load_n(&npuprof_gate, __ATOMIC_RELAXED);
+
+    if (self.watcher && before)
+        self.watcher(false);
+    set_gate(window);
+    if (self.watcher && window)
+        self.watcher(true);
+}
+
 static void disconnect(void)
 {
-    set_gate(0);
+    move_to_window(0);
     if (self.socket >= 0)
         close(self.socket);
     self.socket = -1;
@@ -67,7 +85,7 @@ static void obey_daemon(void)
     if (size != sizeof(message) || message.type != CONTROL_SET_WINDOW)
         return;
     self.detail = message.detail;
-    set_gate(message.window == GATE_FORKED ? 0 : message.window);
+    move_to_window(message.window == GATE_FORKED ? 0 : message.window);
     message.type = CONTROL_ACKNOWLEDGE;
     datagram_send(self.socket, &message, sizeof(message), -1);
 }
@@ -107,13 +125,13 @@ static void *keep_link(void *unused)
 }
 
 /* The program's signals must never be handled on our thread. */
-static int start_thread(void)
+int proxy_start_thread(pthread_t *thread, void *(*run)(void *))
 {
     sigset_t all, saved;
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &saved);
-    int r = -pthread_create(&self.thread, NULL, keep_link, NULL);
+    int r = -pthread_create(thread, NULL, run, NULL);
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
     return r;
 }
@@ -135,7 +153,7 @@ static int start(void)
         obey_daemon();
 
     self.must_stop = false;
-    r = start_thread();
+    r = proxy_start_thread(&self.thread, keep_link);
     if (r < 0)
         disconnect();
     self.is_open = r == 0;
@@ -160,6 +178,7 @@ static void after_fork_in_child(void)
     bool is_wanted = self.is_open || npuprof_gate == GATE_FORKED;
 
     after_fork();
+    set_gate(0); /* the window was the parent's: no watcher is to hear of its end */
     disconnect();
     if (self.wakeup >= 0)
         close(self.wakeup);

@@ -1,5 +1,6 @@
 /* Spans and counters. */
 #include "producer.h"
+#include "proxy.h"
 
 uint64_t npuprof_now(void)
 {
@@ -74,11 +75,13 @@ static char *put_attribute(char *out, const struct npuprof_attribute *attribute)
     return out + sizeof(*record) + record_pad(size, RECORD_ALIGN);
 }
 
-void npuprof_span_record(uint32_t name, uint64_t start_ns, uint64_t end_ns,
-                         const struct npuprof_attribute *attributes, size_t count)
+/* With a `tid`, it is a proxy's. */
+static inline void write_span(uint32_t tid, uint32_t name, uint64_t start_ns, uint64_t end_ns,
+                              const struct npuprof_attribute *attributes, size_t count)
 {
     struct producer *producer = producer_get(true);
-    uint64_t size = sizeof(struct record_span);
+    size_t fixed_size = tid ? sizeof(struct record_proxy_span) : sizeof(struct record_span);
+    uint64_t size = fixed_size;
 
     if (!producer)
         return;
@@ -93,12 +96,28 @@ void npuprof_span_record(uint32_t name, uint64_t start_ns, uint64_t end_ns,
     struct record_span *record = producer_reserve(producer, size);
     if (!record)
         return;
-    *record = (struct record_span){ record_header(RECORD_SPAN, size, name), start_ns, end_ns };
+    *record =
+        (struct record_span){ record_header(tid ? RECORD_PROXY_SPAN : RECORD_SPAN, size, name),
+                              start_ns, end_ns };
+    if (tid)
+        ((struct record_proxy_span *)record)->tid = tid;
 
-    char *out = (char *)(record + 1);
+    char *out = (char *)record + fixed_size;
     for (size_t i = 0; i < count; i++)
         out = put_attribute(out, &attributes[i]);
     producer_publish(producer, size);
+}
+
+void npuprof_span_record(uint32_t name, uint64_t start_ns, uint64_t end_ns,
+                         const struct npuprof_attribute *attributes, size_t count)
+{
+    write_span(0, name, start_ns, end_ns, attributes, count);
+}
+
+void proxy_record_span(uint32_t tid, uint32_t name, uint64_t start_ns, uint64_t end_ns,
+                       const struct npuprof_attribute *attributes, size_t count)
+{
+    write_span(tid, name, start_ns, end_ns, attributes, count);
 }
 
 void npuprof_counter(uint32_t name, double value)
@@ -111,6 +130,24 @@ void npuprof_counter(uint32_t name, double value)
     *record = (struct record_counter){ record_header(RECORD_COUNTER, sizeof(*record), name),
                                        producer_ticks(producer), value };
     producer_publish(producer, sizeof(*record));
+}
+
+void proxy_record_counter(uint32_t name, uint64_t time_ns, double value)
+{
+    struct producer *producer = producer_get(true);
+    struct record_counter *record = producer ? producer_reserve(producer, sizeof(*record)) : NULL;
+
+    if (!record)
+        return;
+    *record = (struct record_counter){ record_header(RECORD_PROXY_COUNTER, sizeof(*record), name),
+                                       time_ns, value };
+    producer_publish(producer, sizeof(*record));
+}
+
+void proxy_count_drops(enum agent_drop cause, uint64_t count)
+{
+    if (npuprof_enabled())
+        atomic_fetch_add_explicit(&shared.arena->dropped[cause], count, memory_order_relaxed);
 }
 
 _Static_assert((int)NPUPROF_INTEGER == ATTRIBUTE_INTEGER &&

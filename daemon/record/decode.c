@@ -90,8 +90,11 @@ static int decode_span(struct decoder *decoder, struct source *source, uint32_t 
     int64_t start_ns = convert(decoder, source, span->start),
             end_ns = convert(decoder, source, span->end);
     struct source_name *name = find_name(source, record->argument);
-    struct source_thread *thread = spans_thread(source, ring);
-    struct cursor rest = cursor_after(record, sizeof(*span));
+    const struct record_proxy_span *proxy =
+        record_kind(record) == RECORD_PROXY_SPAN ? (const void *)record : NULL;
+    struct source_thread *thread =
+        proxy ? spans_thread_by_id(source, proxy->tid) : spans_thread(source, ring);
+    struct cursor rest = cursor_after(record, proxy ? sizeof(*proxy) : sizeof(*span));
     char *attributes = NULL;
 
     if (!name || !thread || start_ns == UNKNOWN || end_ns == UNKNOWN)
@@ -137,7 +140,8 @@ static int decode_counter(struct decoder *decoder, struct source *source, UNUSED
 {
     const struct record_counter *counter = (const void *)record;
     struct source_name *name = find_name(source, record->argument);
-    int64_t time_ns = from_ticks(decoder, source, counter->ticks);
+    __auto_type convert = record_kind(record) == RECORD_COUNTER ? from_ticks : from_monotonic;
+    int64_t time_ns = convert(decoder, source, counter->ticks);
 
     if (!name || time_ns == UNKNOWN)
         return DROP_MALFORMED;
@@ -296,6 +300,8 @@ static const struct kind {
     [RECORD_TOKENS] = { decode_tokens, sizeof(struct record_tokens), true },
     [RECORD_BATCH] = { decode_batch, sizeof(struct record_batch), true },
     [RECORD_BATCH_END] = { decode_batch_end, sizeof(struct record_batch_end), true },
+    [RECORD_PROXY_SPAN] = { decode_span, sizeof(struct record_proxy_span) },
+    [RECORD_PROXY_COUNTER] = { decode_counter, sizeof(struct record_counter) },
 };
 
 static const struct kind *kind_of(const struct record *record)

@@ -25,6 +25,7 @@ static void source_free(struct source *source)
         free(name->text);
     vector_clear(&source->names);
     vector_clear(&source->threads);
+    vector_clear(&source->ringless_threads);
     json_decref(source->facts);
     free(source);
 }

@@ -35,7 +35,8 @@ struct source {
     json_t *facts;
     int64_t instance; /* 0 until source_instance() works it out */
     VECTOR(struct source_name) names;
-    VECTOR(struct source_thread) threads; /* by ring */
+    VECTOR(struct source_thread) threads;          /* by ring */
+    VECTOR(struct source_thread) ringless_threads; /* in the order of their ids */
     struct receipt receipt, committed;
     bool is_dirty;
 };

@@ -2,12 +2,47 @@
 
 #include "base/text.h"
 
+#define RINGLESS_THREADS_MAX 16384
+
 struct source_thread *spans_thread(struct source *source, uint32_t ring)
 {
     while (source->threads.count <= ring)
         if (!vector_push(&source->threads, (struct source_thread){ 0 }))
             return NULL;
     return &source->threads.items[ring];
+}
+
+static size_t place_of_thread(const struct source *source, uint32_t tid)
+{
+    size_t low = 0, high = source->ringless_threads.count;
+
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+
+        if (source->ringless_threads.items[middle].tid < tid)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+struct source_thread *spans_thread_by_id(struct source *source, uint32_t tid)
+{
+    __auto_type threads = &source->ringless_threads;
+    size_t place = place_of_thread(source, tid);
+
+    if (place < threads->count && threads->items[place].tid == tid)
+        return &threads->items[place];
+    if (tid && threads->count >= RINGLESS_THREADS_MAX)
+        return spans_thread_by_id(source, 0);
+    if (!vector_reserve(threads, 1))
+        return NULL;
+
+    struct source_thread *thread = &threads->items[place];
+    memmove(thread + 1, thread, (threads->count++ - place) * sizeof(*thread));
+    *thread = (struct source_thread){ .tid = tid };
+    return thread;
 }
 
 void spans_set_thread(struct source_thread *thread, uint32_t tid, const char *name)

@@ -11,6 +11,8 @@ struct spans {
 
 /* The thread that writes to a ring, for now. NULL without memory. */
 struct source_thread *spans_thread(struct source *source, uint32_t ring);
+/* One whose spans come by way of another. Past a limit, new ones share the id 0. */
+struct source_thread *spans_thread_by_id(struct source *source, uint32_t tid);
 /* `name` need not be terminated, and may be NULL. */
 void spans_set_thread(struct source_thread *thread, uint32_t tid, const char *name);
 

@@ -1,0 +1,26 @@
+/*
+ * For a library that has the agent built in, and records on one thread what others did earlier.
+ * None of this is exported.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "agent/npuprof.h"
+#include "proto/arena.h"
+
+/*
+ * `watcher` is called once a window is open, and again before it closes. The daemon gets its answer
+ * only afterwards, so the second call may still record. Set it before npuprof_open().
+ */
+void proxy_watch_windows(void (*watcher)(bool is_open));
+
+/* With every signal blocked. Returns 0 or a negative errno. */
+int proxy_start_thread(pthread_t *thread, void *(*run)(void *));
+
+void proxy_record_span(uint32_t tid, uint32_t name, uint64_t start_ns, uint64_t end_ns,
+                       const struct npuprof_attribute *attributes, size_t count);
+void proxy_record_counter(uint32_t name, uint64_t time_ns, double value);
+
+/* Events that were lost before they reached the agent, for the receipt. */
+void proxy_count_drops(enum agent_drop cause, uint64_t count);
