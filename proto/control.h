@@ -28,6 +28,7 @@ enum control_type {
     CONTROL_OPEN_WINDOW,
     CONTROL_CLOSE_WINDOW,
     CONTROL_REPLY,
+    CONTROL_FETCH_TABLE, /* of a window that it closed: {"session", "table"}. Gives a CSV file */
 };
 
 enum tick_source {

@@ -22,5 +22,8 @@ void proxy_record_span(uint32_t tid, uint32_t name, uint64_t start_ns, uint64_t 
                        const struct npuprof_attribute *attributes, size_t count);
 void proxy_record_counter(uint32_t name, uint64_t time_ns, double value);
 
+/* As npuprof_window_close(), for CONTROL_FETCH_TABLE: the reply's file is the table. */
+int proxy_fetch_table(const char *parameters, struct npuprof_reply *reply);
+
 /* Events that were lost before they reached the agent, for the receipt. */
 void proxy_count_drops(enum agent_drop cause, uint64_t count);

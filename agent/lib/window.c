@@ -3,6 +3,7 @@
 
 #include "agent.h"
 #include "proto/datagram.h"
+#include "proxy.h"
 
 #define ANSWER_TIMEOUT_S 30
 
@@ -97,4 +98,9 @@ int npuprof_window_open(const char *parameters, struct npuprof_reply *reply)
 int npuprof_window_close(struct npuprof_reply *reply)
 {
     return ask(CONTROL_CLOSE_WINDOW, "", reply);
+}
+
+int proxy_fetch_table(const char *parameters, struct npuprof_reply *reply)
+{
+    return ask(CONTROL_FETCH_TABLE, parameters, reply);
 }

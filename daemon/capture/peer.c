@@ -100,7 +100,7 @@ static int take_window_request(struct peer *peer, const union message *message, 
         return error_set(error, -EBADMSG, "bad_agent", "its request is malformed");
 
     struct window_request request = {
-        .is_open = message->type == CONTROL_OPEN_WINDOW,
+        .type = message->type,
         .scope.uid = peer->credentials.uid,
         .parameters = message->bytes + sizeof(message->request),
         .parameters_size = size - sizeof(message->request),
@@ -141,7 +141,8 @@ static int receive(struct peer *peer, struct error *error)
         return error_set(error, -EBADMSG, "bad_agent", "it sent a message of %zd bytes", size);
     if (message.type == CONTROL_HELLO)
         return take_hello(peer, &message.hello, size, &fd, error);
-    if (message.type == CONTROL_OPEN_WINDOW || message.type == CONTROL_CLOSE_WINDOW)
+    if (message.type == CONTROL_OPEN_WINDOW || message.type == CONTROL_CLOSE_WINDOW ||
+        message.type == CONTROL_FETCH_TABLE)
         return take_window_request(peer, &message, size, error);
     if (!peer->tap)
         return error_set(error, -EBADMSG, "bad_agent", "it did not start with a greeting");

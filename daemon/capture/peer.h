@@ -12,8 +12,8 @@
 #define PEER_LABEL_SIZE 320
 
 struct window_request {
-    int fd;       /* for the control_reply; the handler takes it over */
-    bool is_open; /* or a close */
+    int fd; /* for the control_reply; the handler takes it over */
+    enum control_type type;
     struct scope scope;
     const char *parameters; /* not terminated */
     size_t parameters_size;

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "capture/window.h"
 #include "proto/datagram.h"
+#include "service/engine_tables.h"
 #include "service/windows.h"
 
 #define CALLS_MAX 64
@@ -13,6 +14,15 @@ struct engine_call {
     struct call call;
     struct service *service;
     int fd;
+};
+
+static const struct kind {
+    const struct param *params;
+    void (*begin)(struct service *service, const struct scope *scope, struct call *call);
+} kinds[] = {
+    [CONTROL_OPEN_WINDOW] = { window_params, windows_start },
+    [CONTROL_CLOSE_WINDOW] = { summary_params, windows_stop },
+    [CONTROL_FETCH_TABLE] = { engine_table_params, engine_tables_send },
 };
 
 static int send_reply(const struct engine_call *engine_call, unsigned http_status,
@@ -55,7 +65,7 @@ static int admit(struct engine_call *engine_call, const struct window_request *r
 
     if (service->is_shutting_down)
         return service_check_running(service, error);
-    if (request->is_open && !service->policy.engines_may_open_windows)
+    if (request->type == CONTROL_OPEN_WINDOW && !service->policy.engines_may_open_windows)
         return error_set(error, -EPERM, "engine_windows_off",
                          "npuprofd has engine_windows off; POST /start_profile to its own port, or "
                          "turn that setting on");
@@ -64,8 +74,8 @@ static int admit(struct engine_call *engine_call, const struct window_request *r
                          CALLS_MAX);
     if (!request->parameters_size)
         return 0;
-    return call_read_json(&engine_call->call, request->is_open ? window_params : summary_params,
-                          request->parameters, request->parameters_size, error);
+    return call_read_json(&engine_call->call, kinds[request->type].params, request->parameters,
+                          request->parameters_size, error);
 }
 
 void engine_calls_take(struct service *service, const struct window_request *request)
@@ -85,8 +95,6 @@ void engine_calls_take(struct service *service, const struct window_request *req
     call->wants_file = true;
     if (r < 0)
         call_finish(call, r, NULL, &error);
-    else if (request->is_open)
-        windows_start(service, &request->scope, call);
     else
-        windows_stop(service, &request->scope, call);
+        kinds[request->type].begin(service, &request->scope, call);
 }

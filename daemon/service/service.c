@@ -83,6 +83,7 @@ int service_new(struct service **ret, sd_event *event, const struct service_sett
     struct node_handlers handlers = { on_window_request, on_capture_finished, service };
     int r = shelf_new(&service->shelf, settings->state_dir, error);
     r = r ?: jobs_new(&service->summaries, event, SUMMARY_THREADS, error);
+    r = r ?: jobs_new(&service->tables, event, 1, error);
     r = r ?: jobs_new(&service->chores, event, 1, error);
     r = r ?: alarm_new(&service->chore_alarm, event, start_chores, service, error);
     r = r ?: node_new(&service->node, event, service->shelf, &node_settings, &handlers, error);
@@ -100,6 +101,7 @@ void service_free(struct service *service)
     if (!service)
         return;
     jobs_free(service->summaries);
+    jobs_free(service->tables);
     jobs_free(service->chores);
     alarm_free(service->chore_alarm);
     node_free(service->node);

@@ -33,7 +33,7 @@ struct service {
     struct node *node;
     struct service_policy policy;
     struct jobs *summaries; /* of stops alone, so that nothing else can hold one up */
-    struct jobs *chores;
+    struct jobs *tables, *chores;
     struct alarm *chore_alarm;
     bool is_doing_chores, are_chores_due, is_shutting_down;
     int64_t started_ns, free_bytes;

@@ -1,0 +1,114 @@
+#include "service/engine_tables.h"
+
+#include <fcntl.h>
+
+#include "base/text.h"
+#include "export/product.h"
+
+const struct param engine_table_params[] = {
+    { "session", PARAM_TEXT, 1, SESSION_ID_SIZE - 1 },
+    { "table", PARAM_TEXT, 1, 64 },
+    { 0 },
+};
+
+struct order {
+    struct job job;
+    struct shelf *shelf;
+    struct call *call;
+    const char *id;
+    const struct product *table;
+    int result;
+    struct error error;
+};
+
+/* A table can be large, so it waits on the disk, in a file with no name. */
+static int open_scratch_file(const char *folder)
+{
+    AUTO_FREE char *path = text_format("%s/.table-XXXXXX", folder);
+    int fd = path ? mkostemp(path, O_CLOEXEC) : -1;
+
+    if (fd >= 0)
+        unlink(path);
+    return fd;
+}
+
+static int cannot_write(const struct order *order, struct error *error)
+{
+    return error_set(error, -EIO, "storage", "cannot write %s in %s: %m", order->table->name,
+                     shelf_folder(order->shelf));
+}
+
+static int write_table(struct order *order, struct error *error)
+{
+    AUTO(session) session = NULL;
+    AUTO_CLOSE int fd = open_scratch_file(shelf_folder(order->shelf));
+    AUTO_FCLOSE FILE *out = fd < 0 ? NULL : fdopen(fcntl(fd, F_DUPFD_CLOEXEC, 0), "w");
+
+    if (!out)
+        return cannot_write(order, error);
+
+    int r = shelf_open(order->shelf, order->id, &session, error);
+    r = r ?: order->table->write(session, NULL, out, error);
+    if (r < 0)
+        return r;
+    if (fflush(out) != 0 || ferror(out))
+        return cannot_write(order, error);
+    order->call->session_fd = TAKE_FD(fd);
+    return 0;
+}
+
+static void run_order(struct job *job)
+{
+    struct order *order = (struct order *)job;
+
+    order->result = write_table(order, &order->error);
+}
+
+static void answer_order(struct job *job)
+{
+    AUTO_FREE struct order *order = (struct order *)job;
+
+    call_finish(order->call, order->result, json_object(), &order->error);
+}
+
+static bool is_own_session(const struct service *service, const struct scope *scope, const char *id)
+{
+    VECTOR_FOREACH (stopped, &service->stopped)
+        if (text_equal(stopped->id, id))
+            return stopped->has_scope && scope_equal(scope, &stopped->scope);
+    return false;
+}
+
+static int check_order(const struct service *service, const struct scope *scope,
+                       const struct order *order, struct error *error)
+{
+    if (!order->table || !order->table->data_sql)
+        return error_set(error, -ENOENT, "no_such_table", "there is no such table");
+    if (!is_own_session(service, scope, order->id))
+        return error_set(error, -ENOENT, "no_such_session",
+                         "this engine has closed no session '%s' of late", order->id);
+    return 0;
+}
+
+void engine_tables_send(struct service *service, const struct scope *scope, struct call *call)
+{
+    struct order *order = malloc(sizeof(*order));
+    struct error error;
+
+    if (order)
+        *order = (struct order){
+            .job = { run_order, answer_order },
+            .shelf = service->shelf,
+            .call = call,
+            .id = params_text(call->params, "session", ""),
+            .table = product_find(params_text(call->params, "table", "")),
+        };
+
+    int r = order ? check_order(service, scope, order, &error) : error_no_memory(&error);
+    if (r >= 0) {
+        jobs_submit(service->tables, &order->job);
+        return;
+    }
+    free(order);
+    call_finish(call, r, NULL, &error);
+}
