@@ -6,7 +6,6 @@ import os
 import random
 import re
 import signal
-import socket
 import subprocess
 import time
 import uuid
@@ -17,7 +16,9 @@ from pathlib import Path
 
 import pytest
 
-RIGS = Path(__file__).parents[1] / "rigs"
+from harness import ROOT, free_port
+
+RIGS = ROOT / "tests/rigs"
 RIG_DIR = Path(os.environ.get("VLLM_RIG_DIR") or Path.home() / ".cache/vllm-rig")
 RELEASES_DIR = Path(os.environ.get("VLLM_RELEASES_DIR") or Path.home() / ".cache/vllm-releases")
 PATIENCE_S = 300
@@ -69,11 +70,12 @@ class Completion:
 
 
 class Server:
-    def __init__(self, env, log, options=(), release=None, name="tiny"):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
-        self.name, self.log = name, log
-        command = [*python(release), "-m", "vllm.entrypoints.cli.main", "serve", RIG_DIR / "model"]
+    def __init__(self, env, log, options=(), release=None, name="tiny", as_module=False):
+        self.port, self.name, self.log = free_port(), name, log
+        program = ["vllm.entrypoints.cli.main", "serve"]
+        if as_module:
+            program = ["vllm.entrypoints.openai.api_server", "--model"]
+        command = [*python(release), "-m", *program, RIG_DIR / "model"]
         command += ["--served-model-name", name, "--host", "127.0.0.1", "--port", str(self.port)]
         command += ["--enforce-eager", "--dtype", "float32", *options]
         with log.open("w") as output:
