@@ -133,15 +133,128 @@ CREATE TABLE open_spans (thread INTEGER NOT NULL, name INTEGER NOT NULL, start_n
 CREATE TABLE series (id INTEGER PRIMARY KEY, metric TEXT NOT NULL, device INTEGER, pid INTEGER);
 CREATE TABLE sample_rows (series INTEGER NOT NULL, time_ns INTEGER NOT NULL, value REAL);
 
+-- The tables from here to the views hold what an operator profiler recorded. It keeps wall-clock
+-- time, so their times are nanoseconds since the Unix epoch.
+
+-- One process's recording of one device.
+CREATE TABLE profiles (
+    id                INTEGER PRIMARY KEY,
+    rank              INTEGER,
+    device            INTEGER,       -- as the profiler numbers it
+    process           INTEGER,       -- in `processes`, if an agent recorded it too
+    format            TEXT NOT NULL, -- torch_npu, msprof, pytorch
+    level             TEXT,          -- Level0, Level1, ...
+    cann_version      TEXT,
+    torch_npu_version TEXT
+);
+
+-- A profile's operators that are alike in all but time, with the statistics of their durations.
+-- Two rows may describe the same kind: group by the columns that matter.
+CREATE TABLE operator_kinds (
+    id             INTEGER PRIMARY KEY,
+    profile        INTEGER NOT NULL,
+    name           TEXT NOT NULL,
+    type           TEXT,
+    core           TEXT, -- the profiler's word: AI_CORE, MIX_AIV, HCCL, ...
+    input_shapes   TEXT,
+    input_types    TEXT,
+    input_formats  TEXT,
+    output_shapes  TEXT,
+    output_types   TEXT,
+    output_formats TEXT,
+    unit           TEXT, -- ours: ai_core, vector, ai_cpu, communication, cpu, other
+    activity       TEXT, -- computing, communication; NULL for a kernel that serves a collective
+    model          INTEGER,
+    block_dim      INTEGER,
+    count          INTEGER NOT NULL,
+    total_ns       INTEGER NOT NULL,
+    min_ns         INTEGER NOT NULL,
+    max_ns         INTEGER NOT NULL,
+    squares        REAL NOT NULL -- the sum of the squared durations
+);
+
+-- Core counters, such as aic_mac_ratio: the mean over a kind, weighted by duration.
+CREATE TABLE operator_metrics (
+    kind INTEGER, metric TEXT, value REAL NOT NULL, PRIMARY KEY (kind, metric)
+) WITHOUT ROWID;
+
 CREATE TABLE operator_rows (
-    rank        INTEGER,
-    name        INTEGER NOT NULL, -- this and the next two are in `names`
-    type        INTEGER,
-    core        INTEGER,
-    stream      INTEGER,
-    start_ns    INTEGER NOT NULL,
+    id           INTEGER PRIMARY KEY,
+    kind         INTEGER NOT NULL,
+    track        INTEGER, -- NULL on a CPU, where it is among the slices
+    stream       INTEGER,
+    start_ns     INTEGER NOT NULL,
+    duration_ns  INTEGER NOT NULL,
+    step         INTEGER, -- the profiler's step, or msprof's iteration
+    batch        INTEGER, -- batch_rows.id
+    launch_track INTEGER, -- the start of the framework's call that launched it
+    launch_ns    INTEGER,
+    call_track   INTEGER, -- and that of CANN's
+    call_ns      INTEGER
+);
+
+-- Where a device's time went. The rows without a batch add up to the profile: one for each step,
+-- and one for what is in no step. Those with a batch divide the same time again.
+CREATE TABLE step_rows (
+    profile          INTEGER NOT NULL,
+    step             INTEGER,
+    batch            INTEGER,
+    start_ns         INTEGER, -- NULL where kernels are missing and the figures are the vendor's
+    computing_ns     INTEGER NOT NULL,
+    communication_ns INTEGER NOT NULL,
+    overlapped_ns    INTEGER NOT NULL,
+    free_ns          INTEGER NOT NULL,
+    bubble_ns        INTEGER, -- in receiving from a pipeline's previous stage
+    preparing_ns     INTEGER  -- from the start on the host to the first operator
+);
+
+-- A rank's part in a collective or a point-to-point call. Its peers have the same name and group.
+CREATE TABLE collective_rows (
+    id                 INTEGER PRIMARY KEY,
+    profile            INTEGER NOT NULL,
+    step               INTEGER,
+    name               TEXT NOT NULL,
+    type               TEXT NOT NULL, -- allReduce, ...
+    group_id           TEXT,          -- HCCL's hash of the group's name
+    start_ns           INTEGER,
+    duration_ns        INTEGER NOT NULL,
+    transit_ns         INTEGER,
+    wait_ns            INTEGER,
+    synchronization_ns INTEGER        -- the part of the wait before the first transfer
+);
+
+-- What a collective moved over each type of link. Durations add up over parallel links.
+CREATE TABLE transfer_rows (
+    collective INTEGER NOT NULL, link TEXT NOT NULL, bytes INTEGER NOT NULL,
     duration_ns INTEGER NOT NULL
 );
+
+-- What moved between two members of a group. A pair may have several rows.
+CREATE TABLE matrix_rows (
+    profile     INTEGER NOT NULL,
+    step        INTEGER,
+    group_id    TEXT,
+    from_member INTEGER NOT NULL,
+    to_member   INTEGER NOT NULL,
+    link        TEXT,
+    bytes       INTEGER NOT NULL,
+    duration_ns INTEGER NOT NULL
+);
+CREATE TABLE group_members (
+    group_id TEXT, member INTEGER, rank INTEGER NOT NULL, PRIMARY KEY (group_id, member)
+) WITHOUT ROWID;
+
+-- A thread, a stream or a counter. Slices are in the layers framework, cann, hardware and
+-- communication; values in frequency (MHz), hbm (MB/s) and memory (MiB).
+CREATE TABLE tracks (
+    id INTEGER PRIMARY KEY, profile INTEGER NOT NULL, layer TEXT NOT NULL, name TEXT NOT NULL
+);
+CREATE TABLE slice_labels (id INTEGER PRIMARY KEY, name TEXT NOT NULL, detail TEXT);
+CREATE TABLE slice_rows (
+    track INTEGER NOT NULL, label INTEGER NOT NULL, start_ns INTEGER NOT NULL,
+    duration_ns INTEGER NOT NULL
+);
+CREATE TABLE track_values (track INTEGER NOT NULL, time_ns INTEGER NOT NULL, value REAL NOT NULL);
 
 CREATE VIEW requests AS
 SELECT r.name AS id, i.name AS instance,
@@ -209,9 +322,20 @@ CREATE VIEW marks AS
 SELECT origin_ns + time_ns AS time_ns, mark_rows.name FROM session CROSS JOIN mark_rows;
 
 CREATE VIEW operators AS
-SELECT rank, n.name, t.name AS type, c.name AS core, stream,
-       origin_ns + start_ns AS start_ns, o.duration_ns
-FROM session CROSS JOIN operator_rows o
-JOIN names n ON n.id = o.name
-LEFT JOIN names t ON t.id = o.type
-LEFT JOIN names c ON c.id = o.core;
+SELECT rank, name, type, core, stream, start_ns, duration_ns,
+       unit, step, batch AS batch_id, coalesce(launch_ns, call_ns) AS launched_ns, device, model,
+       block_dim, input_shapes, input_types, input_formats, output_shapes, output_types,
+       output_formats
+FROM operator_rows o
+CROSS JOIN operator_kinds k ON k.id = o.kind
+CROSS JOIN profiles p ON p.id = k.profile;
+
+CREATE VIEW operator_steps AS
+SELECT rank, device, step, batch AS batch_id, start_ns, computing_ns, communication_ns,
+       overlapped_ns, free_ns, bubble_ns, preparing_ns
+FROM step_rows JOIN profiles p ON p.id = profile;
+
+CREATE VIEW collectives AS
+SELECT rank, step, name, type, group_id, start_ns, duration_ns, transit_ns, wait_ns,
+       synchronization_ns
+FROM collective_rows JOIN profiles p ON p.id = profile;
