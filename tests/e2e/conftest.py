@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
+
 from harness import ROOT, Agent, Daemon
 
 pytest_plugins = ["command"]

@@ -37,7 +37,7 @@ def test_the_demo_profiles_the_example_engine_and_tidies_up(prefix, tmp_path):
 def test_the_demo_profiles_real_vllm(prefix, tmp_path):
     vllm_server.require()
 
-    assert_demo_worked(demo(prefix, tmp_path, "--vllm"), tmp_path, 100)
+    assert_demo_worked(demo(prefix, tmp_path, "--vllm"), tmp_path, 100 + 1)  # and a warm-up
 
 
 def test_the_demo_says_how_to_get_a_vllm(prefix, tmp_path):
