@@ -1,2 +1,5 @@
 subdir('lib')
 subdir('python')
+if not get_option('wheel')
+  subdir('mindie')
+endif

@@ -1,0 +1,198 @@
+#include "config.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "relay.h"
+#include "translate/scan.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define TIME_LIMIT_MAX_S 7200
+#define SAMPLE_HZ_MAX 50
+
+const struct config config_defaults = { .level = LEVEL_HIGHEST };
+
+static const struct {
+    const char *name;
+    uint32_t level;
+} levels[] = {
+    { "L0", 10 },
+    { "ERROR", 10 },
+    { "LEVEL_CORE_TRACE", 10 },
+    { "LEVEL_OUTLIER_ENENT", 10 },
+    { "L1", 20 },
+    { "INFO", 20 },
+    { "LEVEL_NORMAL_TRACE", 20 },
+    { "L2", 30 },
+    { "DETAILED", 30 },
+    { "LEVEL_DETAILED_TRACE", 30 },
+    { "VERBOSE", 40 },
+};
+
+__attribute__((format(printf, 2, 3))) static void remark(struct config *config, const char *format,
+                                                         ...)
+{
+    char text[CONFIG_REMARK_SIZE];
+    size_t used = strlen(config->remark);
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    if (snprintf(config->remark + used, sizeof(config->remark) - used, "%s%s", used ? "; " : "",
+                 text) < 0)
+        config->remark[used] = '\0';
+}
+
+static bool read_enable(struct config *config, struct datum value)
+{
+    config->is_enabled = datum_is(value, "1");
+    return value.kind == DATUM_WORD && (config->is_enabled || datum_is(value, "0"));
+}
+
+static bool read_folder(struct config *config, struct datum value)
+{
+    return value.kind == DATUM_TEXT && datum_copy(value, config->folder, sizeof(config->folder));
+}
+
+static int64_t level_named(struct datum value)
+{
+    char name[32];
+
+    datum_copy(value, name, sizeof(name));
+    for (size_t i = 0; i < sizeof(levels) / sizeof(levels[0]); i++)
+        if (strcasecmp(name, levels[i].name) == 0)
+            return levels[i].level;
+    return -1;
+}
+
+static bool read_level(struct config *config, struct datum value)
+{
+    int64_t level = level_named(value);
+
+    if (value.kind != DATUM_TEXT && !datum_integer(value, &level))
+        return false;
+    if (level < 0)
+        remark(config, "profiler_level is unknown, and taken as INFO");
+    else if (level > LEVEL_HIGHEST)
+        remark(config, "profiler_level is taken as INFO, since higher levels carry prompts");
+    else if (level < LEVEL_HIGHEST)
+        remark(config, "below profiler_level INFO, MindIE reports no requests");
+    config->level = level < 0 ? LEVEL_HIGHEST : MIN(level, LEVEL_HIGHEST);
+    return true;
+}
+
+static bool read_domains(struct config *config, struct datum value)
+{
+    char list[sizeof(config->domains) - 1], *rest = list, *out = config->domains;
+
+    if (value.kind != DATUM_TEXT || !datum_copy(value, list, sizeof(list)))
+        return false;
+    *out = '\0';
+    for (char *name; (name = strsep(&rest, ";"));) {
+        name += strspn(name, " \t");
+
+        size_t size = strlen(name);
+        while (size && isblank((unsigned char)name[size - 1]))
+            size--;
+        if (size)
+            out = stpcpy(mempcpy(out, name, size), ";");
+    }
+    return true;
+}
+
+static bool read_time_limit(struct config *config, struct datum value)
+{
+    int64_t seconds;
+
+    if (!datum_integer(value, &seconds))
+        return false;
+    if (seconds > TIME_LIMIT_MAX_S)
+        remark(config, "timelimit is taken as %d", TIME_LIMIT_MAX_S);
+    config->time_limit_s = MIN(MAX(seconds, 0), TIME_LIMIT_MAX_S);
+    return true;
+}
+
+static bool read_steps(struct config *config, struct datum value)
+{
+    int64_t steps;
+
+    if (!datum_integer(value, &steps))
+        return false;
+    config->steps = MIN(MAX(steps, 0), INT32_MAX);
+    return true;
+}
+
+/* The daemon samples the host and the NPUs together, so the higher rate counts. */
+static bool read_frequency(struct config *config, struct datum value)
+{
+    int64_t hz;
+
+    if (!datum_integer(value, &hz))
+        return false;
+    if (hz > SAMPLE_HZ_MAX)
+        remark(config, "a sampling frequency above %d is ignored", SAMPLE_HZ_MAX);
+    else if (hz > config->sample_hz)
+        config->sample_hz = hz;
+    return true;
+}
+
+static bool read_worker_spans(struct config *config, struct datum value)
+{
+    int64_t flag = -1;
+
+    config->wants_worker_spans = datum_integer(value, &flag) && flag == 1;
+    return config->wants_worker_spans || datum_is(value, "0") || datum_is(value, "false");
+}
+
+static bool read_task_time(struct config *config, struct datum value)
+{
+    if (!datum_is(value, "0"))
+        remark(config, "acl_task_time is ignored, so there is no operator data");
+    return true;
+}
+
+static const struct {
+    const char *name, *must_be;
+    bool (*read)(struct config *config, struct datum value);
+} keys[] = {
+    { "enable", "0 or 1", read_enable },
+    { "prof_dir", "a path", read_folder },
+    { "profiler_level", "a level's name or number", read_level },
+    { "domain", "a string of names joined by ';', under 1000 bytes", read_domains },
+    { "timelimit", "a whole number of seconds", read_time_limit },
+    { "profiler_step_num", "a whole number", read_steps },
+    { "host_system_usage_freq", "a whole number", read_frequency },
+    { "npu_memory_usage_freq", "a whole number", read_frequency },
+    { "worker_spans", "true or false", read_worker_spans },
+    { "acl_task_time", NULL, read_task_time },
+};
+
+bool config_parse(const char *text, size_t size, struct config *ret)
+{
+    size_t mark_size = strlen(BYTE_ORDER_MARK);
+    size_t start =
+        size >= mark_size && memcmp(text, BYTE_ORDER_MARK, mark_size) == 0 ? mark_size : 0;
+    struct datum object;
+
+    *ret = config_defaults;
+    if (!scan_object(text + start, size - start, SYNTAX_JSON, &object)) {
+        remark(ret, "it is not a whole JSON object");
+        return false;
+    }
+    for (size_t i = 0; i < sizeof(keys) / sizeof(keys[0]); i++) {
+        struct datum value = scan_field(object, keys[i].name);
+
+        if (value.kind != DATUM_NONE && !keys[i].read(ret, value)) {
+            *ret = config_defaults;
+            remark(ret, "\"%s\" must be %s", keys[i].name, keys[i].must_be);
+            return false;
+        }
+    }
+    if (ret->is_enabled)
+        ret->enable_offset = scan_field(object, "enable").at - text;
+    return true;
+}

@@ -1,0 +1,175 @@
+#include "relay.h"
+
+#include <stdlib.h>
+
+#include "agent/lib/proxy.h"
+#include "inbox.h"
+#include "proto/clock.h"
+
+#define ROUND_NS (5 * NS_PER_MS)
+/* For a thread that was preempted in the middle of a message. */
+#define LAST_WRITER_NS (250 * NS_PER_MS)
+
+_Atomic uint32_t relay_level;
+const char *_Atomic relay_domains;
+
+static struct {
+    struct translator *translator; /* while the thread runs */
+    pthread_t thread;
+    _Atomic bool must_stop;
+    uint64_t opened_ns;
+    _Atomic uint32_t kv_blocks;
+} relay;
+
+static void record_span(const struct mindie_span *span)
+{
+    struct npuprof_attribute attributes[MINDIE_ATTRIBUTES_MAX];
+
+    for (size_t i = 0; i < span->attribute_count; i++) {
+        attributes[i] = span->attributes[i].typed;
+        attributes[i].name = npuprof_intern(span->attributes[i].name);
+    }
+    proxy_record_span(span->event->tid, npuprof_intern(span->name), span->event->start_ns,
+                      span->event->end_ns, attributes, span->attribute_count);
+}
+
+static void record_counter(void *process, const char *name, uint64_t time_ns, double value)
+{
+    proxy_record_counter(npuprof_intern(name), time_ns, value);
+}
+
+static void record_request(void *process, const struct npuprof_request_event *event)
+{
+    npuprof_request_record(event);
+}
+
+static void record_token(void *process, const char *id, uint64_t time_ns)
+{
+    npuprof_tokens_record(time_ns, &(struct npuprof_output){ id, strlen(id), 1 }, 1);
+}
+
+static uint64_t begin_batch(void *process, const struct npuprof_batch *batch,
+                            const struct npuprof_member *members, size_t count)
+{
+    return npuprof_batch_begin(batch, members, count);
+}
+
+static void end_batch(void *process, uint64_t handle, uint64_t time_ns)
+{
+    npuprof_batch_end(handle, time_ns, NPUPROF_UNKNOWN);
+}
+
+static void describe(void *process, const char *key, const char *value)
+{
+    npuprof_describe(key, value);
+}
+
+static void count_unreadable(void *process)
+{
+    proxy_count_drops(AGENT_DROP_INVALID, 1);
+}
+
+static const struct mindie_sink sink = {
+    record_span, record_counter, record_request, record_token,
+    begin_batch, end_batch,      describe,       count_unreadable,
+};
+
+/* A thread may have seen the last window open, and written only after its end. */
+static void translate(const struct mindie_event *given)
+{
+    struct mindie_event event = *given;
+
+    if (event.end_ns < relay.opened_ns)
+        return;
+    if (event.start_ns < relay.opened_ns)
+        event.start_ns = 0;
+    translator_feed(relay.translator, &event);
+}
+
+/* Returns how many messages are left. */
+static uint32_t run_round(void)
+{
+    uint64_t began_ns = monotonic_ns(), full, too_large;
+
+    translator_set_kv_blocks(relay.translator, relay.kv_blocks);
+
+    uint32_t left = inbox_drain(translate);
+    if (!left)
+        translator_advance(relay.translator, began_ns);
+    inbox_take_drops(&full, &too_large);
+    proxy_count_drops(AGENT_DROP_RING_FULL, full);
+    proxy_count_drops(AGENT_DROP_TOO_LARGE, too_large);
+    return left;
+}
+
+static void rest(void)
+{
+    nanosleep(&(struct timespec){ .tv_nsec = ROUND_NS }, NULL);
+}
+
+static void *run_relay(void *unused)
+{
+    pthread_setname_np(pthread_self(), "npuprof-mindie");
+    for (; !relay.must_stop; rest())
+        run_round();
+
+    int64_t closed_ns = monotonic_ns();
+    uint32_t left;
+    while ((left = run_round()) && monotonic_ns() - closed_ns < LAST_WRITER_NS)
+        rest();
+    proxy_count_drops(AGENT_DROP_RING_FULL, left);
+    translator_finish(relay.translator, closed_ns);
+    return unused;
+}
+
+/* MindIE's threads may be reading the old text, so it is never freed, and replaced only if need be.
+ */
+static bool set_domains(const char *domains)
+{
+    static char *last;
+
+    if (domains && !(last && strcmp(last, domains) == 0))
+        last = strdup(domains);
+    relay_domains = domains ? last : NULL;
+    return !domains || last;
+}
+
+bool relay_start(uint32_t level, const char *domains)
+{
+    if (!inbox_create() || !set_domains(domains))
+        return false;
+    relay.translator = translator_new(&sink, relay_domains);
+    relay.must_stop = false;
+    relay.opened_ns = monotonic_ns();
+    if (!relay.translator || proxy_start_thread(&relay.thread, run_relay) < 0) {
+        translator_free(relay.translator);
+        relay.translator = NULL;
+        return false;
+    }
+    relay_level = level < LEVEL_HIGHEST ? level : LEVEL_HIGHEST;
+    return true;
+}
+
+void relay_stop(void)
+{
+    if (!relay.translator)
+        return;
+    relay_level = 0;
+    relay.must_stop = true;
+    pthread_join(relay.thread, NULL);
+    translator_free(relay.translator);
+    relay.translator = NULL;
+    relay_domains = NULL;
+}
+
+void relay_forget(void)
+{
+    relay_level = LEVEL_FORKED;
+    relay.translator = NULL;
+    inbox_forget();
+}
+
+void relay_set_kv_blocks(uint32_t blocks)
+{
+    relay.kv_blocks = blocks;
+}
