@@ -3,12 +3,14 @@
 #include <sys/random.h>
 
 #include "base/text.h"
+#include "import/service_profiler.h"
 #include "proto/clock.h"
 
 #define DESCRIPTION_MAX 1024 /* bytes of a name or a label */
 #define ID_SIZE 40
 
 static const struct importer *const importers[] = {
+    &importer_service_profiler,
     NULL,
 };
 

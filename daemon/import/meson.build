@@ -1,7 +1,10 @@
 importers = declare_dependency(
   link_with: static_library('import',
     'import.c',
-    dependencies: record,
+    'service_profiler.c',
+    'service_profiler_file.c',
+    'service_profiler_sink.c',
+    dependencies: [mindie_translator, record],
   ),
   dependencies: record,
 )
