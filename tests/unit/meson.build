@@ -7,6 +7,7 @@ unit_suites = {
   'openapi': [http],
   'params': [base],
   'text': [base],
+  'ticks': [record],
 }
 
 foreach name, dependencies : unit_suites
@@ -36,3 +37,6 @@ foreach name : ['dcmi', 'sampler', 'sampling_host']
     timeout: 600,
   )
 endforeach
+
+# scripts/test-aarch64 builds this one too.
+test('ring', executable('test_ring', 'test_ring.c', dependencies: [agent_static, capture]), timeout: 600)
