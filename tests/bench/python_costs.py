@@ -20,7 +20,7 @@ from npuprof.engines.vllm import v1, worker
 
 PAUSE_SECONDS = 0.02
 SPANS_PER_ROUND = 20_000
-STEPS_PER_ROUND = 100
+TURNS_PER_ROUND = 100 * 256  # of one request in one step
 
 
 class Output:
@@ -115,12 +115,13 @@ def step_us(size, has_turnover, rounds):
     plain, hooked = Engine(size, has_turnover), Engine(size, has_turnover)
     hooks.attach(hooked, v1.SCHEDULER_HOOKS, v1.SchedulerRecorder(hooked))
     hooks.attach(hooked, worker.V1_STEP_HOOKS, worker.WorkerRecorder(hooked))
-    return extra_ns(hooked.step, plain.step, STEPS_PER_ROUND, rounds) / 1000
+    return extra_ns(hooked.step, plain.step, max(TURNS_PER_ROUND // size, 4), rounds) / 1000
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--requests", type=int, default=256, help="in each step")
+    parser.add_argument("--spans", type=int, default=SPANS_PER_ROUND, help="in each round")
     parser.add_argument("--rounds", type=int, default=31)
     arguments = parser.parse_args()
 
@@ -129,7 +130,7 @@ def main():
     was_recording = npuprof.enabled()
     rounds = arguments.rounds
     costs = {
-        "span_ns": extra_ns("with span('step'): pass", "pass", SPANS_PER_ROUND, rounds),
+        "span_ns": extra_ns("with span('step'): pass", "pass", arguments.spans, rounds),
         "step_us": step_us(arguments.requests, False, rounds),
         "step_with_turnover_us": step_us(arguments.requests, True, rounds),
     }

@@ -1,0 +1,17 @@
+# What scripts/bench runs.
+subjects = { 'clock': [], 'npuprof': [agent_shared] }
+
+lttng = dependency('lttng-ust', version: '>= 2.13', required: false)
+if lttng.found()
+  subjects += { 'lttng': [lttng] }
+endif
+
+foreach name, dependencies : subjects
+  executable('costs-' + name, 'probes/costs.c', 'probes/subject_' + name + '.c',
+    include_directories: [root_includes, include_directories('probes')],
+    dependencies: [threads] + dependencies,
+  )
+endforeach
+
+executable('feed-serving', 'probes/feed_serving.c', dependencies: agent_static)
+executable('feed-spans', 'probes/feed_spans.c', dependencies: agent_shared)

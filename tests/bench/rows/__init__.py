@@ -1,0 +1,18 @@
+"""Each row is a function that takes the rig and yields lines of the table."""
+
+from . import agent, control, recording, resting, serving
+
+DEFAULT_ROWS = {
+    "span": agent.span,
+    "threads": agent.threads,
+    "python": agent.python,
+    "vllm": serving.vllm,
+    "throughput": recording.throughput,
+    "burst": recording.burst,
+    "start": control.start,
+    "stop": control.stop,
+    "hour": control.hour,
+    "export": recording.export,
+    "idle": resting.idle,
+}
+ROWS = {**DEFAULT_ROWS, "clock": resting.clock}

@@ -1,0 +1,147 @@
+"""How fast events go into a session and come out of it, and what that takes."""
+
+import os
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from harness import assert_balanced
+from rig import confine_to_one_core, cpu_seconds, memory_mib, output, running
+from table import NOISE, Figure, Line, judged, verdict
+
+MILLION = 1_000_000
+MUST_RATE, AIM_RATE = 1, 5  # millions a second
+MEMORY_MIB = 128
+HEADROOM = 0.85  # of a core: the rest is for catching up after the disk has stalled
+
+
+@dataclass
+class Stream:
+    rate: float  # as achieved
+    dropped: int
+    load: float  # of one core
+    bytes_each: float
+    peak_mib: float
+    halves_mib: tuple  # the least in use during each half
+
+    def __str__(self):
+        loss = f"{self.dropped:,}" if self.dropped else "none"
+        return f"{self.rate:.1f} M/s, {loss} dropped, {self.load:.0%} of the core"
+
+
+def stream(rig, rate, seconds):
+    """Records so many million spans a second, with all of the daemon on one core."""
+    with rig.daemon() as daemon:
+        pid, memory = daemon.process.pid, []
+        others = confine_to_one_core(pid)
+        daemon.start()
+        command = (rig.probe("feed-spans"), int(rate * seconds * MILLION), int(rate * MILLION))
+        start, used = time.monotonic(), cpu_seconds(pid)
+        with running(*command, env=daemon.env) as feeder:
+            os.sched_setaffinity(feeder.pid, others)
+            while feeder.poll() is None:
+                memory.append(memory_mib(pid, "VmRSS"))
+                time.sleep(0.02)
+        elapsed, used = time.monotonic() - start, cpu_seconds(pid) - used
+        events = assert_balanced(daemon.stop())
+        assert events["produced"] == command[1], events
+        half, quarter = len(memory) // 2, len(memory) // 4
+        return Stream(
+            rate=round(events["produced"] / elapsed / MILLION, 1),
+            dropped=events["dropped"],
+            load=used / elapsed,
+            bytes_each=daemon.session_path().stat().st_size / events["stored"],
+            peak_mib=memory_mib(pid, "VmHWM"),
+            halves_mib=(min(memory[quarter:half]), min(memory[-quarter:])),
+        )
+
+
+def throughput(rig):
+    """Tries the highest rate that a short trial promises. If that drops events, the lowest."""
+    seconds = rig.pick(6, 0.5)
+    trial = stream(rig, 2, seconds / 3)
+    promised = min(max(int(2 * trial.rate * HEADROOM / trial.load) / 2, MUST_RATE), AIM_RATE)
+    for rate in sorted({promised, MUST_RATE}, reverse=True):
+        short, long = stream(rig, rate, seconds), stream(rig, rate, 10 * seconds)
+        if not long.dropped:
+            break
+    yield Line(
+        f"Events stored on one core, for {seconds} s and for {10 * seconds:g} s",
+        f"{MUST_RATE} M/s",
+        f"{AIM_RATE} M/s",
+        short,
+        long,
+        verdict(not long.dropped and long.rate >= MUST_RATE, long.rate >= AIM_RATE),
+    )
+
+    early, late = long.halves_mib
+    yield Line(
+        "The daemon's peak memory meanwhile",
+        f"{MEMORY_MIB} MiB, flat",
+        "",
+        Figure([short.peak_mib], "MiB"),
+        Figure([long.peak_mib], "MiB", f"floor {early:.0f} early and {late:.0f} late"),
+        verdict(long.peak_mib <= MEMORY_MIB and late <= early * NOISE),
+    )
+    sizes = (Figure([run.bytes_each], "B") for run in (short, long))
+    yield judged("Size on disk, a span", *sizes, 30, 15)
+
+
+def burst_loss_pct(rig, daemon, count):
+    """None if the receipt does not account for every span."""
+    daemon.start()
+    output(rig.probe("feed-spans"), count, 0, env=daemon.env)
+    events = daemon.stop()["receipt"]["events"]
+    [(rows,)] = daemon.sql("SELECT count(*) FROM span_rows")
+    daemon.ok("DELETE", "/sessions/latest")
+    return 100 * events["dropped"] / count if rows + events["dropped"] == count else None
+
+
+def burst(rig):
+    with rig.daemon() as daemon:
+        sizes = {n: partial(burst_loss_pct, rig, daemon, n * MILLION) for n in (1, 10)}
+        losses = rig.interleave(sizes, rounds=5)
+    is_counted = None not in losses[1] + losses[10]
+    usual, tenfold = (
+        Figure(losses[n], "% dropped", f"at worst {max(losses[n]):.2g}") if is_counted else "lost"
+        for n in sizes
+    )
+    yield Line(
+        "A burst of 1 M spans at full speed",
+        "all stored or counted",
+        "none dropped",
+        usual,
+        tenfold,
+        verdict(is_counted, not any(losses[1])),
+    )
+
+
+def record_spans(rig, daemon, count):
+    daemon.start()
+    output(rig.probe("feed-spans"), count, 3 * MILLION, env=daemon.env)
+    summary = daemon.stop()
+    return summary["session"]["id"], assert_balanced(summary)["stored"]
+
+
+def export_trace(daemon, session, spans):
+    """Returns millions of spans a second, and the daemon's peak memory while it sends them."""
+    with open(f"/proc/{daemon.process.pid}/clear_refs", "w") as file:
+        file.write("5")  # forgets the peak so far
+    url = f"{daemon.url}/sessions/{session}/trace_view.json"
+    command = ("curl", "-fsS", "--noproxy", "*", "-o", os.devnull, "-w", "%{time_total}", url)
+    return spans / float(output(*command)) / MILLION, memory_mib(daemon.process.pid, "VmHWM")
+
+
+def export(rig):
+    count = rig.pick(MILLION, 100_000)
+    with rig.daemon() as daemon:
+        sessions = {n: record_spans(rig, daemon, n * count) for n in (1, 10)}
+        daemon.terminate()
+        daemon.launch()  # without the memory that recording left behind
+        sizes = {n: partial(export_trace, daemon, *session) for n, session in sessions.items()}
+        runs = rig.interleave(sizes, rounds=3)
+    rates = (Figure([rate for rate, _ in runs[n]], "M/s") for n in sizes)
+    yield judged("Trace export of 1 M spans, over HTTP", *rates, 2, 5, is_rate=True)
+    usual, tenfold = (Figure([peak for _, peak in runs[n]], "MiB") for n in sizes)
+    is_flat = tenfold.median <= usual.median * NOISE
+    yield Line("The daemon's peak memory meanwhile", "flat", "", usual, tenfold, verdict(is_flat))
