@@ -97,6 +97,8 @@ void life_settle(struct translator *translator, struct life *life, uint64_t now_
 
     if (!story->ended_ns) {
         release_token(translator, life);
+    } else if (!story->arrived_ns) {
+        finish(translator, life, NPUPROF_UNKNOWN, NULL); /* partial in any case */
     } else if (story->was_delivered || !translator->has_deliveries) {
         translator_note(translator, life->process, DERIVED_OUTPUT_TOKENS);
         finish(translator, life, NPUPROF_UNKNOWN, NULL);
@@ -213,6 +215,10 @@ void life_on_delivery(struct translator *translator, const struct message *messa
 {
     uint32_t output_tokens = datum_count(message_field(message, "replyTokenSize"));
 
+    /* From before the window, in MindIE 2: the engine's events have it under its number. */
+    if (!life->story.arrived_ns && !life->story.was_scheduled && !life->story.held_token_ns &&
+        !life->story.has_tokens)
+        return;
     translator->has_deliveries = life->story.was_delivered = true;
     read_input_tokens(message, life);
     end(translator, life, message->event->end_ns);
@@ -258,12 +264,12 @@ static bool enters_state(const struct message *message, const char *key)
     return datum_count(message_field(message, key)) == 1;
 }
 
-/* MindIE 2 numbers the states: 4 is swapped, 5 to be recomputed, 8 stopped. */
+/* MindIE 2 numbers the states: 4 is swapped, 5 to be recomputed, 7 ended, 8 stopped. */
 void life_on_state(struct translator *translator, const struct message *message,
                    const struct entrant *entrant, struct life *life)
 {
     if (enters_state(message, "4+") || enters_state(message, "5+"))
         life_preempt(translator, life, message->event->end_ns);
-    if (enters_state(message, "8+"))
+    if (enters_state(message, "8+") || (enters_state(message, "7+") && !life->story.arrived_ns))
         end(translator, life, message->event->end_ns);
 }
