@@ -10,6 +10,7 @@
 #include <sys/un.h>
 
 #include "agent/npuprof.h"
+#include "descriptor.h"
 #include "proto/arena.h"
 #include "proto/control.h"
 
@@ -34,7 +35,7 @@
 
 struct shared_memory {
     struct arena *arena;
-    int fd;
+    struct descriptor file;
     uint32_t ring_size;
     enum tick_source tick_source;
 };
@@ -42,7 +43,6 @@ struct shared_memory {
 extern struct shared_memory shared;
 
 int arena_create(uint32_t ring_size);
-bool arena_fd_is_intact(void);
 void arena_forget(void); /* in a forked child */
 
 /* catalog.c */

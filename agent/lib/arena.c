@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
+#include <sys/resource.h>
 
 #include "agent.h"
 #include "proto/clock.h"
@@ -11,7 +11,7 @@
 #define DEFAULT_RING_SIZE (4u << 20)
 #define TRAPPED_READ_NS 150
 
-struct shared_memory shared = { .fd = -1 };
+struct shared_memory shared;
 
 static bool kernel_trusts_counter(void)
 {
@@ -65,39 +65,58 @@ static uint32_t choose_ring_size(uint32_t wish)
     return size;
 }
 
+/* A memfd counts as a file, and going past the limit on those raises SIGXFSZ. 0 if none fits. */
+static uint32_t fit_file_size_limit(uint32_t ring_size)
+{
+    struct rlimit limit = { RLIM_INFINITY };
+
+    getrlimit(RLIMIT_FSIZE, &limit);
+    while (ring_size >= RING_SIZE_MIN && arena_size(ring_size) > limit.rlim_cur)
+        ring_size /= 2;
+    return ring_size >= RING_SIZE_MIN ? ring_size : 0;
+}
+
+/* In two steps, or a program that has called mlockall() would fill in every hole. */
+static void *map_sparsely(int fd, size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_NONE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+
+    if (memory == MAP_FAILED)
+        return NULL;
+    munlock(memory, size);
+    madvise(memory, size, MADV_DONTDUMP); /* and so would a core dump */
+    if (mprotect(memory, size, PROT_READ | PROT_WRITE) == 0)
+        return memory;
+    munmap(memory, size);
+    return NULL;
+}
+
 int arena_create(uint32_t wished_ring_size)
 {
     if (shared.arena)
         return 0;
 
-    uint32_t ring_size = choose_ring_size(wished_ring_size);
+    uint32_t ring_size = fit_file_size_limit(choose_ring_size(wished_ring_size));
     size_t size = arena_size(ring_size);
-    void *memory = MAP_FAILED;
-    int fd = memfd_create("npuprof", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    struct descriptor file;
+    void *memory = NULL;
 
-    if (fd < 0)
+    if (!ring_size)
+        return -EFBIG;
+    if (!descriptor_adopt(&file, memfd_create("npuprof", MFD_CLOEXEC | MFD_ALLOW_SEALING)))
         return -errno;
-    if (ftruncate(fd, (off_t)size) == 0 && fcntl(fd, F_ADD_SEALS, SEALS) == 0)
-        memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
-    if (memory == MAP_FAILED) {
+    if (ftruncate(file.fd, (off_t)size) == 0 && fcntl(file.fd, F_ADD_SEALS, SEALS) == 0)
+        memory = map_sparsely(file.fd, size);
+    if (!memory) {
         int r = -errno;
 
-        close(fd);
+        descriptor_close(&file);
         return r;
     }
-    madvise(memory, size, MADV_DONTDUMP); /* a core dump would fill in every hole */
 
-    shared = (struct shared_memory){ memory, fd, ring_size, choose_tick_source() };
+    shared = (struct shared_memory){ memory, file, ring_size, choose_tick_source() };
     catalog_mirror_to(memory);
     return 0;
-}
-
-/* A program that closes descriptors it does not own may have put one of its files there. */
-bool arena_fd_is_intact(void)
-{
-    int seals = fcntl(shared.fd, F_GET_SEALS);
-
-    return seals >= 0 && (seals & SEALS) == SEALS;
 }
 
 void arena_forget(void)
@@ -106,7 +125,6 @@ void arena_forget(void)
         return;
     catalog_mirror_to(NULL);
     munmap(shared.arena, arena_size(shared.ring_size));
-    if (arena_fd_is_intact())
-        close(shared.fd);
-    shared = (struct shared_memory){ .fd = -1 };
+    descriptor_close(&shared.file);
+    shared = (struct shared_memory){ 0 };
 }

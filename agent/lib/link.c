@@ -1,7 +1,6 @@
 /* The connection to the daemon, and the background thread that keeps it and moves the gate. */
 #include <poll.h>
 #include <signal.h>
-#include <sys/eventfd.h>
 
 #include "producer.h"
 #include "proto/datagram.h"
@@ -19,12 +18,13 @@ static struct {
     int initialization; /* 0 or a negative errno */
     uint32_t ring_size;
     struct sockaddr_un address;
-    int socket; /* the thread's, while it runs */
-    _Atomic int wakeup;
+    struct descriptor socket; /* the thread's, while it runs */
+    /* A pair of sockets that wakes the thread. An eventfd has no inode to be known by. */
+    struct descriptor bell, ear;
     _Atomic bool must_stop;
     _Atomic uint32_t detail;
     void (*watcher)(bool is_open);
-} self = { PTHREAD_MUTEX_INITIALIZER, .socket = -1, .wakeup = -1 };
+} self = { PTHREAD_MUTEX_INITIALIZER };
 
 static void set_gate(uint32_t window)
 {
@@ -50,16 +50,17 @@ static void move_to_window(uint32_t window)
 static void disconnect(void)
 {
     move_to_window(0);
-    if (self.socket >= 0)
-        close(self.socket);
-    self.socket = -1;
+    descriptor_close(&self.socket);
 }
 
 static void try_to_connect(void)
 {
-    self.socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (self.socket < 0 ||
-        connect(self.socket, (struct sockaddr *)&self.address, sizeof(self.address)) < 0) {
+    int arena_fd = descriptor_get(&shared.file);
+
+    if (arena_fd < 0 ||
+        !descriptor_adopt(&self.socket,
+                          socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) ||
+        connect(self.socket.fd, (struct sockaddr *)&self.address, sizeof(self.address)) < 0) {
         disconnect();
         return;
     }
@@ -71,53 +72,56 @@ static void try_to_connect(void)
         .tick_source = shared.tick_source,
         .clock_offset_ns = time_namespace_offset_ns(),
     };
-    if (!arena_fd_is_intact() || datagram_send(self.socket, &hello, sizeof(hello), shared.fd) < 0)
+    if (datagram_send(self.socket.fd, &hello, sizeof(hello), arena_fd) < 0)
         disconnect();
 }
 
 static void obey_daemon(void)
 {
     struct control_window message;
-    ssize_t size = recv(self.socket, &message, sizeof(message), 0);
+    ssize_t size = recv(descriptor_get(&self.socket), &message, sizeof(message), 0);
 
     if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
         disconnect();
     if (size != sizeof(message) || message.type != CONTROL_SET_WINDOW)
         return;
     self.detail = message.detail;
-    move_to_window(message.window == GATE_FORKED ? 0 : message.window);
+    move_to_window(message.window == GATE_FORKED || self.must_stop ? 0 : message.window);
     message.type = CONTROL_ACKNOWLEDGE;
-    datagram_send(self.socket, &message, sizeof(message), -1);
+    datagram_send(self.socket.fd, &message, sizeof(message), -1);
 }
 
 /* If this is lost to a full socket, the daemon still reads the facts at its next window. */
 static void announce_facts(void)
 {
     uint32_t message = CONTROL_FACTS_CHANGED;
-    eventfd_t count;
+    char rings[64];
 
-    eventfd_read(self.wakeup, &count);
-    if (self.socket >= 0)
-        datagram_send(self.socket, &message, sizeof(message), -1);
+    recv(self.ear.fd, rings, sizeof(rings), 0);
+    datagram_send(descriptor_get(&self.socket), &message, sizeof(message), -1);
+}
+
+static bool wake_thread(void)
+{
+    int bell = descriptor_get(&self.bell);
+
+    return datagram_send(bell, "", 1, -1) == 0 || errno == EAGAIN;
 }
 
 static void *keep_link(void *unused)
 {
     pthread_setname_np(pthread_self(), "npuprof");
-    while (!self.must_stop) {
-        struct pollfd fds[] = { { self.socket, POLLIN }, { self.wakeup, POLLIN } };
+    while (!self.must_stop && descriptor_get(&self.ear) >= 0) {
+        struct pollfd fds[] = { { descriptor_get(&self.socket), POLLIN }, { self.ear.fd, POLLIN } };
 
-        poll(fds, 2, self.socket < 0 ? RECONNECT_MS : -1);
-        if ((fds[0].revents | fds[1].revents) & POLLNVAL) {
-            /* The program closed our descriptors, and their numbers may be its own by now. */
-            self.socket = self.wakeup = -1;
+        poll(fds, 2, fds[0].fd < 0 ? RECONNECT_MS : -1);
+        if (descriptor_get(&self.ear) < 0 || fds[1].revents & POLLHUP)
             break;
-        }
         if (fds[1].revents)
             announce_facts();
         if (fds[0].revents)
             obey_daemon();
-        else if (self.socket < 0 && !self.must_stop)
+        else if (fds[0].fd < 0 && !self.must_stop)
             try_to_connect();
     }
     disconnect();
@@ -136,23 +140,40 @@ int proxy_start_thread(pthread_t *thread, void *(*run)(void *))
     return r;
 }
 
+static void drop_bell(void)
+{
+    descriptor_close(&self.bell);
+    descriptor_close(&self.ear);
+}
+
+static int make_bell(void)
+{
+    int ends[2];
+
+    if (descriptor_get(&self.bell) >= 0 && descriptor_get(&self.ear) >= 0)
+        return 0;
+    drop_bell();
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+        return -errno;
+
+    bool has_bell = descriptor_adopt(&self.bell, ends[0]);
+    return descriptor_adopt(&self.ear, ends[1]) && has_bell ? 0 : -EMFILE;
+}
+
 static int start(void)
 {
     int r = self.initialization ?: arena_create(self.ring_size);
 
     set_gate(0);
+    r = r ?: make_bell();
     if (r < 0)
         return r;
-    if (self.wakeup < 0)
-        self.wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (self.wakeup < 0)
-        return -errno;
-
-    try_to_connect();
-    if (self.socket >= 0 && poll(&(struct pollfd){ self.socket, POLLIN }, 1, FIRST_ANSWER_MS) > 0)
-        obey_daemon();
 
     self.must_stop = false;
+    try_to_connect();
+    if (self.socket.fd && poll(&(struct pollfd){ self.socket.fd, POLLIN }, 1, FIRST_ANSWER_MS) > 0)
+        obey_daemon();
+
     r = proxy_start_thread(&self.thread, keep_link);
     if (r < 0)
         disconnect();
@@ -180,9 +201,7 @@ static void after_fork_in_child(void)
     after_fork();
     set_gate(0); /* the window was the parent's: no watcher is to hear of its end */
     disconnect();
-    if (self.wakeup >= 0)
-        close(self.wakeup);
-    self.wakeup = -1;
+    drop_bell();
     self.is_open = false;
     if (shared.arena)
         producers_forget();
@@ -227,8 +246,8 @@ void npuprof_describe(const char *key, const char *value)
     int saved_errno = errno;
 
     agent_initialize();
-    if (key && catalog_set_fact(key, value ?: "") && self.wakeup >= 0)
-        eventfd_write(self.wakeup, 1);
+    if (key && catalog_set_fact(key, value ?: ""))
+        wake_thread();
     errno = saved_errno;
 }
 
@@ -309,9 +328,8 @@ void npuprof_close(void)
 
     agent_initialize();
     pthread_mutex_lock(&self.lock);
-    if (self.is_open) {
-        self.must_stop = true;
-        eventfd_write(self.wakeup, 1);
+    self.must_stop = true;
+    if (self.is_open && wake_thread()) { /* else its descriptors are gone, and it ends by itself */
         pthread_join(self.thread, NULL);
         self.is_open = false;
     }

@@ -1,7 +1,9 @@
 /* Asks the daemon for a window on this instance, over a connection of its own. */
+#include <poll.h>
 #include <stdlib.h>
 
 #include "agent.h"
+#include "proto/clock.h"
 #include "proto/datagram.h"
 #include "proxy.h"
 
@@ -15,7 +17,6 @@ static int connect_to_daemon(int fd)
 
     if (r < 0)
         return r;
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
     return connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ? -errno : 0;
 }
@@ -42,15 +43,18 @@ static int send_request(int fd, enum control_type type, const char *parameters)
     return r;
 }
 
+/* By a deadline, which a program's own timer signals cannot put off. */
 static ssize_t wait_for_reply(int fd)
 {
-    ssize_t size;
+    int64_t deadline_ns = monotonic_ns() + ANSWER_TIMEOUT_S * NS_PER_S, left_ms;
 
-    do
-        size = recv(fd, NULL, 0, MSG_PEEK | MSG_TRUNC);
-    while (size < 0 && errno == EINTR);
-    if (size < 0)
-        return errno == EAGAIN ? -ETIMEDOUT : -errno;
+    do {
+        left_ms = (deadline_ns - monotonic_ns()) / NS_PER_MS;
+        if (left_ms <= 0)
+            return -ETIMEDOUT;
+    } while (poll(&(struct pollfd){ fd, POLLIN }, 1, (int)left_ms) <= 0);
+
+    ssize_t size = recv(fd, NULL, 0, MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT);
     return size < (ssize_t)sizeof(struct control_reply) ? -ECONNRESET : size;
 }
 

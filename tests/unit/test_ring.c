@@ -281,7 +281,7 @@ int main(void)
     unsetenv("NPUPROF_RING_KIB");
     agent_initialize();
     REQUIRE(arena_create(RING_SIZE) == 0);
-    REQUIRE(tap_new(&tap, dup(shared.fd), RING_SIZE, &error) == 0);
+    REQUIRE(tap_new(&tap, dup(shared.file.fd), RING_SIZE, &error) == 0);
     for (size_t i = 0; i < LENGTH(tests); i++) {
         open_window();
         tests[i]();
