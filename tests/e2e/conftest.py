@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from faults import Generator
 from harness import ROOT, Agent, Daemon
 
 pytest_plugins = ["command"]
@@ -45,6 +46,19 @@ def start_agent():
             agent = Agent(daemon, **options)
             stack.callback(agent.close)
             return agent
+
+        yield start
+
+
+@pytest.fixture
+def start_generator():
+    """Takes a daemon, and Generator's options."""
+    with contextlib.ExitStack() as stack:
+
+        def start(daemon, *arguments, **options):
+            generator = Generator(daemon, *arguments, **options)
+            stack.callback(generator.close)
+            return generator
 
         yield start
 

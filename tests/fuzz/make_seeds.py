@@ -70,8 +70,14 @@ def config():
     return [b"".join(line[1:] for line in lines if line[1:2].islower())]
 
 
+def session():
+    files = [path.read_bytes() for path in sorted(ROOT.glob("tests/sessions/*.db"))]
+    extremes = [step(n, bytes([0, 1, 1 + n % 2])) + bytes([n]) for n in range(160)]
+    return files + extremes
+
+
 if __name__ == "__main__":
-    for make in (arena, config, messages):
+    for make in (arena, config, messages, session):
         folder = Path(sys.argv[1], make.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(make()):

@@ -5,6 +5,7 @@ fuzz_targets = {
   'config': [config, declare_dependency(link_args: '-Wl,--wrap=getaddrinfo')],
   'messages': [service],
   'params': [http],
+  'session': [export],
 }
 
 # An ordinary build only compiles them, which keeps them in step with the code.
