@@ -97,7 +97,7 @@ def cpu_seconds(pid):
 
 def memory_mib(pid, key):
     """VmRSS or VmHWM, its children's included. Pages that they share count for each."""
-    lines = [line for p in family(pid) for line in Path(f"/proc/{p}/status").open()]
+    lines = "".join(Path(f"/proc/{p}/status").read_text() for p in family(pid)).splitlines()
     return sum(int(line.split()[1]) for line in lines if line.startswith(f"{key}:")) / 1024
 
 

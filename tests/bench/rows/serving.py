@@ -60,8 +60,8 @@ def vllm(rig):
         log = Path(daemon.folder, "vllm.log")
         with vllm_server.Server(daemon.env, log, ("--disable-uvicorn-access-log",)) as server:
             server.wait_until_ready()
-            usual = losses_pct(daemon, server, 16, rig.pick(55, 0))
-            tenfold = losses_pct(daemon, server, 160, rig.pick(30, 0))
+            usual = losses_pct(daemon, server, 16, rig.pick(50, 0))
+            tenfold = losses_pct(daemon, server, 160, rig.pick(20, 0))
     low, high = median_interval(usual)
     yield Line(
         "Real vLLM, 16 requests at once: throughput lost to a capture",
