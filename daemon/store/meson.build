@@ -1,5 +1,6 @@
 store = declare_dependency(
   link_with: static_library('store',
+    'bulk.c',
     'session.c',
     'shelf.c',
     'writer.c',

@@ -11,25 +11,9 @@
 #include "store/format.h"
 #include "store/session.h"
 
-#define BULK_ROWS 128
-#define BULK_COLUMNS_MAX 5
 #define WARNINGS_PER_CODE 64
 #define BALLAST_SIZE (8 << 20)
 #define READER_PATIENCE_MS 500
-
-static const struct {
-    const char *name, *row;
-    size_t columns;
-} bulk_tables[BULK_TABLE_COUNT] = {
-    [BULK_SPANS] = { "span_rows", "(?,?,?,?,?)", 5 },
-    [BULK_SAMPLES] = { "sample_rows", "(?,?,?)", 3 },
-};
-
-struct bulk {
-    sqlite3_stmt *insert_all, *insert_one;
-    size_t rows;
-    struct value values[BULK_ROWS * BULK_COLUMNS_MAX];
-};
 
 struct prepared {
     const char *sql;
@@ -100,31 +84,6 @@ static sqlite3_stmt *prepare(struct writer *writer, const char *sql)
     return statement;
 }
 
-static void bind(sqlite3_stmt *statement, int index, const struct value *value)
-{
-    if (value->type == SQLITE_INTEGER && value->integer != UNKNOWN)
-        sqlite3_bind_int64(statement, index, value->integer);
-    else if (value->type == SQLITE_FLOAT)
-        sqlite3_bind_double(statement, index, value->real);
-    else if (value->type == SQLITE_TEXT && value->bytes)
-        sqlite3_bind_text(statement, index, value->bytes, -1, SQLITE_STATIC);
-    else if (value->type == SQLITE_BLOB)
-        sqlite3_bind_blob(statement, index, value->bytes, value->size, SQLITE_STATIC);
-    else
-        sqlite3_bind_null(statement, index);
-}
-
-static void run(struct writer *writer, sqlite3_stmt *statement, const struct value *values,
-                size_t count)
-{
-    if (writer->failure)
-        return;
-    for (size_t i = 0; i < count; i++)
-        bind(statement, (int)i + 1, &values[i]);
-    check(writer, sqlite3_step(statement));
-    sqlite3_reset(statement);
-}
-
 static sqlite3_stmt *find_or_prepare(struct writer *writer, const char *sql)
 {
     VECTOR_FOREACH (prepared, &writer->prepared)
@@ -139,54 +98,26 @@ static sqlite3_stmt *find_or_prepare(struct writer *writer, const char *sql)
 
 void writer_run(struct writer *writer, const char *sql, const struct value *values, size_t count)
 {
-    run(writer, find_or_prepare(writer, sql), values, count);
+    sqlite3_stmt *statement = find_or_prepare(writer, sql);
+
+    if (!writer->failure)
+        check(writer, values_run(statement, values, count));
 }
 
-/* OR FAIL spares SQLite the journal that would let it undo this one statement. */
-static sqlite3_stmt *prepare_insert(struct writer *writer, enum bulk_table table, size_t rows)
+static void flush_bulk(struct writer *writer, struct bulk *bulk)
 {
-    sqlite3_str *builder = sqlite3_str_new(writer->db);
-
-    sqlite3_str_appendf(builder, "INSERT OR FAIL INTO %s VALUES", bulk_tables[table].name);
-    for (size_t i = 0; i < rows; i++)
-        sqlite3_str_appendf(builder, "%c%s", i ? ',' : ' ', bulk_tables[table].row);
-
-    char *sql = sqlite3_str_finish(builder);
-    sqlite3_stmt *statement = prepare(writer, sql);
-    sqlite3_free(sql);
-    return statement;
-}
-
-static void empty_bulk(struct writer *writer, enum bulk_table table)
-{
-    struct bulk *bulk = &writer->bulks[table];
-
-    for (size_t i = 0; i < bulk->rows * bulk_tables[table].columns; i++)
-        if (bulk->values[i].type == SQLITE_TEXT && bulk->values[i].bytes)
-            free((void *)bulk->values[i].bytes);
-    bulk->rows = 0;
-}
-
-static void flush_bulk(struct writer *writer, enum bulk_table table)
-{
-    struct bulk *bulk = &writer->bulks[table];
-    size_t columns = bulk_tables[table].columns, step = bulk->rows == BULK_ROWS ? BULK_ROWS : 1;
-    sqlite3_stmt **insert = step == 1 ? &bulk->insert_one : &bulk->insert_all;
-
-    if (bulk->rows && !*insert)
-        *insert = prepare_insert(writer, table, step);
-    for (size_t row = 0; row < bulk->rows; row += step)
-        run(writer, *insert, bulk->values + row * columns, step * columns);
-    empty_bulk(writer, table);
+    if (!writer->failure)
+        check(writer, bulk_insert(bulk, writer->db));
+    bulk_empty(bulk);
 }
 
 struct value *writer_append(struct writer *writer, enum bulk_table table)
 {
     struct bulk *bulk = &writer->bulks[table];
 
-    if (bulk->rows == BULK_ROWS)
-        flush_bulk(writer, table);
-    return bulk->values + bulk->rows++ * bulk_tables[table].columns;
+    if (bulk_is_full(bulk))
+        flush_bulk(writer, bulk);
+    return bulk_append(bulk);
 }
 
 void writer_warn(struct writer *writer, const char *code, const char *format, ...)
@@ -210,7 +141,7 @@ void writer_warn(struct writer *writer, const char *code, const char *format, ..
 static void commit(struct writer *writer)
 {
     for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++)
-        flush_bulk(writer, table);
+        flush_bulk(writer, &writer->bulks[table]);
 
     sqlite3_stmt *size = find_or_prepare(
         writer, "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size");
@@ -235,7 +166,7 @@ int64_t writer_size(const struct writer *writer)
 void writer_retreat(struct writer *writer)
 {
     for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++)
-        empty_bulk(writer, table);
+        bulk_empty(&writer->bulks[table]);
     closep(&writer->ballast);
     sqlite3_exec(writer->db, "ROLLBACK", NULL, NULL, NULL); /* fails if SQLite already has */
     writer->failure = 0;
@@ -277,11 +208,8 @@ static void close_file(struct writer *writer)
     VECTOR_FOREACH (prepared, &writer->prepared)
         sqlite3_finalize(prepared->statement);
     vector_clear(&writer->prepared);
-    for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++) {
-        empty_bulk(writer, table);
-        sqlite3_finalize(TAKE(writer->bulks[table].insert_all));
-        sqlite3_finalize(TAKE(writer->bulks[table].insert_one));
-    }
+    for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++)
+        bulk_clear(&writer->bulks[table]);
     sqlite3_close(TAKE(writer->db));
 }
 
@@ -302,6 +230,8 @@ static struct writer *allocate(const char *path)
     if (!writer)
         return NULL;
     writer->ballast = -1;
+    for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++)
+        writer->bulks[table].table = table;
     writer->path = strdup(path);
     return writer->path ? TAKE(writer) : NULL;
 }

@@ -6,36 +6,10 @@
  */
 #pragma once
 
-#include <sqlite3.h>
 #include <stdbool.h>
-#include <stdint.h>
 
 #include "base/error.h"
-
-/* An integer that is stored as NULL. */
-#define UNKNOWN INT64_MIN
-
-struct value {
-    int type; /* SQLITE_INTEGER and so on */
-    int size; /* of a blob */
-    union {
-        int64_t integer;
-        double real;
-        const void *bytes;
-    };
-};
-
-#define INTEGER(x) ((struct value){ SQLITE_INTEGER, .integer = (x) })
-#define REAL(x) ((struct value){ SQLITE_FLOAT, .real = (x) }) /* NAN is NULL */
-#define TEXT(x) ((struct value){ SQLITE_TEXT, .bytes = (x) }) /* NULL is NULL */
-#define BLOB(x, n) ((struct value){ SQLITE_BLOB, (n), .bytes = (x) })
-
-/* Tables that take many rows, which go in several to a statement. */
-enum bulk_table {
-    BULK_SPANS,
-    BULK_SAMPLES,
-    BULK_TABLE_COUNT
-};
+#include "store/bulk.h"
 
 struct writer;
 
