@@ -15,3 +15,5 @@ endforeach
 
 executable('feed-serving', 'probes/feed_serving.c', dependencies: agent_static)
 executable('feed-spans', 'probes/feed_spans.c', dependencies: agent_shared)
+executable('costs-mindie', 'mindie_costs.c', include_directories: root_includes,
+  dependencies: cc.find_library('dl'))

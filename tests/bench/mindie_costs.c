@@ -12,7 +12,7 @@
 
 #define LEVEL_INFO 20
 #define BURSTS 201
-#define CALLS 1000             /* in a burst; with the pause, well above a busy MindIE's rate */
+#define CALLS 1000 /* in a burst; with the pause, well above a busy MindIE's rate */
 #define PAUSE_NS (10 * NS_PER_MS)
 #define TEXT "{\"rid\":\"endpoint_common_1234\",\"type\":2,\"recvTokenSize=\":512}"
 

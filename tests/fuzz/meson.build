@@ -4,6 +4,8 @@ fuzz_targets = {
     '-Wl,--wrap=writer_new,--wrap=writer_finish,--wrap=writer_free,--wrap=writer_retreat')],
   'config': [config, declare_dependency(link_args: '-Wl,--wrap=getaddrinfo')],
   'messages': [service],
+  'mindie_config': [base, mindie_parts],
+  'mindie_messages': [base, mindie_translator],
   'params': [http],
   'session': [export],
 }

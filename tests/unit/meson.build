@@ -1,6 +1,8 @@
 # test_NAME.c, and what it links.
 unit_suites = {
   'lanes': [export],
+  'mindie_inbox': [mindie_parts, threads],
+  'mindie_translator': [base, mindie_translator],
   'products': [export],
   'statistics': [analysis],
   'stream': [export],
