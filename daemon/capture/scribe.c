@@ -1,7 +1,10 @@
 #include "capture/scribe.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <string.h>
+
+#include "proto/clock.h"
 
 /* Bytes that may wait to be written. */
 #define EVENTS_MAX (48u << 20)
@@ -11,6 +14,10 @@
 #define NOTES_MAX (32u << 20)
 #define SOURCE_SLOTS 1024 /* two sources that share a slot share a quota, which does no harm */
 
+/* Waking the thread costs more than a model's step gives it to do, so work gathers first. */
+#define GATHER_NS (50 * NS_PER_MS)
+#define GATHER_BYTES (256u << 10)
+
 STAILQ_HEAD(parcels, parcel);
 
 struct scribe {
@@ -19,6 +26,7 @@ struct scribe {
     pthread_t thread;
     bool has_thread;
     _Atomic size_t notes, events, source_events[SOURCE_SLOTS]; /* bytes that wait */
+    int64_t woken_ns;
     struct parcel last_resort; /* closes the capture when there is no memory for a parcel */
 
     pthread_mutex_t lock; /* of what follows */
@@ -74,6 +82,8 @@ static void *transcribe(void *context)
     struct progress progress = { 0 };
 
     pthread_setname_np(pthread_self(), "scribe");
+    /* So that it does not push the model, or the draining of rings, off a core when it wakes. */
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){ 0 });
 
     struct transcript *transcript = transcript_new(scribe->plan, &progress);
     publish(scribe, &progress);
@@ -158,6 +168,14 @@ static struct parcel *pack(const struct parcel *given)
     return parcel;
 }
 
+/* Other parcels can wait for a round's end, which is never far off. */
+static bool is_time_to_wake(const struct scribe *scribe, const struct parcel *parcel)
+{
+    if (parcel->type != PARCEL_ROUND)
+        return parcel->type == PARCEL_CLOSE;
+    return parcel->time_ns - scribe->woken_ns >= GATHER_NS || scribe->events >= GATHER_BYTES;
+}
+
 void scribe_post(struct scribe *scribe, const struct parcel *given)
 {
     struct parcel *parcel = pack(given);
@@ -175,9 +193,10 @@ void scribe_post(struct scribe *scribe, const struct parcel *given)
     STAILQ_INSERT_TAIL(&scribe->mail, parcel, link);
     pthread_mutex_unlock(&scribe->lock);
 
-    /* The rest can wait for the round's end, which is never far off. */
-    if (given->type == PARCEL_ROUND || given->type == PARCEL_CLOSE)
+    if (is_time_to_wake(scribe, given)) {
+        scribe->woken_ns = given->time_ns;
         pthread_cond_signal(&scribe->has_mail);
+    }
 }
 
 struct progress scribe_progress(struct scribe *scribe)
