@@ -94,7 +94,7 @@ static void post_drops(struct member *member, int cause, int64_t events)
 }
 
 /* With no room, events wait in the ring; if that fills, the agent counts what it drops. */
-static bool drain_ring(struct member *member, uint32_t ring, bool is_last)
+static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
 {
     struct tap *tap = member->peer->tap;
     uint32_t size = tap_waiting(tap, ring);
@@ -102,26 +102,26 @@ static bool drain_ring(struct member *member, uint32_t ring, bool is_last)
     int64_t events;
 
     if (!size && !is_last)
-        return false;
+        return 0;
 
     bool has_room = scribe_has_room(member->scribe, member->source, size, is_last);
     member->was_held_back |= !has_room;
     if (!has_room && !is_last)
-        return false;
+        return 0;
 
     int r = tap_drain(tap, ring, has_room ? &segment : NULL, &events);
     if (r < 0)
         give_up(member);
     if (r <= 0)
-        return false;
+        return 0;
     read_catalog(member);
     if (!segment || member->is_over) {
         post_drops(member, member->is_over ? DROP_OTHER : DROP_BACKLOG, events);
-        return false;
+        return 0;
     }
     size = segment->size;
     POST(member, .type = PARCEL_SEGMENT, .segment = TAKE(segment), .size = size);
-    return true;
+    return size;
 }
 
 /* The agent keeps the totals, so these can wait for a scribe that is behind. */
@@ -139,21 +139,21 @@ static void read_drops(struct member *member, bool is_last)
         post_drops(member, cause < AGENT_DROP_COUNT ? cause : DROP_OTHER, drops[cause]);
 }
 
-static bool drain(struct member *member, bool is_last)
+static size_t drain(struct member *member, bool is_last)
 {
-    bool had_events = false;
+    size_t bytes = 0;
 
     for (uint32_t ring = 0, count = tap_rings(member->peer->tap); !member->is_over && ring < count;
          ring++)
-        had_events |= drain_ring(member, ring, is_last);
+        bytes += drain_ring(member, ring, is_last);
     if (!member->is_over)
         read_catalog(member);
     if (!member->is_over)
         read_drops(member, is_last);
-    return had_events;
+    return bytes;
 }
 
-bool member_drain(struct member *member)
+size_t member_drain(struct member *member)
 {
     return drain(member, false);
 }

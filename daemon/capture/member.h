@@ -23,7 +23,7 @@ struct member *member_new(struct capture *capture, struct scribe *scribe,
 /* Takes all that is left, and the spans that it has open. */
 void member_free(struct member *member);
 
-/* Whether it had any events. */
-bool member_drain(struct member *member);
+/* Returns how many bytes of events it had. */
+size_t member_drain(struct member *member);
 
 void member_set_device(struct member *member, int device);

@@ -7,6 +7,9 @@
 
 /* A thread that does nothing but record fills a default ring in about 4 ms. */
 #define ROUND_INTERVAL_NS (2 * NS_PER_MS)
+/* In a surge that leaves too little slack for a late wake-up, so rounds come faster. */
+#define SURGE_INTERVAL_NS (250 * NS_PER_US)
+#define SURGE_BYTES (192u << 10)
 #define HEARTBEAT_NS (100 * NS_PER_MS)
 #define SOURCES_MAX 16384
 #define CATALOG_BYTES_MAX (128u << 20)
@@ -24,14 +27,18 @@ static void run_round(void *context)
     struct members *members = &capture->members;
     int64_t began_ns = monotonic_ns();
     struct member *member;
+    size_t bytes = 0;
 
     TAILQ_FOREACH (member, &members->list, link)
-        if (member_drain(member))
-            members->rounds_owed = 2;
+        bytes += member_drain(member);
+    if (bytes)
+        members->rounds_owed = 2;
     if (members->rounds_owed || began_ns - members->round_ns >= HEARTBEAT_NS)
         post_round(capture, began_ns);
     members->rounds_owed -= members->rounds_owed > 0;
-    alarm_set(members->round, members->count ? ROUND_INTERVAL_NS : HEARTBEAT_NS);
+    alarm_set(members->round, bytes >= SURGE_BYTES ? SURGE_INTERVAL_NS
+                              : members->count     ? ROUND_INTERVAL_NS
+                                                   : HEARTBEAT_NS);
 }
 
 int members_init(struct capture *capture, struct error *error)
