@@ -174,6 +174,11 @@ void requests_flush(struct requests *requests)
     age_finished(requests);
 }
 
+static uint64_t hash_of(const struct requests *requests, const struct mention *mention)
+{
+    return hash_bytes(requests->seed + mention->instance, mention->id, mention->id_size);
+}
+
 /* Of the requests that have had this id, the one whose turn it was at the time. */
 static struct request *find(struct requests *requests, const struct mention *mention, uint64_t hash)
 {
@@ -209,7 +214,7 @@ static struct request *add(struct requests *requests, const struct mention *ment
 static struct request *touch(struct requests *requests, const struct mention *mention,
                              bool is_early_event)
 {
-    uint64_t hash = hash_bytes(requests->seed + mention->instance, mention->id, mention->id_size);
+    uint64_t hash = hash_of(requests, mention);
     struct request *request = find(requests, mention, hash);
 
     if (!request)
@@ -253,10 +258,19 @@ void requests_note_tokens(struct requests *requests, const struct mention *menti
         log_tokens(requests, (struct token_entry){ request->row, time_ns, count });
 }
 
+/* Then a prefill after its finish is the core, which resumes it before hearing of a stop string. */
+static bool announces_scheduling(struct requests *requests, const struct mention *mention)
+{
+    struct request *request = find(requests, mention, hash_of(requests, mention));
+
+    return request && request->has_scheduled_event;
+}
+
 void requests_note_turn(struct requests *requests, const struct mention *mention,
                         const struct turn *turn)
 {
-    struct request *request = touch(requests, mention, turn->is_prefill);
+    bool is_first = turn->is_prefill && !announces_scheduling(requests, mention);
+    struct request *request = touch(requests, mention, is_first);
 
     if (!request || request_add_turn(request, mention, turn))
         return;

@@ -167,6 +167,20 @@ def test_every_field_reaches_the_session(daemon, agent):
     assert daemon.sql("SELECT value FROM process_facts WHERE key = 'setting.size'") == [("16",)]
 
 
+def test_a_request_that_the_core_resumes_after_its_stop_string_is_still_one(daemon, agent):
+    code = """
+        npuprof.request_arrived("r", 4)
+        npuprof.request_scheduled("r")
+        npuprof.request_tokens("r")
+        npuprof.request_preempted("r")
+        npuprof.request_finished("r", "stop", output_tokens=1)
+        npuprof.batch_end(npuprof.batch_begin([("r", 5, 5, True)]))
+        npuprof.request_finished("r", "abort")
+    """
+    record(daemon, agent, code)
+    assert daemon.sql("SELECT outcome, finish_reason FROM requests") == [("finished", "stop")]
+
+
 def test_a_wrong_argument_is_named_whether_or_not_a_window_is_open(daemon, agent):
     cases = {
         "npuprof.span(3)": "TypeError: expected a str",
