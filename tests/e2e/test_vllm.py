@@ -357,15 +357,12 @@ class Cycles:
                 assert counts == [seen.input_tokens, seen.output_tokens, "finished"]
 
 
-TWO_RANKS = [(0, 0, 0), (1, 0, 0)]
-
-
 class TestOneRank(EveryMode, Prefixes, Steps, Arrivals, Cycles):
     mode = Mode(TIGHT)
 
 
 class TestTensorParallel(EveryMode, Cycles):
-    mode = Mode(f"{TIGHT} -tp 2", TWO_RANKS)
+    mode = Mode(f"{TIGHT} -tp 2", [(0, 0, 0), (1, 0, 0)])
 
 
 class TestPipelineParallel(EveryMode):
@@ -385,8 +382,8 @@ class TestAscendScheduler(EveryMode, Prefixes):
 
 
 class TestOldestRelease(EveryMode, Prefixes, Arrivals):
-    # With chunks, a prefix cache and preemption at once, V0's text changes from run to run.
-    mode = Mode(f"{SMALL_CACHE} --enable-prefix-caching -tp 2", TWO_RANKS, "0.7.3")
+    # With a prefix cache and preemption at once, V0's text differs between runs of one prompt.
+    mode = Mode("--enable-prefix-caching -tp 2", [(0, 0, None), (1, 0, None)], "0.7.3")
 
 
 class TestNewestReleaseWithDrafts(EveryMode, Prefixes, Steps, Arrivals):

@@ -6,6 +6,7 @@ them only while the next step runs; that is when they reach the client, and when
 
 from __future__ import annotations
 
+import contextlib
 import time
 from typing import Any
 
@@ -128,14 +129,36 @@ def _process_outputs(engine: Any, ctx: Any, request_id: str | None = None) -> Ar
         if is_its_turn and not group.is_finished():
             appended = step.is_async and metadata[index].do_sample
             pending.append((group, group.first_seq.get_output_len() - appended))
-    yield
+
+    # A server replies from within this call, and its client may close the window at once.
+    send, is_recorded = engine.process_request_outputs_callback, False
+
+    def record_and_send(outputs: Any) -> Any:
+        nonlocal is_recorded
+        with contextlib.suppress(Exception):  # it fails again below, where that is reported
+            if not is_recorded:
+                _record_outputs(engine, step, pending, time_ns)
+                is_recorded = True
+        return send(outputs)
+
+    engine.process_request_outputs_callback = send and record_and_send
+    try:
+        yield
+    finally:
+        engine.process_request_outputs_callback = send
+    if not is_recorded:
+        _record_outputs(engine, step, pending, time_ns)
+
+
+def _record_outputs(engine: Any, step: Any, pending: list[tuple[Any, int]], time_ns: int) -> None:
+    """pending has each group, with the number of its tokens that came before this step."""
     grown = ((group.request_id, group.first_seq.get_output_len() - had) for group, had in pending)
     outputs = [output for output in grown if output[1] > 0]
     if outputs:
         npuprof.tokens_record(outputs, time_ns=time_ns)
     if step.is_last_step:
         accepted_tokens = sum(tokens - 1 for _, tokens in outputs)
-        getattr(engine, _RECORDER).end_batch(metadata, time_ns, accepted_tokens)
+        getattr(engine, _RECORDER).end_batch(step.seq_group_metadata_list, time_ns, accepted_tokens)
     for group, _ in pending:
         if group.is_finished():
             _finish(group, time_ns)
@@ -190,6 +213,7 @@ ANCHORS = (
         f"{_ENGINE}._process_model_outputs",
         _process_outputs,
         (
+            f"{_ENGINE}.process_request_outputs_callback",
             "vllm.engine.llm_engine:SchedulerContext.output_queue",
             *attributes(
                 "vllm.engine.llm_engine:OutputData",
