@@ -12,7 +12,6 @@ analysis = declare_dependency(
     'rows.c',
     'sieve.c',
     'statistics.c',
-    'summary.c',
     'timeline.c',
     'tokens.c',
     'workload.c',

@@ -1,7 +1,6 @@
 /* npuprof export: a bundle of files for each session, and an overview of them all. */
 
 #include "analysis/filter.h"
-#include "analysis/summary.h"
 #include "base/json.h"
 #include "cli/bundle.h"
 #include "cli/find.h"
@@ -12,6 +11,7 @@
 #include "cli/terminal.h"
 #include "cli/verbs.h"
 #include "export/trace.h"
+#include "summary/summary.h"
 
 #define OVERVIEW_SESSIONS_MAX 64
 #define VIEWER_LIMIT_BYTES (500 << 20)

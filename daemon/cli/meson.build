@@ -1,6 +1,7 @@
 executable('npuprof',
   'bundle.c',
   'client.c',
+  'diagnose.c',
   'export.c',
   'find.c',
   'import.c',

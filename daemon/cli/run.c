@@ -7,12 +7,12 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "analysis/summary.h"
 #include "capture/window.h"
 #include "cli/table.h"
 #include "cli/terminal.h"
 #include "cli/verbs.h"
 #include "cli/window.h"
+#include "summary/summary.h"
 
 /* As a shell has them. */
 #define EXIT_CANNOT_EXECUTE 126

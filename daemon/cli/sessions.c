@@ -1,5 +1,4 @@
 /* npuprof sessions, show, pin, unpin and rm. */
-#include "analysis/summary.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/client.h"
@@ -9,6 +8,7 @@
 #include "cli/terminal.h"
 #include "cli/verbs.h"
 #include "cli/view.h"
+#include "summary/summary.h"
 
 static void cell_pin(const json_t *value, char cell[static CELL_SIZE])
 {

@@ -2,11 +2,11 @@
 
 #include <sys/stat.h>
 
-#include "analysis/summary.h"
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/staging.h"
 #include "cli/terminal.h"
+#include "summary/summary.h"
 
 static bool is_folder(const char *path)
 {

@@ -1,5 +1,6 @@
 #include "cli/summary_view.h"
 
+#include "cli/diagnose.h"
 #include "cli/terminal.h"
 
 #define FIELD(path) CELL(summary, path, NULL)
@@ -200,6 +201,7 @@ void summary_print(const json_t *summary)
     print_devices(summary);
     putchar('\n');
     print_resources(summary);
+    findings_print(json_at(summary, "findings"), false);
     say(stdout, "Receipt     %s events produced, %s stored, %s dropped",
         FIELD("receipt/events/produced"), FIELD("receipt/events/stored"),
         FIELD("receipt/events/dropped"));

@@ -14,6 +14,8 @@
     X(agents)    \
     X(sessions)  \
     X(show)      \
+    X(diagnose)  \
+    X(explain)   \
     X(export)    \
     X(sql)       \
     X(reconcile) \

@@ -1,7 +1,6 @@
 /* npuprof start, stop and mark. */
 #include "cli/window.h"
 
-#include "analysis/summary.h"
 #include "base/text.h"
 #include "capture/window.h"
 #include "cli/client.h"
@@ -9,6 +8,7 @@
 #include "cli/summary_view.h"
 #include "cli/terminal.h"
 #include "cli/verbs.h"
+#include "summary/summary.h"
 
 const struct alias window_aliases[] = {
     { "n", "name" }, { "d", "duration" }, { "label", "labels" }, { "instance", "instances" }, { 0 },

@@ -14,7 +14,7 @@ export = declare_dependency(
     'trace_samples.c',
     'trace_spans.c',
     'tracer.c',
-    dependencies: [analysis, zlib],
+    dependencies: [summary, zlib],
   ),
-  dependencies: [analysis, zlib],
+  dependencies: [summary, zlib],
 )

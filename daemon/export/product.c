@@ -1,13 +1,15 @@
 #include "export/product.h"
 
 #include "analysis/rows.h"
-#include "analysis/summary.h"
 #include "analysis/timeline.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "diagnosis/explain.h"
+#include "diagnosis/findings.h"
 #include "export/pages.h"
 #include "export/tables.h"
 #include "export/trace.h"
+#include "summary/summary.h"
 
 #define TYPE_JSON "application/json"
 #define TYPE_GZIP "application/gzip"
@@ -38,17 +40,22 @@ static int write_timeline(struct session *session, const json_t *params, FILE *o
     return r < 0 ? r : print(timeline, out, error);
 }
 
-static int write_findings(struct session *session, const json_t *params, FILE *out,
+static int write_findings(struct session *session, UNUSED const json_t *params, FILE *out,
                           struct error *error)
 {
-    json_auto_t *summary = NULL;
-    int r = summary_build(session, params, &summary, error);
+    json_auto_t *findings = NULL;
+    int r = findings_build(session, &findings, error);
 
-    if (r < 0)
-        return r;
+    return r < 0 ? r : print(findings, out, error);
+}
 
-    json_auto_t *answer = json_pack("{s:O}", "findings", json_object_get(summary, "findings"));
-    return print(answer, out, error);
+static int write_explanation(struct session *session, const json_t *params, FILE *out,
+                             struct error *error)
+{
+    json_auto_t *explanation = NULL;
+    int r = explain_build(session, params, &explanation, error);
+
+    return r < 0 ? r : print(explanation, out, error);
 }
 
 static int write_trace(struct session *session, const json_t *params, FILE *out,
@@ -76,6 +83,7 @@ const struct product products[] = {
     { "summary", TYPE_JSON, summary_params, false, write_summary },
     { "timeline", TYPE_JSON, timeline_params, false, write_timeline },
     { "findings", TYPE_JSON, NULL, false, write_findings },
+    { "explain", TYPE_JSON, explain_params, false, write_explanation },
     { "requests", TYPE_JSON, request_page_params, false, page_write_requests },
     { "batches", TYPE_JSON, batch_page_params, false, page_write_batches },
     { "samples", TYPE_JSON, sample_page_params, false, page_write_samples },

@@ -1,11 +1,11 @@
 #include "service/engine_calls.h"
 
-#include "analysis/summary.h"
 #include "base/json.h"
 #include "capture/window.h"
 #include "proto/datagram.h"
 #include "service/engine_tables.h"
 #include "service/windows.h"
+#include "summary/summary.h"
 
 #define CALLS_MAX 64
 #define SEND_BUFFER_SIZE (4 << 20)

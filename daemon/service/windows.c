@@ -1,8 +1,8 @@
 #include "service/windows.h"
 
-#include "analysis/summary.h"
 #include "base/text.h"
 #include "capture/window.h"
+#include "summary/summary.h"
 
 #define STOPPED_MAX 64
 #define STOP_PARAMS_MAX 16

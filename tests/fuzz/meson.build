@@ -1,6 +1,6 @@
 # fuzz_NAME.c, and what it links. scripts/fuzz says where its seeds go.
 fuzz_targets = {
-  'arena': [analysis, capture, declare_dependency(link_args:
+  'arena': [summary, capture, declare_dependency(link_args:
     '-Wl,--wrap=writer_new,--wrap=writer_finish,--wrap=writer_free,--wrap=writer_retreat')],
   'config': [config, declare_dependency(link_args: '-Wl,--wrap=getaddrinfo')],
   'messages': [service],

@@ -1,10 +1,13 @@
-#include "analysis/summary.h"
+#include "summary/summary.h"
 
 #include "analysis/describe.h"
 #include "analysis/energy.h"
 #include "analysis/receipt.h"
 #include "analysis/timeline.h"
 #include "base/text.h"
+#include "diagnosis/findings.h"
+
+#define FINDINGS_MAX 3
 
 const struct param summary_params[] = {
     { "ttft_limit", PARAM_DURATION, 1e-6, 86400, .help = "goodput: the longest good TTFT" },
@@ -26,6 +29,7 @@ struct summary {
     struct workload *workload;
     struct tokens *tokens;
     struct counters *counters;
+    struct gauges *gauges;
     size_t group_count;
     struct group *groups;
     struct sieve *gaps;   /* one for each group */
@@ -38,6 +42,7 @@ static void summary_free(struct summary *summary)
         return;
     tokens_free(summary->tokens);
     workload_free(summary->workload);
+    gauges_free(summary->gauges);
     counters_free(summary->counters);
     free(summary->groups);
     free(summary->gaps);
@@ -107,6 +112,22 @@ static void add_gap(void *context, const struct token_run *run)
         sieve_add(&summary->gaps[phase], run->gap_ns, run->requests);
 }
 
+static void add_sample(void *context, const struct series *series, int64_t time_ns, double value)
+{
+    struct summary *summary = context;
+
+    meters_add_sample(&summary->meters, series, time_ns, value);
+    gauges_add_sample(summary->gauges, series, time_ns, value);
+}
+
+static int scan_samples(struct summary *summary, struct error *error)
+{
+    summary->gauges = findings_new_gauges(summary->counters);
+    if (!summary->gauges)
+        return error_no_memory(error);
+    return counters_scan(summary->counters, summary->session, add_sample, summary, error);
+}
+
 static int compute(struct summary *summary, struct error *error)
 {
     struct session *session = summary->session;
@@ -122,7 +143,7 @@ static int compute(struct summary *summary, struct error *error)
     if (r >= 0)
         r = counters_load(&summary->counters, session, error);
     if (r >= 0)
-        r = counters_scan(summary->counters, session, meters_add_sample, &summary->meters, error);
+        r = scan_samples(summary, error);
     if (r >= 0)
         meters_finish(&summary->meters, summary->counters);
     return r;
@@ -273,6 +294,18 @@ static int build_timeline(const struct summary *summary, json_t **ret, struct er
     return timeline_sketch(summary->workload, summary->tokens, ret, error);
 }
 
+static int build_findings(const struct summary *summary, json_t **ret, struct error *error)
+{
+    json_auto_t *diagnosis = NULL;
+    int r = findings_build_from(summary->session, summary->workload, summary->gauges, &diagnosis,
+                                error);
+
+    *ret = json_incref(json_object_get(diagnosis, "findings"));
+    while (json_array_size(*ret) > FINDINGS_MAX)
+        json_array_remove(*ret, FINDINGS_MAX);
+    return r;
+}
+
 static int build_receipt(const struct summary *summary, json_t **ret, struct error *error)
 {
     return receipt_build(summary->session, &summary->groups[WHOLE].requests, summary->counters, ret,
@@ -284,14 +317,10 @@ static const struct section {
     const char *name;
     int (*build)(const struct summary *summary, json_t **ret, struct error *error);
 } sections[] = {
-    { "timeline", build_timeline },
-    { "devices", build_devices },
-    { "host", build_host },
-    { "ranks" },
-    { "instances", build_instances },
-    { "phases", build_phases },
-    { "findings" },
-    { "receipt", build_receipt },
+    { "timeline", build_timeline },   { "devices", build_devices },
+    { "host", build_host },           { "ranks" },
+    { "instances", build_instances }, { "phases", build_phases },
+    { "findings", build_findings },   { "receipt", build_receipt },
 };
 
 static int describe(const struct summary *summary, json_t *result, struct error *error)

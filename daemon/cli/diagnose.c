@@ -1,0 +1,218 @@
+/* npuprof diagnose and explain. */
+#include "cli/diagnose.h"
+
+#include "base/json.h"
+#include "base/text.h"
+#include "cli/client.h"
+#include "cli/options.h"
+#include "cli/source.h"
+#include "cli/table.h"
+#include "cli/terminal.h"
+#include "cli/verbs.h"
+#include "diagnosis/explain.h"
+#include "diagnosis/findings.h"
+
+#define INDENT 12
+
+static double number_at(const json_t *root, const char *path)
+{
+    return json_number_value(json_at(root, path));
+}
+
+static void print_paragraph(const char *lead, const char *text)
+{
+    printf("%-*s", INDENT, lead);
+    terminal_wrap(text ?: "", INDENT);
+}
+
+static void print_cost(const json_t *finding)
+{
+    double cost_ms = number_at(finding, "cost_ms");
+    AUTO_FREE char *payers =
+        json_at(finding, "share")
+            ? text_format(" over %s requests (%s of all request time)",
+                          CELL(finding, "requests", NULL), CELL(finding, "share", cell_percent))
+            : NULL;
+    AUTO_FREE char *cost = text_format(cost_ms < 1000 ? "cost %.3g ms%s" : "cost %.1f s%s",
+                                       cost_ms < 1000 ? cost_ms : cost_ms / 1000, payers ?: "");
+    const char *instance = json_string_value(json_at(finding, "instance"));
+    AUTO_FREE char *line =
+        text_format("%s%s%s, from %.1f s to %.1f s: %s", CELL(finding, "rule", NULL),
+                    instance ? " in " : "", instance ?: "", number_at(finding, "start_s"),
+                    number_at(finding, "end_s"), cost && cost_ms > 0 ? cost : "no added latency");
+
+    print_paragraph("", line);
+}
+
+static void print_details(const json_t *finding)
+{
+    json_t *evidence = json_at(finding, "evidence"), *value;
+    AUTO_FREE char *line = NULL;
+    const char *name;
+    size_t i;
+
+    json_object_foreach (evidence, name, value) {
+        if (json_is_null(value) || text_equal(name, "effects"))
+            continue;
+
+        AUTO_FREE char *before = TAKE(line);
+        AUTO_FREE char *nested = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(6));
+        line = text_format("%s%s%s=%s", before ?: "", before ? " " : "", name,
+                           nested ?: CELL(value, "", NULL));
+    }
+    print_paragraph("  Evidence", line);
+    json_array_foreach (json_at(evidence, "effects"), i, value)
+        print_paragraph("  Effect", json_string_value(json_at(value, "title")));
+    print_paragraph("  Advice", json_string_value(json_at(finding, "advice")));
+    putchar('\n');
+}
+
+void findings_print(const json_t *findings, bool has_details)
+{
+    const json_t *finding;
+    size_t i;
+
+    json_array_foreach (findings, i, finding) {
+        const char *severity = CELL(finding, "severity", NULL);
+
+        print_paragraph(text_equal(severity, "critical") ? "Critical"
+                        : text_equal(severity, "info")   ? "Note"
+                                                         : "Finding",
+                        json_string_value(json_at(finding, "title")));
+        print_cost(finding);
+        if (has_details)
+            print_details(finding);
+    }
+}
+
+static void print_diagnosis(const json_t *diagnosis)
+{
+    static const struct column columns[] = { { "NOT CHECKED", "rule" },
+                                             { "WHY", "reason" },
+                                             { 0 } };
+    size_t checked = json_array_size(json_at(diagnosis, "checked"));
+
+    findings_print(json_at(diagnosis, "findings"), true);
+    say(stdout, "%s%zu rule%s checked.",
+        json_array_size(json_at(diagnosis, "findings")) ? "" : "No findings; ", checked,
+        checked == 1 ? " was" : "s were");
+    if (json_array_size(json_at(diagnosis, "not_checked")) > 0) {
+        putchar('\n');
+        table_print(columns, json_at(diagnosis, "not_checked"));
+    }
+}
+
+static int run_diagnose(const struct call *call, struct error *error)
+{
+    const char *source = call->operands[0] ?: "latest";
+    AUTO(session) session = NULL;
+    json_auto_t *diagnosis = NULL;
+
+    terminal_progress("Diagnosing %s", source);
+
+    int r = source_is_path(source)
+                ? source_open(&session, source, error)
+                : client_call_session("GET", source, "/findings", NULL, &diagnosis, error);
+    if (r >= 0 && session)
+        r = findings_build(session, &diagnosis, error);
+    terminal_progress_end();
+    if (r >= 0)
+        (call->wants_json ? terminal_json : print_diagnosis)(diagnosis);
+    return r;
+}
+
+const struct verb verb_diagnose = {
+    .name = "diagnose",
+    .operands = "[SESSION]",
+    .summary = "Say what made serving slow, the costliest cause first",
+    .details = "SESSION is an id, 'latest' (the default), or the path of a session file.",
+    .max_operands = 1,
+    .run = run_diagnose,
+};
+
+/* Who is to blame for a part. */
+static void cell_culprit(const json_t *part, char cell[static CELL_SIZE])
+{
+    const json_t *first = json_array_get(json_at(part, "behind"), 0);
+
+    cell[0] = '\0';
+    if (first)
+        snprintf(cell, CELL_SIZE, "%.40s ms behind %.256s (%.40s tokens)", CELL(first, "ms", NULL),
+                 CELL(first, "id", NULL), CELL(first, "input_tokens", NULL));
+    else if (json_at(part, "rank"))
+        snprintf(cell, CELL_SIZE, "rank %.40s", CELL(part, "rank", NULL));
+}
+
+static void print_explanation(const json_t *request)
+{
+    static const struct column columns[] = {
+        { "CAUSE", "cause" },
+        { "ms", "ms" },
+        { "SHARE", "share", cell_percent },
+        { "MOSTLY", "", cell_culprit, .is_optional = true },
+        { 0 },
+    };
+    json_auto_t *parts = json_deep_copy(json_at(request, "parts"));
+    json_t *part;
+    size_t i;
+
+    say(stdout, "Request %s of %s: %s ms from %.3f s, %s; %s tokens in, %s out",
+        CELL(request, "id", NULL), CELL(request, "instance", NULL), CELL(request, "e2e_ms", NULL),
+        number_at(request, "start_s"), CELL(request, "outcome", NULL),
+        CELL(request, "input_tokens", NULL), CELL(request, "output_tokens", NULL));
+    if (number_at(request, "matches") > 1)
+        say(stdout, "It is the slowest of %s with this id.", CELL(request, "matches", NULL));
+    json_array_foreach (parts, i, part)
+        json_object_set_new(
+            part, "share",
+            json_number_or_null(number_at(part, "ms") / number_at(request, "e2e_ms")));
+    table_print(columns, parts);
+}
+
+static void print_explanations(const json_t *answer)
+{
+    const json_t *requests = json_at(answer, "requests"), *request;
+    size_t i;
+
+    if (!requests)
+        print_explanation(answer);
+    else if (json_array_size(requests) == 0)
+        say(stdout, "The session has no requests.");
+    json_array_foreach (requests, i, request) {
+        if (i > 0)
+            putchar('\n');
+        print_explanation(request);
+    }
+}
+
+static int run_explain(const struct call *call, struct error *error)
+{
+    const char *source = call->operands[0], *id = call->operands[1];
+    json_auto_t *params = options_of(call, explain_params), *answer = NULL;
+    AUTO(session) session = NULL;
+    int r = id ? params_set_text(params, explain_params, "request", id, error) : 0;
+
+    terminal_progress("Reading %s", source);
+    if (r >= 0)
+        r = source_is_path(source)
+                ? source_open(&session, source, error)
+                : client_call_session("GET", source, "/explain", params, &answer, error);
+    if (r >= 0 && session)
+        r = explain_build(session, params, &answer, error);
+    terminal_progress_end();
+    if (r >= 0)
+        (call->wants_json ? terminal_json : print_explanations)(answer);
+    return r;
+}
+
+const struct verb verb_explain = {
+    .name = "explain",
+    .operands = "SESSION [REQUEST]",
+    .summary = "Divide a request's time among its causes",
+    .details = "SESSION is an id, 'latest', or the path of a session file. REQUEST is the "
+               "engine's id for a request, or the caller's; without it, the slowest is explained.",
+    .min_operands = 1,
+    .max_operands = 2,
+    .options = { explain_params },
+    .run = run_explain,
+};

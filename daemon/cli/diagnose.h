@@ -1,0 +1,8 @@
+/* Findings, for people. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+/* The severity, title and cost of each; then, if `has_details`, its evidence and advice. */
+void findings_print(const json_t *findings, bool has_details);

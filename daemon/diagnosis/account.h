@@ -1,0 +1,36 @@
+/* Where one request's time went. No I/O. */
+#pragma once
+
+#include "diagnosis/scene.h"
+
+enum cause {
+    CAUSE_FRONTEND,
+    CAUSE_KV_TRANSFER,
+    CAUSE_QUEUED,
+    CAUSE_PREFILL,
+    CAUSE_DECODE,
+    CAUSE_PREFILL_STALL,
+    CAUSE_PREEMPTED,
+    CAUSE_LOSS, /* the first of one for each enum loss */
+    CAUSE_COUNT = CAUSE_LOSS + LOSS_COUNT
+};
+
+extern const char *const cause_names[CAUSE_COUNT];
+
+/* Time for which another request, or a rank, is to blame. */
+struct blame {
+    const void *culprit;
+    int64_t time_ns;
+};
+
+typedef VECTOR(struct blame) blames;
+
+struct account {
+    int64_t time_ns[CAUSE_COUNT]; /* their sum is the request's life */
+    /* The costliest first. Stays for CAUSE_QUEUED and CAUSE_PREFILL_STALL, actors for LOSS_RANK. */
+    blames blames[CAUSE_COUNT];
+};
+
+/* False without memory. Clear it in either case. */
+bool account_settle(struct account *ret, const struct stay *stay);
+void account_clear(struct account *account);

@@ -1,0 +1,43 @@
+/* The samples of the few metrics that rules read, kept from the one scan of all samples. */
+#pragma once
+
+#include <sys/param.h>
+
+#include "analysis/counters.h"
+
+struct reading {
+    int64_t time_ns;
+    double value;
+};
+
+struct gauge {
+    const struct series *series; /* NULL if it is not kept */
+    VECTOR(struct reading) readings;
+};
+
+struct gauges;
+
+/* Keeps the metrics that `is_wanted` picks. `counters` must outlive it. NULL without memory. */
+struct gauges *gauges_new(const struct counters *counters, bool (*is_wanted)(const char *metric));
+void gauges_free(struct gauges *gauges);
+DEFINE_AUTO(gauges)
+
+/* A sample_visitor, whose context is the gauges. */
+void gauges_add_sample(void *context, const struct series *series, int64_t time_ns, double value);
+bool gauges_are_whole(const struct gauges *gauges);
+
+/* Reads a gauge at times that never go back. It gives NAN throughout if there is no such gauge. */
+struct dial {
+    const struct gauge *gauge;
+    size_t next;
+};
+
+/* A device's or a process's, with COUNT_UNKNOWN for the other; the host's with that for both. */
+struct dial gauges_dial(const struct gauges *gauges, const char *metric, int32_t device,
+                        int32_t pid);
+
+/* The value at that time: the latest sample, unless it is stale. */
+double dial_level(struct dial *dial, int64_t time_ns);
+
+/* The rate around that time: the next sample, since each covers the time since the one before. */
+double dial_rate(struct dial *dial, int64_t time_ns);

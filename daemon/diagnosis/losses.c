@@ -1,0 +1,80 @@
+#include "diagnosis/stages.h"
+
+#define STALL_NS (5 * NS_PER_S)
+#define STALL_FACTOR 20
+
+/* What the host seemed to have lost turns out to have another cause. */
+static void book_gap(struct slot *slot, enum loss loss, int64_t time_ns)
+{
+    int64_t *lost_ns = slot->gap_lost_ns;
+    int64_t room_ns = slot->begin_ns - slot->from_ns - losses_sum(lost_ns) + lost_ns[LOSS_HOST];
+
+    time_ns = clamp(time_ns, 0, room_ns);
+    lost_ns[loss] += time_ns;
+    lost_ns[LOSS_HOST] = MIN(lost_ns[LOSS_HOST], room_ns - time_ns);
+}
+
+static void book_pause(struct replica *replica, enum loss loss, struct stretch pause)
+{
+    for (size_t i = replica_slot_at(replica, pause.start_ns); i < replica->slots.count; i++) {
+        struct slot *slot = &replica->slots.items[i];
+
+        if (slot->from_ns >= pause.end_ns)
+            break;
+        book_gap(slot, loss,
+                 overlap_ns(pause.start_ns, pause.end_ns, slot->from_ns, slot->begin_ns));
+        slot_book(slot, loss,
+                  overlap_ns(pause.start_ns, pause.end_ns, slot->begin_ns, slot->end_ns));
+    }
+}
+
+/* A pause in the scheduler or in any rank stops them all, and two at once count once. */
+static bool book_pauses(struct replica *replica, enum activity activity, enum loss loss)
+{
+    AUTO_VECTOR stretches pauses = { 0 };
+    int64_t booked_ns = -TIME_MAX;
+
+    VECTOR_FOREACH (actor, &replica->actors)
+        VECTOR_FOREACH (pause, &(*actor)->spans[activity])
+            if (!actor_only_fronts(*actor) && !vector_push(&pauses, *pause))
+                return false;
+    vector_sort(&pauses, stretch_compare);
+    VECTOR_FOREACH (pause, &pauses) {
+        if (pause->end_ns > booked_ns)
+            book_pause(replica, loss,
+                       (struct stretch){ MAX(pause->start_ns, booked_ns), pause->end_ns });
+        booked_ns = MAX(booked_ns, pause->end_ns);
+    }
+    return true;
+}
+
+static void book_stall(struct slot *slot, int64_t usual_ns)
+{
+    int64_t gap_ns = slot->begin_ns - slot->from_ns - slot->gap_lost_ns[LOSS_GC] -
+                     slot->gap_lost_ns[LOSS_COMPILE];
+    int64_t took_ns = gap_ns + slot_work_ns(slot);
+
+    if (took_ns < STALL_NS || took_ns / STALL_FACTOR < usual_ns)
+        return;
+    book_gap(slot, LOSS_STALL, gap_ns);
+    slot_book(slot, LOSS_STALL, slot_work_ns(slot) - usual_ns);
+}
+
+bool losses_book(struct replica *replica)
+{
+    if (!book_pauses(replica, ACTIVITY_GC, LOSS_GC) ||
+        !book_pauses(replica, ACTIVITY_COMPILE, LOSS_COMPILE) || !pace_measure(replica))
+        return false;
+    if (!replica->has_steps)
+        return true;
+
+    /* Where steps were dropped, a gap shows nothing. */
+    VECTOR_FOREACH (slot, &replica->slots)
+        if (replica->has_drops)
+            slot->gap_lost_ns[LOSS_HOST] = 0;
+        else
+            book_stall(slot, slot->batch ? slot->usual_ns : slot[-1].usual_ns);
+
+    /* Again, now that each step's own work is known. */
+    return ranks_book(replica) && pace_measure(replica);
+}

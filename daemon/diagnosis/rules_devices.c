@@ -1,0 +1,189 @@
+/* One rank or one card held the others back. */
+#include "diagnosis/rule.h"
+
+#define RUN_STEPS 20
+#define RUN_LATE_SHARE 0.7
+#define SLOW_CLOCK 0.95
+
+/* The rank that lagged in most of these steps, or NULL. */
+static const struct actor *steady_laggard(const struct slot *const *run, size_t count)
+{
+    for (size_t i = 0; i < count / 2; i++) {
+        size_t late = 0;
+
+        for (size_t j = i; run[i]->laggard && j < count; j++)
+            late += run[j]->laggard == run[i]->laggard;
+        if ((double)late >= RUN_LATE_SHARE * (double)count)
+            return run[i]->laggard;
+    }
+    return NULL;
+}
+
+/* Marks the steps of every run that had a steady laggard, and gives the number of runs. */
+static size_t lose_late_runs(struct inquiry *inquiry)
+{
+    const struct slot *run[RUN_STEPS];
+    size_t count = 0;
+
+    VECTOR_FOREACH (slot, &inquiry->replica->slots) {
+        if (!slot->is_compared)
+            continue;
+        run[count++ % RUN_STEPS] = slot;
+
+        const struct actor *laggard = count % RUN_STEPS ? NULL : steady_laggard(run, RUN_STEPS);
+        for (size_t i = 0; laggard && i < RUN_STEPS; i++)
+            if (run[i]->laggard == laggard)
+                inquiry_lose(inquiry, run[i], (double)slot_lost_ns(run[i], LOSS_RANK));
+    }
+    return count / RUN_STEPS;
+}
+
+struct lag {
+    const struct actor *actor;
+    double time_ns, steps, late_starts;
+};
+
+static struct lag worst_lag(struct inquiry *inquiry)
+{
+    const struct replica *replica = inquiry->replica;
+    const struct actor *actors = inquiry->scene->actors.items;
+    AUTO_FREE struct lag *lags = calloc(inquiry->scene->actors.count, sizeof(*lags));
+    struct lag worst = { 0 };
+
+    inquiry->is_out_of_memory |= !lags;
+    for (size_t i = 0; lags && i < replica->slots.count; i++) {
+        const struct slot *slot = &replica->slots.items[i];
+
+        if (inquiry->lost_ns[i] == 0)
+            continue;
+
+        struct lag *lag = &lags[slot->laggard - actors];
+        *lag = (struct lag){ slot->laggard, lag->time_ns + inquiry->lost_ns[i], lag->steps + 1,
+                             lag->late_starts + slot->has_late_start };
+        if (lag->time_ns > worst.time_ns)
+            worst = *lag;
+    }
+    return worst;
+}
+
+static const char *check_slow_rank(struct inquiry *inquiry)
+{
+    if (lose_late_runs(inquiry) == 0)
+        return "no two ranks reported forward spans for the same 20 steps";
+
+    struct lag lag = worst_lag(inquiry);
+    struct toll toll = inquiry_toll(inquiry, PAID_BY_ALL);
+    if (!lag.actor ||
+        (ms(lag.time_ns) < 1000 && lag.time_ns < 0.02 * (double)inquiry->replica->busy_ns))
+        return CHECKED;
+
+    bool is_host = lag.late_starts > lag.steps / 2;
+    report(inquiry, SEVERITY_WARNING, toll,
+           CLUES(ACTOR_CLUES(lag.actor), { "late_steps", lag.steps },
+                 { "ms_per_step", ms(lag.time_ns) / lag.steps }, { "threshold", 0.1 },
+                 { "late_side", .json = json_string(is_host ? "host" : "device") }),
+           "In %.0f steps %s %s its peers, by %.1f ms a step.", lag.steps, ACTOR_NAME(lag.actor),
+           is_host ? "started after" : "took longer than", ms(lag.time_ns) / lag.steps);
+    return CHECKED;
+}
+
+struct slow_clock {
+    double device, rated_mhz, time_ns, mask;
+    struct tally mhz, heat;
+    bool is_simulated;
+};
+
+/* Where no rank states its device, an engine that is alone is taken to use them all. */
+static bool may_use_device(const struct inquiry *inquiry, int32_t device, bool *ret_is_sure)
+{
+    bool has_any = false;
+
+    *ret_is_sure = false;
+    VECTOR_FOREACH (actor, &inquiry->replica->actors) {
+        has_any |= (*actor)->device >= 0;
+        *ret_is_sure |= (*actor)->device == device;
+    }
+    return *ret_is_sure || (!has_any && inquiry->replica == inquiry->scene->replicas.items);
+}
+
+/* An idle chip lowers its clock too. While the vendor's profiler runs, its load is unknown. */
+static bool watch_clock(struct inquiry *inquiry, struct slow_clock *clock)
+{
+    const struct gauges *gauges = inquiry->scene->gauges;
+    int32_t device = (int32_t)clock->device;
+    struct dial mhz = gauges_dial(gauges, "npu.aicore_freq_mhz", device, COUNT_UNKNOWN);
+    struct dial load = gauges_dial(gauges, "npu.aicore_util_pct", device, COUNT_UNKNOWN);
+    struct dial mask = gauges_dial(gauges, "npu.throttle_mask", device, COUNT_UNKNOWN);
+    struct dial heat = gauges_dial(gauges, "npu.temperature_c", device, COUNT_UNKNOWN);
+    bool is_ours;
+
+    if (!mhz.gauge || !may_use_device(inquiry, device, &is_ours))
+        return false;
+    if (mhz.gauge->series->tally.min > SLOW_CLOCK * clock->rated_mhz)
+        return true;
+    clock->is_simulated = mhz.gauge->series->is_simulated;
+    VECTOR_FOREACH (slot, &inquiry->replica->slots) {
+        double speed = dial_level(&mhz, slot->end_ns) / clock->rated_mhz;
+
+        if (!(speed > 0 && speed <= SLOW_CLOCK))
+            continue;
+
+        double percent = dial_level(&load, slot->end_ns);
+        if (isnan(percent) ? !is_ours || slot->running == 0 : percent < 20)
+            continue;
+        inquiry_lose(inquiry, slot,
+                     (1 - speed) * (double)(slot_work_ns(slot) + slot->step_lost_ns[LOSS_RANK]));
+        clock->time_ns += (double)(slot->end_ns - slot->begin_ns);
+        clock->mask = fmax(clock->mask, dial_level(&mask, slot->end_ns));
+        tally_add(&clock->mhz, speed * clock->rated_mhz);
+        tally_add(&clock->heat, dial_level(&heat, slot->end_ns));
+    }
+    return true;
+}
+
+static const char *check_clocks(struct inquiry *inquiry)
+{
+    struct slow_clock worst = { 0 };
+    bool is_watched = false;
+    double slow = 0;
+
+    VECTOR_FOREACH (device, &inquiry->scene->devices) {
+        struct slow_clock clock = { device->id, device->rated_mhz, .mask = NAN };
+
+        is_watched |= watch_clock(inquiry, &clock);
+        slow += clock.time_ns >= NS_PER_S;
+        if (clock.time_ns > worst.time_ns)
+            worst = clock;
+    }
+
+    struct toll toll = inquiry_toll(inquiry, PAID_BY_ALL);
+    if (slow > 0)
+        report(inquiry, SEVERITY_WARNING, toll,
+               CLUES({ "device", worst.device }, { "mean_mhz", tally_mean(&worst.mhz) },
+                     { "rated_mhz", worst.rated_mhz }, { "threshold", SLOW_CLOCK },
+                     { "slow_s", worst.time_ns / NS_PER_S },
+                     { "max_temperature_c", tally_max(&worst.heat) },
+                     { "throttle_mask", worst.mask }, { "slow_devices", slow },
+                     { "simulated", .json = json_boolean(worst.is_simulated) }),
+               "NPU %.0f%s ran at %.0f of its %.0f MHz for %.1f s under load.", worst.device,
+               worst.is_simulated ? " (simulated)" : "", tally_mean(&worst.mhz), worst.rated_mhz,
+               worst.time_ns / NS_PER_S);
+    return is_watched ? CHECKED : "no device of the engine has both a sampled and a rated clock";
+}
+
+const struct remedy slow_rank_remedies[] = {
+    { ANY_ENGINE, "Check that card's clock, and that process's CPUs and NUMA node" },
+    { ANY_ENGINE, "Swap two cards to tell whether it follows the card" },
+    { 0 },
+};
+
+const struct rule device_rules[] = {
+    { "slow_rank", check_slow_rank, NEEDS_STEPS, .explains = SLOWS_ALL,
+      .remedies = slow_rank_remedies },
+    { "npu_throttled", check_clocks, 0,
+      "npu.aicore_freq_mhz npu.aicore_util_pct npu.throttle_mask npu.temperature_c",
+      .explains = SLOWS_ALL " slow_rank",
+      .remedies = REMEDIES(
+          { ANY_ENGINE, "Check the card's cooling and power supply, and drain it until then" }) },
+    { 0 },
+};

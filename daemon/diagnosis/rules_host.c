@@ -1,0 +1,302 @@
+/* The engine's processes kept the devices waiting. */
+#include "base/text.h"
+#include "diagnosis/rule.h"
+
+struct pauses {
+    double count, longest_ms;
+    const struct actor *worst;
+    bool are_recorded;
+};
+
+/*
+ * Counts those with a request in flight, and marks what they cost. One in the API server does not
+ * stop the steps, so only the requests in flight pay for it, as their tokens are held back.
+ */
+static struct toll toll_of_pauses(struct inquiry *inquiry, enum activity activity, enum loss loss,
+                                  struct pauses *ret)
+{
+    const struct replica *replica = inquiry->replica;
+    struct toll toll = inquiry_toll_of(inquiry, loss);
+
+    *ret = (struct pauses){ 0 };
+    VECTOR_FOREACH (actor, &replica->actors)
+        VECTOR_FOREACH (pause, &(*actor)->spans[activity]) {
+            uint32_t index = replica_slot_at(replica, pause->start_ns);
+            const struct slot *slot =
+                index < replica->slots.count ? &replica->slots.items[index] : NULL;
+            double pause_ms = elapsed_ms(pause->start_ns, pause->end_ns);
+
+            ret->are_recorded = true;
+            if (!slot || slot->from_ns >= pause->end_ns || slot->running + slot->waiting == 0)
+                continue;
+            if (actor_only_fronts(*actor))
+                toll_merge(&toll,
+                           (struct toll){ pause_ms * slot->running, 0, pause_ms, 0, slot->running,
+                                          pause->start_ns, pause->end_ns, true });
+            ret->count++;
+            if (pause_ms > ret->longest_ms)
+                ret->longest_ms = pause_ms, ret->worst = *actor;
+        }
+    return toll;
+}
+
+static void report_pauses(struct inquiry *inquiry, struct toll toll, const struct pauses *pauses,
+                          const char *what)
+{
+    double share = ratio(toll.lost_ms, ms((double)inquiry->replica->busy_ns));
+
+    if (pauses->worst && (pauses->longest_ms >= 50 || share >= 0.02))
+        report(inquiry, SEVERITY_WARNING, toll,
+               CLUES({ "pauses", pauses->count }, { "longest_ms", pauses->longest_ms },
+                     { "threshold_ms", 50 }, { "busy_share", share }, ACTOR_CLUES(pauses->worst)),
+               "%s paused the engine %.0f time%s, for up to %.0f ms in %s.", what, pauses->count,
+               plural(pauses->count), pauses->longest_ms, ACTOR_NAME(pauses->worst));
+}
+
+/* Our plug-ins for these would have recorded a pause, had there been one. */
+static bool has_python_plugin(const struct replica *replica)
+{
+    return text_equal(replica->engine, VLLM) || text_equal(replica->engine, SGLANG);
+}
+
+static const char *check_gc(struct inquiry *inquiry)
+{
+    struct pauses pauses;
+    struct toll toll = toll_of_pauses(inquiry, ACTIVITY_GC, LOSS_GC, &pauses);
+
+    report_pauses(inquiry, toll, &pauses, "Garbage collection");
+    return pauses.are_recorded || has_python_plugin(inquiry->replica)
+               ? CHECKED
+               : "the engine reported no gc spans";
+}
+
+static const char *check_compile(struct inquiry *inquiry)
+{
+    struct pauses pauses;
+    struct toll toll = toll_of_pauses(inquiry, ACTIVITY_COMPILE, LOSS_COMPILE, &pauses);
+
+    report_pauses(inquiry, toll, &pauses, "Compiling a graph");
+    return pauses.are_recorded || has_python_plugin(inquiry->replica)
+               ? CHECKED
+               : "the engine reported no compile spans";
+}
+
+static const char *check_host_gaps(struct inquiry *inquiry)
+{
+    const struct replica *replica = inquiry->replica;
+    double steps = (double)replica->slots.count - 1;
+
+    if (replica->has_drops || steps < 20)
+        return replica->has_drops ? "the scheduler dropped events" : "there are too few steps";
+
+    struct toll toll = inquiry_toll_of(inquiry, LOSS_HOST);
+    double share = ratio(toll.lost_ms, ms((double)replica->busy_ns));
+    if (share >= 0.2)
+        report(inquiry, SEVERITY_WARNING, toll,
+               CLUES({ "busy_share", share }, { "threshold", 0.2 },
+                     { "gap_ms_per_step", toll.lost_ms / steps }),
+               "The devices waited for the host %.0f %% of the time, %.1f ms for each step.",
+               100 * share, toll.lost_ms / steps);
+    return CHECKED;
+}
+
+/* What each process was doing at that time: [{"pid", "rank", "span"}]. */
+static json_t *describe_open_spans(const struct inquiry *inquiry, int64_t time_ns)
+{
+    json_t *spans = NULL;
+    struct error ignored; /* evidence that cannot be read is null */
+
+    rows_objects(inquiry->scene->session,
+                 "SELECT pid, rank, n.name AS span FROM (SELECT thread, name FROM open_spans "
+                 "WHERE start_ns <= ?1 UNION ALL SELECT thread, name FROM span_rows "
+                 "WHERE duration_ns > 1e9 AND ?1 BETWEEN start_ns AND start_ns + duration_ns) s "
+                 "CROSS JOIN threads t ON t.id = thread CROSS JOIN processes p ON p.id = process "
+                 "CROSS JOIN names n ON n.id = s.name LIMIT 64",
+                 time_ns, &spans, &ignored);
+    return spans ?: json_null();
+}
+
+static const char *check_stall(struct inquiry *inquiry)
+{
+    const struct slot *worst = inquiry->replica->slots.items;
+    double count = 0;
+
+    if (inquiry->replica->has_drops)
+        return "the scheduler dropped events";
+    VECTOR_FOREACH (slot, &inquiry->replica->slots) {
+        count += slot_lost_ns(slot, LOSS_STALL) > 0;
+        if (slot_lost_ns(slot, LOSS_STALL) > slot_lost_ns(worst, LOSS_STALL))
+            worst = slot;
+    }
+    if (count == 0)
+        return CHECKED;
+
+    const struct slot *last = worst->batch ? worst : worst - 1;
+    bool is_open = !worst->batch || worst->batch->end_ns == TIME_UNKNOWN;
+    double stalled_s = seconds(slot_lost_ns(worst, LOSS_STALL));
+    report(inquiry, SEVERITY_CRITICAL, inquiry_toll_of(inquiry, LOSS_STALL),
+           CLUES({ "stalls", count }, { "longest_s", stalled_s }, { "threshold_s", 5 },
+                 { "usual_step_ms", ms((double)last->usual_ns) },
+                 { "kv_usage", last->batch->kv_usage },
+                 { "open_spans",
+                   .json = describe_open_spans(inquiry, worst->from_ns + slot_ns(worst) / 2) }),
+           "No step ended for %.1f s although requests were in flight%s.", stalled_s,
+           is_open ? ", up to the window's end" : "");
+    return CHECKED;
+}
+
+/* The process that went shortest of CPU, and how short on average while it did. */
+struct hunger {
+    const struct actor *actor;
+    struct tally shares;
+    double time_ns;
+    bool is_sampled;
+};
+
+struct cpu_dials {
+    struct dial cpu, waiting, periods, throttled;
+};
+
+/* The share of its time that a process lost; 0 below the rule's threshold; NAN if unknown. */
+typedef double hunger_meter(struct cpu_dials *dials, int64_t time_ns);
+
+static double share_throttled(struct cpu_dials *dials, int64_t time_ns)
+{
+    double periods = dial_rate(&dials->periods, time_ns);
+
+    if (isnan(periods))
+        return NAN;
+    return periods < 5 ? 0 : fmin(fmin(periods, dial_rate(&dials->throttled, time_ns)), 90) / 100;
+}
+
+/* Threads that a quota holds back count as waiting too, and those are the other rule's. */
+static double share_waiting(struct cpu_dials *dials, int64_t time_ns)
+{
+    double waiting = dial_rate(&dials->waiting, time_ns), cpu = dial_rate(&dials->cpu, time_ns);
+
+    if (isnan(waiting + cpu))
+        return NAN;
+    if (waiting < fmax(0.1 * cpu, 5) || share_throttled(dials, time_ns) > 0)
+        return 0;
+    return waiting / fmax(waiting + cpu, 100);
+}
+
+static struct hunger measure_hunger(struct inquiry *inquiry, const struct actor *actor,
+                                    hunger_meter *meter)
+{
+    const struct gauges *gauges = inquiry->scene->gauges;
+    struct cpu_dials dials = {
+        gauges_dial(gauges, "process.cpu_pct", COUNT_UNKNOWN, actor->pid),
+        gauges_dial(gauges, "process.runqueue_wait_pct", COUNT_UNKNOWN, actor->pid),
+        gauges_dial(gauges, "process.throttled_periods_pct", COUNT_UNKNOWN, actor->pid),
+        gauges_dial(gauges, "process.throttled_time_pct", COUNT_UNKNOWN, actor->pid),
+    };
+    struct hunger hunger = { actor };
+    int64_t next_look_ns = -TIME_MAX;
+    double share = NAN;
+
+    VECTOR_FOREACH (slot, &inquiry->replica->slots) {
+        if (slot->from_ns >= next_look_ns) {
+            share = meter(&dials, slot->from_ns);
+            next_look_ns = slot->from_ns + 100 * NS_PER_MS;
+            hunger.is_sampled |= !isnan(share);
+        }
+        if (!(share > 0) || slot->running == 0)
+            continue;
+        inquiry_lose(inquiry, slot, share * (double)slot_ns(slot));
+        tally_add(&hunger.shares, share);
+        hunger.time_ns += (double)slot_ns(slot);
+    }
+    return hunger;
+}
+
+static double mean_cpu_pressure(const struct inquiry *inquiry)
+{
+    struct dial dial =
+        gauges_dial(inquiry->scene->gauges, "host.cpu_pressure_pct", COUNT_UNKNOWN, COUNT_UNKNOWN);
+
+    return dial.gauge ? tally_mean(&dial.gauge->series->tally) : NAN;
+}
+
+/* False if no process has the samples. */
+static bool check_hunger(struct inquiry *inquiry, hunger_meter *meter, const char *how)
+{
+    struct hunger worst = { 0 };
+    bool is_sampled = false;
+
+    VECTOR_FOREACH (actor, &inquiry->replica->actors) {
+        if (actor_only_fronts(*actor))
+            continue;
+
+        struct hunger hunger = measure_hunger(inquiry, *actor, meter);
+        is_sampled |= hunger.is_sampled;
+        if (hunger.shares.sum > worst.shares.sum)
+            worst = hunger;
+    }
+
+    struct toll toll = inquiry_toll(inquiry, PAID_BY_ALL);
+    double share = tally_mean(&worst.shares), short_s = worst.time_ns / NS_PER_S;
+    if (worst.actor && short_s >= 2)
+        report(inquiry, SEVERITY_WARNING, toll,
+               CLUES({ "lost_share", share }, { "short_s", short_s }, ACTOR_CLUES(worst.actor),
+                     { "host_cpu_pressure_pct", mean_cpu_pressure(inquiry) }),
+               "For %.0f s, %s lost %.0f %% of its time %s.", short_s, ACTOR_NAME(worst.actor),
+               100 * share, how);
+    return is_sampled;
+}
+
+static const char *check_throttling(struct inquiry *inquiry)
+{
+    return check_hunger(inquiry, share_throttled, "to its cgroup's CPU quota")
+               ? CHECKED
+               : "no throttling was sampled, as when there is no CPU quota";
+}
+
+static const char *check_contention(struct inquiry *inquiry)
+{
+    return check_hunger(inquiry, share_waiting, "waiting for a CPU")
+               ? CHECKED
+               : "run-queue wait was not sampled";
+}
+
+const struct remedy host_bound_remedies[] = {
+    { VLLM, "Remove --enforce-eager", "enforce_eager=true" },
+    { VLLM, "Set cudagraph_mode to FULL_DECODE_ONLY in --compilation-config",
+      "cudagraph_mode !cudagraph_mode~FULL" },
+    { VLLM, "Turn on --async-scheduling", "async_scheduling=false" },
+    { SGLANG, "Remove --disable-overlap-schedule", "disable_overlap_schedule=true" },
+    { SGLANG, "Remove --disable-cuda-graph", "disable_cuda_graph=true" },
+    { MINDIE, "Set MINDIE_ASYNC_SCHEDULING_ENABLE=1", "!MINDIE_ASYNC_SCHEDULING_ENABLE=1" },
+    { ANY_ENGINE,
+      "Graphs, larger batches and a faster core all leave the host less to do per token" },
+    { 0 },
+};
+
+const struct rule host_rules[] = {
+    { "gc_pause", check_gc, NEEDS_REQUESTS, .explains = SLOWS_ALL,
+      .remedies = REMEDIES({ SGLANG, "POST /freeze_gc after warm-up" },
+                           { ANY_ENGINE, "Call gc.freeze() after warm-up, in the workers too" }) },
+    { "graph_compile", check_compile, NEEDS_REQUESTS, .explains = SLOWS_ALL,
+      .remedies = REMEDIES({ ANY_ENGINE, "Warm up with every shape that requests will have; "
+                                         "TORCH_LOGS=recompiles says what was new" }) },
+    { "host_bound", check_host_gaps, NEEDS_STEPS, .explains = SLOWS_ALL,
+      .remedies = host_bound_remedies },
+    { "engine_stall", check_stall, NEEDS_REQUESTS | NEEDS_STEPS,
+      .explains = SLOWS_ALL " cold_start",
+      .remedies = REMEDIES(
+          { ANY_ENGINE, "Read the engine's and the driver's logs from that moment. "
+                        "A rank whose open span differs from its peers' is the first suspect" }) },
+    { "cpu_throttled", check_throttling, NEEDS_REQUESTS,
+      "process.throttled_periods_pct process.throttled_time_pct host.cpu_pressure_pct",
+      .explains = SLOWS_ALL " host_bound slow_rank",
+      .remedies = REMEDIES({ ANY_ENGINE, "Raise the container's CPU limit" },
+                           { ANY_ENGINE, "Cap OMP_NUM_THREADS", "!OMP_NUM_THREADS" }) },
+    { "cpu_contention", check_contention, NEEDS_REQUESTS,
+      "process.runqueue_wait_pct process.cpu_pct", .explains = SLOWS_ALL " host_bound slow_rank",
+      .remedies = REMEDIES(
+          { ANY_ENGINE, "Give the engine cores of its own, under the performance governor" },
+          { VLLM, "Set enable_cpu_binding in --additional-config",
+            "vllm_ascend_version !additional_config~enable_cpu_binding\":?true" },
+          { SGLANG, "Set SGLANG_SET_CPU_AFFINITY=1", "!SGLANG_SET_CPU_AFFINITY=1" }) },
+    { 0 },
+};

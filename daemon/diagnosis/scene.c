@@ -1,0 +1,114 @@
+#include <string.h>
+
+#include "diagnosis/stages.h"
+#include "proto/hash.h"
+
+void scene_free(struct scene *scene)
+{
+    if (!scene)
+        return;
+    VECTOR_FOREACH (actor, &scene->actors)
+        for (enum activity activity = 0; activity < ACTIVITY_COUNT; activity++)
+            free(actor->spans[activity].items);
+    VECTOR_FOREACH (replica, &scene->replicas) {
+        json_decref(replica->settings);
+        free(replica->actors.items);
+        free(replica->slots.items);
+        free(replica->stays.items);
+        free(replica->chunks.items);
+        free(replica->evictions.items);
+    }
+    free(scene->actors.items);
+    free(scene->replicas.items);
+    free(scene->devices.items);
+    free(scene->stays);
+    free(scene);
+}
+
+static int build(struct scene *scene, struct error *error)
+{
+    int r = cast_load(scene, error);
+
+    if (r >= 0)
+        r = stays_load(scene, error);
+    if (r >= 0)
+        r = activities_load(scene, error);
+    VECTOR_FOREACH (replica, &scene->replicas)
+        if (r >= 0 && !(slots_lay_out(scene, replica) && losses_book(replica)))
+            return error_no_memory(error);
+    return r < 0 ? r : chunks_load(scene, error);
+}
+
+int scene_new(struct scene **ret, struct session *session, const struct workload *workload,
+              const struct gauges *gauges, struct error *error)
+{
+    AUTO(scene) scene = calloc(1, sizeof(*scene));
+
+    if (!scene)
+        return error_no_memory(error);
+    *scene = (struct scene){ session, workload, gauges };
+
+    int r = build(scene, error);
+    if (r < 0)
+        return r;
+
+    *ret = TAKE(scene);
+    return 0;
+}
+
+int scene_read(const struct scene *scene, const char *sql, row_reader *add, void *context,
+               struct error *error)
+{
+    AUTO_STATEMENT row = NULL;
+    int r = session_prepare(scene->session, &row, sql, error);
+
+    while (r >= 0 && (r = session_step(scene->session, row, error)) > 0)
+        if (!add(context, row))
+            return error_no_memory(error);
+    return r;
+}
+
+struct stay *scene_stay(const struct scene *scene, int64_t request)
+{
+    ptrdiff_t index = rows_find(&scene->workload->requests, request);
+
+    return index < 0 ? NULL : &scene->stays[index];
+}
+
+struct replica *scene_replica(const struct scene *scene, int64_t scheduler)
+{
+    VECTOR_FOREACH (replica, &scene->replicas)
+        if (replica->scheduler == scheduler && scheduler > 0)
+            return replica;
+    return NULL;
+}
+
+json_t *scene_request_name(const struct scene *scene, const struct stay *stay)
+{
+    json_auto_t *pairs = NULL;
+    struct error ignored; /* the row has been read once already */
+
+    rows_pairs(scene->session, "SELECT 'id', CAST(name AS TEXT) FROM request_rows WHERE id = ?1",
+               stay->request->id, &pairs, &ignored);
+    return json_incref(json_object_get(pairs, "id"));
+}
+
+uint64_t name_hash(int64_t instance_id, const char *name)
+{
+    return hash_bytes(instance_id, name, strlen(name));
+}
+
+uint32_t replica_slot_at(const struct replica *replica, int64_t time_ns)
+{
+    uint32_t low = 0, high = replica->slots.count;
+
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+
+        if (replica->slots.items[middle].end_ns > time_ns)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}

@@ -1,0 +1,198 @@
+/*
+ * A session, laid out for rules and for explaining a request.
+ *
+ * Each scheduler's time is cut into slots, back to back, one for each step. What a slot lost to a
+ * pause, a stall, a late rank or the host is booked once, to the first of these that fits. A rule
+ * says how much each slot lost to its cause, and toll.h turns that into what requests paid.
+ */
+#pragma once
+
+#include "analysis/workload.h"
+#include "diagnosis/gauges.h"
+
+#define SCENE_REPLICAS_MAX 256
+#define SCENE_ACTORS_MAX 1024
+
+enum loss {
+    LOSS_GC,
+    LOSS_COMPILE,
+    LOSS_STALL,
+    LOSS_RANK,
+    LOSS_HOST,
+    LOSS_COUNT
+};
+
+struct stretch {
+    int64_t start_ns, end_ns;
+};
+
+typedef VECTOR(struct stretch) stretches;
+
+int stretch_compare(const void *a, const void *b);
+
+enum activity {
+    ACTIVITY_GC,
+    ACTIVITY_COMPILE,
+    ACTIVITY_FORWARD,
+    ACTIVITY_DETOKENIZE,
+    ACTIVITY_COUNT
+};
+
+/* A process of an engine. */
+struct actor {
+    int64_t id, instance_id;
+    int32_t pid, rank, device, dp_rank, pp_rank; /* or COUNT_UNKNOWN */
+    bool is_front, is_scheduler, is_worker, has_drops;
+    stretches spans[ACTIVITY_COUNT]; /* by start */
+};
+
+/* The wait for a step, then the step. Of two steps in flight, the second begins as the first ends.
+ */
+struct slot {
+    int64_t from_ns, begin_ns, end_ns; /* from `from_ns` the engine had work */
+    int64_t gap_lost_ns[LOSS_COUNT], step_lost_ns[LOSS_COUNT];
+    int64_t usual_ns;            /* what like steps take */
+    int64_t prefill_ns;          /* the part of its work that went into prompts */
+    const struct batch *batch;   /* NULL for a mere slice of time */
+    const struct actor *laggard; /* the rank behind LOSS_RANK, or NULL */
+    int32_t running, waiting;    /* requests; the latter were ready, and not admitted to it */
+    bool is_overlapped, is_compared, has_late_start;
+};
+
+/* A request's stay with its replica. */
+struct stay {
+    const struct request *request;
+    struct life life;
+    int64_t handed_ns, ready_ns; /* tokenized; and with its remote KV cache too */
+    int64_t remote_kv_ns;        /* or TIME_UNKNOWN */
+    uint64_t name_hash;
+    struct replica *replica; /* may be NULL */
+    bool has_handover;
+    /* Slots: where the queue that it joined began; its first; its first decode; past its last. */
+    uint32_t backlog, first, decode, end;
+};
+
+/* Steps in which a request's prompt was computed. */
+struct chunk {
+    struct stay *stay;
+    uint32_t slot;
+    int32_t tokens;
+};
+
+/* From losing its KV cache to having it again. */
+struct eviction {
+    const struct stay *stay;
+    int64_t start_ns, end_ns, recomputed_tokens;
+};
+
+/* One scheduler with its ranks. Without a scheduler's steps, its slots are equal slices of time. */
+struct replica {
+    int64_t scheduler; /* its row, or 0 */
+    int instance;      /* an index in the workload, or -1 */
+    int32_t dp_rank;
+    const char *engine; /* "" if unknown */
+    json_t *settings;
+    VECTOR(const struct actor *) actors;
+    VECTOR(struct slot) slots;
+    VECTOR(struct stay *) stays;       /* by start */
+    VECTOR(struct chunk) chunks;       /* by slot */
+    VECTOR(struct eviction) evictions; /* by request, then time */
+    bool has_steps, has_drops;
+    int64_t busy_ns;
+    double request_ms;       /* the time that all its requests took */
+    double prefill_token_ns; /* what one more prompt token adds to a step; NAN if unknown */
+};
+
+struct rated_device {
+    int32_t id, rated_mhz;
+};
+
+struct scene {
+    struct session *session;
+    const struct workload *workload;
+    const struct gauges *gauges; /* NULL when explaining */
+    VECTOR(struct actor) actors;
+    VECTOR(struct replica) replicas;
+    VECTOR(struct rated_device) devices;
+    struct stay *stays; /* as the workload's requests */
+};
+
+/* The arguments must outlive it. */
+int scene_new(struct scene **ret, struct session *session, const struct workload *workload,
+              const struct gauges *gauges, struct error *error);
+void scene_free(struct scene *scene);
+DEFINE_AUTO(scene)
+
+/* The engine's id for it, as a string or null. NULL without memory. */
+json_t *scene_request_name(const struct scene *scene, const struct stay *stay);
+
+static inline const char *scene_instance_name(const struct scene *scene, int instance)
+{
+    return instance < 0 ? NULL : scene->workload->instances.items[instance].name;
+}
+
+/* The first slot that ends after `time_ns`; the count if there is none. */
+uint32_t replica_slot_at(const struct replica *replica, int64_t time_ns);
+
+/* NULL if the engine did not state it. */
+static inline const char *replica_setting(const struct replica *replica, const char *name)
+{
+    return json_string_value(json_object_get(replica->settings, name));
+}
+
+static inline bool replica_is_sibling(const struct replica *a, const struct replica *b)
+{
+    return a->instance == b->instance;
+}
+
+static inline bool actor_only_fronts(const struct actor *actor)
+{
+    return actor->is_front && !actor->is_scheduler && !actor->is_worker;
+}
+
+static inline int64_t overlap_ns(int64_t a_start, int64_t a_end, int64_t b_start, int64_t b_end)
+{
+    return MAX(MIN(a_end, b_end) - MAX(a_start, b_start), 0);
+}
+
+static inline int64_t losses_sum(const int64_t lost_ns[static LOSS_COUNT])
+{
+    int64_t sum = 0;
+
+    for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
+        sum += lost_ns[loss];
+    return sum;
+}
+
+static inline int64_t slot_ns(const struct slot *slot)
+{
+    return slot->end_ns - slot->from_ns;
+}
+
+static inline int64_t slot_lost_ns(const struct slot *slot, enum loss loss)
+{
+    return slot->gap_lost_ns[loss] + slot->step_lost_ns[loss];
+}
+
+/* The step, less all that it lost. */
+static inline int64_t slot_work_ns(const struct slot *slot)
+{
+    return slot->end_ns - slot->begin_ns - losses_sum(slot->step_lost_ns);
+}
+
+static inline bool slot_only_decodes(const struct slot *slot)
+{
+    return slot->batch && batch_kind(slot->batch) == BATCH_DECODE;
+}
+
+static inline double ms(double time_ns)
+{
+    return time_ns / NS_PER_MS;
+}
+
+#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
+
+#define vector_sort(vector, compare)                                                              \
+    ((vector)->count > 1                                                                          \
+         ? qsort((vector)->items, (vector)->count, sizeof(__typeof__(*(vector)->items)), compare) \
+         : (void)0)
