@@ -94,8 +94,12 @@ void session_distrust(sqlite3 *db)
     sqlite3_limit(db, SQLITE_LIMIT_ATTACHED, 0);
 }
 
-static int begin_reading(struct session *session, struct error *error)
+static int begin_reading(struct session *session, const char *name, int flags, struct error *error)
 {
+    sqlite3_close(TAKE(session->db));
+    if (sqlite3_open_v2(name, &session->db, SQLITE_OPEN_READONLY | SQLITE_OPEN_NOMUTEX | flags,
+                        NULL) != SQLITE_OK)
+        return fail(session, error);
     session_distrust(session->db);
     sqlite3_busy_timeout(session->db, BUSY_TIMEOUT_MS);
     if (sqlite3_exec(session->db, "PRAGMA cell_size_check = ON; PRAGMA mmap_size = 0; BEGIN", NULL,
@@ -119,6 +123,23 @@ static int check_format(struct session *session, struct error *error)
                          "%s has format %d and this npuprof reads up to %d; upgrade npuprof",
                          session->path, sqlite3_column_int(row, 1), SESSION_FORMAT_VERSION);
     return 0;
+}
+
+/* To read an unfinished file SQLite writes an index beside it, which a failed disk refuses. */
+static int reopen_without_writing(struct session *session)
+{
+    sqlite3_str *builder = sqlite3_str_new(NULL);
+    struct error ignored;
+
+    sqlite3_str_appendall(builder, "file:");
+    for (const char *c = session->path; *c; c++)
+        sqlite3_str_appendf(builder, "%%%02x", (unsigned char)*c);
+    sqlite3_str_appendall(builder, "?readonly_shm=1");
+
+    char *uri = sqlite3_str_finish(builder);
+    int r = uri ? begin_reading(session, uri, SQLITE_OPEN_URI, &ignored) : -ENOMEM;
+    sqlite3_free(uri);
+    return r ?: check_format(session, &ignored);
 }
 
 /* SQLite notices missing pages, but reads zeroes for the missing end of the last one. */
@@ -176,13 +197,10 @@ int session_open(struct session **ret, const char *path, struct error *error)
                          "cannot open %s: %m", path);
     if (!S_ISREG(status.st_mode))
         return not_a_session(path, error);
-    if (sqlite3_open_v2(path, &session->db, SQLITE_OPEN_READONLY | SQLITE_OPEN_NOMUTEX, NULL) !=
-        SQLITE_OK)
-        return fail(session, error);
 
-    int r = begin_reading(session, error);
-    if (r >= 0)
-        r = check_format(session, error);
+    int r = begin_reading(session, path, 0, error) ?: check_format(session, error);
+    if (r == -EIO && reopen_without_writing(session) == 0)
+        r = 0;
     if (r >= 0)
         r = check_size(session, status.st_size, error);
     if (r >= 0)

@@ -42,15 +42,25 @@ static int fail(struct writer *writer, int r, const char *cause)
     return writer->failure;
 }
 
+/* SQLite forgets the cause of a commit that failed, but its log file does not. */
+static int system_errno(sqlite3 *db)
+{
+    sqlite3_file *log = NULL;
+    int cause = 0;
+
+    if (db && sqlite3_file_control(db, "main", SQLITE_FCNTL_JOURNAL_POINTER, &log) == SQLITE_OK &&
+        log && log->pMethods && log->pMethods->xFileControl)
+        log->pMethods->xFileControl(log, SQLITE_FCNTL_LAST_ERRNO, &cause);
+    return cause ?: sqlite3_system_errno(db);
+}
+
 static void check(struct writer *writer, int status)
 {
     if (status == SQLITE_OK || status == SQLITE_DONE || status == SQLITE_ROW)
         return;
 
     bool is_from_system = status == SQLITE_IOERR || status == SQLITE_CANTOPEN;
-    int cause = status == SQLITE_FULL ? ENOSPC
-                : is_from_system      ? sqlite3_system_errno(writer->db)
-                                      : 0;
+    int cause = status == SQLITE_FULL ? ENOSPC : is_from_system ? system_errno(writer->db) : 0;
     fail(writer, cause == ENOSPC || cause == EDQUOT ? -ENOSPC : -EIO,
          cause ? strerror(cause) : sqlite3_errmsg(writer->db));
 }
