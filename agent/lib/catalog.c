@@ -9,6 +9,9 @@
 #define SLOTS (2 * CATALOG_NAMES_MAX)
 #define ROOM_FOR_FACTS (128u << 10) /* that names may not take */
 
+_Static_assert(CATALOG_NAMES_MAX == 16384 && ARENA_CATALOG_SIZE - ROOM_FOR_FACTS == 896 << 10,
+               "npuprof_intern() states these");
+
 static struct {
     pthread_mutex_t lock;
     struct arena *mirror;
@@ -103,6 +106,11 @@ uint32_t npuprof_intern(const char *name)
     catalog_lock();
     uint32_t number = find_or_add_name(name, strnlen(name, CATALOG_KEY_MAX));
     catalog_unlock();
+
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+    if (!number && !atomic_flag_test_and_set(&has_warned))
+        npuprof_describe("warning.names", "a process may have 16384 names, of 896 KiB in all; "
+                                          "events under later ones are stored as (unnamed)");
     return number;
 }
 

@@ -263,7 +263,7 @@ int params_set_text(json_t *params, const struct param *table, const char *name,
     json_auto_t *value = json_string(text);
 
     if (param && !value)
-        return refuse(param, error, "valid UTF-8");
+        return refuse(param, error, "valid UTF-8 with no NUL");
     return params_set(params, table, name, value, error);
 }
 

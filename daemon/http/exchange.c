@@ -5,6 +5,7 @@
 #include "http/routes.h"
 
 #define ALL_BODIES_MAX (64u << 20)
+#define READERS_MAX 512
 
 static const char *header(const struct exchange *exchange, const char *name)
 {
@@ -124,6 +125,7 @@ void exchange_free(struct exchange *exchange)
         return;
     if (exchange->response)
         MHD_destroy_response(exchange->response);
+    exchange->server->readers -= exchange->is_reader;
     drop_body(exchange);
     call_clear(&exchange->call);
     free(exchange);
@@ -162,11 +164,8 @@ static enum MHD_Result read_argument(void *context, UNUSED enum MHD_ValueKind ki
 
     if (!name_size && !value_size)
         return MHD_YES;
-    if (strlen(name) != name_size || (value && strlen(value) != value_size))
-        exchange->refusal = error_set(&exchange->error, -EINVAL, "invalid_parameter",
-                                      "a parameter may not hold a NUL");
-    else if (params_set_text(exchange->call.params, routes_params(exchange), name, value ?: "",
-                             &exchange->error) < 0)
+    if (params_set_text(exchange->call.params, routes_params(exchange), name, value ?: "",
+                        &exchange->error) < 0)
         exchange->refusal = -EINVAL;
     return exchange->refusal ? MHD_NO : MHD_YES;
 }
@@ -184,6 +183,17 @@ static void read_params(struct exchange *exchange)
                                     exchange);
 }
 
+/* These can wait long for a thread, and must leave connections for a stop or a health check. */
+static int admit_reader(struct exchange *exchange)
+{
+    if (exchange->server->readers == READERS_MAX)
+        return error_set(&exchange->error, -EAGAIN, "busy",
+                         "%d requests for sessions are being served; try again", READERS_MAX);
+    exchange->server->readers++;
+    exchange->is_reader = true;
+    return 0;
+}
+
 static void dispatch(struct exchange *exchange)
 {
     exchange->is_dispatched = true;
@@ -191,6 +201,8 @@ static void dispatch(struct exchange *exchange)
         exchange->refusal = service_check_running(exchange->server->service, &exchange->error);
     if (!exchange->refusal)
         read_params(exchange);
+    if (!exchange->refusal && text_after(exchange->route->path, "/sessions"))
+        exchange->refusal = admit_reader(exchange);
     if (exchange->refusal)
         call_finish(&exchange->call, exchange->refusal, NULL, &exchange->error);
     else

@@ -17,7 +17,7 @@ struct exchange {
     VECTOR(char) body;
     int refusal; /* found while the body was arriving */
     struct error error;
-    bool is_dispatched, is_suspended, is_replied;
+    bool is_dispatched, is_reader, is_suspended, is_replied;
     unsigned status;
     struct MHD_Response *response; /* NULL after a reply means that there was no memory */
 };

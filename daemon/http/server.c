@@ -11,6 +11,7 @@
 #define ANSWER_THREADS 4
 #define DOWNLOAD_THREADS 16
 #define LAST_TURNS 8
+#define NOT_UTF8 '\xff' /* which no route, id or parameter takes */
 
 struct connection {
     int fd;
@@ -118,6 +119,17 @@ static void on_completed(void *context, struct MHD_Connection *handle, void **st
     await(context, connection_of(handle));
 }
 
+/* A %00 would end the path early, and so turn "unpin this" into "delete this". */
+static size_t unescape(UNUSED void *context, UNUSED struct MHD_Connection *handle, char *text)
+{
+    size_t size = MHD_http_unescape(text);
+
+    for (size_t i = 0; i < size; i++)
+        if (!text[i])
+            text[i] = NOT_UTF8;
+    return size;
+}
+
 static void take_turn(void *context)
 {
     struct server *server = context;
@@ -160,11 +172,11 @@ static int start_daemon(struct server *server, const struct server_settings *set
         { MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)settings->tls_key },
         { MHD_OPTION_END },
     };
-    server->daemon =
-        MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (has_tls ? MHD_USE_TLS : 0), 0,
-                         NULL, NULL, on_request, server, MHD_OPTION_NOTIFY_CONNECTION,
-                         on_connection, server, MHD_OPTION_NOTIFY_COMPLETED, on_completed, server,
-                         MHD_OPTION_ARRAY, options, MHD_OPTION_END);
+    server->daemon = MHD_start_daemon(
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (has_tls ? MHD_USE_TLS : 0), 0, NULL, NULL,
+        on_request, server, MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
+        MHD_OPTION_NOTIFY_COMPLETED, on_completed, server, MHD_OPTION_UNESCAPE_CALLBACK, unescape,
+        NULL, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
     if (!server->daemon)
         return error_set(
             error, -EINVAL, "listen", "cannot start the HTTP server%s",

@@ -25,6 +25,7 @@ struct server {
     int64_t timeout_ns;
     TAILQ_HEAD(, connection) awaited; /* those that owe a request, longest first */
     unsigned connections;
+    unsigned readers;  /* requests under /sessions that are being served, or wait to be */
     size_t body_bytes; /* held by all requests together */
     LIST_HEAD(, stream) streams;
 };

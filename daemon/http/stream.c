@@ -20,6 +20,7 @@ struct stream {
     int read_fd, write_fd; /* the latter closes only once the job's result is here */
     sd_event_source *source;
     bool is_working, is_sending, is_suspended;
+    _Atomic bool is_unwanted;
     int result;
     struct error error;
     LIST_ENTRY(stream) link;
@@ -28,6 +29,7 @@ struct stream {
 static void stop_reading(struct stream *stream)
 {
     stream->source = sd_event_source_disable_unref(stream->source);
+    stream->is_unwanted = true;
     closep(&stream->read_fd);
 }
 
@@ -94,7 +96,10 @@ static void run(struct job *job)
 {
     struct stream *stream = (struct stream *)job;
 
-    stream->result = write_product(stream, &stream->error);
+    stream->result = stream->is_unwanted
+                         ? error_set(&stream->error, -EAGAIN, "shutting_down",
+                                     "npuprofd is shutting down; try again when it is back")
+                         : write_product(stream, &stream->error);
 }
 
 static ssize_t read_block(void *context, UNUSED uint64_t position, char *buffer, size_t size)

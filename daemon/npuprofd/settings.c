@@ -200,5 +200,7 @@ const char *settings_need_restart(const struct settings *running, const struct s
         if (before != after && !json_equal(before, after))
             return keys[i];
     }
-    return NULL;
+    return text_equal(running->tls_certificate ?: "", fresh->tls_certificate ?: "")
+               ? NULL
+               : "the TLS certificate";
 }
