@@ -4,6 +4,7 @@ import socket
 import struct
 
 import pytest
+
 from faults import (
     EVENTS_PER_STEP,
     assert_unbroken,

@@ -116,7 +116,10 @@ def test_sigterm_closes_the_session(daemon, start_generator):
     daemon.launch()
 
     summary = assert_sound(daemon)
-    assert (summary["session"]["state"], summary["session"]["stop_reason"]) == ("complete", "shutdown")
+    assert (summary["session"]["state"], summary["session"]["stop_reason"]) == (
+        "complete",
+        "shutdown",
+    )
     sequence = sequence_of(daemon, model.pid)
     assert_unbroken(sequence)
     assert len(sequence) >= steps - 1

@@ -1,5 +1,6 @@
 # test_NAME.c, and what it links.
 unit_suites = {
+  'access': [http],
   'lanes': [export],
   'mindie_inbox': [mindie_parts, threads],
   'mindie_translator': [base, mindie_translator],
