@@ -17,6 +17,7 @@ shared_module('_agent',
     'native/hooks.c',
     'native/module.c',
     'native/requests.c',
+    'native/sglang.c',
     'native/spans.c',
     'native/vllm.c',
   ),
@@ -32,7 +33,13 @@ shared_module('_agent',
 
 install_subdir('npuprof',
   install_dir: python_dir,
-  exclude_directories: ['__pycache__', 'engines/__pycache__', 'engines/vllm/__pycache__'],
+  exclude_directories: [
+    '__pycache__',
+    'engines/__pycache__',
+    'engines/sglang/__pycache__',
+    'engines/vllm/__pycache__',
+    'startup/__pycache__',
+  ],
 )
 
 # With this beside it, the folder on PYTHONPATH turns the plug-ins on. A wheel has its own.
@@ -45,4 +52,5 @@ if not get_option('wheel')
     install_dir: dist_info,
   )
   install_data('entry_points.txt', install_dir: dist_info)
+  install_data('npuprof/startup/sitecustomize.py', install_dir: python_dir)
 endif

@@ -60,6 +60,17 @@ def hooked(
     on_error: Callable[[Exception], object],
     /,
 ) -> Callable[..., Any]: ...
+def sglang_batch_begin(
+    batch: _Batch,
+    ids: list[str],
+    tokens: list[int],
+    sequence_lengths: list[_Count],
+    prefill_count: int,
+    /,
+) -> int: ...
+def sglang_tokens_record(
+    ids: list[str], before: list[int], after: list[int], time_ns: int, /
+) -> int: ...
 def vllm_batch_begin(
     batch: _Batch,
     ids: list[str],

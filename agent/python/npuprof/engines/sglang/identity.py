@@ -1,0 +1,83 @@
+"""Which instance an SGLang process belongs to, and how that instance is set up."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from .. import process
+
+# By SGLang's names for them. One that a release lacks is left out.
+SETTINGS = (
+    "attention_backend",
+    "chunked_prefill_size",
+    "context_length",
+    "cuda_graph_bs",
+    "cuda_graph_config",
+    "cuda_graph_max_bs",
+    "disable_cuda_graph",
+    "disable_overlap_schedule",
+    "disable_radix_cache",
+    "disaggregation_mode",
+    "disaggregation_transfer_backend",
+    "dp_size",
+    "dtype",
+    "enable_dp_attention",
+    "enable_eplb",
+    "enable_hierarchical_cache",
+    "enable_mixed_chunk",
+    "enable_priority_scheduling",
+    "ep_size",
+    "kv_cache_dtype",
+    "max_prefill_tokens",
+    "max_queued_requests",
+    "max_running_requests",
+    "mem_fraction_static",
+    "model_path",
+    "moe_a2a_backend",
+    "nnodes",
+    "page_size",
+    "pp_size",
+    "quantization",
+    "schedule_conservativeness",
+    "schedule_policy",
+    "speculative_algorithm",
+    "speculative_num_draft_tokens",
+    "speculative_num_steps",
+    "stream_interval",
+    "tokenizer_worker_num",
+    "tp_size",
+)
+VARIABLES = ("HCCL_OP_EXPANSION_MODE", "OMP_NUM_THREADS", "TASK_QUEUE_ENABLE")
+PACKAGES = ("sgl_kernel_npu", "torch", "torch_npu")
+
+READS = ("sglang.srt.server_args:PortArgs.detokenizer_ipc_name",)
+
+_instance = "sglang"
+
+
+def instance() -> str:
+    """The name that the daemon knows this process's instance by."""
+    return os.environ.get("NPUPROF_INSTANCE") or _instance
+
+
+def join(role: str, settings: Mapping[str, Any], port_args: Any, rank: int | None = None) -> None:
+    """Of a server's sockets, only the detokenizer's has one name in all its processes."""
+    global _instance
+    _instance = str(settings["served_model_name"] or settings["model_path"])
+    instance_id = hashlib.sha256(port_args.detokenizer_ipc_name.encode()).hexdigest()[:12]
+    process.join(role, _instance, instance_id, rank)
+
+
+def describe_settings(settings: Mapping[str, Any], scheduler: Any) -> None:
+    facts = {name: settings.get(name) for name in SETTINGS}
+    # Left open, these are worked out from the model and the memory.
+    facts["context_length"] = scheduler.model_config.context_len
+    facts["max_running_requests"] = scheduler.max_running_requests
+    facts["max_total_tokens"] = scheduler.max_total_num_tokens
+    facts["cann_version"] = process.cann_version()
+    facts.update({f"{name}_version": process.package_version(name) for name in PACKAGES})
+    facts.update({name: os.environ.get(name) for name in VARIABLES})
+    process.describe(facts, prefix="setting.")

@@ -1,0 +1,73 @@
+"""A rank's process: its place in the instance, its device, and a span for each step.
+
+The ranks of a group all run the same scheduler on the same requests. The first speaks for them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .. import hooks, process
+from ..hooks import Around, Hook, attributes
+from . import identity, releases, scheduler
+from .releases import SCHEDULER, Layout
+
+
+class RankRecorder:
+    def run_batch(self, batch: Any, *args: Any, **kwargs: Any) -> Around | None:
+        mode = batch.forward_mode
+        if mode.is_prebuilt():  # another instance computed it
+            return None
+        # An idle data-parallel rank keeps in step with the busy ones.
+        return hooks.span("dummy_forward" if mode.is_idle() else "forward")
+
+
+def _is_first_of_group(ranks: Any) -> bool:
+    return not (ranks.pp_rank or ranks.attn_tp_rank or getattr(ranks, "attn_cp_rank", 0))
+
+
+def _describe_place(engine: Any, ranks: Any, settings: Mapping[str, Any]) -> None:
+    runner = engine.tp_worker.model_runner
+    facts = {
+        "world_size": settings["tp_size"] * settings["pp_size"],
+        "dp_rank": ranks.dp_rank or 0,
+        "pp_rank": ranks.pp_rank,
+        "device": process.physical_device(runner.gpu_id) if runner.device == "npu" else None,
+    }
+    process.describe(facts)
+
+
+def _join(
+    layout: Layout, engine: Any, server_args: Any, port_args: Any, *args: Any, **kwargs: Any
+) -> Around:
+    yield
+    settings, ranks = layout.settings(server_args), layout.ranks(engine)
+    rank = ranks.pp_rank * settings["tp_size"] + ranks.tp_rank
+    identity.join("worker", settings, port_args, rank)
+    if _is_first_of_group(ranks):
+        identity.join("scheduler", settings, port_args, rank)
+        scheduler.watch(engine, layout, settings)
+        identity.describe_settings(settings, engine)
+    # Outermost, so that the span ends after the batch that opens a window at its start_step.
+    hooks.attach(engine, ATTACHED, RankRecorder())
+    _describe_place(engine, ranks, settings)
+
+
+ANCHORS = releases.anchors(
+    f"{SCHEDULER}.__init__",
+    _join,
+    (
+        *identity.READS,
+        *attributes(SCHEDULER, "tp_worker model_config max_running_requests max_total_num_tokens"),
+        *attributes("sglang.srt.model_executor.model_runner:ModelRunner", "gpu_id device"),
+        "sglang.srt.configs.model_config:ModelConfig.context_len",
+    ),
+)
+ATTACHED = (
+    Hook(
+        f"{SCHEDULER}.run_batch",
+        RankRecorder.run_batch,
+        attributes(scheduler.FORWARD_MODE, "is_prebuilt is_idle"),
+    ),
+)

@@ -1,0 +1,301 @@
+"""The Scheduler: requests, batches and tokens.
+
+A step is run_batch(), which launches it, and process_batch_result(), which waits for the device,
+extends each request's output_ids and streams them out. With overlap scheduling or a pipeline, other
+steps are launched between the two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import npuprof
+
+from ... import _agent
+from .. import hooks
+from ..hooks import Around, Hook, attributes
+from . import requests
+from .releases import COMPONENT, COMPONENTS, SCHEDULER, Layout
+
+_GRAPH_MODES = {None: 0, False: 1, True: 2}  # enum npuprof_graph_mode
+
+
+class Members(NamedTuple):
+    """A batch's requests as columns, those in prefill first."""
+
+    ids: list[str]
+    tokens: list[int]
+    sequence_lengths: list[int | None]
+    prefill_count: int
+
+
+class Launch(NamedTuple):
+    handle: int
+    output_lengths: list[int] | None  # from before the launch, if that already gave tokens
+    has_drafts: bool
+
+
+_NOT_SEEN = Launch(0, None, False)
+
+
+class SchedulerRecorder:
+    def __init__(self, scheduler: Any, layout: Layout, settings: Mapping[str, Any]) -> None:
+        self.scheduler, self.layout = scheduler, layout
+        self.kv_blocks = scheduler.max_total_num_tokens // scheduler.page_size
+        self.is_pipeline = settings["pp_size"] > 1
+        self.speculates = bool(settings["speculative_algorithm"])
+        self.verified_tokens = settings["speculative_num_draft_tokens"] if self.speculates else 1
+        self.launches: dict[int, Launch] = {}
+        self.ended: list[Any] | None = None  # within a result, to follow its tokens
+        self.streamed_ns = 0
+
+    def add_request(self, req: Any, *args: Any, **kwargs: Any) -> None:
+        if not req.retracted_stain and not requests.is_probe(req.rid):
+            npuprof.request_arrived(req.rid, len(req.origin_input_ids))
+
+    def send_abort(self, output: Any, *args: Any, **kwargs: Any) -> None:
+        """A request that ends in a queue is never streamed."""
+        if type(output).__name__ == "AbortReq" and output.rid:
+            requests.finish(output.rid, output.finished_reason)
+
+    def forget_launches(self, result: Any) -> None:
+        self.launches.clear()
+
+    def run_batch(self, batch: Any, *args: Any, **kwargs: Any) -> Around:
+        mode = batch.forward_mode
+        if mode.is_idle() or mode.is_prebuilt():
+            return
+        start_ns = npuprof.now()
+        members = self._prefill(batch, start_ns) if mode.is_extend() else self._decode(batch)
+        drafts = None if mode.is_extend() else len(members.ids) * (self.verified_tokens - 1)
+        reqs = list(batch.reqs) if self.speculates else []
+        before, result = _output_lengths(reqs), None
+        try:
+            result = yield
+        finally:  # after the launch, while the device is busy; also for a batch that fails
+            handle = self._begin_batch(batch, result, members, drafts, start_ns)
+        # Without overlap, some speculative workers extend output_ids themselves.
+        gave_tokens = _output_lengths(reqs) != before
+        launch = Launch(handle, before if gave_tokens else None, self.speculates and bool(drafts))
+        self.launches[self._key(batch, result)] = launch
+
+    def process_batch_result(self, batch: Any, result: Any, *args: Any, **kwargs: Any) -> Around:
+        launch = self.launches.pop(self._key(batch, result), _NOT_SEEN)
+        reqs = list(batch.reqs)
+        before = launch.output_lengths or _output_lengths(reqs)
+        ended = self.ended = []
+        self.streamed_ns = 0
+        try:
+            yield
+        finally:
+            self.ended = None
+        end_ns = self.streamed_ns or npuprof.now()  # no later than any client has the tokens
+        accepted = self._record_tokens(reqs, before, ended, end_ns)
+        _agent.batch_end(launch.handle, end_ns, accepted if launch.has_drafts else None)
+        for req in ended:
+            self._finish(req, end_ns)
+
+    def stream_output(self, reqs: list[Any]) -> None:
+        self.streamed_ns = npuprof.now()
+        ended = [req for req in reqs if req.finished_reason and not req.finished_output]
+        if self.ended is not None:
+            self.ended += ended
+            return
+        for req in ended:
+            self._finish(req, self.streamed_ns)
+
+    def take_prebuilt(self, batch: Any) -> None:
+        """A decode instance gets a request with its cache and its first token."""
+        now_ns = npuprof.now()
+        for req in batch.reqs:
+            if not req.retracted_stain and not requests.is_probe(req.rid):
+                _admit(req, now_ns)
+                npuprof.request_tokens(req.rid, len(req.output_ids), time_ns=now_ns)
+                npuprof.request_updated(req.rid, remote_kv_ns=_transfer_ns(req.time_stats))
+
+    def _key(self, batch: Any, result: Any) -> int:
+        """Overlap pairs the result with a copy of its batch; a pipeline makes the result anew."""
+        return getattr(batch, "forward_iter", None) or id(batch if self.is_pipeline else result)
+
+    def _prefill(self, batch: Any, start_ns: int) -> Members:
+        reqs, tokens = batch.reqs, list(batch.extend_lens)
+        prefill_count = len(reqs) - len(batch.decoding_reqs or ())
+        for req in reqs[:prefill_count]:
+            if not (req.output_ids or req.retracted_stain or requests.is_probe(req.rid)):
+                _admit(req, start_ns)
+        lengths = [prefix + count for prefix, count in zip(batch.prefix_lens, tokens)]
+        return Members([req.rid for req in reqs], tokens, lengths, prefill_count)
+
+    def _decode(self, batch: Any) -> Members:
+        """Never batch.seq_lens: reading that would wait for the device."""
+        reqs = batch.reqs
+        if not self.speculates:
+            lengths = batch.seq_lens_cpu.tolist()
+        elif self.launches and not self.is_pipeline:  # only the device knows what that step keeps
+            lengths = [None] * len(reqs)
+        else:
+            lengths = [req.seqlen - 1 + self.verified_tokens for req in reqs]
+        return Members([req.rid for req in reqs], [self.verified_tokens] * len(reqs), lengths, 0)
+
+    def _begin_batch(
+        self, batch: Any, result: Any, members: Members, drafts: int | None, start_ns: int
+    ) -> int:
+        scheduler = self.scheduler
+        state = (
+            start_ns,
+            scheduler.forward_ct,
+            self.layout.kv_usage(scheduler),
+            0,
+            len(members.ids) + self._count_running_outside(batch),
+            len(scheduler.waiting_queue),
+            self.kv_blocks,
+            drafts if self.speculates else None,
+            _GRAPH_MODES[getattr(result, "can_run_cuda_graph", None)],
+        )
+        return _agent.sglang_batch_begin(state, *members)
+
+    def _count_running_outside(self, batch: Any) -> int:
+        scheduler = self.scheduler
+        others = scheduler.running_mbs if self.is_pipeline else [scheduler.running_batch]
+        reqs = (req for other in others if other is not batch for req in other.reqs)
+        return sum(req.finished_reason is None for req in reqs)
+
+    def _record_tokens(
+        self, reqs: list[Any], before: list[int], ended: list[Any], time_ns: int
+    ) -> int:
+        """Returns how many drafts were kept."""
+        if not self.scheduler.is_generation:  # an embedding's output_ids hold a dummy
+            return 0
+        ids, after = [req.rid for req in reqs], _output_lengths(reqs)
+        for req in ended:
+            if req.finished_len is not None and req.rid in ids:  # the step ran past its end
+                i = ids.index(req.rid)
+                after[i] = min(after[i], req.finished_len)
+        return _agent.sglang_tokens_record(ids, before, after, time_ns)
+
+    def _finish(self, req: Any, time_ns: int) -> None:
+        tokens = len(req.output_ids_through_stop) if self.scheduler.is_generation else 0
+        requests.finish(req.rid, req.finished_reason.to_json(), tokens, time_ns)
+
+
+def _output_lengths(reqs: list[Any]) -> list[int]:
+    return [len(req.output_ids) for req in reqs]
+
+
+def _admit(req: Any, time_ns: int) -> None:
+    npuprof.request_scheduled(
+        req.rid,
+        time_ns=time_ns,
+        input_tokens=len(req.origin_input_ids),
+        cached_tokens=req.cached_tokens,
+    )
+
+
+def _transfer_ns(stats: Any) -> int | None:
+    start_s, end_s = stats.decode_transfer_queue_entry_time, stats.wait_queue_entry_time
+    return int((end_s - start_s) * 1e9) if 0 < start_s < end_s else None
+
+
+# The objects behind these three cannot be wrapped one by one: they are many, or have __slots__.
+
+_recorder: SchedulerRecorder | None = None
+
+
+def _retract(req: Any, *args: Any, **kwargs: Any) -> None:
+    if _recorder and not requests.is_probe(req.rid):
+        npuprof.request_preempted(req.rid)
+
+
+def _stream_output(streamer: Any, reqs: list[Any], *args: Any, **kwargs: Any) -> None:
+    if _recorder:
+        _recorder.stream_output(reqs)
+
+
+def _take_prebuilt(processor: Any, batch: Any, *args: Any, **kwargs: Any) -> None:
+    if _recorder:
+        _recorder.take_prebuilt(batch)
+
+
+def watch(scheduler: Any, layout: Layout, settings: Mapping[str, Any]) -> None:
+    global _recorder
+    _recorder = SchedulerRecorder(scheduler, layout, settings)
+    hooks.attach(scheduler, STEP_HOOKS, _recorder)
+    hooks.attach(layout.abort_sender(scheduler), _SENDER_HOOKS, _recorder)
+    if not _front_is_recorded(scheduler, settings):
+        hooks.attach(scheduler, _ARRIVAL_HOOKS, _recorder)
+
+
+def _front_is_recorded(scheduler: Any, settings: Mapping[str, Any]) -> bool:
+    """If so, only the front states arrivals: one that it missed is partial, not merely late."""
+    return not (
+        settings["node_rank"]
+        or settings["tokenizer_worker_num"] > 1  # some releases load no plug-ins there
+        or any(settings.get(name) for name in ("grpc_mode", "smg_grpc_mode"))
+        or getattr(scheduler, "rust_server", None)
+    )
+
+
+FORWARD_MODE = "sglang.srt.model_executor.forward_batch_info:ForwardMode"
+
+_REQ = "sglang.srt.managers.schedule_batch:Req"
+_BATCH = "sglang.srt.managers.schedule_batch:ScheduleBatch"
+_MIXIN = "sglang.srt.managers.scheduler_output_processor_mixin:SchedulerOutputProcessorMixin"
+_STREAMER = f"{COMPONENT}.output_streamer:SchedulerOutputStreamer"
+_PROCESSOR = f"{COMPONENT}.batch_result_processor:SchedulerBatchResultProcessor"
+_END_READS = attributes(_REQ, "finished_reason finished_output output_ids_through_stop")
+_PREBUILT_READS = (f"{_REQ}.time_stats",)
+
+STEP_HOOKS = (
+    Hook(
+        f"{SCHEDULER}.run_batch",
+        SchedulerRecorder.run_batch,
+        (
+            *attributes(SCHEDULER, "forward_ct page_size running_batch running_mbs waiting_queue"),
+            *attributes(_BATCH, "reqs extend_lens prefix_lens decoding_reqs seq_lens_cpu"),
+            *attributes(_REQ, "rid origin_input_ids cached_tokens retracted_stain seqlen"),
+            f"{FORWARD_MODE}.is_extend",
+            "sglang.srt.managers.utils:GenerationBatchResult.can_run_cuda_graph",
+        ),
+        while_off=SchedulerRecorder.forget_launches,
+    ),
+    Hook(
+        f"{SCHEDULER}.process_batch_result",
+        SchedulerRecorder.process_batch_result,
+        (f"{SCHEDULER}.is_generation", *attributes(_REQ, "output_ids finished_len")),
+    ),
+)
+_ARRIVAL_HOOKS = (Hook(f"{SCHEDULER}._add_request_to_queue", SchedulerRecorder.add_request),)
+_SENDER_HOOKS = (
+    Hook(
+        "sglang.srt.managers.scheduler:SenderWrapper.send_output",
+        SchedulerRecorder.send_abort,
+        requests.ABORT_READS,
+        before=COMPONENTS,
+    ),
+    Hook(
+        f"{COMPONENT}.output_sender:SenderWrapper.send_output",
+        SchedulerRecorder.send_abort,
+        requests.ABORT_READS,
+        since=COMPONENTS,
+    ),
+)
+
+ANCHORS = (
+    Hook(f"{_REQ}.reset_for_retract", _retract),
+    Hook(f"{_MIXIN}.stream_output", _stream_output, _END_READS, before=COMPONENTS),
+    Hook(f"{_STREAMER}.stream_output", _stream_output, _END_READS, since=COMPONENTS),
+    Hook(
+        f"{_MIXIN}.process_batch_result_prebuilt",
+        _take_prebuilt,
+        _PREBUILT_READS,
+        before=COMPONENTS,
+    ),
+    Hook(
+        f"{_PROCESSOR}.process_batch_result_prebuilt",
+        _take_prebuilt,
+        _PREBUILT_READS,
+        since=COMPONENTS,
+    ),
+)
+ATTACHED = (*STEP_HOOKS, *_ARRIVAL_HOOKS, *_SENDER_HOOKS)
