@@ -11,30 +11,46 @@ static uint32_t around(uint32_t mean)
     return (uint32_t)ceil(mean * (0.5 + drand48()));
 }
 
+/* In a closed loop, the requests that no client has sent yet. */
+static struct request *unsent, *end;
+
 struct request *load_generate(const struct settings *settings)
 {
     struct request *requests = allocate(settings->requests, sizeof(*requests));
-    uint64_t time_ns = npuprof_now();
+    const struct faults *faults = &settings->faults;
+    uint64_t time_ns = clock_now();
 
     srand48(settings->seed);
     for (uint32_t i = 0; i < settings->requests; i++) {
-        snprintf(requests[i].id, ID_SIZE, "req-%u", i);
+        snprintf(requests[i].id, ID_SIZE, "req-%u", settings->replica * 1000000 + i);
         requests[i].input_tokens = around(settings->input_tokens);
         requests[i].output_tokens = around(settings->output_tokens);
-        requests[i].sent_ns = time_ns;
+        requests[i].sent_ns = settings->clients && i >= settings->clients ? UINT64_MAX : time_ns;
+        if (faults->long_every && i % faults->long_every == faults->long_every - 1)
+            requests[i].input_tokens = faults->long_tokens;
+        if (100 * (uint64_t)(settings->requests - i) >
+            (uint64_t)faults->cache_lost_pct * settings->requests)
+            requests[i].cached_tokens = requests[i].input_tokens * settings->cached_pct / 100;
 
         double gap = -log(1 - drand48()); /* a Poisson process */
-        if (settings->rate)
+        if (settings->rate && !settings->clients)
             time_ns += (uint64_t)(gap * NS_PER_S / settings->rate);
     }
+    end = requests + settings->requests;
+    unsent = settings->clients && settings->clients < settings->requests
+                 ? requests + settings->clients
+                 : end;
     return requests;
 }
 
-void load_receive_token(struct request *request)
+void load_receive_tokens(const struct settings *settings, struct request *request, uint32_t count)
 {
-    request->last_token_ns = npuprof_now();
-    if (request->received_tokens++ == 0)
+    request->last_token_ns = clock_now();
+    if (request->received_tokens == 0)
         request->first_token_ns = request->last_token_ns;
+    request->received_tokens += count;
+    if (request->received_tokens == request->output_tokens && unsent < end)
+        unsent++->sent_ns = request->last_token_ns + NS_PER_MS * settings->think_ms;
 }
 
 static double input_tokens(const struct request *request)

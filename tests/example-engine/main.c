@@ -39,18 +39,64 @@ static const struct option {
     { "--max-batched-tokens", &settings.max_batched_tokens, 1, 1000000,
       "setting.max_num_batched_tokens" },
     { "--kv-blocks", &settings.kv_blocks, 1, 10000000, "setting.kv_blocks" },
-    { "--ranks", &settings.ranks, 1, 16, "world_size" },
+    { "--ranks", &settings.ranks, 1, RANKS_MAX, "world_size" },
     { "--step-us", &settings.step_us, 0, 10000000 },
     { "--token-us", &settings.token_us, 0, 1000000 },
     { "--await-window", &settings.awaits_window, 0, 1 },
+    { "--virtual", &settings.is_virtual, 0, 1 },
+    { "--jitter-pct", &settings.jitter_pct, 0, 50 },
+    { "--clients", &settings.clients, 0, 100000 },
+    { "--think-ms", &settings.think_ms, 0, 1000000 },
+    { "--tokenize-us", &settings.tokenize_us, 0, 10000000 },
+    { "--transfer-ms", &settings.transfer_ms, 0, 1000000 },
+    { "--cached-pct", &settings.cached_pct, 0, 99 },
+    { "--draft-tokens", &settings.draft_tokens, 0, 15 },
+    { "--accept-pct", &settings.accept_pct, 0, 100 },
+    { "--reserve-kv", &settings.reserves_kv, 0, 1 },
+    { "--replica", &settings.replica, 0, 100 },
+    { "--faulty-rank", &settings.faults.rank, 0, RANKS_MAX - 1 },
+    { "--late-pct", &settings.faults.late_pct, 0, 10000 },
+    { "--slow-pct", &settings.faults.slow_pct, 0, 10000 },
+    { "--pause-every-ms", &settings.faults.pause_every_ms, 0, 1000000 },
+    { "--gc-ms", &settings.faults.gc_ms, 0, 1000000 },
+    { "--compile-ms", &settings.faults.compile_ms, 0, 1000000 },
+    { "--host-us", &settings.faults.host_us, 0, 10000000 },
+    { "--graph-tokens", &settings.faults.graph_tokens, 0, 1000000 },
+    { "--eager-us", &settings.faults.eager_us, 0, 10000000 },
+    { "--cold-steps", &settings.faults.cold_steps, 0, 1000 },
+    { "--cold-ms", &settings.faults.cold_ms, 0, 1000000 },
+    { "--stall-step", &settings.faults.stall_step, 0, UINT32_MAX },
+    { "--stall-ms", &settings.faults.stall_ms, 0, 1000000 },
+    { "--long-every", &settings.faults.long_every, 0, 1000000 },
+    { "--long-tokens", &settings.faults.long_tokens, 0, 1000000 },
+    { "--cache-lost-pct", &settings.faults.cache_lost_pct, 0, 100 },
 };
 
-void sleep_until(uint64_t time_ns)
+static void sleep_until(uint64_t time_ns)
 {
     struct timespec time = { time_ns / (uint64_t)NS_PER_S, time_ns % (uint64_t)NS_PER_S };
 
     while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, NULL) == EINTR)
         continue;
+}
+
+static uint64_t virtual_ns;
+
+uint64_t clock_now(void)
+{
+    if (!settings.is_virtual)
+        return npuprof_now();
+    return virtual_ns = virtual_ns ?: npuprof_now();
+}
+
+void clock_wait_until(uint64_t time_ns)
+{
+    if (time_ns <= clock_now())
+        return;
+    if (settings.is_virtual)
+        virtual_ns = time_ns;
+    else
+        sleep_until(time_ns);
 }
 
 void await_window(bool is_open)
@@ -93,20 +139,38 @@ static int usage(void)
     return 2;
 }
 
-static void open_profiler(void)
+static void describe_number(const char *key, uint32_t value)
 {
-    struct npuprof_options identity = NPUPROF_OPTIONS_INIT;
     char text[16];
 
+    snprintf(text, sizeof(text), "%u", value);
+    npuprof_describe(key, text);
+}
+
+void open_profiler(const char *role, int rank)
+{
+    struct npuprof_options identity = NPUPROF_OPTIONS_INIT;
+
     identity.instance = INSTANCE;
-    identity.role = "front+scheduler";
+    identity.role = role;
+    identity.rank = rank;
+    /* In virtual time, minutes of events come faster than the daemon takes them. */
+    if (settings.is_virtual && rank < 0)
+        identity.ring_size = 64 << 20;
     npuprof_open(&identity);
+    if (settings.replica)
+        describe_number("dp_rank", settings.replica - 1);
+    if (rank >= 0)
+        describe_number("device",
+                        (settings.replica ? settings.replica - 1 : 0) * settings.ranks + rank);
+}
+
+static void describe_engine(void)
+{
     npuprof_describe("engine", "example-engine");
-    for (size_t i = 0; i < LENGTH(options); i++) {
-        snprintf(text, sizeof(text), "%u", *options[i].value);
+    for (size_t i = 0; i < LENGTH(options); i++)
         if (options[i].setting)
-            npuprof_describe(options[i].setting, text);
-    }
+            describe_number(options[i].setting, *options[i].value);
 }
 
 int main(int argc, char **argv)
@@ -117,13 +181,15 @@ int main(int argc, char **argv)
     if (!scheduler_can_serve(&settings))
         errx(2, "the longest request would not fit in the KV cache; raise --kv-blocks");
 
-    ranks_start(&settings, INSTANCE);
-    open_profiler();
+    ranks_start(&settings);
+    open_profiler("front+scheduler", -1);
+    describe_engine();
     ranks_await();
     await_window(true);
 
     struct request *requests = load_generate(&settings);
     scheduler_serve(&settings, requests);
+    ranks_await();
     load_report(requests, settings.requests);
     free(requests);
     if (fclose(stdout) != 0)

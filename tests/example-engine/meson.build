@@ -1,3 +1,3 @@
-executable('example-engine', 'load.c', 'main.c', 'ranks.c', 'scheduler.c',
+executable('example-engine', 'faults.c', 'load.c', 'main.c', 'ranks.c', 'scheduler.c',
   dependencies: [agent_shared, libm],
 )

@@ -1,4 +1,4 @@
-/* The workers. The scheduler sends each the size of a step, and each answers when it is done. */
+/* The workers. The scheduler sends each its turn in a step, and waits until all are done. */
 #include <err.h>
 #include <npuprof.h>
 #include <stdio.h>
@@ -12,44 +12,54 @@
 static int *channels;
 static uint32_t rank_count;
 
-static bool tell(int channel, uint32_t tokens)
+static bool tell(int channel, const struct turn *turn)
 {
-    return send(channel, &tokens, sizeof(tokens), MSG_NOSIGNAL) == sizeof(tokens);
+    return send(channel, turn, sizeof(*turn), MSG_NOSIGNAL) == sizeof(*turn);
 }
 
-static bool hear(int channel, uint32_t *tokens)
+static bool hear(int channel, struct turn *turn)
 {
-    return recv(channel, tokens, sizeof(*tokens), 0) == sizeof(*tokens);
+    return recv(channel, turn, sizeof(*turn), 0) == sizeof(*turn);
 }
 
-static void work(const struct settings *settings, const char *instance, int rank, int channel)
+static void take_turn(const struct settings *settings, const struct turn *turn, uint32_t forward)
 {
-    struct npuprof_options identity = NPUPROF_OPTIONS_INIT;
-    char device[16];
-
-    identity.instance = instance;
-    identity.role = "worker";
-    identity.rank = rank;
-    npuprof_open(&identity);
-    snprintf(device, sizeof(device), "%d", rank);
-    npuprof_describe("device", device);
-    await_window(true);
-
-    uint32_t forward = npuprof_intern("forward");
-    for (uint32_t tokens = 0; tell(channel, tokens) && hear(channel, &tokens);) {
-        uint64_t step_us = settings->step_us + (uint64_t)tokens * settings->token_us;
-
-        npuprof_span_begin(forward);
-        sleep_until(npuprof_now() + 1000 * step_us);
-        npuprof_span_end();
+    clock_wait_until(turn->start_ns);
+    if (turn->pause_ns)
+        npuprof_span_record(npuprof_intern(turn->is_compiling ? "compile" : "gc"),
+                            turn->start_ns - turn->pause_ns, turn->start_ns, NULL, 0);
+    if (settings->is_virtual) {
+        npuprof_span_record(forward, turn->start_ns, turn->end_ns, NULL, 0);
+        return;
     }
+    npuprof_span_begin(forward);
+    clock_wait_until(turn->end_ns);
+    npuprof_span_end();
+}
+
+/* An empty turn asks for an answer. */
+static void work(const struct settings *settings, int rank, int channel)
+{
+    uint32_t forward = npuprof_intern("forward");
+
+    open_profiler("worker", rank);
+    await_window(true);
+    for (struct turn turn; hear(channel, &turn);)
+        if (turn.end_ns)
+            take_turn(settings, &turn, forward);
+        else
+            tell(channel, &turn);
     npuprof_close();
 }
 
 void ranks_await(void)
 {
-    for (uint32_t rank = 0, tokens; rank < rank_count; rank++)
-        if (!hear(channels[rank], &tokens))
+    struct turn empty = { 0 };
+
+    for (uint32_t rank = 0; rank < rank_count; rank++)
+        tell(channels[rank], &empty);
+    for (uint32_t rank = 0; rank < rank_count; rank++)
+        if (!hear(channels[rank], &empty))
             errx(1, "rank %u has gone", rank);
 }
 
@@ -60,7 +70,7 @@ static void close_channels(void)
     free(channels);
 }
 
-void ranks_start(const struct settings *settings, const char *instance)
+void ranks_start(const struct settings *settings)
 {
     channels = allocate(settings->ranks, sizeof(*channels));
     while (rank_count < settings->ranks) {
@@ -73,18 +83,23 @@ void ranks_start(const struct settings *settings, const char *instance)
         if (pid == 0) {
             close(STDOUT_FILENO); /* its end tells a reader that the load is done */
             close_channels();
-            work(settings, instance, (int)rank_count - 1, ends[1]);
+            work(settings, (int)rank_count - 1, ends[1]);
             exit(0);
         }
         close(ends[1]);
     }
 }
 
-void ranks_forward(uint32_t tokens)
+void ranks_forward(const struct settings *settings, const struct load *load)
 {
+    struct turn turns[RANKS_MAX];
+    uint64_t end_ns = faults_plan_step(settings, load, turns);
+
     for (uint32_t rank = 0; rank < rank_count; rank++)
-        tell(channels[rank], tokens);
-    ranks_await();
+        tell(channels[rank], &turns[rank]);
+    if (!settings->is_virtual)
+        ranks_await();
+    clock_wait_until(end_ns);
 }
 
 void ranks_stop(void)

@@ -18,12 +18,12 @@ struct scheduler {
      * hold KV blocks, from `waiting` those that have arrived, and from `unsent` the rest.
      */
     struct request **all, **running, **waiting, **unsent, **end;
-    uint32_t free_blocks;
-    uint64_t step;
+    uint32_t free_blocks, reserved_blocks;
+    uint64_t step, tokenizer_free_ns;
 
     /* The step's batch: member i is running[i]. */
     struct npuprof_member *members;
-    uint32_t size, tokens;
+    uint32_t size, tokens, drafts;
 };
 
 static uint32_t blocks_for(uint32_t tokens)
@@ -40,57 +40,101 @@ bool scheduler_can_serve(const struct settings *settings)
 {
     uint32_t longest = (settings->input_tokens + settings->output_tokens) * 3 / 2 + 2;
 
-    return blocks_for(longest) <= settings->kv_blocks;
+    return blocks_for(longest + settings->faults.long_tokens) <= settings->kv_blocks;
+}
+
+static struct npuprof_request_event event_for(const struct request *request, uint32_t kind)
+{
+    struct npuprof_request_event event = NPUPROF_REQUEST_EVENT_INIT;
+
+    event.kind = kind;
+    event.id = request->id;
+    event.time_ns = clock_now();
+    return event;
+}
+
+/* When the next request will have been tokenized, and have its KV cache from a prefill node. */
+static uint64_t next_ready_ns(const struct scheduler *s)
+{
+    struct request *request = *s->unsent;
+    uint64_t start_ns =
+        request->sent_ns > s->tokenizer_free_ns ? request->sent_ns : s->tokenizer_free_ns;
+
+    if (start_ns == UINT64_MAX)
+        return UINT64_MAX;
+    request->tokenized_ns = start_ns + 1000 * (uint64_t)s->settings->tokenize_us;
+    return request->tokenized_ns + NS_PER_MS * s->settings->transfer_ms;
 }
 
 /* A request that came during the last step is seen only now, so its arrival is back-dated. */
 static void receive(struct scheduler *s)
 {
-    for (; s->unsent < s->end && (*s->unsent)->sent_ns <= npuprof_now(); s->unsent++) {
-        struct npuprof_request_event arrival = NPUPROF_REQUEST_EVENT_INIT;
+    for (; s->unsent < s->end && next_ready_ns(s) <= clock_now(); s->unsent++) {
+        const struct request *request = *s->unsent;
+        struct npuprof_request_event arrival = event_for(request, NPUPROF_REQUEST_ARRIVED);
 
-        arrival.kind = NPUPROF_REQUEST_ARRIVED;
-        arrival.id = (*s->unsent)->id;
-        arrival.time_ns = (*s->unsent)->sent_ns;
-        arrival.input_tokens = (*s->unsent)->input_tokens;
+        arrival.time_ns = request->sent_ns;
+        arrival.input_tokens = request->input_tokens;
+        arrival.cached_tokens = s->settings->cached_pct ? request->cached_tokens : NPUPROF_UNKNOWN;
+        arrival.remote_kv_ns = NS_PER_MS * s->settings->transfer_ms;
         npuprof_request_record(&arrival);
+        s->tokenizer_free_ns = request->tokenized_ns;
+        if (s->settings->tokenize_us)
+            npuprof_span_record(npuprof_intern("tokenize"), request->sent_ns, request->tokenized_ns,
+                                &(struct npuprof_attribute){ npuprof_intern("request"),
+                                                             NPUPROF_TEXT,
+                                                             { .text = request->id } },
+                                1);
     }
+}
+
+static uint32_t final_blocks(const struct request *request)
+{
+    return blocks_for(request->input_tokens + request->output_tokens);
 }
 
 static void release_blocks(struct scheduler *s, struct request *request)
 {
     s->free_blocks += blocks_for(request->computed);
+    s->reserved_blocks -= final_blocks(request);
     request->computed = 0;
 }
 
 static void preempt_youngest(struct scheduler *s)
 {
     struct request *request = *--s->waiting;
+    struct npuprof_request_event preemption = event_for(request, NPUPROF_REQUEST_PREEMPTED);
 
     release_blocks(s, request);
     request->preemptions++;
-    npuprof_request_preempted(request->id);
+    npuprof_request_record(&preemption);
 }
 
 /* False if the KV cache has no room for the request's next tokens. */
 static bool add_to_batch(struct scheduler *s, struct request *request)
 {
-    uint32_t wanted = length(request) - request->computed;
+    uint32_t known = request->computed ?: request->cached_tokens;
+    uint32_t wanted = length(request) - known;
     uint32_t budget = s->settings->max_batched_tokens - s->tokens;
     uint32_t tokens = wanted < budget ? wanted : budget;
-    uint32_t blocks = blocks_for(request->computed + tokens) - blocks_for(request->computed);
+    uint32_t blocks = blocks_for(known + tokens) - blocks_for(request->computed);
+    bool is_prefill = wanted > 1 + s->settings->draft_tokens || request->generated == 0;
 
     if (blocks > s->free_blocks)
         return false;
     s->free_blocks -= blocks;
+    request->computed = known + tokens;
+    if (!is_prefill && s->settings->draft_tokens) {
+        tokens = 1 + s->settings->draft_tokens;
+        s->drafts += s->settings->draft_tokens;
+    }
     s->tokens += tokens;
-    request->computed += tokens;
     s->members[s->size++] = (struct npuprof_member){
         .id = request->id,
         .id_size = strlen(request->id),
         .tokens = tokens,
         .sequence_length = request->computed,
-        .is_prefill = wanted > 1 || request->generated == 0,
+        .is_prefill = is_prefill,
     };
     return true;
 }
@@ -100,32 +144,46 @@ static bool batch_has_room(const struct scheduler *s)
     return s->size < s->settings->max_seqs && s->tokens < s->settings->max_batched_tokens;
 }
 
+/* Only a request whose every token fits is admitted, or it would be preempted at once. */
+static bool can_admit(const struct scheduler *s, const struct request *request)
+{
+    if (s->settings->reserves_kv)
+        return s->reserved_blocks + final_blocks(request) <= s->settings->kv_blocks;
+    return blocks_for(length(request)) <= s->free_blocks;
+}
+
 static void schedule(struct scheduler *s)
 {
-    s->size = s->tokens = 0;
+    s->size = s->tokens = s->drafts = 0;
     while (batch_has_room(s) && s->running + s->size < s->waiting)
         if (!add_to_batch(s, s->running[s->size]))
             preempt_youngest(s);
 
-    /* Only a request whose every token fits is admitted, or it would be preempted at once. */
-    while (batch_has_room(s) && s->waiting < s->unsent &&
-           blocks_for(length(*s->waiting)) <= s->free_blocks)
+    while (batch_has_room(s) && s->waiting < s->unsent && can_admit(s, *s->waiting)) {
+        s->reserved_blocks += final_blocks(*s->waiting);
         add_to_batch(s, *s->waiting++);
+    }
 }
 
-static void execute(struct scheduler *s)
+/* Gives the batch's handle. */
+static uint64_t execute(struct scheduler *s)
 {
+    const struct settings *settings = s->settings;
     struct npuprof_batch batch = NPUPROF_BATCH_INIT;
+    uint32_t used =
+        settings->reserves_kv ? s->reserved_blocks : settings->kv_blocks - s->free_blocks;
 
+    batch.start_ns = clock_now();
     batch.engine_step = ++s->step;
     batch.running = s->waiting - s->running;
     batch.waiting = s->unsent - s->waiting;
-    batch.kv_blocks = s->settings->kv_blocks;
-    batch.kv_usage = 1 - (double)s->free_blocks / s->settings->kv_blocks;
+    batch.kv_blocks = settings->kv_blocks;
+    batch.kv_usage = (double)used / settings->kv_blocks;
+    batch.draft_tokens = settings->draft_tokens ? s->drafts : NPUPROF_UNKNOWN;
 
     uint64_t handle = npuprof_batch_begin(&batch, s->members, s->size);
-    ranks_forward(s->tokens);
-    npuprof_batch_end(handle, 0, NPUPROF_UNKNOWN);
+    ranks_forward(settings, &(struct load){ s->step, s->tokens });
+    return handle;
 }
 
 /* Moves it to the finished stretch, and leaves the younger ones where they are. */
@@ -138,21 +196,42 @@ static void retire(struct scheduler *s, struct request **place)
     *s->running++ = request;
 }
 
-static void emit_tokens(struct scheduler *s)
+static void give_tokens(struct scheduler *s, struct request **place, uint32_t count,
+                        uint64_t time_ns)
 {
-    for (struct request **place = s->running, **end = place + s->size; place < end; place++) {
-        struct request *request = *place;
+    struct request *request = *place;
+    uint32_t left = request->output_tokens - request->generated;
+    struct npuprof_output output = { request->id, strlen(request->id),
+                                     count < left ? count : left };
 
-        if (request->computed < length(request))
-            continue; /* more chunks to come */
-        request->generated++;
-        npuprof_request_tokens(request->id, 1);
-        if (request->generated == request->output_tokens) {
-            npuprof_request_finished(request->id, "length");
-            retire(s, place);
-        }
-        load_receive_token(request);
+    request->generated += output.tokens;
+    npuprof_tokens_record(time_ns, &output, 1);
+    if (request->generated == request->output_tokens) {
+        struct npuprof_request_event finish = event_for(request, NPUPROF_REQUEST_FINISHED);
+
+        finish.reason = "length";
+        npuprof_request_record(&finish);
+        retire(s, place);
     }
+    load_receive_tokens(s->settings, request, output.tokens);
+}
+
+static void finish_step(struct scheduler *s, uint64_t handle)
+{
+    struct request **first = s->running;
+    uint64_t end_ns = clock_now();
+    uint32_t accepted = 0;
+
+    for (uint32_t i = 0; i < s->size; i++) {
+        uint32_t drafts = s->members[i].is_prefill ? 0 : s->settings->draft_tokens;
+        uint32_t extra = faults_accept_drafts(s->settings, drafts);
+
+        accepted += extra;
+        if (first[i]->computed == length(first[i])) /* or more chunks are to come */
+            give_tokens(s, &first[i], 1 + extra, end_ns);
+    }
+    npuprof_batch_end(handle, end_ns, s->settings->draft_tokens ? accepted : NPUPROF_UNKNOWN);
+    clock_wait_until(end_ns + 1000 * (uint64_t)s->settings->faults.host_us);
 }
 
 void scheduler_serve(const struct settings *settings, struct request *requests)
@@ -171,13 +250,13 @@ void scheduler_serve(const struct settings *settings, struct request *requests)
 
     while (s.running < s.end) {
         if (s.running == s.unsent)
-            sleep_until((*s.unsent)->sent_ns);
+            clock_wait_until(next_ready_ns(&s));
         receive(&s);
-        npuprof_span_begin(schedule_span);
+
+        uint64_t start_ns = clock_now();
         schedule(&s);
-        npuprof_span_end();
-        execute(&s);
-        emit_tokens(&s);
+        npuprof_span_record(schedule_span, start_ns, clock_now(), NULL, 0);
+        finish_step(&s, execute(&s));
     }
     free(s.all);
     free(s.members);
