@@ -97,20 +97,41 @@ struct size_times {
 
 #define SIZES_MAX 4096
 
-/* Over the nearest sizes in one direction that have enough steps together. NAN if they have not. */
-static double side_ns(const struct size_times *sizes, int size, int direction, double *ret_size)
-{
-    double steps = 0, time_ns = 0;
+struct side {
+    double size, time_ns; /* NAN if it has too few steps */
+};
 
-    for (*ret_size = 0; size > 0 && size < SIZES_MAX && steps < JUMP_STEPS; size += direction) {
+/* The means over the nearest sizes in one direction that have so many steps together. */
+static struct side side_of(const struct size_times *sizes, int size, int direction, double wanted)
+{
+    struct side sum = { 0 };
+    double steps = 0;
+
+    for (; size > 0 && size < SIZES_MAX && steps < wanted; size += direction) {
         if (sizes[size].steps == 0)
             continue;
         steps += sizes[size].steps;
-        time_ns += sizes[size].steps * sizes[size].median_ns;
-        *ret_size += sizes[size].steps * size;
+        sum.size += sizes[size].steps * size;
+        sum.time_ns += sizes[size].steps * sizes[size].median_ns;
     }
-    *ret_size = ratio(*ret_size, steps);
-    return steps >= JUMP_STEPS ? time_ns / steps : NAN;
+    return steps < wanted ? (struct side){ NAN, NAN }
+                          : (struct side){ sum.size / steps, sum.time_ns / steps };
+}
+
+static double rise_after(const struct size_times *sizes, int size, double steps)
+{
+    return ratio(side_of(sizes, size + 1, 1, steps).time_ns,
+                 side_of(sizes, size, -1, steps).time_ns);
+}
+
+/* Once past a steep jump, batches only grow and few fast steps are left. So fewer will do. */
+static bool is_jump(const struct size_times *sizes, int size)
+{
+    double growth = side_of(sizes, size + 1, 1, 3).size / side_of(sizes, size, -1, 3).size;
+
+    return rise_after(sizes, size, 3) >= 1.5 * growth &&
+           (rise_after(sizes, size, JUMP_STEPS) >= 2 ||
+            rise_after(sizes, size, JUMP_STEPS / 2.0) >= 4);
 }
 
 struct jump {
@@ -131,14 +152,12 @@ static struct jump find_jump(struct inquiry *inquiry, struct size_times *sizes)
         sizes[size].median_ns = inquiry_median(inquiry, &sizes[size].values);
     }
     for (int size = 1; size < SIZES_MAX; size++) {
-        double small, large;
-        struct jump jump = { size, sizes[size].steps ? side_ns(sizes, size, -1, &small) : NAN };
-
-        if (!(jump.below_ns > 0))
+        if (sizes[size].steps == 0 || !is_jump(sizes, size))
             continue;
-        jump.above_ns = side_ns(sizes, size + 1, 1, &large);
-        if (jump.above_ns / jump.below_ns >= fmax(2, 1.5 * large / small) &&
-            jump.above_ns / jump.below_ns > best.above_ns / best.below_ns)
+
+        struct jump jump = { size, side_of(sizes, size, -1, JUMP_STEPS / 2.0).time_ns,
+                             side_of(sizes, size + 1, 1, JUMP_STEPS / 2.0).time_ns };
+        if (jump.above_ns / jump.below_ns > best.above_ns / best.below_ns)
             best = jump;
     }
     return best;
