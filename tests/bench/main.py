@@ -53,14 +53,13 @@ def measure(rig, name):
     start = time.monotonic()
     print(f"{name}: ", end="", file=sys.stderr, flush=True)
     try:
-        lines = list(ROWS[name](rig))
+        yield from ROWS[name](rig)
     except UnavailableError as lack:
-        lines = [Line(name, "", "", f"not measured: {lack}", "", MISS)]
+        yield Line(name, "", "", f"not measured: {lack}", "", MISS)
     except Exception:  # the other rows' minutes are not wasted
         traceback.print_exc()
-        lines = [Line(name, "", "", "failed", "", MISS)]
+        yield Line(name, "", "", "failed", "", MISS)
     print(f"{time.monotonic() - start:.0f} s", file=sys.stderr)
-    return lines
 
 
 def rewrite(marker, text):

@@ -6,6 +6,7 @@ DEFAULT_ROWS = {
     "span": agent.span,
     "threads": agent.threads,
     "python": agent.python,
+    "mindie": agent.mindie,
     "vllm": serving.vllm,
     "throughput": recording.throughput,
     "burst": recording.burst,

@@ -6,7 +6,7 @@ from functools import partial
 
 from lttng import session_daemon
 from rig import HERE, captured, output
-from table import Figure, judged
+from table import Figure, Line, judged
 
 BURST = 20_000
 PAUSE_US = 8_000  # for each thread
@@ -116,3 +116,14 @@ def python(rig):
     what, key = "vLLM adapter, a step of 256 requests", "step_with_turnover_us"
     yield judged(f"{what}, recording", *sizes(True, key, "µs"), 50, 20, growth=10)
     yield judged(f"{what}, off", *sizes(False, key, "µs"), 1, growth=10)
+
+
+def mindie(rig):
+    """It has no target, and one size: MindIE decides what it sends."""
+    library = rig.build / "prefix/lib/npuprof/mindie/libms_service_profiler.so"
+    with rig.daemon() as daemon:
+        measure = partial(output, rig.probe("costs-mindie"), library, env=daemon.env)
+        runs = rig.interleave({"on": partial(captured, daemon, measure), "off": measure}, rounds=2)
+    for state, key, what in (("on", "span_ns", "recording"), ("off", "off_ns", "off")):
+        figure = Figure([json.loads(run)[key] for run in runs[state]], "ns")
+        yield Line(f"A MindIE span with its message, {what}", "", "", figure, "", "")

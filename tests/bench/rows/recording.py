@@ -1,5 +1,6 @@
 """How fast events go into a session and come out of it, and what that takes."""
 
+import math
 import os
 import time
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from table import NOISE, Figure, Line, judged, verdict
 MILLION = 1_000_000
 MUST_RATE, AIM_RATE = 1, 5  # millions a second
 MEMORY_MIB = 128
-HEADROOM = 0.85  # of a core: the rest is for catching up after the disk has stalled
+HEADROOM = 0.75  # of a core: the rest is for catching up after the disk has stalled
 
 
 @dataclass
@@ -59,10 +60,13 @@ def stream(rig, rate, seconds):
 def throughput(rig):
     """Tries the highest rate that a short trial promises. If that drops events, the lowest."""
     seconds = rig.pick(6, 0.5)
-    trial = stream(rig, 2, seconds / 3)
-    promised = min(max(int(2 * trial.rate * HEADROOM / trial.load) / 2, MUST_RATE), AIM_RATE)
-    for rate in sorted({promised, MUST_RATE}, reverse=True):
-        short, long = stream(rig, rate, seconds), stream(rig, rate, 10 * seconds)
+    trial = stream(rig, 2, seconds / 2)
+    promised = math.floor(2 * trial.rate * HEADROOM / trial.load) / 2
+    for rate in sorted({min(max(promised, MUST_RATE), AIM_RATE), MUST_RATE}, reverse=True):
+        short = stream(rig, rate, seconds)
+        if short.dropped and rate > MUST_RATE:
+            continue
+        long = stream(rig, rate, 10 * seconds)
         if not long.dropped:
             break
     yield Line(
@@ -87,10 +91,10 @@ def throughput(rig):
     yield judged("Size on disk, a span", *sizes, 30, 15)
 
 
-def burst_loss_pct(rig, daemon, count):
+def burst_loss_pct(rig, daemon, count, **variables):
     """None if the receipt does not account for every span."""
     daemon.start()
-    output(rig.probe("feed-spans"), count, 0, env=daemon.env)
+    output(rig.probe("feed-spans"), count, 0, env={**daemon.env, **variables})
     events = daemon.stop()["receipt"]["events"]
     [(rows,)] = daemon.sql("SELECT count(*) FROM span_rows")
     daemon.ok("DELETE", "/sessions/latest")
@@ -99,12 +103,17 @@ def burst_loss_pct(rig, daemon, count):
 
 def burst(rig):
     with rig.daemon() as daemon:
-        sizes = {n: partial(burst_loss_pct, rig, daemon, n * MILLION) for n in (1, 10)}
-        losses = rig.interleave(sizes, rounds=5)
-    is_counted = None not in losses[1] + losses[10]
-    usual, tenfold = (
-        Figure(losses[n], "% dropped", f"at worst {max(losses[n]):.2g}") if is_counted else "lost"
-        for n in sizes
+        loss = partial(burst_loss_pct, rig, daemon)
+        contenders = {
+            "usual": partial(loss, MILLION),
+            "tenfold": partial(loss, 10 * MILLION),
+            "large ring": partial(loss, MILLION, NPUPROF_RING_KIB="32768"),
+        }
+        losses = rig.interleave(contenders, rounds=5)
+    is_counted = all(None not in values for values in losses.values())
+    usual, tenfold, large_ring = (
+        Figure(values, "% dropped", f"at worst {max(values):.2g}") if is_counted else "miscounted"
+        for values in losses.values()
     )
     yield Line(
         "A burst of 1 M spans at full speed",
@@ -112,7 +121,8 @@ def burst(rig):
         "none dropped",
         usual,
         tenfold,
-        verdict(is_counted, not any(losses[1])),
+        verdict(is_counted, not any(losses["usual"])),
+        {"npuprof with a 32 MiB ring": large_ring},
     )
 
 

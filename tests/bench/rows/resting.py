@@ -5,12 +5,12 @@ import shutil
 import subprocess
 import time
 import urllib.request
+from functools import partial
 
 from harness import Agent, free_port, wait_until
 from rig import UnavailableError, cpu_seconds, memory_mib, running
 from table import Figure, Line, judged, verdict
 
-SCRAPE_INTERVAL_S = 15
 CLOCK_LIMIT_US = 10
 
 # A counter's time between two readings of the clock. If those are far apart, it tries again.
@@ -29,7 +29,7 @@ RECORD_PAIRS = """
 
 def scrape(url):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with contextlib.suppress(OSError), opener.open(f"{url}/metrics") as reply:
+    with opener.open(f"{url}/metrics") as reply:
         return reply.read()
 
 
@@ -37,36 +37,54 @@ def start_node_exporter(stack):
     if not shutil.which("prometheus-node-exporter"):
         raise UnavailableError("prometheus-node-exporter is not installed")
     address = f"127.0.0.1:{free_port()}"
-    # That collector would ask the machine's systemd; Debian turns it on, and upstream does not.
     command = ("prometheus-node-exporter", f"--web.listen-address={address}")
+    # That collector would ask the machine's systemd: Debian turns it on, and upstream does not.
     process = running(*command, "--no-collector.systemd", stderr=subprocess.DEVNULL)
-    return stack.enter_context(process).pid, f"http://{address}"
+    pid, url = stack.enter_context(process).pid, f"http://{address}"
+
+    def answers():
+        with contextlib.suppress(OSError):
+            return scrape(url)
+
+    wait_until(answers, "node-exporter")
+    return pid, url
+
+
+def cpu_during(pids, action):
+    before = [cpu_seconds(pid) for pid in pids]
+    action()
+    return [cpu_seconds(pid) - earlier for pid, earlier in zip(pids, before)]
+
+
+def scrape_ms(pid, url):
+    return 1000 * cpu_during([pid], partial(scrape, url))[0]
 
 
 def idle(rig):
-    """All at the same time, and each scraped as Prometheus would. The simulator stops at 32."""
-    seconds = rig.pick(SCRAPE_INTERVAL_S, 2)
+    """All at the same time. The larger node has 32 devices: the simulator has no more."""
+    seconds = rig.pick(12, 2)
     with contextlib.ExitStack() as stack:
+        exporter = start_node_exporter(stack)
         nodes = ({}, {"NPUPROF_SIM": "chip=A3 cards=16"})
         daemons = [stack.enter_context(rig.daemon(env=env)) for env in nodes]
-        servers = [(d.process.pid, d.url) for d in daemons] + [start_node_exporter(stack)]
         for daemon in daemons:
             wait_until(lambda d=daemon: d.get("/status")["driver"]["state"] == "ok", "the driver")
-        for _, url in servers:
-            wait_until(lambda url=url: scrape(url), url)
+        servers = [(daemon.process.pid, daemon.url) for daemon in daemons] + [exporter]
+        pids = [pid for pid, _ in servers]
 
-        before = [cpu_seconds(pid) for pid, _ in servers]
-        time.sleep(seconds)
-        assert all(scrape(url) for _, url in servers)
-        used = [cpu_seconds(pid) - earlier for (pid, _), earlier in zip(servers, before)]
-        memory = [Figure([memory_mib(pid, "VmRSS")], "MiB") for pid, _ in servers]
-    load = [Figure([100 * cpu / seconds], "%") for cpu in used]
-    for what, (usual, larger, peer), targets in (
-        ("Idle daemon and sampler with 8 devices, memory", memory, (10, 5)),
-        ("The same, share of a core", load, (0.2,)),
-    ):
-        larger.note = "with 32 devices"
-        yield judged(what, usual, larger, *targets, peers={"node-exporter": peer}, growth=4)
+        used = cpu_during(pids, partial(time.sleep, seconds))
+        memory = [Figure([memory_mib(pid, "VmRSS")], "MiB") for pid in pids]
+        yield compared("Idle daemon and sampler with 8 devices, memory", memory, 10, 5)
+        load = [Figure([100 * cpu / seconds], "%") for cpu in used]
+        yield compared("The same, share of a core", load, 0.2)
+        ms = rig.interleave({server: partial(scrape_ms, *server) for server in servers}, rounds=15)
+        yield compared("CPU time of a Prometheus scrape", [Figure(v, "ms") for v in ms.values()])
+
+
+def compared(what, figures, *targets):
+    usual, larger, peer = figures
+    larger.note = "with 32 devices"
+    return judged(what, usual, larger, *targets, peers={"node-exporter": peer}, growth=4)
 
 
 def errors_ns(daemon):
