@@ -6,8 +6,8 @@
  *     agent                       daemon        requester                  daemon
  *     HELLO + arena       ---->                 OPEN_ or CLOSE_WINDOW --->
  *                         <----   SET_WINDOW                          <--- REPLY (+ session file)
- *     ACKNOWLEDGE         ---->
- *     FACTS_CHANGED       ---->
+ *     ACKNOWLEDGE         ---->                 or FETCH_TABLE        --->
+ *     FACTS_CHANGED       ---->                                       <--- REPLY (+ CSV file)
  *
  * Messages may grow at their ends. Either side ignores types that it does not know.
  */

@@ -145,9 +145,13 @@ static void follow_file(void)
     bool has_flipped = config.is_enabled != self.config.is_enabled;
     self.broken_since_ns = 0;
     self.config = config;
-    complain_of_file("", config.remark);
+    /* A remark belongs in the receipt of the file's own window, and of no later one. */
+    if (config.is_enabled)
+        complain_of_file("", config.remark);
     if (has_flipped)
         flip(config.is_enabled);
+    if (!config.is_enabled)
+        complain_of_file("", "");
 }
 
 /* As the vendor does. One digit is overwritten, so the file is never half-written. */

@@ -360,7 +360,7 @@ def test_the_level_the_domains_and_the_frequencies_are_honoured(daemon, start_sw
 
     daemon.start()
     truth = engine.serve()
-    daemon.stop()
+    assert "profiler_level" not in warnings(daemon.stop())
     assert_batches(daemon.session_path(), truth)
 
 
