@@ -1,4 +1,5 @@
 /* Keeps a message as a span, with those of its attributes that can hold nothing of a prompt. */
+#include <ctype.h>
 #include <string.h>
 
 #include "parts.h"
@@ -16,7 +17,12 @@ struct attributes {
 
 static bool has_any_word(const char *key, const char *const *words)
 {
-    while (*words && !strcasestr(key, *words))
+    char lower[MESSAGE_NAME_SIZE] = "";
+
+    /* strcasestr() alone would be a quarter of the translator's time. */
+    for (size_t i = 0; key[i] && i < sizeof(lower) - 1; i++)
+        lower[i] = (char)tolower((unsigned char)key[i]);
+    while (*words && !strstr(lower, *words))
         words++;
     return *words;
 }
@@ -36,7 +42,7 @@ static bool is_private_number(const char *key)
 {
     static const char *const measures[] = { "=", "+", "count", "len", "max", "num", "size", NULL };
 
-    return mindie_is_private(key) && !has_any_word(key, measures);
+    return !has_any_word(key, measures) && mindie_is_private(key);
 }
 
 static void add(struct attributes *attributes, const char *name, struct npuprof_attribute typed)
