@@ -1,0 +1,27 @@
+/* The requests that are in flight, as far as a table of fixed size can tell. */
+#pragma once
+
+#include "record/requests.h"
+
+#define FLIGHTS 16384
+
+/* Times are UNKNOWN until seen. A finished one stays until its slot is needed, for its stragglers.
+ */
+struct flight {
+    uint64_t key, instance;
+    int64_t arrived_ns, token_ns, finished_ns;
+    int64_t seen_ns; /* its latest event; 0 in an empty slot */
+};
+
+struct flights {
+    struct flight slots[FLIGHTS];
+};
+
+/* Never NULL: it takes the place of another if need be. */
+struct flight *flights_find(struct flights *flights, uint64_t instance,
+                            const struct mention *mention);
+
+/* Those of an instance that were last heard of before a time. */
+unsigned flights_count(const struct flights *flights, uint64_t instance, int64_t before_ns);
+/* Stops counting them: their finishes may have been lost. */
+void flights_write_off(struct flights *flights, uint64_t instance, int64_t now_ns);
