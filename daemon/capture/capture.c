@@ -65,7 +65,37 @@ static void note_opening(struct capture *capture, int64_t opened_ns)
     capture->opened_ns = opened_ns;
     capture->opened_unix_ns = clock_ns(CLOCK_REALTIME) - ago_ns;
     alarm_set(capture->time_limit,
-              MIN(params_ns(capture->params, "duration", longest_ns), longest_ns) - MAX(ago_ns, 0));
+              MIN(params_ns(capture->params, "duration", longest_ns), longest_ns) -
+                  MAX(ago_ns - capture->before_ns, 0));
+}
+
+static void open_at(struct capture *capture, int64_t opened_ns)
+{
+    note_opening(capture, opened_ns);
+    scribe_post(capture->scribe, &(struct parcel){ PARCEL_OPEN, .time_ns = capture->opened_ns,
+                                                   .unix_ns = capture->opened_unix_ns });
+}
+
+/* Opens the window, as far in the past as is wished for and held. */
+static void open_window(struct capture *capture)
+{
+    struct recorder *recorder = capture->stage->recorder;
+    int64_t wish_ns = params_ns(capture->params, "before", capture->is_snapshot ? INT64_MAX : 0);
+    int64_t since_ns = recorder ? recorder_reach(recorder, wish_ns) : monotonic_ns();
+
+    capture->before_ns = wish_ns ? monotonic_ns() - since_ns : 0;
+    if (params_integer(capture->params, "start_step", 0)) /* the scribe says when that comes */
+        alarm_set(capture->time_limit, capture->stage->limits.max_duration_ns);
+    else
+        open_at(capture, since_ns);
+    if (recorder)
+        capture->members.sources = recorder_play(recorder, capture->scribe, &capture->selection,
+                                                 since_ns, capture->is_snapshot);
+    if (wish_ns != INT64_MAX && capture->before_ns < wish_ns)
+        capture_warn(capture, "short_tape",
+                     "the recorder held only the last %.1f s; it keeps `recorder` seconds within "
+                     "recorder_size, from the daemon's start",
+                     (double)capture->before_ns / NS_PER_S);
 }
 
 static void begin_recording(struct capture *capture)
@@ -73,13 +103,7 @@ static void begin_recording(struct capture *capture)
     struct stage *stage = capture->stage;
 
     capture->state = CAPTURE_STARTING;
-    if (params_integer(capture->params, "start_step", 0)) { /* the scribe says when that comes */
-        alarm_set(capture->time_limit, stage->limits.max_duration_ns);
-    } else {
-        note_opening(capture, monotonic_ns());
-        scribe_post(capture->scribe, &(struct parcel){ PARCEL_OPEN, .time_ns = capture->opened_ns,
-                                                       .unix_ns = capture->opened_unix_ns });
-    }
+    open_window(capture);
     members_gather(capture);
     capture_note_devices(capture);
     capture_warn_of_start(capture);
@@ -91,6 +115,8 @@ static void close_file(struct capture *capture)
 {
     alarm_cancel(capture->deadline);
     members_dismiss(capture);
+    if (capture->stage->recorder) /* the agents never stopped */
+        capture->stopped_ns = monotonic_ns();
     scribe_post(capture->scribe, &(struct parcel){ PARCEL_CLOSE, .time_ns = capture->stopped_ns,
                                                    .text = capture->stop_reason });
     capture->state = CAPTURE_FINISHING;
@@ -175,6 +201,16 @@ void capture_start(struct capture *capture, struct waiter *waiter)
     advance(capture);
 }
 
+void capture_snapshot(struct capture *capture, const char *reason, struct waiter *waiter)
+{
+    capture->is_snapshot = true;
+    capture->state = CAPTURE_RECORDING;
+    host_describe(capture->scribe);
+    open_window(capture);
+    capture_note_devices(capture);
+    capture_stop(capture, reason, waiter);
+}
+
 void capture_stop(struct capture *capture, const char *reason, struct waiter *waiter)
 {
     if (waiter) {
@@ -224,7 +260,8 @@ void capture_free(struct capture *capture)
     free(capture);
 }
 
-static int make_plan(struct capture *capture, const json_t *params, struct error *error)
+static int make_plan(struct capture *capture, const json_t *params, enum session_opener opener,
+                     struct error *error)
 {
     struct stage *stage = capture->stage;
 
@@ -234,9 +271,10 @@ static int make_plan(struct capture *capture, const json_t *params, struct error
     capture->selection =
         (struct selection){ capture->has_scope ? &capture->scope : NULL, capture->params };
     capture->plan = (struct transcript_plan){
-        .path = shelf_hold(stage->shelf, capture->has_scope, capture->id),
+        .path = shelf_hold(stage->shelf, opener, capture->id),
         .id = capture->id,
         .params = json_deep_copy(capture->params), /* the scribe's own */
+        .is_midstream = stage->recorder,
         .max_bytes = stage->limits.max_bytes,
         .min_free_bytes = stage->limits.min_free_bytes,
         .calibration = stage->calibration,
@@ -245,7 +283,7 @@ static int make_plan(struct capture *capture, const json_t *params, struct error
 }
 
 int capture_new(struct capture **ret, struct stage *stage, const json_t *params,
-                const struct scope *scope, struct error *error)
+                enum session_opener opener, const struct scope *scope, struct error *error)
 {
     AUTO(capture) capture = malloc(sizeof(*capture));
 
@@ -259,7 +297,7 @@ int capture_new(struct capture **ret, struct stage *stage, const json_t *params,
         .stoppers = STAILQ_HEAD_INITIALIZER(capture->stoppers),
     };
 
-    int r = make_plan(capture, params, error);
+    int r = make_plan(capture, params, opener, error);
     r = r ?: alarm_new(&capture->deadline, stage->event, on_deadline, capture, error);
     r = r ?: alarm_new(&capture->time_limit, stage->event, on_time_limit, capture, error);
     r = r ?: alarm_new(&capture->patience, stage->event, on_disk_late, capture, error);

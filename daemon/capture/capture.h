@@ -12,6 +12,7 @@
 
 #include "capture/listener.h"
 #include "capture/members.h"
+#include "capture/recorder.h"
 #include "store/shelf.h"
 
 struct capture_limits {
@@ -26,6 +27,7 @@ struct stage {
     struct shelf *shelf;
     struct sampler *sampler;
     struct listener *listener;
+    struct recorder *recorder; /* NULL if it is off */
     struct capture_limits limits;
     struct clock_pair calibration;
     /* When a capture begins or ends recording, and last when it has finished and may be freed. */
@@ -56,6 +58,7 @@ struct capture {
     struct stage *stage;
     enum capture_state state;
     char id[SESSION_ID_SIZE];
+    bool is_snapshot;
     bool has_scope; /* an engine opened it, on its own instance */
     struct scope scope;
     struct transcript_plan plan;
@@ -67,20 +70,23 @@ struct capture {
     unsigned marks;
     struct alarm *deadline, *time_limit, *patience;
     int64_t opened_ns, opened_unix_ns, stopped_ns;
+    int64_t before_ns; /* how much of it came from the tape */
     const char *stop_reason;
     struct waiter *starter;
     STAILQ_HEAD(, waiter) stoppers;
     TAILQ_ENTRY(capture) link;
 };
 
-/* `scope` is NULL for an operator's window. Nothing happens before capture_start(). */
+/* `scope` is NULL but for an engine's window. Nothing happens before it is started. */
 int capture_new(struct capture **ret, struct stage *stage, const json_t *params,
-                const struct scope *scope, struct error *error);
+                enum session_opener opener, const struct scope *scope, struct error *error);
 /* Only a finished one, or one that was never started. */
 void capture_free(struct capture *capture);
 DEFINE_AUTO(capture)
 
 void capture_start(struct capture *capture, struct waiter *waiter);
+/* Instead of a start: saves the recorder's tape, and stops. `waiter` may be NULL. */
+void capture_snapshot(struct capture *capture, const char *reason, struct waiter *waiter);
 /* `waiter` may be NULL. `reason` is static. */
 void capture_stop(struct capture *capture, const char *reason, struct waiter *waiter);
 

@@ -1,5 +1,6 @@
 #include "capture/member.h"
 
+#include "capture/tape.h"
 #include "proto/clock.h"
 
 #define POST(member, ...) \
@@ -26,8 +27,7 @@ static void warn(struct member *member, const char *code, const char *what_happe
 static void give_up(struct member *member)
 {
     member->is_over = true;
-    warn(member, "damaged_ring",
-         "wrote over its shared memory; its later events are lost, and cannot be counted");
+    warn(member, "damaged_ring", MEMBER_DAMAGED);
 }
 
 /* Call it after reading records: the catalog then has every name they use, and says whose they are.
@@ -59,27 +59,45 @@ static void read_catalog(struct member *member)
     member->catalog_offset = peer->catalog_offset;
 }
 
+struct parcel member_join_parcel(const struct peer *peer)
+{
+    uint64_t offset_ns = (uint64_t)peer->hello.clock_offset_ns - (uint64_t)own_clock_offset_ns();
+
+    return (struct parcel){
+        .type = PARCEL_JOIN,
+        .time_ns = monotonic_ns(),
+        .join = { peer->credentials.pid, peer->hello.tick_source == TICKS_COUNTER,
+                  (int64_t)offset_ns },
+    };
+}
+
+static void post_own(void *context, const struct parcel *given)
+{
+    const struct member *member = context;
+
+    scribe_post_about(member->scribe, member->source, given);
+}
+
 struct member *member_new(struct capture *capture, struct scribe *scribe,
                           const struct selection *selection, struct peer *peer, uint32_t source,
-                          uint32_t detail)
+                          uint32_t detail, bool is_played)
 {
     struct member *member = malloc(sizeof(*member));
+    struct parcel join = member_join_parcel(peer);
 
     if (!member)
         return NULL;
-    tap_rewind(peer->tap);
+    if (!peer->track)
+        tap_rewind(peer->tap);
     peer_set_window(peer, true, detail);
     *member =
         (struct member){ capture, scribe, selection, peer, source, peer->window, .device = -1 };
     peer->member = member;
 
-    POST(member, .type = PARCEL_JOIN, .time_ns = monotonic_ns(),
-         .join = {
-             .pid = peer->credentials.pid,
-             .has_counter_ticks = peer->hello.tick_source == TICKS_COUNTER,
-             .clock_offset_ns =
-                 (int64_t)((uint64_t)peer->hello.clock_offset_ns - (uint64_t)own_clock_offset_ns()),
-         });
+    if (is_played)
+        member->catalog_offset = peer->track->catalog_size;
+    else
+        post_own(member, &join);
     read_catalog(member);
     return member;
 }
@@ -114,6 +132,10 @@ static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
         give_up(member);
     if (r <= 0)
         return 0;
+    if (segment)
+        track_add_segment(member->peer->track, segment);
+    else
+        track_add_drops(member->peer->track, DROP_BACKLOG, events);
     read_catalog(member);
     if (!segment || member->is_over) {
         post_drops(member, member->is_over ? DROP_OTHER : DROP_BACKLOG, events);
@@ -135,8 +157,10 @@ static void read_drops(struct member *member, bool is_last)
         give_up(member);
         return;
     }
-    for (int cause = 0; cause < AGENT_DROP_SLOTS; cause++)
-        post_drops(member, cause < AGENT_DROP_COUNT ? cause : DROP_OTHER, drops[cause]);
+    for (int slot = 0; slot < AGENT_DROP_SLOTS; slot++) {
+        post_drops(member, drop_cause_of_slot(slot), drops[slot]);
+        track_add_drops(member->peer->track, drop_cause_of_slot(slot), drops[slot]);
+    }
 }
 
 static size_t drain(struct member *member, bool is_last)
@@ -158,23 +182,24 @@ size_t member_drain(struct member *member)
     return drain(member, false);
 }
 
-static void post_unended_spans(struct member *member)
+void member_unended_spans(struct peer *peer, uint32_t window,
+                          void (*take)(void *context, const struct parcel *parcel), void *context)
 {
     struct unended_span spans[RING_DEPTH];
-    struct tap *tap = member->peer->tap;
 
-    for (uint32_t ring = 0, rings = tap_rings(tap);
-         ring < rings && !scribe_is_swamped(member->scribe); ring++)
-        for (size_t i = 0, count = tap_unended_spans(tap, ring, member->window, spans); i < count;
-             i++)
-            POST(member, .type = PARCEL_UNENDED_SPAN, .span = spans[i]);
+    for (uint32_t ring = 0, rings = tap_rings(peer->tap); ring < rings; ring++) {
+        size_t count = tap_unended_spans(peer->tap, ring, window, spans);
+
+        for (size_t i = 0; i < count; i++)
+            take(context, &(struct parcel){ PARCEL_UNENDED_SPAN, .span = spans[i] });
+    }
 }
 
 void member_free(struct member *member)
 {
     drain(member, true);
-    if (!member->is_over)
-        post_unended_spans(member);
+    if (!member->is_over && !scribe_is_swamped(member->scribe))
+        member_unended_spans(member->peer, member->window, post_own, member);
     if (member->was_outpaced)
         warn(member, "outpaced",
              "made events faster than they could be written; record fewer, or put the state "

@@ -65,21 +65,17 @@ static bool has_vacancy(struct capture *capture)
     return false;
 }
 
-bool members_offer(struct capture *capture, struct peer *peer)
+static bool admit(struct capture *capture, struct peer *peer, uint32_t source, bool is_played)
 {
     struct members *members = &capture->members;
     uint32_t detail =
         params_flag(capture->params, "worker_spans", false) ? NPUPROF_DETAIL_WORKER_SPANS : 0;
 
-    if (!capture_is_recording(capture) || peer->member ||
-        !selection_has(&capture->selection, peer) || !has_vacancy(capture))
-        return false;
-
     struct member *member =
-        member_new(capture, capture->scribe, &capture->selection, peer, members->sources, detail);
+        member_new(capture, capture->scribe, &capture->selection, peer, source, detail, is_played);
     if (!member)
         return false;
-    members->sources++;
+    members->sources += !is_played;
     members->count++;
     TAILQ_INSERT_TAIL(&members->list, member, link);
     member_set_device(member, sampler_device_of(capture->stage->sampler, peer->credentials.pid));
@@ -87,15 +83,25 @@ bool members_offer(struct capture *capture, struct peer *peer)
     return true;
 }
 
+bool members_offer(struct capture *capture, struct peer *peer)
+{
+    return capture_is_recording(capture) && !peer->member &&
+           selection_has(&capture->selection, peer) && has_vacancy(capture) &&
+           admit(capture, peer, capture->members.sources, false);
+}
+
 void members_gather(struct capture *capture)
 {
     struct peer *peer;
 
-    TAILQ_FOREACH (peer, listener_peers(capture->stage->listener), link)
-        if (peer->tap) {
+    TAILQ_FOREACH (peer, listener_peers(capture->stage->listener), link) {
+        if (peer->track && peer->track->source >= 0 && !peer->member) {
+            admit(capture, peer, (uint32_t)peer->track->source, true);
+        } else if (peer->tap) {
             peer_read_facts(peer);
             members_offer(capture, peer);
         }
+    }
     alarm_set_at_latest(capture->members.round, HEARTBEAT_NS);
 }
 
@@ -157,11 +163,11 @@ void members_name_latecomers(struct capture *capture, const char *action, const 
                          consequence);
 }
 
-bool members_have_pid(const struct capture *capture, pid_t pid)
+bool members_have_pid(const void *members, pid_t pid)
 {
     struct member *member;
 
-    TAILQ_FOREACH (member, &capture->members.list, link)
+    TAILQ_FOREACH (member, &((const struct members *)members)->list, link)
         if (member->peer->credentials.pid == pid)
             return true;
     return false;

@@ -16,7 +16,7 @@ struct members {
 int members_init(struct capture *capture, struct error *error);
 void members_clear(struct capture *capture);
 
-/* Takes in the agents that are connected, and starts the rounds. */
+/* Takes in the agents that are connected, after the tape if any, and starts the rounds. */
 void members_gather(struct capture *capture);
 /* Takes the agent in if the window is open and wants it. */
 bool members_offer(struct capture *capture, struct peer *peer);
@@ -28,4 +28,4 @@ void members_dismiss(struct capture *capture);
 
 bool members_have_acknowledged(const struct capture *capture);
 void members_name_latecomers(struct capture *capture, const char *action, const char *consequence);
-bool members_have_pid(const struct capture *capture, pid_t pid);
+bool members_have_pid(const void *members, pid_t pid);

@@ -13,6 +13,7 @@ struct node {
     struct stage stage;
     struct node_handlers handlers;
     TAILQ_HEAD(, capture) captures;
+    struct capture *snapshot;
     unsigned sample_hz;
 };
 
@@ -30,6 +31,8 @@ static void on_hello(void *context, struct peer *peer)
 {
     struct node *node = context;
 
+    if (node->stage.recorder)
+        recorder_note_arrival(node->stage.recorder, peer);
     if (!offer_to_captures(node, peer))
         peer_set_window(peer, false, 0); /* it is waiting to hear either way */
     if (peer->credentials.pid > 0)
@@ -70,6 +73,8 @@ static void on_gone(void *context, struct peer *peer, const char *problem)
         capture_warn_of_refusal(capture, refusal);
     if (peer->member)
         capture_note_departure(peer->member->capture, peer->member);
+    if (node->stage.recorder)
+        recorder_note_departure(node->stage.recorder, peer);
     if (peer->tap && peer->credentials.pid > 0)
         sampler_unwatch(node->stage.sampler, peer->credentials.pid);
     listener_drop(node->stage.listener, peer);
@@ -85,6 +90,8 @@ static void on_samples(void *context, const struct sample *samples, size_t count
 
     TAILQ_FOREACH (capture, &node->captures, link)
         capture_note_samples(capture, samples, count);
+    if (node->stage.recorder)
+        recorder_note_samples(node->stage.recorder, samples, count);
 }
 
 static void on_devices(void *context)
@@ -94,11 +101,13 @@ static void on_devices(void *context)
 
     TAILQ_FOREACH (capture, &node->captures, link)
         capture_note_devices(capture);
+    if (node->stage.recorder && node->stage.sampler)
+        recorder_note_devices(node->stage.recorder, node->stage.sampler);
 }
 
 static void adjust_sampling(struct node *node, bool is_sample_due)
 {
-    unsigned hz = SAMPLER_IDLE_HZ;
+    unsigned hz = node->stage.recorder ? node->stage.limits.sample_hz : SAMPLER_IDLE_HZ;
     struct capture *capture;
 
     TAILQ_FOREACH (capture, &node->captures, link)
@@ -115,7 +124,10 @@ static void on_capture_change(void *context, struct capture *capture)
     adjust_sampling(node, capture_is_recording(capture));
     if (capture->state != CAPTURE_FINISHED)
         return;
-    TAILQ_REMOVE(&node->captures, capture, link);
+    if (capture == node->snapshot)
+        node->snapshot = NULL;
+    else
+        TAILQ_REMOVE(&node->captures, capture, link);
     node->handlers.on_capture_finished(node->handlers.context, capture);
     capture_free(capture);
 }
@@ -147,8 +159,12 @@ int node_new(struct node **ret, sd_event *event, struct shelf *shelf,
     r = r
             ?: sampler_new(&node->stage.sampler, event, settings->dcmi,
                            &(struct sampler_sink){ on_samples, on_devices, node }, error);
+    if (r >= 0 && settings->recorder.span_ns)
+        r = recorder_new(&node->stage.recorder, event, &settings->recorder, settings->watch_limits,
+                         handlers->on_trigger, handlers->context, error);
     if (r < 0)
         return r;
+    adjust_sampling(node, false);
 
     *ret = TAKE(node);
     return 0;
@@ -158,6 +174,7 @@ void node_free(struct node *node)
 {
     if (!node)
         return;
+    recorder_free(node->stage.recorder);
     listener_free(node->stage.listener);
     sampler_free(node->stage.sampler);
     free(node);
@@ -166,6 +183,7 @@ void node_free(struct node *node)
 void node_set_limits(struct node *node, const struct capture_limits *limits)
 {
     node->stage.limits = *limits;
+    adjust_sampling(node, false);
 }
 
 struct capture *node_first_capture(struct node *node)
@@ -203,18 +221,66 @@ static int check_vacancy(struct node *node, const struct scope *scope, struct er
     return 0;
 }
 
+static int check_recorder(const struct node *node, struct error *error)
+{
+    if (node->stage.recorder)
+        return 0;
+    return error_set(error, -EBUSY, "recorder_off",
+                     "the flight recorder is off, so the past is not kept; start npuprofd with "
+                     "--recorder 30s, or set recorder in its configuration");
+}
+
+static int check_past(const struct node *node, const json_t *params, struct error *error)
+{
+    if (!params_ns(params, "before", 0))
+        return 0;
+    if (params_integer(params, "start_step", 0) || params_integer(params, "num_steps", 0))
+        return error_set(error, -EINVAL, "invalid_parameter",
+                         "'before' goes with neither 'start_step' nor 'num_steps'");
+    return check_recorder(node, error);
+}
+
 int node_start(struct node *node, const json_t *params, const struct scope *scope,
                struct waiter *waiter, struct error *error)
 {
+    enum session_opener opener = scope ? OPENER_ENGINE : OPENER_OPERATOR;
     struct capture *capture;
-    int r = check_vacancy(node, scope, error)
-                ?: capture_new(&capture, &node->stage, params, scope, error);
+    int r = check_past(node, params, error) ?: check_vacancy(node, scope, error);
 
+    r = r ?: capture_new(&capture, &node->stage, params, opener, scope, error);
     if (r < 0)
         return r;
     TAILQ_INSERT_TAIL(&node->captures, capture, link);
     capture_start(capture, waiter);
     return 0;
+}
+
+/* One at a time, since each holds a copy of the tape until it is written. */
+int node_snapshot(struct node *node, const json_t *params, bool is_triggered, struct waiter *waiter,
+                  struct error *error)
+{
+    enum session_opener opener = is_triggered ? OPENER_TRIGGER : OPENER_OPERATOR;
+
+    if (node->snapshot)
+        return error_set(error, -EBUSY, "already_saving",
+                         "the recorder is being saved as session %s; try again in a moment",
+                         node->snapshot->id);
+
+    int r = check_recorder(node, error);
+    r = r ?: capture_new(&node->snapshot, &node->stage, params, opener, NULL, error);
+    if (r >= 0)
+        capture_snapshot(node->snapshot, is_triggered ? "trigger" : "snapshot", waiter);
+    return r;
+}
+
+bool node_is_busy(const struct node *node)
+{
+    return node->snapshot || !TAILQ_EMPTY(&node->captures);
+}
+
+json_t *node_describe_recorder(const struct node *node)
+{
+    return node->stage.recorder ? recorder_describe(node->stage.recorder) : json_null();
 }
 
 const struct sampler *node_sampler(const struct node *node)

@@ -12,11 +12,14 @@ struct node_settings {
     const char *dcmi;
     struct listener_settings socket;
     struct capture_limits limits;
+    struct recorder_settings recorder;
+    const struct watch_limits *watch_limits; /* must outlive the node */
 };
 
 struct node_handlers {
     void (*on_window_request)(void *context, const struct window_request *request);
     void (*on_capture_finished)(void *context, const struct capture *capture);
+    trigger_callback *on_trigger;
     void *context;
 };
 
@@ -25,7 +28,7 @@ struct node;
 int node_new(struct node **ret, sd_event *event, struct shelf *shelf,
              const struct node_settings *settings, const struct node_handlers *handlers,
              struct error *error);
-/* Only once node_first_capture() is NULL. */
+/* Only once it is no longer busy. */
 void node_free(struct node *node);
 DEFINE_AUTO(node)
 
@@ -35,12 +38,21 @@ void node_set_limits(struct node *node, const struct capture_limits *limits);
 int node_start(struct node *node, const json_t *params, const struct scope *scope,
                struct waiter *waiter, struct error *error);
 
+/* Saves the flight recorder's tape, whatever windows are open. `waiter` may be NULL. */
+int node_snapshot(struct node *node, const json_t *params, bool is_triggered, struct waiter *waiter,
+                  struct error *error);
+
+/* Whether any session is being written. */
+bool node_is_busy(const struct node *node);
+
 /* Oldest first; go on with TAILQ_NEXT(capture, link). */
 struct capture *node_first_capture(struct node *node);
 /* The open window that this scope would stop, or NULL. The operator may stop any. */
 struct capture *node_find_capture(struct node *node, const struct scope *scope);
 
 const struct sampler *node_sampler(const struct node *node);
+/* A JSON null if it is off. */
+json_t *node_describe_recorder(const struct node *node);
 json_t *node_describe_agents(struct node *node);
 unsigned node_count_agents(struct node *node);
 /* What is amiss at present, as an array of texts. */

@@ -89,21 +89,8 @@ void capture_warn_of_start(struct capture *capture)
 
 void capture_note_samples(struct capture *capture, const struct sample *samples, size_t count)
 {
-    AUTO_VECTOR VECTOR(struct sample) own = { 0 };
-    bool is_own = true;
-
-    if (!capture_is_recording(capture) || scribe_is_swamped(capture->scribe) ||
-        !vector_reserve(&own, count))
-        return;
-    for (size_t i = 0; i < count; i++) {
-        if (i == 0 || samples[i].pid != samples[i - 1].pid)
-            is_own = !samples[i].pid || members_have_pid(capture, samples[i].pid);
-        if (is_own)
-            own.items[own.count++] = samples[i];
-    }
-    if (own.count)
-        scribe_post(capture->scribe, &(struct parcel){ PARCEL_SAMPLES, .data = own.items,
-                                                       .size = own.count * sizeof(*samples) });
+    if (capture_is_recording(capture) && !scribe_is_swamped(capture->scribe))
+        scribe_post_samples(capture->scribe, samples, count, members_have_pid, &capture->members);
 }
 
 void capture_note_devices(struct capture *capture)

@@ -201,8 +201,9 @@ static uint32_t new_window_number(void)
 
 void peer_set_window(struct peer *peer, bool is_recording, uint32_t detail)
 {
-    struct control_window message = { CONTROL_SET_WINDOW, is_recording ? new_window_number() : 0,
-                                      detail };
+    uint32_t window = is_recording || peer->track ? new_window_number() : 0;
+    struct control_window message = { CONTROL_SET_WINDOW,
+                                      peer->track ? peer->window ?: window : window, detail };
 
     peer->window = message.window;
     peer->has_acknowledged = false;

@@ -42,6 +42,7 @@ struct peer {
     uint32_t window; /* the last that it was told */
     bool has_acknowledged;
     struct member *member; /* while it is in a capture */
+    struct track *track;   /* while the flight recorder is on */
     TAILQ_ENTRY(peer) link;
 };
 
@@ -53,7 +54,10 @@ int peer_new(struct peer **ret, sd_event *event, int fd, const struct peer_handl
 void peer_free(struct peer *peer);
 DEFINE_AUTO(peer)
 
-/* Each call with `is_recording` starts a new window. A peer that cannot be told is hung up on. */
+/*
+ * Each call with `is_recording` starts a new window; but for the flight recorder, one window goes
+ * on whatever is asked. A peer that cannot be told is hung up on.
+ */
 void peer_set_window(struct peer *peer, bool is_recording, uint32_t detail);
 
 /* False if its catalog is damaged. */

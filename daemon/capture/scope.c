@@ -10,20 +10,21 @@ bool scope_equal(const struct scope *a, const struct scope *b)
            (!a->instance_id[0] || !b->instance_id[0] || text_equal(a->instance_id, b->instance_id));
 }
 
-static bool is_in_scope(const struct scope *scope, const struct peer *peer)
+bool selection_takes(const struct selection *selection, uid_t uid, const json_t *facts)
 {
-    const char *copy_id = peer_fact(peer, "instance_id", NULL);
+    const struct scope *scope = selection->scope;
+    const char *name = params_text(facts, "instance", ""),
+               *copy_id = params_text(facts, "instance_id", "");
 
-    return peer->credentials.uid == scope->uid &&
-           text_equal(peer_fact(peer, "instance", ""), scope->instance) &&
-           (!copy_id || !scope->instance_id[0] || text_equal(copy_id, scope->instance_id));
+    if (scope)
+        return uid == scope->uid && text_equal(name, scope->instance) &&
+               (!copy_id[0] || !scope->instance_id[0] || text_equal(copy_id, scope->instance_id));
+    return !json_array_size(json_object_get(selection->params, "instances")) ||
+           params_has_item(selection->params, "instances", name) ||
+           params_has_item(selection->params, "instances", copy_id);
 }
 
 bool selection_has(const struct selection *selection, const struct peer *peer)
 {
-    if (selection->scope)
-        return is_in_scope(selection->scope, peer);
-    return !json_array_size(json_object_get(selection->params, "instances")) ||
-           params_has_item(selection->params, "instances", peer_fact(peer, "instance", "")) ||
-           params_has_item(selection->params, "instances", peer_fact(peer, "instance_id", ""));
+    return selection_takes(selection, peer->credentials.uid, peer->facts);
 }

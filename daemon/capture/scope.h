@@ -22,5 +22,6 @@ struct selection {
     const json_t *params;
 };
 
+bool selection_takes(const struct selection *selection, uid_t uid, const json_t *facts);
 /* By the facts that have been read from the agent. */
 bool selection_has(const struct selection *selection, const struct peer *peer);

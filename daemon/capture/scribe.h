@@ -17,6 +17,11 @@ void scribe_free(struct scribe *scribe);
 DEFINE_AUTO(scribe)
 
 void scribe_post(struct scribe *scribe, const struct parcel *parcel);
+void scribe_post_about(struct scribe *scribe, uint32_t source, const struct parcel *parcel);
+/* Leaves out those of processes that are not the session's. */
+void scribe_post_samples(struct scribe *scribe, const struct sample *samples, size_t count,
+                         bool (*is_own)(const void *context, pid_t pid), const void *context);
+
 struct progress scribe_progress(struct scribe *scribe);
 
 /*

@@ -17,6 +17,7 @@ struct tap {
     struct arena *arena;
     uint32_t ring_size;
     uint64_t dropped[AGENT_DROP_SLOTS];
+    uint32_t tids[ARENA_RINGS];
     uint64_t taken[ARENA_RINGS]; /* `published`, as of the last drain */
 };
 
@@ -97,6 +98,7 @@ uint32_t tap_rings(struct tap *tap)
 static void release(struct tap *tap, uint32_t ring, uint64_t published)
 {
     tap->taken[ring] = published;
+    tap->tids[ring] = atomic_load_explicit(&tap->arena->rings[ring].tid, memory_order_relaxed);
     atomic_store_explicit(&tap->arena->rings[ring].tail, (uint32_t)published, memory_order_release);
 }
 
@@ -122,6 +124,7 @@ static struct segment *copy_segment(const struct tap *tap, uint32_t ring, uint32
         !copy_out(tap, segment->bytes + first, size - first, base))
         return NULL;
     segment->ring = ring;
+    segment->tid = tap->tids[ring];
     segment->size = size;
     return TAKE(segment);
 }

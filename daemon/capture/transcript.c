@@ -65,6 +65,7 @@ static int create(struct transcript *transcript, struct error *error)
     replay_init(&transcript->replay, transcript->recording,
                 params_integer(plan->params, "start_step", 0),
                 params_integer(plan->params, "num_steps", 0));
+    transcript->replay.decoder.is_midstream = plan->is_midstream;
     tick_map_add(&transcript->replay.decoder.ticks, plan->calibration);
     return check_free_space(plan, error) ?: recording_commit(transcript->recording, 0, error);
 }

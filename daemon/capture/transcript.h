@@ -6,7 +6,8 @@
 struct transcript_plan {
     char *path;
     const char *id;
-    json_t *params; /* of the window */
+    json_t *params;    /* of the window */
+    bool is_midstream; /* the flight recorder is on */
     int64_t max_bytes, min_free_bytes;
     struct clock_pair calibration; /* an early reading, so that the first ticks convert well */
 };

@@ -11,6 +11,8 @@ const struct param window_params[] = {
     { "level", PARAM_CHOICE, .choices = levels, .help = "What to record" },
     { "duration", PARAM_DURATION, 0.001, WEEK_S, .help = "Stop by itself after this long" },
     { "delay", PARAM_DURATION, 0, WEEK_S, .help = "Start this much later" },
+    { "before", PARAM_DURATION, 0, WEEK_S,
+      .help = "Begin this long ago, from the flight recorder" },
     { "num_steps", PARAM_INTEGER, 1, STEPS_MAX,
       .help = "Stop by itself after so many engine steps" },
     { "start_step", PARAM_INTEGER, 0, STEPS_MAX,
@@ -18,5 +20,14 @@ const struct param window_params[] = {
     { "instances", PARAM_LIST, 1, 255, .help = "Record only these served models" },
     { "sample_hz", PARAM_INTEGER, 1, 50, .help = "Samples a second of each counter" },
     { "worker_spans", PARAM_BOOLEAN, .help = "Also record MindIE's workers, which slows them" },
+    { 0 },
+};
+
+const struct param snapshot_params[] = {
+    { "before", PARAM_DURATION, 0.001, WEEK_S,
+      .help = "How far back; by default, all that is held" },
+    { "name", PARAM_TEXT, 0, WINDOW_TEXT_MAX, .help = "A name for the session" },
+    { "labels", PARAM_PAIRS, 0, WINDOW_TEXT_MAX, .help = "Pairs to keep with it: key=value,..." },
+    { "instances", PARAM_LIST, 1, 255, .help = "Save only these served models" },
     { 0 },
 };

@@ -8,6 +8,7 @@
     X(start)     \
     X(stop)      \
     X(mark)      \
+    X(snapshot)  \
     X(run)       \
     X(status)    \
     X(devices)   \

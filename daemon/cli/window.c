@@ -1,4 +1,4 @@
-/* npuprof start, stop and mark. */
+/* npuprof start, stop, mark and snapshot. */
 #include "cli/window.h"
 
 #include "base/text.h"
@@ -110,4 +110,24 @@ const struct verb verb_mark = {
     .min_operands = 1,
     .max_operands = 1,
     .run = run_mark,
+};
+
+static int run_snapshot(const struct call *call, struct error *error)
+{
+    json_auto_t *params = options_of(call, snapshot_params);
+    json_auto_t *summary = NULL;
+
+    terminal_progress("Saving");
+
+    int r = client_call("POST", "/snapshot", params, &summary, error);
+    if (r >= 0)
+        (call->wants_json ? terminal_json : summary_print)(summary);
+    return r;
+}
+
+const struct verb verb_snapshot = {
+    .name = "snapshot",
+    .summary = "Save the flight recorder's last seconds, and print their summary",
+    .options = { snapshot_params },
+    .run = run_snapshot,
 };

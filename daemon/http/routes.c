@@ -22,6 +22,11 @@ static void handle_stop(struct exchange *exchange)
     windows_stop(exchange->server->service, NULL, &exchange->call);
 }
 
+static void handle_snapshot(struct exchange *exchange)
+{
+    windows_snapshot(exchange->server->service, &exchange->call);
+}
+
 static void handle_mark(struct exchange *exchange)
 {
     windows_mark(exchange->server->service, &exchange->call);
@@ -60,6 +65,7 @@ static void handle_openapi(struct exchange *exchange)
 const struct route routes[] = {
     { "POST", "/start_profile", handle_start, window_params },
     { "POST", "/stop_profile", handle_stop },
+    { "POST", "/snapshot", handle_snapshot, snapshot_params },
     { "POST", "/mark", handle_mark, mark_params },
     { "GET", "/status", handle_status },
     { "GET", "/devices", handle_devices },

@@ -10,6 +10,9 @@
 #define DAY_S 86400.0
 #define PEBIBYTE 0x1p50
 
+static const char *const trigger_choices[] = { "slow_step", "stall", "dead_worker",
+                                               "device",    "none",  NULL };
+
 const struct param config_params[] = {
     { "listen", PARAM_TEXT, 1, 300 },
     { "state_dir", PARAM_TEXT, 1, PATH_MAX - 256 },
@@ -32,6 +35,14 @@ const struct param config_params[] = {
     { "max_duration", PARAM_DURATION, 0.1, 7 * DAY_S },
     { "max_session_size", PARAM_SIZE, 1 << 20, PEBIBYTE },
     { "min_free_space", PARAM_SIZE, 0, PEBIBYTE },
+    { "recorder", PARAM_DURATION, 0, DAY_S },
+    { "recorder_size", PARAM_SIZE, 1 << 20, 1 << 29 },
+    { "triggers", PARAM_LIST, .choices = trigger_choices },
+    { "trigger_ttft", PARAM_DURATION, 0, DAY_S },
+    { "trigger_itl", PARAM_DURATION, 0, DAY_S },
+    { "trigger_stall", PARAM_DURATION, 0.1, DAY_S },
+    { "trigger_delay", PARAM_DURATION, 0, DAY_S },
+    { "trigger_interval", PARAM_DURATION, 1, 365 * DAY_S },
     { "keep_size", PARAM_SIZE, 0, PEBIBYTE },
     { "keep_sessions", PARAM_INTEGER, 0, 1e6 },
     { "keep_for", PARAM_DURATION, 0, 36500 * DAY_S },
@@ -106,7 +117,11 @@ static int read_line(json_t *config, char *line, struct error *error)
         return error_set(error, -EINVAL, "configuration", "expected 'key = value'");
 
     const struct param *param = params_find(config_params, key);
-    if (param && param->type != PARAM_LIST && json_object_get(config, key))
+    if (!param)
+        return error_set(error, -EINVAL, "configuration",
+                         "unknown setting '%.64s'; share/doc/npuprof/npuprofd.conf lists them",
+                         key);
+    if (param->type != PARAM_LIST && json_object_get(config, key))
         return error_set(error, -EINVAL, "configuration", "'%s' is set twice; keep one", key);
     return config_set(config, key, bare_value(value), error);
 }

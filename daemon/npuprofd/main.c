@@ -23,6 +23,7 @@ static const char usage[] =
     "  --socket PATH         for agents; default: " CONTROL_DEFAULT_SOCKET "\n"
     "  --dcmi PATH|sim|none  the NPU driver's library; default: its usual paths\n"
     "  --token-file FILE     the bearer token that clients must send\n"
+    "  --recorder SECONDS    keep this much of the past in memory, for snapshots\n"
     "  --check               check the configuration, and exit\n"
     "  --help, --version\n"
     "\n"
@@ -48,13 +49,15 @@ static int parse_flags(struct daemon *daemon, int argc, char **argv)
         HELP = 'h',
         VERSION = 'v'
     };
-    static const char *const keys[] = { "listen", "state_dir", "socket", "dcmi", "token_file" };
+    static const char *const keys[] = { "listen", "state_dir",  "socket",
+                                        "dcmi",   "token_file", "recorder" };
     static const struct option options[] = {
         { "listen", required_argument, NULL, SETTING },
         { "state-dir", required_argument, NULL, SETTING },
         { "socket", required_argument, NULL, SETTING },
         { "dcmi", required_argument, NULL, SETTING },
         { "token-file", required_argument, NULL, SETTING },
+        { "recorder", required_argument, NULL, SETTING },
         { "config", required_argument, NULL, CONFIG },
         { "check", no_argument, NULL, CHECK },
         { "help", no_argument, NULL, HELP },

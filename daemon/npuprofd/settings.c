@@ -114,6 +114,27 @@ static int load_tls(struct settings *settings, struct error *error)
     return r;
 }
 
+static struct trigger_policy triggers_from(const json_t *config)
+{
+    struct trigger_policy policy = {
+        .limits = {
+            .ttft_ns = params_ns(config, "trigger_ttft", 0),
+            .itl_ns = params_ns(config, "trigger_itl", 0),
+            .stall_ns = params_ns(config, "trigger_stall", 5 * NS_PER_S),
+        },
+        .interval_ns = params_ns(config, "trigger_interval", 600 * NS_PER_S),
+        .delay_ns = params_ns(config, "trigger_delay", 2 * NS_PER_S),
+    };
+
+    for (enum trigger trigger = 0; trigger < TRIGGER_TTFT; trigger++)
+        if (!json_object_get(config, "triggers") ||
+            params_has_item(config, "triggers", trigger_names[trigger]))
+            policy.limits.triggers |= 1u << trigger;
+    policy.limits.triggers |= (policy.limits.ttft_ns > 0) << TRIGGER_TTFT;
+    policy.limits.triggers |= (policy.limits.itl_ns > 0) << TRIGGER_ITL;
+    return policy;
+}
+
 static struct service_policy policy_from(const json_t *config)
 {
     return (struct service_policy){
@@ -130,7 +151,8 @@ static struct service_policy policy_from(const json_t *config)
             .max_sessions = params_integer(config, "keep_sessions", 200),
             .max_age_ns = params_ns(config, "keep_for", 30 * 24 * HOUR_NS),
         },
-        .engines_may_open_windows = params_flag(config, "engine_windows", true),
+        .triggers = triggers_from(config),
+.engines_may_open_windows = params_flag(config, "engine_windows", true),
     };
 }
 
@@ -146,7 +168,8 @@ static struct service_settings service_from(const json_t *config)
             .max_peers = params_integer(config, "max_agents", 1024),
             .max_peers_per_user = params_integer(config, "max_agents_per_user", 512),
         },
-        .policy = policy_from(config),
+        .recorder = { params_ns(config, "recorder", 0), params_integer(config, "recorder_size", 64 * MIB) },
+.policy = policy_from(config),
     };
 }
 
@@ -191,6 +214,8 @@ const char *settings_need_restart(const struct settings *running, const struct s
         "http_timeout",
         "max_agents",
         "max_agents_per_user",
+        "recorder",
+        "recorder_size",
     };
 
     for (size_t i = 0; i < LENGTH(keys); i++) {

@@ -279,6 +279,8 @@ static int decode_batch_end(struct decoder *decoder, struct source *source, UNUS
 
     int64_t step = batches_end(&decoder->recording->batches, source->row, end->handle, end_ns,
                                known(record->argument));
+    if (!step && decoder->is_midstream && !steps->is_done)
+        return FATE_OUTSIDE;
     if (!step)
         return steps->start_step || steps->num_steps ? pass_over_step(decoder, end_ns)
                                                      : DROP_MALFORMED;

@@ -16,6 +16,7 @@ struct decoder {
     struct recording *recording;
     struct tick_map ticks;
     struct step_window steps;
+    bool is_midstream; /* the agents were recording before the session began */
 };
 
 /* The record at `offset` and its size, or NULL if no whole record is there. */

@@ -92,7 +92,11 @@ static void play_ordered(struct replay *replay, int64_t until_ns)
 
 static void play_unordered(struct replay *replay, struct segment *segment)
 {
+    struct source_thread *thread = spans_thread(segment->source, segment->ring);
     size_t offset = 0;
+
+    if (thread && !thread->tid)
+        spans_set_thread(thread, segment->tid, NULL);
 
     for (const struct record *record;
          (record = decode_next(segment->bytes, segment->size, &offset));)

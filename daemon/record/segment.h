@@ -15,10 +15,15 @@ enum drop_cause {
     DROP_CAUSE_COUNT,
 };
 
+static inline int drop_cause_of_slot(int slot)
+{
+    return slot < AGENT_DROP_COUNT ? slot : DROP_OTHER;
+}
+
 /* What became of a record: one of these, or the enum drop_cause for which it was dropped. */
 enum {
     FATE_STORED = DROP_CAUSE_COUNT,
-    FATE_OUTSIDE, /* before or after a window that is counted in steps: not this session's */
+    FATE_OUTSIDE, /* of a step before or after the window: not this session's */
     FATE_NO_EVENT,
     FATE_COUNT,
 };
@@ -28,6 +33,7 @@ struct segment {
     struct segment *next;
     struct source *source;
     uint32_t ring;
+    uint32_t tid;   /* that was writing before it, for a session that begins in mid-stream; or 0 */
     int64_t events; /* by the agent's count */
     int64_t fates[FATE_COUNT];
     size_t size;

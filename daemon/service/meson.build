@@ -4,6 +4,7 @@ service = declare_dependency(
     'engine_calls.c',
     'engine_tables.c',
     'service.c',
+    'triggers.c',
     'windows.c',
     dependencies: [analysis, capture, export],
   ),

@@ -67,6 +67,13 @@ static void on_window_request(void *context, const struct window_request *reques
     engine_calls_take(context, request);
 }
 
+static void on_trigger(void *context, enum trigger trigger, const char *what_happened)
+{
+    struct service *service = context;
+
+    triggers_fire(&service->triggers, trigger, what_happened);
+}
+
 int service_new(struct service **ret, sd_event *event, const struct service_settings *settings,
                 struct error *error)
 {
@@ -79,14 +86,18 @@ int service_new(struct service **ret, sd_event *event, const struct service_sett
                                  .started_ns = monotonic_ns() };
 
     struct node_settings node_settings = { settings->dcmi, settings->socket,
-                                           settings->policy.limits };
-    struct node_handlers handlers = { on_window_request, on_capture_finished, service };
+                                           settings->policy.limits, settings->recorder,
+                                           &service->policy.triggers.limits };
+    struct node_handlers handlers = { on_window_request, on_capture_finished, on_trigger, service };
     int r = shelf_new(&service->shelf, settings->state_dir, error);
     r = r ?: jobs_new(&service->summaries, event, SUMMARY_THREADS, error);
     r = r ?: jobs_new(&service->tables, event, 1, error);
     r = r ?: jobs_new(&service->chores, event, 1, error);
     r = r ?: alarm_new(&service->chore_alarm, event, start_chores, service, error);
     r = r ?: node_new(&service->node, event, service->shelf, &node_settings, &handlers, error);
+    r = r
+            ?: triggers_init(&service->triggers, event, service->node, &service->policy.triggers,
+                             error);
     if (r < 0)
         return r;
     service->free_bytes = shelf_free_bytes(service->shelf);
@@ -104,6 +115,7 @@ void service_free(struct service *service)
     jobs_free(service->tables);
     jobs_free(service->chores);
     alarm_free(service->chore_alarm);
+    triggers_clear(&service->triggers);
     node_free(service->node);
     shelf_free(service->shelf);
     vector_clear(&service->stopped);
@@ -120,10 +132,11 @@ void service_set_policy(struct service *service, const struct service_policy *po
 void service_shut_down(struct service *service)
 {
     service->is_shutting_down = true;
+    triggers_shut_down(&service->triggers);
     for (struct capture *capture = node_first_capture(service->node); capture;
          capture = TAILQ_NEXT(capture, link))
         capture_stop(capture, "shutdown", NULL);
-    while (node_first_capture(service->node) && sd_event_run(service->event, UINT64_MAX) >= 0)
+    while (node_is_busy(service->node) && sd_event_run(service->event, UINT64_MAX) >= 0)
         continue;
     jobs_free(TAKE(service->summaries));
 }
@@ -152,13 +165,13 @@ json_t *service_status(struct service *service)
 
     for (struct capture *capture = first; capture; capture = TAILQ_NEXT(capture, link))
         json_array_append_new(windows, capture_describe(capture));
-    return json_pack("{s:s, s:s, s:f, s:i, s:O?, s:o, s:o, s:{s:o, s:o}, s:o}", "state",
+    return json_pack("{s:s, s:s, s:f, s:i, s:O?, s:o, s:o, s:o, s:{s:o, s:o}, s:o}", "state",
                      state_name(first), "version", NPUPROF_VERSION, "uptime_s",
                      (double)(monotonic_ns() - service->started_ns) / NS_PER_S, "agents",
                      node_count_agents(service->node), "session", json_array_get(windows, 0),
-                     "windows", windows, "driver",
-                     sampler_describe_driver(node_sampler(service->node)), "storage", "path",
-                     json_text_or_null(shelf_folder(service->shelf)), "free_bytes",
+                     "windows", windows, "recorder", node_describe_recorder(service->node),
+                     "driver", sampler_describe_driver(node_sampler(service->node)), "storage",
+                     "path", json_text_or_null(shelf_folder(service->shelf)), "free_bytes",
                      service->free_bytes < 0 ? json_null() : json_integer(service->free_bytes),
                      "warnings", node_warnings(service->node));
 }

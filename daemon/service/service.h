@@ -4,17 +4,20 @@
 #include "base/jobs.h"
 #include "capture/node.h"
 #include "service/call.h"
+#include "service/triggers.h"
 
 /* Those that a reload can change. */
 struct service_policy {
     struct capture_limits limits;
     struct retention retention;
+    struct trigger_policy triggers;
     bool engines_may_open_windows;
 };
 
 struct service_settings {
     const char *state_dir, *dcmi;
     struct listener_settings socket;
+    struct recorder_settings recorder;
     struct service_policy policy;
 };
 
@@ -32,6 +35,7 @@ struct service {
     struct shelf *shelf;
     struct node *node;
     struct service_policy policy;
+    struct triggers triggers;
     struct jobs *summaries; /* of stops alone, so that nothing else can hold one up */
     struct jobs *tables, *chores;
     struct alarm *chore_alarm;

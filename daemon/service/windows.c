@@ -143,10 +143,11 @@ static void on_stopped(struct waiter *waiter, const struct capture *capture)
     struct stop *stop = (struct stop *)((char *)waiter - offsetof(struct stop, waiter));
 
     if (capture->state != CAPTURE_FINISHED) {
-        stop->result = error_set(&stop->error, -EAGAIN, "disk_slow",
-                                 "recording has stopped, but the disk of %s is slow to take the "
-                                 "end of session %s; POST /stop_profile again for its summary",
-                                 shelf_folder(stop->service->shelf), capture->id);
+        stop->result = error_set(
+            &stop->error, -EAGAIN, "disk_slow",
+            "recording has stopped, but the disk of %s is slow to take the "
+            "end of session %s; its summary will be under /sessions, or POST /stop_profile again",
+            shelf_folder(stop->service->shelf), capture->id);
         answer_stop(&stop->job);
         return;
     }
@@ -158,7 +159,7 @@ void windows_remember(struct service *service, const struct capture *capture)
 {
     struct stopped *items = service->stopped.items;
 
-    if (!capture->progress.is_created)
+    if (!capture->progress.is_created || capture->is_snapshot)
         return;
     if (service->stopped.count == STOPPED_MAX)
         memmove(items, items + 1, --service->stopped.count * sizeof(*items));
@@ -215,7 +216,15 @@ static int begin_stop(struct stop *stop, const struct scope *scope, struct error
     return r;
 }
 
-void windows_stop(struct service *service, const struct scope *scope, struct call *call)
+static int begin_snapshot(struct stop *stop, UNUSED const struct scope *scope, struct error *error)
+{
+    return node_snapshot(stop->service->node, stop->call->params, false, &stop->waiter, error);
+}
+
+/* Both end with a session's summary. */
+static void conclude(struct service *service, const struct scope *scope, struct call *call,
+                     int (*begin)(struct stop *stop, const struct scope *scope,
+                                  struct error *error))
 {
     struct stop *stop = malloc(sizeof(*stop));
     struct error error;
@@ -223,11 +232,21 @@ void windows_stop(struct service *service, const struct scope *scope, struct cal
     if (stop)
         *stop = (struct stop){ { run_summary, answer_stop }, { on_stopped }, service, call };
 
-    int r = stop ? begin_stop(stop, scope, &error) : error_no_memory(&error);
+    int r = stop ? begin(stop, scope, &error) : error_no_memory(&error);
     if (r < 0) {
         free(stop);
         call_finish(call, r, NULL, &error);
     }
+}
+
+void windows_stop(struct service *service, const struct scope *scope, struct call *call)
+{
+    conclude(service, scope, call, begin_stop);
+}
+
+void windows_snapshot(struct service *service, struct call *call)
+{
+    conclude(service, NULL, call, begin_snapshot);
 }
 
 static int mark_all(struct service *service, const char *name, json_t **ret, struct error *error)

@@ -1,4 +1,5 @@
-/* Start, stop and mark. Each finishes its call, now or later. `scope` is NULL for the operator. */
+/* Start, stop, snapshot and mark. Each finishes its call, now or later. `scope` is NULL for the
+ * operator. */
 #pragma once
 
 #include "service/service.h"
@@ -8,6 +9,7 @@ const struct param *stop_params(void);
 
 void windows_start(struct service *service, const struct scope *scope, struct call *call);
 void windows_stop(struct service *service, const struct scope *scope, struct call *call);
+void windows_snapshot(struct service *service, struct call *call);
 void windows_mark(struct service *service, struct call *call);
 
 /* So that a second stop, or one after the window closed by itself, gets the same summary. */

@@ -19,7 +19,7 @@
 
 #define ID_CHARACTERS "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_"
 #define ID_TIME_FORMAT "%Y%m%d-%H%M%S"
-#define ENGINE_SUFFIX "-engine"
+static const char *const opener_suffixes[] = { "", "-engine", "-trigger" };
 
 struct shelf {
     char *folder;
@@ -99,7 +99,7 @@ static int scan(const struct shelf *shelf, entries *ret, struct error *error)
 
 /* The random end keeps nodes apart. The time never repeats or goes back, whatever the clock does.
  */
-char *shelf_hold(struct shelf *shelf, bool is_engines, char id[static SESSION_ID_SIZE])
+char *shelf_hold(struct shelf *shelf, enum session_opener opener, char id[static SESSION_ID_SIZE])
 {
     uint16_t salt = 0;
     struct tm utc;
@@ -112,7 +112,7 @@ char *shelf_hold(struct shelf *shelf, bool is_engines, char id[static SESSION_ID
     time_t seconds = shelf->latest_id_ms / 1000;
     size_t size = strftime(id, SESSION_ID_SIZE, ID_TIME_FORMAT, gmtime_r(&seconds, &utc));
     snprintf(id + size, SESSION_ID_SIZE - size, "-%03d%04x%s", (int)(shelf->latest_id_ms % 1000),
-             salt, is_engines ? ENGINE_SUFFIX : "");
+             salt, opener_suffixes[opener]);
 
     char *path = text_format("%s/%s.db", shelf->folder, id);
     if (path && json_object_set_new(shelf->held, id, json_true()) < 0)
@@ -316,14 +316,21 @@ static void expire(struct shelf *shelf, const char *id, const char *limit)
         log_info("session %s expired under %s", id, limit);
 }
 
+static bool is_unasked(const char *id)
+{
+    return strstr(id, opener_suffixes[OPENER_ENGINE]) ||
+           strstr(id, opener_suffixes[OPENER_TRIGGER]);
+}
+
 /*
- * Any agent's user can open windows, and must not be able to push the operator's sessions out. So
- * past half of a limit, engines' sessions get only the room that is left over.
+ * Any agent's user can open windows and set triggers off, and must not be able to push the
+ * operator's sessions out. So past half of a limit, such sessions get only the room that is left
+ * over.
  */
 void shelf_tidy(struct shelf *shelf, const struct retention *retention)
 {
     AUTO_VECTOR entries all = { 0 };
-    struct usage everyones = { 0 }, engines = { 0 };
+    struct usage everyones = { 0 }, unasked = { 0 };
     int64_t now_ns = clock_ns(CLOCK_REALTIME);
     struct error error;
     size_t surplus = 0;
@@ -338,7 +345,7 @@ void shelf_tidy(struct shelf *shelf, const struct retention *retention)
             continue;
         if (retention->max_age_ns && now_ns - entry->modified_ns > retention->max_age_ns)
             expire(shelf, entry->id, "keep_for");
-        else if (strstr(entry->id, ENGINE_SUFFIX) && use(&engines, entry, retention, 2))
+        else if (is_unasked(entry->id) && use(&unasked, entry, retention, 2))
             all.items[surplus++] = *entry;
         else
             expire(shelf, entry->id, use(&everyones, entry, retention, 1));

@@ -18,6 +18,12 @@ struct retention {
     int64_t max_total_bytes, max_sessions, max_age_ns;
 };
 
+enum session_opener {
+    OPENER_OPERATOR,
+    OPENER_ENGINE,
+    OPENER_TRIGGER
+};
+
 struct shelf;
 
 /* Locks the state folder, and recovers the sessions that an earlier daemon left open. */
@@ -29,7 +35,7 @@ const char *shelf_folder(const struct shelf *shelf);
 
 /* Names a new session, and keeps it from deletion until it is released. Returns its path or NULL.
  */
-char *shelf_hold(struct shelf *shelf, bool is_engines, char id[static SESSION_ID_SIZE]);
+char *shelf_hold(struct shelf *shelf, enum session_opener opener, char id[static SESSION_ID_SIZE]);
 void shelf_release(struct shelf *shelf, const char *id);
 bool shelf_is_held(struct shelf *shelf, const char *id);
 

@@ -8,7 +8,7 @@ import socket
 import subprocess
 
 import pytest
-from harness import wait_until
+from harness import ROOT, wait_until
 
 UNIT = "lib/systemd/system/npuprofd.service"
 
@@ -22,7 +22,7 @@ def refusal(daemon):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("max_duraton = 5m", "unknown parameter 'max_duraton'"),
+        ("max_duraton = 5m", "unknown setting 'max_duraton'"),
         ("max_duration = soon", "'max_duration' must be a time"),
         ("max_duration 5m", "expected 'key = value'"),
         ("keep_for = 1d", "set twice"),
@@ -40,10 +40,10 @@ def test_a_bad_configuration_line_is_named_with_its_number(start_daemon, line, w
 
 
 def test_the_commented_configuration_is_whole_and_right(prefix, start_daemon):
-    text = (prefix / "etc/npuprof/npuprofd.conf").read_text()
+    text = (prefix / "share/doc/npuprof/npuprofd.conf").read_text()
     settings = dict(re.findall(r"^#(\w+) = (.*)$", text, re.MULTILINE))
-    known = refusal(start_daemon(launch=False, config="x = 1")).split("known: ")[1].strip()
-    assert sorted(settings) == sorted(known.split(", "))
+    known = re.findall(r'{ "(\w+)", PARAM_', (ROOT / "daemon/npuprofd/config.c").read_text())
+    assert sorted(settings) == sorted(known)
 
     files = ("token_file", "tls_certificate", "tls_key")
     config = "".join(f"{k} = {v}\n" for k, v in settings.items() if k not in files)

@@ -150,7 +150,7 @@ static void play_agent(struct scribe *scribe, const json_t *params, uint8_t opti
     arena->rings_used = RINGS;
     peer.hello.tick_source = options & OPTION_COUNTER_TICKS ? TICKS_COUNTER : TICKS_MONOTONIC;
 
-    struct member *member = member_new(NULL, scribe, &selection, &peer, 0, 0);
+    struct member *member = member_new(NULL, scribe, &selection, &peer, 0, 0, false);
     for (struct step step; steps_next(&steps, &step);)
         take_step(arena, member, &step);
     member_free(member);

@@ -9,6 +9,7 @@ unit_suites = {
   'stream': [export],
   'openapi': [http],
   'params': [base],
+  'step_model': [watch],
   'text': [base],
   'ticks': [record],
 }
