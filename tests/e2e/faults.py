@@ -124,8 +124,32 @@ def footprint(pid):
         "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
         "threads": int(status["Threads"]),
         "memory_mib": int(status["RssAnon"].split()[0]) / 1024,
-        "peak_mib": int(status["VmHWM"].split()[0]) / 1024,
     }
+
+
+def at_rest(daemon):
+    """Its least footprint around its chores, which follow a capture by a second."""
+    readings = []
+    for _ in range(15):
+        readings.append(footprint(daemon.process.pid))
+        time.sleep(0.1)
+    return {key: min(reading[key] for reading in readings) for key in readings[0]}
+
+
+def assert_no_growth(pid, before, memory_slack_mib=1):
+    limits = {**before, "memory_mib": before["memory_mib"] + memory_slack_mib}
+    if SANITIZED:  # which holds on to freed memory, and has a leak check of its own
+        del limits["memory_mib"]
+
+    def has_shrunk():
+        now.update(footprint(pid))
+        return all(now[key] <= limit for key, limit in limits.items())
+
+    now = {}
+    try:
+        wait_until(has_shrunk, "the process to shrink")
+    finally:
+        print(f"\nfrom {before} to {now}")
 
 
 def reload(daemon, config=None):

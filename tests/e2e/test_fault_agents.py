@@ -208,3 +208,32 @@ def test_what_is_no_agent_is_turned_away(scene, message, words):
         stranger.send(message)
         assert stranger.recv(100) == b""
     assert warnings_with(scene.stop(), "turned away", words)
+
+
+def test_a_rank_that_is_missing_and_agents_that_say_nothing_are_warned_of(daemon, start_agent):
+    for rank in (0, 1, 3):
+        start_agent(daemon, rank=rank).run("npuprof.describe('world_size', '4')")
+    daemon.wait_for_agents(3)
+    daemon.start()
+    summary = daemon.stop()
+
+    assert warnings_with(summary, "1 of 4 ranks (2)")
+    assert warnings_with(summary, "recorded no events")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "NPUPROF_RING_KIB=lots",
+        "NPUPROF_RING_KIB=-1",
+        f"NPUPROF_RING_KIB={10**30}",
+        "NPUPROF_CLOCK=sundial",
+    ],
+)
+def test_a_bad_setting_never_stops_the_model(daemon, start_generator, setting):
+    model = start_generator(daemon, wrapper=["env", setting])
+    deaf = start_generator(daemon, wrapper=["env", f"NPUPROF_SOCKET={daemon.socket}{'x' * 200}"])
+    daemon.start()
+    model.do("await", 1)
+    assert [each.do("burst", 10)["steps"] for each in (model, deaf)] == [10, 10]
+    assert_whole(daemon, daemon.stop(), model)

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from faults import assert_sound, footprint, measured, size, timed
+from faults import assert_no_growth, assert_sound, at_rest, measured, size, timed
 from harness import assert_balanced, query, wait_until
 
 CLIENTS = 200
@@ -147,8 +147,7 @@ def test_clients_that_hang_up_leave_nothing_behind(start_daemon, start_generator
     daemon = start_daemon(dcmi="none")
     record_large_session(daemon, start_generator(daemon))
     trace = request_line("GET", "/sessions/latest/trace_view.json")
-    wait_until(lambda: footprint(daemon.process.pid)["threads"] <= 2)
-    before = footprint(daemon.process.pid)["descriptors"]
+    before = at_rest(daemon)
 
     for _ in range(20):
         reset(connect(daemon, b"POST /start_profile HTTP/1.1\r\nContent-Length: 99\r\n\r\n{"))
@@ -163,9 +162,7 @@ def test_clients_that_hang_up_leave_nothing_behind(start_daemon, start_generator
         daemon.wait_for_state(state)
         reset(client)
     assert daemon.stop()["already_stopped"]
-    wait_until(
-        lambda: footprint(daemon.process.pid)["descriptors"] <= before, "descriptors to close"
-    )
+    assert_no_growth(daemon.process.pid, before, memory_slack_mib=16)
 
 
 def test_clients_that_trickle_are_cut_off(start_daemon, connect):

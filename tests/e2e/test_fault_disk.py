@@ -8,10 +8,12 @@ import subprocess
 import pytest
 
 from faults import (
+    SANITIZED,
     Disk,
     assert_sound,
     assert_unbroken,
     assert_whole,
+    footprint,
     receipt_of,
     sequence_of,
     warnings_with,
@@ -176,6 +178,7 @@ def test_a_hung_disk_holds_up_nobody_and_what_waits_is_bounded(on_disk, start_ge
             flood.do("burst", 6000)
             quiet.do("burst", 1)
             assert daemon.get("/status")["state"] == "recording"
+        assert SANITIZED or footprint(daemon.process.pid)["memory_mib"] < 64
         reply = daemon.request("POST", "/stop_profile")
         assert (reply.status, reply.error["code"]) == (503, "disk_slow")
         assert session in reply.error["message"]

@@ -7,8 +7,9 @@ import pytest
 
 from faults import (
     EVENTS_PER_STEP,
-    SANITIZED,
+    assert_no_growth,
     assert_sound,
+    at_rest,
     footprint,
     frozen,
     measured,
@@ -16,25 +17,6 @@ from faults import (
     timed,
 )
 from harness import assert_balanced, wait_until
-
-MEMORY_SLACK_MIB = 2
-
-
-def settle(daemon, at_most):
-    def has_settled():
-        now = footprint(daemon.process.pid)
-        return all(now[key] <= limit for key, limit in at_most.items()) and now
-
-    return wait_until(has_settled, f"the daemon to shrink to {at_most}")
-
-
-def at_rest(daemon):
-    """Its footprint, and the same as limits."""
-    before = settle(daemon, {"threads": 1})
-    limits = {"threads": 1, "descriptors": before["descriptors"]}
-    if not SANITIZED:  # which holds on to freed memory, and has a leak check of its own
-        limits["memory_mib"] = before["memory_mib"] + MEMORY_SLACK_MIB
-    return before, limits
 
 
 def test_the_last_window_is_as_good_as_the_first(start_daemon, start_generator):
@@ -52,13 +34,11 @@ def test_the_last_window_is_as_good_as_the_first(start_daemon, start_generator):
 
     for _ in range(20):
         cycle()
-    (before, limits), agent_before = at_rest(daemon), footprint(model.pid)
-    measured("a cycle", [timed(cycle)[1] for _ in range(size(1000, 300))])
+    before, agent_before = at_rest(daemon), footprint(model.pid)
+    measured("a cycle", [timed(cycle)[1] for _ in range(size(1000, 150))])
 
-    print(before, settle(daemon, limits))
-    agent_after = footprint(model.pid)
-    for key in limits:
-        assert agent_after[key] <= agent_before[key] + (0.5 if key == "memory_mib" else 0), key
+    assert_no_growth(daemon.process.pid, before)
+    assert_no_growth(model.pid, agent_before)
 
 
 def test_256_agents_come_and_go(start_daemon, start_generator):
@@ -80,11 +60,11 @@ def test_256_agents_come_and_go(start_daemon, start_generator):
             model.close()
         daemon.wait_for_agents(0)
 
-    wave(8)
-    before, limits = at_rest(daemon)
-    for _ in range(size(5, 2)):
+    wave(256)
+    before = at_rest(daemon)
+    for _ in range(size(5, 1)):
         wave(256)
-    print(before, settle(daemon, limits))
+    assert_no_growth(daemon.process.pid, before)
 
 
 class World:

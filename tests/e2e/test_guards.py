@@ -364,13 +364,17 @@ def labels(count):
     return {"labels": {f"key{n}": "value" for n in range(count)}}
 
 
+def nested(depth):
+    return '{"a":' + "[" * (depth - 1) + "]" * (depth - 1) + "}"
+
+
 LIMITS = {
     "name": ({"name": "n" * 1024}, {"name": "n" * 1025}, "1024 bytes"),
     "label": ({"labels": {"k": "v" * 1024}}, {"labels": {"k": "v" * 1025}}, "1024 bytes"),
     "key": ({"labels": {"k" * 1024: ""}}, {"labels": {"k" * 1025: ""}}, "1024 bytes"),
     "labels": (labels(64), labels(65), "up to 64"),
     "instances": ({"instances": ["m"] * 64}, {"instances": ["m"] * 65}, "up to 64"),
-    "nesting": tuple('{"a":' + "[" * n + "]" * n + "}" for n in (2047, 2048)) + ("depth",),
+    "nesting": (nested(2048), nested(2049), "depth"),
 }
 
 
