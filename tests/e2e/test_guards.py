@@ -9,6 +9,7 @@ import socket
 import ssl
 import stat
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -242,6 +243,23 @@ def test_the_sockets_mode_and_group_decide_who_connects(start_daemon, start_agen
         except PermissionError:
             pass
     """)
+
+
+@needs_root
+def test_an_agent_in_a_container_is_known_by_the_hosts_pid(daemon, start_agent):
+    wrapper = ["unshare", "--pid", "--net", "--fork", "--kill-child"]
+    if subprocess.run([*wrapper, "true"], capture_output=True).returncode:
+        pytest.skip("unshare cannot make a pid namespace here")
+    agent = start_agent(daemon, wrapper=wrapper)
+    daemon.start()
+    agent.wait_until_recording()
+    assert agent.run("npuprof.counter('c', 1); result = os.getpid()") == 1
+
+    ((pid, stored),) = (
+        (each["pid"], each["stored"]) for each in daemon.stop()["receipt"]["processes"]
+    )
+    assert stored == 1
+    assert f"PPid:\t{agent.pid}\n" in Path(f"/proc/{pid}/status").read_text()
 
 
 def close_and_save(agent, path):
