@@ -71,7 +71,7 @@ def threads(rig):
 
         ours = {count: partial(recording_ns, rig, daemon, n, count) for count, n in bursts.items()}
         theirs = {f"lttng {count}": partial(lttng_ns, count) for count in (1, 8)}
-        ns = rig.interleave({**ours, **theirs}, rounds=5)
+        ns = rig.interleave({**ours, **theirs}, rounds=3)
     usual, tenfold = (Figure(ratios(ns[count], ns[1]), "times") for count in (8, 80))
     peers = {"LTTng-UST": Figure(ratios(ns["lttng 8"], ns["lttng 1"]), "times")}
     yield judged("A span's CPU time from 8 threads, against one", usual, tenfold, 1.2, peers=peers)

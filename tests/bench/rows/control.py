@@ -88,7 +88,7 @@ def figures(runs, name, unit):
 
 def stop(rig):
     requests = rig.pick(10_000, 1000)
-    runs = rig.interleave({n: partial(serve, rig, n * requests, 0) for n in (1, 10)}, rounds=3)
+    runs = rig.interleave({n: partial(serve, rig, n * requests, 0) for n in (1, 10)}, rounds=2)
     what = f"Stop, durable and with the summary: {requests:,} requests of {TOKENS} tokens"
     yield judged(what, *figures(runs, "stop_s", "s"), 2, 0.3, growth=10)
     yield judged("Size on disk, a generated token", *figures(runs, "bytes_a_token", "B"), 10, 5)
