@@ -1,8 +1,10 @@
 jansson = dependency('jansson', version: '>= 2.13')
+libcsv = cc.find_library('csv', has_headers: 'csv.h')
 libm = cc.find_library('m')
 libmicrohttpd = dependency('libmicrohttpd', version: '>= 0.9.75')
 libsystemd = dependency('libsystemd', version: '>= 249')
 sqlite = dependency('sqlite3', version: '>= 3.37')
+yajl = dependency('yajl', version: '>= 2.1')
 zlib = dependency('zlib')
 
 daemon_includes = [root_includes, include_directories('.')]
@@ -15,6 +17,7 @@ subdir('analysis')
 subdir('diagnosis')
 subdir('summary')
 subdir('export')
+subdir('operators')
 subdir('record')
 subdir('watch')
 subdir('capture')

@@ -6,6 +6,8 @@ analysis = declare_dependency(
     'energy.c',
     'figures.c',
     'filter.c',
+    'operators.c',
+    'overlap.c',
     'receipt.c',
     'request.c',
     'roster.c',

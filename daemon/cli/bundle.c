@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "analysis/rows.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/vector.h"
@@ -17,6 +18,16 @@ struct file {
 
 typedef VECTOR(struct file) files;
 
+/* A finished session may yet gain some. If it is damaged, writing its files will say so. */
+static json_int_t count_profiles(struct session *session)
+{
+    struct error unused;
+    int64_t count;
+
+    rows_integer(session, "SELECT count(*) FROM profiles", &count, &unused);
+    return count;
+}
+
 static bool list_files(const struct bundle *bundle, files *list)
 {
     static const char *const traces[2][2] = {
@@ -26,7 +37,8 @@ static bool list_files(const struct bundle *bundle, files *list)
     bool ok = vector_push(list, (struct file){ traces[bundle->is_overview][bundle->is_gzipped] });
 
     for (const struct product *product = products; !bundle->is_overview && product->name; product++)
-        if (text_equal(strrchr(product->name, '.') ?: "", ".csv"))
+        if (text_equal(strrchr(product->name, '.') ?: "", ".csv") &&
+            (!product->is_of_operators || count_profiles(bundle->sessions[0]) > 0))
             ok = ok && vector_push(list, (struct file){ product->name, product });
     return ok;
 }
@@ -44,9 +56,10 @@ static char *make_stamp(const struct bundle *bundle)
     for (size_t i = 0; i < bundle->session_count; i++) {
         const struct session *session = bundle->sessions[i];
 
-        json_array_append_new(stamp, json_pack("[s, s, I, I]", session->id, session->state,
+        json_array_append_new(stamp, json_pack("[s, s, I, I, I]", session->id, session->state,
                                                (json_int_t)session->origin_ns,
-                                               (json_int_t)session->duration_ns));
+                                               (json_int_t)session->duration_ns,
+                                               count_profiles(bundle->sessions[i])));
     }
     return json_dumps(stamp, JSON_SORT_KEYS);
 }

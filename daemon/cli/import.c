@@ -66,7 +66,8 @@ const struct verb verb_import = {
     .name = "import",
     .operands = "PATH -o FILE.db",
     .summary = "Turn a vendor profiler's capture into a session",
-    .details = "PATH is the capture's folder, or any folder above it. Nothing in it is changed. "
+    .details = "PATH is the capture's folder, or any folder above it. Nothing in it is changed, "
+               "except that the vendor's parser, if installed, is run on a raw operator profile. "
                "The new session's summary is printed.",
     .min_operands = 1,
     .max_operands = 1,

@@ -1,6 +1,7 @@
 #include "cli/summary_view.h"
 
 #include "cli/diagnose.h"
+#include "cli/operator_view.h"
 #include "cli/terminal.h"
 
 #define FIELD(path) CELL(summary, path, NULL)
@@ -192,18 +193,24 @@ static void print_resources(const json_t *summary)
 
 void summary_print(const json_t *summary)
 {
+    bool is_from_engines =
+        !json_at(summary, "operators") || json_array_size(json_at(summary, "instances")) > 0;
+
     print_session(summary);
-    summary_print_headline(summary);
+    if (is_from_engines)
+        summary_print_headline(summary);
     print_batches(summary);
     if (json_array_size(json_at(summary, "instances")) > 1)
         print_groups("INSTANCE", json_at(summary, "instances"));
     print_groups("PHASE", json_at(summary, "phases"));
     print_devices(summary);
+    operators_print_summary(summary);
     putchar('\n');
     print_resources(summary);
     findings_print(json_at(summary, "findings"), false);
-    say(stdout, "Receipt     %s events produced, %s stored, %s dropped",
-        FIELD("receipt/events/produced"), FIELD("receipt/events/stored"),
-        FIELD("receipt/events/dropped"));
+    if (is_from_engines)
+        say(stdout, "Receipt     %s events produced, %s stored, %s dropped",
+            FIELD("receipt/events/produced"), FIELD("receipt/events/stored"),
+            FIELD("receipt/events/dropped"));
     terminal_list("Warning     ", json_at(summary, "receipt/warnings"));
 }

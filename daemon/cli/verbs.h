@@ -17,10 +17,12 @@
     X(show)      \
     X(diagnose)  \
     X(explain)   \
+    X(operators) \
     X(export)    \
     X(sql)       \
     X(reconcile) \
     X(import)    \
+    X(msprof)    \
     X(pin)       \
     X(unpin)     \
     X(rm)

@@ -1,11 +1,13 @@
 #include "export/product.h"
 
+#include "analysis/operators.h"
 #include "analysis/rows.h"
 #include "analysis/timeline.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "diagnosis/explain.h"
 #include "diagnosis/findings.h"
+#include "export/operator_tables.h"
 #include "export/pages.h"
 #include "export/tables.h"
 #include "export/trace.h"
@@ -58,6 +60,15 @@ static int write_explanation(struct session *session, const json_t *params, FILE
     return r < 0 ? r : print(explanation, out, error);
 }
 
+static int write_operators(struct session *session, const json_t *params, FILE *out,
+                           struct error *error)
+{
+    json_auto_t *report = NULL;
+    int r = operators_report(session, params, &report, error);
+
+    return r < 0 ? r : print(report, out, error);
+}
+
 static int write_trace(struct session *session, const json_t *params, FILE *out,
                        struct error *error)
 {
@@ -79,11 +90,17 @@ static int write_trace_gzip(struct session *session, const json_t *params, FILE 
     "SELECT 1 FROM request_rows WHERE outcome = 'finished'", \
         "no request both arrived and finished while the window was open"
 
+#define OPERATOR_CSV(name, write)                                             \
+    {                                                                         \
+        name, TYPE_CSV, operator_params, true, write, .is_of_operators = true \
+    }
+
 const struct product products[] = {
     { "summary", TYPE_JSON, summary_params, false, write_summary },
     { "timeline", TYPE_JSON, timeline_params, false, write_timeline },
     { "findings", TYPE_JSON, NULL, false, write_findings },
     { "explain", TYPE_JSON, explain_params, false, write_explanation },
+    { "operators", TYPE_JSON, operator_params, false, write_operators },
     { "requests", TYPE_JSON, request_page_params, false, page_write_requests },
     { "batches", TYPE_JSON, batch_page_params, false, page_write_batches },
     { "samples", TYPE_JSON, sample_page_params, false, page_write_samples },
@@ -98,6 +115,17 @@ const struct product products[] = {
     { "batch_summary.csv", TYPE_CSV, NULL, true, table_write_batch_summary, NEEDS_BATCHES },
     { "service_summary.csv", TYPE_CSV, NULL, true, table_write_service_summary,
       NEEDS_FINISHED_REQUESTS },
+    OPERATOR_CSV("kernel_details.csv", operator_write_kernels),
+    OPERATOR_CSV("op_statistic.csv", operator_write_statistics),
+    OPERATOR_CSV("step_trace_time.csv", operator_write_steps),
+    OPERATOR_CSV("operator_units.csv", operator_write_units),
+    OPERATOR_CSV("operator_names.csv", operator_write_names),
+    OPERATOR_CSV("operator_shapes.csv", operator_write_shapes),
+    OPERATOR_CSV("operator_pipes.csv", operator_write_pipes),
+    OPERATOR_CSV("collectives.csv", operator_write_collectives),
+    OPERATOR_CSV("links.csv", operator_write_links),
+    OPERATOR_CSV("communication_matrix.csv", operator_write_matrix),
+    OPERATOR_CSV("memory_peaks.csv", operator_write_memory),
     { 0 },
 };
 

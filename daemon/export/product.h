@@ -20,6 +20,7 @@ struct product {
     int (*write)(struct session *session, const json_t *params, FILE *out, struct error *error);
     /* Of a table: a query that finds a row if it has data, and what to say if not. */
     const char *data_sql, *why_empty;
+    bool is_of_operators; /* a folder of exports has it only if the session has operators */
 };
 
 /* Ends with a row that has no name. The "summary" is also the reply to POST /stop_profile. */

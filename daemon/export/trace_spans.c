@@ -5,9 +5,6 @@
 #include "export/flat_json.h"
 #include "export/tracer.h"
 
-/* Beyond this many, a thread's tracks are flat: those are found in logarithmic time. */
-#define NESTED_TRACKS 4
-
 struct name {
     int64_t id;
     char *text;
@@ -17,11 +14,7 @@ struct thread {
     int64_t id, tid;
     char *name;
     const struct traced_process *process;
-    struct nested_track {
-        struct nest nest;
-        struct track track;
-    } * nested; /* allocated at its first span */
-    struct lane_tracks flat;
+    struct thread_tracks tracks;
 };
 
 struct spans {
@@ -36,8 +29,7 @@ static void spans_clear(struct spans *spans)
         free(name->text);
     VECTOR_FOREACH (thread, &spans->threads) {
         free(thread->name);
-        free(thread->nested);
-        lane_tracks_clear(&thread->flat);
+        thread_tracks_clear(&thread->tracks);
     }
     vector_clear(&spans->names);
     vector_clear(&spans->threads);
@@ -64,31 +56,6 @@ static bool add_thread(struct spans *spans, sqlite3_stmt *row)
            vector_push(&spans->threads,
                        (struct thread){ sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
                                         TAKE(name), &spans->tracer->processes.items[process] });
-}
-
-static bool place(struct tracer *tracer, struct thread *thread, struct range slice,
-                  struct track *ret)
-{
-    int pid = thread->process->pid;
-
-    if (!thread->nested)
-        thread->nested = calloc(NESTED_TRACKS, sizeof(*thread->nested));
-    if (!thread->nested)
-        return false;
-    for (size_t i = 0; i < NESTED_TRACKS; i++) {
-        struct nested_track *nested = &thread->nested[i];
-
-        if (!nest_place(&nested->nest, slice.from_ns, slice.to_ns))
-            continue;
-        if (!nested->track.pid)
-            nested->track = tracer_add_thread(tracer, pid, thread->tid, "%s%s", thread->name,
-                                              i > 0 ? " (overlapping)" : "");
-        *ret = nested->track;
-        return true;
-    }
-
-    struct range mirrored = { -slice.to_ns, -slice.from_ns };
-    return tracer_place(tracer, &thread->flat, pid, thread->name, mirrored, ret);
 }
 
 static void write_attributes(struct tracer *tracer, const char *attributes)
@@ -121,7 +88,8 @@ static bool write_span(struct spans *spans, sqlite3_value **row)
 
     if (!tracer_cut(tracer, &slice))
         return true;
-    if (!place(tracer, thread, slice, &track))
+    if (!tracer_nest(tracer, &thread->tracks, thread->process->pid, thread->tid, thread->name,
+                     slice, &track))
         return false;
     tracer_slice(tracer, track, "span", name < 0 ? "(unnamed)" : spans->names.items[name].text,
                  slice);

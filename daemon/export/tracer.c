@@ -5,6 +5,14 @@
 #define TRACK_NAME_SIZE 512
 #define FIRST_INVENTED_ID 10000000 /* Linux has no pid above 2^22 */
 
+/* Beyond this many, a thread's tracks are flat: those are found in logarithmic time. */
+#define NESTED_TRACKS 4
+
+struct nested_track {
+    struct nest nest;
+    struct track track;
+};
+
 int tracer_prepare(struct tracer *tracer, sqlite3_stmt **ret, const char *sql, struct error *error)
 {
     int r = session_prepare(tracer->session, ret, sql, error);
@@ -80,6 +88,17 @@ void tracer_instant(struct tracer *tracer, struct track track, const char *categ
     write_category(tracer, category);
     write_time(tracer, time_ns);
     stream_put(tracer->stream, track.pid ? ",\"s\":\"t\"" : ",\"s\":\"g\"");
+}
+
+void tracer_flow(struct tracer *tracer, struct track track, const char *name, int64_t id,
+                 int64_t time_ns, bool is_start)
+{
+    begin_event(tracer, is_start ? EVENT_HEAD("s") : EVENT_HEAD("f"), name, track);
+    write_category(tracer, name);
+    write_time(tracer, time_ns);
+    stream_put(tracer->stream, ",\"id\":");
+    stream_integer(tracer->stream, id);
+    stream_put(tracer->stream, is_start ? "}" : ",\"bp\":\"e\"}");
 }
 
 void tracer_counter(struct tracer *tracer, int pid, const char *name, int64_t time_ns, double value)
@@ -193,4 +212,33 @@ void lane_tracks_clear(struct lane_tracks *lanes)
 {
     lanes_clear(&lanes->lanes);
     vector_clear(&lanes->tracks);
+}
+
+bool tracer_nest(struct tracer *tracer, struct thread_tracks *tracks, int pid, int64_t tid,
+                 const char *name, struct range slice, struct track *ret)
+{
+    if (!tracks->nested)
+        tracks->nested = calloc(NESTED_TRACKS, sizeof(*tracks->nested));
+    if (!tracks->nested)
+        return false;
+    for (size_t i = 0; i < NESTED_TRACKS; i++) {
+        struct nested_track *nested = &tracks->nested[i];
+
+        if (!nest_place(&nested->nest, slice.from_ns, slice.to_ns))
+            continue;
+        if (!nested->track.pid)
+            nested->track =
+                tracer_add_thread(tracer, pid, tid, "%s%s", name, i > 0 ? " (overlapping)" : "");
+        *ret = nested->track;
+        return true;
+    }
+
+    struct range mirrored = { -slice.to_ns, -slice.from_ns };
+    return tracer_place(tracer, &tracks->flat, pid, name, mirrored, ret);
+}
+
+void thread_tracks_clear(struct thread_tracks *tracks)
+{
+    free(TAKE(tracks->nested));
+    lane_tracks_clear(&tracks->flat);
 }

@@ -64,6 +64,17 @@ bool tracer_place(struct tracer *tracer, struct lane_tracks *lanes, int pid, con
                   struct range slice, struct track *ret);
 void lane_tracks_clear(struct lane_tracks *lanes);
 
+/* A thread's tracks. A slice that overlaps another without nesting moves to a further one. */
+struct thread_tracks {
+    struct nested_track *nested; /* allocated at the first slice */
+    struct lane_tracks flat;
+};
+
+/* In the order that nest_place() wants. False without memory. */
+bool tracer_nest(struct tracer *tracer, struct thread_tracks *tracks, int pid, int64_t tid,
+                 const char *name, struct range slice, struct track *ret);
+void thread_tracks_clear(struct thread_tracks *tracks);
+
 static inline bool tracer_holds(const struct tracer *tracer, int64_t time_ns)
 {
     return time_ns >= tracer->range.from_ns && time_ns < tracer->range.to_ns;
@@ -88,6 +99,10 @@ void tracer_slice(struct tracer *tracer, struct track track, const char *categor
 void tracer_instant(struct tracer *tracer, struct track track, const char *category,
                     const char *name, int64_t time_ns);
 
+/* A whole event: one end of an arrow, on the slice that holds this time. */
+void tracer_flow(struct tracer *tracer, struct track track, const char *name, int64_t id,
+                 int64_t time_ns, bool is_start);
+
 /* Begins an argument, whose value the caller writes. */
 void tracer_argument(struct tracer *tracer, const char *name);
 void tracer_text(struct tracer *tracer, const char *name, const char *text); /* unless NULL */
@@ -103,3 +118,6 @@ int trace_requests(struct tracer *tracer, struct error *error);
 int trace_batches(struct tracer *tracer, struct error *error);
 int trace_spans(struct tracer *tracer, struct error *error);
 int trace_samples(struct tracer *tracer, struct error *error);
+int trace_operators(struct tracer *tracer, struct error *error);
+/* Of one of trace_operators()' profiles, under a process that it has made. */
+int trace_overlap(struct tracer *tracer, int64_t profile, int pid, struct error *error);

@@ -3,14 +3,17 @@
 #include <sys/random.h>
 
 #include "base/text.h"
+#include "import/operator_profiler.h"
 #include "import/service_profiler.h"
 #include "proto/clock.h"
+#include "store/session.h"
 
 #define DESCRIPTION_MAX 1024 /* bytes of a name or a label */
 #define ID_SIZE 40
 
 static const struct importer *const importers[] = {
     &importer_service_profiler,
+    &importer_operator_profiler,
     NULL,
 };
 
@@ -68,6 +71,25 @@ int import_begin(struct recording **ret, const struct import *import, const char
     recording_open(*ret, origin_unix_ns, origin_unix_ns);
     recording_set_host_fact(*ret, "imported_from", format);
     return 0;
+}
+
+int import_rename(const struct import *import, struct error *error)
+{
+    AUTO(session) session = NULL;
+    AUTO(writer) writer = NULL;
+    char id[ID_SIZE];
+    int r = session_open(&session, import->output, error);
+
+    if (r < 0)
+        return r;
+    make_id(id, session->origin_ns);
+    session_free(TAKE(session));
+
+    r = writer_amend(&writer, import->output, error);
+    if (r < 0)
+        return r;
+    writer_put(writer, "UPDATE session SET id = ?", TEXT(id));
+    return writer_finish(writer, error);
 }
 
 int import_finish(struct recording *recording, int64_t duration_ns, struct error *error)

@@ -32,3 +32,6 @@ int import_run(const struct import *import, struct error *error);
 int import_begin(struct recording **ret, const struct import *import, const char *format,
                  int64_t origin_unix_ns, struct error *error);
 int import_finish(struct recording *recording, int64_t duration_ns, struct error *error);
+
+/* For a finished session that has learnt only since when it opened: an id that says so. */
+int import_rename(const struct import *import, struct error *error);

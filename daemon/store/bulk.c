@@ -8,6 +8,7 @@ static const struct {
 } tables[BULK_TABLE_COUNT] = {
     [BULK_SPANS] = { "span_rows", "(?,?,?,?,?)", 5 },
     [BULK_SAMPLES] = { "sample_rows", "(?,?,?)", 3 },
+    [BULK_SLICES] = { "slice_rows", "(?,?,?,?)", 4 },
 };
 
 struct value *bulk_append(struct bulk *bulk)

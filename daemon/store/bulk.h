@@ -12,6 +12,7 @@
 enum bulk_table {
     BULK_SPANS,
     BULK_SAMPLES,
+    BULK_SLICES,
     BULK_TABLE_COUNT
 };
 

@@ -65,7 +65,7 @@ static void check(struct writer *writer, int status)
          cause ? strerror(cause) : sqlite3_errmsg(writer->db));
 }
 
-static int report(const struct writer *writer, struct error *error)
+int writer_check(const struct writer *writer, struct error *error)
 {
     if (writer->failure)
         *error = writer->error;
@@ -114,6 +114,25 @@ void writer_run(struct writer *writer, const char *sql, const struct value *valu
         check(writer, values_run(statement, values, count));
 }
 
+sqlite3_stmt *writer_query(struct writer *writer, const char *sql, const struct value *values,
+                           size_t count)
+{
+    sqlite3_stmt *query = find_or_prepare(writer, sql);
+
+    sqlite3_reset(query);
+    for (size_t i = 0; query && i < count; i++)
+        value_bind(query, (int)i + 1, &values[i]);
+    return query;
+}
+
+bool writer_next(struct writer *writer, sqlite3_stmt *query)
+{
+    int status = writer->failure ? SQLITE_DONE : sqlite3_step(query);
+
+    check(writer, status);
+    return status == SQLITE_ROW;
+}
+
 static void flush_bulk(struct writer *writer, struct bulk *bulk)
 {
     if (!writer->failure)
@@ -128,6 +147,15 @@ struct value *writer_append(struct writer *writer, enum bulk_table table)
     if (bulk_is_full(bulk))
         flush_bulk(writer, bulk);
     return bulk_append(bulk);
+}
+
+void writer_execute(struct writer *writer, const char *sql)
+{
+    VECTOR_FOREACH (prepared, &writer->prepared)
+        sqlite3_reset(prepared->statement); /* a query that is half read would lock its tables */
+    for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++)
+        flush_bulk(writer, &writer->bulks[table]);
+    execute(writer, sql);
 }
 
 void writer_warn(struct writer *writer, const char *code, const char *format, ...)
@@ -165,7 +193,7 @@ int writer_commit(struct writer *writer, struct error *error)
 {
     commit(writer);
     execute(writer, "PRAGMA synchronous = NORMAL; BEGIN"); /* the first commit is the start's */
-    return report(writer, error);
+    return writer_check(writer, error);
 }
 
 int64_t writer_size(const struct writer *writer)
@@ -210,7 +238,7 @@ int writer_finish(struct writer *writer, struct error *error)
         leave_wal_mode(writer); /* by way of a checkpoint, which syncs the file */
     if (!writer->failure && copy)
         files_sync(dirname(copy));
-    return report(writer, error);
+    return writer_check(writer, error);
 }
 
 static void close_file(struct writer *writer)
@@ -301,7 +329,22 @@ int writer_new(struct writer **ret, const char *path, const char *id, struct err
     open_file(writer, path, 0);
     execute(writer, "PRAGMA synchronous = OFF; BEGIN");
     if (writer->failure)
-        return report(writer, error);
+        return writer_check(writer, error);
+
+    *ret = TAKE(writer);
+    return 0;
+}
+
+int writer_amend(struct writer **ret, const char *path, struct error *error)
+{
+    AUTO(writer) writer = allocate(path);
+
+    if (!writer)
+        return error_no_memory(error);
+    open_file(writer, path, 0);
+    execute(writer, "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; BEGIN");
+    if (writer->failure)
+        return writer_check(writer, error);
 
     *ret = TAKE(writer);
     return 0;

@@ -15,6 +15,8 @@ struct writer;
 
 /* The file appears at `path` as a whole, empty session in the state "recording". */
 int writer_new(struct writer **ret, const char *path, const char *id, struct error *error);
+/* Adds to a finished session's private copy. It keeps no journal: after a failure, delete it. */
+int writer_amend(struct writer **ret, const char *path, struct error *error);
 /* Forgets what was not committed. */
 void writer_free(struct writer *writer);
 DEFINE_AUTO(writer)
@@ -27,6 +29,21 @@ void writer_run(struct writer *writer, const char *sql, const struct value *valu
 
 /* Room for one row's values, to fill in at once. Text must be from malloc(), and is taken over. */
 struct value *writer_append(struct writer *writer, enum bulk_table table);
+
+/* Any number of statements. They see the rows that were appended. */
+void writer_execute(struct writer *writer, const char *sql);
+
+/* As writer_run(), for a query. Read the result with writer_next(); it belongs to the writer. */
+sqlite3_stmt *writer_query(struct writer *writer, const char *sql, const struct value *values,
+                           size_t count);
+#define writer_select(writer, sql, ...)                        \
+    writer_query(writer, sql, (struct value[]){ __VA_ARGS__ }, \
+                 LENGTH(((struct value[]){ __VA_ARGS__ })))
+/* False after the last row, or a failure. */
+bool writer_next(struct writer *writer, sqlite3_stmt *query);
+
+/* The first failure so far, if any. */
+int writer_check(const struct writer *writer, struct error *error);
 
 /* For the receipt. One text is kept once, and there is a limit for each code. */
 void writer_warn(struct writer *writer, const char *code, const char *format, ...) PRINTF(3);

@@ -2,6 +2,7 @@
 
 #include "analysis/describe.h"
 #include "analysis/energy.h"
+#include "analysis/operators.h"
 #include "analysis/receipt.h"
 #include "analysis/timeline.h"
 #include "base/text.h"
@@ -306,21 +307,32 @@ static int build_findings(const struct summary *summary, json_t **ret, struct er
     return r;
 }
 
+static int build_ranks(const struct summary *summary, json_t **ret, struct error *error)
+{
+    return operators_list(summary->session, OPERATOR_RANKS, NULL, ret, error);
+}
+
+static int build_operators(const struct summary *summary, json_t **ret, struct error *error)
+{
+    return operators_sketch(summary->session, ret, error);
+}
+
 static int build_receipt(const struct summary *summary, json_t **ret, struct error *error)
 {
     return receipt_build(summary->session, &summary->groups[WHOLE].requests, summary->counters, ret,
                          error);
 }
 
-/* These follow the session and its figures. One with no function is an empty array. */
+/* These follow the session and its figures. */
 static const struct section {
     const char *name;
     int (*build)(const struct summary *summary, json_t **ret, struct error *error);
 } sections[] = {
     { "timeline", build_timeline },   { "devices", build_devices },
-    { "host", build_host },           { "ranks" },
-    { "instances", build_instances }, { "phases", build_phases },
-    { "findings", build_findings },   { "receipt", build_receipt },
+    { "host", build_host },           { "ranks", build_ranks },
+    { "operators", build_operators }, { "instances", build_instances },
+    { "phases", build_phases },       { "findings", build_findings },
+    { "receipt", build_receipt },
 };
 
 static int describe(const struct summary *summary, json_t *result, struct error *error)
@@ -334,10 +346,7 @@ static int describe(const struct summary *summary, json_t *result, struct error 
     for (size_t i = 0; r >= 0 && i < LENGTH(sections); i++) {
         json_auto_t *section = NULL;
 
-        if (sections[i].build)
-            r = sections[i].build(summary, &section, error);
-        else
-            section = json_array();
+        r = sections[i].build(summary, &section, error);
         if (r >= 0 && json_object_set(result, sections[i].name, section) < 0)
             return error_no_memory(error);
     }

@@ -1,0 +1,56 @@
+/* The operator analysis: a few tables, each one query, which JSON and CSV both come from. */
+#pragma once
+
+#include "base/params.h"
+#include "store/session.h"
+
+/* rank, step, batch, model and top. A table that one of them cannot cut is then empty. */
+extern const struct param operator_params[];
+
+enum operator_table {
+    OPERATOR_PROFILES,
+    OPERATOR_RANKS,
+    OPERATOR_STEPS,
+    OPERATOR_MODELS,
+    OPERATOR_UNITS,
+    OPERATOR_TYPES,
+    OPERATOR_NAMES,
+    OPERATOR_SHAPES,
+    OPERATOR_PIPES,
+    OPERATOR_COLLECTIVES,
+    OPERATOR_LINKS,
+    OPERATOR_MATRIX,
+    OPERATOR_MEMORY,
+    OPERATOR_TABLE_COUNT
+};
+
+/* For queries. This is `kinds`: operator_kinds with their rank, counted over what is asked for. */
+#define OPERATOR_WITH_KINDS                                                                        \
+    "WITH counted AS (SELECT id AS kind, count, total_ns, min_ns, max_ns, squares "                \
+    "  FROM operator_kinds WHERE coalesce(:step, :batch) IS NULL "                                 \
+    "  UNION ALL SELECT kind, count(*), total(duration_ns), min(duration_ns), max(duration_ns), "  \
+    "  total(1.0 * duration_ns * duration_ns) FROM operator_rows "                                 \
+    "  WHERE coalesce(:step, :batch) IS NOT NULL AND " OPERATOR_IS("step") " AND " OPERATOR_IS(    \
+        "batch") "  GROUP BY kind), "                                                              \
+                 "kinds AS (SELECT counted.*, rank, name, type, core, unit, model, input_shapes, " \
+                 "input_types, "                                                                   \
+                 "  activity IS NOT 'communication' AS is_kernel FROM counted "                    \
+                 "  JOIN operator_kinds k ON k.id = kind JOIN profiles p ON p.id = profile "       \
+                 "  WHERE " OPERATOR_IS("rank") " AND " OPERATOR_IS("model") ") "
+#define OPERATOR_IS(param) "(:" param " IS NULL OR " param " = :" param ")"
+
+const char *operators_sql(enum operator_table table);
+
+/* Binds :rank, :step, :batch, :model, and :top, which is `top` unless the params say otherwise. */
+int operators_prepare(struct session *session, const char *sql, const json_t *params, int top,
+                      sqlite3_stmt **ret, struct error *error);
+
+int operators_list(struct session *session, enum operator_table table, const json_t *params,
+                   json_t **ret, struct error *error);
+
+/* Every table, by name. */
+int operators_report(struct session *session, const json_t *params, json_t **ret,
+                     struct error *error);
+
+/* The few that a summary has; null if no operators were recorded. */
+int operators_sketch(struct session *session, json_t **ret, struct error *error);

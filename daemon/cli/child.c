@@ -1,0 +1,65 @@
+#include "cli/child.h"
+
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include "base/auto.h"
+
+void child_block_signals(struct signals *signals)
+{
+    static const int numbers[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM };
+    struct sigaction action;
+
+    sigemptyset(&signals->interrupts);
+    for (size_t i = 0; i < LENGTH(numbers); i++)
+        if (sigaction(numbers[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN) /* nohup */
+            sigaddset(&signals->interrupts, numbers[i]);
+
+    sigset_t blocked = signals->interrupts;
+    sigaddset(&blocked, SIGCHLD);
+    sigaddset(&blocked, SIGPIPE);
+    signal(SIGCHLD, SIG_DFL);
+    sigprocmask(SIG_BLOCK, &blocked, &signals->before);
+}
+
+int child_spawn(const struct child *child, const struct signals *signals, pid_t *ret)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+
+    posix_spawn_file_actions_init(&actions);
+    if (child->prints_to_stderr)
+        posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    if (child->input)
+        posix_spawn_file_actions_adddup2(&actions, child->input, STDIN_FILENO);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &signals->before);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSIGMASK | (child->input ? POSIX_SPAWN_SETPGROUP : 0));
+
+    int failure =
+        posix_spawnp(ret, child->arguments[0], &actions, &attributes, child->arguments, environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return failure;
+}
+
+int child_await(pid_t pid, const struct signals *signals)
+{
+    sigset_t awaited = signals->interrupts;
+    int status = 0;
+
+    sigaddset(&awaited, SIGCHLD);
+    while (waitpid(pid, &status, WNOHANG) == 0) {
+        siginfo_t info;
+        int number = sigwaitinfo(&awaited, &info);
+
+        if (number < 0 || number == SIGCHLD)
+            continue;
+        /* The terminal has sent its Ctrl-C to the command too; a second would cut its tidying
+         * short. */
+        if (info.si_code != SI_KERNEL || number == SIGHUP || getpgid(pid) != getpgrp())
+            kill(pid, number);
+    }
+    return WIFSIGNALED(status) ? EXIT_SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status);
+}

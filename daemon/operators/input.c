@@ -1,0 +1,65 @@
+#include "operators/input.h"
+
+#include <zlib.h>
+
+#define PIECE_SIZE (256 << 10)
+
+struct input {
+    struct loader *loader;
+    const char *path;
+    gzFile file;
+    int64_t offset;
+    bool has_begun, is_cut;
+    char piece[PIECE_SIZE];
+};
+
+void input_free(struct input *input)
+{
+    if (input && input->file)
+        gzclose(input->file);
+    free(input);
+}
+
+int input_open(struct input **ret, struct loader *loader, const char *path, struct error *error)
+{
+    AUTO(input) input = calloc(1, sizeof(*input));
+
+    if (!input)
+        return error_no_memory(error);
+    input->loader = loader;
+    input->path = path;
+    input->file = gzopen(path, "rbe");
+    if (!input->file)
+        return error_set(error, -errno, "cannot_read", "cannot read %s: %m", path);
+
+    *ret = TAKE(input);
+    return 0;
+}
+
+int input_next(struct input *input, struct phrase *ret, struct error *error)
+{
+    int size = gzread(input->file, input->piece, PIECE_SIZE), status;
+
+    gzerror(input->file, &status);
+    if (status == Z_ERRNO)
+        return error_set(error, -errno, "cannot_read", "cannot read %s: %m", input->path);
+    input->is_cut = status != Z_OK;
+    if (size <= 0)
+        return 0;
+
+    *ret = (struct phrase){ input->piece, size };
+    if (!input->has_begun && (phrase_starts(*ret, "\xff\xfe") || phrase_starts(*ret, "\xfe\xff")))
+        return error_bad_file(error, "%s is in UTF-16; save it as UTF-8", input->path);
+    if (!input->has_begun && phrase_starts(*ret, "\xef\xbb\xbf"))
+        *ret = phrase_after(*ret, "\xef\xbb\xbf");
+    input->has_begun = true;
+
+    int64_t before = input->offset;
+    input->offset = gzoffset(input->file);
+    return loader_advance(input->loader, input->offset - before, error) ?: 1;
+}
+
+bool input_is_cut(const struct input *input)
+{
+    return input->is_cut;
+}

@@ -1,0 +1,278 @@
+#include "operators/operators.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <sys/param.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "operators/collectives.h"
+#include "operators/input.h"
+#include "operators/kernels.h"
+#include "operators/periods.h"
+#include "operators/readers.h"
+#include "operators/sightings.h"
+#include "operators/steps.h"
+#include "store/format.h"
+
+#define LISTED_RANKS_MAX 16
+
+struct draft {
+    char *path; /* NULL once it has become the session */
+    struct stat original;
+};
+
+/* A file that only adds to the operators is not worth failing for. */
+struct stage {
+    reader *read;
+    enum file_kind kind;
+    bool is_essential;
+};
+
+static const struct stage timeline_stages[] = {
+    { read_info, FILE_INFO },
+    { read_trace, FILE_TRACE, .is_essential = true },
+    { read_database_timeline, FILE_DATABASE, .is_essential = true },
+    { 0 },
+};
+
+static const struct stage operator_stages[] = {
+    { read_kernels, FILE_KERNELS, .is_essential = true },
+    { read_database_kernels, FILE_DATABASE, .is_essential = true },
+    { read_memory, FILE_MEMORY },
+    { read_steps, FILE_STEPS },
+    { read_collectives, FILE_COLLECTIVES },
+    { read_matrix, FILE_MATRIX },
+    { read_analysis, FILE_ANALYSIS },
+    { 0 },
+};
+
+static int run_stages(struct loader *loader, const struct stage *stage, struct error *error)
+{
+    const struct output *output = loader->now.output;
+
+    for (; stage->read; stage++)
+        VECTOR_FOREACH (file, &output->files) {
+            int r = file->kind == stage->kind ? stage->read(loader, file->path, error) : 0;
+
+            if (r == -EBADMSG && !stage->is_essential && output->files.count > 1)
+                writer_warn(loader->writer, "file_left_out", "%s", error->message);
+            else if (r < 0)
+                return r;
+        }
+    return 0;
+}
+
+static bool has_row(struct loader *loader, const char *sql, int64_t key)
+{
+    return writer_next(loader->writer, writer_select(loader->writer, sql, INTEGER(key)));
+}
+
+static void store_profiles(struct loader *loader)
+{
+    const struct reading *now = &loader->now;
+
+    for (size_t i = 0; i < now->profile_count; i++)
+        writer_put(loader->writer, "INSERT INTO profiles VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                   INTEGER(now->profiles[i].id), INTEGER(loader_rank(loader, &now->profiles[i])),
+                   INTEGER(now->profiles[i].device), INTEGER(now->process),
+                   TEXT(now->is_pytorch ? "pytorch" : now->output->format),
+                   STORED(phrase_of(now->level)), STORED(phrase_of(now->cann_version)),
+                   STORED(phrase_of(now->torch_npu_version)));
+}
+
+static void warn_of_no_operators(struct loader *loader)
+{
+    bool has_figures =
+        has_row(loader, "SELECT 1 FROM step_rows WHERE profile >= ?", loader->now.profiles[0].id);
+
+    writer_warn(loader->writer, "no_operators", "%s holds no operators%s", loader->now.output->path,
+                has_figures
+                    ? "; its computing, communication and free time are the vendor's figures"
+                    : "; nothing ran, the level was Level_none, or a file is missing");
+}
+
+static int load_output(struct loader *loader, const struct output *output, struct error *error)
+{
+    loader_begin(loader, output);
+
+    int r = run_stages(loader, timeline_stages, error);
+    if (r < 0)
+        return r;
+    sightings_join_flows(loader);
+    periods_prepare(loader);
+
+    r = loader_advance(loader, 0, error) ?: run_stages(loader, operator_stages, error);
+    if (r < 0)
+        return r;
+    if (loader->last_ids.operator<loader->now.first_operator)
+        sightings_add_as_kernels(loader);
+    kernels_flush(loader);
+    steps_compute(loader);
+    collectives_finish(loader);
+    store_profiles(loader);
+    if (loader->last_ids.operator<loader->now.first_operator)
+        warn_of_no_operators(loader);
+    return loader_advance(loader, 0, error);
+}
+
+/* The files may tell the size of the world, or that of a group; ranks have no gaps. */
+static void warn_of_missing_ranks(struct loader *loader)
+{
+    sqlite3_stmt *row = writer_select(
+        loader->writer,
+        "WITH RECURSIVE world (size) AS (SELECT min(max(?1, coalesce(max(rank), 0)), 1 << 17) FROM "
+        "  (SELECT rank + 1 AS rank FROM profiles WHERE rank IS NOT device OR format != 'msprof' "
+        "   UNION ALL SELECT rank + 1 FROM group_members "
+        "   UNION ALL SELECT to_member + 1 FROM matrix_rows)), "
+        "ranks (rank) AS (SELECT 0 UNION ALL SELECT rank + 1 FROM ranks, world WHERE rank + 1 < "
+        "size), "
+        "missing AS (SELECT rank FROM ranks WHERE rank NOT IN (SELECT rank FROM profiles)) "
+        "SELECT (SELECT group_concat(rank, ', ') FROM (SELECT * FROM missing LIMIT ?2)), "
+        "(SELECT count(*) FROM missing), size FROM world WHERE size > 1",
+        INTEGER(loader->world_size), INTEGER(LISTED_RANKS_MAX));
+
+    if (!writer_next(loader->writer, row) || sqlite3_column_int(row, 1) == 0)
+        return;
+
+    int count = sqlite3_column_int(row, 1);
+    writer_warn(loader->writer, "missing_ranks",
+                "%s %s%s %s missing: the job had at least %d ranks", count > 1 ? "ranks" : "rank",
+                sqlite3_column_text(row, 0), count > LISTED_RANKS_MAX ? " and more" : "",
+                count > 1 ? "are" : "is", sqlite3_column_int(row, 2));
+}
+
+static int load_outputs(struct loader *loader, const struct outputs *outputs, struct error *error)
+{
+    int64_t first_ns = INT64_MAX, last_ns = 0, first_profile = loader->last_ids.profile + 1;
+
+    VECTOR_FOREACH (output, &outputs->all)
+        VECTOR_FOREACH (file, &output->files)
+            loader->bytes_in_all += file->size;
+    VECTOR_FOREACH (output, &outputs->all) {
+        if (output_check(output, error) < 0) {
+            writer_warn(loader->writer, error->code, "left out: %s", error->message);
+            continue;
+        }
+
+        int r = load_output(loader, output, error);
+        if (r < 0)
+            return r;
+        first_ns = MIN(first_ns, loader->now.first_ns);
+        last_ns = MAX(last_ns, loader->now.last_ns);
+    }
+
+    writer_execute(loader->writer, "UPDATE session SET level = 'operator'");
+    if (!loader->import->is_whole_session)
+        return 0;
+    if (first_ns > last_ns && !has_row(loader,
+                                       "SELECT 1 FROM step_rows WHERE profile >= ?1 UNION "
+                                       "SELECT 1 FROM matrix_rows",
+                                       first_profile))
+        return error_bad_file(error, "%s holds no operators, and no other event of a profiler",
+                              loader->import->path);
+    if (first_ns <= last_ns)
+        writer_put(loader->writer, "UPDATE session SET origin_ns = ?, duration_ns = ?",
+                   INTEGER(first_ns), INTEGER(last_ns - first_ns));
+    warn_of_missing_ranks(loader);
+    return 0;
+}
+
+/* Fails unless at least one can be imported. */
+static int find_outputs(struct outputs *outputs, const char *path, struct error *error)
+{
+    int r = outputs_find(outputs, path, error);
+
+    if (r < 0)
+        return r;
+    if (outputs->all.count == 0)
+        return error_set(error, -ENOENT, "nothing_to_import", "%s holds no operator profile", path);
+    VECTOR_FOREACH (output, &outputs->all)
+        if (output_check(output, error) == 0)
+            return 0;
+    return output_check(outputs->all.items, error);
+}
+
+static void draft_clear(struct draft *draft)
+{
+    if (draft->path)
+        unlink(draft->path);
+    free(draft->path);
+}
+
+static int cannot_write(const char *path, struct error *error)
+{
+    return error_set(error, -errno, errno == ENOSPC ? "disk_full" : "storage",
+                     "cannot write %s: %m", path);
+}
+
+static int draft_begin(struct draft *draft, const char *session, struct error *error)
+{
+    AUTO_CLOSE int in = open(session, O_RDONLY | O_CLOEXEC);
+
+    if (in < 0 || fstat(in, &draft->original) < 0)
+        return error_set(error, -EIO, "no_such_session", "cannot open %s: %m", session);
+    if (writer_is_unfinished(session))
+        return error_set(error, -EBUSY, "storage", "%s is still being written or read", session);
+    draft->path = text_format("%s" SESSION_DRAFT_SUFFIX, session);
+    if (!draft->path)
+        return error_no_memory(error);
+
+    unlink(draft->path);
+    AUTO_CLOSE int out =
+        open(draft->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, draft->original.st_mode & 0666);
+    ssize_t copied = out;
+    while (copied >= 0 && (copied = sendfile(out, in, NULL, 1 << 30)) > 0)
+        continue;
+    return copied < 0 ? cannot_write(draft->path, error) : 0;
+}
+
+/* A session that was deleted meanwhile stays deleted. */
+static int draft_commit(struct draft *draft, const char *session, struct error *error)
+{
+    struct stat status;
+
+    errno = -files_sync(draft->path);
+    if (errno)
+        return cannot_write(draft->path, error);
+    if (stat(session, &status) < 0 || status.st_ino != draft->original.st_ino)
+        return error_set(error, -ESTALE, "no_such_session", "%s went away during the import",
+                         session);
+    if (rename(draft->path, session) < 0)
+        return cannot_write(session, error);
+    files_sync(dirname(draft->path));
+    free(TAKE(draft->path));
+    return 0;
+}
+
+static int write_draft(const struct operator_import *import, const char *path,
+                       const struct outputs *outputs, struct error *error)
+{
+    struct writer *writer;
+    int r = writer_amend(&writer, path, error);
+
+    if (r < 0)
+        return r;
+
+    AUTO(loader) loader = loader_new(import, writer);
+    if (!loader)
+        return error_no_memory(error);
+    r = load_outputs(loader, outputs, error);
+    if (r < 0)
+        return r;
+    writer_execute(writer, "COMMIT");
+    return loader_advance(loader, loader->bytes_in_all, error);
+}
+
+int operators_import(const struct operator_import *import, struct error *error)
+{
+    CLEANUP(outputs_clear) struct outputs outputs = { 0 };
+    CLEANUP(draft_clear) struct draft draft = { 0 };
+
+    int r = find_outputs(&outputs, import->path, error);
+    r = r ?: draft_begin(&draft, import->session, error);
+    r = r ?: write_draft(import, draft.path, &outputs, error);
+    return r ?: draft_commit(&draft, import->session, error);
+}

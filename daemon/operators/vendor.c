@@ -1,0 +1,81 @@
+#include "operators/vendor.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include "base/text.h"
+#include "operators/phrase.h"
+
+#define IN_TOOLKIT "/tools/profiler/bin/msprof"
+
+char *shell_quote(const char *text)
+{
+    char *quoted = malloc(4 * strlen(text) + 3), *end = quoted;
+
+    if (!quoted)
+        return NULL;
+    for (*end++ = '\''; *text; text++)
+        end = *text == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, text, 1);
+    stpcpy(end, "'");
+    return quoted;
+}
+
+static char *find_program(struct phrase folder, const char *rest)
+{
+    AUTO_FREE char *path = text_format("%.*s%s", (int)folder.size, folder.bytes ?: "", rest);
+
+    return folder.size && path && access(path, X_OK) == 0 ? TAKE(path) : NULL;
+}
+
+char *vendor_find_msprof(void)
+{
+    const char *toolkits[] = { getenv("ASCEND_TOOLKIT_HOME"), getenv("ASCEND_HOME_PATH"),
+                               "/usr/local/Ascend/cann",
+                               "/usr/local/Ascend/ascend-toolkit/latest" };
+    char *path = NULL;
+
+    for (struct phrase folders = phrase_of(getenv("PATH")); !path && folders.size;)
+        path = find_program(phrase_split(&folders, ':'), "/msprof");
+    for (size_t i = 0; !path && i < LENGTH(toolkits); i++)
+        path = find_program(phrase_of(toolkits[i]), IN_TOOLKIT);
+    return path;
+}
+
+static bool run(char *const *arguments, bool is_quiet)
+{
+    posix_spawn_file_actions_t actions;
+    int status = -1;
+    pid_t pid;
+
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    if (is_quiet)
+        posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    if (posix_spawnp(&pid, arguments[0], &actions, NULL, arguments, environ) == 0)
+        waitpid(pid, &status, 0);
+    posix_spawn_file_actions_destroy(&actions);
+    return status == 0;
+}
+
+/* With -c, Python would import from the current folder, which may be the capture's. */
+#define PYTHON(code, ...)                                                                        \
+    (char *[])                                                                                   \
+    {                                                                                            \
+        "python3", "-c", "import sys; sys.path = [p for p in sys.path if p]; " code, __VA_ARGS__ \
+    }
+
+void vendor_parse(const struct output *output)
+{
+    AUTO_FREE char *msprof = vendor_find_msprof();
+    AUTO_FREE char *option = text_format("--output=%s", output->path);
+
+    if (!text_equal(output->format, "msprof")) {
+        if (run(PYTHON("import importlib.util as u; sys.exit(not u.find_spec('torch_npu'))", NULL),
+                true))
+            run(PYTHON(VENDOR_ANALYSE, output->path, NULL), false);
+    } else if (msprof && option) {
+        run((char *[]){ msprof, "--export=on", option, NULL }, false);
+    }
+}
