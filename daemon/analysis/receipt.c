@@ -156,7 +156,8 @@ static const struct check {
       "until then' FROM session WHERE state = 'interrupted'" },
     { "SELECT message FROM warnings ORDER BY rowid" },
     { "SELECT 'no agent was connected, so there are no requests; start the engine with the "
-      "npuprof package on its PYTHONPATH' WHERE NOT EXISTS (SELECT 1 FROM processes)" },
+      "npuprof package on its PYTHONPATH' WHERE NOT EXISTS (SELECT 1 FROM processes) "
+      "AND NOT EXISTS (SELECT 1 FROM profiles)" },
     { "SELECT 'the agents recorded no events; send requests while the window is open' "
       "WHERE (SELECT count(*) > 0 AND total(produced) + total(stored) = 0 FROM processes)" },
     { "SELECT printf('%s: %s', name, value) FROM process_facts JOIN " PROCESSES
