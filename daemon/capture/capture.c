@@ -28,10 +28,13 @@ static void answer_everyone(struct capture *capture)
 /* The scribe carries on; only those who wait for it are let go. */
 static void on_disk_late(void *context)
 {
-    capture_warn(context, NULL,
+    struct capture *capture = context;
+
+    capture->has_outlasted_waiters = true;
+    capture_warn(capture, NULL,
                  "the state folder's disk has not answered yet; until it does, events wait in "
                  "memory, and are dropped once that is full");
-    answer_everyone(context);
+    answer_everyone(capture);
 }
 
 /* Before a waiter is added. */

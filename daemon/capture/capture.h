@@ -72,6 +72,7 @@ struct capture {
     int64_t opened_ns, opened_unix_ns, stopped_ns;
     int64_t before_ns; /* how much of it came from the tape */
     const char *stop_reason;
+    bool has_outlasted_waiters; /* so a failure to make its file is news to the next stop */
     struct waiter *starter;
     STAILQ_HEAD(, waiter) stoppers;
     TAILQ_ENTRY(capture) link;

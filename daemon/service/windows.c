@@ -159,7 +159,7 @@ void windows_remember(struct service *service, const struct capture *capture)
 {
     struct stopped *items = service->stopped.items;
 
-    if (!capture->progress.is_created || capture->is_snapshot)
+    if ((!capture->progress.is_created && !capture->has_outlasted_waiters) || capture->is_snapshot)
         return;
     if (service->stopped.count == STOPPED_MAX)
         memmove(items, items + 1, --service->stopped.count * sizeof(*items));

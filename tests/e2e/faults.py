@@ -14,6 +14,7 @@ from harness.support import PATIENCE_S
 
 FULL_SIZE = os.environ.get("NPUPROF_FULL_SIZE") == "1"
 SANITIZED = "NPUPROF_TEST_SANITIZER" in os.environ
+RECORDER = {"plain": "", "recorder": "recorder = 30s"}  # two ways in which rings are drained
 EVENTS_PER_STEP = 5
 
 
@@ -93,9 +94,13 @@ class Disk:
         shim = helper(daemon.prefix, "faulty-disk.so")
         daemon.extra_env.update(LD_PRELOAD=str(shim), FAULTY_DISK=str(self.link))
 
+    def turn(self, state):
+        self.link.with_suffix(".new").symlink_to(state)
+        self.link.with_suffix(".new").rename(self.link)
+
     @contextlib.contextmanager
     def being(self, state):
-        self.link.symlink_to(state)
+        self.turn(state)
         try:
             yield
         finally:

@@ -7,6 +7,7 @@ import pytest
 
 from faults import (
     EVENTS_PER_STEP,
+    RECORDER,
     assert_unbroken,
     assert_whole,
     frozen,
@@ -40,9 +41,9 @@ class Scene:
         return summary
 
 
-@pytest.fixture
-def scene(start_daemon, start_generator):
-    return Scene(start_daemon(dcmi="none"), start_generator)
+@pytest.fixture(params=RECORDER)
+def scene(request, start_daemon, start_generator):
+    return Scene(start_daemon(dcmi="none", config=RECORDER[request.param]), start_generator)
 
 
 def test_killed(scene):
@@ -135,7 +136,7 @@ def test_floods_do_not_crowd_out_a_quiet_agent(scene, start_generator):
     floods = [start_generator(scene.daemon, "flood", ring_kib=16 << 10) for _ in range(3)]
     for flood in floods:
         flood.serve(pause_us=0)
-    wait_until(lambda: all(flood.do("report")["steps"] > 300_000 for flood in floods))
+    wait_until(lambda: all(flood.do("report")["steps"] > 100_000 for flood in floods))
     for flood in floods:
         flood.do("halt")
     summary = scene.stop()

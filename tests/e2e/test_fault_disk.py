@@ -204,6 +204,17 @@ def test_a_start_on_a_hung_disk_warns_and_records(on_disk, start_generator):
     assert_whole(daemon, daemon.stop(), model)
 
 
+def test_a_disk_that_hangs_and_then_fails_is_not_answered_with_an_older_session(on_disk):
+    daemon, disk = on_disk("disk_timeout = 100ms")
+    daemon.start()
+    wait_until(lambda: daemon.request("POST", "/stop_profile").status == 200)
+    with disk.being("hung"):
+        daemon.start()
+        disk.turn("full")
+        daemon.wait_for_state("idle")
+        assert daemon.request("POST", "/stop_profile").error["code"] in ("disk_full", "storage")
+
+
 def test_a_reader_of_the_open_file_cannot_spoil_a_download(daemon, start_generator, tmp_path):
     model = start_model(daemon, start_generator)
     daemon.start()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from faults import frozen, receipt_of, reload, warnings_with
+from faults import RECORDER, frozen, receipt_of, reload, warnings_with
 from harness import query, wait_until
 
 TOKEN = "s3cret-7b1d0c"
@@ -297,6 +297,22 @@ def test_an_engines_window_holds_no_other_users_or_instances_data(daemon, start_
     assert b"secret" not in path.read_bytes()
     assert b"turned away" not in path.read_bytes()
     assert window(namesake, "close")[0] == 409  # nor afterwards
+
+
+@needs_root
+def test_nor_does_the_past_that_an_engine_asks_of_the_recorder(start_daemon, start_agent, tmp_path):
+    daemon = start_daemon(dcmi="none", config=RECORDER["recorder"])
+    own, namesake = start_agent(daemon), start_agent(daemon)
+    neighbour = start_agent(daemon, instance="secret-model")
+    become(namesake, NOBODY)
+    for agent, name in ((own, "own"), (namesake, "secret"), (neighbour, "secret")):
+        agent.wait_until_recording()
+        agent.run(f"npuprof.request_arrived('{name}-request', 1)")
+    assert own.run("result = npuprof.window_open(before=30)[0]") == 200
+    path = close_and_save(own, tmp_path / "own.db")
+
+    assert query(path, "SELECT id FROM requests") == [("own-request",)]
+    assert b"secret" not in path.read_bytes()
 
 
 def test_a_process_that_changes_its_instance_leaves_the_window(
