@@ -7,8 +7,8 @@
 #include "proto/clock.h"
 
 #define ROUND_NS (5 * NS_PER_MS)
-/* For a thread that was preempted in the middle of a message. */
-#define LAST_WRITER_NS (250 * NS_PER_MS)
+/* The daemon waits only so long at a stop. What is left after this is counted, not translated. */
+#define GRACE_NS NS_PER_S
 
 _Atomic uint32_t relay_level;
 const char *_Atomic relay_domains;
@@ -16,8 +16,8 @@ const char *_Atomic relay_domains;
 static struct {
     struct translator *translator; /* while the thread runs */
     pthread_t thread;
-    _Atomic bool must_stop;
     uint64_t opened_ns;
+    _Atomic int64_t closed_ns; /* 0 while the window is open */
     _Atomic uint32_t kv_blocks;
 } relay;
 
@@ -74,6 +74,11 @@ static const struct mindie_sink sink = {
     begin_batch, end_batch,      describe,       count_unreadable,
 };
 
+static bool is_out_of_time(void)
+{
+    return relay.closed_ns && monotonic_ns() - relay.closed_ns > GRACE_NS;
+}
+
 /* A thread may have seen the last window open, and written only after its end. */
 static void translate(const struct mindie_event *given)
 {
@@ -83,7 +88,10 @@ static void translate(const struct mindie_event *given)
         return;
     if (event.start_ns < relay.opened_ns)
         event.start_ns = 0;
-    translator_feed(relay.translator, &event);
+    if (is_out_of_time())
+        proxy_count_drops(AGENT_DROP_RING_FULL, 1);
+    else
+        translator_feed(relay.translator, &event);
 }
 
 /* Returns how many messages are left. */
@@ -110,15 +118,15 @@ static void rest(void)
 static void *run_relay(void *unused)
 {
     pthread_setname_np(pthread_self(), "npuprof-mindie");
-    for (; !relay.must_stop; rest())
+    for (; !relay.closed_ns; rest())
         run_round();
 
-    int64_t closed_ns = monotonic_ns();
+    /* A thread may have been preempted in the middle of a message. */
     uint32_t left;
-    while ((left = run_round()) && monotonic_ns() - closed_ns < LAST_WRITER_NS)
+    while ((left = run_round()) && !is_out_of_time())
         rest();
     proxy_count_drops(AGENT_DROP_RING_FULL, left);
-    translator_finish(relay.translator, closed_ns);
+    translator_finish(relay.translator, relay.closed_ns);
     return unused;
 }
 
@@ -139,7 +147,7 @@ bool relay_start(uint32_t level, const char *domains)
     if (!inbox_create() || !set_domains(domains))
         return false;
     relay.translator = translator_new(&sink, relay_domains);
-    relay.must_stop = false;
+    relay.closed_ns = 0;
     relay.opened_ns = monotonic_ns();
     if (!relay.translator || proxy_start_thread(&relay.thread, run_relay) < 0) {
         translator_free(relay.translator);
@@ -155,7 +163,7 @@ void relay_stop(void)
     if (!relay.translator)
         return;
     relay_level = 0;
-    relay.must_stop = true;
+    relay.closed_ns = monotonic_ns();
     pthread_join(relay.thread, NULL);
     translator_free(relay.translator);
     relay.translator = NULL;
