@@ -30,6 +30,13 @@ static size_t read_in_place(char *buffer, size_t size, off_t offset)
         buffer[i] = ((volatile char *)shared.arena)[offset + i];
     return size;
 }
+
+/* Going on after a race would take minutes: each byte of each record is one. */
+const char *__tsan_default_options(void);
+const char *__tsan_default_options(void)
+{
+    return "halt_on_error=1";
+}
 #endif
 
 #include "capture/tap.c" // NOLINT(bugprone-suspicious-include)
