@@ -34,10 +34,12 @@ class Absent(ModuleType):
         return Absent(f"{self.__name__}.{name}")
 
     def __call__(self, *args, **kwargs):
-        return Absent(self.__name__ + "()")
+        return Absent(getattr(args[0], "__name__", "?") if args else self.__name__)
 
     def __getitem__(self, grid):
-        raise RuntimeError(f"the rig has no {self.__name__}")
+        if self.__name__ == "copy_all_layer_kv_cache_tiled":  # only ever launched to warm it up
+            return self
+        raise RuntimeError(f"the rig has no kernel {self.__name__}")
 
     def __or__(self, other):
         return object
