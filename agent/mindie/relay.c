@@ -7,8 +7,8 @@
 #include "proto/clock.h"
 
 #define ROUND_NS (5 * NS_PER_MS)
-/* The daemon waits only so long at a stop. What is left after this is counted, not translated. */
-#define GRACE_NS NS_PER_S
+/* By default the daemon waits a second at a stop. What is left after this is only counted. */
+#define GRACE_NS (500 * NS_PER_MS)
 
 _Atomic uint32_t relay_level;
 const char *_Atomic relay_domains;

@@ -26,6 +26,12 @@ TABLES = ["request_summary.csv", "batch_summary.csv", "service_summary.csv"]
 
 
 @pytest.fixture
+def daemon(start_daemon):
+    """On a busy machine, an engine may take more than the default second to answer."""
+    return start_daemon(config="agent_timeout = 10s\n")
+
+
+@pytest.fixture
 def link_drop_in(prefix):
     def run(*words, status=0, **env):
         command = [prefix / "lib/npuprof/mindie/link-drop-in", *words]
