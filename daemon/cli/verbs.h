@@ -17,6 +17,7 @@
     X(show)      \
     X(diagnose)  \
     X(explain)   \
+    X(compare)   \
     X(operators) \
     X(export)    \
     X(sql)       \

@@ -7,6 +7,7 @@ unit_suites = {
   'products': [export],
   'statistics': [analysis],
   'stream': [export],
+  'gate': [compare],
   'openapi': [http],
   'params': [base],
   'step_model': [watch],

@@ -1,0 +1,219 @@
+#include "compare/compare.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#include "analysis/statistics.h"
+#include "base/json.h"
+#include "compare/caveats.h"
+
+#define CLASS_STEPS_MIN 3
+
+static const char *const result_names[] = { "pass", "inconclusive", "fail" };
+
+int gate_parse(struct gate *ret, const char *text, struct error *error)
+{
+    const char *colon = strrchr(text, ':');
+    AUTO_FREE char *name = strndup(text, colon ? (size_t)(colon - text) : strlen(text));
+    char *end = NULL;
+
+    ret->limit_pct = colon ? strtod(colon + 1, &end) : NAN;
+    if (!end || end == colon + 1 || end[*end == '%'] || !isfinite(ret->limit_pct) ||
+        ret->limit_pct < 0)
+        return error_set(error, -EINVAL, "usage",
+                         "a gate is METRIC:PERCENT, such as ttft_ms.p50:10, not '%s'", text);
+    ret->metric = name ? compared_metric_find(name) : -1;
+    if (ret->metric < 0 || !compared_metrics[ret->metric].sign)
+        return error_set(
+            error, -EINVAL, "usage",
+            "'%s' cannot be gated; give ttft_ms, tpot_ms, itl_ms, queue_ms or e2e_ms with .mean, "
+            ".p50, .p90 or .p99, or a throughput, step time or energy as compare prints it",
+            name);
+    return 0;
+}
+
+typedef struct estimate run_figure(const struct compared_run *run, const void *context);
+
+static struct difference compare_figure(const struct compared_side *a,
+                                        const struct compared_side *b, run_figure *figure,
+                                        const void *context)
+{
+    struct estimate estimates[2][COMPARE_RUNS_MAX] = { 0 };
+
+    for (size_t i = 0; i < a->count; i++)
+        estimates[0][i] = figure(&a->runs[i], context);
+    for (size_t i = 0; i < b->count; i++)
+        estimates[1][i] = figure(&b->runs[i], context);
+    return difference_between(estimates[0], a->count, estimates[1], b->count);
+}
+
+static struct estimate metric_figure(const struct compared_run *run, const void *metric)
+{
+    return run->estimates[*(const int *)metric];
+}
+
+struct difference compare_metric(const struct compared_side *a, const struct compared_side *b,
+                                 int metric)
+{
+    return compare_figure(a, b, metric_figure, &metric);
+}
+
+static const char *verdict(const struct difference *difference, int sign)
+{
+    if (!sign || isnan(difference->low))
+        return NULL;
+    if (difference->low <= 0 && difference->high >= 0)
+        return "within noise";
+    return sign * difference->change > 0 ? "worse" : "better";
+}
+
+static json_t *describe(const char *name, struct difference difference, int sign)
+{
+    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o, s:s?}", "metric", name, "a",
+                     json_number_or_null(difference.a), "b", json_number_or_null(difference.b),
+                     "change_pct", json_number_or_null(100 * difference.change), "low_pct",
+                     json_number_or_null(100 * difference.low), "high_pct",
+                     json_number_or_null(100 * difference.high), "verdict",
+                     verdict(&difference, sign));
+}
+
+static void add_row(json_t *rows, const char *name, struct difference difference, int sign)
+{
+    if (!isnan(difference.a) || !isnan(difference.b))
+        json_array_append_new(rows, describe(name, difference, sign));
+}
+
+/* The sizes of step that every run has, each weighted as it is in all runs together. */
+struct size_mix {
+    bool is_decode;
+    double weights[STEP_SIZE_CLASSES];
+};
+
+static const struct step_times *times_of(const struct compared_run *run, const struct size_mix *mix)
+{
+    return mix->is_decode ? &run->decode : &run->prefill;
+}
+
+static void mix_in(struct size_mix *mix, const struct compared_side *side)
+{
+    for (size_t i = 0; i < side->count; i++)
+        for (int size = 0; size < STEP_SIZE_CLASSES; size++) {
+            double count = times_of(&side->runs[i], mix)->count[size];
+
+            mix->weights[size] += count >= CLASS_STEPS_MIN ? count : NAN;
+        }
+}
+
+static struct estimate step_figure(const struct compared_run *run, const void *context)
+{
+    const struct size_mix *mix = context;
+    const struct step_times *times = times_of(run, mix);
+    double ms = 0, weight = 0;
+
+    for (int size = 0; size < STEP_SIZE_CLASSES; size++)
+        if (mix->weights[size] > 0) {
+            ms += mix->weights[size] * times->ms[size] / times->count[size];
+            weight += mix->weights[size];
+        }
+    return (struct estimate){ ratio(ms, weight), NAN };
+}
+
+static json_t *describe_metrics(const struct compared_side *a, const struct compared_side *b)
+{
+    json_t *rows = json_array();
+
+    for (int i = 0; compared_metrics[i].name; i++)
+        add_row(rows, compared_metrics[i].name, compare_metric(a, b, i), compared_metrics[i].sign);
+    for (int is_decode = 0; is_decode < 2; is_decode++) {
+        struct size_mix mix = { is_decode };
+
+        mix_in(&mix, a);
+        mix_in(&mix, b);
+        add_row(rows, is_decode ? "at_equal_size.decode_step_ms" : "at_equal_size.prefill_step_ms",
+                compare_figure(a, b, step_figure, &mix), 1);
+    }
+    return rows;
+}
+
+static struct estimate share_figure(const struct compared_run *run, const void *group)
+{
+    return (struct estimate){
+        100 * ratio(run->kernels.ms[*(const int *)group], run->kernels.total_ms), NAN
+    };
+}
+
+static struct estimate per_step_figure(const struct compared_run *run, const void *group)
+{
+    return (struct estimate){
+        ratio(run->kernels.ms[*(const int *)group], (double)run->kernels.steps), NAN
+    };
+}
+
+static json_t *describe_operators(const struct compared_side *a, const struct compared_side *b)
+{
+    json_t *rows = json_array();
+    char name[64];
+
+    for (int group = 0; group < KERNEL_GROUP_COUNT; group++) {
+        snprintf(name, sizeof(name), "%s.share_pct", kernel_group_name(group));
+        add_row(rows, name, compare_figure(a, b, share_figure, &group), 0);
+        snprintf(name, sizeof(name), "%s.ms_per_step", kernel_group_name(group));
+        add_row(rows, name, compare_figure(a, b, per_step_figure, &group), 1);
+    }
+    return rows;
+}
+
+static const char *why_inconclusive(const struct difference *difference, bool is_unsafe)
+{
+    if (is_unsafe)
+        return "something else could explain it: see the warnings";
+    if (isnan(difference->change))
+        return "a side has no value for it";
+    return isnan(difference->low) ? "too few requests or runs for an interval"
+                                  : "noise could explain it; add runs or requests";
+}
+
+static json_t *judge(const struct gate *gate, struct difference difference, bool is_unsafe,
+                     enum gate_result *worst)
+{
+    const struct compared_metric *metric = &compared_metrics[gate->metric];
+    enum gate_result result =
+        is_unsafe ? GATE_INCONCLUSIVE
+                  : difference_gate(&difference, metric->sign, gate->limit_pct / 100);
+    json_t *row = describe(metric->name, difference, metric->sign);
+
+    *worst = MAX(*worst, result);
+    json_object_set_new(row, "limit_pct", json_real(gate->limit_pct));
+    json_object_set_new(row, "result", json_string(result_names[result]));
+    json_object_set_new(row, "reason",
+                        json_text_or_null(result == GATE_INCONCLUSIVE
+                                              ? why_inconclusive(&difference, is_unsafe)
+                                              : NULL));
+    return row;
+}
+
+static json_t *list_sessions(const struct compared_side *side)
+{
+    json_t *sessions = json_array();
+
+    for (size_t i = 0; i < side->count; i++)
+        json_array_append(sessions, compared_run_at(&side->runs[i], "session"));
+    return sessions;
+}
+
+json_t *compare_sides(const struct compared_side *a, const struct compared_side *b,
+                      const struct gate *gates, size_t gate_count, enum gate_result *ret_result)
+{
+    json_t *warnings = json_array(), *judged = json_array();
+    bool is_unsafe = caveats_find(a, b, warnings);
+
+    *ret_result = GATE_PASS;
+    for (size_t i = 0; i < gate_count; i++)
+        json_array_append_new(
+            judged, judge(&gates[i], compare_metric(a, b, gates[i].metric), is_unsafe, ret_result));
+    return json_pack("{s:s?, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "result",
+                     gate_count ? result_names[*ret_result] : NULL, "gates", judged, "a",
+                     list_sessions(a), "b", list_sessions(b), "metrics", describe_metrics(a, b),
+                     "operators", describe_operators(a, b), "changes", caveats_list_changes(a, b),
+                     "warnings", warnings);
+}

@@ -1,0 +1,131 @@
+#include "compare/interval.h"
+
+#include <math.h>
+
+#define BLOCK_OBSERVATIONS_MIN 2
+#define TAIL_OBSERVATIONS_MIN 5 /* beyond a quantile, for it to mean anything */
+
+static int by_time(const void *a, const void *b)
+{
+    const struct observation *left = a, *right = b;
+
+    return (left->time_ns > right->time_ns) - (left->time_ns < right->time_ns);
+}
+
+static int by_value(const void *a, const void *b)
+{
+    const struct observation *left = a, *right = b;
+
+    return (left->value > right->value) - (left->value < right->value);
+}
+
+/* Reorders them. */
+static double statistic_of(struct observation *items, size_t count, double statistic)
+{
+    double sum = 0;
+
+    if (statistic == STATISTIC_MEAN) {
+        for (size_t i = 0; i < count; i++)
+            sum += items[i].value;
+        return sum / (double)count;
+    }
+    qsort(items, count, sizeof(*items), by_value);
+
+    double position = statistic * (double)(count - 1), fraction = position - floor(position);
+    return items[(size_t)position].value * (1 - fraction) +
+           items[(size_t)ceil(position)].value * fraction;
+}
+
+/* Around the overall figure, not the blocks' mean: a block's bias then widens the interval. */
+double relative_variance(const double blocks[static BLOCKS], double overall)
+{
+    double squares = 0;
+
+    for (int i = 0; i < BLOCKS; i++)
+        squares += blocks[i] == overall ? 0 : pow(blocks[i] / overall - 1, 2);
+    return squares / (BLOCKS * (BLOCKS - 1));
+}
+
+double block_variance(observations *sample, double statistic)
+{
+    size_t count = sample->count;
+    double blocks[BLOCKS];
+
+    if (count < BLOCKS * BLOCK_OBSERVATIONS_MIN ||
+        (double)count * (1 - statistic) < TAIL_OBSERVATIONS_MIN)
+        return NAN;
+    qsort(sample->items, count, sizeof(*sample->items), by_time);
+    for (size_t i = 0; i < BLOCKS; i++) {
+        size_t start = count * i / BLOCKS, end = count * (i + 1) / BLOCKS;
+
+        blocks[i] = statistic_of(sample->items + start, end - start, statistic);
+    }
+    return relative_variance(blocks, statistic_of(sample->items, count, statistic));
+}
+
+/* The 97.5th percentile of Student's t, for one degree of freedom or more. */
+static double t_quantile(double degrees)
+{
+    static const double few[] = { 12.706, 4.303, 3.182, 2.776, 2.571, 2.447 };
+    double whole = floor(fmax(degrees, 1));
+
+    if (whole < LENGTH(few))
+        return few[(size_t)whole - 1] *
+               pow(few[(size_t)whole] / few[(size_t)whole - 1], degrees - whole);
+    return 1.96 + 2.372 / degrees + 2.823 / pow(degrees, 2) + 2.556 / pow(degrees, 3);
+}
+
+/* In logarithms, where a ratio is a difference. */
+struct side {
+    double mean, variance, degrees;
+};
+
+static struct side side_of(const struct estimate *runs, size_t count)
+{
+    double n = (double)count, mean = 0, within = 0, between = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        mean += log(runs[i].value) / n;
+        within += runs[i].relative_variance / n;
+    }
+    if (count == 1)
+        return (struct side){ mean, within, BLOCKS - 1 };
+    for (size_t i = 0; i < count; i++)
+        between += pow(log(runs[i].value) - mean, 2) / (n - 1);
+
+    /* A few runs can agree by luck, but are never surer than each is of itself. */
+    return (struct side){ mean, fmax(between, within) / n, n - 1 };
+}
+
+struct difference difference_between(const struct estimate *a_runs, size_t a_count,
+                                     const struct estimate *b_runs, size_t b_count)
+{
+    struct side a = side_of(a_runs, a_count), b = side_of(b_runs, b_count);
+    struct difference difference = { exp(a.mean), exp(b.mean), NAN, NAN, NAN };
+    double variance = a.variance + b.variance, change = b.mean - a.mean;
+
+    if (difference.a == 0 && difference.b == 0)
+        return (struct difference){ 0 };
+    if (isfinite(change))
+        difference.change = expm1(change);
+    if (!isfinite(change) || !isfinite(variance))
+        return difference;
+
+    /* Welch's interval. */
+    double degrees =
+        pow(variance, 2) / (pow(a.variance, 2) / a.degrees + pow(b.variance, 2) / b.degrees);
+    double margin = isfinite(degrees) ? t_quantile(degrees) * sqrt(variance) : 0;
+    difference.low = expm1(change - margin);
+    difference.high = expm1(change + margin);
+    return difference;
+}
+
+enum gate_result difference_gate(const struct difference *difference, int sign, double limit)
+{
+    double least = sign > 0 ? difference->low : -difference->high;
+    double most = sign > 0 ? difference->high : -difference->low;
+
+    if (most <= limit)
+        return GATE_PASS;
+    return sign * difference->change > limit && least > 0 ? GATE_FAIL : GATE_INCONCLUSIVE;
+}

@@ -1,0 +1,139 @@
+"""npuprof compare, on scripted runs whose true difference is known."""
+
+import csv
+import shutil
+
+import pytest
+from harness import SHARED, Agent, Daemon
+
+RUN = """
+import random
+rng, slow, clock = random.Random({seed}), {slow}, npuprof.now()
+npuprof.describe("engine_version", {version!r})
+def at(ms): return clock + int(ms * 1e6)
+for n in range({requests}):
+    id, start = str(n), n * {gap}
+    first = start + slow * rng.uniform(0.8, 1.2)
+    npuprof.request_arrived(id, {prompt}, time_ns=at(start))
+    for token in range(3):
+        batch = npuprof.batch_begin([(id, 1, None, False)], time_ns=at(first + token * slow - slow / 2))
+        npuprof.batch_end(batch, time_ns=at(first + token * slow))
+        npuprof.request_tokens(id, 1, time_ns=at(first + token * slow))
+    npuprof.request_finished(id, "stop", time_ns=at(first + 2 * slow))
+if {loses}:
+    npuprof.span_record("ends before it starts", 2, 1)
+"""
+USUAL = {"slow": 1, "requests": 300, "prompt": 100, "gap": 0.1, "version": "1.0", "loses": False}
+RUNS = {
+    **{f"base{n}": {} for n in range(6)},
+    **{f"slow{n}": {"slow": 1.2, "version": "<b>2|@all"} for n in range(3)},
+    **{f"wild{n}": {"slow": slow} for n, slow in enumerate((0.9, 1.2, 1.6))},
+    "few": {"slow": 1.2, "requests": 8},
+    "long": {"slow": 1.2, "prompt": 200},
+    "busy": {"slow": 1.2, "gap": 0.05},
+    "lossy": {"slow": 1.2, "loses": True},
+}
+
+
+@pytest.fixture(scope="module")
+def compare(prefix, npuprof, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    daemon = Daemon(prefix, folder).launch()
+    agent = Agent(daemon)
+    daemon.wait_for_agents(1)
+    for seed, (name, options) in enumerate(RUNS.items()):
+        daemon.start()
+        agent.run(RUN.format(seed=seed, **USUAL | options))
+        daemon.stop()
+        shutil.copy(daemon.session_path(), folder / f"{name}.db")
+    agent.close()
+    daemon.close()
+
+    def run(a, b, *options, status=0, json=True):
+        sides = [",".join(f"{folder}/{name}.db" for name in side.split()) for side in (a, b)]
+        return (npuprof.json if json else npuprof)("compare", *sides, *options, status=status)
+
+    return run
+
+
+def test_each_figure_changes_by_what_was_injected(compare):
+    result = compare("base0 base1 base2", "slow0 slow1 slow2")
+    rows = {row["metric"]: row for row in result["metrics"]}
+
+    for name in "ttft_ms.p50", "ttft_ms.mean", "e2e_ms.p90":
+        assert rows[name]["low_pct"] < 20 < rows[name]["high_pct"] < 30
+        assert rows[name]["verdict"] == "worse"
+    for name in "tpot_ms.p50", "itl_ms.p99", "at_equal_size.decode_step_ms":
+        assert rows[name]["change_pct"] == pytest.approx(20, abs=0.01)
+    assert rows["workload.input_tokens"]["change_pct"] == pytest.approx(0)
+    assert result["changes"] == [{"what": "engine_version", "a": "1.0", "b": "<b>2|@all"}]
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "status"),
+    [
+        ("base0", "base1", 0),
+        ("base0 base1 base2", "base3 base4 base5", 0),
+        ("slow0", "base0", 0),
+        ("base0", "slow0", 1),
+    ],
+)
+def test_the_gate_decides(compare, a, b, status):
+    result = compare(a, b, "--gate", "ttft_ms.p50:10", "--gate=tpot_ms.mean:30%", status=status)
+
+    assert [gate["result"] for gate in result["gates"]] == [["pass", "fail"][status], "pass"]
+
+
+@pytest.mark.parametrize(
+    ("b", "words"),
+    [
+        ("wild0 wild1 wild2", "noise could explain"),
+        ("few", "too few requests"),
+        ("long", "prompts have 100 tokens in A and 200 in B"),
+        ("busy", "requests a second"),
+        ("lossy", "1 events are missing"),
+    ],
+)
+def test_the_gate_says_when_it_cannot_tell(compare, b, words):
+    result = compare("base0 base1 base2", b, "--gate", "ttft_ms.p50:10", status=3)
+
+    assert result["result"] == "inconclusive"
+    assert words in str([result["gates"][0]["reason"], *result["warnings"]])
+
+
+def test_markdown_keeps_other_peoples_text_as_text(compare):
+    text = compare("base0", "slow0", "--markdown", "--gate=ttft_ms.p50:10", status=1, json=False)
+
+    assert text.stdout.startswith("### npuprof: B against A: fail")
+    assert "| 1.0 | \\<b\\>2\\|@&#8203;all |" in text.stdout
+
+
+@pytest.mark.parametrize(
+    ("b", "gate", "words"),
+    [
+        ("slow0", "ttft_ms.p50", "METRIC:PERCENT"),
+        ("slow0", "ttft_ms.p50:ten", "METRIC:PERCENT"),
+        ("slow0", "ttft:10", "cannot be gated"),
+        ("slow0 slow0", "ttft_ms.p50:10", "given twice"),
+    ],
+)
+def test_wrong_usage_is_named(compare, b, gate, words):
+    assert words in compare("base0", b, "--gate", gate, status=2, json=False).stderr
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs the real captures in ../shared")
+def test_operator_shares_add_up_and_agree_with_the_vendors_table(npuprof, tmp_path):
+    table = min((SHARED / "data/ascend").rglob("op_statistic.csv"))
+    npuprof("import", table.parent, "-o", tmp_path / "a.db")
+    rows = npuprof.json("compare", tmp_path / "a.db", tmp_path / "a.db")["operators"]
+    shares = {row["metric"]: row["a"] for row in rows if row["metric"].endswith("share_pct")}
+    with table.open() as file:
+        vendor = [
+            (row["OP Type"].lower(), float(row["Total Time(us)"])) for row in csv.DictReader(file)
+        ]
+    matmul, norm = (sum(us for name, us in vendor if word in name) for word in ("matmul", "norm"))
+
+    assert sum(shares.values()) == pytest.approx(100)
+    assert shares["norm.share_pct"] / shares["matmul.share_pct"] == pytest.approx(
+        norm / matmul, rel=1e-3
+    )
