@@ -7,6 +7,7 @@ import subprocess
 import textwrap
 
 import pytest
+
 from harness import assert_balanced, wait_until
 
 PROLOGUE = """
@@ -86,7 +87,9 @@ def test_the_whole_api(daemon, record, compiler):
         struct npuprof_batch batch = NPUPROF_BATCH_INIT;
         struct npuprof_member member = { "r1", 2, 9, 9, true };
         struct npuprof_attribute attributes[2] = {
-            { npuprof_intern("n"), NPUPROF_INTEGER, { -4 } }, { npuprof_intern("t"), NPUPROF_TEXT, { 0 } } };
+            { npuprof_intern("n"), NPUPROF_INTEGER, { -4 } },
+            { npuprof_intern("t"), NPUPROF_TEXT, { 0 } },
+        };
         attributes[1].value.text = "a\\"b";
         batch.waiting = 4;
         npuprof_request_arrived("r1", 9);

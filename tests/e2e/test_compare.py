@@ -4,6 +4,7 @@ import csv
 import shutil
 
 import pytest
+
 from harness import SHARED, Agent, Daemon
 
 RUN = """
@@ -16,7 +17,8 @@ for n in range({requests}):
     first = start + slow * rng.uniform(0.8, 1.2)
     npuprof.request_arrived(id, {prompt}, time_ns=at(start))
     for token in range(3):
-        batch = npuprof.batch_begin([(id, 1, None, False)], time_ns=at(first + token * slow - slow / 2))
+        members = [(id, 1, None, False)]
+        batch = npuprof.batch_begin(members, time_ns=at(first + token * slow - slow / 2))
         npuprof.batch_end(batch, time_ns=at(first + token * slow))
         npuprof.request_tokens(id, 1, time_ns=at(first + token * slow))
     npuprof.request_finished(id, "stop", time_ns=at(first + 2 * slow))

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+
 from harness import wait_until
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}

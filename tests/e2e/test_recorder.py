@@ -4,6 +4,7 @@ import json
 import time
 
 import pytest
+
 from harness import assert_balanced, wait_until
 
 ENGINE = """

@@ -8,6 +8,7 @@ import socket
 import subprocess
 
 import pytest
+
 from harness import ROOT, wait_until
 
 UNIT = "lib/systemd/system/npuprofd.service"
