@@ -63,11 +63,11 @@ def measure(rig, name):
 
 
 def rewrite(marker, text):
-    pattern = rf"(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)"
-    document, count = re.subn(pattern, lambda _: f"{text}\n", DOCUMENT.read_text(), flags=re.S)
-    if count != 1:
-        sys.exit(f"{DOCUMENT} must have the lines <!-- {marker} --> and <!-- end -->, once")
-    DOCUMENT.write_text(document)
+    head, opening, rest = DOCUMENT.read_text().partition(f"<!-- {marker} -->\n")
+    _, closing, tail = rest.partition("<!-- end -->")
+    if not closing:
+        sys.exit(f"{DOCUMENT} must have the line <!-- {marker} -->, and later <!-- end -->")
+    DOCUMENT.write_text(f"{head}{opening}{text}\n{closing}{tail}")
 
 
 def main():
