@@ -16,6 +16,8 @@ from typing import Any
 
 import npuprof
 
+from . import imports
+
 ROLES = ("front", "scheduler", "worker")
 
 logger = logging.getLogger("npuprof")
@@ -23,6 +25,7 @@ logger = logging.getLogger("npuprof")
 _roles: set[str] = set()
 _warned: set[str] = set()
 _gc_start_ns = 0
+_compile_start_ns = 0
 
 
 def warn(name: str, message: str) -> None:
@@ -43,6 +46,7 @@ def join(role: str, instance: str, instance_id: str, rank: int | None = None) ->
         warn("agent", f"cannot start ({error.strerror}): check NPUPROF_SOCKET and the file limit")
     if _time_collection not in gc.callbacks:
         gc.callbacks.append(_time_collection)
+        imports.when_imported("torch._dynamo.callback", _watch_compiler)
 
 
 def describe(facts: Mapping[str, object], prefix: str = "") -> None:
@@ -109,6 +113,26 @@ def _time_collection(phase: str, info: dict[str, int]) -> None:
         _gc_start_ns = npuprof.now() if npuprof.enabled() else 0
     elif _gc_start_ns:
         npuprof.span_record("gc", _gc_start_ns, None, {"generation": info["generation"]})
+
+
+def _watch_compiler(module: Any) -> None:
+    """torch.compile calls these around each compilation, the late ones for new shapes too."""
+    try:
+        if _begin_compiling not in module.callback_handler.start_callbacks:
+            module.on_compile_start(_begin_compiling)
+            module.on_compile_end(_end_compiling)
+    except Exception as error:
+        warn("compile", f"graph compilation is not recorded with this PyTorch ({error!r})")
+
+
+def _begin_compiling(*args: Any) -> None:
+    global _compile_start_ns
+    _compile_start_ns = npuprof.now()
+
+
+def _end_compiling(*args: Any) -> None:
+    if _roles and _compile_start_ns:
+        npuprof.span_record("compile", _compile_start_ns)
 
 
 def _forget_roles() -> None:

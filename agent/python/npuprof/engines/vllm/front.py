@@ -24,12 +24,17 @@ class V1Front:
     def add_request(self, request: Any, *args: Any, **kwargs: Any) -> Around:
         arrived_ns = asgi.arrival_ns(request.request_id, self.states)
         yield
+        arrived_ns = arrived_ns or process.from_wall_clock(request.arrival_time)
         npuprof.request_arrived(
             request.request_id,
             self.states[request.request_id].prompt_len,
-            time_ns=arrived_ns or process.from_wall_clock(request.arrival_time),
+            time_ns=arrived_ns,
             caller_id=getattr(request, "external_req_id", None),
         )
+        npuprof.span_record("tokenize", arrived_ns, None, {"request": request.request_id})
+
+    def process_outputs(self, *args: Any, **kwargs: Any) -> Around:
+        return hooks.span("detokenize")
 
     def finish(self, req_state: Any, finish_reason: Any, *args: Any, **kwargs: Any) -> None:
         """The core takes a stop string for an abort or a full length, and may run past it."""
@@ -122,6 +127,7 @@ _V1 = (
         attributes("vllm.config:ParallelConfig", "data_parallel_size data_parallel_size_local"),
         since=V1_RECORDED,
     ),
+    Hook(f"{_OUTPUTS}:OutputProcessor.process_outputs", V1Front.process_outputs, since=V1_RECORDED),
     Hook(f"{_OUTPUTS}:OutputProcessor.propagate_error", V1Front.propagate_error, since=V1_RECORDED),
 )
 _V0 = (
