@@ -94,6 +94,8 @@ int chunks_load(struct scene *scene, struct error *error)
         r = scene_read(scene, "SELECT request, time_ns FROM preemption_rows ORDER BY 1, 2",
                        add_eviction, scene, error);
     VECTOR_FOREACH (replica, &scene->replicas) {
+        if (!vector_reserve(&replica->chunks, 1)) /* so that it can be walked with pointers */
+            return error_no_memory(error);
         if (replica->evictions.count > 0) {
             vector_sort(&replica->chunks, compare_by_stay);
             end_evictions(replica);

@@ -1,9 +1,10 @@
 #include "diagnosis/findings.h"
 
+#include "base/text.h"
 #include "diagnosis/verdicts.h"
 
 static const struct rule *const tables[] = {
-    scheduler_rules, request_rules, step_rules, host_rules, device_rules,
+    scheduler_rules, request_rules, step_rules, host_rules, device_rules, operator_rules,
 };
 
 #define RULES_FOREACH(rule)                                    \
@@ -27,6 +28,10 @@ static const char *ask(struct inquiry *inquiry)
 {
     enum need needs = inquiry->rule->needs;
 
+    VECTOR_FOREACH (verdict, &inquiry->verdicts->all)
+        if (verdict->replica == inquiry->replica &&
+            text_equal(verdict->rule->name, inquiry->rule->name))
+            return CHECKED;
     if (needs & NEEDS_REQUESTS && inquiry->replica->stays.count == 0)
         return "the session has no requests";
     if (needs & NEEDS_STEPS && !inquiry->replica->has_steps)
@@ -34,7 +39,21 @@ static const char *ask(struct inquiry *inquiry)
     return inquiry->rule->check(inquiry);
 }
 
-/* `reasons` gets null for a rule that some replica could answer, and otherwise why none could. */
+/* A rule has null if it was checked anywhere; otherwise the reason of each of its rows. */
+static bool note_reason(json_t *reasons, const struct inquiry *inquiry, const char *reason)
+{
+    const char *name = inquiry->rule->name;
+    const json_t *known = json_object_get(reasons, name);
+
+    if (reason && (json_is_null(known) || inquiry->replica != inquiry->scene->replicas.items))
+        return true;
+    return json_object_set_new(reasons, name,
+                               !reason ? json_null()
+                               : known
+                                   ? json_sprintf("%s, and %s", json_string_value(known), reason)
+                                   : json_string(reason)) == 0;
+}
+
 static bool ask_all(struct inquiry *inquiry, json_t *reasons)
 {
     VECTOR_FOREACH (replica, &inquiry->scene->replicas) {
@@ -46,11 +65,7 @@ static bool ask_all(struct inquiry *inquiry, json_t *reasons)
         inquiry->lost_ns = lost_ns;
         RULES_FOREACH (rule) {
             inquiry->rule = rule;
-
-            const char *reason = ask(inquiry);
-            if ((!reason || !json_object_get(reasons, rule->name)) &&
-                json_object_set_new(reasons, rule->name,
-                                    reason ? json_string(reason) : json_null()) < 0)
+            if (!note_reason(reasons, inquiry, ask(inquiry)))
                 return false;
         }
     }
@@ -88,9 +103,11 @@ int findings_build_from(struct session *session, const struct workload *workload
     if (r < 0)
         return r;
 
-    struct inquiry inquiry = { scene, .verdicts = &verdicts };
+    struct inquiry inquiry = { scene, .verdicts = &verdicts, .error = error };
     if (!gauges_are_whole(gauges) || !ask_all(&inquiry, reasons))
         return error_no_memory(error);
+    if (inquiry.failure < 0)
+        return inquiry.failure;
     *ret = describe(verdicts_describe(&verdicts, scene), reasons);
     return *ret ? 0 : error_no_memory(error);
 }

@@ -14,6 +14,7 @@ diagnosis = declare_dependency(
     'rule.c',
     'rules_devices.c',
     'rules_host.c',
+    'rules_operators.c',
     'rules_requests.c',
     'rules_scheduler.c',
     'rules_steps.c',

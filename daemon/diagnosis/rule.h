@@ -13,26 +13,26 @@ enum severity {
 enum need {
     NEEDS_REQUESTS = 1,
     NEEDS_STEPS = 2,
-    NEEDS_OPERATORS = 4,
 };
 
 /* One rule, put to one replica. */
 struct inquiry {
     const struct scene *scene;
     const struct replica *replica;
-    const struct kernels *kernels; /* for NEEDS_OPERATORS */
-    double *lost_ns;               /* zeroes, for toll_of_slots() */
+    double *lost_ns; /* zeroes, for toll_of_slots() */
     const struct rule *rule;
     struct verdicts *verdicts;
     bool is_out_of_memory;
+    int failure; /* to read the session, with `error` */
+    struct error *error;
 };
 
 #define CHECKED NULL
 
 /* What follows from any cause that slows the whole engine down. */
-#define SLOWS_ALL "queue_saturated kv_full kv_preemption"
+#define SLOWS_ALL "queue_saturated kv_full"
 
-/* A table ends with a row that has no name. Two rows may find the same thing in different data. */
+/* A table ends with a row that has no name. Of two rows with one name, the first to report wins. */
 struct rule {
     const char *name;
     /* Returns CHECKED, or why it could not check. */
@@ -41,10 +41,15 @@ struct rule {
     const char *metrics;  /* those that it reads, with spaces between */
     const char *explains; /* the rules whose findings can be its effects, likewise */
     const struct remedy *remedies;
+    struct {
+        const char *sql, *lacks; /* the latter says why it gives no row */
+        bool is_hint;
+    } query; /* see rules_operators.c */
 };
 
 extern const struct rule scheduler_rules[], step_rules[], host_rules[], device_rules[],
-    request_rules[];
+    request_rules[], operator_rules[];
+extern const struct remedy host_bound_remedies[], slow_rank_remedies[];
 
 /* A piece of evidence: JSON, which is taken, if there is any; or else a number. */
 struct clue {

@@ -203,7 +203,9 @@ static struct hunger measure_hunger(struct inquiry *inquiry, const struct actor 
         }
         if (!(share > 0) || slot->running == 0)
             continue;
-        inquiry_lose(inquiry, slot, share * (double)slot_ns(slot));
+
+        int64_t paused_ns = slot_lost_ns(slot, LOSS_GC) + slot_lost_ns(slot, LOSS_COMPILE);
+        inquiry_lose(inquiry, slot, share * (double)(slot_ns(slot) - paused_ns));
         tally_add(&hunger.shares, share);
         hunger.time_ns += (double)slot_ns(slot);
     }
@@ -296,7 +298,7 @@ const struct rule host_rules[] = {
       .remedies = REMEDIES(
           { ANY_ENGINE, "Give the engine cores of its own, under the performance governor" },
           { VLLM, "Set enable_cpu_binding in --additional-config",
-            "vllm_ascend_version !additional_config~enable_cpu_binding\":?true" },
+            "vllm_ascend_version additional_config~enable_cpu_binding\":?false" },
           { SGLANG, "Set SGLANG_SET_CPU_AFFINITY=1", "!SGLANG_SET_CPU_AFFINITY=1" }) },
     { 0 },
 };

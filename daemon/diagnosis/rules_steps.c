@@ -269,7 +269,7 @@ const struct rule step_rules[] = {
                    { VLLM, "Lower --max-num-batched-tokens", NULL, "max_num_batched_tokens" },
                    { SGLANG, "Lower --chunked-prefill-size", NULL, "chunked_prefill_size" },
                    { SGLANG, "Turn on --enable-mixed-chunk", "enable_mixed_chunk=false" },
-                   { MINDIE, "Turn on the splitfuse plug-in", "!plugin_params~splitfuse" },
+                   { MINDIE, "Turn on the splitfuse plug-in", "!enableSplit=true" },
                    { ANY_ENGINE, "Serve long prompts on a replica of their own" }) },
     { "graph_miss", check_graph_miss, NEEDS_STEPS, .explains = "queue_saturated kv_full",
       .remedies = REMEDIES(

@@ -132,11 +132,35 @@ static void take_census(struct replica *replica, const struct census *census)
     }
 }
 
-/* Moves each request's `backlog` back to the slot since which the queue has never been empty. */
+/* Whether the load stood at a ceiling, as it does when each client waits for its reply. */
+static bool is_closed_loop(const struct slot *slots, size_t count)
+{
+    int64_t ceiling = 0;
+    size_t near = 0;
+
+    for (size_t i = 0; i < count; i++)
+        ceiling = MAX(ceiling, (int64_t)slots[i].running + slots[i].waiting);
+    for (size_t i = 0; i < count; i++)
+        near += 10 * ((int64_t)slots[i].running + slots[i].waiting) >= 9 * ceiling;
+    return near > count / 2;
+}
+
+/*
+ * Moves each request's `backlog` back to the slot since which the queue has never been empty. Not
+ * in a closed loop: there, lost time holds the next arrivals back too, and so does not pile up.
+ */
 static void find_backlogs(struct replica *replica, int32_t *origins)
 {
-    for (size_t i = 0; i < replica->slots.count; i++)
-        origins[i] = i > 0 && replica->slots.items[i - 1].waiting > 0 ? origins[i - 1] : (int32_t)i;
+    const struct slot *slots = replica->slots.items;
+
+    for (size_t first = 0, end; first < replica->slots.count; first = end) {
+        for (end = first + 1; end < replica->slots.count && slots[end - 1].waiting > 0;)
+            end++;
+
+        bool is_closed = is_closed_loop(slots + first, end - first);
+        for (size_t i = first; i < end; i++)
+            origins[i] = (int32_t)(is_closed ? i : first);
+    }
     VECTOR_FOREACH (stay, &replica->stays)
         if ((*stay)->backlog < replica->slots.count)
             (*stay)->backlog = origins[(*stay)->backlog];
@@ -144,7 +168,8 @@ static void find_backlogs(struct replica *replica, int32_t *origins)
 
 bool slots_lay_out(const struct scene *scene, struct replica *replica)
 {
-    if (replica->scheduler > 0 && !add_steps(scene->workload, replica))
+    if (replica->scheduler > 0 && scene->workload->batches.count > 0 &&
+        !add_steps(scene->workload, replica))
         return false;
     if (!replica->has_steps && !add_slices(scene, replica))
         return false;

@@ -31,17 +31,22 @@ bool words_have(const char *words, const char *word)
     return false;
 }
 
+static bool names_another(const struct verdict *a, const struct verdict *b, const char *key)
+{
+    const json_t *one = json_object_get(a->evidence, key),
+                 *other = json_object_get(b->evidence, key);
+
+    return json_is_integer(one) && json_is_integer(other) && !json_equal(one, other);
+}
+
 static bool explains(const struct verdict *root, const struct verdict *effect)
 {
     const struct toll *cause = &root->toll, *symptom = &effect->toll;
     double explained_ms =
         fmin(cause->running_ms, symptom->running_ms) + fmin(cause->queue_ms, symptom->queue_ms);
-    bool is_same_device = json_equal(json_object_get(root->evidence, "device"),
-                                     json_object_get(effect->evidence, "device")) ||
-                          !json_is_integer(json_object_get(root->evidence, "device")) ||
-                          !json_is_integer(json_object_get(effect->evidence, "device"));
 
-    return root->replica == effect->replica && is_same_device &&
+    return root->replica == effect->replica && !names_another(root, effect, "device") &&
+           !names_another(root, effect, "rank") &&
            words_have(root->rule->explains, effect->rule->name) &&
            cause->start_ns <= symptom->end_ns && symptom->start_ns <= cause->end_ns &&
            explained_ms >= EXPLAINED_SHARE * toll_ms(symptom);
