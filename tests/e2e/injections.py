@@ -7,6 +7,7 @@ would have read is added to the file here, healthy or not, and the window is str
 import contextlib
 import json
 import math
+import os
 import random
 import sqlite3
 import subprocess
@@ -16,6 +17,8 @@ from dataclasses import dataclass, field
 HEALTHY = "healthy"
 RATED_MHZ = 1800
 STRENGTHS = (0, 1, 2)
+# As 100-110, for a longer run. Seeds below 100 served to tune the rules, and so prove nothing.
+SEEDS = range(*map(int, os.environ.get("NPUPROF_SUITE_SEEDS", "100-101").split("-")))
 
 
 @dataclass
@@ -109,7 +112,8 @@ def kv_full(run, strength, rng):
 
 def prefill_stall(run, strength, rng):
     tokens = (0.5, 1, 3)[strength] * 1e6 / run["token_us"]
-    run.set(long_tokens=tokens, long_every=run["requests"] / 5, max_batched_tokens=32768)
+    rate = run["clients"] * 1e6 / run.step_us / run["output_tokens"] or run["rate"]
+    run.set(long_tokens=tokens, long_every=rate * rng.uniform(4, 7), max_batched_tokens=32768)
     run.set(kv_blocks=500000)
 
 
@@ -281,3 +285,14 @@ def confusion_table(verdicts):
         others = ", ".join(f"{n} `{rule}`" for rule, n in Counter(named).items() if rule != cause)
         lines.append(f"| `{cause}` | {len(named)} | {named.count(cause)} | {others} |")
     return "\n".join(lines)
+
+
+def assert_mostly_right(verdicts):
+    table = confusion_table(verdicts)
+    print(f"\n{table}")
+
+    faulty = {cause: named for cause, named in verdicts.items() if cause != HEALTHY}
+    right = [rule == cause for cause, named in faulty.items() for rule in named]
+    assert verdicts[HEALTHY].count(HEALTHY) >= 0.95 * len(verdicts[HEALTHY]), table
+    assert sum(right) >= 0.95 * len(right), table
+    assert all(cause in named for cause, named in faulty.items()), table

@@ -1,0 +1,51 @@
+"""How long a diagnosis takes."""
+
+import contextlib
+import sqlite3
+
+from harness import query, wait_until
+from rig import output
+from table import Figure, judged
+
+from .control import timed
+
+# The spans of a real vLLM with eight ranks, made from the batches and requests that are there.
+SPANS = """
+INSERT INTO names (name) VALUES ('forward'), ('sample'), ('detokenize'), ('tokenize');
+INSERT INTO processes (instance, pid, role, rank, joined_ns, produced, stored)
+WITH RECURSIVE ranks (n) AS (VALUES (0) UNION ALL SELECT n + 1 FROM ranks WHERE n < 7)
+SELECT 1, n + 1, 'worker', n, 0, 0, 0 FROM ranks;
+INSERT INTO threads (process, tid) SELECT id, 0 FROM processes;
+INSERT INTO span_rows
+SELECT t.id, n.id, start_ns + abs(random() % 100000), end_ns - start_ns - 100000, NULL
+FROM batch_rows CROSS JOIN threads t CROSS JOIN processes p ON p.id = process CROSS JOIN names n
+WHERE tid = 0 AND iif(rank >= 0, n.name IN ('forward', 'sample'), n.name = 'detokenize');
+INSERT INTO span_rows
+SELECT 1, n.id, arrived_ns, 1000, '{"request":"' || r.name || '"}' FROM request_rows r, names n
+WHERE n.name = 'tokenize';
+"""
+
+
+def record(rig, daemon, requests, series=0):
+    daemon.start()
+    path = daemon.session_path()
+    events = int(output(rig.probe("feed-serving"), requests, series, env=daemon.env))
+    wait_until(lambda: query(path, "SELECT produced FROM processes") == [(events,)], "the end")
+    daemon.stop()
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.executescript(SPANS)
+    return path
+
+
+def diagnose_s(daemon, path):
+    seconds, result = timed(lambda: daemon.cli("diagnose", "--json", path))
+    assert result.returncode == 0 and '"slow_rank"' in result.stdout.split("not_checked")[0], result
+    return seconds
+
+
+def diagnose(rig):
+    requests = rig.pick(100_000, 1000)
+    with rig.daemon() as daemon:
+        paths = [record(rig, daemon, n * requests) for n in (1, 10)]
+        times = [Figure([diagnose_s(daemon, path) for _ in range(3)], "s") for path in paths]
+    yield judged(f"Diagnose {requests:,} requests, with 8 ranks' spans", *times, 5, growth=10)

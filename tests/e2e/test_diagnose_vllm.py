@@ -1,0 +1,111 @@
+"""Causes provoked in real vLLM, with two ranks.
+
+Three engine processes on a few cores also wait for a CPU, and are rightly told so. So each test
+asks that its cause is named, with the right evidence, and not that it comes first.
+"""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import vllm_server
+from harness import Daemon
+from vllm_server import Server, words
+
+pytestmark = pytest.mark.vllm
+
+OPTIONS = """-tp 2 --max-num-seqs 8 --num-gpu-blocks-override 300 --max-model-len 4096
+             --max-num-batched-tokens 4096 --worker-extension-cls vllm_provoke.Worker"""
+
+
+@pytest.fixture(scope="module")
+def engine(prefix, tmp_path_factory):
+    vllm_server.require()
+    folder = tmp_path_factory.mktemp("vllm")
+    with closing(Daemon(prefix, folder).launch()) as daemon:
+        env = {**daemon.env, "VLLM_SERVER_DEV_MODE": "1"}
+        env["PYTHONPATH"] += f":{Path(__file__).parent}"
+        with Server(env, folder / "vllm.log", OPTIONS.split()) as server:
+            server.wait_until_ready().complete("w3", 4)
+            yield daemon, server
+
+
+def diagnose(engine, load, fault="none"):
+    """Each rule that fired, as a root or as an effect."""
+    daemon, server = engine
+    call = {"method": "provoke", "args": [fault, "1"]}
+    assert server.call("POST", "/collective_rpc", call)[0] == 200
+    daemon.start()
+    try:
+        load(server)
+    finally:
+        daemon.stop()
+    findings = daemon.get("/sessions/latest/findings")["findings"]
+    print(daemon.cli("diagnose").stdout)
+    return {f["rule"]: f for root in findings for f in (*root["evidence"]["effects"], root)}
+
+
+def crowd(count, input_tokens, output_tokens):
+    jobs = [{"prompt": words(input_tokens), "max_tokens": output_tokens} for _ in range(count)]
+    return lambda server: server.complete_all(jobs)
+
+
+def test_too_few_kv_blocks(engine):
+    found = diagnose(engine, crowd(8, 560, 100))
+    assert engine[1].metric("vllm:num_preemptions_total") > 0
+    assert "preempted" in found["kv_preemption"]["title"]
+
+
+def test_overload(engine):
+    def load(server):
+        with ThreadPoolExecutor(32) as clients:
+            list(clients.map(lambda n: server.complete(words(8), 12 + n % 9), range(128)))
+
+    found = diagnose(engine, load)
+    assert "queue_saturated" in found
+    assert "kv_preemption" not in found
+
+
+def test_a_long_prefill_among_decodes(engine):
+    def load(server):
+        decoding = threading.Barrier(5)
+
+        def decode(_):
+            with server.stream(words(8), 60) as (_, finish):
+                decoding.wait()
+                finish()
+
+        with ThreadPoolExecutor(4) as clients:
+            done = clients.map(decode, range(4))
+            decoding.wait()
+            server.complete(words(4000), 1, name="long")
+            list(done)
+
+    assert "prefill_stall" in diagnose(engine, load)
+    culprits = [
+        part["behind"][0]
+        for request in engine[0].get("/sessions/latest/explain", slowest=5)["requests"]
+        for part in request["parts"]
+        if part["cause"] == "prefill_stall" and "long" not in request["id"]
+    ]
+    assert any("long" in c["id"] and c["input_tokens"] == 4000 for c in culprits)
+
+
+def test_forced_collections(engine):
+    found = diagnose(engine, crowd(4, 8, 40), "collect")
+    assert found["gc_pause"]["evidence"]["rank"] == 1
+
+
+def test_a_delayed_rank(engine):
+    found = diagnose(engine, crowd(4, 8, 60), "lag")
+    assert "rank 1 started after" in found["slow_rank"]["title"]
+
+    sql = "SELECT count(*) FROM spans WHERE name = ?"
+    assert engine[0].sql(sql, "tokenize") == [(4,)]
+    assert engine[0].sql(sql, "detokenize")[0][0] > 0
+    slowest = engine[0].get("/sessions/latest/explain")["requests"][0]
+    parts = {part["cause"]: part for part in slowest["parts"]}
+    assert parts["slow_rank"]["rank"] == 1 and parts["frontend"]["ms"] > 0
