@@ -14,14 +14,6 @@ from injections import HEALTHY, SEEDS, STRENGTHS
 
 RANKS, LAYERS, FAULTY = 4, 30, 2
 HEADER = "Name,Type,Accelerator Core,Start Time(us),Duration(us),Stream ID,Input Shapes"
-    "Name",
-    "Type",
-    "Accelerator Core",
-    "Start Time(us)",
-    "Duration(us)",
-    "Stream ID",
-    "Input Shapes",
-]
 # For each cause, how much at each strength.
 AMOUNTS = {
     HEALTHY: (0, 0, 0),
