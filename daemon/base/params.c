@@ -66,12 +66,12 @@ static int convert_number(const struct param *param, const json_t *value, json_t
         const struct unit *units;
         const char *noun, *hint;
     } kinds[] = {
-        [PARAM_INTEGER] = { no_units, "a whole number", "" },
-        [PARAM_NUMBER] = { no_units, "a number", "" },
+        [PARAM_INTEGER] = { NULL, "a whole number", "" },
+        [PARAM_NUMBER] = { NULL, "a number", "" },
         [PARAM_DURATION] = { time_units, "a time", " seconds, such as 30, 500ms or 5m" },
         [PARAM_SIZE] = { size_units, "a size", " bytes, such as 512M or 2G" },
     };
-    double number = parse_number(value, kinds[param->type].units);
+    double number = parse_number(value, kinds[param->type].units ?: no_units);
     bool is_in_range = number >= param->min && number <= param->max;
 
     if (!is_in_range || (param->type == PARAM_INTEGER && number != floor(number)))

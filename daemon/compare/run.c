@@ -170,7 +170,7 @@ static double sweep_arrivals(struct samples *samples, const struct workload *wor
     int64_t arrived_ns = TIME_UNKNOWN;
     double in_flight = 0, peak = NAN;
 
-    if (!workload->requests.count || !vector_reserve(&edges, 2 * workload->requests.count))
+    if (!vector_reserve(&edges, 2 * workload->requests.count) || !edges.items)
         return NAN;
     VECTOR_FOREACH (request, &workload->requests)
         if (request->arrived_ns != TIME_UNKNOWN) {

@@ -29,7 +29,7 @@ RECORD_PAIRS = """
 
 def scrape(url):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"{url}/metrics") as reply:
+    with opener.open(url) as reply:
         return reply.read()
 
 
@@ -40,7 +40,7 @@ def start_node_exporter(stack):
     command = ("prometheus-node-exporter", f"--web.listen-address={address}")
     # That collector would ask the machine's systemd: Debian turns it on, and upstream does not.
     process = running(*command, "--no-collector.systemd", stderr=subprocess.DEVNULL)
-    pid, url = stack.enter_context(process).pid, f"http://{address}"
+    pid, url = stack.enter_context(process).pid, f"http://{address}/metrics"
 
     def answers():
         with contextlib.suppress(OSError):
@@ -69,7 +69,7 @@ def idle(rig):
         daemons = [stack.enter_context(rig.daemon(env=env)) for env in nodes]
         for daemon in daemons:
             wait_until(lambda d=daemon: d.get("/status")["driver"]["state"] == "ok", "the driver")
-        servers = [(daemon.process.pid, daemon.url) for daemon in daemons] + [exporter]
+        servers = [(daemon.process.pid, f"{daemon.url}/devices") for daemon in daemons] + [exporter]
         pids = [pid for pid, _ in servers]
 
         used = cpu_during(pids, partial(time.sleep, seconds))
@@ -78,7 +78,7 @@ def idle(rig):
         load = [Figure([100 * cpu / seconds], "%") for cpu in used]
         yield compared("The same, share of a core", load, 0.2)
         ms = rig.interleave({server: partial(scrape_ms, *server) for server in servers}, rounds=15)
-        yield compared("CPU time of a Prometheus scrape", [Figure(v, "ms") for v in ms.values()])
+        yield compared("CPU time to serve all readings", [Figure(v, "ms") for v in ms.values()])
 
 
 def compared(what, figures, *targets):
