@@ -29,6 +29,8 @@ struct lane {
     struct thread_tracks tracks;
     int64_t latest_ns; /* where its latest slice starts, and on which track */
     struct track latest;
+    int64_t farthest_ns; /* likewise, where the slice ends that reaches farthest */
+    struct track farthest;
 };
 
 struct drawing {
@@ -107,8 +109,9 @@ static int add_lanes(struct drawing *drawing, struct error *error)
         AUTO_FREE char *name =
             text_format(layer->unit ? "%s (%s)" : "%s", row_text(row, 2) ?: "", layer->unit);
         if (!name ||
-            !vector_push(&drawing->lanes, (struct lane){ sqlite3_column_int64(row, 0), pid,
-                                                         TAKE(name), .latest_ns = TIME_UNKNOWN }))
+            !vector_push(&drawing->lanes,
+                         (struct lane){ sqlite3_column_int64(row, 0), pid, TAKE(name),
+                                        .latest_ns = TIME_UNKNOWN, .farthest_ns = TIME_UNKNOWN }))
             return error_no_memory(error);
     }
     if (drawing->lanes.count > 0)
@@ -116,18 +119,20 @@ static int add_lanes(struct drawing *drawing, struct error *error)
     return r;
 }
 
+/* The framework's begins where its call does, and CANN's within its call. */
 static bool begin_arrow(struct drawing *drawing, const struct lane *lane, sqlite3_stmt *row)
 {
     int64_t arrow = sqlite3_column_int64(row, OPERATOR), time_ns = row_time(row, START);
 
-    if (time_ns == TIME_UNKNOWN || time_ns != lane->latest_ns || arrow < 0 || arrow >= ARROWS_MAX)
+    if (!tracer_holds(drawing->tracer, time_ns) || time_ns >= lane->farthest_ns || arrow < 0 ||
+        arrow >= ARROWS_MAX)
         return true;
     while (drawing->begun.count <= (size_t)arrow / 8)
         if (!vector_push(&drawing->begun, 0))
             return false;
     drawing->begun.items[arrow / 8] |= 1 << arrow % 8;
-    tracer_flow(drawing->tracer, lane->latest, arrow_names[arrow % 2], drawing->first_arrow + arrow,
-                time_ns, true);
+    tracer_flow(drawing->tracer, time_ns == lane->latest_ns ? lane->latest : lane->farthest,
+                arrow_names[arrow % 2], drawing->first_arrow + arrow, time_ns, true);
     return true;
 }
 
@@ -174,6 +179,10 @@ static bool draw_slice(struct drawing *drawing, struct lane *lane, sqlite3_stmt 
         lane->latest_ns = slice.from_ns;
         end_arrows(drawing, lane, id);
     }
+    if (slice.to_ns > lane->farthest_ns) {
+        lane->farthest = track;
+        lane->farthest_ns = slice.to_ns;
+    }
     return true;
 }
 
@@ -189,6 +198,7 @@ static bool draw_value(struct drawing *drawing, struct lane *lane, sqlite3_stmt 
     "FROM slice_rows CROSS JOIN slice_labels l ON l.id = label WHERE " IS_IN_CUT \
     " AND track IN (SELECT id FROM tracks WHERE layer IN (" layers ")) "
 
+/* A kernel can start before the middle of its call, and Perfetto drops an arrow into the past. */
 // clang-format off
 static const struct pass {
     bool (*draw)(struct drawing *drawing, struct lane *lane, sqlite3_stmt *row); /* false without memory */
@@ -197,9 +207,11 @@ static const struct pass {
     { draw_slice,
       "SELECT track, start_ns - ?1, duration_ns, NULL, name, detail AS input_shapes "
       SLICES("'framework', 'cann'")
-      "UNION ALL SELECT launch_track, launch_ns - ?1, NULL, 2 * id, NULL, NULL FROM operator_rows "
+      "UNION ALL SELECT launch_track, min(launch_ns, start_ns) - ?1, NULL, 2 * id, NULL, "
+      "NULL FROM operator_rows "
       "WHERE ?4 AND launch_track AND " IS_IN_CUT
-      " UNION ALL SELECT call_track, call_ns - ?1, NULL, 2 * id + 1, NULL, NULL FROM operator_rows "
+      " UNION ALL SELECT call_track, min(call_ns, start_ns) - ?1, NULL, 2 * id + 1, NULL, "
+      "NULL FROM operator_rows "
       "WHERE ?4 AND call_track AND " IS_IN_CUT " ORDER BY 1, 2, 3 DESC" },
     { draw_slice,
       "SELECT track, start_ns - ?1, duration_ns, o.id, name, NULL AS detail, type, core, "

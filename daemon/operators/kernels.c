@@ -1,5 +1,6 @@
 #include "operators/kernels.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <sys/param.h>
 
@@ -31,24 +32,32 @@ void kernel_reset(struct kernel *kernel)
     kernel->metric_count = 0;
 }
 
+/* As the vendor spells it, whatever a spreadsheet's user made of it: aic_l1_read_bw(GB/s). */
+static void spell_metric(char *name)
+{
+    for (; *name && *name != '('; name++)
+        *name = *name == ' ' ? '_' : (char)tolower((unsigned char)*name);
+}
+
 int kernels_metric(struct loader *loader, struct phrase name)
 {
-    static const char *const marks[] = {
-        "_ratio",       "_rate", "_bw",   "(GB/s)", "_fops",
-        "_utilization", "_hit",  "_miss", "_datas", "memory_bound"
-    };
+    static const char *const marks[] = { "_ratio", "_rate", "_bw",    "_fops",       "_utilization",
+                                         "_hit",   "_miss", "_datas", "memory_bound" };
+    struct metric_name spelt = { 0 };
     bool is_metric = false;
 
-    for (size_t i = 0; i < LENGTH(marks); i++)
-        is_metric |= phrase_holds(name, marks[i]);
+    loader_copy(name, spelt.text, sizeof(spelt.text));
+    spell_metric(spelt.text);
+    for (size_t i = 0; i < LENGTH(marks) && !is_metric; i++)
+        is_metric = strstr(spelt.text, marks[i]);
     if (!is_metric || loader->metrics.entries.count > PHRASE_MAX)
         return -1;
 
     struct metric_name *metric =
-        dictionary_get(&loader->metrics, name) ?: loader_fail_for_memory(loader);
+        dictionary_get(&loader->metrics, phrase_of(spelt.text)) ?: loader_fail_for_memory(loader);
     if (metric && !metric->number) {
+        *metric = spelt;
         metric->number = (int)loader->metrics.entries.count;
-        loader_copy(name, metric->text, sizeof(metric->text));
     }
     return metric && metric->number <= METRICS_MAX ? metric->number - 1 : -1;
 }
@@ -142,14 +151,16 @@ static void count(struct kind *kind, const struct kernel *kernel)
     }
 }
 
+/* The vendor rounds a time for the table and for the trace apart, so they may differ by 1 ns. */
 static void recall_origin(struct loader *loader, struct kernel *kernel)
 {
     int64_t *fields[] = { &kernel->track,          &kernel->stream,     &kernel->launch.track,
                           &kernel->launch.time_ns, &kernel->call.track, &kernel->call.time_ns };
-    sqlite3_stmt *row = writer_select(loader->writer,
-                                      "SELECT track, stream, launch_track, launch_ns, call_track, "
-                                      "call_ns FROM origins WHERE start_ns = ?",
-                                      INTEGER(kernel->start_ns));
+    sqlite3_stmt *row = writer_select(
+        loader->writer,
+        "SELECT track, stream, launch_track, launch_ns, call_track, "
+        "call_ns FROM origins WHERE start_ns BETWEEN ?1 - 1 AND ?1 + 1 ORDER BY start_ns != ?1",
+        INTEGER(kernel->start_ns));
 
     if (!writer_next(loader->writer, row))
         return;

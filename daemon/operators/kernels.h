@@ -19,7 +19,7 @@ enum kernel_text {
     KERNEL_TEXT_COUNT
 };
 
-/* The start of a slice on the host. */
+/* A moment in a slice on the host. */
 struct launch {
     int64_t track, time_ns;
 };

@@ -1,5 +1,6 @@
 /* The CSV files of torch_npu and msprof, whose columns differ in little but their names. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "operators/input.h"
 #include "operators/kernels.h"
@@ -50,10 +51,10 @@ static const struct field kernel_fields[] = {
 struct kernel_table {
     struct loader *loader;
     int metrics[SHEET_COLUMNS_MAX];
-    int64_t rows, rounded_rows, timeless_rows;
+    int64_t rows, rounded_rows, timeless_rows, bad_counters;
 };
 
-/* `text` may also be mere digits that a spreadsheet shortened to 1.73641E+15. */
+/* One time in the form 1.73641E+15 is proof enough. */
 static bool is_rounded(struct kernel_table *table, struct phrase text, int64_t start_ns)
 {
     if (start_ns < SIXTEEN_DIGITS_NS || start_ns % SPREADSHEET_STEP_NS != 0 ||
@@ -76,6 +77,24 @@ static int check_times(struct kernel_table *table, const struct sheet_row *row,
                             "own file",
                             error);
     return 0;
+}
+
+static void take_metrics(struct kernel_table *table, const struct sheet_row *row,
+                         struct kernel *kernel)
+{
+    for (size_t i = 0; i < row->column_count; i++) {
+        if (table->metrics[i] < 0 || !row->cells[i].size)
+            continue;
+
+        double value = phrase_real(row->cells[i]);
+        if (isnan(value) && table->bad_counters++ == 0)
+            writer_warn(table->loader->writer, "rows_left_out",
+                        "%s, row %" PRId64
+                        ": %.*s is '%.*s'; counters that are no plain number were left out",
+                        row->path, row->number, PHRASE_SHOWN(row->headings[i]),
+                        PHRASE_SHOWN(row->cells[i]));
+        kernel_set_metric(kernel, table->metrics[i], value);
+    }
 }
 
 static int take_kernel(void *context, const struct sheet_row *row, struct error *error)
@@ -102,9 +121,7 @@ static int take_kernel(void *context, const struct sheet_row *row, struct error 
     kernel.tells_step = row->has_field[STEP];
     kernel.model = phrase_index(fields[MODEL]);
     kernel.block_dim = phrase_index(fields[BLOCK_DIM]) ?: UNKNOWN;
-    for (size_t i = 0; i < row->column_count; i++)
-        if (table->metrics[i] >= 0)
-            kernel_set_metric(&kernel, table->metrics[i], phrase_real(row->cells[i]));
+    take_metrics(table, row, &kernel);
 
     int r = check_times(table, row, &kernel, error);
     if (r >= 0)

@@ -189,7 +189,7 @@ CREATE TABLE operator_rows (
     batch        INTEGER, -- batch_rows.id
     launch_track INTEGER, -- the start of the framework's call that launched it
     launch_ns    INTEGER,
-    call_track   INTEGER, -- and that of CANN's
+    call_track   INTEGER, -- and a moment within CANN's call
     call_ns      INTEGER
 );
 

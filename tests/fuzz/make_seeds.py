@@ -1,7 +1,11 @@
 """make_seeds.py FOLDER: writes the seeds that are not text into FOLDER/NAME/."""
 
+import contextlib
+import json
+import sqlite3
 import struct
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -76,8 +80,60 @@ def session():
     return files + extremes
 
 
+def operators():
+    """In the order of the names in fuzz_operators.c."""
+    sys.path.insert(0, str(ROOT / "tests/e2e"))
+    import profiles
+
+    traffic = {"Transport Type": "HCCS", "Transit Size(MB)": 2, "Transit Time(ms)": 0.5}
+    times = {"Start Timestamp(us)": 5, "Elapse Time(ms)": 1, "Wait Time(ms)": 0.25}
+    call = {"Communication Time Info": times, "Communication Bandwidth Info": {"SDMA": traffic}}
+    task = {"transport type": "SDMA", "link type": "HCCS", "src rank": 0, "size(Byte)": 8}
+    events = [
+        *profiles.trace(),
+        profiles.event("Memcpy", profiles.HCCL, 1, 190, 2, args=task),
+        profiles.event("ProfilerStep#1", 1, 1, -1001, 9, cat="cpu_op", args={"Input Dims": [[2]]}),
+        profiles.event("APP/HBM", 3, 0, 0, 0, ph="C", args={"KB": 4}),
+        profiles.event("Free", 4, 0, 0, 600),
+    ]
+    files = [
+        (0, events),
+        (0, {"schemaVersion": 1, "traceEvents": events[-4:], "baseTimeNanoseconds": 7}),
+        (1, profiles.kernel_table()),
+        (2, database(TASKS)),
+        (3, {"step1": {"p2p": {"hcom_send@7": call}}}),
+        (4, {"step1": {"p2p": {"send-total@7": {"0-1": traffic}}}}),
+        (5, database(ANALYSIS)),
+        (6, "Component;Timestamp(us);Total Reserved(MB)\nPTA;5,5;1,5\n"),
+        (7, "Step,Computing,Overlapped,Communication,Free\n1,200,60,220,100\n"),
+        (8, {"rank_id": 1, "parallel_group_info": {"g": {"global_ranks": [1, 3]}}}),
+    ]
+    texts = [(n, json.dumps(c) if isinstance(c, (list, dict)) else c) for n, c in files]
+    return [bytes([n]) + (c.encode() if isinstance(c, str) else c) for n, c in texts]
+
+
+TASKS = """
+create table STRING_IDS as select 1 id, 'mm' value;
+create table TASK as select 5 startNs, 9 endNs, 0 deviceId, 1 globalTaskId, 1 connectionId;
+create table COMPUTE_TASK_INFO as select 1 name, 1 globalTaskId, 1 taskType;
+create table COMMUNICATION_OP as select 1 opName, 7 startNs, 20 endNs, 1 groupName;
+create table CANN_API as select 1 startNs, 2 endNs, 3 globalTid, 1 connectionId, 1 name;
+"""
+ANALYSIS = """
+create table CommAnalyzerTime as select 'a' hccl_op_name, 5 start_timestamp, 1 elapse_time;
+create table CommAnalyzerMatrix as select 0 src_rank, 1 dst_rank, 1 transit_size, 1 transit_time;
+"""
+
+
+def database(script):
+    with tempfile.NamedTemporaryFile() as file:
+        with contextlib.closing(sqlite3.connect(file.name)) as db:
+            db.executescript("pragma page_size = 512;" + script)
+        return file.read()
+
+
 if __name__ == "__main__":
-    for make in (arena, config, messages, session):
+    for make in (arena, config, messages, operators, session):
         folder = Path(sys.argv[1], make.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(make()):

@@ -6,6 +6,7 @@ fuzz_targets = {
   'messages': [service],
   'mindie_config': [base, mindie_parts],
   'mindie_messages': [base, mindie_translator],
+  'operators': [export, operators],
   'params': [http],
   'session': [export],
 }

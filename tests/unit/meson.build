@@ -9,6 +9,7 @@ unit_suites = {
   'stream': [export],
   'gate': [compare],
   'openapi': [http],
+  'operators': [operators],
   'params': [base],
   'step_model': [watch],
   'text': [base],

@@ -1,0 +1,265 @@
+"""Operator profiles whose figures are known by arithmetic, whole and damaged."""
+
+import gzip
+import json
+import shutil
+import statistics
+
+import pytest
+from pytest import approx
+
+from harness import query
+from profiles import (
+    BASE_NS,
+    HARDWARE,
+    HOST,
+    KERNELS,
+    TIMES,
+    Imported,
+    event,
+    kernel_table,
+    rows_of,
+    stamp,
+    times,
+    torch_folder,
+    trace,
+    write,
+)
+
+EXPECTED = [(name, BASE_NS + start * 1000, us * 1000) for name, _, _, start, us in KERNELS]
+
+
+@pytest.fixture
+def imported(npuprof, tmp_path):
+    return lambda source: Imported(npuprof, source, tmp_path)
+
+
+def operators(session):
+    return query(session.path, "SELECT name, start_ns, duration_ns FROM operators ORDER BY 2")
+
+
+def test_a_folder_of_ranks_is_analysed(npuprof, imported, tmp_path):
+    for rank in 0, 2:
+        torch_folder(tmp_path / "run", rank, trace_view_json=trace())
+    session = imported(tmp_path / "run")
+    assert [(row["rank"], times(row)) for row in session.ranks] == [(0, TIMES), (2, TIMES)]
+    assert session.warnings == "rank 1 is missing: the job had at least 3 ranks"
+    assert query(session.path, "SELECT DISTINCT start_ns - launched_ns FROM operators") == [
+        (10**6,)
+    ]
+
+    report = session.report("--rank", 2)
+    assert {row["unit"]: row["share"] for row in report["units"]} == approx(
+        {"ai_core": 140 / 420, "vector": 50 / 420, "ai_cpu": 10 / 420, "communication": 220 / 420}
+    )
+    spread = {
+        "mean_us": 70,
+        "min_us": 40,
+        "max_us": 100,
+        "deviation_us": statistics.pstdev([40, 100]),
+    }
+    assert report["by_type"][0] == {"type": "MatMul", "core": "AI_CORE"} | spread | {
+        "count": 2,
+        "total_us": 140,
+        "share": 0.7,
+    }
+    assert report["by_shape"][0]["input_shapes"] == "4,8;8"
+    assert "MatMul" in npuprof("show", session.path).stdout
+    assert "4,8;8" in npuprof("operators", session.path).stdout
+    assert "of that rank" in npuprof("operators", session.path, "--rank", 1, status=1).stderr
+
+
+def test_steps_are_counted_apart(imported, tmp_path):
+    session = imported(write(tmp_path / "k.csv", kernel_table(steps=[7, 8, 8, 8, 9])))
+    assert [(row["step"], *times(row).values()) for row in session.report()["steps"]] == [
+        (7, 100, 0, 0, 0),
+        (8, 90, 220, 60, 0),
+        (9, 10, 0, 0, 0),
+    ]
+    assert [row["name"] for row in session.report("--step", 8)["by_name"]] == ["add_1", "mm_2"]
+    assert [row["Name"] for row in session.table("kernel_details", "--step", 9)] == ["top_1"]
+    assert session.ranks[0]["rank"] is None
+
+
+def test_a_kernel_belongs_to_the_step_that_launched_it(imported, tmp_path):
+    steps = [
+        event("ProfilerStep#1", HOST, HOST, -1001, 200, cat="cpu_op"),
+        event("ProfilerStep#2", HOST, HOST, -800, 2000, cat="cpu_op"),
+    ]
+    session = imported(write(tmp_path / "trace_view.json", trace() + steps))
+    assert operators(session) == EXPECTED
+    assert query(session.path, "SELECT step FROM operators") == [(1,), (1,), (1,), (2,), (2,)]
+
+
+def test_newer_analyses_span_copies_and_leave_out_a_collectives_kernel(imported, tmp_path):
+    kernels = [*KERNELS, ("allreduceAicpuKernel", "allreduceAicpuKernel", "AI_CPU", 180, 220)]
+    free = [event("Free", HARDWARE + 32, 3, -30, 30), event("Free", HARDWARE + 32, 3, 460, 7)]
+    table = kernel_table(kernels, steps=[""] * 6)
+    folder = torch_folder(tmp_path, 0, kernel_details_csv=table, trace_view_json=trace() + free)
+    assert times(imported(folder).ranks[0]) == TIMES | {"free_us": 137}
+
+
+def reordered(text):
+    rows = rows_of(text)
+    columns = ["Notes", *reversed(rows[0])]
+    lines = [columns] + [[row.get(column, "a\nb") for column in columns] for row in rows[::-1]]
+    return "\n".join(",".join('"' + cell.replace('"', '""') + '"' for cell in row) for row in lines)
+
+
+def european(text):
+    lines = [rows_of(text)[0].keys()] + [row.values() for row in rows_of(text)]
+    quoted = [[f'"{c[1:-1]}"' if ";" in c else c.replace(".", ",") for c in row] for row in lines]
+    return "\ufeffKernels;\n\n" + "".join(";".join(row) + "\n" for row in quoted) + ";;;\n"
+
+
+@pytest.mark.parametrize("save", [reordered, european, str.lower])
+def test_a_table_that_was_saved_again_gives_the_same(imported, tmp_path, save):
+    text = kernel_table()
+    text = text.replace(text[:60], save(text[:60])) if save is str.lower else save(text)
+    session = imported(write(tmp_path / "kernel_details.csv", text))
+    assert operators(session) == EXPECTED
+    assert times(session.ranks[0]) == TIMES
+
+
+def rounded(text):
+    for *_, start, _ in KERNELS:
+        text = text.replace(stamp(start), stamp(start)[:15] + "0")
+    return text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("k.csv", kernel_table().replace(stamp(150), "1.73641E+15"), "spreadsheet has rounded"),
+        ("k.csv", rounded(kernel_table()), "spreadsheet has rounded"),
+        ("k.csv", kernel_table().replace(",220,", ',"1,220",'), "thousands"),
+        ("k.csv", kernel_table().replace(",220,", ",-1,"), "row 4: Duration(us) is '-1'"),
+        ("k.csv", kernel_table().replace("Duration(us)", "Time"), "no column 'Duration(us)'"),
+        ("k.csv", "", "holds no operators"),
+        ("t.json", "hello", "is not JSON"),
+        ("t.json", '{"a": 1}', "holds no operators"),
+        ("p.db", "hello" * 100, "not a database"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(npuprof, tmp_path, name, content, cause):
+    path = write(tmp_path / name, content)
+    assert cause in npuprof("import", path, "-o", tmp_path / "out.db", status=1).stderr
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("is_gzipped", [False, True])
+def test_a_trace_that_is_cut_off_keeps_what_is_whole(imported, tmp_path, is_gzipped):
+    text = json.dumps(trace())
+    cut = text[: text.index("mm_2") + 60].encode()
+    path = tmp_path / ("trace_view.json" + ".gz" * is_gzipped)
+    path.write_bytes(gzip.compress(cut)[:-8] if is_gzipped else cut)
+    session = imported(path)
+    assert operators(session) == EXPECTED[:3]
+    assert f"{path} is cut off after {len(cut)} bytes" in session.warnings
+
+
+def test_a_table_that_is_cut_off_says_so(imported, tmp_path):
+    text = kernel_table()
+    session = imported(write(tmp_path / "k.csv", text[: text.index(stamp(450)) + 9]))
+    assert operators(session) == EXPECTED[:4]
+    assert "cut off in row 6" in session.warnings
+
+    vendors = "Step,Computing,Overlapped,Communication,Free\n1,200,60,220,100\n"
+    table = kernel_table(KERNELS[:4])
+    folder = torch_folder(tmp_path, 0, kernel_details_csv=table, step_trace_time_csv=vendors)
+    assert "190 us of computing time, and the vendor's own table 200" in imported(folder).warnings
+
+
+def test_msprofs_folder_has_slices_devices_and_old_exports(imported, tmp_path):
+    header = "Device_id,Model ID,Op Name,OP Type,Task Type,Task Start Time(us),Task Duration(us)\n"
+    folder = tmp_path / "PROF_000001_20250101_X"
+    for name, device, model, us in [
+        ("slice_0_20250101000000", 0, 1, 99),
+        ("slice_0_20250102000000", 0, 1, 10),
+        ("slice_1_20250102000001", 1, 2, 20),
+    ]:
+        row = f"{device},{model},mm,MatMul,AI_CORE,{stamp(0)}\t,{us}\n"
+        write(folder / f"mindstudio_profiler_output/op_summary_{name}.csv", header + row)
+    write(folder / "device_1/info.json.1", {"rank_id": 9})
+    traffic = {"Transit Size(MB)": 2, "Transit Time(ms)": 0.5}
+    collective = {
+        "Communication Time Info": {"Elapse Time(ms)": 1, "Wait Time(ms)": 0.25},
+        "Communication Bandwidth Info": {"RDMA": traffic},
+    }
+    write(
+        folder / "analyze/communication.json", {"hcom_send__1@7": collective, "Total": collective}
+    )
+    write(folder / "analyze/communication_matrix.json", {"hcom_send__1@7": {"0-1": traffic}})
+
+    session = imported(tmp_path)
+    assert [(r["rank"], r["device"], r["computing_us"]) for r in session.ranks] == [
+        (0, 0, 10),
+        (9, 1, 20),
+    ]
+    assert [row["total_us"] for row in session.report("--model", 2)["by_type"]] == [20]
+    report = session.report()
+    assert [(row["type"], row["wait_us"]) for row in report["collectives"]] == [("send", 250)]
+    assert [row["bandwidth_gb_per_s"] for row in report["links"] + report["matrix"]] == [4, 4]
+
+
+@pytest.mark.parametrize("base_comes_last", [False, True])
+def test_pytorchs_outermost_calls_are_its_operators(imported, tmp_path, base_comes_last):
+    def call(name, start, duration, **args):
+        return event(name, 1, 1, 0, duration, cat="cpu_op", args=args) | {"ts": start}
+
+    events = [
+        call("aten::addmm", 11, 5),
+        call("aten::linear", 10.001, 8, **{"Input Dims": [[4, 8], [], [2]]}),
+        call("Torch-Compiled Region: 0/0", 9, 50),
+        call("c10d::allreduce_", 20.001, 3),
+    ]
+    parts = [{"baseTimeNanoseconds": BASE_NS}, {"traceEvents": events}]
+    first, last = parts[::-1] if base_comes_last else parts
+    header = {"schemaVersion": 1, "distributedInfo": {"rank": 1, "world_size": 2}}
+    write(tmp_path / "run/host_1.1.pt.trace.json", header | first | last)
+
+    session = imported(tmp_path / "run")
+    assert query(session.path, "SELECT rank, name, start_ns, input_shapes FROM operators") == [
+        (1, "aten::linear", BASE_NS + 10001, "4,8;;2"),
+        (1, "c10d::allreduce_", BASE_NS + 20001, None),
+    ]
+    assert list(times(session.ranks[0]).values()) == [8, 3, 0, 2]
+    assert "rank 0 is missing" in session.warnings
+
+
+def test_a_raw_folder_goes_to_the_vendors_parser_or_gets_its_command(npuprof, tmp_path):
+    raw = tmp_path / "run/it's_ascend_pt"
+    write(raw / "FRAMEWORK/torch.op_range", "")
+    write(raw / "ASCEND_PROFILER_OUTPUT/analyse.done", "")
+    refusal = npuprof("import", raw, "-o", tmp_path / "out.db", status=1).stderr
+    assert "import analyse" in refusal
+    assert "it'\\''s_ascend_pt'" in refusal
+
+    torch_folder(tmp_path / "run", 0)
+    assert "left out: it's_ascend_pt" in Imported(npuprof, tmp_path / "run", tmp_path).warnings
+
+    stand_in = f"""def analyse(path):
+        print("parsing")
+        open(path + "/ASCEND_PROFILER_OUTPUT/kernel_details.csv", "w").write({kernel_table()!r})"""
+    write(tmp_path / "site/torch_npu/profiler/profiler.py", stand_in)
+    with_parser = type(npuprof)(npuprof.program, npuprof.env | {"PYTHONPATH": tmp_path / "site"})
+    assert operators(Imported(with_parser, raw, tmp_path)) == EXPECTED
+
+
+def test_a_terminal_sees_a_progress_bar(npuprof, tmp_path):
+    shown = npuprof.on_terminal("import", torch_folder(tmp_path, 0), "-o", tmp_path / "out.db")
+    assert f"[{'#' * 30}] 100 %" in shown
+
+
+def test_the_daemon_and_export_give_the_same_tables(npuprof, imported, start_daemon, tmp_path):
+    hostile = [("=1+1 \x1b[2J模型", "MatMul", "AI_CORE", 0, 1)]
+    session = imported(write(tmp_path / "k.csv", kernel_table(hostile)))
+    assert "\x1b" not in npuprof("operators", session.path).stdout
+    assert session.table("operator_names")[0]["name"] == "'=1+1 \x1b[2J模型"
+
+    daemon, name = start_daemon(), session.summary["session"]["id"]
+    shutil.copy(session.path, daemon.state / f"sessions/{name}.db")
+    assert npuprof.using(daemon).json("operators", name) == session.report()
+    npuprof("export", "-i", session.path, "-o", tmp_path / "out")
+    (table,) = (tmp_path / "out").rglob("op_statistic.csv")
+    assert rows_of(table.read_text()) == session.table("op_statistic")
