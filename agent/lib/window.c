@@ -28,7 +28,7 @@ static int send_request(int fd, enum control_type type, const char *parameters)
     if (size > CONTROL_TEXT_MAX)
         return -E2BIG;
 
-    struct control_request *request = calloc(1, sizeof(*request) + size);
+    struct control_request *request = calloc(1, sizeof(*request) + size + 1);
     if (!request)
         return -ENOMEM;
     request->type = type;
@@ -36,7 +36,7 @@ static int send_request(int fd, enum control_type type, const char *parameters)
     link_name_instance(NULL);
     catalog_get_fact("instance", request->instance, sizeof(request->instance));
     catalog_get_fact("instance_id", request->instance_id, sizeof(request->instance_id));
-    memcpy(request + 1, parameters, size);
+    memcpy(request + 1, parameters, size + 1);
 
     int r = datagram_send(fd, request, sizeof(*request) + size, -1);
     free(request);

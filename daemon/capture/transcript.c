@@ -37,7 +37,6 @@ void transcript_free(struct transcript *transcript)
     vector_clear(&transcript->unended);
     free(transcript);
 }
-DEFINE_AUTO(transcript)
 
 static int check_free_space(const struct transcript_plan *plan, struct error *error)
 {

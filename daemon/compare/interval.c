@@ -43,7 +43,7 @@ double relative_variance(const double blocks[static BLOCKS], double overall)
 
     for (int i = 0; i < BLOCKS; i++)
         squares += blocks[i] == overall ? 0 : pow(blocks[i] / overall - 1, 2);
-    return squares / (BLOCKS * (BLOCKS - 1));
+    return squares / BLOCKS / (BLOCKS - 1);
 }
 
 double block_variance(observations *sample, double statistic)

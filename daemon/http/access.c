@@ -94,14 +94,17 @@ int access_new(struct access **ret, const char *token, const json_t *networks, c
         return error_no_memory(error);
     access->token = token ? strdup(token) : NULL;
     access->hosts = json_deep_copy(hosts);
-    if ((token && !access->token) || !vector_reserve(&access->networks, json_array_size(networks)))
+    if (token && !access->token)
         return error_no_memory(error);
     for (size_t i = 0; i < json_array_size(networks); i++) {
         const char *text = json_string_value(json_array_get(networks, i));
+        struct network network;
 
-        if (!parse_network(text, &access->networks.items[access->networks.count++]))
+        if (!parse_network(text, &network))
             return error_set(error, -EINVAL, "configuration", "'%s' in allow_from is not a network",
                              text);
+        if (!vector_push(&access->networks, network))
+            return error_no_memory(error);
     }
 
     *ret = TAKE(access);
