@@ -135,6 +135,10 @@ static void describe_settings(struct datum configuration)
         datum_copy(search(configuration, *name), value, sizeof(value));
         npuprof_describe(key, value);
     }
+
+    const char *is_async = getenv("MINDIE_ASYNC_SCHEDULING_ENABLE");
+    if (is_async)
+        npuprof_describe("setting.MINDIE_ASYNC_SCHEDULING_ENABLE", is_async);
 }
 
 static void learn_from_configuration(struct identity *identity, pid_t server)

@@ -9,7 +9,7 @@ struct pauses {
 };
 
 /*
- * Counts those with a request in flight, and marks what they cost. One in the API server does not
+ * Counts those with a request in flight, and gives what they cost. One in the API server does not
  * stop the steps, so only the requests in flight pay for it, as their tokens are held back.
  */
 static struct toll toll_of_pauses(struct inquiry *inquiry, enum activity activity, enum loss loss,
@@ -40,43 +40,35 @@ static struct toll toll_of_pauses(struct inquiry *inquiry, enum activity activit
     return toll;
 }
 
-static void report_pauses(struct inquiry *inquiry, struct toll toll, const struct pauses *pauses,
-                          const char *what)
+/* False if the engine would not have told of a pause. Our plug-ins for two engines always do. */
+static bool check_pauses(struct inquiry *inquiry, enum activity activity, enum loss loss,
+                         const char *what)
 {
-    double share = ratio(toll.lost_ms, ms((double)inquiry->replica->busy_ns));
+    const struct replica *replica = inquiry->replica;
+    struct pauses pauses;
+    struct toll toll = toll_of_pauses(inquiry, activity, loss, &pauses);
+    double share = ratio(toll.lost_ms, ms((double)replica->busy_ns));
 
-    if (pauses->worst && (pauses->longest_ms >= 50 || share >= 0.02))
+    if (pauses.worst && (pauses.longest_ms >= 50 || share >= 0.02))
         report(inquiry, SEVERITY_WARNING, toll,
-               CLUES({ "pauses", pauses->count }, { "longest_ms", pauses->longest_ms },
-                     { "threshold_ms", 50 }, { "busy_share", share }, ACTOR_CLUES(pauses->worst)),
-               "%s paused the engine %.0f time%s, for up to %.0f ms in %s.", what, pauses->count,
-               plural(pauses->count), pauses->longest_ms, ACTOR_NAME(pauses->worst));
-}
-
-/* Our plug-ins for these would have recorded a pause, had there been one. */
-static bool has_python_plugin(const struct replica *replica)
-{
-    return text_equal(replica->engine, VLLM) || text_equal(replica->engine, SGLANG);
+               CLUES({ "pauses", pauses.count }, { "longest_ms", pauses.longest_ms },
+                     { "threshold_ms", 50 }, { "busy_share", share }, ACTOR_CLUES(pauses.worst)),
+               "%s paused the engine %.0f time%s, for up to %.0f ms in %s.", what, pauses.count,
+               plural(pauses.count), pauses.longest_ms, ACTOR_NAME(pauses.worst));
+    return pauses.are_recorded || text_equal(replica->engine, VLLM) ||
+           text_equal(replica->engine, SGLANG);
 }
 
 static const char *check_gc(struct inquiry *inquiry)
 {
-    struct pauses pauses;
-    struct toll toll = toll_of_pauses(inquiry, ACTIVITY_GC, LOSS_GC, &pauses);
-
-    report_pauses(inquiry, toll, &pauses, "Garbage collection");
-    return pauses.are_recorded || has_python_plugin(inquiry->replica)
+    return check_pauses(inquiry, ACTIVITY_GC, LOSS_GC, "Garbage collection")
                ? CHECKED
                : "the engine reported no gc spans";
 }
 
 static const char *check_compile(struct inquiry *inquiry)
 {
-    struct pauses pauses;
-    struct toll toll = toll_of_pauses(inquiry, ACTIVITY_COMPILE, LOSS_COMPILE, &pauses);
-
-    report_pauses(inquiry, toll, &pauses, "Compiling a graph");
-    return pauses.are_recorded || has_python_plugin(inquiry->replica)
+    return check_pauses(inquiry, ACTIVITY_COMPILE, LOSS_COMPILE, "Compiling a graph")
                ? CHECKED
                : "the engine reported no compile spans";
 }

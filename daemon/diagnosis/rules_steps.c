@@ -272,11 +272,12 @@ const struct rule step_rules[] = {
                    { MINDIE, "Turn on the splitfuse plug-in", "!enableSplit=true" },
                    { ANY_ENGINE, "Serve long prompts on a replica of their own" }) },
     { "graph_miss", check_graph_miss, NEEDS_STEPS, .explains = "queue_saturated kv_full",
-      .remedies = REMEDIES(
-          { VLLM, "Extend cudagraph_capture_sizes in --compilation-config", "!enforce_eager=true",
-            "cudagraph_capture_sizes" },
-          { SGLANG, "Raise --cuda-graph-max-bs", "!disable_cuda_graph=true", "cuda_graph_max_bs" },
-          { ANY_ENGINE, "Graphs must cover the largest batch, with its draft tokens" }) },
+      .remedies =
+          REMEDIES({ VLLM, "Extend cudagraph_capture_sizes in --compilation-config",
+                     "!enforce_eager=true", "cudagraph_capture_sizes" },
+                   { SGLANG, "Raise --cuda-graph-max-bs",
+                     "cuda_graph_max_bs !disable_cuda_graph=true", "cuda_graph_max_bs" },
+                   { ANY_ENGINE, "Graphs must cover the largest batch, with its draft tokens" }) },
     { "cold_start", check_cold_start, NEEDS_STEPS, .explains = "queue_saturated graph_compile",
       .remedies =
           REMEDIES({ ANY_ENGINE, "Warm the engine up first, or start the window with a delay" }) },

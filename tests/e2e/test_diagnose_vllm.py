@@ -4,6 +4,7 @@ Three engine processes on a few cores also wait for a CPU, and are rightly told 
 asks that its cause is named, with the right evidence, and not that it comes first.
 """
 
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -109,3 +110,23 @@ def test_a_delayed_rank(engine):
     slowest = engine[0].get("/sessions/latest/explain")["requests"][0]
     parts = {part["cause"]: part for part in slowest["parts"]}
     assert parts["slow_rank"]["rank"] == 1 and parts["frontend"]["ms"] > 0
+
+
+def test_each_run_of_torch_compile_is_a_span(daemon):
+    script = """if True:
+        import os, time
+        del os.environ["TORCHDYNAMO_DISABLE"]
+        import npuprof
+        from npuprof.engines import process
+        process.join("worker", "model", "id", 0)
+        while not npuprof.enabled():
+            time.sleep(0.01)
+        import torch
+        double = torch.compile(lambda x: 2 * x, backend="eager", dynamic=False)
+        for size in 1, 1, 2, 2:
+            double(torch.ones(size))
+    """
+    daemon.start()
+    subprocess.run([*vllm_server.python(), "-c", script], env=daemon.env, check=True, timeout=300)
+    daemon.stop()
+    assert daemon.sql("SELECT count(*) FROM spans WHERE name = 'compile'") == [(2,)]

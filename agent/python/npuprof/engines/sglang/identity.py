@@ -31,6 +31,7 @@ SETTINGS = (
     "enable_priority_scheduling",
     "ep_size",
     "kv_cache_dtype",
+    "load_balance_method",
     "max_prefill_tokens",
     "max_queued_requests",
     "max_running_requests",
@@ -50,7 +51,12 @@ SETTINGS = (
     "tokenizer_worker_num",
     "tp_size",
 )
-VARIABLES = ("HCCL_OP_EXPANSION_MODE", "OMP_NUM_THREADS", "TASK_QUEUE_ENABLE")
+VARIABLES = (
+    "HCCL_OP_EXPANSION_MODE",
+    "OMP_NUM_THREADS",
+    "SGLANG_SET_CPU_AFFINITY",
+    "TASK_QUEUE_ENABLE",
+)
 PACKAGES = ("sgl_kernel_npu", "torch", "torch_npu")
 
 READS = ("sglang.srt.server_args:PortArgs.detokenizer_ipc_name",)
