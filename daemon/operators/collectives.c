@@ -216,7 +216,7 @@ void collectives_finish(struct loader *loader)
 
     if (now->has_collectives)
         drop_sums(loader);
-    else
+    else if (now->has_communication)
         derive_collectives(loader);
     if (!now->has_collectives || !now->has_matrix) {
         assign_tasks(loader);

@@ -152,17 +152,29 @@ static void count(struct kind *kind, const struct kernel *kernel)
 }
 
 /* The vendor rounds a time for the table and for the trace apart, so they may differ by 1 ns. */
+static sqlite3_stmt *find_origin(struct loader *loader, int64_t start_ns)
+{
+    static const int errors_ns[] = { 0, 1, -1 };
+
+    for (size_t i = 0; i < LENGTH(errors_ns); i++) {
+        sqlite3_stmt *row = writer_select(loader->writer,
+                                          "SELECT track, stream, launch_track, launch_ns, "
+                                          "call_track, call_ns FROM origins WHERE start_ns = ?",
+                                          INTEGER(start_ns + errors_ns[i]));
+
+        if (writer_next(loader->writer, row))
+            return row;
+    }
+    return NULL;
+}
+
 static void recall_origin(struct loader *loader, struct kernel *kernel)
 {
     int64_t *fields[] = { &kernel->track,          &kernel->stream,     &kernel->launch.track,
                           &kernel->launch.time_ns, &kernel->call.track, &kernel->call.time_ns };
-    sqlite3_stmt *row = writer_select(
-        loader->writer,
-        "SELECT track, stream, launch_track, launch_ns, call_track, "
-        "call_ns FROM origins WHERE start_ns BETWEEN ?1 - 1 AND ?1 + 1 ORDER BY start_ns != ?1",
-        INTEGER(kernel->start_ns));
+    sqlite3_stmt *row = find_origin(loader, kernel->start_ns);
 
-    if (!writer_next(loader->writer, row))
+    if (!row)
         return;
     /* Two streams may start a kernel in the same nanosecond. */
     bool is_placed = kernel->stream != UNKNOWN;
@@ -202,14 +214,16 @@ void kernels_add(struct loader *loader, struct kernel *kernel)
     if (!kind)
         return;
     count(kind, kernel);
-    if (!is_on_host)
+    loader->now.has_communication |= kind->is_communication;
+    loader->now.is_out_of_order |= kernel->start_ns < loader->now.latest_start_ns;
+    loader->now.latest_start_ns = kernel->start_ns;
+    if (!is_on_host && loader->now.has_origins)
         recall_origin(loader, kernel);
 
     int64_t launched_ns = launch_time(profile, kernel);
     int64_t step = kernel->tells_step ? kernel->step : periods_at(&loader->now.steps, launched_ns);
-    writer_put(loader->writer,
-               "INSERT INTO operator_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-               INTEGER(++loader->last_ids.operator), INTEGER(kind->id),
+    writer_add(loader->writer, BULK_OPERATORS, INTEGER(++loader->last_ids.operator),
+               INTEGER(kind->id),
                INTEGER(is_on_host ? UNKNOWN : find_track(loader, profile, kernel, kind)),
                INTEGER(kernel->stream), INTEGER(kernel->start_ns), INTEGER(kernel->duration_ns),
                INTEGER(step), INTEGER(periods_at(&loader->now.batches, launched_ns)),
@@ -238,4 +252,5 @@ void kernels_flush(struct loader *loader)
     for (size_t i = 0; i < loader->kinds.entries.count; i++)
         store_statistics(loader, dictionary_item(&loader->kinds, i));
     dictionary_clear(&loader->kinds);
+    writer_flush(loader->writer);
 }

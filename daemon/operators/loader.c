@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "operators/kernels.h"
 
-#define LABELS_FOOTPRINT_MAX (16 << 20)
+#define FOOTPRINT_MAX (16 << 20) /* of a dictionary */
 #define STEPS_MAX 1000000
 #define TRACK_NAME_SIZE 256
 
@@ -17,13 +17,15 @@ struct named_track {
 };
 
 static const char scratch_tables[] =
+    "PRAGMA cache_size = -16000; PRAGMA temp.cache_size = -16000; PRAGMA temp.journal_mode = OFF;"
     /* What a trace knows of the operator that starts at a time. */
     "CREATE TEMP TABLE origins (start_ns INTEGER PRIMARY KEY, track, stream, launch_track,"
     "  launch_ns, call_track, call_ns);"
-    "CREATE TEMP TABLE flow_starts (id INTEGER, track, time_ns);"
-    "CREATE TEMP TABLE flow_ends (id INTEGER, is_call, time_ns);"
+    /* Arrows' starts, and without a track their ends. The id of one from CANN is odd. */
+    "CREATE TEMP TABLE flows (id INTEGER, track, time_ns);"
+    "CREATE TEMP TABLE flow_starts (id INTEGER PRIMARY KEY, track, time_ns);"
     /* A trace's operators, which count if no table of them comes with it. */
-    "CREATE TEMP TABLE sightings (role, device, track, label, start_ns, duration_ns);"
+    "CREATE TEMP TABLE sightings (role, device, track, stream, label, start_ns, duration_ns);"
     "CREATE TEMP TABLE track_groups (track INTEGER PRIMARY KEY, group_id TEXT);"
     /* The parts of collectives. One without a link is a wait. */
     "CREATE TEMP TABLE tasks (track INTEGER, start_ns INTEGER, duration_ns, link, from_member,"
@@ -33,7 +35,7 @@ static const char scratch_tables[] =
     "CREATE TEMP TABLE stretches AS SELECT * FROM step_rows LIMIT 0;";
 
 static const char clear_scratch_tables[] =
-    "DELETE FROM origins; DELETE FROM flow_starts; DELETE FROM flow_ends; DELETE FROM sightings;"
+    "DELETE FROM origins; DELETE FROM flow_starts; DELETE FROM flows; DELETE FROM sightings;"
     "DELETE FROM track_groups; DELETE FROM tasks; DELETE FROM vendor_steps; DELETE FROM stretches";
 
 static void find_last_ids(struct loader *loader)
@@ -116,6 +118,8 @@ int loader_advance(struct loader *loader, int64_t bytes, struct error *error)
     const struct operator_import *import = loader->import;
 
     loader->bytes_read += bytes;
+    if (loader->tracks.footprint > FOOTPRINT_MAX) /* here, where nothing points into it */
+        dictionary_clear(&loader->tracks);
 
     double done = fmin((double)loader->bytes_read / (double)MAX(loader->bytes_in_all, 1), 1);
     if (import->progress && !import->progress(import->context, done))
@@ -219,7 +223,7 @@ static int64_t store_label(struct loader *loader, struct phrase name, struct phr
 /* When there are too many to remember, some are stored twice. */
 int64_t loader_label(struct loader *loader, struct phrase name, struct phrase detail)
 {
-    if (loader->labels.footprint > LABELS_FOOTPRINT_MAX)
+    if (loader->labels.footprint > FOOTPRINT_MAX)
         dictionary_clear(&loader->labels);
 
     int64_t *id = dictionary_get(&loader->labels, name, detail) ?: loader_fail_for_memory(loader);
@@ -231,12 +235,8 @@ int64_t loader_label(struct loader *loader, struct phrase name, struct phrase de
 void loader_add_slice(struct loader *loader, int64_t track, int64_t label, int64_t start_ns,
                       int64_t duration_ns)
 {
-    struct value *row = writer_append(loader->writer, BULK_SLICES);
-
-    row[0] = INTEGER(track);
-    row[1] = INTEGER(label);
-    row[2] = INTEGER(start_ns);
-    row[3] = INTEGER(duration_ns);
+    writer_add(loader->writer, BULK_SLICES, INTEGER(track), INTEGER(label), INTEGER(start_ns),
+               INTEGER(duration_ns));
     loader_cover(loader, start_ns, start_ns + duration_ns);
 }
 
@@ -245,7 +245,7 @@ void loader_add_value(struct loader *loader, const struct profile *profile, cons
 {
     if (!is_time(time_ns) || !isfinite(value))
         return;
-    writer_put(loader->writer, "INSERT INTO track_values VALUES (?, ?, ?)",
+    writer_add(loader->writer, BULK_TRACK_VALUES,
                INTEGER(loader_track(loader, profile, layer, "%s", name)), INTEGER(time_ns),
                REAL(value));
     loader_cover(loader, time_ns, time_ns);

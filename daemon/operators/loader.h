@@ -34,6 +34,9 @@ struct reading {
     int64_t device_ranks[DEVICES_MAX];
     char level[32], cann_version[64], torch_npu_version[64];
     bool is_pytorch, has_collectives, has_matrix;
+    bool has_origins, has_device_sightings, tells_cores_apart;
+    bool has_communication, is_out_of_order; /* of its operators */
+    int64_t latest_start_ns;
     int64_t first_operator, first_collective; /* the ids at which its rows begin */
     int64_t first_ns, last_ns;                /* of all that it added */
     int64_t first_host_ns;

@@ -101,7 +101,7 @@ static int load_output(struct loader *loader, const struct output *output, struc
     int r = run_stages(loader, timeline_stages, error);
     if (r < 0)
         return r;
-    sightings_join_flows(loader);
+    sightings_find_origins(loader);
     periods_prepare(loader);
 
     r = loader_advance(loader, 0, error) ?: run_stages(loader, operator_stages, error);

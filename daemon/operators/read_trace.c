@@ -130,6 +130,7 @@ static void take_slice(struct trace *trace, const struct slice *slice)
             trace->header.is_pytorch ? phrase_of("GPU") : fields[ARGUMENT_TASK_TYPE];
 
         slice->thread->layer = "hardware";
+        loader->now.tells_cores_apart |= phrase_is(core, "AI_VECTOR_CORE");
         sight(loader, ROLE_KERNEL, slice, loader_label(loader, fields[EVENT_NAME], core));
     } else if (fields[ARGUMENT_TRANSPORT].size) {
         take_task(loader, slice);
@@ -146,17 +147,13 @@ static void take_flow(struct loader *loader, const struct slice *slice, bool is_
 {
     struct phrase category = slice->fields[EVENT_CATEGORY], text = slice->fields[EVENT_ID];
     bool is_call = phrase_is(category, "HostToDevice");
-    int64_t id = (int64_t)(hash_bytes(is_call, text.bytes, text.size) >> 1);
+    int64_t number = phrase_fixed(text, 0); /* these are nearly in order, so they join fast */
+    uint64_t id = number != UNKNOWN ? (uint64_t)number : hash_bytes(0, text.bytes, text.size);
 
-    if (!is_call && !phrase_is(category, "async_npu") && !phrase_is(category, "ac2g"))
-        return;
-    if (is_start)
-        writer_put(loader->writer, "INSERT INTO flow_starts VALUES (?, ?, ?)", INTEGER(id),
-                   INTEGER(trace_thread_track(loader, slice->thread, false)),
+    if (is_call || phrase_is(category, "async_npu") || phrase_is(category, "ac2g"))
+        writer_add(loader->writer, BULK_FLOWS, INTEGER((id << 1 | is_call) & INT64_MAX),
+                   INTEGER(is_start ? trace_thread_track(loader, slice->thread, false) : UNKNOWN),
                    INTEGER(slice->start_ns));
-    else
-        writer_put(loader->writer, "INSERT INTO flow_ends VALUES (?, ?, ?)", INTEGER(id),
-                   INTEGER(is_call), INTEGER(slice->start_ns));
 }
 
 static void take_counter(struct loader *loader, const struct slice *slice)
@@ -234,13 +231,11 @@ static void move_to_base(struct loader *loader, int64_t first_track, int64_t bas
         "UPDATE slice_rows SET start_ns = start_ns + ?2 WHERE track >= ?1",
         "UPDATE track_values SET time_ns = time_ns + ?2 WHERE track >= ?1",
         "UPDATE sightings SET start_ns = start_ns + ?2 WHERE track >= ?1",
-        "UPDATE OR IGNORE origins SET start_ns = start_ns + ?2 WHERE track >= ?1",
-        "UPDATE flow_starts SET time_ns = time_ns + ?2 WHERE track >= ?1",
-        "UPDATE flow_ends SET time_ns = time_ns + ?2",
+        "UPDATE flows SET time_ns = time_ns + ?2",
     };
     struct reading *now = &loader->now;
 
-    writer_execute(loader->writer, "");
+    writer_flush(loader->writer);
     for (size_t i = 0; i < LENGTH(updates); i++)
         writer_put(loader->writer, updates[i], INTEGER(first_track), INTEGER(base_ns));
     VECTOR_FOREACH (step, &now->steps)

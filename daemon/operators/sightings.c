@@ -4,33 +4,33 @@
 
 void sightings_add(struct loader *loader, const struct sighting *sighting)
 {
-    writer_put(loader->writer, "INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?)",
-               INTEGER(sighting->role), INTEGER(sighting->device), INTEGER(sighting->track),
-               INTEGER(sighting->label), INTEGER(sighting->start_ns),
-               INTEGER(sighting->duration_ns));
-    if (sighting->role != ROLE_HOST_OPERATOR)
-        writer_put(loader->writer,
-                   "INSERT OR IGNORE INTO origins (start_ns, track, stream) VALUES (?, ?, ?)",
-                   INTEGER(sighting->start_ns), INTEGER(sighting->track),
-                   INTEGER(sighting->stream));
+    writer_add(loader->writer, BULK_SIGHTINGS, INTEGER(sighting->role), INTEGER(sighting->device),
+               INTEGER(sighting->track), INTEGER(sighting->stream), INTEGER(sighting->label),
+               INTEGER(sighting->start_ns), INTEGER(sighting->duration_ns));
+    loader->now.has_device_sightings |= sighting->role != ROLE_HOST_OPERATOR;
     loader_cover(loader, sighting->start_ns, sighting->start_ns + sighting->duration_ns);
 }
 
-void sightings_join_flows(struct loader *loader)
-{
-    writer_execute(loader->writer,
-                   "CREATE INDEX IF NOT EXISTS temp.flow_ids ON flow_starts (id);"
-                   "UPDATE origins SET (launch_track, launch_ns) = (s.track, s.time_ns) "
-                   "FROM flow_ends e JOIN flow_starts s USING (id) "
-                   "WHERE NOT is_call AND start_ns = e.time_ns;"
-                   "UPDATE origins SET (call_track, call_ns) = (s.track, s.time_ns) "
-                   "FROM flow_ends e JOIN flow_starts s USING (id) "
-                   "WHERE is_call AND start_ns = e.time_ns; DROP INDEX flow_ids");
-}
+#define NOTE_ARROWS(what, condition)                                                         \
+    "INSERT INTO origins (start_ns, " what "_track, " what "_ns) "                           \
+    "SELECT e.time_ns, s.track, s.time_ns FROM flows e CROSS JOIN flow_starts s USING (id) " \
+    "WHERE e.track IS NULL AND " condition " ON CONFLICT DO UPDATE "                         \
+    "SET " what "_track = excluded." what "_track, " what "_ns = excluded." what "_ns"
 
-static bool has_sighting(struct loader *loader, const char *sql)
+void sightings_find_origins(struct loader *loader)
 {
-    return writer_next(loader->writer, writer_query(loader->writer, sql, NULL, 0));
+    struct writer *writer = loader->writer;
+
+    writer_execute(writer, "INSERT OR IGNORE INTO flow_starts SELECT * FROM flows WHERE track");
+    if (output_has(loader->now.output, FILE_KERNELS))
+        writer_put(writer,
+                   "INSERT OR IGNORE INTO origins (start_ns, track, stream) "
+                   "SELECT start_ns, track, stream FROM sightings WHERE role != ?",
+                   INTEGER(ROLE_HOST_OPERATOR));
+    writer_execute(writer, NOTE_ARROWS("launch", "NOT e.id & 1"));
+    writer_execute(writer, NOTE_ARROWS("call", "e.id & 1"));
+    loader->now.has_origins =
+        writer_next(writer, writer_query(writer, "SELECT 1 FROM origins", NULL, 0));
 }
 
 /* Older traces call vector kernels AI_CORE too. The word counts only beside one that tells apart.
@@ -49,7 +49,7 @@ static struct phrase core_of(struct phrase word, bool tells_cores_apart)
     return phrase_is(word, "AI_CORE") && !tells_cores_apart ? phrase_of(NULL) : word;
 }
 
-static void read_sighting(sqlite3_stmt *row, bool tells_cores_apart, struct kernel *kernel)
+static void read_sighting(const struct reading *now, sqlite3_stmt *row, struct kernel *kernel)
 {
     struct phrase detail = phrase_of((const char *)sqlite3_column_text(row, 1));
 
@@ -59,32 +59,35 @@ static void read_sighting(sqlite3_stmt *row, bool tells_cores_apart, struct kern
     kernel->duration_ns = sqlite3_column_int64(row, 3);
     kernel->track = sqlite3_column_int64(row, 4);
     kernel->device = sqlite3_column_int64(row, 5);
-    if (sqlite3_column_int(row, 6) == ROLE_HOST_OPERATOR) {
+    if (sqlite3_column_type(row, 6) != SQLITE_NULL)
+        kernel->stream = sqlite3_column_int64(row, 6);
+    if (!now->has_device_sightings) {
         kernel->texts[KERNEL_TYPE] = kernel->texts[KERNEL_NAME];
         kernel->texts[KERNEL_CORE] = phrase_of("CPU");
         kernel->texts[KERNEL_INPUT_SHAPES] = detail;
     } else {
-        kernel->texts[KERNEL_CORE] = core_of(detail, tells_cores_apart);
+        kernel->texts[KERNEL_CORE] = core_of(detail, now->tells_cores_apart);
     }
 }
+
+#define SIGHTINGS                                                                      \
+    "SELECT name, detail, start_ns, duration_ns, track, coalesce(device, -1), stream " \
+    "FROM sightings CROSS JOIN slice_labels ON id = label "
 
 /* On a CPU, operators nest. Only a thread's outermost ones count, so that their times add up. */
 void sightings_add_as_kernels(struct loader *loader)
 {
-    bool is_on_host = !has_sighting(loader, "SELECT 1 FROM origins");
-    bool tells_cores_apart = has_sighting(loader, "SELECT 1 FROM sightings JOIN slice_labels "
-                                                  "ON id = label WHERE detail = 'AI_VECTOR_CORE'");
+    bool is_on_host = !loader->now.has_device_sightings;
     sqlite3_stmt *row = writer_select(
         loader->writer,
-        "SELECT name, detail, start_ns, duration_ns, track, coalesce(device, -1), role "
-        "FROM sightings CROSS JOIN slice_labels ON id = label WHERE (role = ?2) = ?1 "
-        "ORDER BY iif(?1, track, 0), start_ns, duration_ns DESC",
-        INTEGER(is_on_host), INTEGER(ROLE_HOST_OPERATOR));
+        is_on_host ? SIGHTINGS "WHERE role = ? ORDER BY track, start_ns, duration_ns DESC"
+                   : SIGHTINGS "WHERE role != ? ORDER BY start_ns",
+        INTEGER(ROLE_HOST_OPERATOR));
     int64_t track = UNKNOWN, busy_until_ns = 0;
     struct kernel kernel;
 
     while (writer_next(loader->writer, row)) {
-        read_sighting(row, tells_cores_apart, &kernel);
+        read_sighting(&loader->now, row, &kernel);
         if (!is_time(kernel.start_ns) ||
             (is_on_host && kernel.track == track && kernel.start_ns < busy_until_ns))
             continue;

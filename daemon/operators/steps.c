@@ -82,19 +82,21 @@ static void end_stretch(struct stretch *stretch, int64_t next_ns)
         INTEGER(host_ns <= stretch->start_ns ? stretch->start_ns - host_ns : UNKNOWN));
 }
 
-#define OPERATORS_OF_PROFILE                                                                \
-    "start_ns, duration_ns, activity = 'communication', name GLOB 'hcom_receive*' "         \
-    "FROM operator_rows o CROSS JOIN operator_kinds k ON k.id = kind WHERE o.id >= ?1 AND " \
+/* The last column is 0 for computing, 1 for communication, and 2 if that is a bubble. */
+#define OPERATORS_OF_PROFILE                                                                  \
+    "start_ns, duration_ns, iif(activity = 'computing', 0, 1 + (name GLOB 'hcom_receive*')) " \
+    "FROM operator_rows o CROSS JOIN operator_kinds k ON k.id = kind WHERE o.id >= ?1 AND "   \
     "profile = ?2 AND activity IS NOT NULL "
 
 static void sweep(struct loader *loader, const struct profile *profile, bool is_batch)
 {
     struct stretch stretch = { 0 };
-    sqlite3_stmt *row = writer_select(loader->writer,
-                                      is_batch ? "SELECT batch, " OPERATORS_OF_PROFILE
-                                                 "AND batch IS NOT NULL ORDER BY 1, 2"
-                                               : "SELECT step, " OPERATORS_OF_PROFILE "ORDER BY 2",
-                                      INTEGER(loader->now.first_operator), INTEGER(profile->id));
+    sqlite3_stmt *row = writer_select(
+        loader->writer,
+        is_batch ? "SELECT batch, " OPERATORS_OF_PROFILE "AND batch IS NOT NULL ORDER BY 1, 2"
+        : loader->now.is_out_of_order ? "SELECT step, " OPERATORS_OF_PROFILE "ORDER BY 2"
+                                      : "SELECT step, " OPERATORS_OF_PROFILE "ORDER BY o.id",
+        INTEGER(loader->now.first_operator), INTEGER(profile->id));
 
     while (writer_next(loader->writer, row)) {
         int64_t id =
@@ -107,7 +109,7 @@ static void sweep(struct loader *loader, const struct profile *profile, bool is_
                                         id,     start_ns, .overlap = { add_time, &stretch } };
         }
         overlap_add(&stretch.overlap, sqlite3_column_int(row, 3), start_ns, start_ns + duration_ns);
-        if (sqlite3_column_int(row, 4))
+        if (sqlite3_column_int(row, 3) == 2)
             stretch.bubble_ns = MIN(stretch.bubble_ns + duration_ns, INT64_MAX / 2);
     }
     end_stretch(&stretch, INT64_MAX);

@@ -8,7 +8,11 @@ static const struct {
 } tables[BULK_TABLE_COUNT] = {
     [BULK_SPANS] = { "span_rows", "(?,?,?,?,?)", 5 },
     [BULK_SAMPLES] = { "sample_rows", "(?,?,?)", 3 },
+    [BULK_OPERATORS] = { "operator_rows", "(?,?,?,?,?,?,?,?,?,?,?,?)", 12 },
     [BULK_SLICES] = { "slice_rows", "(?,?,?,?)", 4 },
+    [BULK_TRACK_VALUES] = { "track_values", "(?,?,?)", 3 },
+    [BULK_SIGHTINGS] = { "sightings", "(?,?,?,?,?,?,?)", 7 },
+    [BULK_FLOWS] = { "flows", "(?,?,?)", 3 },
 };
 
 struct value *bulk_append(struct bulk *bulk)

@@ -7,12 +7,16 @@
 #include "store/value.h"
 
 #define BULK_ROWS 128
-#define BULK_COLUMNS_MAX 5
+#define BULK_COLUMNS_MAX 12
 
 enum bulk_table {
     BULK_SPANS,
     BULK_SAMPLES,
+    BULK_OPERATORS,
     BULK_SLICES,
+    BULK_TRACK_VALUES,
+    BULK_SIGHTINGS, /* this and the next are an import's temporary tables */
+    BULK_FLOWS,
     BULK_TABLE_COUNT
 };
 

@@ -149,12 +149,17 @@ struct value *writer_append(struct writer *writer, enum bulk_table table)
     return bulk_append(bulk);
 }
 
+void writer_flush(struct writer *writer)
+{
+    for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++)
+        flush_bulk(writer, &writer->bulks[table]);
+}
+
 void writer_execute(struct writer *writer, const char *sql)
 {
     VECTOR_FOREACH (prepared, &writer->prepared)
         sqlite3_reset(prepared->statement); /* a query that is half read would lock its tables */
-    for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++)
-        flush_bulk(writer, &writer->bulks[table]);
+    writer_flush(writer);
     execute(writer, sql);
 }
 

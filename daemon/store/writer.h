@@ -8,6 +8,8 @@
 
 #include <stdbool.h>
 
+#include <string.h>
+
 #include "base/error.h"
 #include "store/bulk.h"
 
@@ -29,6 +31,15 @@ void writer_run(struct writer *writer, const char *sql, const struct value *valu
 
 /* Room for one row's values, to fill in at once. Text must be from malloc(), and is taken over. */
 struct value *writer_append(struct writer *writer, enum bulk_table table);
+
+/* As writer_append(), for a row without text. */
+#define writer_add(writer, table, ...)                            \
+    ({                                                            \
+        struct value row_[] = { __VA_ARGS__ };                    \
+        memcpy(writer_append(writer, table), row_, sizeof(row_)); \
+    })
+/* Lets queries see the rows that were appended. */
+void writer_flush(struct writer *writer);
 
 /* Any number of statements. They see the rows that were appended. */
 void writer_execute(struct writer *writer, const char *sql);
