@@ -1,13 +1,16 @@
 /*
  * Control messages, one to a SOCK_SEQPACKET datagram.
  *
- * A connection is either an agent's or a single window request:
+ * A connection is either an agent's or a single request:
  *
  *     agent                       daemon        requester                  daemon
  *     HELLO + arena       ---->                 OPEN_ or CLOSE_WINDOW --->
- *                         <----   SET_WINDOW                          <--- REPLY (+ session file)
+ *                         <----   OPERATOR_ORDER                      <--- REPLY (+ session file)
+ *                         <----   SET_WINDOW
  *     ACKNOWLEDGE         ---->                 or FETCH_TABLE        --->
  *     FACTS_CHANGED       ---->                                       <--- REPLY (+ CSV file)
+ *                                             or OPERATOR_REPORT    ---> (+ result file)
+ *                                                                   <--- REPLY
  *
  * Messages may grow at their ends. Either side ignores types that it does not know.
  */
@@ -19,6 +22,7 @@
 #define CONTROL_DEFAULT_SOCKET "/run/npuprof/agent.sock"
 #define CONTROL_TEXT_MAX (60u << 10)
 #define CONTROL_INSTANCE_MAX 256u
+#define CONTROL_ORDER_MAX 1024u
 
 enum control_type {
     CONTROL_HELLO = 1,
@@ -29,6 +33,8 @@ enum control_type {
     CONTROL_CLOSE_WINDOW,
     CONTROL_REPLY,
     CONTROL_FETCH_TABLE, /* of a window that it closed: {"session", "table"}. Gives a CSV file */
+    CONTROL_OPERATOR_ORDER,
+    CONTROL_OPERATOR_REPORT, /* {"ticket", "state", "steps", "pause_ns", "file", "message"} */
 };
 
 enum tick_source {
@@ -47,6 +53,18 @@ struct control_window {
     uint32_t type;
     uint32_t window; /* 0: do not record. Otherwise differs from the one before */
     uint32_t detail; /* enum npuprof_detail bits */
+};
+
+/*
+ * Only to an agent with the fact "takes_operator_orders". It holds from the next SET_WINDOW, for as
+ * long as that has CONTROL_DETAIL_OPERATORS.
+ */
+#define CONTROL_DETAIL_OPERATORS (1u << 31)
+struct control_order {
+    uint32_t type;
+    /* Terminated: {"ticket", "level", "aic_metrics", "stacks", "shapes", "memory", "steps",
+     * "seconds"} */
+    char json[CONTROL_ORDER_MAX];
 };
 
 struct control_request {

@@ -23,6 +23,7 @@ static struct {
     struct descriptor bell, ear;
     _Atomic bool must_stop;
     _Atomic uint32_t detail;
+    char order[CONTROL_ORDER_MAX]; /* under the catalog's lock */
     void (*watcher)(bool is_open);
 } self = { PTHREAD_MUTEX_INITIALIZER };
 
@@ -76,14 +77,37 @@ static void try_to_connect(void)
         disconnect();
 }
 
+static void keep_order(const struct control_order *order)
+{
+    catalog_lock();
+    memcpy(self.order, order->json, sizeof(self.order) - 1);
+    catalog_unlock();
+}
+
+bool proxy_get_order(char order[static CONTROL_ORDER_MAX])
+{
+    if (!npuprof_enabled() || !(self.detail & CONTROL_DETAIL_OPERATORS))
+        return false;
+    catalog_lock();
+    memcpy(order, self.order, sizeof(self.order));
+    catalog_unlock();
+    return true;
+}
+
 static void obey_daemon(void)
 {
-    struct control_window message;
-    ssize_t size = recv(descriptor_get(&self.socket), &message, sizeof(message), 0);
+    union {
+        struct control_window window;
+        struct control_order order;
+    } received = { 0 };
+    ssize_t size = recv(descriptor_get(&self.socket), &received, sizeof(received), 0);
+    struct control_window message = received.window;
 
     if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
         disconnect();
-    if (size != sizeof(message) || message.type != CONTROL_SET_WINDOW)
+    if (message.type == CONTROL_OPERATOR_ORDER)
+        keep_order(&received.order);
+    if (size < (ssize_t)sizeof(message) || message.type != CONTROL_SET_WINDOW)
         return;
     self.detail = message.detail;
     move_to_window(message.window == GATE_FORKED || self.must_stop ? 0 : message.window);
@@ -238,7 +262,7 @@ bool npuprof_gate_resolve(void)
 
 uint32_t npuprof_detail(void)
 {
-    return npuprof_enabled() ? self.detail : 0;
+    return npuprof_enabled() ? self.detail & ~CONTROL_DETAIL_OPERATORS : 0;
 }
 
 void npuprof_describe(const char *key, const char *value)

@@ -8,6 +8,7 @@
 
 #include "agent/npuprof.h"
 #include "proto/arena.h"
+#include "proto/control.h"
 
 /*
  * `watcher` is called once a window is open, and again before it closes. The daemon gets its answer
@@ -24,6 +25,11 @@ void proxy_record_counter(uint32_t name, uint64_t time_ns, double value);
 
 /* As npuprof_window_close(), for CONTROL_FETCH_TABLE: the reply's file is the table. */
 int proxy_fetch_table(const char *parameters, struct npuprof_reply *reply);
+
+/* The JSON of the open window's CONTROL_OPERATOR_ORDER. False if there is none. */
+bool proxy_get_order(char order[static CONTROL_ORDER_MAX]);
+/* As npuprof_window_open(), for CONTROL_OPERATOR_REPORT. `file` may be -1, and stays open. */
+int proxy_report_order(const char *parameters, int file, struct npuprof_reply *reply);
 
 /* Events that were lost before they reached the agent, for the receipt. */
 void proxy_count_drops(enum agent_drop cause, uint64_t count);

@@ -21,7 +21,7 @@ static int connect_to_daemon(int fd)
     return connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ? -errno : 0;
 }
 
-static int send_request(int fd, enum control_type type, const char *parameters)
+static int send_request(int fd, enum control_type type, const char *parameters, int file)
 {
     size_t size = strlen(parameters);
 
@@ -38,7 +38,7 @@ static int send_request(int fd, enum control_type type, const char *parameters)
     catalog_get_fact("instance_id", request->instance_id, sizeof(request->instance_id));
     memcpy(request + 1, parameters, size + 1);
 
-    int r = datagram_send(fd, request, sizeof(*request) + size, -1);
+    int r = datagram_send(fd, request, sizeof(*request) + size, file);
     free(request);
     return r;
 }
@@ -79,7 +79,8 @@ static int receive_reply(int fd, struct npuprof_reply *reply)
     return 0;
 }
 
-static int ask(enum control_type type, const char *parameters, struct npuprof_reply *reply)
+static int ask(enum control_type type, const char *parameters, int file,
+               struct npuprof_reply *reply)
 {
     if (!reply)
         return -EINVAL;
@@ -89,22 +90,27 @@ static int ask(enum control_type type, const char *parameters, struct npuprof_re
     if (fd < 0)
         return -errno;
 
-    int r = connect_to_daemon(fd) ?: send_request(fd, type, parameters) ?: receive_reply(fd, reply);
+    int r = connect_to_daemon(fd) ?: send_request(fd, type, parameters, file) ?: receive_reply(fd, reply);
     close(fd);
     return r;
 }
 
 int npuprof_window_open(const char *parameters, struct npuprof_reply *reply)
 {
-    return ask(CONTROL_OPEN_WINDOW, parameters ?: "", reply);
+    return ask(CONTROL_OPEN_WINDOW, parameters ?: "", -1, reply);
 }
 
 int npuprof_window_close(struct npuprof_reply *reply)
 {
-    return ask(CONTROL_CLOSE_WINDOW, "", reply);
+    return ask(CONTROL_CLOSE_WINDOW, "", -1, reply);
 }
 
 int proxy_fetch_table(const char *parameters, struct npuprof_reply *reply)
 {
-    return ask(CONTROL_FETCH_TABLE, parameters, reply);
+    return ask(CONTROL_FETCH_TABLE, parameters, -1, reply);
+}
+
+int proxy_report_order(const char *parameters, int file, struct npuprof_reply *reply)
+{
+    return ask(CONTROL_OPERATOR_REPORT, parameters, file, reply);
 }

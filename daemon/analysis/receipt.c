@@ -147,6 +147,24 @@ static int check_sensors(struct receipt *receipt, struct error *error)
     "AS who, (SELECT CAST(total(events) AS INTEGER) FROM process_drops WHERE process = p.id) " \
     "AS dropped, name FROM processes p LEFT JOIN instances i ON i.id = instance) p"
 
+#define OPERATOR_FACT(name) \
+    "(SELECT value FROM process_facts WHERE process = p.id AND key = 'operators." name "')"
+// clang-format off
+#define OPERATOR_CAPTURES                                                 \
+    "(SELECT p.*, " OPERATOR_FACT("state") " AS state, "                  \
+    "CAST(" OPERATOR_FACT("steps") " AS INTEGER) AS steps, "              \
+    OPERATOR_FACT("pause_ns") " / 1e6 AS pause_ms, "                      \
+    OPERATOR_FACT("error") " AS error FROM " PROCESSES " WHERE state IS NOT NULL)"
+// clang-format on
+
+int receipt_operator_captures(struct session *session, json_t **ret, struct error *error)
+{
+    return rows_objects(session,
+                        "SELECT name AS instance, rank, pid, state, steps, pause_ms, error "
+                        "FROM " OPERATOR_CAPTURES " ORDER BY instance, rank, id",
+                        0, ret, error);
+}
+
 /* A check is a query for its messages, or a function. */
 static const struct check {
     const char *sql;
@@ -169,6 +187,15 @@ static const struct check {
       "who, produced, stored, dropped) FROM " PROCESSES " WHERE produced != stored + dropped" },
     { "SELECT printf('%s left at %.3f s, before the window closed', who, left_ns / 1e9) "
       "FROM " PROCESSES " WHERE left_ns IS NOT NULL" },
+    { "SELECT printf('%s gave no operators: %s', who, error) FROM " OPERATOR_CAPTURES
+      " WHERE state = 'failed'" },
+    { "SELECT printf('the operators of %d worker%s are still to come; ask again, or use npuprof "
+      "stop --wait', n, iif(n = 1, '', 's')) FROM (SELECT count(*) AS n FROM " OPERATOR_CAPTURES
+      " WHERE state NOT IN ('imported', 'failed')) WHERE n > 0" },
+    { "SELECT printf('starting and stopping the operator profiler paused the model for up to %.0f "
+      "ms, and steps are slower while it is on; the latencies include that', longest) "
+      "FROM (SELECT max(pause_ms) AS longest FROM " OPERATOR_CAPTURES " WHERE steps > 0) "
+      "WHERE longest IS NOT NULL" },
     { .run = check_ranks },
     { .run = check_window },
     { "SELECT printf('%d span%s had not ended when recording stopped; the oldest is ''%s'', from "

@@ -7,3 +7,6 @@
 /* `counters` have been scanned; `requests` are the whole session's. */
 int receipt_build(struct session *session, const struct request_figures *requests,
                   const struct counters *counters, json_t **ret, struct error *error);
+
+/* How each worker stands that was told to record operators. */
+int receipt_operator_captures(struct session *session, json_t **ret, struct error *error);

@@ -137,6 +137,13 @@ static json_t *split_at_commas(const char *text)
     return items;
 }
 
+/* A number is as good as its text, as in "ranks": [0, 1]. */
+static json_t *item_as_text(json_t *item)
+{
+    return json_is_number(item) ? json_sprintf("%.15g", json_number_value(item))
+                                : json_incref(item);
+}
+
 static int convert_list(const struct param *param, json_t *value, json_t *earlier, json_t **ret,
                         struct error *error)
 {
@@ -146,12 +153,16 @@ static int convert_list(const struct param *param, json_t *value, json_t *earlie
     json_t *item;
     size_t i;
 
-    if (json_array_extend(list, items) < 0 || json_array_size(list) > PARAM_ITEMS_MAX)
+    if (!json_is_array(items) || json_array_size(list) + json_array_size(items) > PARAM_ITEMS_MAX)
         return refuse(param, error, "a list of up to %d texts, such as a,b", PARAM_ITEMS_MAX);
     json_array_foreach (items, i, item) {
-        int r = check_text(param, item, error);
+        json_auto_t *text = item_as_text(item);
+        int r = check_text(param, text, error);
+
         if (r < 0)
             return r;
+        if (json_array_append(list, text) < 0)
+            return error_no_memory(error);
     }
     *ret = TAKE(list);
     return 0;

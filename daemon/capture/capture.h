@@ -12,6 +12,7 @@
 
 #include "capture/listener.h"
 #include "capture/members.h"
+#include "capture/orders.h"
 #include "capture/recorder.h"
 #include "store/shelf.h"
 
@@ -32,6 +33,9 @@ struct stage {
     struct clock_pair calibration;
     /* When a capture begins or ends recording, and last when it has finished and may be freed. */
     void (*on_change)(void *context, struct capture *capture);
+    /* False if the order's result could not be taken. */
+    bool (*on_order)(void *context, const struct capture *capture,
+                     const struct operator_order *order);
     void *context;
 };
 

@@ -71,10 +71,17 @@ static bool admit(struct capture *capture, struct peer *peer, uint32_t source, b
     uint32_t detail =
         params_flag(capture->params, "worker_spans", false) ? NPUPROF_DETAIL_WORKER_SPANS : 0;
 
+    if (orders_give(capture, peer, source))
+        detail |= CONTROL_DETAIL_OPERATORS;
+
     struct member *member =
         member_new(capture, capture->scribe, &capture->selection, peer, source, detail, is_played);
     if (!member)
         return false;
+    if (detail & CONTROL_DETAIL_OPERATORS)
+        scribe_post(capture->scribe,
+                    &(struct parcel){ PARCEL_FACT, source, .text = FACT_OPERATORS_STATE,
+                                      .detail = "waiting" });
     members->sources += !is_played;
     members->count++;
     TAILQ_INSERT_TAIL(&members->list, member, link);

@@ -14,6 +14,7 @@ capture = declare_dependency(
     'members.c',
     'node.c',
     'notes.c',
+    'orders.c',
     'peer.c',
     'recorder.c',
     'scope.c',

@@ -132,6 +132,14 @@ static void on_capture_change(void *context, struct capture *capture)
     capture_free(capture);
 }
 
+static bool on_order(void *context, const struct capture *capture,
+                     const struct operator_order *order)
+{
+    struct node *node = context;
+
+    return node->handlers.on_order(node->handlers.context, capture, order);
+}
+
 int node_new(struct node **ret, sd_event *event, struct shelf *shelf,
              const struct node_settings *settings, const struct node_handlers *handlers,
              struct error *error)
@@ -147,6 +155,7 @@ int node_new(struct node **ret, sd_event *event, struct shelf *shelf,
             .limits = settings->limits,
             .calibration = clock_pair_now(),
             .on_change = on_capture_change,
+            .on_order = on_order,
             .context = node,
         },
         .handlers = *handlers,
@@ -245,8 +254,9 @@ int node_start(struct node *node, const json_t *params, const struct scope *scop
 {
     enum session_opener opener = scope ? OPENER_ENGINE : OPENER_OPERATOR;
     struct capture *capture;
-    int r = check_past(node, params, error) ?: check_vacancy(node, scope, error);
+    int r = orders_check(params, error) ?: check_past(node, params, error);
 
+    r = r ?: check_vacancy(node, scope, error);
     r = r ?: capture_new(&capture, &node->stage, params, opener, scope, error);
     if (r < 0)
         return r;

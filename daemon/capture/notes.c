@@ -82,6 +82,7 @@ void capture_warn_of_start(struct capture *capture)
 
     warn_about_agents(capture);
     warn_about_instances(capture);
+    orders_warn_of_start(capture);
     capture_warn_of_refusal(capture, listener_refusal(capture->stage->listener));
     if (problem)
         capture_warn(capture, NULL, "%s", problem);

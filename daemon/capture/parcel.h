@@ -21,6 +21,7 @@ enum parcel_type {
     PARCEL_JOIN,         /* time_ns, join */
     PARCEL_LEAVE,        /* time_ns */
     PARCEL_CATALOG,      /* data: its next entries */
+    PARCEL_FACT,         /* text, detail: one that the daemon states */
     PARCEL_PLACEMENT,    /* device */
     PARCEL_SEGMENT,      /* segment, which is handed over; size: its bytes */
     PARCEL_DROPS,        /* drops */

@@ -94,7 +94,7 @@ static void copy_name(char out[static CONTROL_INSTANCE_MAX], const char *name)
 
 /* The connection goes with the request, so this peer is over. */
 static int take_window_request(struct peer *peer, const union message *message, size_t size,
-                               struct error *error)
+                               int *file, struct error *error)
 {
     if (peer->tap || size < sizeof(message->request))
         return error_set(error, -EBADMSG, "bad_agent", "its request is malformed");
@@ -104,6 +104,8 @@ static int take_window_request(struct peer *peer, const union message *message, 
         .scope.uid = peer->credentials.uid,
         .parameters = message->bytes + sizeof(message->request),
         .parameters_size = size - sizeof(message->request),
+        .sender = peer->credentials,
+        .file = file,
     };
     copy_name(request.scope.instance, message->request.instance);
     copy_name(request.scope.instance_id, message->request.instance_id);
@@ -142,8 +144,8 @@ static int receive(struct peer *peer, struct error *error)
     if (message.type == CONTROL_HELLO)
         return take_hello(peer, &message.hello, size, &fd, error);
     if (message.type == CONTROL_OPEN_WINDOW || message.type == CONTROL_CLOSE_WINDOW ||
-        message.type == CONTROL_FETCH_TABLE)
-        return take_window_request(peer, &message, size, error);
+        message.type == CONTROL_FETCH_TABLE || message.type == CONTROL_OPERATOR_REPORT)
+        return take_window_request(peer, &message, size, &fd, error);
     if (!peer->tap)
         return error_set(error, -EBADMSG, "bad_agent", "it did not start with a greeting");
     return take_from_agent(peer, &message, size);

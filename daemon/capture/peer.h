@@ -17,6 +17,8 @@ struct window_request {
     struct scope scope;
     const char *parameters; /* not terminated */
     size_t parameters_size;
+    struct ucred sender;
+    int *file; /* that came with it, or -1; the handler may take it over */
 };
 
 struct peer_handlers {

@@ -214,6 +214,9 @@ static void take_about_source(struct transcript *transcript, struct parcel *parc
         catalog_visit(parcel->data, parcel->size, take_entry,
                       &(struct catalog_owner){ &transcript->recording->sources, source });
         break;
+    case PARCEL_FACT:
+        source_set_fact(&transcript->recording->sources, source, parcel->text, parcel->detail);
+        break;
     case PARCEL_PLACEMENT:
         source->device = parcel->device;
         source->is_dirty = true;

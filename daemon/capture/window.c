@@ -3,7 +3,18 @@
 #define WEEK_S (7 * 86400)
 #define STEPS_MAX 1e15
 
-static const char *const levels[] = { "service", NULL };
+static const char *const levels[] = { "service", "operator", "Level_none", "Level0",
+                                      "Level1",  "Level2",   NULL };
+static const char *const aic_metrics[] = { "AiCoreNone",
+                                           "PipeUtilization",
+                                           "ArithmeticUtilization",
+                                           "Memory",
+                                           "MemoryL0",
+                                           "MemoryUB",
+                                           "ResourceConflictRatio",
+                                           "L2Cache",
+                                           "MemoryAccess",
+                                           NULL };
 
 const struct param window_params[] = {
     { "name", PARAM_TEXT, 0, WINDOW_TEXT_MAX, .help = "A name for the session" },
@@ -20,6 +31,12 @@ const struct param window_params[] = {
     { "instances", PARAM_LIST, 1, 255, .help = "Record only these served models" },
     { "sample_hz", PARAM_INTEGER, 1, 50, .help = "Samples a second of each counter" },
     { "worker_spans", PARAM_BOOLEAN, .help = "Also record MindIE's workers, which slows them" },
+    { "aic_metrics", PARAM_CHOICE, .choices = aic_metrics,
+      .help = "Operators: which counters of the AI Cores" },
+    { "stacks", PARAM_BOOLEAN, .help = "Operators: with Python stacks, which is slow" },
+    { "shapes", PARAM_BOOLEAN, .help = "Operators: with the shapes of PyTorch's calls" },
+    { "memory", PARAM_BOOLEAN, .help = "Operators: with memory use" },
+    { "ranks", PARAM_LIST, 1, 9, .help = "Operators: only of these ranks" },
     { 0 },
 };
 

@@ -1,4 +1,5 @@
 executable('npuprof',
+  'awaiting.c',
   'bundle.c',
   'child.c',
   'client.c',

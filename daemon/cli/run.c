@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "capture/window.h"
+#include "cli/awaiting.h"
 #include "cli/child.h"
 #include "cli/table.h"
 #include "cli/terminal.h"
@@ -58,7 +59,7 @@ const struct verb verb_run = {
     .min_operands = 1,
     .max_operands = OPERANDS_ANY,
     .takes_command = true,
-    .options = { window_params, summary_params },
+    .options = { window_params, summary_params, wait_options },
     .aliases = window_aliases,
     .run = run,
 };

@@ -165,6 +165,16 @@ static void print_devices(const json_t *summary)
     print_section(columns, json_at(summary, "devices"));
 }
 
+static void print_operator_captures(const json_t *summary)
+{
+    static const struct column columns[] = {
+        { "PROFILED RANK", "rank" }, { "PID", "pid" },         { "STEPS", "steps" },
+        { "PAUSED ms", "pause_ms" }, { "OPERATORS", "state" }, { 0 },
+    };
+
+    print_section(columns, json_at(summary, "operator_captures"));
+}
+
 static void print_resources(const json_t *summary)
 {
     if (json_at(summary, "batches/kv_usage/max"))
@@ -204,6 +214,7 @@ void summary_print(const json_t *summary)
         print_groups("INSTANCE", json_at(summary, "instances"));
     print_groups("PHASE", json_at(summary, "phases"));
     print_devices(summary);
+    print_operator_captures(summary);
     operators_print_summary(summary);
     putchar('\n');
     print_resources(summary);

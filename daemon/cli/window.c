@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "capture/window.h"
+#include "cli/awaiting.h"
 #include "cli/client.h"
 #include "cli/options.h"
 #include "cli/summary_view.h"
@@ -39,8 +40,12 @@ int window_close(const struct call *call, const char *id, struct error *error)
     if (json_is_true(json_at(summary, "already_stopped")))
         say(stderr, "The window had closed already (reason: %s).",
             CELL(summary, "session/stop_reason", NULL));
+
+    bool waits = params_flag(call->options, "wait", false);
+    json_object_del(params, "session");
+    r = waits ? awaiting_wait(&summary, params, error) : 0;
     (call->wants_json ? terminal_json : summary_print)(summary);
-    return 0;
+    return r ?: waits ? awaiting_check(summary, error) : 0;
 }
 
 static int run_start(const struct call *call, struct error *error)
@@ -81,7 +86,7 @@ static int run_stop(const struct call *call, struct error *error)
 const struct verb verb_stop = {
     .name = "stop",
     .summary = "Close the window, and print its summary",
-    .options = { stop_options, summary_params },
+    .options = { stop_options, summary_params, wait_options },
     .run = run_stop,
 };
 

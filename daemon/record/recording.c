@@ -20,9 +20,12 @@ static void store_description(struct writer *writer, const json_t *params)
     json_t *labels = json_object_get(params, "labels"), *value;
     const char *key;
 
-    writer_put(writer, "UPDATE session SET name = ?, sample_hz = ?",
+    writer_put(writer,
+               "UPDATE session SET name = ?, sample_hz = ?, "
+               "level = iif(? = 'service', 'service', 'operator')",
                TEXT(params_text(params, "name", NULL)),
-               INTEGER(params_integer(params, "sample_hz", UNKNOWN)));
+               INTEGER(params_integer(params, "sample_hz", UNKNOWN)),
+               TEXT(params_text(params, "level", "service")));
     json_object_foreach (labels, key, value)
         writer_put(writer, "INSERT INTO labels VALUES (?, ?)", TEXT(key),
                    TEXT(json_string_value(value)));

@@ -23,6 +23,7 @@ static const struct kind {
     [CONTROL_OPEN_WINDOW] = { window_params, windows_start },
     [CONTROL_CLOSE_WINDOW] = { summary_params, windows_stop },
     [CONTROL_FETCH_TABLE] = { engine_table_params, engine_tables_send },
+    [CONTROL_OPERATOR_REPORT] = { report_params }, /* is answered at once */
 };
 
 static int send_reply(const struct engine_call *engine_call, unsigned http_status,
@@ -93,8 +94,11 @@ void engine_calls_take(struct service *service, const struct window_request *req
     struct call *call = &engine_call->call;
     int r = call_init(call, answer) ? admit(engine_call, request, &error) : error_no_memory(&error);
     call->wants_file = true;
-    if (r < 0)
-        call_finish(call, r, NULL, &error);
+    if (r >= 0 && request->type == CONTROL_OPERATOR_REPORT)
+        r = deliveries_take_report(service->deliveries, call->params, &request->sender,
+                                   request->file, &error);
+    if (r < 0 || !kinds[request->type].begin)
+        call_finish(call, r, json_object(), &error);
     else
         kinds[request->type].begin(service, &request->scope, call);
 }

@@ -59,12 +59,21 @@ static void on_capture_finished(void *context, const struct capture *capture)
     struct service *service = context;
 
     windows_remember(service, capture);
+    deliveries_note_finish(service->deliveries, capture->id);
     alarm_set_at_latest(service->chore_alarm, NS_PER_S); /* after its summary, with luck */
 }
 
 static void on_window_request(void *context, const struct window_request *request)
 {
     engine_calls_take(context, request);
+}
+
+static bool on_order(void *context, const struct capture *capture,
+                     const struct operator_order *order)
+{
+    struct service *service = context;
+
+    return deliveries_expect(service->deliveries, capture->id, order);
 }
 
 static void on_trigger(void *context, enum trigger trigger, const char *what_happened)
@@ -88,12 +97,16 @@ int service_new(struct service **ret, sd_event *event, const struct service_sett
     struct node_settings node_settings = { settings->dcmi, settings->socket,
                                            settings->policy.limits, settings->recorder,
                                            &service->policy.triggers.limits };
-    struct node_handlers handlers = { on_window_request, on_capture_finished, on_trigger, service };
+    struct node_handlers handlers = { on_window_request, on_capture_finished, on_order, on_trigger,
+                                      service };
     int r = shelf_new(&service->shelf, settings->state_dir, error);
     r = r ?: jobs_new(&service->summaries, event, SUMMARY_THREADS, error);
     r = r ?: jobs_new(&service->tables, event, 1, error);
     r = r ?: jobs_new(&service->chores, event, 1, error);
     r = r ?: alarm_new(&service->chore_alarm, event, start_chores, service, error);
+    r = r
+            ?: deliveries_new(&service->deliveries, event, service->shelf, settings->state_dir,
+                              &service->policy.limits, error);
     r = r ?: node_new(&service->node, event, service->shelf, &node_settings, &handlers, error);
     r = r
             ?: triggers_init(&service->triggers, event, service->node, &service->policy.triggers,
@@ -117,6 +130,7 @@ void service_free(struct service *service)
     alarm_free(service->chore_alarm);
     triggers_clear(&service->triggers);
     node_free(service->node);
+    deliveries_free(service->deliveries);
     shelf_free(service->shelf);
     vector_clear(&service->stopped);
     free(service);

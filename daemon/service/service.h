@@ -4,6 +4,7 @@
 #include "base/jobs.h"
 #include "capture/node.h"
 #include "service/call.h"
+#include "service/deliveries.h"
 #include "service/triggers.h"
 
 /* Those that a reload can change. */
@@ -34,6 +35,7 @@ struct service {
     sd_event *event;
     struct shelf *shelf;
     struct node *node;
+    struct deliveries *deliveries;
     struct service_policy policy;
     struct triggers triggers;
     struct jobs *summaries; /* of stops alone, so that nothing else can hold one up */

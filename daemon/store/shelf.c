@@ -25,6 +25,7 @@ struct shelf {
     char *folder;
     int lock_fd;
     pthread_mutex_t recovery; /* two at once would wait for each other */
+    pthread_mutex_t deletion; /* so that a replacement brings no deleted session back */
     pthread_mutex_t lock;     /* of the two below */
     json_t *held;             /* a set of ids */
     int64_t latest_id_ms;
@@ -238,11 +239,33 @@ int shelf_delete(struct shelf *shelf, const char *id, struct error *error)
         return still_recording(id, error);
     if (exists(shelf, id, ".pinned"))
         return error_set(error, -EBUSY, "pinned", "session %s is pinned; unpin it first", id);
-    if (unlink(path_of(shelf, id, ".db", path)) < 0)
+
+    pthread_mutex_lock(&shelf->deletion);
+    int r = unlink(path_of(shelf, id, ".db", path));
+    pthread_mutex_unlock(&shelf->deletion);
+    if (r < 0)
         return errno == ENOENT ? no_such_session(id, error)
                                : error_set(error, -EIO, "storage", "cannot delete %s: %m", path);
     for (size_t i = 0; i < LENGTH(companions); i++)
         unlink(path_of(shelf, id, companions[i], path));
+    return 0;
+}
+
+int shelf_replace(struct shelf *shelf, const char *id, const char *draft, struct error *error)
+{
+    char path[PATH_MAX];
+    int r = files_sync(draft);
+
+    path_of(shelf, id, ".db", path);
+    pthread_mutex_lock(&shelf->deletion);
+    if (r >= 0 && (access(path, F_OK) < 0 || rename(draft, path) < 0))
+        r = -errno;
+    pthread_mutex_unlock(&shelf->deletion);
+    if (r < 0)
+        return r == -ENOENT
+                   ? no_such_session(id, error)
+                   : error_set(error, -EIO, "storage", "cannot write %s: %s", path, strerror(-r));
+    files_sync(shelf->folder);
     return 0;
 }
 
@@ -407,6 +430,7 @@ int shelf_new(struct shelf **ret, const char *state_dir, struct error *error)
         .folder = text_format("%s/sessions", state_dir),
         .lock_fd = -1,
         .recovery = PTHREAD_MUTEX_INITIALIZER,
+        .deletion = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .held = json_object(),
     };

@@ -54,6 +54,8 @@ int shelf_list(struct shelf *shelf, json_t **ret, struct error *error);
 int shelf_pin(struct shelf *shelf, const char *id, bool is_pinned, struct error *error);
 /* Refuses one that is pinned or being recorded. */
 int shelf_delete(struct shelf *shelf, const char *id, struct error *error);
+/* Makes `draft`, a file in the folder, the session. -ENOENT if that has been deleted. */
+int shelf_replace(struct shelf *shelf, const char *id, const char *draft, struct error *error);
 
 /* Finishes files that were left open, and deletes the oldest sessions past the limits. */
 void shelf_tidy(struct shelf *shelf, const struct retention *retention);

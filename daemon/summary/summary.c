@@ -323,6 +323,11 @@ static int build_receipt(const struct summary *summary, json_t **ret, struct err
                          error);
 }
 
+static int build_operator_captures(const struct summary *summary, json_t **ret, struct error *error)
+{
+    return receipt_operator_captures(summary->session, ret, error);
+}
+
 /* These follow the session and its figures. */
 static const struct section {
     const char *name;
@@ -331,8 +336,8 @@ static const struct section {
     { "timeline", build_timeline },   { "devices", build_devices },
     { "host", build_host },           { "ranks", build_ranks },
     { "operators", build_operators }, { "instances", build_instances },
-    { "phases", build_phases },       { "findings", build_findings },
-    { "receipt", build_receipt },
+    { "phases", build_phases },       { "operator_captures", build_operator_captures },
+    { "findings", build_findings },   { "receipt", build_receipt },
 };
 
 static int describe(const struct summary *summary, json_t *result, struct error *error)

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "agent/lib/proxy.h"
+
 static PyObject *raise_errno(int r)
 {
     errno = -r;
@@ -94,6 +96,28 @@ static PyObject *window_close(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
     return r < 0 ? raise_errno(r) : from_reply(&reply);
 }
 
+static PyObject *operator_order(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    char order[CONTROL_ORDER_MAX];
+
+    return proxy_get_order(order) ? PyUnicode_FromString(order) : new_reference(Py_None);
+}
+
+static PyObject *operator_report(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct npuprof_reply reply;
+    const char *parameters;
+    int file;
+
+    if (!PyArg_ParseTuple(arguments, "O&i:operator_report", to_text, &parameters, &file))
+        return NULL;
+
+    PyThreadState *thread = PyEval_SaveThread();
+    int r = proxy_report_order(parameters, file, &reply);
+    PyEval_RestoreThread(thread);
+    return r < 0 ? raise_errno(r) : from_reply(&reply);
+}
+
 static PyMethodDef functions[] = {
     { "open", agent_open, METH_VARARGS },
     { "close", agent_close, METH_NOARGS,
@@ -104,6 +128,8 @@ static PyMethodDef functions[] = {
     { "now", now, METH_NOARGS, "now()\n--\n\nThe monotonic clock, in nanoseconds." },
     { "window_open", window_open, METH_O },
     { "window_close", window_close, METH_NOARGS },
+    { "operator_order", operator_order, METH_NOARGS },
+    { "operator_report", operator_report, METH_VARARGS },
     {},
 };
 

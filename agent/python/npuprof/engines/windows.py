@@ -18,13 +18,18 @@ from .process import logger
 
 # Only these leave the process: load testers post whole prompts to /start_profile.
 PARAMETERS = (
+    "aic_metrics",
     "delay",
     "duration",
     "labels",
     "level",
+    "memory",
     "name",
     "num_steps",
+    "ranks",
     "sample_hz",
+    "shapes",
+    "stacks",
     "start_step",
 )
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ... import operators
 from .. import hooks, process
 from ..hooks import Around, Hook, attributes
 from . import identity, releases, scheduler
@@ -20,7 +21,7 @@ class RankRecorder:
         if mode.is_prebuilt():  # another instance computed it
             return None
         # An idle data-parallel rank keeps in step with the busy ones.
-        return hooks.span("dummy_forward" if mode.is_idle() else "forward")
+        return operators.step("dummy_forward" if mode.is_idle() else "forward")
 
 
 def _is_first_of_group(ranks: Any) -> bool:
@@ -44,6 +45,7 @@ def _join(
     yield
     settings, ranks = layout.settings(server_args), layout.ranks(engine)
     rank = ranks.pp_rank * settings["tp_size"] + ranks.tp_rank
+    operators.offer()
     identity.join("worker", settings, port_args, rank)
     if _is_first_of_group(ranks):
         identity.join("scheduler", settings, port_args, rank)
@@ -69,5 +71,6 @@ ATTACHED = (
         f"{SCHEDULER}.run_batch",
         RankRecorder.run_batch,
         attributes(scheduler.FORWARD_MODE, "is_prebuilt is_idle"),
+        while_off=operators.after_unwatched_step,
     ),
 )

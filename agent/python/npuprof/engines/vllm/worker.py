@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ... import operators
 from .. import hooks, process
 from ..hooks import Around, Hook, attributes
 from . import identity
@@ -28,17 +29,17 @@ class WorkerRecorder:
         self._join()
 
     def execute_v1(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Around | None:
-        return hooks.span("forward") if scheduler_output.total_num_scheduled_tokens else None
+        return operators.step("forward") if scheduler_output.total_num_scheduled_tokens else None
 
     def execute_v0(self, *args: Any, **kwargs: Any) -> Around:
-        return hooks.span("forward")
+        return operators.step("forward")
 
     def sample_tokens(self, *args: Any, **kwargs: Any) -> Around:
         return hooks.span("sample")
 
     def execute_dummy_batch(self, *args: Any, **kwargs: Any) -> Around:
         """An idle data-parallel rank keeps in step with the busy ones."""
-        return hooks.span("dummy_forward")
+        return operators.step("dummy_forward")
 
     def _join(self) -> None:
         config, rank, device = self.worker.vllm_config, self.worker.rank, self.worker.device
@@ -50,6 +51,7 @@ class WorkerRecorder:
             "device": process.physical_device(device.index) if is_npu else None,
         }
         process.describe(facts)
+        operators.offer()
         identity.join("worker", config, rank)
 
 
@@ -84,6 +86,7 @@ V1_STEP_HOOKS = (
         WorkerRecorder.execute_v1,
         ("vllm.v1.core.sched.output:SchedulerOutput.total_num_scheduled_tokens",),
         since=V1_RECORDED,
+        while_off=operators.after_unwatched_step,
     ),
     Hook(f"{_V1_BASE}.sample_tokens", WorkerRecorder.sample_tokens, since=SAMPLE_TOKENS),
     Hook(
@@ -104,6 +107,7 @@ _V0_STEP_HOOKS = (
         "vllm.worker.model_runner_base:ModelRunnerBase.execute_model",
         WorkerRecorder.execute_v0,
         before=V0_REMOVED,
+        while_off=operators.after_unwatched_step,
     ),
 )
 
