@@ -49,13 +49,13 @@ int awaiting_wait(json_t **summary, const json_t *params, struct error *error)
     }
 }
 
-int awaiting_check(const json_t *summary, struct error *error)
+int awaiting_status(const json_t *summary)
 {
     size_t failed = count_workers(summary, "failed");
 
-    if (failed)
-        return error_set(error, -EIO, "no_operators",
-                         "%zu of %zu workers gave no operators; the summary's warnings say why",
-                         failed, count_workers(summary, NULL));
-    return 0;
+    if (!failed)
+        return EXIT_SUCCESS;
+    say(stderr, "npuprof: %zu of %zu workers gave no operators; the summary's warnings say why",
+        failed, count_workers(summary, NULL));
+    return EXIT_FAILURE;
 }

@@ -8,5 +8,5 @@ extern const struct param wait_options[];
 /* Replaces `*summary` until none is awaited any more. Ctrl-C ends the command meanwhile. */
 int awaiting_wait(json_t **summary, const json_t *params, struct error *error);
 
-/* Fails if some worker's operators will never come. */
-int awaiting_check(const json_t *summary, struct error *error);
+/* The exit status: a failure, said on stderr, if some worker's operators will never come. */
+int awaiting_status(const json_t *summary);

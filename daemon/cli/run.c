@@ -45,7 +45,7 @@ static int run(const struct call *call, struct error *error)
 
     r = window_close(call, id, error);
     if (r >= 0 || status == 0)
-        return r < 0 ? r : status;
+        return status ?: r;
     terminal_error(error);
     return status;
 }

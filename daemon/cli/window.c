@@ -44,8 +44,10 @@ int window_close(const struct call *call, const char *id, struct error *error)
     bool waits = params_flag(call->options, "wait", false);
     json_object_del(params, "session");
     r = waits ? awaiting_wait(&summary, params, error) : 0;
+    if (r < 0)
+        return r;
     (call->wants_json ? terminal_json : summary_print)(summary);
-    return r ?: waits ? awaiting_check(summary, error) : 0;
+    return waits ? awaiting_status(summary) : 0;
 }
 
 static int run_start(const struct call *call, struct error *error)

@@ -8,5 +8,5 @@ extern const struct alias window_aliases[];
 /* Prints the daemon's warnings, and gives its reply. */
 int window_open(const struct call *call, json_t **ret, struct error *error);
 
-/* Prints the summary. With an `id`, closes that session and no other. */
+/* Prints the summary, and gives an exit status. With an `id`, closes that session and no other. */
 int window_close(const struct call *call, const char *id, struct error *error);

@@ -17,7 +17,7 @@ ProfilerLevel = _names("Level_none Level0 Level1 Level2")
 AiCMetrics = _names("AiCoreNone PipeUtilization Memory")  # an old release has fewer
 
 
-def _ExperimentalConfig(profiler_level="Level0", aic_metrics="AiCoreNone", msprof_tx=False):  # noqa: N802
+def _ExperimentalConfig(profiler_level="Level0", aic_metrics="AiCoreNone", msprof_tx=False):
     return [profiler_level, aic_metrics]
 
 
@@ -27,7 +27,7 @@ def tensorboard_trace_handler(dir_name=None, worker_name=None, analyse_flag=True
     return lambda profile: None
 
 
-class profile:  # noqa: N801
+class profile:
     def __init__(self, *, activities=None, on_trace_ready=None, **options):
         self.options = options
 
