@@ -194,7 +194,7 @@ static const struct check {
       " WHERE state NOT IN ('imported', 'failed')) WHERE n > 0" },
     { "SELECT printf('starting and stopping the operator profiler paused the model for up to %.0f "
       "ms, and steps are slower while it is on; the latencies include that', longest) "
-      "FROM (SELECT max(pause_ms) AS longest FROM " OPERATOR_CAPTURES " WHERE steps > 0) "
+      "FROM (SELECT max(pause_ms) AS longest FROM " OPERATOR_CAPTURES ") "
       "WHERE longest IS NOT NULL" },
     { .run = check_ranks },
     { .run = check_window },

@@ -34,8 +34,7 @@ struct stage {
     /* When a capture begins or ends recording, and last when it has finished and may be freed. */
     void (*on_change)(void *context, struct capture *capture);
     /* False if the order's result could not be taken. */
-    bool (*on_order)(void *context, const struct capture *capture,
-                     const struct operator_order *order);
+    bool (*on_order)(void *context, struct capture *capture, const struct operator_order *order);
     void *context;
 };
 

@@ -132,8 +132,7 @@ static void on_capture_change(void *context, struct capture *capture)
     capture_free(capture);
 }
 
-static bool on_order(void *context, const struct capture *capture,
-                     const struct operator_order *order)
+static bool on_order(void *context, struct capture *capture, const struct operator_order *order)
 {
     struct node *node = context;
 

@@ -143,6 +143,19 @@ bool orders_give(struct capture *capture, struct peer *peer, uint32_t source)
     return false;
 }
 
+void orders_note_facts(struct capture *capture, const struct operator_order *order, json_t *facts)
+{
+    const char *key;
+    json_t *value;
+
+    if (capture->state < CAPTURE_FINISHING && !scribe_is_swamped(capture->scribe))
+        json_object_foreach (facts, key, value)
+            scribe_post(capture->scribe,
+                        &(struct parcel){ PARCEL_FACT, (uint32_t)order->process - 1, .text = key,
+                                          .detail = json_string_value(value) });
+    json_decref(facts);
+}
+
 /* `rank` may be NULL, for any. */
 static bool has_worker(const struct capture *capture, const json_t *rank)
 {

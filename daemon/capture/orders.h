@@ -22,5 +22,8 @@ int orders_check(const json_t *params, struct error *error);
 /* Before the agent is told of the window. False if it gets no order. */
 bool orders_give(struct capture *capture, struct peer *peer, uint32_t source);
 
+/* States facts about the worker, if the session still takes any. Takes `facts` over. */
+void orders_note_facts(struct capture *capture, const struct operator_order *order, json_t *facts);
+
 /* Of ranks that were asked for and are not there. */
 void orders_warn_of_start(struct capture *capture);

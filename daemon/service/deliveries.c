@@ -18,7 +18,7 @@
 #define USER_AWAITED_MAX 128
 #define ROUND_FAILURES_MAX 60
 #define TICK_NS NS_PER_S
-/* Workers report each second, except while their profiler keeps Python from running. */
+/* Workers report at least each second, except while their profiler keeps Python from running. */
 #define ABSENCE_NS (5 * NS_PER_S)
 #define SILENCE_NS (300 * NS_PER_S)
 
@@ -38,6 +38,7 @@ const struct param report_params[] = {
 
 struct awaited {
     struct delivery delivery;
+    struct capture *capture; /* until it has finished */
     enum delivery_state stored_state;
     pid_t reporter;
     int64_t heard_ns;
@@ -235,12 +236,13 @@ static bool has_vacancy(struct deliveries *deliveries, uid_t uid)
     return all < AWAITED_MAX && own < USER_AWAITED_MAX;
 }
 
-bool deliveries_expect(struct deliveries *deliveries, const char *id,
+bool deliveries_expect(struct deliveries *deliveries, struct capture *capture,
                        const struct operator_order *order)
 {
-    struct ledger *ledger = find_ledger(deliveries, id);
+    struct ledger *ledger = find_ledger(deliveries, capture->id);
     AUTO_FREE struct ledger *fresh = ledger ? NULL : calloc(1, sizeof(*fresh));
     struct awaited worker = { { *order, .steps = -1, .pause_ns = -1 },
+                              capture,
                               .reporter = order->credentials.pid };
 
     ledger = ledger ?: fresh;
@@ -248,7 +250,7 @@ bool deliveries_expect(struct deliveries *deliveries, const char *id,
         !vector_push(&ledger->workers, worker))
         return false;
     if (TAKE(fresh)) {
-        snprintf(ledger->id, sizeof(ledger->id), "%s", id);
+        memcpy(ledger->id, capture->id, sizeof(ledger->id));
         TAILQ_INSERT_TAIL(&deliveries->ledgers, ledger, link);
     }
     alarm_set(deliveries->alarm, 0);
@@ -262,8 +264,10 @@ void deliveries_note_finish(struct deliveries *deliveries, const char *id)
     if (!ledger)
         return;
     ledger->is_finished = true;
-    VECTOR_FOREACH (worker, &ledger->workers)
+    VECTOR_FOREACH (worker, &ledger->workers) {
+        worker->capture = NULL;
         worker->heard_ns = monotonic_ns();
+    }
     alarm_set(deliveries->alarm, 0);
 }
 
@@ -319,7 +323,7 @@ int deliveries_take_report(struct deliveries *deliveries, const json_t *params,
     worker->heard_ns = monotonic_ns();
     worker->reporter = sender->pid;
     delivery->state = state;
-    if (state > DELIVERY_PROFILING) {
+    if (params_integer(params, "pause_ns", 0)) { /* else its profiler is still starting */
         delivery->steps = params_integer(params, "steps", -1);
         delivery->pause_ns = params_integer(params, "pause_ns", -1);
     }
@@ -329,6 +333,8 @@ int deliveries_take_report(struct deliveries *deliveries, const json_t *params,
         fail(delivery, r < 0 ? error->message : params_text(params, "message", "it gave no cause"));
     if (delivery->state >= DELIVERY_IMPORTING)
         alarm_set(deliveries->alarm, 0);
+    if (worker->capture)
+        orders_note_facts(worker->capture, &delivery->order, delivery_facts(delivery));
     return r;
 }
 

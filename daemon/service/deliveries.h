@@ -16,9 +16,9 @@ void deliveries_free(struct deliveries *deliveries);
 DEFINE_AUTO(deliveries)
 
 /* False if too many are awaited. */
-bool deliveries_expect(struct deliveries *deliveries, const char *id,
+bool deliveries_expect(struct deliveries *deliveries, struct capture *capture,
                        const struct operator_order *order);
-/* Nothing is written to a session before this. */
+/* The capture may be freed after this, and the session's file is ours to replace. */
 void deliveries_note_finish(struct deliveries *deliveries, const char *id);
 
 /* A CONTROL_OPERATOR_REPORT. It may take `*fd` over, which is -1 if no file came. */

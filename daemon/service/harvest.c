@@ -140,22 +140,35 @@ static int import_delivery(struct harvest *harvest, const struct delivery *deliv
     return r;
 }
 
-static void put_fact(struct writer *writer, const struct delivery *delivery, const char *key,
-                     struct value value)
+static json_t *text_of_count(int64_t count)
 {
-    writer_put(writer, "REPLACE INTO process_facts VALUES (?, ?, ?)",
-               INTEGER(delivery->order.process), TEXT(key), value);
+    return count < 0 ? NULL : json_sprintf("%jd", (intmax_t)count);
+}
+
+json_t *delivery_facts(const struct delivery *delivery)
+{
+    const char *failure = delivery->state == DELIVERY_FAILED ? delivery->failure.message : NULL;
+
+    // clang-format off
+    return json_pack("{s:s, s:o*, s:o*, s:s*}",
+                     FACT_OPERATORS_STATE, state_names[delivery->state],
+                     "operators.steps", text_of_count(delivery->steps),
+                     "operators.pause_ns", text_of_count(delivery->pause_ns),
+                     "operators.error", failure);
+    // clang-format on
 }
 
 static void put_delivery(struct writer *writer, const struct delivery *delivery)
 {
-    put_fact(writer, delivery, FACT_OPERATORS_STATE, TEXT(state_names[delivery->state]));
-    if (delivery->steps >= 0)
-        put_fact(writer, delivery, "operators.steps", INTEGER(delivery->steps));
-    if (delivery->pause_ns >= 0)
-        put_fact(writer, delivery, "operators.pause_ns", INTEGER(delivery->pause_ns));
-    if (delivery->state == DELIVERY_FAILED)
-        put_fact(writer, delivery, "operators.error", TEXT(delivery->failure.message));
+    json_auto_t *facts = delivery_facts(delivery);
+    const char *key;
+    json_t *value;
+
+    if (!facts)
+        writer_fail_for_memory(writer);
+    json_object_foreach (facts, key, value)
+        writer_put(writer, "REPLACE INTO process_facts VALUES (?, ?, ?)",
+                   INTEGER(delivery->order.process), TEXT(key), TEXT(json_string_value(value)));
 }
 
 /* A harvest that knows of no deliveries is one that an earlier daemon left. */

@@ -38,6 +38,9 @@ struct delivery {
     } files[DELIVERY_FILES_MAX];
 };
 
+/* Its process's facts in the session, as an object of texts. Any thread may call this. */
+json_t *delivery_facts(const struct delivery *delivery);
+
 struct harvest {
     struct shelf *shelf;
     const char *folder; /* STATE/deliveries */

@@ -68,12 +68,11 @@ static void on_window_request(void *context, const struct window_request *reques
     engine_calls_take(context, request);
 }
 
-static bool on_order(void *context, const struct capture *capture,
-                     const struct operator_order *order)
+static bool on_order(void *context, struct capture *capture, const struct operator_order *order)
 {
     struct service *service = context;
 
-    return deliveries_expect(service->deliveries, capture->id, order);
+    return deliveries_expect(service->deliveries, capture, order);
 }
 
 static void on_trigger(void *context, enum trigger trigger, const char *what_happened)

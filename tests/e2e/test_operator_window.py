@@ -173,8 +173,10 @@ def test_stop_does_not_wait_for_an_idle_worker_or_its_parser(daemon, start_worke
     hold.touch()
     daemon.start(level="operator")
     worker.run("run_steps(2)")
-    warnings = daemon.stop()["receipt"]["warnings"]
-    assert any("still to come" in warning for warning in warnings)
+    wait_until(lambda: [row["steps"] for row in captures(daemon)] == [2], "a report")
+    summary = daemon.stop()
+    assert summary["operator_captures"][0]["pause_ms"] > 0
+    assert any("still to come" in warning for warning in summary["receipt"]["warnings"])
 
     assert wait_for_states(daemon, "parsing")[0]["steps"] == 2
     assert worker.run("import signal; result = signal.getsignal(signal.SIGURG)") == 0

@@ -16,7 +16,6 @@ import signal
 import subprocess
 import tempfile
 import threading
-import time
 from collections.abc import Generator
 from typing import Any
 
@@ -25,7 +24,7 @@ from .operators_profilers import Profiler, RefusalError, choose_profiler
 
 WAKE_SIGNAL = signal.SIGURG  # ignored by default, so a late one does no harm
 IDLE_NS = 500_000_000
-WATCH_INTERVAL_S = 0.1
+WATCH_INTERVAL_S = 0.25
 UNDELIVERED_MAX = 4
 
 _latest: _Run | None = None
@@ -85,8 +84,8 @@ class _Run:
         self.courier: subprocess.Popen[bytes] | None = None
         self.folder = self.failure = ""
         self.steps = self.pause_ns = self.started_ns = self.stepped_ns = 0
-        self.is_in_step = self.can_be_woken = False
-        self.is_announced, self.is_over = threading.Event(), threading.Event()
+        self.is_in_step = self.can_be_woken = self.is_over = False
+        self.is_announced, self.has_news = threading.Event(), threading.Event()
 
     def start(self) -> None:
         began_ns = _agent.now()
@@ -98,8 +97,8 @@ class _Run:
         except Exception as error:
             self.failure = _describe(error)
         self.started_ns = self.stepped_ns = self._note_pause("operator_profiler_start", began_ns)
-        if not self.profiler:
-            self.is_over.set()
+        self.is_over = not self.profiler
+        self.has_news.set()
 
     def is_due(self) -> bool:
         return bool(
@@ -130,7 +129,8 @@ class _Run:
         except Exception as error:
             self.failure = _describe(error)
         finally:
-            self.is_over.set()
+            self.is_over = True
+            self.has_news.set()
 
     def _start_profiler(self) -> Profiler:
         if len(_undelivered) >= UNDELIVERED_MAX:
@@ -182,15 +182,15 @@ class _Run:
             _undelivered.discard(self)
 
     def _watch_profiler(self) -> None:
-        reported_s = -operators_courier.HEARTBEAT_S
         while True:
-            if time.monotonic() - reported_s >= operators_courier.HEARTBEAT_S:
-                with contextlib.suppress(operators_courier.UndeliverableError):
-                    operators_courier.report(self._progress(), "profiling", attempts=1)
-                reported_s = time.monotonic()
-                self.is_announced.set()
-            if self.is_over.wait(WATCH_INTERVAL_S):
+            self.has_news.clear()
+            is_over = self.is_over
+            with contextlib.suppress(operators_courier.UndeliverableError):
+                operators_courier.report(self._progress(), "profiling", attempts=1)
+            self.is_announced.set()
+            if is_over:
                 return
+            self.has_news.wait(WATCH_INTERVAL_S)
             if self.can_be_woken and self.started_ns and self._is_idle_and_due():
                 signal.pthread_kill(self.thread, WAKE_SIGNAL)
 
