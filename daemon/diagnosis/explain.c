@@ -144,7 +144,7 @@ int explain_build(struct session *session, const json_t *params, json_t **ret, s
 
     int r = workload_load(&workload, session, error);
     if (r >= 0)
-        r = scene_new(&scene, session, workload, NULL, error);
+        r = scene_new(&scene, session, workload, error);
     if (r >= 0)
         r = find_stays(scene, id, &stays, error);
     if (r < 0)

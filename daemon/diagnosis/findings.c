@@ -92,16 +92,17 @@ static json_t *describe(json_t *findings, json_t *reasons)
     return TAKE(result);
 }
 
-int findings_build_from(struct session *session, const struct workload *workload,
-                        const struct gauges *gauges, json_t **ret, struct error *error)
+int findings_build_from(struct preparation *preparation, const struct gauges *gauges, json_t **ret,
+                        struct error *error)
 {
-    AUTO(scene) scene = NULL;
+    struct scene *scene;
     CLEANUP(verdicts_clear) struct verdicts verdicts = { 0 };
     json_auto_t *reasons = json_object();
-    int r = scene_new(&scene, session, workload, gauges, error);
+    int r = preparation_finish(preparation, &scene, error);
 
     if (r < 0)
         return r;
+    scene->gauges = gauges;
 
     struct inquiry inquiry = { scene, .verdicts = &verdicts, .error = error };
     if (!gauges_are_whole(gauges) || !ask_all(&inquiry, reasons))
@@ -123,9 +124,10 @@ int findings_build(struct session *session, json_t **ret, struct error *error)
     if (r < 0)
         return r;
 
+    AUTO(preparation) preparation = preparation_begin(session, workload);
     AUTO(gauges) gauges = findings_new_gauges(counters);
-    if (!gauges)
+    if (!preparation || !gauges)
         return error_no_memory(error);
     r = counters_scan(counters, session, gauges_add_sample, gauges, error);
-    return r < 0 ? r : findings_build_from(session, workload, gauges, ret, error);
+    return r < 0 ? r : findings_build_from(preparation, gauges, ret, error);
 }

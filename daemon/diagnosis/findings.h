@@ -1,13 +1,13 @@
 /* Why serving was slow: {"findings", "checked", "not_checked"}. */
 #pragma once
 
-#include "analysis/workload.h"
 #include "diagnosis/gauges.h"
+#include "diagnosis/preparation.h"
 
 int findings_build(struct session *session, json_t **ret, struct error *error);
 
 /* For a caller that reads the workload and the samples anyway: it feeds these gauges as it scans.
  */
 struct gauges *findings_new_gauges(const struct counters *counters);
-int findings_build_from(struct session *session, const struct workload *workload,
-                        const struct gauges *gauges, json_t **ret, struct error *error);
+int findings_build_from(struct preparation *preparation, const struct gauges *gauges, json_t **ret,
+                        struct error *error);

@@ -10,6 +10,7 @@ diagnosis = declare_dependency(
     'gauges.c',
     'losses.c',
     'pace.c',
+    'preparation.c',
     'ranks.c',
     'rule.c',
     'rules_devices.c',

@@ -41,7 +41,7 @@ static int64_t median_of_others(const int64_t *values, size_t count, size_t *ret
 
 static void compare_round(const struct peers *peers, struct slot *slot)
 {
-    int64_t starts[PEERS_MAX], ends[PEERS_MAX];
+    int64_t starts[PEERS_MAX] = { 0 }, ends[PEERS_MAX] = { 0 };
     size_t starter, finisher;
 
     for (size_t i = 0; i < peers->count; i++) {

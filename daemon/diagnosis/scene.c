@@ -40,13 +40,13 @@ static int build(struct scene *scene, struct error *error)
 }
 
 int scene_new(struct scene **ret, struct session *session, const struct workload *workload,
-              const struct gauges *gauges, struct error *error)
+              struct error *error)
 {
     AUTO(scene) scene = calloc(1, sizeof(*scene));
 
     if (!scene)
         return error_no_memory(error);
-    *scene = (struct scene){ session, workload, gauges };
+    *scene = (struct scene){ session, workload };
 
     int r = build(scene, error);
     if (r < 0)

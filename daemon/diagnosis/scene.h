@@ -110,7 +110,7 @@ struct rated_device {
 struct scene {
     struct session *session;
     const struct workload *workload;
-    const struct gauges *gauges; /* NULL when explaining */
+    const struct gauges *gauges; /* set only for rules */
     VECTOR(struct actor) actors;
     VECTOR(struct replica) replicas;
     VECTOR(struct rated_device) devices;
@@ -119,7 +119,7 @@ struct scene {
 
 /* The arguments must outlive it. */
 int scene_new(struct scene **ret, struct session *session, const struct workload *workload,
-              const struct gauges *gauges, struct error *error);
+              struct error *error);
 void scene_free(struct scene *scene);
 DEFINE_AUTO(scene)
 

@@ -30,6 +30,7 @@ struct summary {
     struct workload *workload;
     struct tokens *tokens;
     struct counters *counters;
+    struct preparation *preparation;
     struct gauges *gauges;
     size_t group_count;
     struct group *groups;
@@ -41,6 +42,7 @@ static void summary_free(struct summary *summary)
 {
     if (!summary)
         return;
+    preparation_free(summary->preparation);
     tokens_free(summary->tokens);
     workload_free(summary->workload);
     gauges_free(summary->gauges);
@@ -134,6 +136,8 @@ static int compute(struct summary *summary, struct error *error)
     struct session *session = summary->session;
     int r = workload_load(&summary->workload, session, error);
 
+    if (r >= 0 && !(summary->preparation = preparation_begin(session, summary->workload)))
+        return error_no_memory(error);
     if (r >= 0)
         r = compute_groups(summary, error);
     if (r >= 0)
@@ -298,8 +302,7 @@ static int build_timeline(const struct summary *summary, json_t **ret, struct er
 static int build_findings(const struct summary *summary, json_t **ret, struct error *error)
 {
     json_auto_t *diagnosis = NULL;
-    int r = findings_build_from(summary->session, summary->workload, summary->gauges, &diagnosis,
-                                error);
+    int r = findings_build_from(summary->preparation, summary->gauges, &diagnosis, error);
 
     *ret = json_incref(json_object_get(diagnosis, "findings"));
     while (json_array_size(*ret) > FINDINGS_MAX)
