@@ -58,9 +58,10 @@ static int write_query(struct session *session, const char *sql, const json_t *p
 {
     AUTO_STATEMENT row = NULL;
     AUTO(stream) stream = NULL;
-    int r = operators_prepare(session, sql, params, EVERY_ROW, &row, error)
-                ?: stream_new(&stream, out, STREAM_PLAIN, error);
+    int r = operators_prepare(session, sql, params, EVERY_ROW, &row, error);
 
+    if (r >= 0)
+        r = stream_new(&stream, out, STREAM_PLAIN, error);
     if (r < 0)
         return r;
 

@@ -60,22 +60,24 @@ static bool run(char *const *arguments, bool is_quiet)
 }
 
 /* With -c, Python would import from the current folder, which may be the capture's. */
-#define PYTHON(code, ...)                                                                        \
-    (char *[])                                                                                   \
-    {                                                                                            \
-        "python3", "-c", "import sys; sys.path = [p for p in sys.path if p]; " code, __VA_ARGS__ \
-    }
+#define PRELUDE "import sys; sys.path = [p for p in sys.path if p]; "
+
+static void parse_with_torch_npu(char *folder)
+{
+    char probe[] = PRELUDE "import importlib.util as u; sys.exit(not u.find_spec('torch_npu'))";
+    char analyse[] = PRELUDE VENDOR_ANALYSE;
+
+    if (run((char *[]){ "python3", "-c", probe, NULL }, true))
+        run((char *[]){ "python3", "-c", analyse, folder, NULL }, false);
+}
 
 void vendor_parse(const struct output *output)
 {
     AUTO_FREE char *msprof = vendor_find_msprof();
     AUTO_FREE char *option = text_format("--output=%s", output->path);
 
-    if (!text_equal(output->format, "msprof")) {
-        if (run(PYTHON("import importlib.util as u; sys.exit(not u.find_spec('torch_npu'))", NULL),
-                true))
-            run(PYTHON(VENDOR_ANALYSE, output->path, NULL), false);
-    } else if (msprof && option) {
+    if (!text_equal(output->format, "msprof"))
+        parse_with_torch_npu(output->path);
+    else if (msprof && option)
         run((char *[]){ msprof, "--export=on", option, NULL }, false);
-    }
 }
