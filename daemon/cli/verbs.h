@@ -20,6 +20,7 @@
     X(compare)   \
     X(operators) \
     X(export)    \
+    X(report)    \
     X(sql)       \
     X(reconcile) \
     X(import)    \

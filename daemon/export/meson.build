@@ -17,7 +17,7 @@ export = declare_dependency(
     'trace_samples.c',
     'trace_spans.c',
     'tracer.c',
-    dependencies: [summary, zlib],
+    dependencies: [summary, web, zlib],
   ),
-  dependencies: [summary, zlib],
+  dependencies: [summary, web, zlib],
 )

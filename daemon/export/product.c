@@ -12,9 +12,12 @@
 #include "export/tables.h"
 #include "export/trace.h"
 #include "summary/summary.h"
+#include "web/chart.h"
+#include "web/report.h"
 
 #define TYPE_JSON "application/json"
 #define TYPE_GZIP "application/gzip"
+#define TYPE_HTML "text/html; charset=utf-8"
 #define TYPE_CSV "text/csv; charset=utf-8"
 
 static int print(const json_t *answer, FILE *out, struct error *error)
@@ -104,6 +107,8 @@ const struct product products[] = {
     { "requests", TYPE_JSON, request_page_params, false, page_write_requests },
     { "batches", TYPE_JSON, batch_page_params, false, page_write_batches },
     { "samples", TYPE_JSON, sample_page_params, false, page_write_samples },
+    { "chart", TYPE_JSON, chart_params, false, chart_write },
+    { "report.html", TYPE_HTML, NULL, true, report_write },
     { "trace_view.json", TYPE_JSON, trace_params, true, write_trace },
     { "trace_view.json.gz", TYPE_GZIP, trace_params, true, write_trace_gzip },
     /* A session's trace already has all of its instances. */

@@ -4,6 +4,7 @@
 #include "capture/window.h"
 #include "http/sessions.h"
 #include "service/windows.h"
+#include "web/report.h"
 
 extern const char openapi_document[];
 
@@ -62,7 +63,26 @@ static void handle_openapi(struct exchange *exchange)
                              strlen(openapi_document));
 }
 
+static void handle_page(struct exchange *exchange)
+{
+    int r = web_check_page(&exchange->error);
+
+    if (r < 0) {
+        call_finish(&exchange->call, r, NULL, &exchange->error);
+        return;
+    }
+
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(strlen(web_page), (void *)web_page, MHD_RESPMEM_PERSISTENT);
+    if (response) {
+        MHD_add_response_header(response, "Content-Security-Policy", web_policy);
+        MHD_add_response_header(response, "Referrer-Policy", "same-origin");
+    }
+    exchange_reply(exchange, MHD_HTTP_OK, "text/html; charset=utf-8", response);
+}
+
 const struct route routes[] = {
+    { "GET", "/", handle_page, .is_public = true },
     { "POST", "/start_profile", handle_start, window_params },
     { "POST", "/stop_profile", handle_stop },
     { "POST", "/snapshot", handle_snapshot, snapshot_params },
@@ -77,6 +97,7 @@ const struct route routes[] = {
     { "DELETE", "/sessions/{id}", sessions_delete },
     { "POST", "/sessions/{id}/pin", sessions_pin },
     { "DELETE", "/sessions/{id}/pin", sessions_unpin },
+    { "GET", "/sessions/{id}/compare", sessions_compare, sessions_compare_params },
     { "GET", "/sessions/{id}/{product}", sessions_serve_product },
     { 0 },
 };

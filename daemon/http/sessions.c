@@ -1,6 +1,7 @@
 #include "http/sessions.h"
 
 #include "base/text.h"
+#include "compare/compare.h"
 #include "http/stream.h"
 
 struct task {
@@ -94,6 +95,51 @@ static int write_answer(struct task *task, struct error *error)
         return error_no_memory(error);
     r = task->exchange->product->write(session, task->exchange->call.params, out, error);
     return fclose(out) != 0 && r >= 0 ? error_no_memory(error) : r;
+}
+
+const struct param sessions_compare_params[] = {
+    { "baseline", PARAM_TEXT, 1, SESSION_ID_SIZE - 1, .help = "the session to compare with" },
+    { 0 },
+};
+
+static void side_clear(struct compared_side *side)
+{
+    compared_run_clear(&side->runs[0]);
+}
+
+static int read_side(struct shelf *shelf, const char *name, struct compared_side *side,
+                     struct error *error)
+{
+    AUTO(session) session = NULL;
+    char id[SESSION_ID_SIZE];
+    int r = shelf_resolve(shelf, name, id, error) ?: shelf_open(shelf, id, &session, error);
+
+    return r < 0 ? r : compared_run_read(&side->runs[side->count++], session, error);
+}
+
+static int compare(struct task *task, struct error *error)
+{
+    const char *baseline = params_text(task->exchange->call.params, "baseline", NULL);
+    CLEANUP(side_clear) struct compared_side a = { 0 };
+    CLEANUP(side_clear) struct compared_side b = { 0 };
+    enum gate_result result;
+
+    if (!baseline)
+        return error_set(error, -EINVAL, "missing_parameter",
+                         "say which session to compare with: baseline=ID");
+
+    int r = read_side(task->shelf, baseline, &a, error);
+    if (r >= 0)
+        r = read_side(task->shelf, task->id, &b, error);
+    if (r < 0)
+        return r;
+    task->body = compare_sides(&a, &b, NULL, 0, &result);
+    return task->body ? 0 : error_no_memory(error);
+}
+
+void sessions_compare(struct exchange *exchange)
+{
+    submit(exchange, compare);
 }
 
 void sessions_list(struct exchange *exchange)

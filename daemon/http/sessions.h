@@ -3,11 +3,14 @@
 
 #include "http/exchange.h"
 
+extern const struct param sessions_compare_params[];
+
 void sessions_list(struct exchange *exchange);
 void sessions_describe(struct exchange *exchange);
 void sessions_delete(struct exchange *exchange);
 void sessions_pin(struct exchange *exchange);
 void sessions_unpin(struct exchange *exchange);
+void sessions_compare(struct exchange *exchange);
 void sessions_serve_product(struct exchange *exchange);
 
 /* A row of export/product.h, or with no `write` the session's own file. NULL if there is none. */

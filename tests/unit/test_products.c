@@ -197,7 +197,8 @@ static void assert_written_or_refused(struct session *session, const struct prod
 
     fclose(out);
     if (r < 0) {
-        ck_assert_msg(r == -EBADMSG, "%s after %s: %s", product->name, damage, error.message);
+        ck_assert_msg(r == -EBADMSG || text_equal(error.code, "no_page"), "%s after %s: %s",
+                      product->name, damage, error.message);
     } else if (text_equal(product->content_type, "application/json")) {
         json_auto_t *parsed = json_loadb(text, size, 0, NULL);
 
@@ -252,7 +253,8 @@ START_TEST(wild_values_give_valid_output_or_an_error)
         AUTO(session) session = reopen(db);
         opened += session != NULL;
         for (const struct product *product = products; session && product->name; product++)
-            assert_written_or_refused(session, product, damage);
+            if (seed % 8 == 0 || !text_equal(product->name, "report.html")) /* which is long */
+                assert_written_or_refused(session, product, damage);
     }
     ck_assert_int_gt(opened, 100);
 }

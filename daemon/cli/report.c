@@ -1,0 +1,76 @@
+/* npuprof report. */
+#include "web/report.h"
+
+#include <libgen.h>
+#include <sys/stat.h>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "cli/source.h"
+#include "cli/staging.h"
+#include "cli/terminal.h"
+#include "cli/verbs.h"
+
+static const struct param options[] = {
+    { "output_path", PARAM_TEXT, 1, 4096, .help = "The file to write; report.html by default" },
+    { "force", PARAM_BOOLEAN, .help = "Replace that file if it exists" },
+    { 0 },
+};
+
+static int check_output(const char *output, bool is_forced, struct error *error)
+{
+    struct stat status;
+    bool exists = stat(output, &status) == 0;
+
+    if (output[strlen(output) - 1] == '/' || (exists && !S_ISREG(status.st_mode)))
+        return error_usage(error, "-o takes the name of a file, and %s is not one", output);
+    if (exists && !is_forced)
+        return error_set(error, -EEXIST, "exists", "%s exists; -f replaces it", output);
+    return 0;
+}
+
+static int write_file(struct session *session, const char *output, struct error *error)
+{
+    AUTO_FREE char *folder = strdup(output), *name = strdup(output);
+    AUTO(staging) staging = NULL;
+    FILE *out = NULL;
+
+    if (!folder || !name)
+        return error_no_memory(error);
+
+    int r = staging_new(&staging, dirname(folder), error);
+    r = r ?: staging_begin(staging, basename(name), &out, error);
+    r = r ?: staging_end(staging, report_write(session, NULL, out, error), error);
+    return r ?: staging_commit(staging, error);
+}
+
+static int run(const struct call *call, struct error *error)
+{
+    const char *output = params_text(call->options, "output_path", "report.html");
+    AUTO(session) session = NULL;
+
+    int r = web_check_page(error);
+    r = r ?: check_output(output, params_flag(call->options, "force", false), error);
+    r = r ?: source_open(&session, call->operands[0] ?: "latest", error);
+    r = r ?: write_file(session, output, error);
+    if (r < 0)
+        return r;
+
+    json_auto_t *reply = json_pack("{s:o}", "path", json_text_or_null(output));
+    if (call->wants_json)
+        terminal_json(reply);
+    else
+        say(stdout, "Wrote %s", output);
+    return 0;
+}
+
+const struct verb verb_report = {
+    .name = "report",
+    .operands = "[SESSION]",
+    .summary = "Write a session as one HTML file that opens from disk",
+    .details = "SESSION is an id, 'latest' (the default), or the path of a session file.",
+    .max_operands = 1,
+    .options = { options },
+    .aliases = (const struct alias[]){ { "o", "output_path" }, { "f", "force" }, { 0 } },
+    .run = run,
+};

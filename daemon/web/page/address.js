@@ -1,0 +1,38 @@
+// Each view has a URL: #/, #/session/ID?from=&to=&request=, and #/compare/A/B.
+
+function readAddress() {
+  const [path, query] = location.hash.slice(1).split(/\?(.*)/);
+  const decode = (part) => new URLSearchParams(`part=${part}`).get("part"); // which never throws
+
+  return { parts: path.split("/").filter(Boolean).map(decode), query: new URLSearchParams(query) };
+}
+
+const addressOf = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
+
+// Notes a change within the view. Null takes a parameter out.
+function amendAddress(changes) {
+  const { parts, query } = readAddress();
+
+  for (const [name, value] of Object.entries(changes))
+    if (value == null) query.delete(name);
+    else query.set(name, value);
+  history.replaceState(null, "", addressOf(...parts) + (String(query) && `?${query}`));
+}
+
+// A browser may refuse storage, above all to a file. Choices then last as long as the page.
+const choices = {
+  kept: {},
+  get(storage, name) {
+    try {
+      return this.kept[name] ?? window[storage].getItem(`npuprof.${name}`);
+    } catch {
+      return null;
+    }
+  },
+  set(storage, name, value) {
+    this.kept[name] = value;
+    try {
+      window[storage].setItem(`npuprof.${name}`, value);
+    } catch {}
+  },
+};
