@@ -1,5 +1,6 @@
 #include "capture/member.h"
 
+#include "capture/engines.h"
 #include "capture/tape.h"
 #include "proto/clock.h"
 
@@ -141,6 +142,7 @@ static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
         post_drops(member, member->is_over ? DROP_OTHER : DROP_BACKLOG, events);
         return 0;
     }
+    engines_note_segment(member->peer, segment);
     size = segment->size;
     POST(member, .type = PARCEL_SEGMENT, .segment = TAKE(segment), .size = size);
     return size;

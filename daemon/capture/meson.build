@@ -8,6 +8,7 @@ capture = declare_dependency(
   link_with: static_library('capture',
     'capture.c',
     'catalog.c',
+    'engines.c',
     'host.c',
     'listener.c',
     'member.c',

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/params.h"
+#include "capture/engines.h"
 #include "capture/notes.h"
 
 #define ENGINE_WINDOWS_MAX 32
@@ -14,6 +15,7 @@ struct node {
     struct node_handlers handlers;
     TAILQ_HEAD(, capture) captures;
     struct capture *snapshot;
+    struct traffic traffic;
     unsigned sample_hz;
 };
 
@@ -31,6 +33,7 @@ static void on_hello(void *context, struct peer *peer)
 {
     struct node *node = context;
 
+    peer->feed.traffic = &node->traffic;
     if (node->stage.recorder)
         recorder_note_arrival(node->stage.recorder, peer);
     if (!offer_to_captures(node, peer))
@@ -323,6 +326,11 @@ json_t *node_describe_agents(struct node *node)
         if (peer->tap)
             json_array_append_new(agents, describe_agent(node, peer));
     return agents;
+}
+
+json_t *node_describe_engines(struct node *node)
+{
+    return engines_describe(listener_peers(node->stage.listener));
 }
 
 unsigned node_count_agents(struct node *node)

@@ -55,6 +55,7 @@ const struct sampler *node_sampler(const struct node *node);
 /* A JSON null if it is off. */
 json_t *node_describe_recorder(const struct node *node);
 json_t *node_describe_agents(struct node *node);
+json_t *node_describe_engines(struct node *node);
 unsigned node_count_agents(struct node *node);
 /* What is amiss at present, as an array of texts. */
 json_t *node_warnings(const struct node *node);

@@ -6,6 +6,7 @@
 #include "capture/catalog.h"
 #include "proto/clock.h"
 #include "proto/datagram.h"
+#include "proto/hash.h"
 #include "record/sources.h"
 
 union message {
@@ -22,6 +23,7 @@ void peer_free(struct peer *peer)
         return;
     sd_event_source_disable_unref(peer->source);
     closep(&peer->fd);
+    feed_end(&peer->feed);
     tap_free(peer->tap);
     json_decref(peer->facts);
     free(peer);
@@ -52,6 +54,18 @@ bool peer_read_facts(struct peer *peer)
 const char *peer_fact(const struct peer *peer, const char *key, const char *fallback)
 {
     return params_text(peer->facts, key, fallback);
+}
+
+static uint64_t hash_fact(uint64_t seed, const struct peer *peer, const char *key)
+{
+    const char *value = peer_fact(peer, key, "");
+
+    return hash_bytes(seed, value, strlen(value));
+}
+
+uint64_t peer_instance(const struct peer *peer)
+{
+    return hash_fact(hash_fact(peer->credentials.uid, peer, "instance"), peer, "instance_id");
 }
 
 const char *peer_label(const struct peer *peer, char label[static PEER_LABEL_SIZE])
@@ -207,6 +221,10 @@ void peer_set_window(struct peer *peer, bool is_recording, uint32_t detail)
     struct control_window message = { CONTROL_SET_WINDOW,
                                       peer->track ? peer->window ?: window : window, detail };
 
+    if (peer->window != message.window) {
+        feed_end(&peer->feed);
+        peer->feed.since_ns = monotonic_ns();
+    }
     peer->window = message.window;
     peer->has_acknowledged = false;
     if (datagram_send(peer->fd, &message, sizeof(message), -1) < 0)

@@ -8,6 +8,7 @@
 
 #include "capture/scope.h"
 #include "capture/tap.h"
+#include "watch/traffic.h"
 
 #define PEER_LABEL_SIZE 320
 
@@ -45,6 +46,7 @@ struct peer {
     bool has_acknowledged;
     struct member *member; /* while it is in a capture */
     struct track *track;   /* while the flight recorder is on */
+    struct feed feed;
     TAILQ_ENTRY(peer) link;
 };
 
@@ -66,6 +68,9 @@ void peer_set_window(struct peer *peer, bool is_recording, uint32_t detail);
 bool peer_read_facts(struct peer *peer);
 /* `fallback` if the agent has not said. */
 const char *peer_fact(const struct peer *peer, const char *key, const char *fallback);
+
+/* A hash that is the same for all processes of one instance. */
+uint64_t peer_instance(const struct peer *peer);
 
 /* For messages: pid 12 (llama, worker, rank 3). Returns `label`. */
 const char *peer_label(const struct peer *peer, char label[static PEER_LABEL_SIZE]);

@@ -1,8 +1,8 @@
 #include "capture/tape.h"
 
+#include "capture/engines.h"
 #include "capture/member.h"
 #include "proto/clock.h"
-#include "proto/hash.h"
 
 struct tape_entry {
     STAILQ_ENTRY(tape_entry) link;
@@ -160,19 +160,11 @@ uint32_t tape_play(struct tape *tape, struct scribe *scribe, const struct select
     return sources;
 }
 
-static uint64_t hash_fact(uint64_t seed, const struct peer *peer, const char *key)
-{
-    const char *value = peer_fact(peer, key, "");
-
-    return hash_bytes(seed, value, strlen(value));
-}
-
 static void identify(struct track *track)
 {
     struct peer *peer = track->peer;
 
-    track->watched.instance =
-        hash_fact(hash_fact(track->uid, peer, "instance"), peer, "instance_id");
+    track->watched.instance = peer_instance(peer);
     peer_label(peer, track->watched.label);
 }
 
@@ -238,8 +230,10 @@ void track_drain(struct track *track)
         int r = tap_drain(tap, ring, &segment, &events);
 
         track->is_damaged = r < 0 || (r > 0 && !peer_read_facts(track->peer));
-        if (r > 0)
-            track_add_segment(track, segment);
+        if (r <= 0)
+            continue;
+        track_add_segment(track, segment);
+        engines_note_segment(track->peer, segment);
     }
     track->is_damaged = track->is_damaged || !tap_take_drops(tap, drops);
     for (int slot = 0; slot < AGENT_DROP_SLOTS && !track->is_damaged; slot++)

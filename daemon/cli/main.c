@@ -3,17 +3,16 @@
 
 #include "base/text.h"
 #include "cli/client.h"
+#include "cli/complete.h"
+#include "cli/manual.h"
 #include "cli/options.h"
 #include "cli/terminal.h"
 #include "cli/verbs.h"
 
-#define VERB_ROW(name) &verb_##name,
-static const struct verb *const verbs[] = { VERBS(VERB_ROW) };
-
 static void print_overview(FILE *out)
 {
     fputs("Usage: npuprof VERB [OPTION...]\n\nProfiles LLM serving on Ascend NPU nodes.\n\n", out);
-    for (size_t i = 0; i < LENGTH(verbs); i++)
+    for (size_t i = 0; verbs[i]; i++)
         fprintf(out, "  %-10s %s\n", verbs[i]->name, verbs[i]->summary);
     fputs("\n"
           "'npuprof VERB --help' describes a verb. 'npuprof --version' prints the version.\n"
@@ -21,14 +20,6 @@ static void print_overview(FILE *out)
           "NPUPROF_URL names the daemon (" CLIENT_DEFAULT_URL "), NPUPROF_TOKEN its token.\n"
           "Exit status: 0 done, 1 failed, 2 wrong usage, 3 inconclusive.\n",
           out);
-}
-
-static const struct verb *find_verb(const char *name)
-{
-    for (size_t i = 0; i < LENGTH(verbs); i++)
-        if (text_equal(verbs[i]->name, name))
-            return verbs[i];
-    return NULL;
 }
 
 static int report(const struct verb *verb, const struct call *call, const struct error *error)
@@ -62,12 +53,26 @@ static int run_verb(const struct verb *verb, char **arguments)
     return r < 0 ? report(verb, &call, &error) : r;
 }
 
+/* For the completion scripts and the build, and no part of the interface. */
+static bool run_internal(char **arguments)
+{
+    if (text_equal(arguments[0], "__complete"))
+        complete(arguments + 1);
+    else if (text_equal(arguments[0], "__manual"))
+        manual_print_verbs();
+    else
+        return false;
+    return true;
+}
+
 static int dispatch(char **arguments)
 {
     if (!arguments[0]) {
         print_overview(stderr);
         return EXIT_USAGE;
     }
+    if (run_internal(arguments))
+        return EXIT_SUCCESS;
     if (text_equal(arguments[0], "--version")) {
         puts("npuprof " NPUPROF_VERSION);
         return EXIT_SUCCESS;
@@ -79,7 +84,7 @@ static int dispatch(char **arguments)
         return EXIT_SUCCESS;
     }
 
-    const struct verb *verb = find_verb(arguments[wants_help]);
+    const struct verb *verb = verbs_find(arguments[wants_help]);
     if (!verb) {
         say(stderr, "npuprof: unknown verb '%s'; 'npuprof --help' lists them",
             arguments[wants_help]);

@@ -5,6 +5,17 @@
 #include "cli/verbs.h"
 #include "cli/view.h"
 
+static void print_recorder(const json_t *recorder)
+{
+    if (!recorder) {
+        say(stdout, "Recorder off");
+        return;
+    }
+    say(stdout, "Recorder on, holding %s of %s, in %s of %s",
+        CELL(recorder, "held_s", cell_seconds), CELL(recorder, "seconds", cell_seconds),
+        CELL(recorder, "bytes", cell_bytes), CELL(recorder, "max_bytes", cell_bytes));
+}
+
 static void print_status(const json_t *status)
 {
     static const struct column columns[] = {
@@ -21,6 +32,7 @@ static void print_status(const json_t *status)
     say(stdout, "Daemon   npuprofd %s at %s, up %s", CELL(status, "version", NULL), client_url(),
         CELL(status, "uptime_s", cell_seconds));
     say(stdout, "Agents   %s", CELL(status, "agents", NULL));
+    print_recorder(json_at(status, "recorder"));
     say(stdout, "Driver   %s, version %s, %s %sdevices", CELL(status, "driver/state", NULL),
         CELL(status, "driver/version", NULL), CELL(status, "driver/devices", NULL),
         is_simulated ? "simulated " : "");
@@ -43,15 +55,6 @@ const struct verb verb_status = {
     .summary = "Say what the daemon is doing",
     .run = run_status,
 };
-
-static void cell_memory(const json_t *metrics, char cell[static CELL_SIZE])
-{
-    bool is_ddr = !json_at(metrics, "npu.hbm_total_mib") && json_at(metrics, "npu.ddr_total_mib");
-
-    snprintf(cell, CELL_SIZE, "%.20s / %.20s",
-             CELL(metrics, is_ddr ? "npu.ddr_used_mib" : "npu.hbm_used_mib", cell_whole),
-             CELL(metrics, is_ddr ? "npu.ddr_total_mib" : "npu.hbm_total_mib", cell_whole));
-}
 
 static void cell_pids(const json_t *processes, char cell[static CELL_SIZE])
 {

@@ -132,48 +132,68 @@ json_t *options_of(const struct call *call, const struct param *table)
     return chosen;
 }
 
-/* Returns the width of what it printed. */
-static int print_spelling(const struct verb *verb, const struct param *param)
+const struct param *options_awaiting_value(const struct verb *verb, const char *argument)
+{
+    char name[NAME_SIZE];
+
+    if (!is_option(argument) || split_option(verb, argument, name))
+        return NULL;
+
+    const struct param *param = params_find(table_with(verb, name), name);
+    return param && param->type != PARAM_BOOLEAN ? param : NULL;
+}
+
+static void describe_option(const struct verb *verb, const struct param *param,
+                            struct option_text *option)
 {
     static const char *const placeholders[] = {
         [PARAM_TEXT] = " TEXT", [PARAM_CHOICE] = " WORD", [PARAM_BOOLEAN] = "",
         [PARAM_INTEGER] = " N", [PARAM_NUMBER] = " N",    [PARAM_DURATION] = " TIME",
         [PARAM_SIZE] = " SIZE", [PARAM_LIST] = " A,B",    [PARAM_PAIRS] = " KEY=VALUE",
     };
-    char name[NAME_SIZE];
-    int width = printf("  ");
+    char *help = option->help;
+    size_t size = sizeof(option->help), used = snprintf(help, size, "%s", param->help ?: "");
 
+    snprintf(option->name, sizeof(option->name), "--%s", param->name);
+    replace(option->name, '_', '-');
+    option->placeholder = placeholders[param->type];
     for (const struct alias *alias = verb->aliases; alias && alias->name; alias++)
         if (text_equal(alias->option, param->name) && !alias->name[1])
-            width += printf("-%s, ", alias->name);
-    snprintf(name, sizeof(name), "%s", param->name);
-    replace(name, '_', '-');
-    return width + printf("--%s%s", name, placeholders[param->type]);
-}
-
-static void print_option(const struct verb *verb, const struct param *param)
-{
-    char help[1024];
-    size_t used = snprintf(help, sizeof(help), "%s", param->help ?: "");
-    int width = print_spelling(verb, param);
+            option->letter = alias->name;
 
     help[0] = (char)toupper((unsigned char)help[0]);
-    for (size_t i = 0; param->choices && param->choices[i] && used < sizeof(help); i++)
-        used += snprintf(help + used, sizeof(help) - used, "%s%s%s", i ? ", " : " (",
-                         param->choices[i], param->choices[i + 1] ? "" : ")");
+    for (size_t i = 0; param->choices && param->choices[i] && used < size; i++)
+        used += snprintf(help + used, size - used, "%s%s%s", i ? ", " : " (", param->choices[i],
+                         param->choices[i + 1] ? "" : ")");
+}
+
+void options_visit(const struct verb *verb, void (*visit)(const struct option_text *option))
+{
+    for (size_t i = 0; i <= VERB_TABLES_MAX; i++) {
+        const struct param *table = i < VERB_TABLES_MAX ? verb->options[i] : common_options;
+
+        for (const struct param *param = table; param && param->name; param++) {
+            struct option_text option = { 0 };
+
+            if (table_with(verb, param->name) != table)
+                continue;
+            describe_option(verb, param, &option);
+            visit(&option);
+        }
+    }
+}
+
+static void print_option(const struct option_text *option)
+{
+    int width = option->letter ? printf("  -%s, ", option->letter) : printf("  ");
+
+    width += printf("%s%s", option->name, option->placeholder);
     if (width >= HELP_INDENT - 1) {
         putchar('\n');
         width = 0;
     }
     printf("%*s", HELP_INDENT - width, "");
-    terminal_wrap(help, HELP_INDENT);
-}
-
-static void print_options(const struct verb *verb, const struct param *table)
-{
-    for (const struct param *param = table; param && param->name; param++)
-        if (table_with(verb, param->name) == table)
-            print_option(verb, param);
+    terminal_wrap(option->help, HELP_INDENT);
 }
 
 void options_print_help(const struct verb *verb)
@@ -183,7 +203,5 @@ void options_print_help(const struct verb *verb)
     if (verb->details)
         terminal_wrap(verb->details, 0);
     putchar('\n');
-    for (size_t i = 0; i < VERB_TABLES_MAX; i++)
-        print_options(verb, verb->options[i]);
-    print_options(verb, common_options);
+    options_visit(verb, print_option);
 }

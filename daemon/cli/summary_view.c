@@ -1,6 +1,7 @@
 #include "cli/summary_view.h"
 
 #include "cli/diagnose.h"
+#include "cli/histogram_view.h"
 #include "cli/operator_view.h"
 #include "cli/terminal.h"
 
@@ -24,6 +25,15 @@ static const char *simulated_mark(const json_t *object)
 void cell_model(const json_t *value, char cell[static CELL_SIZE])
 {
     snprintf(cell, CELL_SIZE, "%.200s%s", CELL(value, "model", NULL), simulated_mark(value));
+}
+
+void cell_memory(const json_t *metrics, char cell[static CELL_SIZE])
+{
+    bool is_ddr = !json_at(metrics, "npu.hbm_total_mib") && json_at(metrics, "npu.ddr_total_mib");
+
+    snprintf(cell, CELL_SIZE, "%.20s / %.20s",
+             CELL(metrics, is_ddr ? "npu.ddr_used_mib" : "npu.hbm_used_mib", cell_whole),
+             CELL(metrics, is_ddr ? "npu.ddr_total_mib" : "npu.hbm_total_mib", cell_whole));
 }
 
 static void print_section(const struct column *columns, const json_t *rows)
@@ -209,6 +219,7 @@ void summary_print(const json_t *summary)
     print_session(summary);
     if (is_from_engines)
         summary_print_headline(summary);
+    histograms_print(json_at(summary, "histograms"));
     print_batches(summary);
     if (json_array_size(json_at(summary, "instances")) > 1)
         print_groups("INSTANCE", json_at(summary, "instances"));

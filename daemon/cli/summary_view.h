@@ -12,3 +12,5 @@ void summary_print_headline(const json_t *summary);
 
 /* Of a device: its model, and whether it is simulated. */
 cell_format cell_model;
+/* Of a device's metrics: the memory that is used, and all that it has. */
+cell_format cell_memory;

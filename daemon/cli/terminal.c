@@ -87,6 +87,16 @@ size_t terminal_width(const char *text)
     return width;
 }
 
+size_t terminal_fit(const char *text, size_t columns)
+{
+    const char *end = text;
+    size_t width = 0;
+
+    for (const char *next = text; *next && (width += point_width(next_point(&next))) <= columns;)
+        end = next;
+    return end - text;
+}
+
 static size_t line_width(int fd)
 {
     struct winsize size;
@@ -185,15 +195,13 @@ void terminal_progress(const char *format, ...)
     va_end(arguments);
 
     AUTO_FREE char *escaped = terminal_escape(line ?: "");
-    const char *end = escaped;
     if (!escaped)
         return;
 
     /* A line that wraps could not be taken back. */
-    for (size_t width = 0, limit = line_width(STDERR_FILENO); *end && width + 2 < limit;)
-        width += point_width(next_point(&end));
     fflush(stdout);
-    fprintf(stderr, "\r%.*s\033[K", (int)(end - escaped), escaped);
+    fprintf(stderr, "\r%.*s\033[K", (int)terminal_fit(escaped, line_width(STDERR_FILENO) - 1),
+            escaped);
     is_progress_shown = true;
 }
 

@@ -17,6 +17,9 @@ char *terminal_escape(const char *text);
 /* The columns that escaped text takes: two for a Chinese character, none for an accent. */
 size_t terminal_width(const char *text);
 
+/* How many of its bytes fit in so many columns. */
+size_t terminal_fit(const char *text, size_t columns);
+
 /* One line, escaped. */
 void say(FILE *out, const char *format, ...) PRINTF(2);
 

@@ -10,6 +10,7 @@
     X(mark)      \
     X(snapshot)  \
     X(run)       \
+    X(top)       \
     X(status)    \
     X(devices)   \
     X(agents)    \
@@ -31,3 +32,9 @@
 
 #define VERB_DECLARE(name) extern const struct verb verb_##name;
 VERBS(VERB_DECLARE)
+
+/* Ends with NULL. */
+extern const struct verb *const verbs[];
+
+/* NULL if there is none. */
+const struct verb *verbs_find(const char *name);

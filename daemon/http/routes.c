@@ -52,6 +52,12 @@ static void handle_agents(struct exchange *exchange)
           json_pack("{s:o}", "agents", node_describe_agents(exchange->server->service->node)));
 }
 
+static void handle_engines(struct exchange *exchange)
+{
+    reply(exchange,
+          json_pack("{s:o}", "engines", node_describe_engines(exchange->server->service->node)));
+}
+
 static void handle_health(struct exchange *exchange)
 {
     reply(exchange, json_pack("{s:s}", "status", "ok"));
@@ -90,6 +96,7 @@ const struct route routes[] = {
     { "GET", "/status", handle_status },
     { "GET", "/devices", handle_devices },
     { "GET", "/agents", handle_agents },
+    { "GET", "/engines", handle_engines },
     { "GET", "/healthz", handle_health, .is_public = true },
     { "GET", "/openapi.json", handle_openapi },
     { "GET", "/sessions", sessions_list },

@@ -1,4 +1,4 @@
 summary = declare_dependency(
-  link_with: static_library('summary', 'summary.c', dependencies: diagnosis),
+  link_with: static_library('summary', 'histograms.c', 'summary.c', dependencies: diagnosis),
   dependencies: diagnosis,
 )

@@ -7,6 +7,7 @@
 #include "analysis/timeline.h"
 #include "base/text.h"
 #include "diagnosis/findings.h"
+#include "summary/histograms.h"
 
 #define FINDINGS_MAX 3
 
@@ -294,6 +295,12 @@ static int build_phases(const struct summary *summary, json_t **ret, struct erro
     return 0;
 }
 
+static int build_histograms(const struct summary *summary, json_t **ret, struct error *error)
+{
+    *ret = histograms_describe(summary->workload);
+    return *ret ? 0 : error_no_memory(error);
+}
+
 static int build_timeline(const struct summary *summary, json_t **ret, struct error *error)
 {
     return timeline_sketch(summary->workload, summary->tokens, ret, error);
@@ -336,11 +343,17 @@ static const struct section {
     const char *name;
     int (*build)(const struct summary *summary, json_t **ret, struct error *error);
 } sections[] = {
-    { "timeline", build_timeline },   { "devices", build_devices },
-    { "host", build_host },           { "ranks", build_ranks },
-    { "operators", build_operators }, { "instances", build_instances },
-    { "phases", build_phases },       { "operator_captures", build_operator_captures },
-    { "findings", build_findings },   { "receipt", build_receipt },
+    { "histograms", build_histograms },
+    { "timeline", build_timeline },
+    { "devices", build_devices },
+    { "host", build_host },
+    { "ranks", build_ranks },
+    { "operators", build_operators },
+    { "instances", build_instances },
+    { "phases", build_phases },
+    { "operator_captures", build_operator_captures },
+    { "findings", build_findings },
+    { "receipt", build_receipt },
 };
 
 static int describe(const struct summary *summary, json_t *result, struct error *error)

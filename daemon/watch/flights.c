@@ -28,7 +28,8 @@ struct flight *flights_find(struct flights *flights, uint64_t instance,
         if (is_better_lost(flight, victim))
             victim = flight;
     }
-    *victim = (struct flight){ key, instance, UNKNOWN, UNKNOWN, UNKNOWN, mention->time_ns };
+    *victim =
+        (struct flight){ key, instance, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, mention->time_ns };
     return victim;
 }
 

@@ -9,7 +9,7 @@
  */
 struct flight {
     uint64_t key, instance;
-    int64_t arrived_ns, token_ns, finished_ns;
+    int64_t arrived_ns, first_token_ns, token_ns, finished_ns;
     int64_t seen_ns; /* its latest event; 0 in an empty slot */
 };
 

@@ -1,7 +1,9 @@
 watch = declare_dependency(
   link_with: static_library('watch',
     'flights.c',
+    'spread.c',
     'step_model.c',
+    'traffic.c',
     'watch.c',
     dependencies: [record, sampling],
   ),

@@ -14,6 +14,7 @@ unit_suites = {
   'step_model': [watch],
   'text': [base],
   'ticks': [record],
+  'traffic': [watch],
 }
 
 foreach name, dependencies : unit_suites

@@ -19,6 +19,7 @@ from .process import logger
 # Only these leave the process: load testers post whole prompts to /start_profile.
 PARAMETERS = (
     "aic_metrics",
+    "before",
     "delay",
     "duration",
     "labels",

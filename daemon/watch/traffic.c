@@ -1,0 +1,226 @@
+#include "watch/traffic.h"
+
+#include <math.h>
+#include <sys/param.h>
+
+#include "base/json.h"
+#include "proto/clock.h"
+#include "record/cursor.h"
+#include "record/decode.h"
+#include "watch/flights.h"
+#include "watch/spread.h"
+
+#define SLOTS (TRAFFIC_PERIOD_S + 1) /* the latest is still filling */
+
+struct slot {
+    int64_t second;
+    uint64_t ended, tokens, steps, members;
+    double waiting, kv_usage; /* the most at any step, or NAN */
+    struct spread ttft, itl;
+};
+
+/* One instance. */
+struct ledger {
+    struct ledger *next;
+    uint64_t instance;
+    uint64_t serial; /* names its flights, so that none is taken over from an earlier window */
+    unsigned feeds;
+    int64_t since_ns;
+    struct slot slots[SLOTS];
+};
+
+static struct ledger *find_ledger(const struct feed *feed)
+{
+    struct ledger *ledger = feed->traffic->ledgers;
+
+    while (ledger && ledger->instance != feed->instance)
+        ledger = ledger->next;
+    return ledger;
+}
+
+static struct ledger *open_ledger(const struct feed *feed)
+{
+    struct traffic *traffic = feed->traffic;
+    AUTO_FREE struct ledger *ledger = calloc(1, sizeof(*ledger));
+
+    if (ledger && !traffic->flights)
+        traffic->flights = calloc(1, sizeof(*traffic->flights));
+    if (!ledger || !traffic->flights)
+        return NULL;
+    ledger->next = traffic->ledgers;
+    ledger->instance = feed->instance;
+    ledger->serial = ++traffic->ledgers_opened * UINT64_C(0x9e3779b97f4a7c15);
+    ledger->since_ns = feed->since_ns;
+    return traffic->ledgers = TAKE(ledger);
+}
+
+void feed_end(struct feed *feed)
+{
+    struct ledger *ledger = TAKE(feed->ledger), **link;
+
+    if (!ledger || --ledger->feeds > 0)
+        return;
+    for (link = &feed->traffic->ledgers; *link != ledger;)
+        link = &(*link)->next;
+    *link = ledger->next;
+    free(ledger);
+    if (!feed->traffic->ledgers)
+        free(TAKE(feed->traffic->flights));
+}
+
+/* NULL without memory. */
+static struct slot *current_slot(struct feed *feed, int64_t now_ns)
+{
+    int64_t second = now_ns / NS_PER_S;
+
+    if (feed->ledger && feed->ledger->instance != feed->instance)
+        feed_end(feed);
+    if (!feed->ledger) {
+        feed->ledger = find_ledger(feed) ?: open_ledger(feed);
+        if (!feed->ledger)
+            return NULL;
+        feed->ledger->feeds++;
+    }
+
+    struct slot *slot = &feed->ledger->slots[second % SLOTS];
+    if (slot->second != second)
+        *slot = (struct slot){ second, .waiting = NAN, .kv_usage = NAN };
+    return slot;
+}
+
+static struct flight *flight_of(const struct feed *feed, const struct mention *mention)
+{
+    return flights_find(feed->traffic->flights, feed->ledger->serial, mention);
+}
+
+/* Rings are drained in turn, so the first token may have been seen before the arrival. */
+static void count_arrival(struct slot *slot, struct flight *flight, int64_t time_ns)
+{
+    if (flight->finished_ns != UNKNOWN && time_ns >= flight->finished_ns) /* an id used again */
+        flight->arrived_ns = flight->first_token_ns = flight->token_ns = flight->finished_ns =
+            UNKNOWN;
+    if (flight->arrived_ns == UNKNOWN && flight->first_token_ns != UNKNOWN)
+        spread_add(&slot->ttft, flight->first_token_ns - time_ns);
+    if (flight->arrived_ns == UNKNOWN || time_ns < flight->arrived_ns)
+        flight->arrived_ns = time_ns;
+}
+
+static void count_request(const struct feed *feed, struct slot *slot, const struct record *record,
+                          struct mention *mention)
+{
+    struct cursor rest = cursor_after(record, sizeof(struct record_request));
+
+    mention->id_size = ((const struct record_request *)record)->id_size;
+    mention->id = take(&rest, mention->id_size);
+    if (mention->id && record->argument == REQUEST_ARRIVED)
+        count_arrival(slot, flight_of(feed, mention), mention->time_ns);
+    if (mention->id && record->argument == REQUEST_FINISHED) {
+        struct flight *flight = flight_of(feed, mention);
+
+        slot->ended += flight->finished_ns == UNKNOWN; /* several processes may say so */
+        flight->finished_ns = mention->time_ns;
+    }
+}
+
+static void count_tokens(const struct feed *feed, struct slot *slot, const struct record *record,
+                         struct mention *mention)
+{
+    struct cursor rest = cursor_after(record, sizeof(struct record_tokens));
+    const struct record_output *output;
+
+    for (uint32_t i = 0; i < record->argument && (output = take_output(&rest, mention)); i++) {
+        if (!output->tokens)
+            continue;
+
+        struct flight *flight = flight_of(feed, mention);
+        if (flight->token_ns != UNKNOWN)
+            spread_add(&slot->itl, mention->time_ns - flight->token_ns);
+        else if (flight->arrived_ns != UNKNOWN)
+            spread_add(&slot->ttft, mention->time_ns - flight->arrived_ns);
+        if (flight->token_ns == UNKNOWN)
+            flight->first_token_ns = mention->time_ns;
+        flight->token_ns = mention->time_ns;
+        slot->tokens += output->tokens;
+    }
+}
+
+static void count_batch(struct slot *slot, const struct record_batch *batch)
+{
+    slot->steps++;
+    slot->members += batch->header.argument;
+    if (batch->waiting != RECORD_UNKNOWN)
+        slot->waiting = fmax(slot->waiting, batch->waiting);
+    if (batch->kv_usage >= 0 && batch->kv_usage <= 1)
+        slot->kv_usage = fmax(slot->kv_usage, batch->kv_usage);
+}
+
+static void count(const struct feed *feed, struct slot *slot, const struct record *record)
+{
+    const struct record_stamp *stamp = (const void *)(record + 1);
+    uint64_t time_ns = stamp->time - (uint64_t)feed->clock_offset_ns;
+    struct mention mention = { .time_ns = (int64_t)time_ns };
+
+    if (time_ns == 0 || time_ns > INT64_MAX / 2)
+        return;
+    if (record_kind(record) == RECORD_REQUEST)
+        count_request(feed, slot, record, &mention);
+    else if (record_kind(record) == RECORD_TOKENS)
+        count_tokens(feed, slot, record, &mention);
+    else if (record_kind(record) == RECORD_BATCH)
+        count_batch(slot, (const struct record_batch *)record);
+}
+
+void feed_segment(struct feed *feed, const struct segment *segment, int64_t now_ns)
+{
+    struct slot *slot = NULL;
+    size_t offset = 0;
+
+    for (const struct record *record;
+         (record = decode_next(segment->bytes, segment->size, &offset));)
+        if (decode_is_ordered(record) && (slot = slot ?: current_slot(feed, now_ns)))
+            count(feed, slot, record);
+}
+
+static void merge(struct slot *sum, const struct slot *slot)
+{
+    sum->ended += slot->ended;
+    sum->tokens += slot->tokens;
+    sum->steps += slot->steps;
+    sum->members += slot->members;
+    sum->waiting = fmax(sum->waiting, slot->waiting);
+    sum->kv_usage = fmax(sum->kv_usage, slot->kv_usage);
+    spread_merge(&sum->ttft, &slot->ttft);
+    spread_merge(&sum->itl, &slot->itl);
+}
+
+static json_t *describe_spread(const struct spread *spread)
+{
+    return json_pack("{s:I, s:o, s:o}", "count", (json_int_t)spread_count(spread), "p50",
+                     json_number_or_null(spread_percentile_ms(spread, 50)), "p99",
+                     json_number_or_null(spread_percentile_ms(spread, 99)));
+}
+
+json_t *feed_describe(const struct feed *feed, int64_t now_ns)
+{
+    const struct ledger *ledger = find_ledger(feed);
+    int64_t oldest = now_ns / NS_PER_S - TRAFFIC_PERIOD_S;
+    int64_t from_ns = MAX(oldest * NS_PER_S, ledger ? ledger->since_ns : feed->since_ns);
+    double period_s = (double)(now_ns - from_ns) / NS_PER_S;
+    struct slot sum = { .waiting = NAN, .kv_usage = NAN };
+
+    for (int i = 0; ledger && i < SLOTS; i++)
+        if (ledger->slots[i].second >= MAX(oldest, 1))
+            merge(&sum, &ledger->slots[i]);
+    // clang-format off
+    return json_pack("{s:f, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}",
+                     "period_s", period_s,
+                     "requests_per_s", json_number_or_null((double)sum.ended / period_s),
+                     "output_tokens_per_s", json_number_or_null((double)sum.tokens / period_s),
+                     "steps_per_s", json_number_or_null((double)sum.steps / period_s),
+                     "ttft_ms", describe_spread(&sum.ttft),
+                     "itl_ms", describe_spread(&sum.itl),
+                     "mean_batch_size", json_number_or_null((double)sum.members / (double)sum.steps),
+                     "max_waiting", isnan(sum.waiting) ? json_null() : json_integer((json_int_t)sum.waiting),
+                     "max_kv_usage", json_number_or_null(sum.kv_usage));
+    // clang-format on
+}
