@@ -1,4 +1,7 @@
-/* A chart's requests and batches: all of them if they fit, or else the longest of each slice. */
+/*
+ * A chart's requests and batches. If they do not all fit, they are cut in the order of their starts
+ * into groups of equal size, and each group's longest stands for it.
+ */
 #include "analysis/describe.h"
 #include "base/json.h"
 #include "web/chart.h"
@@ -8,39 +11,15 @@ struct pick {
     int64_t start_ns, length_ns;
 };
 
-/* Fills both `all` and `longest`, since only the last item tells which one is wanted. */
-struct picker {
-    const struct chart *chart;
-    struct pick *all, *longest;
-    size_t total;
-};
+typedef VECTOR(struct pick) picks;
 
-static void picker_clear(struct picker *picker)
+/* False without memory. */
+static bool offer(const struct chart *chart, picks *all, const void *item, int64_t start_ns,
+                  int64_t end_ns)
 {
-    free(picker->all);
-    free(picker->longest);
-}
-
-static struct picker picker_for(const struct chart *chart)
-{
-    return (struct picker){ chart, calloc(chart->rows, sizeof(struct pick)),
-                            calloc(chart->rows, sizeof(struct pick)) };
-}
-
-static void offer(struct picker *picker, const void *item, int64_t start_ns, int64_t end_ns)
-{
-    const struct chart *chart = picker->chart;
-    struct pick pick = { item, start_ns, end_ns - start_ns };
-
     if (end_ns < chart->from_ns || start_ns > chart->to_ns)
-        return;
-
-    struct pick *rival = &picker->longest[chart_slice(chart, start_ns, chart->rows)];
-    if (!rival->item || pick.length_ns > rival->length_ns)
-        *rival = pick;
-    if (picker->total < chart->rows)
-        picker->all[picker->total] = pick;
-    picker->total++;
+        return true;
+    return vector_push(all, (struct pick){ item, start_ns, end_ns - start_ns });
 }
 
 static int compare_starts(const void *a, const void *b)
@@ -52,19 +31,32 @@ static int compare_starts(const void *a, const void *b)
 
 typedef json_t *describer(const struct chart *chart, const void *item, void *context);
 
-static int add_picks(struct picker *picker, const char *name, describer *describe, void *context,
-                     struct error *error)
+static const void *longest_item(const picks *all, size_t first, size_t end)
 {
-    const struct chart *chart = picker->chart;
-    struct pick *picks = picker->total <= chart->rows ? picker->all : picker->longest;
+    const struct pick *longest = &all->items[first];
+
+    for (size_t i = first; i < end; i++)
+        if (all->items[i].length_ns > longest->length_ns)
+            longest = &all->items[i];
+    return longest->item;
+}
+
+static int add_picks(struct chart *chart, picks *all, const char *name, describer *describe,
+                     void *context, struct error *error)
+{
+    size_t total = all->count, count = total < chart->rows ? total : chart->rows;
     json_auto_t *rows = json_array();
 
-    qsort(picks, chart->rows, sizeof(*picks), compare_starts);
-    for (size_t i = 0; i < chart->rows; i++)
-        if (picks[i].item && json_array_append_new(rows, describe(chart, picks[i].item, context)))
-            return error_no_memory(error);
+    if (total > 0)
+        qsort(all->items, total, sizeof(*all->items), compare_starts);
+    for (size_t i = 0; i < count; i++) {
+        const void *item = longest_item(all, i * total / count, (i + 1) * total / count);
 
-    json_t *list = json_pack("{s:I, s:O}", "total", (json_int_t)picker->total, "rows", rows);
+        if (json_array_append_new(rows, describe(chart, item, context)) < 0)
+            return error_no_memory(error);
+    }
+
+    json_t *list = json_pack("{s:I, s:O}", "total", (json_int_t)total, "rows", rows);
     return json_object_set_new(chart->answer, name, list) < 0 ? error_no_memory(error) : 0;
 }
 
@@ -97,20 +89,19 @@ static json_t *describe_request(const struct chart *chart, const void *item, voi
 
 int chart_add_requests(struct chart *chart, struct error *error)
 {
-    CLEANUP(picker_clear) struct picker picker = picker_for(chart);
+    AUTO_VECTOR picks all = { 0 };
     AUTO_STATEMENT name = NULL;
 
-    if (!picker.all || !picker.longest)
-        return error_no_memory(error);
     VECTOR_FOREACH (request, &chart->workload->requests) {
         struct life life = request_life(request, chart->workload->duration_ns);
 
-        offer(&picker, request, life.queue_ns, life.end_ns);
+        if (!offer(chart, &all, request, life.queue_ns, life.end_ns))
+            return error_no_memory(error);
     }
 
     int r =
         session_prepare(chart->session, &name, "SELECT name FROM request_rows WHERE id = ?", error);
-    return r < 0 ? r : add_picks(&picker, "requests", describe_request, name, error);
+    return r < 0 ? r : add_picks(chart, &all, "requests", describe_request, name, error);
 }
 
 static json_t *describe_batch(const struct chart *chart, const void *item, UNUSED void *context)
@@ -132,11 +123,10 @@ static json_t *describe_batch(const struct chart *chart, const void *item, UNUSE
 
 int chart_add_batches(struct chart *chart, struct error *error)
 {
-    CLEANUP(picker_clear) struct picker picker = picker_for(chart);
+    AUTO_VECTOR picks all = { 0 };
 
-    if (!picker.all || !picker.longest)
-        return error_no_memory(error);
     VECTOR_FOREACH (batch, &chart->workload->batches)
-        offer(&picker, batch, batch->start_ns, time_or(batch->end_ns, batch->start_ns));
-    return add_picks(&picker, "batches", describe_batch, NULL, error);
+        if (!offer(chart, &all, batch, batch->start_ns, time_or(batch->end_ns, batch->start_ns)))
+            return error_no_memory(error);
+    return add_picks(chart, &all, "batches", describe_batch, NULL, error);
 }

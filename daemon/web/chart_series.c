@@ -51,10 +51,12 @@ static void plot(struct canvas *canvas, size_t line, int64_t time_ns, double val
 {
     const struct chart *chart = canvas->chart;
 
-    if (!chart_holds(chart, time_ns) || isnan(value))
+    if (time_ns < chart->from_ns || time_ns > chart->to_ns || isnan(value))
         return;
-    tally_add(&canvas->slices[line * chart->points + chart_slice(chart, time_ns, chart->points)],
-              value);
+
+    double share = (double)(time_ns - chart->from_ns) / (double)(chart->to_ns - chart->from_ns);
+    size_t slice = (size_t)fmin(share * (double)chart->points, (double)chart->points - 1);
+    tally_add(&canvas->slices[line * chart->points + slice], value);
     canvas->has_values[line] = true;
 }
 

@@ -275,6 +275,11 @@ def test_a_long_session_keeps_its_spike_and_its_report_is_small(
     assert sum(chart["series"]["arrived_per_s"]) * slice_s == approx(MANY, rel=1e-4)
     assert chart["requests"]["total"] == MANY
     assert slowest in [row["id"] for row in chart["requests"]["rows"]]
+    # All of these began before the range: the spike, and those of the last 110 to 159 ms.
+    crowd = daemon.get("/sessions/long/chart", rows=5, **{"from": 615.001, "to": 615.002})[
+        "requests"
+    ]
+    assert (crowd["total"], len(crowd["rows"]), crowd["rows"][0]["id"]) == (16, 5, slowest)
     ttfts = [SPIKE_MS if i == SPIKE else 20 + i % 50 for i in range(1, MANY + 1)]
     counts, _ = np.histogram(ttfts, np.geomspace(20, SPIKE_MS, 41))
     assert chart["histograms"]["ttft_ms"]["counts"] == counts.tolist()

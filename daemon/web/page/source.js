@@ -57,16 +57,16 @@ function coarsen(name, values, factor) {
 function cutRows({ rows, total }, [from, to], extent) {
   const length = (row) => extent(row)[1] - extent(row)[0];
   const inside = rows.filter((row) => extent(row)[1] >= from && extent(row)[0] <= to);
-  const longest = [];
+  const count = Math.min(inside.length, ROWS);
+  const edge = (i) => Math.floor((i * inside.length) / count);
+  const longer = (a, b) => (length(b) > length(a) ? b : a);
+  const totalIfCut = inside.length === rows.length ? total : null;
 
-  for (const row of inside) {
-    const slice = clamp(Math.floor((ROWS * (extent(row)[0] - from)) / (to - from)), 0, ROWS - 1);
-    if (!longest[slice] || length(row) > length(longest[slice])) longest[slice] = row;
-  }
-  const isKnown = total === rows.length || inside.length === rows.length;
   return {
-    rows: inside.length <= ROWS ? inside : longest.filter(Boolean),
-    total: !isKnown ? null : total === rows.length ? inside.length : total,
+    rows: Array.from({ length: count }, (_, i) =>
+      inside.slice(edge(i), edge(i + 1)).reduce(longer),
+    ),
+    total: total === rows.length ? inside.length : totalIfCut,
   };
 }
 
