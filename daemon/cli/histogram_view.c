@@ -8,15 +8,15 @@
 static void cell_bars(const json_t *counts, char cell[static CELL_SIZE])
 {
     static const char *const bars[] = { " ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" };
-    double most = 1, top = (double)LENGTH(bars) - 1;
-    size_t used = 0;
+    size_t used = 0, top = LENGTH(bars) - 1;
+    double most = 1;
 
     for (size_t i = 0; i < json_array_size(counts); i++)
         most = fmax(most, json_number_value(json_array_get(counts, i)));
     for (size_t i = 0; i < json_array_size(counts) && used + sizeof("█") <= CELL_SIZE; i++) {
         double share = fmax(json_number_value(json_array_get(counts, i)), 0) / most;
 
-        used += snprintf(cell + used, CELL_SIZE - used, "%s", bars[(int)ceil(share * top)]);
+        used += snprintf(cell + used, CELL_SIZE - used, "%s", bars[(int)ceil(share * (double)top)]);
     }
 }
 
