@@ -141,7 +141,8 @@ def at_rest(daemon):
     return {key: min(reading[key] for reading in readings) for key in readings[0]}
 
 
-def assert_no_growth(pid, before, memory_slack_mib=1):
+def assert_no_growth(pid, before, memory_slack_mib=2):
+    """The slack is for the allocator, whose leftovers vary by 1.4 MiB. ASan finds small leaks."""
     limits = {**before, "memory_mib": before["memory_mib"] + memory_slack_mib}
     if SANITIZED:  # which holds on to freed memory, and has a leak check of its own
         del limits["memory_mib"]

@@ -1,6 +1,7 @@
 """Real vLLM in each of its modes, held against what its clients saw and its own metrics say."""
 
 import json
+import os
 import random
 import threading
 from collections import defaultdict
@@ -357,6 +358,12 @@ class Cycles:
                 assert counts == [seen.input_tokens, seen.output_tokens, "finished"]
 
 
+def only_with_all_modes(tests):
+    """Each mode takes a minute, which CI cannot spare for every one."""
+    tests.__test__ = os.environ.get("VLLM_MODES") == "all"
+    return tests
+
+
 class TestOneRank(EveryMode, Prefixes, Steps, Arrivals, Cycles):
     mode = Mode(TIGHT)
 
@@ -365,18 +372,22 @@ class TestTensorParallel(EveryMode, Cycles):
     mode = Mode(f"{TIGHT} -tp 2", [(0, 0, 0), (1, 0, 0)])
 
 
+@only_with_all_modes
 class TestPipelineParallel(EveryMode):
     mode = Mode(f"{CHUNKED} -pp 2", [(0, 0, 0), (1, 1, 0)])
 
 
+@only_with_all_modes
 class TestAsyncScheduling(EveryMode):
     mode = Mode(f"{CHUNKED} --async-scheduling")
 
 
+@only_with_all_modes
 class TestV0(EveryMode, Steps, Arrivals):
     mode = Mode(TIGHT, env={"VLLM_USE_V1": "0"})
 
 
+@only_with_all_modes
 class TestAscendScheduler(EveryMode, Prefixes):
     mode = Mode(f"{SMALL_CACHE} {ASCEND}", release="0.10.2")
 
@@ -405,6 +416,7 @@ class TestNewestReleaseWithDrafts(EveryMode, Prefixes, Steps, Arrivals):
         assert engine.daemon.sql(sql) == [("decode",)]
 
 
+@only_with_all_modes
 class TestNewestAscendDataParallel(EveryMode):
     mode = Mode(
         f"{CHUNKED} {ASCEND} {REMOTE} --async-scheduling -dp 2 {WORKER_IN_CORE}",

@@ -13,4 +13,5 @@ activate
 export SGLANG_USE_CPU_ENGINE=1 SGLANG_HOST_IP=127.0.0.1 SGLANG_CACHE_DIR=$sglang_dir/state
 export HF_HOME=$sglang_dir/state/huggingface
 export PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$here/standin:$folder/packages
+unset PYTHONDONTWRITEBYTECODE # or each of its processes would compile SGLang anew
 exec "$rig_python" "$@"
