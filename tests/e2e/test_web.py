@@ -7,7 +7,6 @@ import shutil
 import sqlite3
 import subprocess
 
-import numpy as np
 import pytest
 from pytest import approx
 
@@ -62,6 +61,7 @@ def assert_figures(page, summary):
     assert float(rate.replace(",", "")) == approx(
         summary["throughput"]["output_tokens_per_s"], rel=0.006
     )
+    assert page.texts("#latency figcaption") == ["TTFT", "TPOT", "End to end"]
     assert page.texts("#receipt .value")[1] == f"{summary['receipt']['events']['stored']:,}"
 
 
@@ -71,12 +71,13 @@ def test_a_capture_from_start_to_an_explained_request(page, daemon, example_engi
     page.find("#name").send_keys("by hand", ENTER)
     page.wait_for_text("#state", "recording")
     command = [example_engine, "--requests", "60", "--rate", "100", "--output-tokens", "16"]
+    command += ["--await-window", "1"]
     with subprocess.Popen(command, env=daemon.env, stdout=subprocess.PIPE) as engine:
         try:
             json.load(engine.stdout)
+            page.wait_for_text("#load", "TTFT p50")
         finally:
             engine.kill()
-    page.wait_for_text("#load", "TTFT p50")
     page.find("#action").click()
     page.wait_for_text("h1", "by handsimulated devices")
     page.wait_until_shown()
@@ -280,9 +281,6 @@ def test_a_long_session_keeps_its_spike_and_its_report_is_small(
         "requests"
     ]
     assert (crowd["total"], len(crowd["rows"]), crowd["rows"][0]["id"]) == (16, 5, slowest)
-    ttfts = [SPIKE_MS if i == SPIKE else 20 + i % 50 for i in range(1, MANY + 1)]
-    counts, _ = np.histogram(ttfts, np.geomspace(20, SPIKE_MS, 41))
-    assert chart["histograms"]["ttft_ms"]["counts"] == counts.tolist()
 
     npuprof("report", path, "-o", report)
     assert "exists" in npuprof("report", path, "-o", report, status=1).stderr

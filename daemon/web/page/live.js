@@ -2,8 +2,6 @@
 
 const POLL_MS = 1000;
 const SESSIONS_POLL_MS = 10000;
-const LOAD_POLL_MS = 2000;
-const LOAD_SPAN_S = 10;
 const PATIENCE = 10; // a slow answer is asked for less often: the daemon works a tenth of the time
 
 // Returns a function that polls at once. A hidden tab asks for nothing.
@@ -77,26 +75,28 @@ function captureControl() {
   return control;
 }
 
-// The open session's last seconds, short of the one that may not be on disk yet.
-async function loadTiles(session) {
-  const to = Math.floor(session?.duration_s ?? 0) - 1;
-  const span = { from: Math.max(to - LOAD_SPAN_S, 0), to, interval: LOAD_SPAN_S };
-  const now = to > 0 ? (await api(sessionPath(session.id, "timeline"), span)).intervals[0] : null;
+function trafficTiles({ instance, traffic }) {
   const latency = (name, it) => tile(`${name} p50`, duration(it.p50), `p99 ${duration(it.p99)}`);
+  const queue = `${number(traffic.max_waiting)} ${t("waiting")}`;
 
-  if (!now) return note(t("Request rates and latencies appear here while a session records."));
-  return h(
-    ".tiles",
-    tile(
-      t("Requests per second"),
-      number(now.requests_per_s),
-      t("in the last {} s", to - span.from),
+  return [
+    note(instance, " · ", t("in the last {} s", Math.round(traffic.period_s))),
+    h(
+      ".tiles",
+      tile(t("Requests per second"), number(traffic.requests_per_s)),
+      tile(t("Output tokens/s"), number(traffic.output_tokens_per_s)),
+      latency("TTFT", traffic.ttft_ms),
+      latency("ITL", traffic.itl_ms),
+      tile(t("batch size"), number(traffic.mean_batch_size), queue),
     ),
-    tile(t("Output tokens/s"), number(now.output_tokens_per_s)),
-    latency("TTFT", now.ttft_ms),
-    latency("TPOT", now.tpot_ms),
-    tile(t("running"), number(now.running), `${number(now.waiting)} ${t("waiting")}`),
-  );
+  ];
+}
+
+function liveTraffic({ engines }) {
+  const recorded = engines.filter((engine) => engine.traffic);
+
+  if (recorded.length) return recorded.map(trafficTiles);
+  return note(t("Request rates and latencies appear here while a session records."));
 }
 
 function liveDevices({ devices, driver }) {
@@ -175,12 +175,9 @@ async function liveView(main, signal) {
   const pollSessions = every(SESSIONS_POLL_MS, async () =>
     refill(sessions, (await api("sessions")).sessions, (all) => sessionList(all, chosen)),
   );
-  every(LOAD_POLL_MS, async () =>
-    fill(load, await loadTiles(status.state === "recording" ? status.session : null)),
-  );
   control.onChange = every(POLL_MS, async () => {
-    const [now, npus, agents] = await Promise.all(
-      ["status", "devices", "agents"].map((it) => api(it)),
+    const [now, npus, agents, traffic] = await Promise.all(
+      ["status", "devices", "agents", "engines"].map((it) => api(it)),
     );
 
     if (now.session?.id !== status.session?.id) pollSessions();
@@ -188,6 +185,7 @@ async function liveView(main, signal) {
     control.show(status);
     fill(failure);
     refill(warnings, status.warnings, warningList);
+    refill(load, traffic, liveTraffic);
     refill(devices, npus, liveDevices);
     refill(engines, agents, liveEngines);
   });

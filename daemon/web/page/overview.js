@@ -69,7 +69,7 @@ function findingList({ findings, checked, not_checked = [] }, showRange) {
     checked &&
       h(
         "details.note",
-        h("summary", t("{} rules checked, {} not", checked.length, not_checked.length)),
+        h("summary", t("Rules: {} checked, {} not", checked.length, not_checked.length)),
         h(
           "ul",
           not_checked.map(({ rule, reason }) => h("li", `${rule}: ${reason}`)),
@@ -90,8 +90,8 @@ function receiptCard({ events, warnings }) {
   );
 }
 
-function histogram(title, { low, high, counts }) {
-  const edge = (i) => duration(low * (high / low) ** (i / counts.length));
+function histogram(title, { from, to, counts }) {
+  const edge = (i) => duration(from * (to / from) ** (i / counts.length));
   const most = Math.max(...counts);
   const column = (count, i) =>
     h("i", {

@@ -35,7 +35,7 @@ function sessionHeading(session, summary) {
   ];
 }
 
-function summaryTop(summary, findings, distributions) {
+function summaryTop(summary, findings) {
   const hasRequests = countRequests(summary) > 0;
   const isEmpty = !hasRequests && !summary.operators;
 
@@ -43,7 +43,13 @@ function summaryTop(summary, findings, distributions) {
     hasRequests && headline(summary),
     isEmpty && h("p.notice", { id: "empty" }, t("No request was recorded in this session.")),
     h(".pair", card("findings", t("Findings"), findings), receiptCard(summary.receipt)),
-    hasRequests && card("latency", t("Latency"), distributions, latencyTable(summary)),
+    hasRequests &&
+      card(
+        "latency",
+        t("Latency"),
+        h(".histograms", histograms(summary.histograms)),
+        latencyTable(summary),
+      ),
   ];
 }
 
@@ -65,12 +71,12 @@ async function showSession(main, session, source, signal) {
   const [heading, top, middle, operators, bottom, findings] = Array.from({ length: 6 }, () =>
     h("div"),
   );
-  const distributions = h(".histograms");
+
   const exploring = source.chart(null).then((chart) => {
     if (signal.aborted) return null;
 
     const explorer = new Explorer(source, chart, signal);
-    fill(distributions, histograms(chart.histograms));
+
     fill(middle, explorer.element);
     return explorer;
   });
@@ -82,7 +88,7 @@ async function showSession(main, session, source, signal) {
     if (signal.aborted) return;
     fill(heading, sessionHeading(session, summary));
     fill(findings, findingList(summary, showRange));
-    fill(top, summaryTop(summary, findings, distributions));
+    fill(top, summaryTop(summary, findings));
     fill(bottom, summaryBottom(summary, source));
     if (summary.operators) fill(operators, operatorCards(await source.operators()));
     fill(findings, findingList(await source.findings(), showRange));

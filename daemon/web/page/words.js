@@ -133,7 +133,7 @@ const CHINESE = new Map(
     Latency: "时延",
     Findings: "诊断结论",
     "Nothing stands out.": "未发现异常。",
-    "{} rules checked, {} not": "已检查 {} 条规则，{} 条未检查",
+    "Rules: {} checked, {} not": "已检查 {} 条规则，{} 条未检查",
     "{} of the requests' time": "占请求总耗时的 {}",
     "{} requests delayed": "{} 个请求被延迟",
     "Show {} to {}": "查看 {} 至 {}",
