@@ -25,11 +25,15 @@ static bool is_row(json_t *value)
 {
     const char *key;
     json_t *item;
+    size_t i;
 
+    json_array_foreach (value, i, item)
+        if (!json_is_number(item))
+            return false;
     json_object_foreach (value, key, item)
         if (!json_is_number(item) && !json_is_null(item) && !json_is_boolean(item))
             return false;
-    return json_object_size(value) <= ROW_FIELDS_MAX && json_array_size(value) == 0;
+    return json_object_size(value) <= ROW_FIELDS_MAX;
 }
 
 static bool print_inline(const json_t *value, FILE *file)
