@@ -5,8 +5,8 @@
 #include "capture/notes.h"
 #include "proto/clock.h"
 
-/* A thread that does nothing but record fills a default ring in about 4 ms. */
-#define ROUND_INTERVAL_NS (2 * NS_PER_MS)
+/* Each wake-up may take a core from the model; but a thread can fill a default ring in 6 ms. */
+#define ROUND_INTERVAL_NS (5 * NS_PER_MS)
 /* In a surge that leaves too little slack for a late wake-up, so rounds come faster. */
 #define SURGE_INTERVAL_NS (250 * NS_PER_US)
 #define SURGE_BYTES (192u << 10)

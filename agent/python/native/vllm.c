@@ -18,26 +18,36 @@ static int to_id(PyObject *object, const char **ret, uint32_t *ret_size)
 }
 
 /* A request is in prefill until it reaches its entry in `prefill_ends`, which then goes. */
-static int find_phase(PyObject *prefill_ends, PyObject *id, struct npuprof_member *member)
+static int find_phase(PyObject *prefill_ends, PyObject *id, struct npuprof_member *member,
+                      Py_ssize_t *unmet)
 {
     PyObject *entry = PyDict_GetItemWithError(prefill_ends, id);
     uint32_t end;
 
     if (!entry)
         return 1;
+    --*unmet;
     if (!to_count(entry, &end))
         return 0;
     member->is_prefill = member->sequence_length - member->tokens < end;
     return member->sequence_length < end || PyDict_DelItem(prefill_ends, id) == 0;
 }
 
-static int to_member(PyObject *id, PyObject *computed, PyObject *tokens_by_id,
+/* The dictionary is mostly in the order of the ids, and its next item is cheaper than a search. */
+static PyObject *find_tokens(PyObject *tokens_by_id, PyObject *id, Py_ssize_t *position)
+{
+    PyObject *key, *tokens;
+
+    if (PyDict_Next(tokens_by_id, position, &key, &tokens) && key == id)
+        return tokens;
+    return PyDict_GetItemWithError(tokens_by_id, id);
+}
+
+static int to_member(PyObject *id, PyObject *computed, PyObject *tokens,
                      struct npuprof_member *member)
 {
-    if (!id || !computed || !to_id(id, &member->id, &member->id_size))
+    if (!computed || !to_id(id, &member->id, &member->id_size))
         return 0;
-
-    PyObject *tokens = PyDict_GetItemWithError(tokens_by_id, id);
     if (!tokens) {
         PyErr_SetObject(PyExc_KeyError, id);
         return 0;
@@ -60,17 +70,21 @@ static PyObject *batch_begin(PyObject *Py_UNUSED(module), PyObject *arguments)
         return NULL;
 
     Py_ssize_t count = PyList_Size(ids);
-    bool has_prefill = PyDict_Size(prefill_ends) > 0;
     OWNED_MEMORY struct npuprof_member *members = PyMem_Malloc(count * sizeof(*members));
     if (!members)
         return PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < count; i++) {
+    for (Py_ssize_t i = 0, position = 0; i < count; i++) {
         PyObject *id = PyList_GetItem(ids, i);
 
-        if (!to_member(id, PyList_GetItem(computed, i), tokens, &members[i]) ||
-            (has_prefill && !find_phase(prefill_ends, id, &members[i])))
+        if (!id || !to_member(id, PyList_GetItem(computed, i), find_tokens(tokens, id, &position),
+                              &members[i]))
             return NULL;
     }
+
+    /* From the end, where the newest are: the search is over once each prefill has been met. */
+    for (Py_ssize_t i = count, unmet = PyDict_Size(prefill_ends); unmet > 0 && i-- > 0;)
+        if (!find_phase(prefill_ends, PyList_GetItem(ids, i), &members[i], &unmet))
+            return NULL;
     return PyLong_FromUnsignedLongLong(npuprof_batch_begin(&batch, members, count));
 }
 

@@ -9,6 +9,7 @@ DEFAULT_ROWS = {
     "mindie": agent.mindie,
     "vllm": serving.vllm,
     "throughput": recording.throughput,
+    "recorder": recording.recorder,
     "burst": recording.burst,
     "start": control.start,
     "stop": control.stop,

@@ -91,6 +91,26 @@ def throughput(rig):
     yield judged("Size on disk, a span", *sizes, 30, 15)
 
 
+def overload_recorder(rig, seconds):
+    """Returns the daemon's share of a core and its peak memory, at 1 M spans a second."""
+    with rig.daemon(args=["--recorder", "1h"]) as daemon:
+        pid = daemon.process.pid
+        start, used = time.monotonic(), cpu_seconds(pid)
+        output(rig.probe("feed-spans"), int(seconds * MILLION), MILLION, env=daemon.env)
+        load = 100 * (cpu_seconds(pid) - used) / (time.monotonic() - start)
+        return Figure([load], "%"), Figure([memory_mib(pid, "VmHWM")], "MiB")
+
+
+def recorder(rig):
+    """Its tape is full after three seconds."""
+    seconds = rig.pick(4, 0.2)
+    loads, peaks = zip(*(overload_recorder(rig, seconds * scale) for scale in (1, 5)))
+    for figure in loads[1], peaks[1]:
+        figure.note = "at five times"
+    yield Line("The flight recorder at 1 M spans/s, share of a core", "", "", *loads, "")
+    yield judged("The daemon's peak memory meanwhile", *peaks, MEMORY_MIB)
+
+
 def burst_loss_pct(rig, daemon, count, **variables):
     """None if the receipt does not account for every span."""
     daemon.start()
