@@ -10,7 +10,6 @@ void error_write(struct error *error, const char *code, const char *format, ...)
 
     error->code = code;
     va_start(arguments, format);
-    vsnprintf(error->message, sizeof(error->message), format, arguments);
+    text_vprint(error->message, sizeof(error->message), format, arguments);
     va_end(arguments);
-    text_repair(error->message, strlen(error->message));
 }

@@ -1,7 +1,5 @@
 #include "base/text.h"
 
-#include <stdarg.h>
-
 #include "proto/clock.h"
 
 size_t text_character_size(const char *text, size_t size)
@@ -58,6 +56,12 @@ char *text_format(const char *format, ...)
     int size = vasprintf(&text, format, arguments);
     va_end(arguments);
     return size < 0 ? NULL : text;
+}
+
+void text_vprint(char *buffer, size_t size, const char *format, va_list arguments)
+{
+    vsnprintf(buffer, size, format, arguments);
+    text_repair(buffer, strlen(buffer));
 }
 
 const char *text_rfc3339(char buffer[static RFC3339_SIZE], int64_t unix_ns)

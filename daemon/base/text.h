@@ -1,6 +1,7 @@
 /* Text from outside, made safe to store and to show. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -32,6 +33,9 @@ char *text_copy(const char *text, size_t size);
 
 /* From malloc(), or NULL. */
 char *text_format(const char *format, ...) PRINTF(1);
+
+/* As vsnprintf(), but what is cut short or ill-formed is still UTF-8. */
+void text_vprint(char *buffer, size_t size, const char *format, va_list arguments);
 
 /* As 2026-01-31T12:00:00.123Z. Returns `buffer`. */
 const char *text_rfc3339(char buffer[static RFC3339_SIZE], int64_t unix_ns);

@@ -16,9 +16,8 @@ void capture_warn(struct capture *capture, const char *code, const char *format,
     va_list arguments;
 
     va_start(arguments, format);
-    vsnprintf(message, sizeof(message), format, arguments);
+    text_vprint(message, sizeof(message), format, arguments);
     va_end(arguments);
-    text_repair(message, strlen(message));
 
     if (capture->starter && json_array_size(capture->warnings) < REPLY_WARNINGS_MAX)
         json_array_append_new(capture->warnings, json_string(message));

@@ -68,14 +68,7 @@ static void cell_pids(const json_t *processes, char cell[static CELL_SIZE])
 static void print_devices(const json_t *reply)
 {
     static const struct column columns[] = {
-        { "NPU", "id" },
-        { "MODEL", "", cell_model },
-        { "HEALTH", "health" },
-        { "AICORE %", "metrics/npu.aicore_util_pct", cell_whole },
-        { "MHz", "metrics/npu.aicore_freq_mhz", cell_whole },
-        { "MEMORY MiB", "metrics", cell_memory },
-        { "W", "metrics/npu.power_w", cell_whole },
-        { "°C", "metrics/npu.temperature_c", cell_whole },
+        DEVICE_COLUMNS,
         { "THROTTLED BY", "throttle_reasons", .is_optional = true },
         { "PIDS", "processes", cell_pids, .is_optional = true },
         { "PROBLEM", "problem", .is_optional = true },

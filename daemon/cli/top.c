@@ -89,14 +89,7 @@ static void print_engines(const json_t *engines)
 static void print_devices(const json_t *devices)
 {
     static const struct column columns[] = {
-        { "NPU", "id" },
-        { "MODEL", "", cell_model },
-        { "HEALTH", "health" },
-        { "AICORE %", "metrics/npu.aicore_util_pct", cell_whole },
-        { "MHz", "metrics/npu.aicore_freq_mhz", cell_whole },
-        { "MEMORY MiB", "metrics", cell_memory },
-        { "W", "metrics/npu.power_w", cell_whole },
-        { "°C", "metrics/npu.temperature_c", cell_whole },
+        DEVICE_COLUMNS,
         { 0 },
     };
     json_t *device;

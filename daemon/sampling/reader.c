@@ -99,9 +99,8 @@ static PRINTF(2) void fail(struct reader *reader, const char *format, ...)
     va_list arguments;
 
     va_start(arguments, format);
-    vsnprintf(problem, sizeof(problem), format, arguments);
+    text_vprint(problem, sizeof(problem), format, arguments);
     va_end(arguments);
-    text_repair(problem, strlen(problem));
     reader_stop(reader);
     reader->setup->on_failure(reader->setup->context, reader, id, problem);
 }

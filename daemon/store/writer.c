@@ -169,9 +169,8 @@ void writer_warn(struct writer *writer, const char *code, const char *format, ..
     va_list arguments;
 
     va_start(arguments, format);
-    vsnprintf(message, sizeof(message), format, arguments);
+    text_vprint(message, sizeof(message), format, arguments);
     va_end(arguments);
-    text_repair(message, strlen(message));
 
     writer_put(
         writer,

@@ -80,9 +80,8 @@ PRINTF(3) static void fire(struct watch *watch, enum trigger trigger, const char
     if (!(watch->limits->triggers & 1u << trigger))
         return;
     va_start(arguments, format);
-    vsnprintf(message, sizeof(message), format, arguments);
+    text_vprint(message, sizeof(message), format, arguments);
     va_end(arguments);
-    text_repair(message, strlen(message));
     watch->on_trigger(watch->context, trigger, message);
 }
 
