@@ -67,11 +67,10 @@ double block_variance(observations *sample, double statistic)
 static double t_quantile(double degrees)
 {
     static const double few[] = { 12.706, 4.303, 3.182, 2.776, 2.571, 2.447 };
-    double whole = floor(fmax(degrees, 1));
+    size_t whole = (size_t)fmax(degrees, 1);
 
     if (whole < LENGTH(few))
-        return few[(size_t)whole - 1] *
-               pow(few[(size_t)whole] / few[(size_t)whole - 1], degrees - whole);
+        return few[whole - 1] * pow(few[whole] / few[whole - 1], degrees - (double)whole);
     return 1.96 + 2.372 / degrees + 2.823 / pow(degrees, 2) + 2.556 / pow(degrees, 3);
 }
 
