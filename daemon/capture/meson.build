@@ -17,6 +17,7 @@ capture = declare_dependency(
     'notes.c',
     'orders.c',
     'peer.c',
+    'posting.c',
     'recorder.c',
     'scope.c',
     'scribe.c',

@@ -199,33 +199,6 @@ void scribe_post(struct scribe *scribe, const struct parcel *given)
     }
 }
 
-void scribe_post_about(struct scribe *scribe, uint32_t source, const struct parcel *given)
-{
-    struct parcel parcel = *given;
-
-    parcel.source = source;
-    scribe_post(scribe, &parcel);
-}
-
-void scribe_post_samples(struct scribe *scribe, const struct sample *samples, size_t count,
-                         bool (*is_own)(const void *context, pid_t pid), const void *context)
-{
-    AUTO_VECTOR VECTOR(struct sample) own = { 0 };
-    bool is_wanted = true;
-
-    if (!vector_reserve(&own, count))
-        return;
-    for (size_t i = 0; i < count; i++) {
-        if (i == 0 || samples[i].pid != samples[i - 1].pid)
-            is_wanted = !samples[i].pid || is_own(context, samples[i].pid);
-        if (is_wanted)
-            own.items[own.count++] = samples[i];
-    }
-    if (own.count)
-        scribe_post(scribe, &(struct parcel){ PARCEL_SAMPLES, .data = own.items,
-                                              .size = own.count * sizeof(*samples) });
-}
-
 struct progress scribe_progress(struct scribe *scribe)
 {
     pthread_mutex_lock(&scribe->lock);

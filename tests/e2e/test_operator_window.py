@@ -89,7 +89,9 @@ def wait_until_tidy(daemon, scratch):
 def test_vllms_operators_are_in_their_batches_twice_in_a_row(daemon, tmp_path, scratch):
     vllm_server.require()
     prompt = words(23, seed=1)
-    with Server({**daemon.env, "TMPDIR": str(scratch)}, tmp_path / "vllm.log") as server:
+    # vLLM's sockets would follow TMPDIR, which may be too deep for a socket's path.
+    env = {**daemon.env, "TMPDIR": str(scratch), "VLLM_RPC_BASE_PATH": str(daemon.socket.parent)}
+    with Server(env, tmp_path / "vllm.log") as server:
         expected = server.wait_until_ready().complete(prompt, 12, ignore_eos=True).texts
         # The second request is over before the ten steps are, so that its worker falls idle.
         for length, tokens, steps in (29, 14, 10), (37, 4, 4):

@@ -316,9 +316,11 @@ def test_aborts_while_running_and_waiting(engine):
     body["sampling_params"] = {"max_new_tokens": 500, "ignore_eos": True}
     engine.daemon.start()
     with engine.server._request("POST", "/generate", body) as response:
-        first = response.readline()
+        stream, chunks = (json.loads(line[6:]) for line in response if b"meta_info" in line), []
+        while len({chunk["meta_info"]["id"] for chunk in chunks}) < SEATS:
+            chunks.append(next(stream))
         engine.server.call("POST", "/abort_request", {"abort_all": True})
-        chunks = [json.loads(line[6:]) for line in (first, *response) if b"meta_info" in line]
+        chunks += stream
     summary = engine.stop()
 
     ends = {chunk["meta_info"]["id"]: chunk["meta_info"] for chunk in chunks}
