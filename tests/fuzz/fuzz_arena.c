@@ -138,7 +138,10 @@ static void play_agent(struct scribe *scribe, const json_t *params, uint8_t opti
                        struct steps steps)
 {
     int fd = memfd_create("arena", MFD_ALLOW_SEALING);
-    struct peer peer = { .fd = -1, .facts = json_object(), .credentials.pid = 1 };
+    struct traffic traffic = { 0 };
+    struct peer peer = {
+        .fd = -1, .feed.traffic = &traffic, .facts = json_object(), .credentials.pid = 1
+    };
     struct selection selection = { .params = params };
     struct error error;
 
@@ -154,6 +157,7 @@ static void play_agent(struct scribe *scribe, const json_t *params, uint8_t opti
     for (struct step step; steps_next(&steps, &step);)
         take_step(arena, member, &step);
     member_free(member);
+    feed_end(&peer.feed);
     tap_free(peer.tap);
     json_decref(peer.facts);
     munmap(arena, arena_size(RING_SIZE));
