@@ -16,7 +16,7 @@ add_project_arguments(
 
 root_includes = include_directories('.')
 threads = dependency('threads')
-private_libdir = get_option('libdir') / 'npuprof'
+private_libdir = 'lib/npuprof' # not libdir: what containers mount has one path on every host
 config_dir = get_option('prefix') / get_option('sysconfdir') / 'npuprof'
 
 subdir('agent')
@@ -24,5 +24,7 @@ if not get_option('wheel')
   subdir('daemon')
   subdir('etc')
   subdir('systemd')
-  subdir('tests')
+  if get_option('tests')
+    subdir('tests')
+  endif
 endif

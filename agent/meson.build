@@ -1,3 +1,4 @@
+subdir('glibc')
 subdir('lib')
 subdir('python')
 if not get_option('wheel')

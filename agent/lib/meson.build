@@ -27,10 +27,13 @@ if get_option('wheel')
   subdir_done()
 endif
 
-libnpuprof = shared_library('npuprof',
+libnpuprof = shared_library('npuprof', old_glibc_shims,
   link_whole: agent_archive,
-  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'libnpuprof.map'],
-  link_depends: 'libnpuprof.map',
+  link_args: old_glibc_args + [
+    '-Wl,-z,nodelete',
+    '-Wl,--version-script=' + meson.current_source_dir() / 'libnpuprof.map',
+  ],
+  link_depends: old_glibc_stubs + ['libnpuprof.map'],
   dependencies: threads,
   soversion: 1,
   install: true,

@@ -1,5 +1,29 @@
 #include "module.h"
 
+#include <dlfcn.h>
+
+const char *(*as_utf8)(PyObject *, Py_ssize_t *);
+
+/* The same buffer by the stable ABI of 3.9, but slower. */
+static const char *parse_as_utf8(PyObject *object, Py_ssize_t *ret_size)
+{
+    const char *text;
+    Py_ssize_t size;
+
+    if (!PyUnicode_Check(object)) {
+        PyErr_BadArgument();
+        return NULL;
+    }
+    return PyArg_Parse(object, "s#", &text, ret_size ?: &size) ? text : NULL;
+}
+
+void find_as_utf8(void)
+{
+    void *own = dlsym(RTLD_DEFAULT, "PyUnicode_AsUTF8AndSize");
+
+    as_utf8 = own ? (__typeof__(as_utf8))own : parse_as_utf8;
+}
+
 int to_text(PyObject *object, void *ret)
 {
     const char **text = ret;

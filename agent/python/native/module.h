@@ -9,12 +9,15 @@
 
 #include "agent/npuprof.h"
 
-/* These two joined the stable ABI in 3.10, and 3.9 has them in the very same form. */
+/* This joined the stable ABI in 3.10, and 3.9 has it in the very same form. */
 #ifndef METH_FASTCALL
 #define METH_FASTCALL 0x0080
 #endif
-// NOLINTNEXTLINE(readability-redundant-declaration): the headers of 3.9 to 3.12 differ
-PyAPI_FUNC(const char *) PyUnicode_AsUTF8AndSize(PyObject *text, Py_ssize_t *size);
+
+/* So did this, which is therefore looked up, not linked. Either way a call is one indirect jump. */
+extern __attribute__((visibility("hidden"))) const char *(*as_utf8)(PyObject *, Py_ssize_t *);
+#define PyUnicode_AsUTF8AndSize as_utf8
+void find_as_utf8(void);
 
 /* Not Py_RETURN_NONE: from 3.12 the headers skip the reference that 3.9 still needs. */
 static inline PyObject *new_reference(PyObject *object)
