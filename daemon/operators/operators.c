@@ -75,7 +75,7 @@ static void store_profiles(struct loader *loader)
     const struct reading *now = &loader->now;
 
     for (size_t i = 0; i < now->profile_count; i++)
-        writer_put(loader->writer, "INSERT INTO profiles VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        writer_put(loader->writer, "INSERT INTO profiles VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)",
                    INTEGER(now->profiles[i].id), INTEGER(loader_rank(loader, &now->profiles[i])),
                    INTEGER(now->profiles[i].device), INTEGER(now->process),
                    TEXT(now->is_pytorch ? "pytorch" : now->output->format),

@@ -61,6 +61,7 @@ void recording_open(struct recording *recording, int64_t origin_ns, int64_t unix
     recording->is_open = true;
     recording->origin_ns = origin_ns;
     writer_put(recording->writer, "UPDATE session SET origin_ns = ?", INTEGER(unix_ns));
+    writer_put(recording->writer, "INSERT INTO monotonic_origin VALUES (?)", INTEGER(origin_ns));
     VECTOR_FOREACH (source, &recording->sources.all)
         (*source)->is_dirty = true; /* their times are relative to it */
 }

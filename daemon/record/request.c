@@ -244,7 +244,7 @@ void request_write(const struct request *request, struct writer *writer)
     text_repair(memcpy(name, request->id, size), size);
     writer_put(writer,
                "REPLACE INTO request_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-               "?, ?, ?)",
+               "?, ?, ?, 0)",
                INTEGER(request->row), INTEGER(request->instance), TEXT(name),
                TEXT(request->caller_id), TEXT(outcome(request)), TEXT(request->reason),
                INTEGER(request->arrived_ns), INTEGER(is_whole ? request->scheduled_ns : UNKNOWN),

@@ -6,7 +6,7 @@ static int64_t store_series(struct samples *samples, const char *metric, int dev
 {
     int64_t row = ++samples->series_rows;
 
-    writer_put(samples->writer, "INSERT INTO series VALUES (?, ?, ?, ?)", INTEGER(row),
+    writer_put(samples->writer, "INSERT INTO series VALUES (?, ?, ?, ?, 0)", INTEGER(row),
                TEXT(metric), INTEGER(device < 0 ? UNKNOWN : device), INTEGER(pid ?: UNKNOWN));
     return row;
 }

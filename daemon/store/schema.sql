@@ -3,6 +3,9 @@
 -- Times in tables are nanoseconds on the monotonic clock since the window opened, and can be
 -- negative where an event was back-dated. The views add the wall-clock time of that moment.
 -- NULL is unknown.
+--
+-- A node is a row of `nodes`, or 0 in a session that was not merged. It is in a column `node`, and
+-- in the upper 32 bits of the id of a device or a process.
 
 CREATE TABLE session (
     id          TEXT NOT NULL,
@@ -18,6 +21,25 @@ CREATE TABLE labels (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE host_facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE mark_rows (time_ns INTEGER NOT NULL, name TEXT NOT NULL);
 CREATE TABLE warnings (code TEXT NOT NULL, message TEXT NOT NULL, UNIQUE (code, message));
+
+-- The monotonic clock's reading as the window opened: see clock_reading.h.
+CREATE TABLE monotonic_origin (time_ns INTEGER NOT NULL);
+
+-- The sessions that this one was merged from.
+CREATE TABLE nodes (
+    id        INTEGER PRIMARY KEY, -- dense, from 1
+    name      TEXT NOT NULL,
+    session   TEXT NOT NULL,
+    state     TEXT NOT NULL,
+    start_ns  INTEGER NOT NULL,    -- its own window
+    end_ns    INTEGER NOT NULL,
+    offset_ns INTEGER,             -- how far its wall clock was ahead; NULL if not measured
+    bound_ns  INTEGER,             -- how far any of its times here can be off
+    drift_ppm REAL                 -- how much faster its clock ran, where that was corrected
+);
+CREATE TABLE node_facts (
+    node INTEGER, key TEXT, value TEXT NOT NULL, PRIMARY KEY (node, key)
+) WITHOUT ROWID;
 
 CREATE TABLE devices (
     id        INTEGER PRIMARY KEY, -- the host's physical id
@@ -69,8 +91,36 @@ CREATE TABLE request_rows (
     preemptions    INTEGER NOT NULL,
     remote_kv_ns   INTEGER,
     logged_steps   INTEGER NOT NULL,    -- its earliest entries in token_log that reached the client
-    is_unordered   INTEGER NOT NULL     -- whether its entries there are out of time order
+    is_unordered   INTEGER NOT NULL,    -- whether its entries there are out of time order
+    node           INTEGER NOT NULL DEFAULT 0
 );
+
+-- A request that one instance prefilled and another decoded is one row above, with the latter's
+-- instance and node. Here are its two legs, as each instance saw them.
+CREATE TABLE leg_rows (
+    id             INTEGER NOT NULL, -- the request's
+    instance       INTEGER NOT NULL,
+    name           TEXT NOT NULL,
+    caller_id      TEXT,
+    outcome        TEXT NOT NULL,
+    finish_reason  TEXT,
+    arrived_ns     INTEGER,
+    scheduled_ns   INTEGER,
+    first_token_ns INTEGER,
+    last_token_ns  INTEGER,
+    finished_ns    INTEGER,
+    first_seen_ns  INTEGER NOT NULL,
+    input_tokens   INTEGER,
+    output_tokens  INTEGER,
+    cached_tokens  INTEGER,
+    preemptions    INTEGER NOT NULL,
+    remote_kv_ns   INTEGER,
+    logged_steps   INTEGER NOT NULL,
+    is_unordered   INTEGER NOT NULL,
+    node           INTEGER NOT NULL,
+    is_prefill     INTEGER NOT NULL,
+    PRIMARY KEY (id, is_prefill)
+) WITHOUT ROWID;
 CREATE TABLE preemption_rows (request INTEGER NOT NULL, time_ns INTEGER NOT NULL);
 
 -- Which request got how many tokens when, at two to five bytes a step: see token_log.h.
@@ -130,7 +180,10 @@ CREATE TABLE span_rows (
 CREATE TABLE open_spans (thread INTEGER NOT NULL, name INTEGER NOT NULL, start_ns INTEGER NOT NULL);
 
 -- Sampled metrics, and agents' counters.
-CREATE TABLE series (id INTEGER PRIMARY KEY, metric TEXT NOT NULL, device INTEGER, pid INTEGER);
+CREATE TABLE series (
+    id INTEGER PRIMARY KEY, metric TEXT NOT NULL, device INTEGER, pid INTEGER,
+    node INTEGER NOT NULL DEFAULT 0
+);
 CREATE TABLE sample_rows (series INTEGER NOT NULL, time_ns INTEGER NOT NULL, value REAL);
 
 -- The tables from here to the views hold what an operator profiler recorded. It keeps wall-clock
@@ -145,7 +198,8 @@ CREATE TABLE profiles (
     format            TEXT NOT NULL, -- torch_npu, msprof, pytorch
     level             TEXT,          -- Level0, Level1, ...
     cann_version      TEXT,
-    torch_npu_version TEXT
+    torch_npu_version TEXT,
+    node              INTEGER NOT NULL DEFAULT 0
 );
 
 -- A profile's operators that are alike in all but time, with the statistics of their durations.
@@ -271,7 +325,10 @@ SELECT r.name AS id, i.name AS instance,
        origin_ns + scheduled_ns AS scheduled_ns,
        origin_ns + last_token_ns AS last_token_ns,
        cached_tokens, preemptions, caller_id, remote_kv_ns / 1e6 AS remote_kv_ms,
-       r.id AS serial
+       r.id AS serial,
+       (SELECT name FROM nodes WHERE id = r.node) AS node,
+       (SELECT n.name FROM leg_rows l JOIN nodes n ON n.id = l.node
+        WHERE l.id = r.id AND is_prefill) AS prefill_node
 FROM session CROSS JOIN request_rows r JOIN instances i ON i.id = r.instance;
 
 CREATE VIEW batches AS
@@ -283,7 +340,8 @@ SELECT b.id, i.name AS instance,
        prefill_size + decode_size AS size,
        prefill_tokens + decode_tokens AS tokens,
        prefill_size, decode_size, prefill_tokens, decode_tokens, context_tokens, running, waiting,
-       kv_usage, kv_blocks, draft_tokens, accepted_tokens, is_graph, engine_step, p.pid
+       kv_usage, kv_blocks, draft_tokens, accepted_tokens, is_graph, engine_step, p.pid,
+       (SELECT name FROM nodes WHERE id = p.id >> 32) AS node
 FROM session CROSS JOIN batch_rows b
 JOIN schedulers s ON s.id = b.scheduler
 JOIN processes p ON p.id = s.process
@@ -305,7 +363,8 @@ CREATE VIEW spans AS
 SELECT n.name, p.pid, t.tid,
        origin_ns + start_ns AS start_ns,
        origin_ns + start_ns + s.duration_ns AS end_ns,
-       attributes, i.name AS instance, p.rank
+       attributes, i.name AS instance, p.rank,
+       (SELECT name FROM nodes WHERE id = p.id >> 32) AS node
 FROM session CROSS JOIN span_rows s
 JOIN names n ON n.id = s.name
 JOIN threads t ON t.id = s.thread
@@ -313,10 +372,11 @@ JOIN processes p ON p.id = t.process
 JOIN instances i ON i.id = p.instance;
 
 CREATE VIEW samples AS
-SELECT origin_ns + time_ns AS time_ns, metric, device, pid, value, simulated
+SELECT origin_ns + time_ns AS time_ns, metric, device, pid, value, simulated,
+       (SELECT name FROM nodes WHERE id = series.node) AS node
 FROM session CROSS JOIN sample_rows
 CROSS JOIN series ON series.id = sample_rows.series
-LEFT JOIN devices ON devices.id = device;
+LEFT JOIN devices ON devices.id = (series.node << 32) + device;
 
 CREATE VIEW marks AS
 SELECT origin_ns + time_ns AS time_ns, mark_rows.name FROM session CROSS JOIN mark_rows;
@@ -325,17 +385,18 @@ CREATE VIEW operators AS
 SELECT rank, name, type, core, stream, start_ns, duration_ns,
        unit, step, batch AS batch_id, coalesce(launch_ns, call_ns) AS launched_ns, device, model,
        block_dim, input_shapes, input_types, input_formats, output_shapes, output_types,
-       output_formats
+       output_formats, (SELECT name FROM nodes WHERE id = p.node) AS node
 FROM operator_rows o
 CROSS JOIN operator_kinds k ON k.id = o.kind
 CROSS JOIN profiles p ON p.id = k.profile;
 
 CREATE VIEW operator_steps AS
 SELECT rank, device, step, batch AS batch_id, start_ns, computing_ns, communication_ns,
-       overlapped_ns, free_ns, bubble_ns, preparing_ns
+       overlapped_ns, free_ns, bubble_ns, preparing_ns,
+       (SELECT name FROM nodes WHERE id = p.node) AS node
 FROM step_rows JOIN profiles p ON p.id = profile;
 
 CREATE VIEW collectives AS
 SELECT rank, step, name, type, group_id, start_ns, duration_ns, transit_ns, wait_ns,
-       synchronization_ns
+       synchronization_ns, (SELECT name FROM nodes WHERE id = p.node) AS node
 FROM collective_rows JOIN profiles p ON p.id = profile;

@@ -254,7 +254,7 @@ def add_sensors(path, run):
 
         def add(metric, rank, device, pid, level, noise):
             level = run.sensors.get((metric, rank), level)
-            sql = "INSERT INTO series VALUES (NULL, ?, ?, ?)"
+            sql = "INSERT INTO series VALUES (NULL, ?, ?, ?, 0)"
             series = db.execute(sql, (metric, device, pid)).lastrowid
             values = (level * rng.uniform(1 - noise, 1 + noise) for _ in range(seconds))
             rows = ((series, second * 10**9, value) for second, value in enumerate(values, 1))

@@ -19,7 +19,7 @@ static const char one_of_everything[] =
     "INSERT INTO process_facts VALUES (1, 'world_size', '1');"
     "INSERT INTO request_rows VALUES (1, 1, 'a', 'b', 'finished', 'stop', 1, 2, 3, 4, 5, 1, 8, 2, "
     "0,"
-    " 1, 0, 2, 0);"
+    " 1, 0, 2, 0, 0);"
     "INSERT INTO preemption_rows VALUES (1, 3);"
     "INSERT INTO token_log VALUES (3, 4, x'0a060202');"
     "INSERT INTO schedulers VALUES (1, 1, 0);"
@@ -29,7 +29,7 @@ static const char one_of_everything[] =
     "INSERT INTO names VALUES (1, 'forward');"
     "INSERT INTO threads VALUES (1, 1, 77, 'main');"
     "INSERT INTO span_rows VALUES (1, 1, 2, 1, '{\"a\":1}');"
-    "INSERT INTO series VALUES (1, 'npu.power_w', 0, NULL);"
+    "INSERT INTO series VALUES (1, 'npu.power_w', 0, NULL, 0);"
     "INSERT INTO sample_rows VALUES (1, 2e9, 90), (1, 4e9, 90), (1, 6e9, 90), (1, 8e9, 90);";
 
 static char path[64];
