@@ -2,117 +2,99 @@
 
 #include <inttypes.h>
 #include <sys/param.h>
-#include <yajl/yajl_parse.h>
 
 #include "operators/input.h"
+#include "operators/json_lexer.h"
 
 #define KEY_SIZE 512
-#define DEPTH_MAX 1000
 
 struct walk {
     const struct json_visitor *visitor;
     void *context;
-    yajl_handle parser;
     struct json_place place;
-    bool has_begun, has_moved;
+    bool has_begun;
+    int64_t offset;
+    size_t standstill; /* bytes since the last token, which the parser may be holding */
     char keys[JSON_KEYS_MAX][KEY_SIZE];
 };
 
-static int take_number(void *context, const char *text, size_t size)
+static void take_token(struct walk *walk, enum json_token_type type, struct phrase text)
 {
-    struct walk *walk = context;
+    struct json_place *place = &walk->place;
 
-    walk->has_moved = true;
-    if (walk->place.depth <= JSON_KEYS_MAX)
-        walk->visitor->take(walk->context, &walk->place, (struct phrase){ text, size });
-    return true;
-}
-
-static int take_string(void *context, const unsigned char *text, size_t size)
-{
-    return take_number(context, (const char *)text, size);
-}
-
-static int take_key(void *context, const unsigned char *text, size_t size)
-{
-    struct walk *walk = context;
-    unsigned level = walk->place.depth - 1;
-
-    if (level < JSON_KEYS_MAX) {
-        size = MIN(size, KEY_SIZE);
-        walk->place.keys[level] = (struct phrase){ memcpy(walk->keys[level], text, size), size };
+    switch (type) {
+    case JSON_TOKEN_VALUE:
+        if (place->depth <= JSON_KEYS_MAX)
+            walk->visitor->take(walk->context, place, text);
+        break;
+    case JSON_TOKEN_KEY:
+        if (place->depth - 1 < JSON_KEYS_MAX)
+            place->keys[place->depth - 1] = (struct phrase){ text.bytes, MIN(text.size, KEY_SIZE) };
+        break;
+    case JSON_TOKEN_OPEN:
+        walk->has_begun = true;
+        if (place->depth < JSON_KEYS_MAX)
+            place->keys[place->depth] = (struct phrase){ 0 };
+        place->depth++;
+        break;
+    case JSON_TOKEN_CLOSE:
+        if (--place->depth <= JSON_KEYS_MAX && walk->visitor->close)
+            walk->visitor->close(walk->context, place);
+        break;
     }
-    return true;
 }
 
-static int enter(void *context)
+/* Keys point into the tokens, which are about to go. */
+static void keep_keys(struct walk *walk)
 {
-    struct walk *walk = context;
+    for (size_t level = 0; level < JSON_KEYS_MAX; level++) {
+        struct phrase *key = &walk->place.keys[level];
 
-    walk->has_begun = walk->has_moved = true;
-    if (walk->place.depth < JSON_KEYS_MAX)
-        walk->place.keys[walk->place.depth] = (struct phrase){ 0 };
-    return ++walk->place.depth < DEPTH_MAX;
+        if (key->bytes)
+            key->bytes = memmove(walk->keys[level], key->bytes, key->size);
+    }
 }
 
-static int leave(void *context)
+/* 1 to go on; 0 where the input stops being JSON. */
+static int take_tokens(struct walk *walk, const struct json_tokens *tokens, struct error *error)
 {
-    struct walk *walk = context;
+    const char *bytes = tokens->bytes.items;
+    struct json_token token;
 
-    if (--walk->place.depth <= JSON_KEYS_MAX && walk->visitor->close)
-        walk->visitor->close(walk->context, &walk->place);
-    return true;
-}
-
-static const yajl_callbacks callbacks = {
-    .yajl_number = take_number,
-    .yajl_string = take_string,
-    .yajl_map_key = take_key,
-    .yajl_start_map = enter,
-    .yajl_start_array = enter,
-    .yajl_end_map = leave,
-    .yajl_end_array = leave,
-};
-
-static void walk_clear(struct walk *walk)
-{
-    if (walk->parser)
-        yajl_free(walk->parser);
+    if (tokens->lacks_memory)
+        return error_no_memory(error);
+    for (size_t at = 0; at < tokens->bytes.count; at += sizeof(token) + token.size) {
+        memcpy(&token, bytes + at, sizeof(token));
+        take_token(walk, token.type, (struct phrase){ bytes + at + sizeof(token), token.size });
+    }
+    keep_keys(walk);
+    walk->offset += (int64_t)tokens->consumed;
+    walk->standstill = tokens->bytes.count ? 0 : walk->standstill + tokens->consumed;
+    return !tokens->is_damaged && walk->standstill <= INPUT_ITEM_MAX;
 }
 
 /* 1 at the end of the input; 0 where it stops being JSON. */
-static int feed(struct walk *walk, struct input *input, int64_t *offset, struct error *error)
+static int feed(struct walk *walk, struct input *input, struct error *error)
 {
-    size_t standstill = 0;
+    AUTO(json_lexer) lexer = json_lexer_new();
     struct phrase piece;
     int r;
 
-    while ((r = input_next(input, &piece, error)) > 0) {
-        yajl_status status =
-            yajl_parse(walk->parser, (const unsigned char *)piece.bytes, piece.size);
-
-        *offset += (int64_t)yajl_get_bytes_consumed(walk->parser);
-        standstill = walk->has_moved ? 0 : standstill + piece.size;
-        walk->has_moved = false;
-        if (status != yajl_status_ok || standstill > INPUT_ITEM_MAX)
-            return 0;
-    }
-    return r ?: 1;
+    if (!lexer)
+        return error_no_memory(error);
+    while ((r = input_next(input, &piece, error)) > 0)
+        if ((r = take_tokens(walk, json_lexer_exchange(lexer, piece), error)) <= 0)
+            return r;
+    return r ?: take_tokens(walk, json_lexer_exchange(lexer, phrase_of("")), error);
 }
 
 int json_walk(struct loader *loader, const char *path, const struct json_visitor *visitor,
               void *context, struct error *error)
 {
-    CLEANUP(walk_clear) struct walk walk = { visitor, context };
+    struct walk walk = { visitor, context };
     AUTO(input) input = NULL;
-    int64_t offset = 0;
 
-    walk.parser = yajl_alloc(&callbacks, NULL, &walk);
-    if (!walk.parser)
-        return error_no_memory(error);
-    yajl_config(walk.parser, yajl_dont_validate_strings, 1); /* what is stored is repaired */
-
-    int r = input_open(&input, loader, path, error) ?: feed(&walk, input, &offset, error);
+    int r = input_open(&input, loader, path, error) ?: feed(&walk, input, error);
     if (r < 0)
         return r;
     if (r == 0 && !walk.has_begun)
@@ -120,6 +102,6 @@ int json_walk(struct loader *loader, const char *path, const struct json_visitor
     if (r == 0 || !walk.has_begun || walk.place.depth > 0)
         writer_warn(loader->writer, r == 0 ? "damaged_file" : "truncated_file",
                     "%s is %s after %" PRId64 " bytes; what is whole before that was imported",
-                    path, r == 0 ? "damaged" : "cut off", offset);
+                    path, r == 0 ? "damaged" : "cut off", walk.offset);
     return 0;
 }

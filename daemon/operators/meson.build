@@ -4,6 +4,7 @@ operators = declare_dependency(
     'database.c',
     'dictionary.c',
     'input.c',
+    'json_lexer.c',
     'json_walk.c',
     'kernels.c',
     'loader.c',
@@ -23,7 +24,7 @@ operators = declare_dependency(
     'trace_events.c',
     'trace_threads.c',
     'vendor.c',
-    dependencies: [analysis, libcsv, yajl, zlib],
+    dependencies: [analysis, libcsv, threads, yajl, zlib],
   ),
-  dependencies: [analysis, libcsv, yajl, zlib],
+  dependencies: [analysis, libcsv, threads, yajl, zlib],
 )

@@ -1,6 +1,6 @@
 """Each row is a function that takes the rig and yields lines of the table."""
 
-from . import agent, control, diagnosis, recording, resting, serving
+from . import agent, control, diagnosis, importing, recording, resting, serving
 
 DEFAULT_ROWS = {
     "span": agent.span,
@@ -15,6 +15,7 @@ DEFAULT_ROWS = {
     "stop": control.stop,
     "hour": control.hour,
     "export": recording.export,
+    "import": importing.imports,
     "diagnose": diagnosis.diagnose,
     "idle": resting.idle,
 }
