@@ -42,10 +42,12 @@ class WorkerRecorder:
         return operators.step("dummy_forward")
 
     def _join(self) -> None:
-        config, rank, device = self.worker.vllm_config, self.worker.rank, self.worker.device
+        config, rank = self.worker.vllm_config, self.worker.rank
+        # vllm-ascend 0.10 and 0.11 leave the worker's own at None.
+        device = process.lookup(self.worker, "device model_runner.device")
         parallel = config.parallel_config
         stage_size = parallel.world_size // parallel.pipeline_parallel_size
-        is_npu = device.type == "npu" and device.index is not None
+        is_npu = device is not None and device.type == "npu" and device.index is not None
         facts = {
             "pp_rank": rank % parallel.world_size // stage_size,
             "device": process.physical_device(device.index) if is_npu else None,

@@ -1,10 +1,12 @@
 """A V1 worker whose model is arithmetic: the token at position N of a sequence is word 3 + N.
 
-Like vllm-ascend's first NPUWorker, it derives from WorkerBase and not from the GPU's worker.
+Like vllm-ascend's first NPUWorker, it derives from WorkerBase and not from the GPU's worker, and
+only its model runner knows the device.
 """
 
 import dataclasses
 import time
+from types import SimpleNamespace
 
 import torch
 from vllm.v1 import kv_cache_interface, outputs
@@ -40,7 +42,7 @@ def model_output(ids, sampled, **more):
 
 class Worker(worker_base.WorkerBase):
     def init_device(self):
-        self.device = torch.device("cpu")
+        self.model_runner = SimpleNamespace(device=torch.device("cpu"))
         # The engine calls these as it ends.
         torch.accelerator.empty_cache = torch.accelerator.empty_host_cache = self._do_nothing
         self.lengths = {}  # how many tokens each request has
