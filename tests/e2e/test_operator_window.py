@@ -204,7 +204,8 @@ def test_each_failure_is_named_and_the_good_rank_is_kept(start_daemon, start_wor
     raises = "torch_npu.profiler.profile.{} = lambda self: 1 / 0; run_steps(10)"
     cases = [
         ({}, "run_steps(10)", None),
-        ({"STANDIN_CAPTURE": ""}, "run_steps(10)", "msprof command not found"),
+        ({"STANDIN_CAPTURE": ""}, "run_steps(10)", "PATH: Export CANN Profiling data failed"),
+        ({"STANDIN_DEVICE_BUSY": 1}, "run_steps(10)", "CANN's profiler did not start"),
         ({"STANDIN_CAPTURE": large.parent}, "run_steps(10)", "max_session_size"),
         ({"STANDIN_CAPTURE": broken.parent}, "run_steps(10)", "kernel_details.csv"),
         ({"PROFILING_MODE": "dynamic"}, "run_steps(1)", "PROFILING_MODE"),
@@ -223,7 +224,7 @@ def test_each_failure_is_named_and_the_good_rank_is_kept(start_daemon, start_wor
     result = daemon.cli("stop", "--wait", "--json")
 
     assert result.returncode == 1
-    assert "9 of 10 workers" in result.stderr
+    assert "10 of 11 workers" in result.stderr
     summary = json.loads(result.stdout)
     for row, (_, _, cause) in zip(summary["operator_captures"][1:], cases[1:], strict=True):
         assert cause in row["error"]

@@ -95,7 +95,18 @@ def _parse(raw: Path, log_path: Path, progress: Mapping[str, Any]) -> None:
 
 def _complaint(log_path: Path) -> str:
     lines = log_path.read_text(errors="replace").strip().splitlines() or ["it printed nothing"]
-    return next((line for line in lines if "[ERROR]" in line), lines[-1])
+    line = next((line for line in lines if "[ERROR]" in line), lines[-1])
+    return line.rpartition("profiler.py: ")[2]  # without its spinner, time and pid
+
+
+def _is_parsed(output: Path) -> bool:
+    """The trace is begun with Python's events, and closed only once msprof has given the rest."""
+    if (output / "kernel_details.csv").exists():
+        return True
+    with contextlib.suppress(OSError), (output / "trace_view.json").open("rb") as trace:
+        trace.seek(-1, os.SEEK_END)
+        return trace.read() == b"]"
+    return False
 
 
 def _gather(folder: Path, progress: Mapping[str, Any]) -> list[Path]:
@@ -105,13 +116,20 @@ def _gather(folder: Path, progress: Mapping[str, Any]) -> list[Path]:
     raw = next(folder.glob("*_ascend_pt"), None)
     if not raw:
         raise NoProfileError("the profiler wrote nothing; the engine's log may say why")
+    if not any(raw.glob("PROF_*")):
+        raise NoProfileError(
+            "CANN's profiler did not start, as when another collector holds the device; "
+            "the engine's log may say why"
+        )
 
+    output = raw / "ASCEND_PROFILER_OUTPUT"
     _parse(raw, folder / "parser.log", progress)
-    results = [
-        path for name in _RESULTS if (path := raw / "ASCEND_PROFILER_OUTPUT" / name).exists()
-    ]
-    if not any(path.name in _RESULTS[:2] for path in results):
-        raise NoProfileError(f"torch_npu's parser failed: {_complaint(folder / 'parser.log')}")
+    if not _is_parsed(output):
+        hint = "" if shutil.which("msprof") else ", and msprof is not on the worker's PATH"
+        raise NoProfileError(
+            f"torch_npu's parser failed{hint}: {_complaint(folder / 'parser.log')}"
+        )
+    results = [output / name for name in _RESULTS if (output / name).exists()]
     return [*raw.glob("profiler_*.json"), *results]
 
 

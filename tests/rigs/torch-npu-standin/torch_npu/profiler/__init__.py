@@ -35,7 +35,9 @@ class profile:
         paths = ProfPathCreator()
         assert not paths.is_prof_inited, "two profilers at once"
         paths.is_prof_inited, self.thread = True, threading.get_ident()
-        tempfile.mkdtemp("_ascend_pt", str(os.getpid()), paths._dir_path)
+        raw = tempfile.mkdtemp("_ascend_pt", str(os.getpid()), paths._dir_path)
+        if "STANDIN_DEVICE_BUSY" not in os.environ:  # the real one only logs that
+            os.mkdir(f"{raw}/PROF_000001_1_A")
         calls.append(["start", self.options])
 
     def stop(self):
