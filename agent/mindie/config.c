@@ -11,6 +11,7 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define TIME_LIMIT_MAX_S 7200
+#define SAMPLE_HZ_IDLE 1
 #define SAMPLE_HZ_MAX 50
 
 const struct config config_defaults = { .level = LEVEL_HIGHEST };
@@ -126,7 +127,10 @@ static bool read_steps(struct config *config, struct datum value)
     return true;
 }
 
-/* The daemon samples the host and the NPUs together, so the higher rate counts. */
+/*
+ * The daemon samples the host and the NPUs together, so the higher rate counts. It never stops, so
+ * "off" asks for no more than it does between windows.
+ */
 static bool read_frequency(struct config *config, struct datum value)
 {
     int64_t hz;
@@ -135,8 +139,8 @@ static bool read_frequency(struct config *config, struct datum value)
         return false;
     if (hz > SAMPLE_HZ_MAX)
         remark(config, "a sampling frequency above %d is ignored", SAMPLE_HZ_MAX);
-    else if (hz > config->sample_hz)
-        config->sample_hz = hz;
+    else
+        config->sample_hz = MAX(config->sample_hz, MAX(hz, SAMPLE_HZ_IDLE));
     return true;
 }
 

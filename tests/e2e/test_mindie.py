@@ -358,11 +358,12 @@ def test_the_level_the_domains_and_the_frequencies_are_honoured(daemon, start_sw
     assert_requests(daemon.session_path(), truth)
     assert daemon.sql("SELECT (SELECT count(*) FROM batches), sample_hz FROM session") == [(0, 25)]
 
-    switch.turn_on(engine, profiler_level="L0", worker_spans=True)
+    switch.turn_on(engine, profiler_level="L0", worker_spans=True, **dict.fromkeys(rates, -1))
     levels = "[library.IsEnable(10), library.IsEnable(20)]"
     assert engine.ask(levels) == engine.ask(f"workers[0].ask({levels!r})") == [True, False]
     switch.write(0, profiler_level="L0", domain="Request")
     switch.wait_for_results(2)
+    assert daemon.sql("SELECT sample_hz FROM session") == [(1,)]
 
     daemon.start()
     truth = engine.serve()
