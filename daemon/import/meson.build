@@ -4,6 +4,7 @@ importers = declare_dependency(
     'operator_profiler.c',
     'service_profiler.c',
     'service_profiler_file.c',
+    'service_profiler_marks.c',
     'service_profiler_sink.c',
     dependencies: [mindie_translator, operators, record],
   ),

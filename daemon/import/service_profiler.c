@@ -45,6 +45,8 @@ static void close_tree(FTS **tree)
 
 static bool is_raw_file(const FTSENT *entry)
 {
+    if (entry->fts_info == FTS_D)
+        return marks_are_in(entry->fts_path);
     return entry->fts_info == FTS_F && fnmatch(FILE_PATTERN, basename(entry->fts_path), 0) == 0;
 }
 
@@ -58,8 +60,10 @@ static bool probe(const char *path)
     return false;
 }
 
-static int add_file(struct capture *capture, const char *path, struct error *error)
+static int add_file(struct capture *capture, const FTSENT *entry, struct error *error)
 {
+    char *path = entry->fts_path;
+
     if (capture->files.count == FILES_MAX)
         return error_set(error, -E2BIG, "too_large",
                          "%s holds more than %d raw files; import one capture's folder",
@@ -69,9 +73,13 @@ static int add_file(struct capture *capture, const char *path, struct error *err
 
     struct raw_file *file = &capture->files.items[capture->files.count - 1];
     capture->import->progress("Surveying %s", path);
-    file->path = strdup(path);
+    file->folder = strndup(path, basename(path) - path);
+    if (!file->folder)
+        return error_no_memory(error);
 
-    int r = file->path ? raw_file_survey(file, error) : error_no_memory(error);
+    int r = entry->fts_info == FTS_D ? marks_describe(file, path, error)
+                                     : raw_file_describe(file, path, error);
+    r = r ?: raw_file_survey(file, error);
     if (r >= 0 && file->first_ns != UNKNOWN) {
         capture->first_ns = MIN(capture->first_ns, file->first_ns);
         capture->last_ns = MAX(capture->last_ns, file->last_ns);
@@ -89,7 +97,7 @@ static int find_files(struct capture *capture, struct error *error)
             r = error_set(error, -entry->fts_errno, "cannot_read", "cannot read %s: %s",
                           entry->fts_path, strerror(entry->fts_errno));
         else if (is_raw_file(entry))
-            r = add_file(capture, entry->fts_path, error);
+            r = add_file(capture, entry, error);
     if (r >= 0 && capture->first_ns > capture->last_ns)
         return error_set(error, -ENODATA, "empty_capture",
                          "the raw files in %s hold no event; take their -wal files along, if "
@@ -98,22 +106,22 @@ static int find_files(struct capture *capture, struct error *error)
     return r;
 }
 
-static bool are_in_one_folder(const struct raw_file *a, const struct raw_file *b)
+/* Old captures name no parents. There, a host's files in one folder are taken for one engine. */
+static bool may_be_parent(const struct raw_file *other, const struct raw_file *file)
 {
-    size_t size = basename(a->path) - a->path;
-
-    return size == (size_t)(basename(b->path) - b->path) && memcmp(a->path, b->path, size) == 0;
+    return other != file && text_equal(other->host, file->host) &&
+           (file->parent_pid ? other->pid == file->parent_pid
+                             : other->pid < file->pid && text_equal(other->folder, file->folder));
 }
 
-/* Old captures name no parents. There, a host's files in one folder are taken for one engine. */
 static struct raw_file *find_parent(struct capture *capture, struct raw_file *file)
 {
+    struct raw_file *oldest = NULL;
+
     VECTOR_FOREACH (other, &capture->files)
-        if (other != file && text_equal(other->host, file->host) &&
-            (file->parent_pid ? other->pid == file->parent_pid
-                              : other->pid < file->pid && are_in_one_folder(file, other)))
-            return other;
-    return NULL;
+        if (may_be_parent(other, file) && (!oldest || other->pid < oldest->pid))
+            oldest = other;
+    return oldest;
 }
 
 static struct raw_file *find_server(struct capture *capture, struct raw_file *file)

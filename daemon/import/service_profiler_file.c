@@ -84,8 +84,8 @@ static bool has_table(const struct raw_file *file, const char *name)
 static int query_events(const struct raw_file *file, sqlite3_stmt **ret, const char *columns,
                         const char *rest, struct error *error)
 {
-    AUTO_FREE char *sql = text_format("SELECT %s FROM (%s UNION ALL %s) %s", columns,
-                                      has_table(file, "Mstx") ? FROM_MSTX : FROM_NOTHING,
+    const char *old = file->events_sql ?: has_table(file, "Mstx") ? FROM_MSTX : FROM_NOTHING;
+    AUTO_FREE char *sql = text_format("SELECT %s FROM (%s UNION ALL %s) %s", columns, old,
                                       has_table(file, "slice") ? FROM_SLICE : FROM_NOTHING, rest);
 
     if (!sql)
@@ -133,17 +133,20 @@ static int read_extent(struct raw_file *file, struct error *error)
     return 0;
 }
 
-int raw_file_survey(struct raw_file *file, struct error *error)
+int raw_file_describe(struct raw_file *file, const char *path, struct error *error)
 {
-    /* The name is ms_service_HOST-PID.db. */
-    const char *host = strrchr(file->path, '/') ? strrchr(file->path, '/') + 1 : file->path;
-    host = text_after(host, RAW_FILE_PREFIX) ?: host;
+    const char *host = text_after(basename(path), RAW_FILE_PREFIX), *dash = strrchr(host, '-');
 
-    const char *dash = strrchr(host, '-');
+    file->path = strdup(path);
     file->host = text_copy(host, dash ? (size_t)(dash - host) : 0);
     file->pid = dash ? strtol(dash + 1, NULL, 10) : 0;
+    return file->path && file->host ? 0 : error_no_memory(error);
+}
+
+int raw_file_survey(struct raw_file *file, struct error *error)
+{
     file->meta = json_object();
-    if (!file->host || !file->meta)
+    if (!file->meta)
         return error_no_memory(error);
 
     int r = open_file(file, error) ?: read_meta(file, error) ?: read_extent(file, error);
@@ -193,6 +196,8 @@ void raw_file_clear(struct raw_file *file)
 {
     close_file(file);
     json_decref(file->meta);
+    free(file->events_sql);
+    free(file->folder);
     free(file->host);
     free(file->path);
 }
