@@ -55,6 +55,10 @@ bool catalog_set_fact(const char *key, const char *value);
 /* An empty string if there is none. */
 void catalog_get_fact(const char *key, char *value, size_t size);
 
+/* pod.c */
+
+void pod_describe(void);
+
 /* link.c */
 
 /* Guards the locks against fork(): call it before taking one. */

@@ -306,6 +306,7 @@ static void describe_process(const struct npuprof_options *options)
     }
     npuprof_describe("program", program_invocation_short_name);
     npuprof_describe("agent_version", NPUPROF_VERSION);
+    pod_describe();
 }
 
 static int make_address(struct sockaddr_un *address, const char *wish)

@@ -147,14 +147,17 @@ static int check_sensors(struct receipt *receipt, struct error *error)
     "AS who, (SELECT CAST(total(events) AS INTEGER) FROM process_drops WHERE process = p.id) " \
     "AS dropped, name FROM processes p LEFT JOIN instances i ON i.id = instance) p"
 
-#define OPERATOR_FACT(name) \
-    "(SELECT value FROM process_facts WHERE process = p.id AND key = 'operators." name "')"
+#define FACT(key) "(SELECT value FROM process_facts WHERE process = p.id AND key = '" key "')"
+#define OPERATOR_FACT(name) FACT("operators." name)
 // clang-format off
 #define OPERATOR_CAPTURES                                                 \
     "(SELECT p.*, " OPERATOR_FACT("state") " AS state, "                  \
     "CAST(" OPERATOR_FACT("steps") " AS INTEGER) AS steps, "              \
     OPERATOR_FACT("pause_ns") " / 1e6 AS pause_ms, "                      \
     OPERATOR_FACT("error") " AS error FROM " PROCESSES " WHERE state IS NOT NULL)"
+#define WHEREABOUTS                                                       \
+    FACT("container.id") " AS container, " FACT("pod.name") " AS pod, "   \
+    FACT("pod.namespace") " AS pod_namespace"
 // clang-format on
 
 int receipt_operator_captures(struct session *session, json_t **ret, struct error *error)
@@ -231,7 +234,7 @@ static int describe_processes(struct session *session, json_t **ret, struct erro
     json_auto_t *processes = json_array();
     AUTO_STATEMENT row = NULL;
     int r = session_prepare(session, &row,
-                            "SELECT name AS instance, pid, role, rank, device, "
+                            "SELECT name AS instance, pid, role, rank, device, " WHEREABOUTS ", "
                             "joined_ns / 1e9 AS joined_s, left_ns / 1e9 AS left_s, produced, "
                             "stored, dropped, id FROM " PROCESSES " ORDER BY id",
                             error);

@@ -9,6 +9,7 @@ base = declare_dependency(
     'log.c',
     'loop.c',
     'params.c',
+    'proc.c',
     'text.c',
     'vector.c',
     include_directories: daemon_includes,

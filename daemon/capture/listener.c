@@ -34,6 +34,11 @@ struct peers *listener_peers(struct listener *listener)
     return &listener->peers;
 }
 
+const char *listener_path(const struct listener *listener)
+{
+    return listener->bound_path;
+}
+
 const struct refusal *listener_refusal(const struct listener *listener)
 {
     bool is_recent =
@@ -180,7 +185,7 @@ static int bind_socket(struct listener *listener, const struct listener_settings
     if (listener->fd < 0 || bind(listener->fd, (struct sockaddr *)&address, sizeof(address)) < 0)
         return error_set(error, -errno, "socket", "cannot create the socket %s: %m",
                          settings->path);
-    listener->bound_path = strdup(settings->path);
+    listener->bound_path = realpath(settings->path, NULL);
 
     r = set_access(settings, error);
     if (r >= 0 && listen(listener->fd, SOMAXCONN) < 0)

@@ -24,6 +24,7 @@ void listener_free(struct listener *listener);
 DEFINE_AUTO(listener)
 
 /* Oldest first. Those with no tap are not agents yet. */
+const char *listener_path(const struct listener *listener);
 struct peers *listener_peers(struct listener *listener);
 
 /* Notes why the peer is being turned away. */

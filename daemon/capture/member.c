@@ -98,7 +98,7 @@ struct member *member_new(struct capture *capture, struct scribe *scribe,
     if (is_played)
         member->catalog_offset = peer->track->catalog_size;
     else
-        post_own(member, &join);
+        scribe_post_join(scribe, source, &join, peer->facts);
     read_catalog(member);
     return member;
 }

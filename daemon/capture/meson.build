@@ -4,12 +4,19 @@ window = declare_dependency(
   dependencies: base,
 )
 
+# Apart, because the doctor asks it about engines that have no agent.
+container = declare_dependency(
+  link_with: static_library('container', 'container.c', dependencies: base),
+  dependencies: base,
+)
+
 capture = declare_dependency(
   link_with: static_library('capture',
     'capture.c',
     'catalog.c',
     'engines.c',
     'host.c',
+    'host_tids.c',
     'listener.c',
     'member.c',
     'members.c',
@@ -26,5 +33,5 @@ capture = declare_dependency(
     'transcript.c',
     dependencies: [record, sampling, watch],
   ),
-  dependencies: [record, sampling, watch, window],
+  dependencies: [container, record, sampling, watch, window],
 )

@@ -295,6 +295,11 @@ json_t *node_describe_recorder(const struct node *node)
     return node->stage.recorder ? recorder_describe(node->stage.recorder) : json_null();
 }
 
+const char *node_socket(const struct node *node)
+{
+    return listener_path(node->stage.listener);
+}
+
 const struct sampler *node_sampler(const struct node *node)
 {
     return node->stage.sampler;
@@ -309,12 +314,15 @@ static json_t *describe_agent(const struct node *node, const struct peer *peer)
 {
     int device = sampler_device_of(node->stage.sampler, peer->credentials.pid);
 
-    return json_pack(
-        "{s:i, s:I, s:s?, s:s?, s:o, s:o, s:b, s:o}", "pid", peer->credentials.pid, "uid",
-        (json_int_t)peer->credentials.uid, "instance", peer_fact(peer, "instance", NULL), "role",
-        peer_fact(peer, "role", NULL), "rank", integer_or_null(facts_number(peer->facts, "rank")),
-        "device", integer_or_null(device >= 0 ? device : facts_number(peer->facts, "device")),
-        "recording", peer->window && peer->has_acknowledged, "facts", json_deep_copy(peer->facts));
+    return json_pack("{s:i, s:I, s:s?, s:s?, s:o, s:o, s:s?, s:s?, s:s?, s:b, s:o}", "pid",
+                     peer->credentials.pid, "uid", (json_int_t)peer->credentials.uid, "instance",
+                     peer_fact(peer, "instance", NULL), "role", peer_fact(peer, "role", NULL),
+                     "rank", integer_or_null(facts_number(peer->facts, "rank")), "device",
+                     integer_or_null(device >= 0 ? device : facts_number(peer->facts, "device")),
+                     "container", peer_fact(peer, "container.id", NULL), "pod",
+                     peer_fact(peer, "pod.name", NULL), "pod_namespace",
+                     peer_fact(peer, "pod.namespace", NULL), "recording",
+                     peer->window && peer->has_acknowledged, "facts", json_deep_copy(peer->facts));
 }
 
 json_t *node_describe_agents(struct node *node)

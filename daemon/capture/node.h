@@ -51,6 +51,7 @@ struct capture *node_first_capture(struct node *node);
 /* The open window that this scope would stop, or NULL. The operator may stop any. */
 struct capture *node_find_capture(struct node *node, const struct scope *scope);
 
+const char *node_socket(const struct node *node);
 const struct sampler *node_sampler(const struct node *node);
 /* A JSON null if it is off. */
 json_t *node_describe_recorder(const struct node *node);

@@ -33,10 +33,11 @@ static void keep_fact(void *context, enum catalog_kind kind, const char *key, co
 {
     json_t *facts = context;
 
-    if (kind == CATALOG_FACT && !value[0])
+    if (kind != CATALOG_FACT || container_owns_fact(key))
+        return;
+    if (!value[0])
         json_object_del(facts, key);
-    else if (kind == CATALOG_FACT &&
-             (json_object_size(facts) < SOURCE_FACTS_MAX || json_object_get(facts, key)))
+    else if (json_object_size(facts) < SOURCE_FACTS_MAX || json_object_get(facts, key))
         json_object_set_new(facts, key, json_string(value));
 }
 
@@ -65,7 +66,8 @@ static uint64_t hash_fact(uint64_t seed, const struct peer *peer, const char *ke
 
 uint64_t peer_instance(const struct peer *peer)
 {
-    return hash_fact(hash_fact(peer->credentials.uid, peer, "instance"), peer, "instance_id");
+    return hash_fact(hash_fact(peer->credentials.uid, peer, "instance"), peer,
+                     peer_fact(peer, "instance_id", NULL) ? "instance_id" : "container.id");
 }
 
 const char *peer_label(const struct peer *peer, char label[static PEER_LABEL_SIZE])
@@ -93,6 +95,7 @@ static int take_hello(struct peer *peer, const struct control_hello *hello, size
     if (r < 0)
         return r;
     peer->hello = *hello;
+    container_state_facts(&peer->container, peer->facts);
     peer_read_facts(peer);
     peer->handlers->on_hello(peer->context, peer);
     return 0;
@@ -121,6 +124,7 @@ static int take_window_request(struct peer *peer, const union message *message, 
         .sender = peer->credentials,
         .file = file,
     };
+    memcpy(request.scope.container, peer->container.id, sizeof(request.scope.container));
     copy_name(request.scope.instance, message->request.instance);
     copy_name(request.scope.instance_id, message->request.instance_id);
     peer->source = sd_event_source_disable_unref(peer->source);
@@ -196,6 +200,7 @@ int peer_new(struct peer **ret, sd_event *event, int fd, const struct peer_handl
     };
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer->credentials, &size) < 0)
         return error_set(error, -errno, "bad_agent", "its identity cannot be read: %m");
+    peer->container = container_of(peer->credentials.pid);
 
     int r = sd_event_add_io(event, &peer->source, fd, EPOLLIN, on_readable, peer);
     if (r < 0)

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <systemd/sd-event.h>
 
+#include "capture/container.h"
 #include "capture/scope.h"
 #include "capture/tap.h"
 #include "watch/traffic.h"
@@ -37,6 +38,7 @@ struct peer {
     int fd;
     sd_event_source *source;
     struct ucred credentials; /* as this host sees them */
+    struct container container;
     int64_t connected_ns;
     struct control_hello hello;
     struct tap *tap; /* NULL before the HELLO */

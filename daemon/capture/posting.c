@@ -1,4 +1,5 @@
-/* Two kinds of post that captures and the tape both make. */
+/* Kinds of post that captures and the tape both make. */
+#include "capture/container.h"
 #include "capture/scribe.h"
 
 void scribe_post_about(struct scribe *scribe, uint32_t source, const struct parcel *given)
@@ -7,6 +8,19 @@ void scribe_post_about(struct scribe *scribe, uint32_t source, const struct parc
 
     parcel.source = source;
     scribe_post(scribe, &parcel);
+}
+
+void scribe_post_join(struct scribe *scribe, uint32_t source, const struct parcel *join,
+                      json_t *facts)
+{
+    const char *key;
+    json_t *value;
+
+    scribe_post_about(scribe, source, join);
+    json_object_foreach (facts, key, value)
+        if (container_owns_fact(key))
+            scribe_post(scribe, &(struct parcel){ PARCEL_FACT, source, .text = key,
+                                                  .detail = json_string_value(value) });
 }
 
 void scribe_post_samples(struct scribe *scribe, const struct sample *samples, size_t count,

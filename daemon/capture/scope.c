@@ -3,11 +3,12 @@
 #include "base/params.h"
 #include "base/text.h"
 #include "capture/peer.h"
+#include "record/sources.h"
 
 bool scope_equal(const struct scope *a, const struct scope *b)
 {
     return a->uid == b->uid && text_equal(a->instance, b->instance) &&
-           (!a->instance_id[0] || !b->instance_id[0] || text_equal(a->instance_id, b->instance_id));
+           is_same_copy(a->instance_id, a->container, b->instance_id, b->container);
 }
 
 bool selection_takes(const struct selection *selection, uid_t uid, const json_t *facts)
@@ -18,7 +19,8 @@ bool selection_takes(const struct selection *selection, uid_t uid, const json_t 
 
     if (scope)
         return uid == scope->uid && text_equal(name, scope->instance) &&
-               (!copy_id[0] || !scope->instance_id[0] || text_equal(copy_id, scope->instance_id));
+               is_same_copy(copy_id, params_text(facts, "container.id", ""), scope->instance_id,
+                            scope->container);
     return !json_array_size(json_object_get(selection->params, "instances")) ||
            params_has_item(selection->params, "instances", name) ||
            params_has_item(selection->params, "instances", copy_id);

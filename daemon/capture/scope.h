@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "capture/container.h"
 #include "proto/control.h"
 
 struct peer;
@@ -13,6 +14,7 @@ struct peer;
 struct scope {
     uid_t uid; /* anyone can claim a name, so a window takes only its opener's own agents */
     char instance[CONTROL_INSTANCE_MAX], instance_id[CONTROL_INSTANCE_MAX];
+    char container[CONTAINER_ID_SIZE];
 };
 
 bool scope_equal(const struct scope *a, const struct scope *b);

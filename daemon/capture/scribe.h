@@ -18,6 +18,9 @@ DEFINE_AUTO(scribe)
 
 void scribe_post(struct scribe *scribe, const struct parcel *parcel);
 void scribe_post_about(struct scribe *scribe, uint32_t source, const struct parcel *parcel);
+/* With those of its `facts` that the agent's catalog does not have. */
+void scribe_post_join(struct scribe *scribe, uint32_t source, const struct parcel *join,
+                      json_t *facts);
 /* Leaves out those of processes that are not the session's. */
 void scribe_post_samples(struct scribe *scribe, const struct sample *samples, size_t count,
                          bool (*is_own)(const void *context, pid_t pid), const void *context);

@@ -95,7 +95,7 @@ static void introduce(struct track *track, struct scribe *scribe)
         track->catalog_size = track->peer->catalog_offset;
         living = tap_copy_catalog(track->peer->tap, 0, track->catalog_size);
     }
-    post(scribe, track, track->join);
+    scribe_post_join(scribe, (uint32_t)track->source, &track->join, track->facts);
     if (living || track->catalog)
         post(scribe, track,
              (struct parcel){ PARCEL_CATALOG, .data = living ?: track->catalog,

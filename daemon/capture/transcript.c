@@ -5,11 +5,15 @@
 
 #include "base/params.h"
 #include "capture/catalog.h"
+#include "capture/container.h"
+#include "capture/host_tids.h"
 #include "proto/clock.h"
 
 /* A crash loses at most about this much. The count keeps the write-ahead log small. */
 #define COMMIT_INTERVAL_NS (400 * NS_PER_MS)
 #define COMMIT_BYTES (8 << 20)
+/* A look at a container's threads reads a file for each. */
+#define RENUMBER_INTERVAL_NS (100 * NS_PER_MS)
 #define UNENDED_SPANS_MAX 65536
 
 struct held_span {
@@ -22,7 +26,7 @@ struct transcript {
     struct recording *recording;
     struct replay replay;
     VECTOR(struct held_span) unended; /* until the spans before them have been replayed */
-    int64_t committed_ns;
+    int64_t committed_ns, renumbered_ns;
     size_t uncommitted_bytes;
     int failure;
     struct error cause;
@@ -125,6 +129,10 @@ static void end_round(struct transcript *transcript, const struct parcel *parcel
                       struct progress *progress)
 {
     replay_end_round(&transcript->replay, parcel->time_ns, parcel->ended);
+    if (parcel->time_ns - transcript->renumbered_ns >= RENUMBER_INTERVAL_NS) {
+        host_tids_apply(&transcript->recording->sources);
+        transcript->renumbered_ns = parcel->time_ns;
+    }
     if (progress->stop_wish) /* the close is on its way, and commits */
         return;
     if (transcript->replay.decoder.steps.is_done)
@@ -142,6 +150,7 @@ static int finish(struct transcript *transcript, const struct parcel *parcel, st
     VECTOR_FOREACH (held, &transcript->unended)
         decode_open_span(&transcript->replay.decoder, held->source, held->span.ring, held->span.tid,
                          held->span.name, held->span.start_ticks);
+    host_tids_apply(&recording->sources);
     if (!recording->is_open)
         writer_warn(recording->writer, "never_opened",
                     "the window was stopped before its delay or start_step came, so it is empty");
@@ -198,7 +207,7 @@ static void take_entry(void *context, enum catalog_kind kind, const char *key, c
 
     if (kind == CATALOG_NAME && owner->source->names.count <= CATALOG_NAMES_MAX)
         source_add_name(owner->sources, owner->source, key);
-    else if (kind == CATALOG_FACT)
+    else if (kind == CATALOG_FACT && !container_owns_fact(key))
         source_set_fact(owner->sources, owner->source, key, value);
 }
 

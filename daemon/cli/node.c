@@ -1,4 +1,6 @@
 /* npuprof status, devices and agents: the node as it is now. */
+#include <string.h>
+
 #include "cli/client.h"
 #include "cli/summary_view.h"
 #include "cli/terminal.h"
@@ -89,6 +91,14 @@ const struct verb verb_devices = {
     .run = run_devices,
 };
 
+/* As short as the runtimes show it. */
+static void cell_container(const json_t *id, char cell[static CELL_SIZE])
+{
+    const char *text = json_string_value(id) ?: "";
+
+    snprintf(cell, CELL_SIZE, "%.*s", strchr(text, '-') ? CELL_SIZE - 1 : 12, text);
+}
+
 static void print_agents(const json_t *reply)
 {
     static const struct column columns[] = {
@@ -99,6 +109,9 @@ static void print_agents(const json_t *reply)
         { "RANK", "rank" },
         { "NPU", "device" },
         { "RECORDING", "recording" },
+        { "CONTAINER", "container", cell_container, .is_optional = true },
+        { "NAMESPACE", "pod_namespace", .is_optional = true },
+        { "POD", "pod", .is_optional = true },
         { "ENGINE", "facts/engine", .is_optional = true },
         { "VERSION", "facts/engine_version", .is_optional = true },
         { 0 },

@@ -26,6 +26,7 @@ static void source_free(struct source *source)
     vector_clear(&source->names);
     vector_clear(&source->threads);
     vector_clear(&source->ringless_threads);
+    vector_clear(&source->inner_threads);
     json_decref(source->facts);
     free(source);
 }
@@ -52,14 +53,19 @@ struct source *sources_add(struct sources *sources, pid_t pid, int64_t joined_ns
     return TAKE(source);
 }
 
+static void instance_clear(struct instance *instance)
+{
+    free(instance->name);
+    free(instance->copy_id);
+    free(instance->container);
+}
+
 void sources_clear(struct sources *sources)
 {
     VECTOR_FOREACH (source, &sources->all)
         source_free(*source);
-    VECTOR_FOREACH (instance, &sources->instances) {
-        free(instance->name);
-        free(instance->copy_id);
-    }
+    VECTOR_FOREACH (instance, &sources->instances)
+        instance_clear(instance);
     vector_clear(&sources->all);
     vector_clear(&sources->instances);
 }
@@ -98,13 +104,13 @@ void source_set_fact(struct sources *sources, struct source *source, const char 
 
 /* A second copy that is served under a name is called NAME#2. */
 static int64_t add_instance(struct sources *sources, const char *name, const char *copy_id,
-                            int copies)
+                            const char *container, int copies)
 {
-    struct instance instance = { strdup(name), strdup(copy_id) };
+    struct instance instance = { strdup(name), strdup(copy_id), strdup(container) };
 
-    if (!instance.name || !instance.copy_id || !vector_push(&sources->instances, instance)) {
-        free(instance.name);
-        free(instance.copy_id);
+    if (!instance.name || !instance.copy_id || !instance.container ||
+        !vector_push(&sources->instances, instance)) {
+        instance_clear(&instance);
         writer_fail_for_memory(sources->writer);
         return 0;
     }
@@ -118,13 +124,22 @@ static int64_t add_instance(struct sources *sources, const char *name, const cha
     return row;
 }
 
-/* A process that gives no instance_id belongs with any copy of that name. */
-static int64_t find_or_add_instance(struct sources *sources, const char *name, const char *copy_id)
+bool is_same_copy(const char *id, const char *container, const char *other_id,
+                  const char *other_container)
+{
+    return id[0] && other_id[0] ? text_equal(id, other_id) : text_equal(container, other_container);
+}
+
+static int64_t find_or_add_instance(struct sources *sources, const char *name, const char *copy_id,
+                                    const char *container)
 {
     int copies = 0;
 
     VECTOR_FOREACH (instance, &sources->instances) {
         if (!text_equal(instance->name, name))
+            continue;
+        copies++;
+        if (!is_same_copy(copy_id, container, instance->copy_id, instance->container))
             continue;
 
         char *adopted = instance->copy_id[0] ? NULL : strdup(copy_id);
@@ -132,11 +147,9 @@ static int64_t find_or_add_instance(struct sources *sources, const char *name, c
             free(instance->copy_id);
             instance->copy_id = adopted;
         }
-        if (!copy_id[0] || text_equal(instance->copy_id, copy_id))
-            return instance - sources->instances.items + 1;
-        copies++;
+        return instance - sources->instances.items + 1;
     }
-    return add_instance(sources, name, copy_id, copies);
+    return add_instance(sources, name, copy_id, container, copies);
 }
 
 int64_t source_instance(struct sources *sources, struct source *source)
@@ -144,7 +157,8 @@ int64_t source_instance(struct sources *sources, struct source *source)
     if (!source->instance)
         source->instance =
             find_or_add_instance(sources, params_text(source->facts, "instance", "unnamed"),
-                                 params_text(source->facts, "instance_id", ""));
+                                 params_text(source->facts, "instance_id", ""),
+                                 params_text(source->facts, "container.id", ""));
     return source->instance;
 }
 

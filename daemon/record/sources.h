@@ -37,12 +37,13 @@ struct source {
     VECTOR(struct source_name) names;
     VECTOR(struct source_thread) threads;          /* by ring */
     VECTOR(struct source_thread) ringless_threads; /* in the order of their ids */
+    VECTOR(struct source_thread) inner_threads;    /* stored under a container's ids, so far */
     struct receipt receipt, committed;
     bool is_dirty;
 };
 
 struct instance {
-    char *name, *copy_id;
+    char *name, *copy_id, *container;
 };
 
 struct sources {
@@ -66,6 +67,13 @@ void source_set_fact(struct sources *sources, struct source *source, const char 
                      const char *value);
 void source_add_name(struct sources *sources, struct source *source, const char *text);
 int64_t source_instance(struct sources *sources, struct source *source);
+
+/*
+ * Whether two processes that serve under one name are of one copy: by their instance_id if both
+ * give one, and otherwise by their container. What is not known is empty.
+ */
+bool is_same_copy(const char *id, const char *container, const char *other_id,
+                  const char *other_container);
 
 /* A fact such as a rank or a device, or UNKNOWN. */
 int64_t facts_number(const json_t *facts, const char *key);

@@ -57,13 +57,15 @@ void spans_set_thread(struct source_thread *thread, uint32_t tid, const char *na
     thread->name[size] = '\0';
 }
 
-static void store_thread(struct spans *spans, const struct source *source,
-                         struct source_thread *thread)
+static void store_thread(struct spans *spans, struct source *source, struct source_thread *thread)
 {
     thread->row = ++spans->thread_rows;
     writer_put(spans->writer, "INSERT INTO threads VALUES (?, ?, ?, nullif(?, ''))",
                INTEGER(thread->row), INTEGER(source->row), INTEGER(thread->tid),
                TEXT(thread->name));
+    if (thread->tid && json_object_get(source->facts, "container.pid") &&
+        !vector_push(&source->inner_threads, *thread))
+        writer_fail_for_memory(spans->writer);
 }
 
 static void store_name(struct spans *spans, struct source_name *name)
@@ -79,7 +81,7 @@ static void store_name(struct spans *spans, struct source_name *name)
                TEXT(name->text));
 }
 
-static void store_references(struct spans *spans, const struct source *source,
+static void store_references(struct spans *spans, struct source *source,
                              struct source_thread *thread, struct source_name *name)
 {
     if (!thread->row)
@@ -88,7 +90,7 @@ static void store_references(struct spans *spans, const struct source *source,
         store_name(spans, name);
 }
 
-void spans_add(struct spans *spans, const struct source *source, struct source_thread *thread,
+void spans_add(struct spans *spans, struct source *source, struct source_thread *thread,
                struct source_name *name, int64_t start_ns, int64_t end_ns, char *attributes)
 {
     store_references(spans, source, thread, name);
@@ -101,7 +103,7 @@ void spans_add(struct spans *spans, const struct source *source, struct source_t
     row[4] = TEXT(attributes);
 }
 
-void spans_add_open(struct spans *spans, const struct source *source, struct source_thread *thread,
+void spans_add_open(struct spans *spans, struct source *source, struct source_thread *thread,
                     struct source_name *name, int64_t start_ns)
 {
     store_references(spans, source, thread, name);

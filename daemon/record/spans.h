@@ -17,8 +17,8 @@ struct source_thread *spans_thread_by_id(struct source *source, uint32_t tid);
 void spans_set_thread(struct source_thread *thread, uint32_t tid, const char *name);
 
 /* `attributes` is NULL, or JSON text from malloc(), which is taken over. */
-void spans_add(struct spans *spans, const struct source *source, struct source_thread *thread,
+void spans_add(struct spans *spans, struct source *source, struct source_thread *thread,
                struct source_name *name, int64_t start_ns, int64_t end_ns, char *attributes);
-void spans_add_open(struct spans *spans, const struct source *source, struct source_thread *thread,
+void spans_add_open(struct spans *spans, struct source *source, struct source_thread *thread,
                     struct source_name *name, int64_t start_ns);
 void spans_clear(struct spans *spans);

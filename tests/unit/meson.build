@@ -1,6 +1,7 @@
 # test_NAME.c, and what it links.
 unit_suites = {
   'access': [http],
+  'container': [container],
   'lanes': [export],
   'mindie_inbox': [mindie_parts, threads],
   'mindie_translator': [base, mindie_translator],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Mapping
@@ -73,8 +74,15 @@ def join(role: str, settings: Mapping[str, Any], port_args: Any, rank: int | Non
     """Of a server's sockets, only the detokenizer's has one name in all its processes."""
     global _instance
     _instance = str(settings["served_model_name"] or settings["model_path"])
-    instance_id = hashlib.sha256(port_args.detokenizer_ipc_name.encode()).hexdigest()[:12]
-    process.join(role, _instance, instance_id, rank)
+    process.join(role, _instance, id_from_address(port_args.detokenizer_ipc_name), rank)
+
+
+def id_from_address(address: str) -> str:
+    """With DP attention it is a port of the loopback, and each container may have its own."""
+    if address.startswith("tcp://127."):
+        with contextlib.suppress(OSError):
+            address += os.readlink("/proc/self/ns/net")
+    return hashlib.sha256(address.encode()).hexdigest()[:12]
 
 
 def describe_settings(settings: Mapping[str, Any], scheduler: Any) -> None:
