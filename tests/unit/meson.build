@@ -46,5 +46,5 @@ foreach name : ['dcmi', 'sampler', 'sampling_host']
   )
 endforeach
 
-# scripts/test-aarch64 builds this one too.
+# scripts/test-aarch64 --ring builds this one by hand.
 test('ring', executable('test_ring', 'test_ring.c', dependencies: [agent_static, capture]), timeout: 600)
