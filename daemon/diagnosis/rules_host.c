@@ -260,6 +260,7 @@ const struct remedy host_bound_remedies[] = {
     { VLLM, "Turn on --async-scheduling", "async_scheduling=false" },
     { SGLANG, "Remove --disable-overlap-schedule", "disable_overlap_schedule=true" },
     { SGLANG, "Remove --disable-cuda-graph", "disable_cuda_graph=true" },
+    { SGLANG, "Remove --disable-decode-cuda-graph", "disable_decode_cuda_graph=true" },
     { MINDIE, "Set MINDIE_ASYNC_SCHEDULING_ENABLE=1", "!MINDIE_ASYNC_SCHEDULING_ENABLE=1" },
     { ANY_ENGINE,
       "Graphs, larger batches and a faster core all leave the host less to do per token" },
@@ -291,6 +292,8 @@ const struct rule host_rules[] = {
           { ANY_ENGINE, "Give the engine cores of its own, under the performance governor" },
           { VLLM, "Set enable_cpu_binding in --additional-config",
             "vllm_ascend_version additional_config~enable_cpu_binding\":?false" },
+          { VLLM, "Set enable_cpu_binding in --additional-config", /* off by default until 0.15 */
+            "vllm_ascend_version~0.1[1-4]. !additional_config~enable_cpu_binding" },
           { SGLANG, "Set SGLANG_SET_CPU_AFFINITY=1", "!SGLANG_SET_CPU_AFFINITY=1" }) },
     { 0 },
 };

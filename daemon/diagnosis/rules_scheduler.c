@@ -269,7 +269,10 @@ const struct rule scheduler_rules[] = {
       .remedies = REMEDIES(
           { ANY_ENGINE, "Check how the router spreads requests" },
           { SGLANG, "Set --load-balance-method total_tokens", "!load_balance_method=total_tokens" },
-          { VLLM, "Set enable_balance_scheduling in --additional-config",
-            "vllm_ascend_version !additional_config~enable_balance_scheduling\":?true" }) },
+          { VLLM, "Set VLLM_ASCEND_BALANCE_SCHEDULING=1",
+            "vllm_ascend_version~0.1[3-9]. !VLLM_ASCEND_BALANCE_SCHEDULING=1" },
+          { VLLM, "Set enable_balance_scheduling in --additional-config", /* deprecated in 0.33 */
+            "vllm_ascend_version~0.2[0-9]. "
+            "!additional_config~enable_balance_scheduling\":?true" }) },
     { 0 },
 };

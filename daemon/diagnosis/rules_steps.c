@@ -277,6 +277,8 @@ const struct rule step_rules[] = {
                      "!enforce_eager=true", "cudagraph_capture_sizes" },
                    { SGLANG, "Raise --cuda-graph-max-bs",
                      "cuda_graph_max_bs !disable_cuda_graph=true", "cuda_graph_max_bs" },
+                   { SGLANG, "Raise --cuda-graph-max-bs-decode", "disable_decode_cuda_graph=false",
+                     "cuda_graph_max_bs_decode" },
                    { ANY_ENGINE, "Graphs must cover the largest batch, with its draft tokens" }) },
     { "cold_start", check_cold_start, NEEDS_STEPS, .explains = "queue_saturated graph_compile",
       .remedies =

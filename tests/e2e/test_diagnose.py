@@ -102,14 +102,31 @@ def test_every_way_of_asking_gives_the_same(daemon, inject):
             "--disable-overlap-schedule",
         ),
         ("engine=sglang disable_overlap_schedule=false", ""),
+        ("engine=sglang disable_decode_cuda_graph=true", "--disable-decode-cuda-graph"),
     ],
 )
 def test_advice_fits_the_engine_as_it_is_set_up(daemon, inject, facts, flags):
     inject("host_bound")
+    assert re.findall("--[a-z-]+", advice(daemon, "host_bound", facts)) == flags.split()
+
+
+def test_advice_names_only_what_that_vllm_ascend_has(daemon, inject):
+    inject("dp_imbalance")
+    for release, switch in (
+        ("0.11.0", []),
+        ("0.18.0", ["VLLM_ASCEND_BALANCE_SCHEDULING"]),
+        ("0.23.0", ["enable_balance_scheduling"]),
+        ("0.35.0rc1", []),
+    ):
+        text = advice(daemon, "dp_imbalance", f"engine=vllm vllm_ascend_version={release}")
+        assert re.findall(r"\w+_\w+", text) == switch
+
+
+def advice(daemon, rule, facts):
     pairs = (re.sub("^(?!engine=)", "setting.", fact).split("=") for fact in facts.split())
     rows = ", ".join(f"('{key}', '{value}')" for key, value in pairs)
     alter(daemon, f"REPLACE INTO process_facts SELECT id, v.* FROM processes, (VALUES {rows}) v")
-    assert re.findall("--[a-z-]+", by_rule(daemon)["host_bound"]["advice"]) == flags.split()
+    return by_rule(daemon)[rule]["advice"]
 
 
 LOOKALIKES = {

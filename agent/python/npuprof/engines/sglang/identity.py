@@ -13,12 +13,16 @@ from .. import process
 # By SGLang's names for them. One that a release lacks is left out.
 SETTINGS = (
     "attention_backend",
+    "attn_cp_size",
+    "attn_dp_size",
     "chunked_prefill_size",
     "context_length",
     "cuda_graph_bs",
     "cuda_graph_config",
     "cuda_graph_max_bs",
+    "cuda_graph_max_bs_decode",
     "disable_cuda_graph",
+    "disable_decode_cuda_graph",
     "disable_overlap_schedule",
     "disable_radix_cache",
     "disaggregation_mode",

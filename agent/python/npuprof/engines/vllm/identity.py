@@ -43,7 +43,12 @@ SETTINGS = {
     "kv_role": "kv_transfer_config.kv_role",
     "additional_config": "additional_config",
 }
-VARIABLES = ("HCCL_OP_EXPANSION_MODE", "OMP_NUM_THREADS", "TASK_QUEUE_ENABLE")
+VARIABLES = (
+    "HCCL_OP_EXPANSION_MODE",
+    "OMP_NUM_THREADS",
+    "TASK_QUEUE_ENABLE",
+    "VLLM_ASCEND_BALANCE_SCHEDULING",
+)
 PACKAGES = ("vllm_ascend", "torch", "torch_npu")
 
 _INHERITED_ID = "NPUPROF_VLLM_INSTANCE_ID"
