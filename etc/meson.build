@@ -8,3 +8,7 @@ install_data('completion/npuprof.bash',
 )
 install_data('completion/_npuprof', install_dir: get_option('datadir') / 'zsh' / 'site-functions')
 subdir('man')
+
+install_data('monitoring/alerts.yml', 'monitoring/dashboard.json',
+  install_dir: get_option('datadir') / 'npuprof' / 'monitoring',
+)

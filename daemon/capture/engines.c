@@ -8,6 +8,7 @@ void engines_note_segment(struct peer *peer, const struct segment *segment)
     if (!peer->window) /* the last drain of a window that has closed */
         return;
     peer->feed.instance = peer_instance(peer);
+    peer->feed.name = peer_fact(peer, "instance", MODEL_UNNAMED);
     peer->feed.clock_offset_ns = member_join_parcel(peer).join.clock_offset_ns;
     feed_segment(&peer->feed, segment, monotonic_ns());
 }

@@ -305,6 +305,11 @@ const struct sampler *node_sampler(const struct node *node)
     return node->stage.sampler;
 }
 
+struct models *node_models(struct node *node)
+{
+    return &node->traffic.models;
+}
+
 static json_t *integer_or_null(int64_t number)
 {
     return number < 0 ? json_null() : json_integer(number);

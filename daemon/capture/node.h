@@ -53,6 +53,7 @@ struct capture *node_find_capture(struct node *node, const struct scope *scope);
 
 const char *node_socket(const struct node *node);
 const struct sampler *node_sampler(const struct node *node);
+struct models *node_models(struct node *node);
 /* A JSON null if it is off. */
 json_t *node_describe_recorder(const struct node *node);
 json_t *node_describe_agents(struct node *node);

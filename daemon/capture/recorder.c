@@ -158,7 +158,8 @@ json_t *recorder_describe(const struct recorder *recorder)
     const struct tape *tape = &recorder->tape;
     int64_t held_ns = monotonic_ns() - tape->horizon_ns;
 
-    return json_pack("{s:f, s:f, s:I, s:I}", "seconds", (double)tape->span_ns / NS_PER_S, "held_s",
-                     (double)MIN(held_ns, tape->span_ns) / NS_PER_S, "bytes",
-                     (json_int_t)tape->bytes, "max_bytes", (json_int_t)tape->max_bytes);
+    return json_pack("{s:f, s:f, s:I, s:I, s:I}", "seconds", (double)tape->span_ns / NS_PER_S,
+                     "held_s", (double)MIN(held_ns, tape->span_ns) / NS_PER_S, "bytes",
+                     (json_int_t)tape->bytes, "max_bytes", (json_int_t)tape->max_bytes,
+                     "dropped_events", (json_int_t)tape->dropped);
 }

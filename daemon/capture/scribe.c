@@ -91,10 +91,12 @@ static void *transcribe(void *context)
         struct parcel *parcel = wait_for_parcel(scribe);
         const char *earlier_wish = progress.stop_wish;
         int64_t earlier_opened_ns = progress.opened_ns;
+        int64_t earlier_events = progress.receipt.produced;
 
         if (transcript)
             transcript_take(transcript, parcel, &progress);
-        if (progress.stop_wish != earlier_wish || progress.opened_ns != earlier_opened_ns)
+        if (progress.stop_wish != earlier_wish || progress.opened_ns != earlier_opened_ns ||
+            progress.receipt.produced != earlier_events)
             publish(scribe, &progress);
         is_closed = parcel->type == PARCEL_CLOSE;
         discard(scribe, parcel);

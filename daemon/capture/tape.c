@@ -216,8 +216,10 @@ void track_add_segment(struct track *track, const struct segment *segment)
 
 void track_add_drops(struct track *track, int cause, int64_t events)
 {
-    if (track && events)
-        tape_add(track->tape, track, &(struct parcel){ PARCEL_DROPS, .drops = { cause, events } });
+    if (!track || !events)
+        return;
+    track->tape->dropped += events;
+    tape_add(track->tape, track, &(struct parcel){ PARCEL_DROPS, .drops = { cause, events } });
 }
 
 void track_drain(struct track *track)

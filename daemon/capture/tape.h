@@ -29,6 +29,7 @@ struct tape {
     STAILQ_HEAD(, tape_entry) entries;
     TAILQ_HEAD(, track) tracks;
     struct watch *watch;
+    uint64_t dropped;    /* events that never reached it */
     bool has_open_round; /* segments have come since the last PARCEL_ROUND */
 };
 

@@ -125,6 +125,15 @@ static const char *commit(struct transcript *transcript, int64_t now_ns)
     return NULL;
 }
 
+static struct receipt sum_receipts(const struct transcript *transcript)
+{
+    struct receipt sum = { 0 };
+
+    VECTOR_FOREACH (source, &transcript->recording->sources.all)
+        receipt_add(&sum, &(*source)->receipt);
+    return sum;
+}
+
 static void end_round(struct transcript *transcript, const struct parcel *parcel,
                       struct progress *progress)
 {
@@ -140,6 +149,8 @@ static void end_round(struct transcript *transcript, const struct parcel *parcel
     else if (parcel->time_ns - transcript->committed_ns >= COMMIT_INTERVAL_NS ||
              transcript->uncommitted_bytes >= COMMIT_BYTES)
         progress->stop_wish = commit(transcript, parcel->time_ns);
+    if (transcript->committed_ns == parcel->time_ns && !transcript->failure)
+        progress->receipt = sum_receipts(transcript);
 }
 
 static int finish(struct transcript *transcript, const struct parcel *parcel, struct error *error)
@@ -256,6 +267,7 @@ void transcript_take(struct transcript *transcript, struct parcel *parcel,
         break;
     case PARCEL_CLOSE:
         progress->failure = finish(transcript, parcel, &progress->error);
+        progress->receipt = sum_receipts(transcript);
         break;
     case PARCEL_ROUND:
         end_round(transcript, parcel, progress);

@@ -19,6 +19,7 @@ struct progress {
     const char *stop_wish; /* why the capture should stop; static */
     int failure;           /* 0, or why the file could not be made or ended */
     struct error error;
+    struct receipt receipt; /* of all sources, as of the last commit */
 };
 
 struct transcript;

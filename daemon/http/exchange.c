@@ -32,14 +32,20 @@ void exchange_reply(struct exchange *exchange, unsigned status, const char *cont
     exchange->is_suspended = false;
 }
 
-void exchange_reply_json_text(struct exchange *exchange, unsigned status, char *text, size_t size)
+void exchange_reply_text(struct exchange *exchange, unsigned status, const char *content_type,
+                         char *text, size_t size)
 {
     struct MHD_Response *response =
         text ? MHD_create_response_from_buffer(size, text, MHD_RESPMEM_MUST_FREE) : NULL;
 
     if (!response)
         free(text);
-    exchange_reply(exchange, status, "application/json", response);
+    exchange_reply(exchange, status, content_type, response);
+}
+
+void exchange_reply_json_text(struct exchange *exchange, unsigned status, char *text, size_t size)
+{
+    exchange_reply_text(exchange, status, "application/json", text, size);
 }
 
 static void answer(struct call *call, unsigned status, json_t *body)

@@ -35,5 +35,7 @@ enum MHD_Result exchange_proceed(struct exchange *exchange);
 /* A handler replies once, now or later: by one of these, or by finishing the request's call. */
 void exchange_reply(struct exchange *exchange, unsigned status, const char *content_type,
                     struct MHD_Response *response);
-/* Takes over `text`, which is from malloc(). */
+/* These take over `text`, which is from malloc(). */
+void exchange_reply_text(struct exchange *exchange, unsigned status, const char *content_type,
+                         char *text, size_t size);
 void exchange_reply_json_text(struct exchange *exchange, unsigned status, char *text, size_t size);

@@ -9,7 +9,7 @@ http = declare_dependency(
     'stream.c',
     custom_target('openapi', input: '../../proto/openapi.json', output: 'openapi.c',
       command: [embed, 'openapi_document', '@INPUT@', '@OUTPUT@']),
-    dependencies: [compare, export, libmicrohttpd, service],
+    dependencies: [compare, export, libmicrohttpd, monitor, service],
   ),
-  dependencies: [compare, export, libmicrohttpd, service],
+  dependencies: [compare, export, libmicrohttpd, monitor, service],
 )

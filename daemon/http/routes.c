@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "capture/window.h"
 #include "http/sessions.h"
+#include "monitor/monitor.h"
 #include "service/windows.h"
 #include "web/report.h"
 
@@ -63,6 +64,14 @@ static void handle_health(struct exchange *exchange)
     reply(exchange, json_pack("{s:s}", "status", "ok"));
 }
 
+static void handle_metrics(struct exchange *exchange)
+{
+    size_t size;
+    char *text = monitor_scrape(exchange->server->service, &size);
+
+    exchange_reply_text(exchange, MHD_HTTP_OK, MONITOR_CONTENT_TYPE, text, size);
+}
+
 static void handle_openapi(struct exchange *exchange)
 {
     exchange_reply_json_text(exchange, MHD_HTTP_OK, strdup(openapi_document),
@@ -98,6 +107,7 @@ const struct route routes[] = {
     { "GET", "/agents", handle_agents },
     { "GET", "/engines", handle_engines },
     { "GET", "/healthz", handle_health, .is_public = true },
+    { "GET", "/metrics", handle_metrics },
     { "GET", "/openapi.json", handle_openapi },
     { "GET", "/sessions", sessions_list },
     { "GET", "/sessions/{id}", sessions_describe },

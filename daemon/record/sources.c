@@ -3,7 +3,7 @@
 #include "base/params.h"
 #include "base/text.h"
 
-static const char *const drop_names[DROP_CAUSE_COUNT] = {
+const char *const drop_cause_names[DROP_CAUSE_COUNT] = {
     [AGENT_DROP_RING_FULL] = "ring_full",
     [AGENT_DROP_NO_RING] = "no_ring",
     [AGENT_DROP_TOO_LARGE] = "too_large",
@@ -189,7 +189,7 @@ static void flush_source(struct sources *sources, struct source *source, int64_t
     for (int cause = 0; cause < DROP_CAUSE_COUNT; cause++)
         if (receipt->dropped[cause])
             writer_put(sources->writer, "REPLACE INTO process_drops VALUES (?, ?, ?)",
-                       INTEGER(source->row), TEXT(drop_names[cause]),
+                       INTEGER(source->row), TEXT(drop_cause_names[cause]),
                        INTEGER(receipt->dropped[cause]));
 }
 

@@ -14,6 +14,16 @@ struct receipt {
     int64_t produced, stored, dropped[DROP_CAUSE_COUNT];
 };
 
+extern const char *const drop_cause_names[DROP_CAUSE_COUNT];
+
+static inline void receipt_add(struct receipt *sum, const struct receipt *receipt)
+{
+    sum->produced += receipt->produced;
+    sum->stored += receipt->stored;
+    for (int cause = 0; cause < DROP_CAUSE_COUNT; cause++)
+        sum->dropped[cause] += receipt->dropped[cause];
+}
+
 struct source_name {
     char *text;
     int64_t row, series; /* 0 until it is used as a name, or as a counter */

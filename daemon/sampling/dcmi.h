@@ -35,6 +35,9 @@ enum {
     DCMI_ECC_HBM = 2
 };
 enum {
+    DCMI_DIE_VIRTUAL = 1
+};
+enum {
     DCMI_INFO_POWER = 8,
     DCMI_INFO_POWER_THROTTLE = 9
 };
@@ -63,6 +66,10 @@ struct dcmi_pcie {
     int32_t domain;
     uint32_t bus, device, function;
     uint8_t reserved[32];
+};
+
+struct dcmi_die {
+    uint32_t words[5];
 };
 
 struct dcmi_hbm {
@@ -106,6 +113,7 @@ DCMI_AT(dcmi_pcie, domain, 16);
 DCMI_AT(dcmi_pcie, bus, 20);
 DCMI_AT(dcmi_pcie, device, 24);
 DCMI_AT(dcmi_pcie, function, 28);
+DCMI_SIZE(dcmi_die, 20);
 DCMI_SIZE(dcmi_hbm, 32);
 DCMI_AT(dcmi_hbm, mhz, 8);
 DCMI_AT(dcmi_hbm, used_mib, 16);
@@ -147,6 +155,8 @@ DCMI_AT(dcmi_ecc, isolated_pages, 20);
       (struct dcmi_chip * info), (info))                                                           \
     X(pcie, dcmi_get_device_pcie_info_v2, dcmiv2_get_device_pcie_info, (struct dcmi_pcie * pcie),  \
       (pcie))                                                                                      \
+    X(die, dcmi_get_device_die_v2, dcmiv2_get_device_die_id, (int type, struct dcmi_die *die),     \
+      (type, die))                                                                                 \
     X(frequency, dcmi_get_device_frequency, dcmiv2_get_device_frequency,                           \
       (int type, unsigned *mhz), (type, mhz))                                                      \
     X(utilization, dcmi_get_device_utilization_rate, dcmiv2_get_device_utilization_rate,           \

@@ -415,6 +415,12 @@ const struct device *driver_devices(const struct driver *driver, size_t *ret_cou
     return driver->devices.items;
 }
 
+const struct npu *driver_npus(const struct driver *driver, size_t *ret_count)
+{
+    *ret_count = driver->npus.count;
+    return driver->npus.items;
+}
+
 int driver_device_of(const struct driver *driver, pid_t pid)
 {
     int id = -1;

@@ -20,6 +20,7 @@ void driver_refresh(struct driver *driver);
 
 /* As their namesakes in sampler.h. */
 const struct device *driver_devices(const struct driver *driver, size_t *ret_count);
+const struct npu *driver_npus(const struct driver *driver, size_t *ret_count);
 int driver_device_of(const struct driver *driver, pid_t pid);
 const char *driver_version(const struct driver *driver);
 const char *driver_problem(const struct driver *driver);

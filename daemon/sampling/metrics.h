@@ -43,6 +43,8 @@ struct metric {
     const char *name, *unit;
     double min, max; /* anything outside is a sentinel or a fault, not a measurement */
     const char *help;
+    /* Its names in Prometheus, if any. npu-exporter's has our unit; our own has a base unit. */
+    const char *exporter_name, *own_name;
 };
 
 extern const struct metric metrics[METRIC_COUNT];

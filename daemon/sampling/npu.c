@@ -42,9 +42,9 @@ void npu_init(struct npu *npu, const struct wire_device *device, bool is_simulat
             .rated_mhz = metric_admits(METRIC_AICORE_FREQ, device->rated_mhz) ? device->rated_mhz : 0,
             .is_simulated = is_simulated,
         },
+        .identity = device->identity,
     };
     snprintf(npu->device.model, sizeof(npu->device.model), "%s", device->model);
-    snprintf(npu->pci_address, sizeof(npu->pci_address), "%s", device->pci_address);
     forget_values(npu);
 }
 
@@ -152,12 +152,24 @@ int64_t npu_memory_of(const struct npu *npu, pid_t pid)
     return -1;
 }
 
+struct npu npu_as_of(const struct npu *latest, int64_t now_ns)
+{
+    struct npu npu = *latest;
+
+    if (npu.read_ns && now_ns - npu.read_ns > STALE_NS)
+        npu_fail(&npu, npu.state == NPU_OK ? NPU_UNRESPONSIVE : npu.state,
+                 npu.state == NPU_OK ? "its next reading is overdue" : latest->problem);
+    for (int id = 0; id < DEVICE_METRIC_COUNT; id++)
+        npu.values[id] = believed_value(&npu, id);
+    return npu;
+}
+
 static json_t *describe_values(const struct npu *npu)
 {
     json_t *values = json_object();
 
     for (int id = 0; id < DEVICE_METRIC_COUNT; id++)
-        if (!isnan(believed_value(npu, id)))
+        if (!isnan(npu->values[id]))
             json_object_set_new(values, metrics[id].name, json_real(npu->values[id]));
     return values;
 }
@@ -217,14 +229,9 @@ static json_t *integer_or_null(bool is_known, json_int_t value)
 
 json_t *npu_describe(const struct npu *latest, int64_t now_ns)
 {
-    struct npu npu = *latest;
+    struct npu npu = npu_as_of(latest, now_ns);
     const struct device *device = &npu.device;
     int64_t age_ns = now_ns - npu.read_ns;
-
-    if (npu.read_ns && age_ns > STALE_NS)
-        npu_fail(&npu, npu.state == NPU_OK ? NPU_UNRESPONSIVE : npu.state,
-                 npu.state == NPU_OK ? "its next reading is overdue" : latest->problem);
-
     double health = npu.values[METRIC_HEALTH];
     const struct {
         const char *key;
@@ -234,14 +241,14 @@ json_t *npu_describe(const struct npu *latest, int64_t now_ns)
         { "card", integer_or_null(device->card >= 0, device->card) },
         { "chip", integer_or_null(device->chip >= 0, device->chip) },
         { "model", text_or_null(device->model) },
-        { "pci_address", text_or_null(npu.pci_address) },
+        { "pci_address", text_or_null(npu.identity.pci_address) },
         { "simulated", json_boolean(device->is_simulated) },
         { "rated_mhz", integer_or_null(device->rated_mhz, device->rated_mhz) },
         { "state", json_string(state_names[npu.state]) },
         { "problem", text_or_null(npu.problem) },
         { "age_s", json_number_or_null(npu.read_ns ? round(age_ns / 1e6) / 1e3 : NAN) },
         { "health", json_text_or_null(isnan(health) ? NULL : health_names[(int)health]) },
-        { "throttle_reasons", describe_throttle(believed_value(&npu, METRIC_THROTTLE)) },
+        { "throttle_reasons", describe_throttle(npu.values[METRIC_THROTTLE]) },
         { "error_codes", describe_faults(&npu.details) },
         { "processes", describe_processes(&npu.details) },
         { "metrics", describe_values(&npu) },

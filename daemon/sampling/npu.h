@@ -14,7 +14,7 @@ enum npu_state {
 
 struct npu {
     struct device device;
-    char pci_address[sizeof(((struct wire_device *)NULL)->pci_address)];
+    struct wire_identity identity;
     enum npu_state state;
     char problem[160]; /* why the state is not NPU_OK */
     int64_t read_ns;   /* when the driver last answered for it, or 0 */
@@ -41,5 +41,8 @@ size_t npu_samples(const struct npu *npu, const struct wire_reading *reading,
 
 /* In MiB, or -1 if the process is not on it. */
 int64_t npu_memory_of(const struct npu *npu, pid_t pid);
+
+/* A copy without what is stale or cannot be believed. */
+struct npu npu_as_of(const struct npu *latest, int64_t now_ns);
 
 json_t *npu_describe(const struct npu *npu, int64_t now_ns);

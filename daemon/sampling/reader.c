@@ -123,7 +123,9 @@ static bool take_hello(struct reader *reader, struct wire_hello *hello)
         if (d->id < 0 || d->id > WIRE_ID_MAX)
             return false;
         CLEAN_TEXT(d->model);
-        CLEAN_TEXT(d->pci_address);
+        CLEAN_TEXT(d->identity.pci_address);
+        CLEAN_TEXT(d->identity.full_model);
+        CLEAN_TEXT(d->identity.die_id);
     }
 
     reader->is_greeted = true;

@@ -117,6 +117,11 @@ const struct device *sampler_devices(const struct sampler *sampler, size_t *ret_
     return driver_devices(sampler->driver, ret_count);
 }
 
+const struct npu *sampler_npus(const struct sampler *sampler, size_t *ret_count)
+{
+    return driver_npus(sampler->driver, ret_count);
+}
+
 int sampler_device_of(const struct sampler *sampler, pid_t pid)
 {
     return driver_device_of(sampler->driver, pid);

@@ -41,6 +41,7 @@ struct sampler_paths {
     const char *root;     /* put before /proc, /sys and /dev */
 };
 
+struct npu;
 struct sampler;
 
 /*
@@ -65,6 +66,8 @@ void sampler_unwatch(struct sampler *sampler, pid_t pid);
 
 /* Valid until the event loop next runs. */
 const struct device *sampler_devices(const struct sampler *sampler, size_t *ret_count);
+/* The same, with their latest readings: see npu.h. */
+const struct npu *sampler_npus(const struct sampler *sampler, size_t *ret_count);
 /* The physical id of the device on which this process holds the most memory, or -1. */
 int sampler_device_of(const struct sampler *sampler, pid_t pid);
 /* NULL if unknown. */

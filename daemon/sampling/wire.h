@@ -10,7 +10,7 @@
 
 #include "sampling/metrics.h"
 
-#define WIRE_VERSION 1 /* an upgrade can replace the child under a running daemon */
+#define WIRE_VERSION 2 /* an upgrade can replace the child under a running daemon */
 #define WIRE_FD 3
 #define WIRE_DEVICES_MAX 64
 #define WIRE_ID_MAX 65535
@@ -18,11 +18,17 @@
 #define WIRE_FAULTS_MAX 128
 #define WIRE_FAULT_TEXTS_MAX 4
 
+/* Each is empty if the driver does not tell. */
+struct wire_identity {
+    char pci_address[24];
+    char full_model[100], die_id[48]; /* as npu-exporter spells them */
+};
+
 struct wire_device {
     int32_t id, card, chip;
     uint32_t rated_mhz;
     char model[96];
-    char pci_address[24];
+    struct wire_identity identity;
 };
 
 struct wire_hello {

@@ -58,6 +58,9 @@ static void on_capture_finished(void *context, const struct capture *capture)
 {
     struct service *service = context;
 
+    service->finished.count++;
+    service->finished.failures += capture->progress.failure != 0;
+    receipt_add(&service->finished.receipt, &capture->progress.receipt);
     windows_remember(service, capture);
     deliveries_note_finish(service->deliveries, capture->id);
     alarm_set_at_latest(service->chore_alarm, NS_PER_S); /* after its summary, with luck */

@@ -43,6 +43,10 @@ struct service {
     struct alarm *chore_alarm;
     bool is_doing_chores, are_chores_due, is_shutting_down;
     int64_t started_ns, free_bytes;
+    struct {
+        uint64_t count, failures;
+        struct receipt receipt;
+    } finished; /* the sessions since the daemon started */
     unsigned engine_calls;
     VECTOR(struct stopped) stopped; /* oldest first */
 };

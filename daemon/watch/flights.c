@@ -14,6 +14,14 @@ static bool is_better_lost(const struct flight *a, const struct flight *b)
     return is_flying(a) != is_flying(b) ? is_flying(b) : a->seen_ns < b->seen_ns;
 }
 
+void flight_restart(struct flight *flight)
+{
+    flight->arrived_ns = flight->scheduled_ns = flight->first_token_ns = UNKNOWN;
+    flight->token_ns = flight->finished_ns = UNKNOWN;
+    flight->input_tokens = 0;
+    flight->is_given_up = false;
+}
+
 struct flight *flights_find(struct flights *flights, uint64_t instance,
                             const struct mention *mention)
 {
@@ -28,8 +36,8 @@ struct flight *flights_find(struct flights *flights, uint64_t instance,
         if (is_better_lost(flight, victim))
             victim = flight;
     }
-    *victim =
-        (struct flight){ key, instance, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, mention->time_ns };
+    *victim = (struct flight){ key, instance, .seen_ns = mention->time_ns };
+    flight_restart(victim);
     return victim;
 }
 

@@ -11,6 +11,9 @@ struct flight {
     uint64_t key, instance;
     int64_t arrived_ns, first_token_ns, token_ns, finished_ns;
     int64_t seen_ns; /* its latest event; 0 in an empty slot */
+    int64_t scheduled_ns;
+    uint32_t input_tokens; /* 0 until seen */
+    bool is_given_up;      /* aborted or failed */
 };
 
 struct flights {
@@ -20,6 +23,9 @@ struct flights {
 /* Never NULL: it takes the place of another if need be. */
 struct flight *flights_find(struct flights *flights, uint64_t instance,
                             const struct mention *mention);
+
+/* Forgets all that was seen of it. */
+void flight_restart(struct flight *flight);
 
 /* Those of an instance that were last heard of before a time. */
 unsigned flights_count(const struct flights *flights, uint64_t instance, int64_t before_ns);

@@ -29,6 +29,13 @@ struct ledger {
     struct slot slots[SLOTS];
 };
 
+/* Where one segment's events are counted. */
+struct counting {
+    const struct feed *feed;
+    struct slot *slot;
+    struct model_totals *totals;
+};
+
 static struct ledger *find_ledger(const struct feed *feed)
 {
     struct ledger *ledger = feed->traffic->ledgers;
@@ -88,41 +95,89 @@ static struct slot *current_slot(struct feed *feed, int64_t now_ns)
     return slot;
 }
 
-static struct flight *flight_of(const struct feed *feed, const struct mention *mention)
+static struct flight *flight_of(const struct counting *in, const struct mention *mention)
 {
-    return flights_find(feed->traffic->flights, feed->ledger->serial, mention);
+    return flights_find(in->feed->traffic->flights, in->feed->ledger->serial, mention);
 }
 
-/* Rings are drained in turn, so the first token may have been seen before the arrival. */
-static void count_arrival(struct slot *slot, struct flight *flight, int64_t time_ns)
+/* Rings are drained in turn, so a wait is counted when its second end is seen, whichever it is. */
+static void count_wait(const struct counting *in, enum latency latency, int64_t from_ns,
+                       int64_t to_ns)
+{
+    if (from_ns == UNKNOWN || to_ns == UNKNOWN)
+        return;
+    histogram_add(&in->totals->latencies[latency], to_ns - from_ns);
+    if (latency == LATENCY_TTFT || latency == LATENCY_ITL)
+        spread_add(latency == LATENCY_TTFT ? &in->slot->ttft : &in->slot->itl, to_ns - from_ns);
+}
+
+static void count_arrival(const struct counting *in, struct flight *flight, int64_t time_ns)
 {
     if (flight->finished_ns != UNKNOWN && time_ns >= flight->finished_ns) /* an id used again */
-        flight->arrived_ns = flight->first_token_ns = flight->token_ns = flight->finished_ns =
-            UNKNOWN;
-    if (flight->arrived_ns == UNKNOWN && flight->first_token_ns != UNKNOWN)
-        spread_add(&slot->ttft, flight->first_token_ns - time_ns);
+        flight_restart(flight);
+    if (flight->arrived_ns == UNKNOWN) {
+        count_wait(in, LATENCY_QUEUE, time_ns, flight->scheduled_ns);
+        count_wait(in, LATENCY_TTFT, time_ns, flight->first_token_ns);
+        count_wait(in, LATENCY_E2E, time_ns, flight->is_given_up ? UNKNOWN : flight->finished_ns);
+    }
     if (flight->arrived_ns == UNKNOWN || time_ns < flight->arrived_ns)
         flight->arrived_ns = time_ns;
 }
 
-static void count_request(const struct feed *feed, struct slot *slot, const struct record *record,
-                          struct mention *mention)
+static void count_scheduling(const struct counting *in, struct flight *flight, int64_t time_ns)
 {
-    struct cursor rest = cursor_after(record, sizeof(struct record_request));
-
-    mention->id_size = ((const struct record_request *)record)->id_size;
-    mention->id = take(&rest, mention->id_size);
-    if (mention->id && record->argument == REQUEST_ARRIVED)
-        count_arrival(slot, flight_of(feed, mention), mention->time_ns);
-    if (mention->id && record->argument == REQUEST_FINISHED) {
-        struct flight *flight = flight_of(feed, mention);
-
-        slot->ended += flight->finished_ns == UNKNOWN; /* several processes may say so */
-        flight->finished_ns = mention->time_ns;
-    }
+    if (flight->scheduled_ns != UNKNOWN)
+        return;
+    flight->scheduled_ns = time_ns;
+    count_wait(in, LATENCY_QUEUE, flight->arrived_ns, time_ns);
 }
 
-static void count_tokens(const struct feed *feed, struct slot *slot, const struct record *record,
+static enum ending ending_of(const char *reason, size_t size)
+{
+    if (reason && size == strlen("abort") && memcmp(reason, "abort", size) == 0)
+        return ENDING_ABORTED;
+    if (reason && size == strlen("error") && memcmp(reason, "error", size) == 0)
+        return ENDING_FAILED;
+    return ENDING_FINISHED;
+}
+
+static void count_finish(const struct counting *in, struct flight *flight, enum ending ending,
+                         int64_t time_ns)
+{
+    if (flight->finished_ns == UNKNOWN) { /* several processes may say so */
+        flight->is_given_up = ending != ENDING_FINISHED;
+        in->slot->ended++;
+        in->totals->endings[ending]++;
+        count_wait(in, LATENCY_E2E, flight->arrived_ns, flight->is_given_up ? UNKNOWN : time_ns);
+    }
+    flight->finished_ns = time_ns;
+}
+
+static void count_request(const struct counting *in, const struct record_request *request,
+                          struct mention *mention)
+{
+    struct cursor rest = cursor_after(&request->header, sizeof(*request));
+    uint32_t event = request->header.argument;
+
+    mention->id_size = request->id_size;
+    mention->id = take(&rest, mention->id_size);
+    if (!mention->id)
+        return;
+
+    struct flight *flight = flight_of(in, mention);
+    if (event == REQUEST_ARRIVED)
+        count_arrival(in, flight, mention->time_ns);
+    else if (event == REQUEST_SCHEDULED)
+        count_scheduling(in, flight, mention->time_ns);
+    else if (event == REQUEST_FINISHED)
+        count_finish(in, flight, ending_of(take(&rest, request->reason_size), request->reason_size),
+                     mention->time_ns);
+    in->totals->preemptions += event == REQUEST_PREEMPTED;
+    if (!flight->input_tokens && request->input_tokens != RECORD_UNKNOWN)
+        in->totals->input_tokens += flight->input_tokens = request->input_tokens;
+}
+
+static void count_tokens(const struct counting *in, const struct record *record,
                          struct mention *mention)
 {
     struct cursor rest = cursor_after(record, sizeof(struct record_tokens));
@@ -132,53 +187,67 @@ static void count_tokens(const struct feed *feed, struct slot *slot, const struc
         if (!output->tokens)
             continue;
 
-        struct flight *flight = flight_of(feed, mention);
-        if (flight->token_ns != UNKNOWN)
-            spread_add(&slot->itl, mention->time_ns - flight->token_ns);
-        else if (flight->arrived_ns != UNKNOWN)
-            spread_add(&slot->ttft, mention->time_ns - flight->arrived_ns);
-        if (flight->token_ns == UNKNOWN)
+        struct flight *flight = flight_of(in, mention);
+        if (flight->token_ns == UNKNOWN) {
             flight->first_token_ns = mention->time_ns;
+            count_wait(in, LATENCY_TTFT, flight->arrived_ns, mention->time_ns);
+        }
+        count_wait(in, LATENCY_ITL, flight->token_ns, mention->time_ns);
         flight->token_ns = mention->time_ns;
-        slot->tokens += output->tokens;
+        in->slot->tokens += output->tokens;
+        in->totals->output_tokens += output->tokens;
     }
 }
 
-static void count_batch(struct slot *slot, const struct record_batch *batch)
+static void count_batch(const struct counting *in, const struct record_batch *batch,
+                        struct mention *mention)
 {
+    struct cursor rest = cursor_after(&batch->header, sizeof(*batch));
+    const struct record_member *member;
+    struct slot *slot = in->slot;
+
+    for (uint32_t i = 0; i < batch->header.argument && (member = take_member(&rest, mention)); i++)
+        if (member->is_prefill)
+            count_scheduling(in, flight_of(in, mention), mention->time_ns);
     slot->steps++;
     slot->members += batch->header.argument;
+    in->totals->steps++;
+    in->totals->members += batch->header.argument;
     if (batch->waiting != RECORD_UNKNOWN)
         slot->waiting = fmax(slot->waiting, batch->waiting);
     if (batch->kv_usage >= 0 && batch->kv_usage <= 1)
         slot->kv_usage = fmax(slot->kv_usage, batch->kv_usage);
 }
 
-static void count(const struct feed *feed, struct slot *slot, const struct record *record)
+static void count(const struct counting *in, const struct record *record)
 {
     const struct record_stamp *stamp = (const void *)(record + 1);
-    uint64_t time_ns = stamp->time - (uint64_t)feed->clock_offset_ns;
+    uint64_t time_ns = stamp->time - (uint64_t)in->feed->clock_offset_ns;
     struct mention mention = { .time_ns = (int64_t)time_ns };
 
     if (time_ns == 0 || time_ns > INT64_MAX / 2)
         return;
     if (record_kind(record) == RECORD_REQUEST)
-        count_request(feed, slot, record, &mention);
+        count_request(in, (const struct record_request *)record, &mention);
     else if (record_kind(record) == RECORD_TOKENS)
-        count_tokens(feed, slot, record, &mention);
+        count_tokens(in, record, &mention);
     else if (record_kind(record) == RECORD_BATCH)
-        count_batch(slot, (const struct record_batch *)record);
+        count_batch(in, (const struct record_batch *)record, &mention);
 }
 
 void feed_segment(struct feed *feed, const struct segment *segment, int64_t now_ns)
 {
-    struct slot *slot = NULL;
+    struct counting in = { feed };
     size_t offset = 0;
 
     for (const struct record *record;
-         (record = decode_next(segment->bytes, segment->size, &offset));)
-        if (decode_is_ordered(record) && (slot = slot ?: current_slot(feed, now_ns)))
-            count(feed, slot, record);
+         (record = decode_next(segment->bytes, segment->size, &offset));) {
+        if (!decode_is_ordered(record) || !(in.slot = in.slot ?: current_slot(feed, now_ns)))
+            continue;
+        in.totals =
+            in.totals ?: models_find(&feed->traffic->models, feed->name ?: MODEL_UNNAMED, now_ns);
+        count(&in, record);
+    }
 }
 
 static void merge(struct slot *sum, const struct slot *slot)

@@ -2,30 +2,33 @@
  * Each instance's rates and latencies over the last seconds, for a live view.
  *
  * Events are counted on the event loop as they are drained, in a slot for each second, so the cost
- * does not grow with the length of a capture. Nothing is held while nothing records. The figures
- * are estimates; a session's are exact.
+ * does not grow with the length of a capture. They also add to each model's totals, which are all
+ * that is held while nothing records. The figures are estimates; a session's are exact.
  */
 #pragma once
 
 #include <jansson.h>
 
 #include "record/segment.h"
+#include "watch/models.h"
 
 #define TRAFFIC_PERIOD_S 10
 
-/* Of all instances. All zeroes is a new one, and it is so again once each feed has ended. */
+/* Of all instances. All zeroes is a new one, and it owns no memory once each feed has ended. */
 struct traffic {
     struct ledger *ledgers;
     struct flights *flights;
     uint64_t ledgers_opened;
+    struct models models;
 };
 
-/* One process. Its owner fills in the first four, and keeps them up to date. */
+/* One process. Its owner fills in the first five, and keeps them up to date. */
 struct feed {
     struct traffic *traffic;
     uint64_t instance; /* a hash of what identifies it */
     int64_t clock_offset_ns;
     int64_t since_ns; /* when it began to record */
+    const char *name; /* of the instance; read only during feed_segment() */
     struct ledger *ledger;
 };
 

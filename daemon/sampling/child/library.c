@@ -137,6 +137,21 @@ static void name_model(const struct chip_address *address, struct wire_device *d
     bool has_variant = info.npu_name[0] && strncmp(info.npu_name, info.name, DCMI_NAME_SIZE) != 0;
     snprintf(device->model, sizeof(device->model), "%.32s%s%.32s", info.name,
              has_variant ? "_" : "", has_variant ? info.npu_name : "");
+    snprintf(device->identity.full_model, sizeof(device->identity.full_model), "%.32s-%.32s-%.32s",
+             info.name, info.type, info.version);
+}
+
+static void locate(const struct chip_address *address, struct wire_identity *identity)
+{
+    struct dcmi_pcie pcie = { 0 };
+    struct dcmi_die die = { 0 };
+
+    if (library_pcie(address, &pcie) == 0)
+        snprintf(identity->pci_address, sizeof(identity->pci_address), "%04x:%02x:%02x.%x",
+                 pcie.domain, pcie.bus & 0xff, pcie.device & 0xff, pcie.function & 0xf);
+    if (library_die(address, DCMI_DIE_VIRTUAL, &die) == 0)
+        snprintf(identity->die_id, sizeof(identity->die_id), "%08X-%08X-%08X-%08X-%08X",
+                 die.words[0], die.words[1], die.words[2], die.words[3], die.words[4]);
 }
 
 static bool add_device(struct wire_hello *hello, struct chip_address *addresses,
@@ -150,7 +165,6 @@ static bool add_device(struct wire_hello *hello, struct chip_address *addresses,
         return false;
 
     struct wire_device *device = &hello->devices[hello->device_count];
-    struct dcmi_pcie pcie = { 0 };
     unsigned mhz = 0;
 
     addresses[hello->device_count++] = address;
@@ -158,9 +172,7 @@ static bool add_device(struct wire_hello *hello, struct chip_address *addresses,
     name_model(&address, device);
     if (library_frequency(&address, DCMI_FREQ_AICORE_RATED, &mhz) == 0)
         device->rated_mhz = mhz;
-    if (library_pcie(&address, &pcie) == 0)
-        snprintf(device->pci_address, sizeof(device->pci_address), "%04x:%02x:%02x.%x", pcie.domain,
-                 pcie.bus & 0xff, pcie.device & 0xff, pcie.function & 0xf);
+    locate(&address, &device->identity);
     return true;
 }
 

@@ -86,6 +86,14 @@ int sim_pcie(const struct sim_device *device, struct dcmi_pcie *pcie)
     return 0;
 }
 
+int sim_die(const struct sim_device *device, int type, struct dcmi_die *die)
+{
+    if (type != DCMI_DIE_VIRTUAL)
+        return DCMI_UNSUPPORTED;
+    *die = (struct dcmi_die){ { 0x5151ABCD, device->model->pci_product, 0, 0, device->id } };
+    return 0;
+}
+
 int sim_frequency(const struct sim_device *device, int type, unsigned *mhz)
 {
     struct range range = device->model->mhz;
