@@ -73,6 +73,8 @@ def as_marks(raw, mhz):
 
     def marks(events, ids):
         for text, flag, start, end in events:
+            if text.startswith("{"):  # that release's Python client
+                text = text.replace('"', "^")
             if flag == 1 and len(text) <= 128:
                 yield "marker", ticks(end), ticks(end), next(ids), text
                 continue
