@@ -238,6 +238,8 @@ static int launch(struct reader *reader, struct process *process)
     int pair[2];
     pid_t pid;
 
+    if (access(reader->setup->argv[0], X_OK) < 0) /* under qemu, posix_spawn() cannot tell */
+        return -errno;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return -errno;
     AUTO_CLOSE int ours = pair[0];
