@@ -2,7 +2,6 @@
 #include "web/report.h"
 
 #include <libgen.h>
-#include <sys/stat.h>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -16,18 +15,6 @@ static const struct param options[] = {
     { "force", PARAM_BOOLEAN, .help = "Replace that file if it exists" },
     { 0 },
 };
-
-static int check_output(const char *output, bool is_forced, struct error *error)
-{
-    struct stat status;
-    bool exists = stat(output, &status) == 0;
-
-    if (output[strlen(output) - 1] == '/' || (exists && !S_ISREG(status.st_mode)))
-        return error_usage(error, "-o takes the name of a file, and %s is not one", output);
-    if (exists && !is_forced)
-        return error_set(error, -EEXIST, "exists", "%s exists; -f replaces it", output);
-    return 0;
-}
 
 static int write_file(struct session *session, const char *output, struct error *error)
 {
@@ -50,7 +37,7 @@ static int run(const struct call *call, struct error *error)
     AUTO(session) session = NULL;
 
     int r = web_check_page(error);
-    r = r ?: check_output(output, params_flag(call->options, "force", false), error);
+    r = r ?: staging_check_output(output, params_flag(call->options, "force", false), error);
     r = r ?: source_open(&session, call->operands[0] ?: "latest", error);
     r = r ?: write_file(session, output, error);
     if (r < 0)

@@ -80,6 +80,19 @@ char *path_join(const char *folder, const char *name)
     return path;
 }
 
+int staging_check_output(const char *output, bool is_forced, struct error *error)
+{
+    struct stat status;
+    bool exists = stat(output, &status) == 0;
+
+    if (output[strlen(output) - 1] == '/' || (exists && !S_ISREG(status.st_mode)))
+        return error_set(error, -EINVAL, "usage", "-o takes the name of a file, and %s is not one",
+                         output);
+    if (exists && !is_forced)
+        return error_set(error, -EEXIST, "exists", "%s exists; -f replaces it", output);
+    return 0;
+}
+
 static int cannot_write(const char *path, int number, struct error *error)
 {
     bool is_full = number == ENOSPC || number == EDQUOT;

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/error.h"
 
 struct staging;
@@ -26,6 +28,9 @@ int staging_add_database(struct staging *staging, const char *name, const char *
 
 /* In the order in which they were begun. */
 int staging_commit(struct staging *staging, struct error *error);
+
+/* For a verb whose -o names one file, which only -f replaces. */
+int staging_check_output(const char *output, bool is_forced, struct error *error);
 
 /* FOLDER/NAME, or NAME in ".". NULL without memory. */
 char *path_join(const char *folder, const char *name);

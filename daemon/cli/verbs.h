@@ -21,6 +21,8 @@
     X(compare)   \
     X(operators) \
     X(export)    \
+    X(archive)   \
+    X(otlp)      \
     X(report)    \
     X(sql)       \
     X(reconcile) \

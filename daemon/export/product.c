@@ -8,6 +8,7 @@
 #include "diagnosis/explain.h"
 #include "diagnosis/findings.h"
 #include "export/operator_tables.h"
+#include "export/otlp.h"
 #include "export/pages.h"
 #include "export/tables.h"
 #include "export/trace.h"
@@ -16,6 +17,7 @@
 #include "web/report.h"
 
 #define TYPE_JSON "application/json"
+#define TYPE_JSON_LINES "application/x-ndjson"
 #define TYPE_GZIP "application/gzip"
 #define TYPE_HTML "text/html; charset=utf-8"
 #define TYPE_CSV "text/csv; charset=utf-8"
@@ -113,6 +115,7 @@ const struct product products[] = {
     { "trace_view.json.gz", TYPE_GZIP, trace_params, true, write_trace_gzip },
     /* A session's trace already has all of its instances. */
     { "overview_trace_view.json", TYPE_JSON, trace_params, true, write_trace },
+    { "otlp_traces.jsonl", TYPE_JSON_LINES, otlp_params, true, otlp_write },
     { "request.csv", TYPE_CSV, NULL, true, table_write_requests, NEEDS_REQUESTS },
     { "batch.csv", TYPE_CSV, NULL, true, table_write_batches, NEEDS_BATCHES },
     { "kvcache.csv", TYPE_CSV, NULL, true, table_write_kvcache, NEEDS_KV_USAGE },

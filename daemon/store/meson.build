@@ -3,6 +3,7 @@ store = declare_dependency(
     'bulk.c',
     'session.c',
     'shelf.c',
+    'views.c',
     'writer.c',
     custom_target('schema', input: 'schema.sql', output: 'schema.c',
       command: [embed, 'session_schema', '@INPUT@', '@OUTPUT@']),

@@ -1,0 +1,122 @@
+/* npuprof otlp. */
+#include "export/otlp.h"
+
+#include <libgen.h>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "cli/collector.h"
+#include "cli/source.h"
+#include "cli/staging.h"
+#include "cli/terminal.h"
+#include "cli/verbs.h"
+
+static const struct param options[] = {
+    { "output_path", PARAM_TEXT, 1, 4096, .help = "Write this file, and send nothing" },
+    { "force", PARAM_BOOLEAN, .help = "Replace that file if it exists" },
+    { 0 },
+};
+
+struct delivery {
+    otlp_sink *sink;
+    void *context;
+    int64_t spans, messages;
+};
+
+static int deliver(void *context, const char *text, size_t size, int64_t spans, struct error *error)
+{
+    struct delivery *delivery = context;
+    int r = delivery->sink(delivery->context, text, size, spans, error);
+
+    if (r < 0)
+        return r;
+    delivery->spans += spans;
+    delivery->messages++;
+    terminal_progress("%jd spans", (intmax_t)delivery->spans);
+    return 0;
+}
+
+static void print_result(const struct call *call, const struct delivery *delivery,
+                         const char *place, int64_t rejected)
+{
+    json_auto_t *result =
+        json_pack("{s:o, s:I, s:I, s:I}", "destination", json_text_or_null(place), "messages",
+                  (json_int_t)delivery->messages, "spans", (json_int_t)delivery->spans,
+                  "rejected_spans", (json_int_t)rejected);
+
+    if (call->wants_json)
+        terminal_json(result);
+    else
+        say(stdout, "%jd spans went to %s%s", (intmax_t)(delivery->spans - rejected), place,
+            delivery->spans ? "" : ": there is no such request in the session");
+}
+
+static int write_file(const struct call *call, const char *path, struct error *error)
+{
+    AUTO_FREE char *folder = strdup(path), *name = strdup(path);
+    AUTO(session) session = NULL;
+    AUTO(staging) staging = NULL;
+    FILE *out = NULL;
+    int r = folder && name ? 0 : error_no_memory(error);
+
+    r = r ?: staging_check_output(path, params_flag(call->options, "force", false), error);
+    r = r ?: source_open(&session, call->operands[0] ?: "latest", error);
+    r = r ?: staging_new(&staging, dirname(folder), error);
+    r = r ?: staging_begin(staging, basename(name), &out, error);
+
+    struct delivery delivery = { otlp_to_file, out };
+    r = r
+            ?: staging_end(staging, otlp_export(session, call->options, deliver, &delivery, error),
+                           error);
+    r = r ?: staging_commit(staging, error);
+    if (r >= 0)
+        print_result(call, &delivery, path, 0);
+    return r;
+}
+
+static int send_to_collector(const struct call *call, struct error *error)
+{
+    AUTO(collector) collector = NULL;
+    AUTO(session) session = NULL;
+    int r = collector_new(&collector, call->options, error);
+
+    r = r ?: source_open(&session, call->operands[0] ?: "latest", error);
+
+    struct delivery delivery = { collector_send, collector };
+    r = r ?: otlp_export(session, call->options, deliver, &delivery, error);
+    if (r < 0 && delivery.spans)
+        say(stderr, "warning: only the first %jd spans were sent", (intmax_t)delivery.spans);
+    if (r < 0)
+        return r;
+
+    int64_t rejected = collector_rejected(collector);
+    print_result(call, &delivery, collector_name(collector), rejected);
+    if (rejected)
+        say(stderr, "error: the collector rejected %jd of %jd spans: %s", (intmax_t)rejected,
+            (intmax_t)delivery.spans, collector_remark(collector) ?: "it gave no reason");
+    else if (collector_remark(collector))
+        say(stderr, "warning: the collector says: %s", collector_remark(collector));
+    return rejected ? EXIT_FAILURE : 0;
+}
+
+static int run(const struct call *call, struct error *error)
+{
+    const char *path = params_text(call->options, "output_path", NULL);
+
+    if (path && params_text(call->options, "endpoint", NULL))
+        return error_usage(error, "give either -o or --endpoint");
+    return path ? write_file(call, path, error) : send_to_collector(call, error);
+}
+
+const struct verb verb_otlp = {
+    .name = "otlp",
+    .operands = "[SESSION]",
+    .summary = "Export requests as OpenTelemetry traces, to a file or a collector",
+    .details = "SESSION is an id, 'latest' (the default), or the path of a session file. Without "
+               "--endpoint and --header, OTEL_EXPORTER_OTLP_ENDPOINT and "
+               "OTEL_EXPORTER_OTLP_HEADERS are read.",
+    .max_operands = 1,
+    .options = { options, collector_params, otlp_params },
+    .aliases = (const struct alias[]){ { "o", "output_path" }, { "f", "force" }, { 0 } },
+    .run = run,
+};
