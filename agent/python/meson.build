@@ -14,6 +14,7 @@ endif
 shared_module('_agent',
   files(
     'native/convert.c',
+    'native/field.c',
     'native/hooks.c',
     'native/module.c',
     'native/requests.c',

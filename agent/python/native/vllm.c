@@ -2,9 +2,9 @@
  * The two loops over a vLLM V1 step, which read the engine's own containers. In Python, merely
  * gathering these fields for 256 requests costs more than the whole step may.
  */
-#include "module.h"
+#include "field.h"
 
-static PyObject *request_id_name, *new_token_ids_name;
+static struct field request_id = { "request_id" }, new_token_ids = { "new_token_ids" };
 
 static int to_id(PyObject *object, const char **ret, uint32_t *ret_size)
 {
@@ -90,8 +90,8 @@ static PyObject *batch_begin(PyObject *Py_UNUSED(module), PyObject *arguments)
 
 static int to_output(PyObject *object, struct npuprof_output *output)
 {
-    OWNED id = object ? PyObject_GetAttr(object, request_id_name) : NULL;
-    OWNED token_ids = id ? PyObject_GetAttr(object, new_token_ids_name) : NULL;
+    OWNED id = object ? field_get(&request_id, object) : NULL;
+    OWNED token_ids = id ? field_get(&new_token_ids, object) : NULL;
     Py_ssize_t tokens = token_ids ? PyObject_Size(token_ids) : -1;
 
     if (tokens < 0)
@@ -138,8 +138,5 @@ int vllm_add_to(PyObject *module)
         {},
     };
 
-    if (!(request_id_name = PyUnicode_InternFromString("request_id")) ||
-        !(new_token_ids_name = PyUnicode_InternFromString("new_token_ids")))
-        return -1;
     return PyModule_AddFunctions(module, functions);
 }
