@@ -337,6 +337,29 @@ def test_a_hook_that_fails_or_does_not_fit_is_only_a_warning(daemon, hooked):
     assert "private" not in warnings
 
 
+@pytest.mark.parametrize("place", ["before", "after", "on closing"])
+def test_a_signal_that_lands_in_a_hook_reaches_the_engine(hooked, place):
+    code = f"""
+        def around(recorder, value):
+            if {place!r} == "before":
+                raise SystemExit(3)
+            try:
+                yield
+            finally:
+                raise SystemExit(3)
+
+        from engine.core import Plain
+        hooks.install("engine", "1.0.0", [])
+        core = Plain()
+        hooks.attach(core, [Hook("engine.core:Core.step", around, always=True)], object())
+        try:
+            result = core.step({0 if place == "on closing" else 5})
+        except SystemExit as exit:
+            result = exit.code
+    """
+    assert hooked.run(code) == 3
+
+
 def test_collections_are_spans_in_an_engines_processes(daemon, hooked):
     hooked.run("import gc; gc.disable(); process.join('worker', 'm', 'id', 1)")
     hooked.run("process.join('front', 'm', 'id')")

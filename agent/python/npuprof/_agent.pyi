@@ -57,9 +57,10 @@ def batch_begin(batch: _Batch, members: tuple[object, ...], /) -> int: ...
 def batch_end(handle: int, time_ns: int | None, accepted_tokens: int | None, /) -> None: ...
 def hooked(
     original: Callable[..., Any],
-    watch: Callable[..., Any],
+    handler: Callable[..., Any],
     while_off: Callable[[Any], object] | None,
     on_error: Callable[[Exception], object],
+    is_always_on: bool,
     /,
 ) -> Callable[..., Any]: ...
 def sglang_batch_begin(

@@ -130,43 +130,12 @@ def _defining_class(module: ModuleType, name: str) -> type:
 
 
 def _wrap(hook: Hook, original: Function) -> Function:
-    call: Function = functools.partial(_watch, hook, original)
-    if hook.replaces:
-        call = functools.partial(hook.handler, original)
-    elif not hook.always:
+    call: Function = functools.partial(hook.handler, original)
+    if not hook.replaces:
         report = functools.partial(_report, hook, "failed")
-        call = functools.partial(_agent.hooked(original, call, hook.while_off, report))
+        hooked = _agent.hooked(original, hook.handler, hook.while_off, report, hook.always)
+        call = functools.partial(hooked)  # which, unlike a built-in, takes attributes
     return functools.update_wrapper(call, original)
-
-
-def _watch(hook: Hook, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    try:
-        rest: Around | None = hook.handler(*args, **kwargs)
-    except Exception as error:
-        rest = None
-        _report(hook, "failed", error)
-    if rest is None or not _advance(hook, rest.send, None):
-        return original(*args, **kwargs)
-
-    try:
-        result = original(*args, **kwargs)
-    except BaseException:
-        _advance(hook, rest.close)
-        raise
-    _advance(hook, rest.send, result)
-    return result
-
-
-def _advance(hook: Hook, step: Function, *value: Any) -> bool:
-    """Run a part of a generator; whether it has more to do."""
-    try:
-        step(*value)
-    except StopIteration:
-        return False
-    except Exception as error:
-        _report(hook, "failed", error)
-        return False
-    return True
 
 
 def _report(hook: Hook, problem: str, error: Exception) -> None:
