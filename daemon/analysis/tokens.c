@@ -2,7 +2,7 @@
 
 #include "store/token_log.h"
 
-#define KEPT_RUNS_MAX (1 << 20)
+#define KEPT_RUNS_BASE (1 << 20)
 #define SORTED_STEPS_MAX (1 << 20)
 
 /* What a pass needs of a request, small enough that a step's requests stay in the CPU's cache. */
@@ -65,13 +65,19 @@ int tokens_new(struct tokens **ret, struct session *session, const struct worklo
     return 0;
 }
 
+/* A step makes a run or two, so what is kept stays in proportion to what the workload holds. */
+static size_t kept_runs_max(const struct workload *workload)
+{
+    return KEPT_RUNS_BASE + 2 * (workload->batches.count + workload->requests.count);
+}
+
 static void end_run(struct tokens *tokens)
 {
     if (tokens->run.requests == 0)
         return;
     tokens->visit(tokens->context, &tokens->run);
-    if (tokens->keeping == KEPT_NOT_YET &&
-        (tokens->kept.count == KEPT_RUNS_MAX || !vector_push(&tokens->kept, tokens->run))) {
+    if (tokens->keeping == KEPT_NOT_YET && (tokens->kept.count == kept_runs_max(tokens->workload) ||
+                                            !vector_push(&tokens->kept, tokens->run))) {
         tokens->keeping = KEPT_NEVER;
         vector_clear(&tokens->kept);
     }
