@@ -5,6 +5,7 @@
 # The Python folder serves the engines' interpreters, not the host's, and nothing in the private
 # folder is for other packages: the drop-in bears the name of the vendor's library.
 %global __provides_exclude_from ^%{private}/
+%global __requires_exclude pkg-config
 %global __brp_python_bytecompile %{nil}
 %global _python_bytecompile_extra 0
 
@@ -30,7 +31,6 @@ BuildRequires:  pkgconfig(zlib)
 Requires(post): systemd >= 249
 Requires(preun): systemd
 Requires(postun): systemd
-Provides:       bundled(nodejs-uplot)
 
 %description
 Open a window, run a load test and close the window: the reply has latencies,
@@ -53,6 +53,7 @@ meson compile -C build
 %install
 DESTDIR=%{buildroot} meson install -C build --no-rebuild
 rm -r %{buildroot}%{_datadir}/doc/npuprof
+gzip -9n %{buildroot}%{_mandir}/man*/*
 cp uplot/LICENSE LICENSE.uplot
 
 # Not systemd's macros, which follow the presets and so would leave the daemon off.

@@ -53,6 +53,13 @@ def test_lintian(pattern):
 
 
 @release
+def test_rpmlint():
+    packages = find_package("*.src.rpm"), find_package("*.x86_64.rpm")
+
+    run("rpmlint", "--strict", "--rpmlintrc", ROOT / "etc/packaging/rpmlintrc", *packages)
+
+
+@release
 def test_the_aarch64_deb_does_the_main_job(tmp_path):
     prefix = unpack(find_package("*_arm64.deb"), tmp_path)
 
