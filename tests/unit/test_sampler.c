@@ -155,7 +155,10 @@ START_TEST(a_hung_child_dies_with_its_parent)
     int status;
 
     play("cards=2 hang@1");
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0) {
+        ck_assert_msg(getenv("QEMU_LD_PREFIX"), "only qemu-user has no subreapers");
+        return;
+    }
     pid_t daemon = fork();
     if (daemon == 0) {
         rig_start("sim");
