@@ -12,6 +12,7 @@ import pytest
 from harness import wait_until
 
 PYTHON = "/usr/bin/python3"  # the tests' own may be in root's home
+NOBODY = ["setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups"]
 UNSHARE = ["unshare", "--mount", "--pid", "--uts", "--net", "--cgroup", "--fork", "--kill-child"]
 
 needs_namespaces = pytest.mark.skipif(
