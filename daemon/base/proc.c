@@ -64,6 +64,20 @@ pid_t proc_parent(const char *status)
     return (pid_t)parent;
 }
 
+pid_t proc_parent_of(pid_t pid)
+{
+    AUTO_FREE char *status = proc_read(pid, "status", NULL);
+
+    return proc_parent(status);
+}
+
+bool proc_descends_from(pid_t pid, pid_t ancestor)
+{
+    while (pid > 0 && pid != ancestor)
+        pid = proc_parent_of(pid);
+    return pid > 0;
+}
+
 int proc_nesting(const char *status, pid_t *ret_id)
 {
     long ids[NAMESPACE_LEVELS_MAX];

@@ -1,7 +1,7 @@
 /* Other processes, as /proc shows them. Any of them may end, or refuse to be read. */
 #pragma once
 
-#include <stdint.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 /*
@@ -18,6 +18,10 @@ size_t proc_numbers(const char *status, const char *key, long *numbers, size_t c
 
 /* 0 if it has none. */
 pid_t proc_parent(const char *status);
+pid_t proc_parent_of(pid_t pid);
+
+/* A process descends from itself. */
+bool proc_descends_from(pid_t pid, pid_t ancestor);
 
 /*
  * How many pid namespaces a process or thread is below ours. If any, `ret_id` is set to the id that

@@ -5,6 +5,7 @@
 
 #define HEX "0123456789abcdef"
 #define ID_LENGTH (CONTAINER_ID_SIZE - 1)
+#define SHORT_ID_LENGTH 12
 #define ANCESTORS_MAX 64
 
 /*
@@ -95,6 +96,11 @@ struct container container_of(pid_t pid)
         snprintf(container.id, sizeof(container.id), "pidns-%d",
                  eldest_in_namespace(pid, proc_parent(status), nesting));
     return container;
+}
+
+int container_short_length(const char *id)
+{
+    return strlen(id) == ID_LENGTH ? SHORT_ID_LENGTH : ID_LENGTH;
 }
 
 static void state(json_t *facts, const char *key, const char *value)

@@ -24,6 +24,9 @@ struct container container_of(pid_t pid);
 /* From the text of /proc/PID/cgroup alone. */
 struct container container_from_cgroups(const char *cgroups);
 
+/* For %.*s: as much of an id as the runtimes show. */
+int container_short_length(const char *id);
+
 /* Adds it to a process's facts. */
 void container_state_facts(const struct container *container, json_t *facts);
 

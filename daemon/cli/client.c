@@ -29,6 +29,13 @@ static void exchange_clear(struct exchange *exchange)
     vector_clear(&exchange->reply);
 }
 
+static long patience_s = SILENCE_TIMEOUT_S;
+
+void client_set_patience(long seconds)
+{
+    patience_s = seconds;
+}
+
 const char *client_url(void)
 {
     const char *url = getenv("NPUPROF_URL");
@@ -171,7 +178,7 @@ static int prepare(struct exchange *exchange, const char *method, const char *ro
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "npuprof/" NPUPROF_VERSION);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_TIMEOUT_S);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, SILENCE_TIMEOUT_S);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, patience_s);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, exchange->detail);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, exchange);

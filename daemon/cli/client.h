@@ -9,6 +9,9 @@
 
 const char *client_url(void);
 
+/* How long a silent daemon is waited for, from now on. */
+void client_set_patience(long seconds);
+
 /* `params`, which may be NULL, go in the body of a POST and in the query of anything else. */
 int client_call(const char *method, const char *route, const json_t *params, json_t **ret,
                 struct error *error);

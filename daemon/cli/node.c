@@ -1,6 +1,5 @@
 /* npuprof status, devices and agents: the node as it is now. */
-#include <string.h>
-
+#include "capture/container.h"
 #include "cli/client.h"
 #include "cli/summary_view.h"
 #include "cli/terminal.h"
@@ -91,12 +90,11 @@ const struct verb verb_devices = {
     .run = run_devices,
 };
 
-/* As short as the runtimes show it. */
 static void cell_container(const json_t *id, char cell[static CELL_SIZE])
 {
     const char *text = json_string_value(id) ?: "";
 
-    snprintf(cell, CELL_SIZE, "%.*s", strchr(text, '-') ? CELL_SIZE - 1 : 12, text);
+    snprintf(cell, CELL_SIZE, "%.*s", container_short_length(text), text);
 }
 
 static void print_agents(const json_t *reply)

@@ -14,6 +14,7 @@
     X(status)    \
     X(devices)   \
     X(agents)    \
+    X(doctor)    \
     X(sessions)  \
     X(show)      \
     X(diagnose)  \
