@@ -1,0 +1,200 @@
+"""scripts/verify-on-npu, with the simulator for the NPUs and a stand-in for npu-smi."""
+
+import dataclasses
+import importlib.machinery
+import importlib.util
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from harness import ROOT, wait_until
+from test_operator_window import capture, hold, scratch, start_worker  # noqa: F401
+
+SCRIPT = ROOT / "scripts/verify-on-npu"
+NPU_SMI = ROOT / "tests/npu-smi"
+
+
+@pytest.fixture(scope="module")
+def script():
+    loader = importlib.machinery.SourceFileLoader("verify_on_npu", str(SCRIPT))
+    module = importlib.util.module_from_spec(importlib.util.spec_from_loader(loader.name, loader))
+    sys.modules[loader.name] = module
+    exec(compile(SCRIPT.read_text(), SCRIPT, "exec"), module.__dict__)
+    return module
+
+
+def metrics(**values):
+    names = {"w": "power_w", "c": "temperature_c", "pct": "aicore_util_pct"}
+    return {f"npu.{names.get(key, key + '_mib')}": value for key, value in values.items()}
+
+
+# fmt: off
+LAYOUTS = {
+    "310p-duo": ("24.1.rc2", [
+        (1536, 0, "310P3", "OK", "0000:07:00.0", None,
+         metrics(c=52, pct=31, ddr_used=16012, ddr_total=44280), {40211}),
+        (1536, 1, "310P3", "Warning", "0000:07:00.0", None,
+         metrics(c=49, pct=0, ddr_used=1311, ddr_total=43693), set())]),
+    "910-driver-21": ("21.0.2", [
+        (3, 0, "910A", "OK", "0000:3d:00.0", None,
+         metrics(w=71.4, c=44, pct=2, ddr_used=2210, ddr_total=15170, hbm_used=0, hbm_total=32768),
+         None)]),
+    "910b": ("24.1.rc1", [
+        (6, 0, "910B3", "Alarm", "0000:41:00.0", None,
+         metrics(w=212.5, c=61, pct=64, hbm_used=58120, hbm_total=65536), {7001, 7002})]),
+    "a3": ("25.2.1", [
+        (5, 0, "Ascend910", "OK", "0000:89:00.0", 10,
+         metrics(w=171.2, c=39, pct=0, hbm_used=3150, hbm_total=65536), set()),
+        (5, 1, "Ascend910", "OK", "0000:8b:00.0", 11,
+         metrics(c=38, pct=0, hbm_used=2890, hbm_total=65536), set())]),
+    "950": ("26.0.0", [
+        (2, 0, "Ascend950PR", "OK", None, None,
+         metrics(w=230.1, c=58, hbm_used=4501, hbm_total=86016), {911})]),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_each_layout_of_npu_smi_is_read(script, name):
+    version, chips = script.parse_npu_smi((NPU_SMI / f"{name}.txt").read_text())
+
+    assert (version, [dataclasses.astuple(chip) for chip in chips]) == LAYOUTS[name]
+
+
+@pytest.mark.parametrize("lines", [0, 2, 5, 7])
+def test_a_table_that_is_cut_short_is_refused(script, lines):
+    text = "\n".join((NPU_SMI / "a3.txt").read_text().splitlines()[:lines])
+
+    with pytest.raises(script.Trouble, match="no table"):
+        script.parse_npu_smi(text)
+
+
+@pytest.mark.parametrize(("agreed", "verdict"), [(2, "passed"), (1, "FAILED")])
+def test_a_value_must_agree_in_most_rounds(script, agreed, verdict):
+    rounds = [[script.Comparison("0", "npu.power_w", 1, 2, i < agreed)] for i in range(3)]
+
+    assert script.judge_readings(rounds).verdict == verdict
+
+
+@pytest.fixture
+def start_node(start_daemon):
+    def start(sim="chip=910B3"):
+        daemon = start_daemon(env={"NPUPROF_SIM": f"cards=2 {sim}"}, config="agent_timeout = 10s\n")
+        wait_until(lambda: daemon.get("/status")["driver"]["state"] == "ok")
+        return daemon
+
+    return start
+
+
+def launch(daemon, *words, **env):
+    command = [sys.executable, SCRIPT, "--npu-smi", NPU_SMI / "npu-smi", "--config", daemon.config]
+    command += ["--pid", daemon.process.pid, "--seconds", 0.3, "--rounds", 1]
+    command += ["-o", daemon.folder / "report.md", *words]
+    library = {"STANDIN_DCMI": str(daemon.prefix / "lib/npuprof/libdcmi-sim.so")}
+    env = daemon.env | daemon.extra_env | library | env
+    return subprocess.Popen([str(w) for w in command], env=env, stdout=subprocess.PIPE, text=True)
+
+
+def finish(daemon, process):
+    """The exit status, each step's verdict and remark, and the report."""
+    process.communicate(timeout=600)
+    report = (daemon.folder / "report.md").read_text()
+    rows = re.findall(r"^(\w+)(?: tier)? +(passed|not tried|FAILED) +(.*)$", report, re.MULTILINE)
+    assert len(rows) == 5
+    return process.returncode, {name: f"{verdict}: {text}" for name, verdict, text in rows}, report
+
+
+def verify(daemon, *words, **env):
+    return finish(daemon, launch(daemon, *words, **env))
+
+
+@pytest.mark.parametrize("chip", ["910B3", "A3", "310P", "910", "950"])
+def test_readings_that_agree(start_node, chip):
+    status, steps, report = verify(start_node(f"chip={chip} frozen process=4242@1"))
+
+    assert re.fullmatch(r"passed: (\d\d) of \1 values agree with npu-smi", steps["Readings"]), (
+        report
+    )
+    assert steps["Counter"].startswith(f"passed: {4 if chip in ('A3', '310P') else 2} devices")
+    assert (status, steps["Service"]) == (3, "not tried: no engine is connected")
+    assert "The NPUs are simulated" in report
+    assert re.search(r"^1 +processes +\[4242\] +\[4242\]", report, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "differing"),
+    [
+        ("", {"STANDIN_POWER_SCALE": "1"}, "npu.power_w"),
+        ("health=2 process=7", {"STANDIN_FIRST_ID": "4"}, "health, physical id, processes"),
+        ("profiling", {}, "npu.aicore_util_pct"),
+        ("cards=1", {}, "address, chips"),
+    ],
+)
+def test_readings_that_disagree(start_node, ours, theirs, differing):
+    daemon = start_node(f"chip=A3 frozen {ours}")
+    status, steps, report = verify(daemon, NPUPROF_SIM="cards=2 chip=A3 frozen", **theirs)
+
+    assert status == 1
+    assert steps["Readings"].startswith("FAILED")
+    assert steps["Readings"].endswith(f"these differ: {differing}"), report
+
+
+def test_every_tier_with_an_engine(start_node, start_worker, tmp_path):  # noqa: F811
+    daemon = start_node("chip=910B3 frozen")
+    worker = start_worker(daemon)
+    worker.run("npuprof.describe('setting.model', '/private/path')")
+    for name in ("go", "done"):
+        subprocess.run(["mkfifo", tmp_path / name], check=True)
+    worker.send(f"""
+        for name in "ab":
+            open({str(tmp_path / "go")!r}).read()
+            npuprof.request_arrived(name, 5)
+            run_steps(12)
+            npuprof.request_tokens(name, 1)
+            npuprof.request_finished(name, "stop")
+            open({str(tmp_path / "done")!r}, "w").close()
+    """)
+    load = ["sh", "-c", 'echo >"$0/go"; cat "$0/done"', tmp_path, "--api-key=hunter2"]
+    status, steps, report = verify(daemon, "--", *load)
+
+    assert steps["Service"].startswith("passed: 1 requests")
+    assert steps["Operator"].startswith("passed: 1 of 1 workers gave operators")
+    assert status == 0
+    assert "hunter2" not in report
+    assert "/private/path" not in report
+
+
+def test_a_load_that_fails_or_is_not_seen(start_node, start_agent):
+    daemon = start_node()
+    start_agent(daemon)
+    daemon.wait_for_agents(1)
+    no_smi = ["--npu-smi", "/absent"]
+
+    steps = verify(daemon, *no_smi, "--", "false")[1]
+    assert steps["Readings"].startswith("not tried: there is no /absent")
+    assert steps["Service"] == "FAILED: the load command ended with status 1"
+    assert verify(daemon, *no_smi, "--", "true")[1]["Service"].startswith("FAILED: the load ran")
+    assert daemon.get("/status")["state"] == "idle"
+
+
+def test_someone_elses_window_is_left_open(start_node):
+    daemon = start_node()
+    session = daemon.start()["session"]["id"]
+    status, steps, _ = verify(daemon)
+
+    assert (status, session in steps["Counter"]) == (1, True)
+    assert daemon.get("/status")["session"]["id"] == session
+
+
+def test_an_interruption_closes_the_window_and_leaves_a_report(start_node):
+    daemon = start_node()
+    process = launch(daemon, "--npu-smi", "/absent", "--seconds", 600)
+    wait_until(lambda: (daemon.get("/status")["session"] or {}).get("duration_s", 0) > 0.5)
+    process.send_signal(signal.SIGTERM)
+    status, steps, _ = finish(daemon, process)
+
+    assert (status, steps["Counter"]) == (3, "not tried: interrupted")
+    assert daemon.get("/status")["state"] == "idle"
