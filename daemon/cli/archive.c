@@ -49,6 +49,7 @@ struct job {
 struct entry {
     const struct job *job;
     struct session *session;
+    int64_t nodes; /* 0 unless it was merged */
     char day[RFC3339_SIZE], stem[STEM_SIZE];
     char stamp_name[sizeof(STAMPS) + STEM_SIZE];
     struct staging *staging;
@@ -61,11 +62,15 @@ static void entry_clear(struct entry *entry)
     json_decref(entry->rows);
 }
 
-/* The id may be any text, and imported sessions may share one: the hash keeps them apart. */
+/*
+ * The id may be any text, and imported sessions may share one: the hash keeps them apart. A capture
+ * that is merged again, with a late node, may start earlier and must keep its name.
+ */
 static void name_entry(struct entry *entry)
 {
     const struct session *session = entry->session;
-    uint64_t hash = hash_bytes(session->origin_ns, session->id, strlen(session->id));
+    uint64_t hash =
+        hash_bytes(entry->nodes ? 0 : session->origin_ns, session->id, strlen(session->id));
 
     snprintf(entry->stem, sizeof(entry->stem), "%.64s-%08x", session->id, (unsigned)hash);
     for (char *c = entry->stem; *c; c++)
@@ -90,8 +95,8 @@ static int make_stamp(const struct entry *entry, json_t **ret, struct error *err
 
     if (r < 0)
         return r;
-    *ret = json_pack("[s, I, I]", entry->session->state, (json_int_t)entry->session->duration_ns,
-                     (json_int_t)profiles);
+    *ret = json_pack("[s, I, I, I]", entry->session->state, (json_int_t)entry->session->duration_ns,
+                     (json_int_t)profiles, (json_int_t)entry->nodes);
     return *ret ? 0 : error_no_memory(error);
 }
 
@@ -181,12 +186,11 @@ static int write_entry(struct entry *entry, struct error *error)
 /* Gives an enum result. A merged session beside its parts would count each row twice. */
 static int take_entry(struct entry *entry, struct error *error)
 {
-    int64_t nodes;
-    int r = rows_integer(entry->session, "SELECT count(*) FROM nodes", &nodes, error);
+    int r = rows_integer(entry->session, "SELECT count(*) FROM nodes", &entry->nodes, error);
 
     if (r < 0)
         return r;
-    if ((nodes > 0) != params_flag(entry->job->options, "merged", false))
+    if ((entry->nodes > 0) != params_flag(entry->job->options, "merged", false))
         return RESULT_OTHER_KIND;
     return text_equal(entry->session->state, "recording") ? RESULT_RECORDING
                                                           : write_entry(entry, error);

@@ -9,7 +9,7 @@
 #include "proto/clock.h"
 
 #define TRACES_PATH "/v1/traces"
-#define REPLY_MAX 4096
+#define REPLY_MAX (64 << 10)
 #define TIMEOUT_DEFAULT_NS (10 * NS_PER_S)
 #define RETRIES_DEFAULT 4
 #define FIRST_PAUSE_MS 500L
@@ -226,7 +226,7 @@ static int note_acceptance(struct collector *collector, int64_t spans, struct er
     const char *type = NULL;
 
     curl_easy_getinfo(collector->curl, CURLINFO_CONTENT_TYPE, &type);
-    if (!reply && type && (text_after(type, "text/html") || strstr(collector->reply, "Spans\"")))
+    if (collector->reply_size == REPLY_MAX || (!reply && text_after(type ?: "", "text/html")))
         return error_set(error, -EPROTO, "not_a_collector",
                          "%s did not answer as a collector does; OTLP/HTTP's usual port is 4318",
                          collector->name);
@@ -266,10 +266,10 @@ static int post(struct collector *collector, int64_t spans, struct error *error)
                       code == CURLE_GOT_NOTHING || code == CURLE_SEND_ERROR ||
                       code == CURLE_RECV_ERROR;
     if (code != CURLE_OK)
-        return error_set(error, is_passing ? -EAGAIN : -EIO, "connection",
-                         "no answer from %s: %s; it must be OTLP/HTTP (4318), not gRPC (4317)",
-                         collector->name,
-                         collector->detail[0] ? collector->detail : curl_easy_strerror(code));
+        return error_set(
+            error, is_passing ? -EAGAIN : -EIO, "connection", "no answer from %s: %s%s",
+            collector->name, collector->detail[0] ? collector->detail : curl_easy_strerror(code),
+            strstr(collector->name, ":4317/") ? "; that is gRPC's port: use 4318" : "");
 
     curl_easy_getinfo(collector->curl, CURLINFO_RESPONSE_CODE, &status);
     if (status / 100 == 2)

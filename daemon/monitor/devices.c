@@ -3,22 +3,28 @@
 #include <ctype.h>
 #include <math.h>
 
+#include "base/params.h"
 #include "base/text.h"
 #include "base/vector.h"
 #include "sampling/npu.h"
 
 #define FAULTS_SHOWN 10 /* as npu-exporter */
 #define HZ_PER_MHZ 1e6
+#define KUBERNETES_NAME_MAX 253
+#define SEVERAL_PODS "not_displayed_for_multi_pod" /* npu-exporter's word */
 
 struct chip {
     struct npu npu;
     char id[12];
     struct label labels[6];
+    struct label pod[4]; /* with no values if no agent in a pod uses it */
 };
 
 enum {
     LABEL_MODEL = 1
 };
+
+static const char *const pod_facts[] = { "pod.namespace", "pod.name", "container.name" };
 
 typedef VECTOR(struct chip) chips;
 
@@ -35,17 +41,50 @@ static void chip_init(struct chip *chip, const struct npu *latest, int64_t now_n
             { "pcie_bus_info", identity->pci_address },
             { "simulated", latest->device.is_simulated ? "true" : NULL },
         },
+        .pod = { { "namespace" }, { "pod_name" }, { "container_name" } },
     };
     snprintf(chip->id, sizeof(chip->id), "%d", latest->device.id);
     for (char *c = identity->pci_address; *c; c++)
         *c = (char)toupper((unsigned char)*c);
 }
 
+static void note_pod(struct chip *chip, const json_t *facts)
+{
+    bool is_first = !chip->pod[0].value, is_same = true;
+
+    for (size_t i = 0; i < LENGTH(pod_facts); i++) {
+        const char *value = params_text(facts, pod_facts[i], "");
+
+        value = strlen(value) <= KUBERNETES_NAME_MAX ? value : "";
+        is_same &= is_first || text_equal(chip->pod[i].value, value);
+        chip->pod[i].value = value;
+    }
+    for (size_t i = 0; i < LENGTH(pod_facts) && !is_same; i++)
+        chip->pod[i].value = SEVERAL_PODS;
+}
+
+static void find_pod(struct chip *chip, const json_t *agents)
+{
+    for (size_t i = 0; i < json_array_size(agents); i++) {
+        const json_t *agent = json_array_get(agents, i), *device = json_object_get(agent, "device");
+
+        if (json_is_integer(device) && json_integer_value(device) == chip->npu.device.id &&
+            json_is_string(json_object_get(agent, "pod")))
+            note_pod(chip, json_object_get(agent, "facts"));
+    }
+}
+
+static bool has_one_pod(const struct chip *chip)
+{
+    return chip->pod[0].value && !text_equal(chip->pod[0].value, SEVERAL_PODS);
+}
+
+/* Our own series have no pod, so that an alert on one outlasts the pod that its fault ends. */
 static void sample(struct exposition *out, const struct chip *chip, const struct label *labels,
                    double value)
 {
     out->common = chip->labels;
-    exposition_sample(out, labels, value);
+    exposition_sample(out, labels ?: text_after(out->name, "npuprof_") ? NULL : chip->pod, value);
     out->common = NULL;
 }
 
@@ -109,6 +148,21 @@ static double process_count(const struct npu *npu)
     return npu->details.process_count < 0 ? NAN : (double)npu->details.process_count;
 }
 
+static double aicore_pct(const struct npu *npu)
+{
+    return npu->values[METRIC_AICORE_UTIL];
+}
+
+static double used_mib(const struct npu *npu)
+{
+    return npu->values[isnan(npu->values[METRIC_HBM_TOTAL]) ? METRIC_DDR_USED : METRIC_HBM_USED];
+}
+
+static double total_mib(const struct npu *npu)
+{
+    return npu->values[isnan(npu->values[METRIC_HBM_TOTAL]) ? METRIC_DDR_TOTAL : METRIC_HBM_TOTAL];
+}
+
 static double is_up(const struct npu *npu)
 {
     return npu->state == NPU_OK;
@@ -123,10 +177,14 @@ static const struct {
     const char *name;
     double (*derive)(const struct npu *npu);
     const char *help;
+    bool needs_pod;
 } derived[] = {
     { "npu_chip_info_health_status", health_status, "1 healthy, 0 not, -1 unknown" },
     { "npu_chip_info_hbm_utilization", hbm_used_pct, "Share of the HBM in use (%)" },
     { "npu_chip_info_process_info_num", process_count, "Processes on the chip" },
+    { "container_npu_utilization", aicore_pct, "AI Core utilisation of a pod's chip (%)", true },
+    { "container_npu_used_memory", used_mib, "Memory in use on a pod's chip (MiB)", true },
+    { "container_npu_total_memory", total_mib, "Memory size of a pod's chip (MiB)", true },
     { "npuprof_npu_up", is_up, "Whether its readings are fresh and believable" },
     { "npuprof_npu_rated_frequency_hertz", rated_hz, "The AI Core's rated clock" },
 };
@@ -139,7 +197,9 @@ static void expose_names(struct exposition *out, const chips *all)
 
         memcpy(labels, chip->labels, sizeof(labels));
         labels[LABEL_MODEL].name = "name";
-        exposition_sample(out, labels, 1);
+        out->common = labels;
+        exposition_sample(out, chip->pod, 1);
+        out->common = NULL;
     }
 }
 
@@ -199,18 +259,21 @@ static void expose_machine(struct exposition *out, const chips *all)
     out->common = NULL;
 }
 
-bool devices_expose(struct exposition *out, const struct sampler *sampler, int64_t now_ns)
+bool devices_expose(struct exposition *out, struct node *node, int64_t now_ns)
 {
+    json_auto_t *agents = node_describe_agents(node);
     AUTO_VECTOR chips all = { 0 };
     size_t count;
-    const struct npu *npus = sampler_npus(sampler, &count);
+    const struct npu *npus = sampler_npus(node_sampler(node), &count);
 
     if (count == 0)
         return true;
     if (!vector_reserve(&all, count))
         return false;
-    for (; all.count < count; all.count++)
+    for (; all.count < count; all.count++) {
         chip_init(&all.items[all.count], &npus[all.count], now_ns);
+        find_pod(&all.items[all.count], agents);
+    }
 
     expose_machine(out, &all);
     expose_names(out, &all);
@@ -219,7 +282,8 @@ bool devices_expose(struct exposition *out, const struct sampler *sampler, int64
     for (size_t i = 0; i < LENGTH(derived); i++) {
         exposition_family(out, derived[i].name, derived[i].help);
         VECTOR_FOREACH (chip, &all)
-            sample(out, chip, NULL, derived[i].derive(&chip->npu));
+            if (!derived[i].needs_pod || has_one_pod(chip))
+                sample(out, chip, NULL, derived[i].derive(&chip->npu));
     }
     expose_faults(out, &all);
     exposition_family(out, "npu_chip_info_process_info", "A process's memory on the chip (MiB)");

@@ -88,7 +88,6 @@ static void expose_disk(struct exposition *out, const struct service *service)
 
 static bool expose(FILE *file, struct service *service)
 {
-    const struct sampler *sampler = node_sampler(service->node);
     int64_t now_ns = monotonic_ns();
     AUTO(stream) stream = NULL;
     struct error error;
@@ -101,9 +100,9 @@ static bool expose(FILE *file, struct service *service)
     expose_sessions(&out, service);
     expose_recorder(&out, service->node);
     expose_disk(&out, service);
-    expose_driver(&out, sampler);
+    expose_driver(&out, node_sampler(service->node));
     serving_expose(&out, service->node, now_ns);
-    return devices_expose(&out, sampler, now_ns) && stream_finish(stream, &error) >= 0;
+    return devices_expose(&out, service->node, now_ns) && stream_finish(stream, &error) >= 0;
 }
 
 char *monitor_scrape(struct service *service, size_t *ret_size)

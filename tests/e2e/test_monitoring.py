@@ -11,11 +11,18 @@ import urllib.request
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from command import capture
 from harness import ROOT, free_port, wait_until
 
 MONITORING = "share/npuprof/monitoring"
 ALERT_TESTS = ROOT / "tests/e2e/monitoring_alerts.yml"
 AWKWARD = 'a"b\\n} 1\n# 模型\t,x="y'
+LATENCIES = {
+    "queue_time": "queue_ms",
+    "time_to_first_token": "ttft_ms",
+    "inter_token_latency": "itl_ms",
+    "request_duration": "e2e_ms",
+}
 
 # Each request queues for 4 ms, has its first token at 25 ms, two more 12 ms apart, and ends at 60.
 SERVE = """
@@ -94,6 +101,27 @@ def test_devices_have_npu_exporters_names_units_and_labels(start_daemon):
     assert all(sample.labels["simulated"] == "true" for sample in of_devices)
 
 
+def test_a_chip_has_the_pod_of_the_agents_on_it(start_daemon, start_agent, tmp_path):
+    script = tmp_path / "script"
+    daemon = start_daemon(env={"NPUPROF_SIM": "cards=2", "NPUPROF_SIM_FILE": str(script)})
+    agents = [start_agent(daemon) for _ in range(2)]
+    for n, agent in enumerate(agents):
+        facts = {"pod.namespace": "serving", "pod.name": f"qwen-{n}", "container.name": "vllm"}
+        agent.run(f"for fact in {facts}.items(): npuprof.describe(*fact)")
+    script.write_text(f"process={agents[1].pid}@1")
+
+    pod = {"namespace": "serving", "pod_name": "qwen-1", "container_name": "vllm"}
+    scrape = scrape_when(daemon, "container_npu_total_memory", 65536, id="1", **pod)
+    assert scrape.find("npu_chip_info_utilization", id="1", **pod)
+    assert not scrape.find("npuprof_npu_up", **pod)
+    assert not any("pod_name" in s.labels for s in scrape.samples if s.labels.get("id") == "0")
+    assert_accepted_and_documented(scrape.text)
+
+    agents[0].run("npuprof.describe('device', '1')")
+    scrape = scrape_when(daemon, "npu_chip_info_name", 1, pod_name="not_displayed_for_multi_pod")
+    assert "container_npu" not in scrape.text
+
+
 def test_a_card_of_two_chips_with_no_hbm(start_daemon):
     scrape = scrape_devices(start_daemon(env={"NPUPROF_SIM": "chip=310P cards=1"}))
 
@@ -164,6 +192,21 @@ def test_serving_is_counted_while_it_is_recorded_and_the_totals_carry_on(daemon,
         assert after(f"{metric}_sum") == pytest.approx(count * seconds)
     assert after("npuprof_kv_cache_usage_ratio") is None
     assert (after("npuprof_events_stored_total"), after("npuprof_sessions_total")) == (stored, 4)
+
+
+def test_the_totals_agree_with_an_engines_session(start_daemon, example_engine):
+    daemon = start_daemon(args=["--recorder", "5s"])  # or the stop's last drain is not counted
+    summary = capture(daemon, example_engine, "load", ["alpha"]).summary
+    scrape = Scrape(daemon)
+
+    assert scrape("npuprof_requests_total", outcome="finished") == 40
+    for tokens in "input_tokens", "output_tokens":
+        assert scrape(f"npuprof_{tokens}_total") == summary["requests"][tokens]
+    assert scrape("npuprof_steps_total") == summary["batches"]["count"]
+    for name, key in LATENCIES.items():
+        count, mean_ms = summary[key]["count"], summary[key]["mean"]
+        assert scrape(f"npuprof_{name}_seconds_count") == count
+        assert scrape(f"npuprof_{name}_seconds_sum") == pytest.approx(count * mean_ms / 1e3, 1e-3)
 
 
 def test_events_are_counted_before_the_window_closes(daemon, agent):

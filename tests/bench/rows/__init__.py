@@ -1,6 +1,6 @@
 """Each row is a function that takes the rig and yields lines of the table."""
 
-from . import agent, control, diagnosis, importing, recording, resting, serving
+from . import agent, control, diagnosis, importing, recording, resting, serving, telemetry
 
 DEFAULT_ROWS = {
     "span": agent.span,
@@ -17,6 +17,9 @@ DEFAULT_ROWS = {
     "export": recording.export,
     "import": importing.imports,
     "diagnose": diagnosis.diagnose,
+    "scrape": telemetry.scrape,
+    "archive": telemetry.archive,
+    "otlp": telemetry.otlp,
     "idle": resting.idle,
 }
 ROWS = {**DEFAULT_ROWS, "clock": resting.clock}
