@@ -313,8 +313,8 @@ static int export_row(struct exporter *exporter, int64_t batch_size, struct erro
 
 static int select_requests(struct exporter *exporter, const json_t *params, struct error *error)
 {
-    struct range range;
-    int64_t instance;
+    struct range range = { 0 };
+    int64_t instance = 0;
     int r = filter_range(params, &range, error);
 
     r = r ?: session_prepare(exporter->session, &exporter->row, requests_sql, error);

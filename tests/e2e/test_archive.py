@@ -135,7 +135,8 @@ def test_the_manuals_query_runs_over_many_sessions(archive, out, tmp_path):
                 UPDATE session SET origin_ns = {(20000 + day) * DAY_NS + node};
                 INSERT INTO labels VALUES ('release', '{release}');
                 UPDATE host_facts SET value = 'node-{node}' WHERE key = 'hostname';
-                UPDATE request_rows SET first_token_ns = first_token_ns + {factor * (node % 3)}000000"""
+                UPDATE request_rows
+                SET first_token_ns = first_token_ns + {factor * (node % 3)}000000"""
             variant(tmp_path / f"nodes/{node}/s{day}{node}.db", script)
     archive(tmp_path / "nodes")
 
