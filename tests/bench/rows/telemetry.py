@@ -53,8 +53,7 @@ def own_peak_kib(pid):
     return int(found[1]) if found else 0
 
 
-def measure(rig, what, verb, count_of):
-    requests = rig.pick(10_000, 1000)
+def measure(rig, what, verb, requests, count_of):
     with rig.daemon() as daemon:
         output = daemon.folder / "output"
         paths = [record(rig, daemon, n * requests) for n in (1, 10)]
@@ -70,8 +69,9 @@ def archive(rig):
     def rows(result):
         return sum(result["sessions"][0]["rows"].values())
 
-    yield from measure(rig, "Parquet rows", "archive", rows)
+    yield from measure(rig, "Parquet rows", "archive", rig.pick(2000, 500), rows)
 
 
 def otlp(rig):
-    yield from measure(rig, "OTLP spans", "otlp", lambda result: result["spans"])
+    requests = rig.pick(10_000, 1000)
+    yield from measure(rig, "OTLP spans", "otlp", requests, lambda result: result["spans"])
