@@ -4,6 +4,7 @@
 #include "base/params.h"
 #include "base/text.h"
 #include "capture/catalog.h"
+#include "capture/container.h"
 #include "proto/clock.h"
 #include "proto/datagram.h"
 #include "proto/hash.h"
@@ -95,7 +96,9 @@ static int take_hello(struct peer *peer, const struct control_hello *hello, size
     if (r < 0)
         return r;
     peer->hello = *hello;
-    container_state_facts(&peer->container, peer->facts);
+
+    struct container container = container_of(peer->credentials.pid);
+    container_state_facts(&container, peer->facts);
     peer_read_facts(peer);
     peer->handlers->on_hello(peer->context, peer);
     return 0;
@@ -124,7 +127,8 @@ static int take_window_request(struct peer *peer, const union message *message, 
         .sender = peer->credentials,
         .file = file,
     };
-    memcpy(request.scope.container, peer->container.id, sizeof(request.scope.container));
+    struct container container = container_of(peer->credentials.pid);
+    memcpy(request.scope.container, container.id, sizeof(request.scope.container));
     copy_name(request.scope.instance, message->request.instance);
     copy_name(request.scope.instance_id, message->request.instance_id);
     peer->source = sd_event_source_disable_unref(peer->source);
@@ -200,7 +204,6 @@ int peer_new(struct peer **ret, sd_event *event, int fd, const struct peer_handl
     };
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer->credentials, &size) < 0)
         return error_set(error, -errno, "bad_agent", "its identity cannot be read: %m");
-    peer->container = container_of(peer->credentials.pid);
 
     int r = sd_event_add_io(event, &peer->source, fd, EPOLLIN, on_readable, peer);
     if (r < 0)

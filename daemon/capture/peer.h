@@ -6,7 +6,6 @@
 #include <sys/socket.h>
 #include <systemd/sd-event.h>
 
-#include "capture/container.h"
 #include "capture/scope.h"
 #include "capture/tap.h"
 #include "watch/traffic.h"
@@ -38,7 +37,6 @@ struct peer {
     int fd;
     sd_event_source *source;
     struct ucred credentials; /* as this host sees them */
-    struct container container;
     int64_t connected_ns;
     struct control_hello hello;
     struct tap *tap; /* NULL before the HELLO */

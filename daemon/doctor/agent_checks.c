@@ -39,6 +39,20 @@ static void survey_agents(struct exam *exam, agent_check *check, const char *if_
         conclude(exam, VERDICT_OK, NULL, "%s", if_well);
 }
 
+/* The kernel gives 0 for a process that is outside the daemon's pid namespace. */
+void check_agent_pids(struct exam *exam)
+{
+    size_t unseen = 0;
+
+    for (size_t i = 0; i < json_array_size(exam->input->agents); i++)
+        unseen += !params_integer(json_array_get(exam->input->agents, i), "pid", 0);
+    if (unseen)
+        conclude(exam, VERDICT_FAILED, "docker run --pid host ...  # in a pod, hostPID: true",
+                 "the daemon is outside the host's pid namespace, so it has no pid, container or "
+                 "CPU use for %zu of its agents",
+                 unseen);
+}
+
 static void compare_version(struct exam *exam, struct survey *survey, const json_t *agent)
 {
     const char *its = params_text(json_object_get(agent, "facts"), "agent_version", "");

@@ -17,5 +17,6 @@ void check_clock(struct exam *exam);
 void check_engines(struct exam *exam);
 
 /* agent_checks.c */
+void check_agent_pids(struct exam *exam);
 void check_agent_versions(struct exam *exam);
 void check_hooks(struct exam *exam);

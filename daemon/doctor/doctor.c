@@ -22,6 +22,7 @@ static const struct check {
     { "disk", check_disk },
     { "clock", check_clock },
     { "engines", check_engines },
+    { "agent_pids", check_agent_pids },
     { "agent_version", check_agent_versions },
     { "hooks", check_hooks },
 };

@@ -119,9 +119,16 @@ static void read_environment(struct engine *engine)
     engine->environment = proc_read(pid, "environ", &engine->environment_size);
 }
 
+struct container engine_container(pid_t pid)
+{
+    struct container its = container_of(pid), ours = container_of(getpid());
+
+    return text_equal(its.id, ours.id) ? (struct container){ 0 } : its;
+}
+
 int engine_open(struct engine *engine, const struct engine_kind *kind, pid_t pid)
 {
-    *engine = (struct engine){ kind, pid, container_of(pid), .root = -1, .cwd = -1 };
+    *engine = (struct engine){ kind, pid, engine_container(pid), .root = -1, .cwd = -1 };
     if (!account_of_process(&engine->account, pid) ||
         !(engine->maps = proc_read(pid, "maps", NULL)) ||
         (engine->root = open_folder(pid, "root")) < 0 ||

@@ -33,6 +33,9 @@ struct engine {
 /* NULL unless this is the topmost process of an engine. */
 const struct engine_kind *engine_recognize(pid_t pid);
 
+/* Empty if the process is on the host, or in the container that the doctor runs in. */
+struct container engine_container(pid_t pid);
+
 /* -EACCES or -EPERM if it is hidden from this user; then only `container` is known. */
 int engine_open(struct engine *engine, const struct engine_kind *kind, pid_t pid);
 void engine_close(struct engine *engine);

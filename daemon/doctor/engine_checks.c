@@ -20,7 +20,7 @@ static size_t count_agents(const struct exam *exam, pid_t pid)
 
 static const char *label_of(struct exam *exam, const struct engine_kind *kind, pid_t pid)
 {
-    struct container container = container_of(pid);
+    struct container container = engine_container(pid);
 
     if (!container.id[0])
         return exam_text(exam, "%s (pid %d)", kind->name, pid);

@@ -2,6 +2,7 @@
 
 #include "base/proc.h"
 #include "base/text.h"
+#include "doctor/engine.h"
 
 const char *remedy_restart_daemon(struct exam *exam)
 {
@@ -71,7 +72,7 @@ static const char *unit_of(struct exam *exam, pid_t pid)
 
 const char *remedy_restart_engine(struct exam *exam, pid_t pid)
 {
-    struct container container = container_of(pid);
+    struct container container = engine_container(pid);
     const char *unit = unit_of(exam, pid);
 
     if (has_runtime_id(&container)) /* the kubelet starts a stopped container again */

@@ -189,11 +189,9 @@ def test_the_container_and_pod_are_recorded(
 
 
 def test_a_process_on_the_host_has_no_container(daemon, agent):
-    if re.search("[0-9a-f]{64}", Path("/proc/self/cgroup").read_text()):
-        expected = re.findall("[0-9a-f]{64}", Path("/proc/self/cgroup").read_text())
-    else:
-        expected = [None]
-    assert daemon.get("/agents")["agents"][0]["container"] in expected
+    the_tests_own = re.findall("[0-9a-f]{64}", Path("/proc/self/cgroup").read_text())
+
+    assert daemon.get("/agents")["agents"][0]["container"] in (the_tests_own or [None])
 
 
 def test_namesakes_in_two_containers_are_two_instances(daemon, start_engine, tmp_path):

@@ -181,13 +181,50 @@ def test_a_driver_that_the_daemon_cannot_use(start_daemon, dcmi, script, status,
     assert remedy in expect(settled(daemon), "driver", status, phrase)
 
 
+def test_a_driver_that_is_still_starting(start_daemon):
+    expect(
+        start_daemon(env={"NPUPROF_SIM": "init_delay_ms=50000"}), "driver", "unknown", "starting"
+    )
+
+
+def launch_under(daemon, wrapper, program=None):
+    command = [*wrapper, program or daemon.command[0], *daemon.command[1:]]
+    with daemon.log_path.open("w") as log:
+        daemon.process = subprocess.Popen(command, stderr=log)
+    wait_until(lambda: "listening" in daemon.log)
+    return daemon
+
+
+@needs_namespaces
+def test_a_daemon_in_a_pid_namespace(stopped, start_agent):
+    launch_under(stopped, ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"])
+    try:
+        start_agent(stopped)
+        stopped.wait_for_agents(1)
+        assert "--pid host" in expect(stopped, "agent_pids", "failed", "for 1 of its agents")
+    finally:
+        stopped.kill()
+
+
+@needs_namespaces
+def test_what_is_hidden_from_a_user_is_unknown(daemon, open_folder):
+    daemon.socket.chmod(0o600)
+    daemon.config.chmod(0o600)
+    script = 'mount -t proc -o hidepid=2 proc /proc && "$@"'
+    wrapper = ["unshare", "--mount", "--pid", "--fork", "sh", "-c", script, "sh", *NOBODY]
+    program = shutil.copy(daemon.prefix / "bin/npuprof", open_folder)
+    findings = examine(daemon, 1, wrapper=wrapper, program=program)
+
+    hidden = {each["check"] for each in findings if "sudo -E npuprof doctor" in str(each["remedy"])}
+    assert hidden == {"configuration", "socket", "engines"}
+    assert "failed" not in {each["status"] for each in findings}
+
+
 @needs_namespaces
 def test_a_daemon_in_a_sandbox(stopped, dev, prefix):
     stopped.dcmi = str(prefix / "lib/npuprof/libdcmi-sim.so")
     sandbox = [*over(dev, "/dev"), "setpriv", "--bounding-set", "-sys_admin"]
-    with stopped.log_path.open("w") as log:
-        stopped.process = subprocess.Popen([*sandbox, *stopped.command], stderr=log)
-    wait_until(lambda: "listening" in stopped.log)
+    launch_under(stopped, sandbox)
 
     assert "systemctl edit" in expect(settled(stopped), "driver", "failed", "mount namespace")
 
@@ -228,10 +265,7 @@ def unprivileged(start_daemon, open_folder, prefix):
             daemon.terminate()
         daemon.port = free_port()
         user = [*NOBODY[:-1], "--groups", ",".join(groups)] if groups else NOBODY
-        with daemon.log_path.open("w") as log:
-            daemon.process = subprocess.Popen([*user, program, *daemon.command[1:]], stderr=log)
-        wait_until(lambda: "listening" in daemon.log)
-        return daemon
+        return launch_under(daemon, user, program)
 
     return start
 

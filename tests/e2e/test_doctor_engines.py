@@ -344,6 +344,33 @@ def test_a_container_without_the_mounts(daemon, start_contained, tmp_path):
 
 
 @needs_namespaces
+@pytest.mark.parametrize(
+    ("path", "restart", "recreate"),
+    [
+        (f"libpod-{ID}.scope", "podman restart", "podman run -v "),
+        (f"isulad/{ID}", "isula restart", "isula run -v "),
+        (f"kubepods/pod{'a' * 32}/{ID}", "crictl stop", "kubectl edit "),
+    ],
+)
+def test_remedies_use_the_containers_own_tool(
+    daemon, start_contained, tmp_path, path, restart, recreate
+):
+    (tmp_path / "python").mkdir()
+    options = ["-v", f"{tmp_path}/python:/opt/npuprof", "-e", "PYTHONPATH=/opt/npuprof"]
+    with cgroup(tmp_path / "cgroups", path) as group:
+        pid = start_contained(*options, cgroup=group)
+        try:
+            time.sleep(0.05)  # start times are in ticks
+            shutil.copytree(daemon.env["PYTHONPATH"], tmp_path / "python", dirs_exist_ok=True)
+            late, socket = examine(daemon, pid, check="engines")
+        finally:
+            os.kill(pid, 9)
+
+    assert late["remedy"] == f"{restart} {ID[:12]}"
+    assert socket["remedy"].startswith(recreate)
+
+
+@needs_namespaces
 def test_a_container_with_the_mounts_and_no_variable(daemon, start_contained):
     mounts = [w for inner, outer in two_mounts(daemon).items() for w in ("-v", f"{outer}:{inner}")]
     remedy = expect(daemon, "engines", "failed", "not on its PYTHONPATH", start_contained(*mounts))
@@ -382,6 +409,22 @@ def test_mindie_in_a_container(daemon, start_contained, tmp_path):
 
     expect(daemon, "engines", "failed", "started before", pid)  # the link is to a path in there
     expect_connected(daemon, start_contained(*options, program="mindie_llm_server"))
+
+
+@needs_namespaces
+def test_an_engine_that_is_a_unit_is_restarted_by_systemd(daemon, folder, tmp_path):
+    """The shell is pid 1 here, as systemd would be."""
+    script = f"""
+        echo 0 >"$0/cgroup.procs" && mkfifo {folder}/ready
+        sleep 600 | PYTHONPATH={folder}/late setsid {PYTHON} {folder}/vllm serve >{folder}/ready &
+        read -r line <{folder}/ready && sleep 0.05 && cp -r "$PYTHONPATH" {folder}/late
+        "$@"
+    """
+    with cgroup(tmp_path / "cgroups", r"system.slice/my\x2dmodel.service") as group:
+        wrapper = ["unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", script, group]
+        remedy = expect(daemon, "engines", "failed", "started before", 1, wrapper=wrapper)
+
+    assert recording(remedy, "systemctl", daemon.env) == ["restart", r"my\x2dmodel.service"]
 
 
 @needs_namespaces
