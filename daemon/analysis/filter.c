@@ -5,7 +5,7 @@ int filter_range(const json_t *params, struct range *ret, struct error *error)
     ret->from_ns = params_ns(params, "from", -2 * TIME_MAX);
     ret->to_ns = params_ns(params, "to", 2 * TIME_MAX);
     if (ret->from_ns >= ret->to_ns)
-        return error_set(error, -EINVAL, "bad_parameter", "from (%gs) must lie before to (%gs)",
+        return error_set(error, -EINVAL, "invalid_parameter", "from (%gs) must lie before to (%gs)",
                          seconds(ret->from_ns), seconds(ret->to_ns));
     return 0;
 }

@@ -70,7 +70,7 @@ static int timeline_new(struct timeline **ret, struct scope scope, int64_t from_
     int64_t count = to_ns > from_ns ? (to_ns - from_ns - 1) / interval_ns + 1 : 0;
 
     if (count > INTERVALS_MAX)
-        return error_set(error, -EINVAL, "bad_parameter",
+        return error_set(error, -EINVAL, "invalid_parameter",
                          "a timeline has at most %d intervals; set interval to %gs or more, or "
                          "narrow from and to",
                          INTERVALS_MAX, seconds(round_interval(to_ns - from_ns, INTERVALS_MAX)));
@@ -309,7 +309,7 @@ static int timeline_from_params(struct timeline **ret, struct session *session,
     if (r > 0) {
         scope.instance = (int)rows_find(&workload->instances, id);
         if (scope.instance < 0)
-            return error_set(error, -EINVAL, "bad_parameter",
+            return error_set(error, -EINVAL, "invalid_parameter",
                              "only a session's first %d instances have a timeline of their own",
                              WORKLOAD_INSTANCES_MAX);
     }

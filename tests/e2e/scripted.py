@@ -108,4 +108,5 @@ class Stage:
     def refusal(self, name, **parameters):
         reply = self.daemon.request("GET", f"/sessions/latest/{name}", **parameters)
         assert reply.status == 400
+        assert reply.error["code"] in ("invalid_parameter", "no_such_instance")
         return reply.error["message"]
