@@ -19,6 +19,7 @@ struct batch {
     int32_t prefill_size, decode_size, prefill_tokens, decode_tokens; /* always known */
     int32_t running, waiting, draft_tokens, accepted_tokens;
     int16_t instance, phase; /* indexes in the workload, if it is part of one */
+    int16_t node;            /* likewise only there */
 };
 
 /* What batch_read() takes from `batch_rows b`. A query's own columns follow these. */

@@ -18,20 +18,23 @@ void counters_free(struct counters *counters)
     free(counters);
 }
 
-static bool add_series(struct counters *counters, sqlite3_stmt *row)
+static bool add_series(struct counters *counters, const struct session *session, sqlite3_stmt *row)
 {
     const char *name = row_text(row, 1) ?: "";
     AUTO_FREE char *metric = text_copy(name, strlen(name));
     int32_t device = row_count(row, 2);
+    int16_t node = row_node(row, 5);
 
     return metric && vector_push(&counters->series,
-                                 (struct series){ .id = sqlite3_column_int64(row, 0),
-                                                  .metric = TAKE(metric),
-                                                  .device = device,
-                                                  .pid = row_count(row, 3),
-                                                  .is_simulated = sqlite3_column_int(row, 4),
-                                                  .is_power = device >= 0 &&
-                                                              text_equal(name, METRIC_POWER) });
+                                 (struct series){
+                                     .id = sqlite3_column_int64(row, 0),
+                                     .metric = TAKE(metric),
+                                     .device = device,
+                                     .pid = row_count(row, 3),
+                                     .node = node,
+                                     .last_ns = time_clamp(session_node(session, node).start_ns),
+                                     .is_simulated = sqlite3_column_int(row, 4),
+                                     .is_power = device >= 0 && text_equal(name, METRIC_POWER) });
 }
 
 int counters_load(struct counters **ret, struct session *session, struct error *error)
@@ -42,12 +45,13 @@ int counters_load(struct counters **ret, struct session *session, struct error *
     if (!counters)
         return error_no_memory(error);
 
-    int r = session_prepare(session, &row,
-                            "SELECT s.id, metric, device, pid, simulated FROM series s "
-                            "LEFT JOIN devices d ON d.id = device ORDER BY s.id",
-                            error);
+    int r = session_prepare(
+        session, &row,
+        "SELECT s.id, metric, device, pid, simulated, node FROM series s "
+        "LEFT JOIN devices d ON d.id = " DEVICE_ROW("node", "device") " ORDER BY s.id",
+        error);
     while (r >= 0 && (r = session_step(session, row, error)) > 0)
-        if (!add_series(counters, row))
+        if (!add_series(counters, session, row))
             return error_no_memory(error);
     if (r < 0)
         return r;
@@ -106,7 +110,7 @@ int counters_scan(struct counters *counters, struct session *session, sample_vis
                          error);
     sqlite3_create_function(session->db, "scan", 3, SQLITE_UTF8, NULL, NULL, NULL, NULL);
     VECTOR_FOREACH (series, &counters->series)
-        reach(series, time_clamp(session->duration_ns));
+        reach(series, time_clamp(session_node(session, series->node).end_ns));
     return r;
 }
 

@@ -11,11 +11,12 @@ struct series {
     int64_t id;
     char *metric;
     int32_t device, pid; /* or COUNT_UNKNOWN */
+    int16_t node;
     bool is_simulated, is_power;
 
     /* Of the samples scanned so far. */
     struct tally tally;
-    int64_t last_ns; /* 0, the window's start, before the first */
+    int64_t last_ns; /* the start of its node's window, before the first */
     double last_value;
     int64_t longest_gap_ns, longest_gap_start_ns;
 };

@@ -6,6 +6,7 @@ analysis = declare_dependency(
     'energy.c',
     'figures.c',
     'filter.c',
+    'nodes.c',
     'operators.c',
     'overlap.c',
     'receipt.c',

@@ -18,7 +18,8 @@ const struct param operator_params[] = {
 // clang-format off
 #define OF_PROFILE " JOIN profiles p ON p.id = profile WHERE " OPERATOR_IS("rank")
 #define OF_STEP " AND " OPERATOR_IS("step") " AND coalesce(:batch, :model) IS NULL "
-#define EACH_RANK "rank, iif(rank IS NULL, profile, 0), process, device"
+#define EACH_RANK "rank, p.node, iif(rank IS NULL, profile, 0), process, device"
+#define AND_NODE ", " NODE_NAME("p.node") " AS node"
 #define SINCE_ORIGIN_S(time) "(" time " - (SELECT origin_ns FROM session)) / 1e9"
 #define US(sum, name) "total(" sum ") / 1e3 AS " name
 #define KNOWN_US(sum, name) "iif(count(" sum "), total(" sum ") / 1e3, NULL) AS " name
@@ -50,17 +51,18 @@ static const struct {
 } tables[OPERATOR_TABLE_COUNT] = {
     [OPERATOR_PROFILES] = { "profiles",
         "SELECT rank, device, format, level, cann_version, torch_npu_version, "
-        "coalesce(operators, 0) AS operators, coalesce(steps, 0) AS steps FROM profiles "
+        "coalesce(operators, 0) AS operators, coalesce(steps, 0) AS steps" AND_NODE
+        " FROM profiles p "
         "LEFT JOIN (SELECT profile AS id, CAST(total(count) AS INTEGER) AS operators "
         "  FROM operator_kinds GROUP BY 1) USING (id) "
         "LEFT JOIN (SELECT profile AS id, count(step) AS steps FROM step_rows GROUP BY 1) USING (id) "
         "WHERE " OPERATOR_IS("rank") " ORDER BY rank, id" },
     [OPERATOR_RANKS] = { "ranks",
-        "SELECT rank, device, " TIMES " FROM step_rows" OF_PROFILE " AND " OPERATOR_IS("step")
+        "SELECT rank, device, " TIMES AND_NODE " FROM step_rows" OF_PROFILE " AND " OPERATOR_IS("step")
         " AND batch IS :batch AND :model IS NULL GROUP BY " EACH_RANK " ORDER BY " EACH_RANK },
     [OPERATOR_STEPS] = { "steps",
         "SELECT rank, device, step, batch, " SINCE_ORIGIN_S("start_ns") " AS start_s, " TIMES ", "
-        "preparing_ns / 1e3 AS preparing_us FROM step_rows" OF_PROFILE " AND " OPERATOR_IS("step")
+        "preparing_ns / 1e3 AS preparing_us" AND_NODE " FROM step_rows" OF_PROFILE " AND " OPERATOR_IS("step")
         " AND " OPERATOR_IS("batch") " AND :model IS NULL GROUP BY step_rows.rowid "
         "ORDER BY rank, profile, batch, start_ns, step" },
     [OPERATOR_MODELS] = { "models",
@@ -83,12 +85,14 @@ static const struct {
         "SELECT rank, type, count(*) AS count, " US("duration_ns", "total_us") ", "
         KNOWN_US("transit_ns", "transit_us") ", " KNOWN_US("wait_ns", "wait_us") ", "
         KNOWN_US("synchronization_ns", "synchronization_us") ", "
-        KNOWN_US("duration_ns - transit_ns - wait_ns", "idle_us")
-        " FROM collective_rows" OF_PROFILE OF_STEP "GROUP BY rank, type ORDER BY rank, total_us DESC",
+        KNOWN_US("duration_ns - transit_ns - wait_ns", "idle_us") AND_NODE
+        " FROM collective_rows" OF_PROFILE OF_STEP
+        "GROUP BY rank, p.node, type ORDER BY rank, p.node, total_us DESC",
         .is_in_sketch = true },
     [OPERATOR_LINKS] = { "links",
-        "SELECT rank, link, " TRAFFIC " FROM transfer_rows t "
-        "JOIN collective_rows c ON c.id = collective" OF_PROFILE OF_STEP "GROUP BY 1, 2 ORDER BY 1, 2",
+        "SELECT rank, link, " TRAFFIC AND_NODE " FROM transfer_rows t "
+        "JOIN collective_rows c ON c.id = collective" OF_PROFILE OF_STEP
+        "GROUP BY 1, p.node, 2 ORDER BY 1, p.node, 2",
         .is_in_sketch = true },
     [OPERATOR_MATRIX] = { "matrix",
         "SELECT t.group_id, from_member, to_member, "
@@ -98,9 +102,10 @@ static const struct {
         "AS to_rank, link, " TRAFFIC " FROM matrix_rows t" OF_PROFILE OF_STEP
         "GROUP BY 1, 2, 3, link ORDER BY from_rank, 1, 2, 3, link" },
     [OPERATOR_MEMORY] = { "memory",
-        "SELECT rank, name, max(value) AS peak_mib, " SINCE_ORIGIN_S("time_ns") " AS at_s "
-        "FROM track_values JOIN tracks t ON t.id = track" OF_PROFILE " AND layer = 'memory' "
-        "AND coalesce(:step, :batch, :model) IS NULL GROUP BY 1, 2 ORDER BY 1, 3 DESC, 2",
+        "SELECT rank, name, max(value) AS peak_mib, " SINCE_ORIGIN_S("time_ns") " AS at_s" AND_NODE
+        " FROM track_values JOIN tracks t ON t.id = track" OF_PROFILE " AND layer = 'memory' "
+        "AND coalesce(:step, :batch, :model) IS NULL GROUP BY 1, p.node, 2 "
+        "ORDER BY 1, p.node, 3 DESC, 2",
         .is_in_sketch = true },
 };
 // clang-format on

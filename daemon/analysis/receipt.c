@@ -14,6 +14,8 @@
 #define NUMBER(x) STRING(x)
 #define SQL_INSTANCES_MAX NUMBER(WORKLOAD_INSTANCES_MAX)
 #define SQL_MARKS_MAX NUMBER(WORKLOAD_MARKS_MAX)
+#define SQL_SCHEDULERS_MAX NUMBER(WORKLOAD_SCHEDULERS_MAX)
+#define SQL_PROCESSES_MAX NUMBER(WORKLOAD_PROCESSES_MAX)
 #define SQL_SENSOR_GAP_NS NUMBER(SENSOR_GAP_NS)
 
 struct receipt {
@@ -135,17 +137,26 @@ static int check_sensors(struct receipt *receipt, struct error *error)
         return 0;
     if (worst->device >= 0)
         snprintf(device, sizeof(device), " of device %d", worst->device);
+
+    const char *node = session_node(receipt->session, worst->node).name;
     return warn(receipt, error,
-                "%zu sensor%s gaps; the longest: %s%s gave no sample for %.1f s from %.1f s on",
-                count, count == 1 ? " has" : "s have", worst->metric, device,
-                seconds(worst->longest_gap_ns), seconds(worst->longest_gap_start_ns));
+                "%zu sensor%s gaps; the longest: %s%s%s%s gave no sample for %.1f s from %.1f s on",
+                count, count == 1 ? " has" : "s have", worst->metric, device, node ? " on " : "",
+                node ?: "", seconds(worst->longest_gap_ns), seconds(worst->longest_gap_start_ns));
 }
 
+/* Nothing unless the session was merged. */
+#define ON_NODE(id) "coalesce(' on ' || " NODE_NAME(NODE_OF(id)) ", '')"
+
 /* `who` names a process for a person. */
-#define PROCESSES                                                                              \
-    "(SELECT p.*, printf('%s (%spid %d)', name, coalesce('rank ' || rank || ', ', ''), pid) "  \
-    "AS who, (SELECT CAST(total(events) AS INTEGER) FROM process_drops WHERE process = p.id) " \
-    "AS dropped, name FROM processes p LEFT JOIN instances i ON i.id = instance) p"
+#define PROCESSES                                                                                 \
+    "(SELECT p.*, printf('%s (%spid %d%s)', name, coalesce('rank ' || rank || ', ', ''), "        \
+    "pid, " ON_NODE("p.id") ") "                                                                  \
+                            "AS who, (SELECT CAST(total(events) AS INTEGER) FROM process_drops "  \
+                            "WHERE process = p.id) "                                              \
+                            "AS dropped, name, " NODE_NAME(                                       \
+                                NODE_OF("p.id")) " AS node FROM processes p LEFT JOIN instances " \
+                                                 "i ON i.id = instance) p"
 
 #define FACT(key) "(SELECT value FROM process_facts WHERE process = p.id AND key = '" key "')"
 #define OPERATOR_FACT(name) FACT("operators." name)
@@ -163,7 +174,7 @@ static int check_sensors(struct receipt *receipt, struct error *error)
 int receipt_operator_captures(struct session *session, json_t **ret, struct error *error)
 {
     return rows_objects(session,
-                        "SELECT name AS instance, rank, pid, state, steps, pause_ms, error "
+                        "SELECT name AS instance, rank, pid, state, steps, pause_ms, error, node "
                         "FROM " OPERATOR_CAPTURES " ORDER BY instance, rank, id",
                         0, ret, error);
 }
@@ -175,6 +186,17 @@ static const struct check {
 } checks[] = {
     { "SELECT 'the session was interrupted before its window closed; it holds what was written "
       "until then' FROM session WHERE state = 'interrupted'" },
+    { "SELECT printf('the session of node %s %s, so its end is missing', name, "
+      "iif(state = 'recording', 'was still open', 'was interrupted')) FROM nodes "
+      "WHERE state != 'complete'" },
+    { "SELECT printf('%s placed by the wall clock alone, so the error of times between nodes is "
+      "unknown; start and stop with --nodes to measure it', iif(count(*) = 1, 'node ' || name || "
+      "' is', count(*) || ' nodes are')) FROM nodes WHERE bound_ns IS NULL GROUP BY NULL" },
+    { "SELECT printf('the windows of nodes %s and %s do not overlap', a.name, b.name) "
+      "FROM (SELECT name, min(end_ns) AS end_ns FROM nodes) a, "
+      "(SELECT name, max(start_ns) AS start_ns FROM nodes) b WHERE a.end_ns < b.start_ns" },
+    { "SELECT printf('no agent was connected on node %s', name) FROM nodes WHERE EXISTS "
+      "(SELECT 1 FROM processes) AND id NOT IN (SELECT " NODE_OF("id") " FROM processes)" },
     { "SELECT message FROM warnings ORDER BY rowid" },
     { "SELECT 'no agent was connected, so there are no requests; start the engine with the "
       "npuprof package on its PYTHONPATH' WHERE NOT EXISTS (SELECT 1 FROM processes) "
@@ -206,13 +228,20 @@ static const struct check {
       "AS n, min(start_ns) AS first, names.name FROM open_spans o JOIN names ON id = o.name) "
       "WHERE n > 0" },
     { .run = check_sensors },
-    { "SELECT printf('device %d gave no sample at all, so the energy figures lack it', devices.id) "
-      "FROM devices, session WHERE duration_ns > " SQL_SENSOR_GAP_NS " "
-      "AND NOT EXISTS (SELECT 1 FROM series WHERE device = devices.id)" },
+    { "SELECT printf('device %d%s gave no sample at all, so the energy figures lack it', "
+      "devices.id & 0xffffffff, " ON_NODE(
+          "devices.id") ") "
+                        "FROM devices, session WHERE duration_ns > " SQL_SENSOR_GAP_NS " "
+                        "AND devices.id NOT IN (SELECT " DEVICE_ROW(
+                            "node", "device") " FROM series WHERE device >= 0)" },
     { "SELECT 'only the first " SQL_MARKS_MAX " marks start phases' "
       "WHERE (SELECT count(*) FROM mark_rows) > " SQL_MARKS_MAX },
     { "SELECT 'only the first " SQL_INSTANCES_MAX " instances are listed' "
       "WHERE (SELECT count(*) FROM instances) > " SQL_INSTANCES_MAX },
+    { "SELECT 'findings look at only the first " SQL_SCHEDULERS_MAX
+      " schedulers and " SQL_PROCESSES_MAX " processes' "
+      "WHERE (SELECT count(*) FROM schedulers) > " SQL_SCHEDULERS_MAX
+      " OR (SELECT count(*) FROM processes) > " SQL_PROCESSES_MAX },
 };
 
 static int run_query(struct receipt *receipt, const char *sql, struct error *error)
@@ -236,7 +265,7 @@ static int describe_processes(struct session *session, json_t **ret, struct erro
     int r = session_prepare(session, &row,
                             "SELECT name AS instance, pid, role, rank, device, " WHEREABOUTS ", "
                             "joined_ns / 1e9 AS joined_s, left_ns / 1e9 AS left_s, produced, "
-                            "stored, dropped, id FROM " PROCESSES " ORDER BY id",
+                            "stored, dropped, node, id FROM " PROCESSES " ORDER BY id",
                             error);
 
     while (r >= 0 && (r = session_step(session, row, error)) > 0) {

@@ -34,6 +34,7 @@ struct request request_read(sqlite3_stmt *row)
         .logged_steps = row_count(row, 12),
         .outcome = parse_outcome(row_text(row, 13)),
         .is_unordered = sqlite3_column_int(row, 14),
+        .node = row_node(row, 15),
     };
 
     request.start_ns = time_or(request.arrived_ns, time_or(row_time(row, 7), 0));

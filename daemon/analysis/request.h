@@ -20,15 +20,17 @@ struct request {
     int32_t input_tokens, output_tokens, cached_tokens, preemptions, logged_steps;
     enum outcome outcome;
     bool is_unordered;
+    int16_t node;
     int16_t instance, phase, reason; /* indexes in the workload, if it is part of one */
 };
 
-/* What request_read() takes from `request_rows r`. A query's own columns follow these. */
+/* What request_read() takes from `request_rows r` or `leg_rows r`. A query's own columns follow
+ * these. */
 #define REQUEST_COLUMNS                                                                   \
     "r.id, r.instance, r.arrived_ns, r.scheduled_ns, r.first_token_ns, r.last_token_ns, " \
     "r.finished_ns, r.first_seen_ns, r.input_tokens, r.output_tokens, r.cached_tokens, "  \
-    "r.preemptions, r.logged_steps, r.outcome, r.is_unordered"
-#define REQUEST_COLUMN_COUNT 15
+    "r.preemptions, r.logged_steps, r.outcome, r.is_unordered, r.node"
+#define REQUEST_COLUMN_COUNT 16
 
 struct request request_read(sqlite3_stmt *row);
 

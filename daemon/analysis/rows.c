@@ -16,6 +16,11 @@ int32_t row_count(sqlite3_stmt *row, int column)
     return (int32_t)clamp(row_time(row, column), COUNT_UNKNOWN, INT32_MAX);
 }
 
+int16_t row_node(sqlite3_stmt *row, int column)
+{
+    return (int16_t)clamp(sqlite3_column_int64(row, column), 0, INT16_MAX);
+}
+
 double row_real(sqlite3_stmt *row, int column)
 {
     sqlite3_value *value = sqlite3_column_value(row, column);

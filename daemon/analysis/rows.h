@@ -49,6 +49,8 @@ static inline double count_or_nan(int64_t count)
 int64_t row_time(sqlite3_stmt *row, int column);
 /* NULL and negative numbers are COUNT_UNKNOWN. */
 int32_t row_count(sqlite3_stmt *row, int column);
+/* A row of `nodes`, or 0. */
+int16_t row_node(sqlite3_stmt *row, int column);
 /* NULL and the infinities are NAN. */
 double row_real(sqlite3_stmt *row, int column);
 

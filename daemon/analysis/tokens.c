@@ -10,7 +10,7 @@ struct cursor {
     int64_t id;
     int64_t last_ns;
     int32_t steps_left;
-    int16_t instance, phase;
+    int16_t instance, phase, node;
     bool has_gaps;
     enum {
         TAKE_NOW,
@@ -99,9 +99,10 @@ static inline void take_step(struct tokens *tokens, struct cursor *cursor, int64
     cursor->steps_left--;
     cursor->last_ns = time_ns;
     if (run->time_ns != time_ns || run->gap_ns != gap_ns || run->instance != cursor->instance ||
-        run->phase != cursor->phase) {
+        run->phase != cursor->phase || run->node != cursor->node) {
         end_run(tokens);
-        *run = (struct token_run){ time_ns, gap_ns, 0, 0, cursor->instance, cursor->phase };
+        *run = (struct token_run){ time_ns,          gap_ns,        0,           0,
+                                   cursor->instance, cursor->phase, cursor->node };
     }
     run->tokens += count;
     run->requests++;
@@ -181,6 +182,7 @@ static size_t plan_reading(struct tokens *tokens, size_t first)
                                    .steps_left = request->logged_steps,
                                    .instance = request->instance,
                                    .phase = request->phase,
+                                   .node = request->node,
                                    .has_gaps = request_counts_for_latency(request),
                                    .take = first == 0 ? TAKE_NOW : TAKE_NOT };
         if (!request->is_unordered)

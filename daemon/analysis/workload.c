@@ -4,7 +4,7 @@
 
 struct scheduler {
     int64_t id;
-    int16_t instance;
+    int16_t instance, node;
 };
 
 struct loader {
@@ -110,7 +110,8 @@ static bool add_scheduler(struct loader *loader, sqlite3_stmt *row)
 {
     int64_t instance_id = sqlite3_column_int64(row, 1);
     struct scheduler scheduler = { sqlite3_column_int64(row, 0),
-                                   (int16_t)rows_find(&loader->workload->instances, instance_id) };
+                                   (int16_t)rows_find(&loader->workload->instances, instance_id),
+                                   row_node(row, 2) };
 
     return vector_push(&loader->schedulers, scheduler);
 }
@@ -121,6 +122,7 @@ static bool add_batch(struct loader *loader, sqlite3_stmt *row)
     ptrdiff_t scheduler = rows_find(&loader->schedulers, batch.scheduler);
 
     batch.instance = (int16_t)(scheduler < 0 ? -1 : loader->schedulers.items[scheduler].instance);
+    batch.node = (int16_t)(scheduler < 0 ? 0 : loader->schedulers.items[scheduler].node);
     batch.phase = phase_at(loader->workload, batch.start_ns);
     return vector_push(&loader->workload->batches, batch);
 }
@@ -133,8 +135,9 @@ static const struct part {
     { add_instance, "SELECT id, name FROM instances ORDER BY id" },
     { add_mark, "SELECT time_ns, name FROM mark_rows ORDER BY time_ns, rowid" },
     { add_request, "SELECT " REQUEST_COLUMNS ", finish_reason FROM request_rows r ORDER BY id" },
-    { add_scheduler, "SELECT s.id, instance FROM schedulers s "
-                     "JOIN processes p ON p.id = process ORDER BY s.id" },
+    { add_scheduler, "SELECT s.id, instance, " NODE_OF(
+                         "p.id") " FROM schedulers s "
+                                 "JOIN processes p ON p.id = process ORDER BY s.id" },
     { add_batch, "SELECT " BATCH_COLUMNS " FROM batch_rows b ORDER BY scheduler, step" },
 };
 

@@ -10,6 +10,10 @@
 #define WORKLOAD_MARKS_MAX 256
 #define WORKLOAD_REASONS_MAX 32
 
+/* Findings look no further than these. */
+#define WORKLOAD_SCHEDULERS_MAX 256
+#define WORKLOAD_PROCESSES_MAX 8192
+
 struct instance {
     int64_t id;
     char *name;
@@ -34,9 +38,9 @@ int workload_load(struct workload **ret, struct session *session, struct error *
 void workload_free(struct workload *workload);
 DEFINE_AUTO(workload)
 
-/* A part of a workload: two indexes, either of which may be SCOPE_ANY. */
+/* A part of a workload: two indexes, either of which may be SCOPE_ANY; and a node, or 0 for any. */
 struct scope {
-    int instance, phase;
+    int instance, phase, node;
 };
 
 #define SCOPE_ANY (-1)
@@ -45,4 +49,5 @@ struct scope {
 /* `item` is a request, a batch or a token run. */
 #define scope_holds(scope, item)                                                \
     (((scope).instance == SCOPE_ANY || (scope).instance == (item)->instance) && \
-     ((scope).phase == SCOPE_ANY || (scope).phase == (item)->phase))
+     ((scope).phase == SCOPE_ANY || (scope).phase == (item)->phase) &&          \
+     (!(scope).node || (scope).node == (item)->node))

@@ -2,11 +2,21 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdint.h>
 
 #include "base/error.h"
 
 #define CLIENT_DEFAULT_URL "http://127.0.0.1:9910"
 
+/* One daemon of many. */
+struct client_target {
+    char *url;
+    char *token;      /* NULL: $NPUPROF_TOKEN */
+    char *connect_to; /* as curl's --connect-to, or NULL */
+};
+
+/* Sends the calls below there instead. NULL goes back to the environment. */
+void client_aim(const struct client_target *target);
 const char *client_url(void);
 
 /* How long a silent daemon is waited for, from now on. */
@@ -22,3 +32,39 @@ int client_call_session(const char *method, const char *id, const char *suffix,
 
 /* Writes the session's file to `out`. */
 int client_download_session(const char *id, FILE *out, struct error *error);
+
+/* /sessions/ID and then `suffix`, from malloc(), if the id is safe to put there. */
+int client_session_route(char **ret, const char *id, const char *suffix, struct error *error);
+
+/* Calls to many daemons at once, on one thread. Connections are kept from one call to the next. */
+struct client_pool;
+
+/* Runs on while a laptop sleeps, as the nodes' clocks do. */
+#define CLIENT_CLOCK CLOCK_BOOTTIME
+
+struct client_reply {
+    int result; /* -EREMOTEIO if the daemon refused */
+    struct error error;
+    json_t *body;                 /* NULL after a failure, and for a download */
+    int64_t sent_ns, received_ns; /* the daemon made its answer between these */
+};
+
+typedef void client_callback(void *context, const struct client_reply *reply);
+
+struct client_request {
+    const struct client_target *target; /* must last until `done` */
+    const char *method, *route;
+    const json_t *params;
+    FILE *download;      /* takes a good answer; or NULL */
+    int64_t patience_ns; /* for the whole call; in a download, for each silence */
+    client_callback *done;
+    void *context;
+};
+
+int client_pool_new(struct client_pool **ret, size_t targets, struct error *error);
+void client_pool_free(struct client_pool *pool);
+
+/* `done` is called exactly once, and may send more. */
+void client_pool_send(struct client_pool *pool, const struct client_request *request);
+/* Until no call is left. */
+int client_pool_run(struct client_pool *pool, struct error *error);

@@ -160,6 +160,9 @@ static void print_explanation(const json_t *request)
         CELL(request, "id", NULL), CELL(request, "instance", NULL), CELL(request, "e2e_ms", NULL),
         number_at(request, "start_s"), CELL(request, "outcome", NULL),
         CELL(request, "input_tokens", NULL), CELL(request, "output_tokens", NULL));
+    if (json_at(request, "prefill_node"))
+        say(stdout, "It was prefilled on %s and decoded on %s.",
+            CELL(request, "prefill_node", NULL), CELL(request, "node", NULL));
     if (number_at(request, "matches") > 1)
         say(stdout, "It is the slowest of %s with this id.", CELL(request, "matches", NULL));
     json_array_foreach (parts, i, part)

@@ -5,9 +5,10 @@
 #define METRIC_COLUMNS_MAX 16
 #define PEAKS_PER_RANK 4
 
-#define RANK           \
-    {                  \
-        "RANK", "rank" \
+#define RANK                  \
+    OPTIONAL("NODE", "node"), \
+    {                         \
+        "RANK", "rank"        \
     }
 #define OPTIONAL(title, path)            \
     {                                    \

@@ -1,5 +1,7 @@
 #include "cli/summary_view.h"
 
+#include <math.h>
+
 #include "cli/diagnose.h"
 #include "cli/histogram_view.h"
 #include "cli/operator_view.h"
@@ -158,9 +160,35 @@ static void print_groups(const char *title, const json_t *groups)
     print_section(columns, groups);
 }
 
+static void cell_clock(const json_t *node, char cell[static CELL_SIZE])
+{
+    if (json_at(node, "clock_bound_ms"))
+        snprintf(cell, CELL_SIZE, "%+.3f ± %.3f", number_at(node, "clock_offset_ms"),
+                 ceil(1000 * number_at(node, "clock_bound_ms")) / 1000);
+    else
+        snprintf(cell, CELL_SIZE, "unknown");
+}
+
+static void print_nodes(const json_t *summary)
+{
+    static const struct column columns[] = {
+        { "NODE", "name" },
+        { "CLOCK OFFSET ms", "", cell_clock },
+        { "PREFILLED", "prefilled_requests" },
+        { "FINISHED", "requests/finished" },
+        { "OUT TOK/S", "throughput/output_tokens_per_s" },
+        { "TTFT P50 ms", "ttft_ms/p50" },
+        { "TPOT P50 ms", "tpot_ms/p50" },
+        { 0 },
+    };
+
+    print_section(columns, json_at(summary, "nodes"));
+}
+
 static void print_devices(const json_t *summary)
 {
     static const struct column columns[] = {
+        { "NODE", "node", .is_optional = true },
         { "NPU", "id" },
         { "MODEL", "", cell_model },
         { "AICORE %", "counters/npu.aicore_util_pct/mean", cell_whole },
@@ -178,8 +206,13 @@ static void print_devices(const json_t *summary)
 static void print_operator_captures(const json_t *summary)
 {
     static const struct column columns[] = {
-        { "PROFILED RANK", "rank" }, { "PID", "pid" },         { "STEPS", "steps" },
-        { "PAUSED ms", "pause_ms" }, { "OPERATORS", "state" }, { 0 },
+        { "NODE", "node", .is_optional = true },
+        { "PROFILED RANK", "rank" },
+        { "PID", "pid" },
+        { "STEPS", "steps" },
+        { "PAUSED ms", "pause_ms" },
+        { "OPERATORS", "state" },
+        { 0 },
     };
 
     print_section(columns, json_at(summary, "operator_captures"));
@@ -223,6 +256,7 @@ void summary_print(const json_t *summary)
     print_batches(summary);
     if (json_array_size(json_at(summary, "instances")) > 1)
         print_groups("INSTANCE", json_at(summary, "instances"));
+    print_nodes(summary);
     print_groups("PHASE", json_at(summary, "phases"));
     print_devices(summary);
     print_operator_captures(summary);

@@ -7,7 +7,7 @@
 #define EXIT_USAGE 2
 #define EXIT_INCONCLUSIVE 3
 
-#define VERB_TABLES_MAX 3
+#define VERB_TABLES_MAX 6
 #define OPERANDS_ANY (-1)
 
 /* A command line that fits its verb. */

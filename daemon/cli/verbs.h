@@ -12,6 +12,7 @@
     X(run)       \
     X(top)       \
     X(status)    \
+    X(nodes)     \
     X(devices)   \
     X(agents)    \
     X(doctor)    \
@@ -27,6 +28,7 @@
     X(report)    \
     X(sql)       \
     X(reconcile) \
+    X(merge)     \
     X(import)    \
     X(msprof)    \
     X(pin)       \

@@ -5,6 +5,8 @@
 #include "capture/window.h"
 #include "cli/awaiting.h"
 #include "cli/client.h"
+#include "cli/fleet_window.h"
+#include "cli/merge.h"
 #include "cli/options.h"
 #include "cli/summary_view.h"
 #include "cli/terminal.h"
@@ -12,7 +14,13 @@
 #include "summary/summary.h"
 
 const struct alias window_aliases[] = {
-    { "n", "name" }, { "d", "duration" }, { "label", "labels" }, { "instance", "instances" }, { 0 },
+    { "n", "name" },
+    { "d", "duration" },
+    { "label", "labels" },
+    { "instance", "instances" },
+    { "o", "output_path" },
+    { "f", "force" },
+    { 0 },
 };
 
 int window_open(const struct call *call, json_t **ret, struct error *error)
@@ -53,8 +61,11 @@ int window_close(const struct call *call, const char *id, struct error *error)
 static int run_start(const struct call *call, struct error *error)
 {
     json_auto_t *reply = NULL;
-    int r = window_open(call, &reply, error);
+    int r = fleet_check_options(call, error);
 
+    if (r < 0 || fleet_is_wanted(call))
+        return r ?: fleet_start(call, error);
+    r = window_open(call, &reply, error);
     if (r < 0)
         return r;
     if (call->wants_json)
@@ -70,7 +81,7 @@ const struct verb verb_start = {
     .name = "start",
     .summary = "Open a capture window",
     .details = "A TIME is in seconds, or like 500ms, 30s, 5m.",
-    .options = { window_params },
+    .options = { window_params, nodes_options, capture_options },
     .aliases = window_aliases,
     .run = run_start,
 };
@@ -82,13 +93,20 @@ static const struct param stop_options[] = {
 
 static int run_stop(const struct call *call, struct error *error)
 {
+    int r = fleet_check_options(call, error);
+
+    if (r < 0 || fleet_is_wanted(call))
+        return r ?: fleet_stop(call, error);
     return window_close(call, params_text(call->options, "session", NULL), error);
 }
 
 const struct verb verb_stop = {
     .name = "stop",
     .summary = "Close the window, and print its summary",
-    .options = { stop_options, summary_params, wait_options },
+    .details = "With --nodes and -o, the nodes' sessions are fetched and merged.",
+    .options = { stop_options, summary_params, wait_options, nodes_options, capture_options,
+                 merge_output_options },
+    .aliases = window_aliases,
     .run = run_stop,
 };
 
@@ -97,6 +115,8 @@ static int run_mark(const struct call *call, struct error *error)
     json_auto_t *params = json_object(), *reply = NULL;
     int r = params_set_text(params, window_params, "name", call->operands[0], error);
 
+    if (r >= 0 && fleet_is_wanted(call))
+        return fleet_mark(call, params, error);
     if (r >= 0)
         r = client_call("POST", "/mark", params, &reply, error);
     if (r < 0)
@@ -116,6 +136,7 @@ const struct verb verb_mark = {
                "has figures for each phase.",
     .min_operands = 1,
     .max_operands = 1,
+    .options = { nodes_options },
     .run = run_mark,
 };
 

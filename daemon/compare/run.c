@@ -246,7 +246,7 @@ static int read_facts(struct compared_run *run, struct session *session, struct 
         "SELECT key, group_concat(value, ', ') FROM (SELECT key, value FROM process_facts"
         " WHERE key IN ('engine', 'engine_version', 'world_size') OR key GLOB 'setting.*' OR key "
         "GLOB '*_version'"
-        " UNION SELECT key, value FROM host_facts"
+        " UNION SELECT key, value FROM host_facts WHERE key NOT GLOB 'clock_reading.*'"
         " UNION SELECT 'device', model || iif(simulated, ' (simulated)', '') FROM devices"
         " UNION SELECT 'instance', name FROM instances ORDER BY 1, 2) GROUP BY key",
         0, &run->facts, error);

@@ -6,6 +6,7 @@
 
 const char *const cause_names[CAUSE_COUNT] = {
     [CAUSE_FRONTEND] = "frontend",
+    [CAUSE_HANDOVER] = "handover",
     [CAUSE_KV_TRANSFER] = "kv_transfer",
     [CAUSE_QUEUED] = "queued",
     [CAUSE_PREFILL] = "prefill",
@@ -159,18 +160,46 @@ static void rank_culprits(blames *all)
     vector_sort(all, compare_times);
 }
 
+/* The part of a stay that lies between those times. What precedes the stay is `before`'s. */
+static void settle_stay(struct clerk *clerk, const struct stay *stay, int64_t from_ns,
+                        int64_t to_ns, enum cause before)
+{
+    int64_t *time_ns = clerk->account->time_ns;
+    int64_t queue_ns = clamp(stay->life.queue_ns, from_ns, to_ns);
+    int64_t handed_ns = clamp(stay->handed_ns, from_ns, to_ns);
+    int64_t ready_ns = clamp(stay->ready_ns, from_ns, to_ns);
+    int64_t prefill_ns = clamp(stay->life.prefill_ns, from_ns, to_ns);
+    int64_t decode_ns = clamp(stay->life.decode_ns, from_ns, to_ns);
+
+    clerk->stay = stay;
+    time_ns[before] += queue_ns - from_ns;
+    time_ns[CAUSE_FRONTEND] += handed_ns - queue_ns;
+    time_ns[CAUSE_KV_TRANSFER] += ready_ns - handed_ns;
+    settle_stage(clerk, CAUSE_QUEUED, ready_ns, prefill_ns);
+    settle_stage(clerk, CAUSE_PREFILL, prefill_ns, decode_ns);
+    settle_stage(clerk, CAUSE_DECODE, decode_ns, to_ns);
+}
+
+struct stretch account_life(const struct stay *stay)
+{
+    const struct stay *first = stay->prefill ?: stay;
+
+    return (struct stretch){ MIN(first->life.queue_ns, stay->life.queue_ns), stay->life.end_ns };
+}
+
+/* A decode leg may wait from the very start. Until the prompt is computed, it waits for that. */
 bool account_settle(struct account *ret, const struct stay *stay)
 {
-    const struct life *life = &stay->life;
-    struct clerk clerk = { ret, stay };
+    struct stretch life = account_life(stay);
+    struct clerk clerk = { ret };
+    int64_t handover_ns = life.start_ns;
 
-    *ret = (struct account){ .time_ns = {
-                                 [CAUSE_FRONTEND] = stay->handed_ns - life->queue_ns,
-                                 [CAUSE_KV_TRANSFER] = stay->ready_ns - stay->handed_ns,
-                             } };
-    settle_stage(&clerk, CAUSE_QUEUED, stay->ready_ns, life->prefill_ns);
-    settle_stage(&clerk, CAUSE_PREFILL, life->prefill_ns, life->decode_ns);
-    settle_stage(&clerk, CAUSE_DECODE, life->decode_ns, life->end_ns);
+    *ret = (struct account){ 0 };
+    if (stay->prefill) {
+        handover_ns = MIN(stay->prefill->life.decode_ns, stay->life.prefill_ns);
+        settle_stay(&clerk, stay->prefill, life.start_ns, handover_ns, CAUSE_FRONTEND);
+    }
+    settle_stay(&clerk, stay, handover_ns, life.end_ns, CAUSE_HANDOVER);
     for (enum cause cause = 0; cause < CAUSE_COUNT; cause++)
         rank_culprits(&ret->blames[cause]);
     return !clerk.is_out_of_memory;

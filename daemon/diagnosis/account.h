@@ -5,6 +5,7 @@
 
 enum cause {
     CAUSE_FRONTEND,
+    CAUSE_HANDOVER,
     CAUSE_KV_TRANSFER,
     CAUSE_QUEUED,
     CAUSE_PREFILL,
@@ -30,6 +31,9 @@ struct account {
     /* The costliest first. Stays for CAUSE_QUEUED and CAUSE_PREFILL_STALL, actors for LOSS_RANK. */
     blames blames[CAUSE_COUNT];
 };
+
+/* From the start of its first leg to the end of its last. */
+struct stretch account_life(const struct stay *stay);
 
 /* False without memory. Clear it in either case. */
 bool account_settle(struct account *ret, const struct stay *stay);

@@ -173,7 +173,7 @@ int activities_load(struct scene *scene, struct error *error)
         for (enum activity activity = 0; activity < ACTIVITY_COUNT; activity++)
             sort_spans(&actor->spans[activity]);
     vector_sort(&reader.handovers, compare_handovers);
-    for (size_t i = 0; i < scene->workload->requests.count; i++)
+    for (size_t i = 0; i < scene->stay_count; i++)
         find_handover(&reader, &scene->stays[i]);
     vector_clear(&reader.threads);
     vector_clear(&reader.handovers);

@@ -22,22 +22,27 @@ static bool add_actor(void *context, sqlite3_stmt *row)
         .has_drops = sqlite3_column_int(row, 8),
     };
 
+    actor.node = row_node(row, 9);
+    actor.node_name = scene_node_name(scene, actor.node);
+    actor.clock_bound_ns = session_node(scene->session, actor.node).bound_ns;
     actor.is_worker = strstr(role, "worker") || actor.rank >= 0;
-    return scene->actors.count == SCENE_ACTORS_MAX || vector_push(&scene->actors, actor);
+    return scene->actors.count == WORKLOAD_PROCESSES_MAX || vector_push(&scene->actors, actor);
 }
 
 static bool add_device(void *context, sqlite3_stmt *row)
 {
     struct scene *scene = context;
 
-    return vector_push(&scene->devices,
-                       (struct rated_device){ row_count(row, 0), row_count(row, 1) });
+    return vector_push(&scene->devices, (struct rated_device){ row_count(row, 0), row_count(row, 1),
+                                                               row_node(row, 2) });
 }
 
-static bool add_replica(struct scene *scene, int64_t scheduler, int instance, int32_t dp_rank)
+static bool add_replica(struct scene *scene, int64_t scheduler, int instance, int32_t dp_rank,
+                        int16_t node)
 {
-    return scene->replicas.count == SCENE_REPLICAS_MAX ||
-           vector_push(&scene->replicas, (struct replica){ scheduler, instance, dp_rank, "" });
+    return scene->replicas.count == WORKLOAD_SCHEDULERS_MAX ||
+           vector_push(&scene->replicas,
+                       (struct replica){ scheduler, instance, dp_rank, "", .node = node });
 }
 
 static int instance_of(const struct scene *scene, const struct actor *actor)
@@ -57,7 +62,7 @@ static bool add_scheduler(void *context, sqlite3_stmt *row)
     struct actor *actor = &scene->actors.items[index];
     actor->is_scheduler = true;
     return add_replica(scene, sqlite3_column_int64(row, 0), instance_of(scene, actor),
-                       actor->dp_rank);
+                       actor->dp_rank, actor->node);
 }
 
 /* A rank that is not known is any. */
@@ -72,7 +77,7 @@ static bool ensure_replica(struct scene *scene, int instance, int32_t dp_rank)
     VECTOR_FOREACH (replica, &scene->replicas)
         if (replica_has(replica, instance, dp_rank))
             return true;
-    return add_replica(scene, 0, instance, dp_rank);
+    return add_replica(scene, 0, instance, dp_rank, 0);
 }
 
 /* An idle scheduler has no row, an engine may report no batches, and a session may have no engine.
@@ -86,7 +91,7 @@ static bool add_stepless_replicas(struct scene *scene)
     for (size_t i = 0; i < scene->workload->instances.count; i++)
         if (!ensure_replica(scene, (int)i, COUNT_UNKNOWN))
             return false;
-    return scene->replicas.count > 0 || add_replica(scene, 0, -1, COUNT_UNKNOWN);
+    return scene->replicas.count > 0 || add_replica(scene, 0, -1, COUNT_UNKNOWN, 0);
 }
 
 static int complete_replica(const struct scene *scene, struct replica *replica, struct error *error)
@@ -94,6 +99,8 @@ static int complete_replica(const struct scene *scene, struct replica *replica, 
     VECTOR_FOREACH (actor, &scene->actors) {
         if (!replica_has(replica, instance_of(scene, actor), actor->dp_rank))
             continue;
+        if (!replica->node)
+            replica->node = actor->node;
         replica->has_drops |= actor->has_drops && actor->is_scheduler;
         if (!vector_push(&replica->actors, actor))
             return error_no_memory(error);
@@ -113,19 +120,22 @@ static int complete_replica(const struct scene *scene, struct replica *replica, 
 
 int cast_load(struct scene *scene, struct error *error)
 {
-    int r = scene_read(
-        scene,
-        "SELECT id, instance, pid, rank, device, " FACT("dp_rank") ", " FACT(
-            "pp_rank") ", role, "
-                       "EXISTS (SELECT 1 FROM process_drops WHERE process = p.id AND events > 0) "
-                       "FROM processes p ORDER BY id",
-        add_actor, scene, error);
+    int r =
+        scene_read(scene,
+                   "SELECT id, instance, pid, rank, device, " FACT("dp_rank") ", " FACT(
+                       "pp_rank") ", role, "
+                                  "EXISTS (SELECT 1 FROM process_drops WHERE process = p.id AND "
+                                  "events > 0), " NODE_OF("id") " "
+                                                                "FROM processes p ORDER BY id",
+                   add_actor, scene, error);
 
     if (r >= 0)
         r = scene_read(scene, "SELECT id, process FROM schedulers ORDER BY id", add_scheduler,
                        scene, error);
     if (r >= 0)
-        r = scene_read(scene, "SELECT id, rated_mhz FROM devices WHERE rated_mhz > 0 LIMIT 256",
+        r = scene_read(scene,
+                       "SELECT id & 0xffffffff, rated_mhz, " NODE_OF(
+                           "id") " FROM devices WHERE rated_mhz > 0 LIMIT 8192",
                        add_device, scene, error);
     if (r >= 0 && !add_stepless_replicas(scene))
         return error_no_memory(error);

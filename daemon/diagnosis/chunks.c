@@ -11,7 +11,8 @@ struct chunk_reader {
 static bool add_run(void *context, sqlite3_stmt *row)
 {
     struct chunk_reader *reader = context;
-    struct stay *stay = scene_stay(reader->scene, sqlite3_column_int64(row, 0));
+    struct stay *stay =
+        scene_stay_in(reader->scene, sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1));
     struct replica *replica = stay ? stay->replica : NULL;
 
     if (!replica || !replica->has_steps || replica->scheduler != sqlite3_column_int64(row, 1))
@@ -33,6 +34,8 @@ static bool add_eviction(void *context, sqlite3_stmt *row)
 {
     const struct stay *stay = scene_stay(context, sqlite3_column_int64(row, 0));
 
+    if (stay && stay->prefill && row_time(row, 1) < stay->life.prefill_ns)
+        stay = stay->prefill;
     if (!stay || !stay->replica)
         return true;
 

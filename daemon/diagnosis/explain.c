@@ -16,7 +16,9 @@ typedef VECTOR(const struct stay *) stay_list;
 
 static int64_t life_ns(const struct stay *stay)
 {
-    return stay->life.end_ns - stay->life.queue_ns;
+    struct stretch life = account_life(stay);
+
+    return life.end_ns - life.start_ns;
 }
 
 static json_t *describe_ms(int64_t time_ns)
@@ -55,6 +57,8 @@ static json_t *describe_part(const struct scene *scene, const struct account *ac
         const struct actor *laggard = culprits->items[0].culprit;
 
         r = json_object_set_new(part, "rank", describe_count(count_or_nan(laggard->rank)));
+        if (laggard->node_name)
+            r |= json_object_set_new(part, "node", json_string(laggard->node_name));
     }
     return r < 0 ? NULL : TAKE(part);
 }
@@ -75,14 +79,17 @@ static json_t *describe_parts(const struct scene *scene, const struct stay *stay
 
 static json_t *describe_stay(const struct scene *scene, const struct stay *stay, size_t matches)
 {
-    const struct request *request = stay->request;
+    const struct request *request = stay->whole;
+    int prefill_node = stay->prefill ? stay->prefill->request->node : 0;
 
     // clang-format off
-    return json_pack("{s:o, s:s?, s:s, s:f, s:o, s:o, s:o, s:I, s:o}",
+    return json_pack("{s:o, s:s?, s:s?, s:s?, s:s, s:f, s:o, s:o, s:o, s:I, s:o}",
                      "id", scene_request_name(scene, stay),
                      "instance", scene_instance_name(scene, request->instance),
+                     "node", scene_node_name(scene, request->node),
+                     "prefill_node", scene_node_name(scene, prefill_node),
                      "outcome", outcome_names[request->outcome],
-                     "start_s", seconds(stay->life.queue_ns),
+                     "start_s", seconds(account_life(stay).start_ns),
                      "e2e_ms", describe_ms(life_ns(stay)),
                      "input_tokens", describe_count(count_or_nan(request->input_tokens)),
                      "output_tokens", describe_count(count_or_nan(request->output_tokens)),
@@ -104,9 +111,11 @@ static int find_stays(const struct scene *scene, const char *id, stay_list *ret,
                       struct error *error)
 {
     AUTO_STATEMENT row = NULL;
-    int r = session_prepare(
-        scene->session, &row,
-        "SELECT id FROM request_rows WHERE ?1 IS NULL OR ?1 IN (name, caller_id)", error);
+    int r =
+        session_prepare(scene->session, &row,
+                        "SELECT id FROM request_rows WHERE ?1 IS NULL OR ?1 IN (name, caller_id) "
+                        "OR id IN (SELECT id FROM leg_rows WHERE name = ?1)",
+                        error);
 
     if (r >= 0)
         sqlite3_bind_text(row, 1, id, -1, SQLITE_STATIC);

@@ -33,8 +33,8 @@ struct dial {
 };
 
 /* A device's or a process's, with COUNT_UNKNOWN for the other; the host's with that for both. */
-struct dial gauges_dial(const struct gauges *gauges, const char *metric, int32_t device,
-                        int32_t pid);
+struct dial gauges_dial(const struct gauges *gauges, const char *metric, int16_t node,
+                        int32_t device, int32_t pid);
 
 /* The value at that time: the latest sample, unless it is stale. */
 double dial_level(struct dial *dial, int64_t time_ns);

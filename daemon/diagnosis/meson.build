@@ -15,6 +15,7 @@ diagnosis = declare_dependency(
     'rule.c',
     'rules_devices.c',
     'rules_host.c',
+    'rules_nodes.c',
     'rules_operators.c',
     'rules_requests.c',
     'rules_scheduler.c',

@@ -18,9 +18,11 @@ static bool is_rank(const struct actor *actor)
     return actor->spans[ACTIVITY_FORWARD].count > 0;
 }
 
+/* Times on two nodes can be compared only if both clocks were measured. */
 static bool are_peers(const struct actor *a, const struct actor *b)
 {
-    return is_rank(a) && is_rank(b) && a->pp_rank == b->pp_rank && a->dp_rank == b->dp_rank;
+    return is_rank(a) && is_rank(b) && a->pp_rank == b->pp_rank && a->dp_rank == b->dp_rank &&
+           (a->node == b->node || (a->clock_bound_ns >= 0 && b->clock_bound_ns >= 0));
 }
 
 /* The median of all but the largest, and which that is. There are at least two. */
@@ -39,6 +41,32 @@ static int64_t median_of_others(const int64_t *values, size_t count, size_t *ret
     return sorted[(count - 1) / 2];
 }
 
+/* How much of a rank's lag could be the clocks'. */
+static int64_t clock_doubt_ns(const struct peers *peers, const struct actor *laggard)
+{
+    int64_t doubt_ns = 0;
+
+    for (size_t i = 0; i < peers->count; i++)
+        if (peers->actors[i]->node != laggard->node)
+            doubt_ns = MAX(doubt_ns, peers->actors[i]->clock_bound_ns + laggard->clock_bound_ns);
+    return doubt_ns;
+}
+
+/* Whether the node has several ranks, each of them that much later than any of another node. */
+static bool is_node_late(const struct peers *peers, int16_t node, const int64_t *times,
+                         int64_t by_ns)
+{
+    int64_t own_ns = TIME_MAX, others_ns = -TIME_MAX;
+    size_t count = 0;
+
+    for (size_t i = 0; i < peers->count; i++)
+        if (peers->actors[i]->node == node)
+            own_ns = MIN(own_ns, times[i]), count++;
+        else
+            others_ns = MAX(others_ns, times[i]);
+    return count > 1 && count < peers->count && own_ns - others_ns >= by_ns;
+}
+
 static void compare_round(const struct peers *peers, struct slot *slot)
 {
     int64_t starts[PEERS_MAX] = { 0 }, ends[PEERS_MAX] = { 0 };
@@ -55,15 +83,20 @@ static void compare_round(const struct peers *peers, struct slot *slot)
     size_t laggard = is_late_start ? starter : finisher;
     int64_t paused_ns = slot->step_lost_ns[LOSS_GC] + slot->step_lost_ns[LOSS_COMPILE] +
                         slot->step_lost_ns[LOSS_STALL];
-    int64_t late_ns = MAX(starts[laggard] - start_ns, ends[laggard] - end_ns) - paused_ns;
+    int64_t doubt_ns = clock_doubt_ns(peers, peers->actors[laggard]);
+    int64_t late_ns =
+        MAX(starts[laggard] - start_ns, ends[laggard] - end_ns) - paused_ns - doubt_ns;
 
     slot->is_compared = true;
+    slot->spans_nodes |= peers->actors[0]->node != peers->actors[peers->count - 1]->node;
     if (late_ns <= 0 || slot->laggard ||
         (double)late_ns < LATE_SHARE * (double)(slot_work_ns(slot) - late_ns))
         return;
     slot_book(slot, LOSS_RANK, late_ns);
     slot->laggard = peers->actors[laggard];
     slot->has_late_start = is_late_start;
+    slot->is_whole_node_late = is_node_late(peers, slot->laggard->node,
+                                            is_late_start ? starts : ends, doubt_ns + late_ns / 2);
 }
 
 /* Takes each rank's next span. If those are not one step's, drops the earliest. False at the end.

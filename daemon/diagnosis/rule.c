@@ -2,6 +2,7 @@
 
 #include "analysis/describe.h"
 #include "base/json.h"
+#include "base/text.h"
 #include "diagnosis/verdicts.h"
 
 /* A cause is worth a warning if it took this share of all requests' time, or this long of one's. */
@@ -19,10 +20,12 @@ static json_t *describe_clue(const struct clue *clue)
 static json_t *describe_clues(const struct inquiry *inquiry, const struct clue *clues)
 {
     json_auto_t *evidence = json_object();
-    int r = 0;
+    const char *node = scene_node_name(inquiry->scene, inquiry->replica->node);
+    int r = node ? json_object_set_new(evidence, "node", json_string(node)) : 0;
 
     for (; clues->name; clues++)
-        r |= json_object_set_new(evidence, clues->name, describe_clue(clues));
+        if (clues->json || !text_equal(clues->name, "node"))
+            r |= json_object_set_new(evidence, clues->name, describe_clue(clues));
     if (inquiry->replica->dp_rank >= 0)
         r |= json_object_set_new(evidence, "dp_rank", json_integer(inquiry->replica->dp_rank));
     return r < 0 ? NULL : TAKE(evidence);
@@ -68,13 +71,18 @@ bool inquiry_is_first_of_instance(const struct inquiry *inquiry)
     return true;
 }
 
-const char *actor_name(const struct actor *actor, char buffer[static 32])
+const char *actor_name(const struct actor *actor, char buffer[static ACTOR_NAME_SIZE])
 {
+    int size;
+
     if (actor->rank >= 0)
-        snprintf(buffer, 32, "rank %d", actor->rank);
+        size = snprintf(buffer, ACTOR_NAME_SIZE, "rank %d", actor->rank);
     else if (actor->is_scheduler || actor->is_front)
-        return actor->is_scheduler ? "the scheduler" : "the API server";
+        size = snprintf(buffer, ACTOR_NAME_SIZE, "the %s",
+                        actor->is_scheduler ? "scheduler" : "API server");
     else
-        snprintf(buffer, 32, "process %d", actor->pid);
+        size = snprintf(buffer, ACTOR_NAME_SIZE, "process %d", actor->pid);
+    if (actor->node_name)
+        snprintf(buffer + size, ACTOR_NAME_SIZE - size, " on %s", actor->node_name);
     return buffer;
 }

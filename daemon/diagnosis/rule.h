@@ -48,7 +48,7 @@ struct rule {
 };
 
 extern const struct rule scheduler_rules[], step_rules[], host_rules[], device_rules[],
-    request_rules[], operator_rules[];
+    request_rules[], node_rules[], operator_rules[];
 extern const struct remedy host_bound_remedies[], slow_rank_remedies[];
 
 /* A piece of evidence: JSON, which is taken, if there is any; or else a number. */
@@ -92,12 +92,21 @@ struct toll inquiry_toll_of(struct inquiry *inquiry, enum loss loss);
 /* For a rule about a whole instance, which is put to each of its replicas. */
 bool inquiry_is_first_of_instance(const struct inquiry *inquiry);
 
-/* "rank 3", "the scheduler" or the like. It lasts to the end of the enclosing block. */
-#define ACTOR_NAME(actor) actor_name(actor, (char[32]){ 0 })
-const char *actor_name(const struct actor *actor, char buffer[static 32]);
+#define ACTOR_NAME_SIZE 160
+
+/* "rank 3", "the scheduler on node7" or the like. It lasts to the end of the enclosing block. */
+#define ACTOR_NAME(actor) actor_name(actor, (char[ACTOR_NAME_SIZE]){ 0 })
+const char *actor_name(const struct actor *actor, char buffer[static ACTOR_NAME_SIZE]);
+
+/* Without one, a finding names the node of its scheduler. */
+#define NODE_CLUE(name)                \
+    {                                  \
+        "node", NAN, json_string(name) \
+    }
 
 #define ACTOR_CLUES(actor)                                                          \
     { "rank", count_or_nan((actor)->rank) }, { "pid", count_or_nan((actor)->pid) }, \
+        NODE_CLUE((actor)->node_name),                                              \
     {                                                                               \
         "device", count_or_nan((actor)->device)                                     \
     }

@@ -91,33 +91,48 @@ struct slow_clock {
     double device, rated_mhz, time_ns, mask;
     struct tally mhz, heat;
     bool is_simulated;
+    int16_t node;
 };
 
-/* Where no rank states its device, an engine that is alone is taken to use them all. */
-static bool may_use_device(const struct inquiry *inquiry, int32_t device, bool *ret_is_sure)
+static bool is_first_on(const struct inquiry *inquiry, int16_t node)
 {
-    bool has_any = false;
+    for (const struct replica *other = inquiry->scene->replicas.items; other < inquiry->replica;
+         other++)
+        if (other->node == node)
+            return false;
+    return true;
+}
+
+/* Where no rank states its device, an engine that is alone is taken to use them all. */
+static bool may_use_device(const struct inquiry *inquiry, int16_t node, int32_t device,
+                           bool *ret_is_sure)
+{
+    bool has_any = false, is_on_node = false;
 
     *ret_is_sure = false;
     VECTOR_FOREACH (actor, &inquiry->replica->actors) {
+        if ((*actor)->node != node)
+            continue;
+        is_on_node = true;
         has_any |= (*actor)->device >= 0;
         *ret_is_sure |= (*actor)->device == device;
     }
-    return *ret_is_sure || (!has_any && inquiry->replica == inquiry->scene->replicas.items);
+    return *ret_is_sure || (!has_any && (is_on_node || !node) && is_first_on(inquiry, node));
 }
 
 /* An idle chip lowers its clock too. While the vendor's profiler runs, its load is unknown. */
-static bool watch_clock(struct inquiry *inquiry, struct slow_clock *clock)
+static bool watch_clock(struct inquiry *inquiry, struct slow_clock *clock, bool is_ours)
 {
     const struct gauges *gauges = inquiry->scene->gauges;
     int32_t device = (int32_t)clock->device;
-    struct dial mhz = gauges_dial(gauges, "npu.aicore_freq_mhz", device, COUNT_UNKNOWN);
-    struct dial load = gauges_dial(gauges, "npu.aicore_util_pct", device, COUNT_UNKNOWN);
-    struct dial mask = gauges_dial(gauges, "npu.throttle_mask", device, COUNT_UNKNOWN);
-    struct dial heat = gauges_dial(gauges, "npu.temperature_c", device, COUNT_UNKNOWN);
-    bool is_ours;
+    struct dial mhz =
+        gauges_dial(gauges, "npu.aicore_freq_mhz", clock->node, device, COUNT_UNKNOWN);
+    struct dial load =
+        gauges_dial(gauges, "npu.aicore_util_pct", clock->node, device, COUNT_UNKNOWN);
+    struct dial mask = gauges_dial(gauges, "npu.throttle_mask", clock->node, device, COUNT_UNKNOWN);
+    struct dial heat = gauges_dial(gauges, "npu.temperature_c", clock->node, device, COUNT_UNKNOWN);
 
-    if (!mhz.gauge || !may_use_device(inquiry, device, &is_ours))
+    if (!mhz.gauge)
         return false;
     if (mhz.gauge->series->tally.min > SLOW_CLOCK * clock->rated_mhz)
         return true;
@@ -148,26 +163,31 @@ static const char *check_clocks(struct inquiry *inquiry)
     double slow = 0;
 
     VECTOR_FOREACH (device, &inquiry->scene->devices) {
-        struct slow_clock clock = { device->id, device->rated_mhz, .mask = NAN };
+        struct slow_clock clock = { device->id, device->rated_mhz, .mask = NAN,
+                                    .node = device->node };
+        bool is_ours;
 
-        is_watched |= watch_clock(inquiry, &clock);
+        if (!may_use_device(inquiry, device->node, device->id, &is_ours))
+            continue;
+        is_watched |= watch_clock(inquiry, &clock, is_ours);
         slow += clock.time_ns >= NS_PER_S;
         if (clock.time_ns > worst.time_ns)
             worst = clock;
     }
 
     struct toll toll = inquiry_toll(inquiry, PAID_BY_ALL);
+    const char *node = scene_node_name(inquiry->scene, worst.node);
     if (slow > 0)
         report(inquiry, SEVERITY_WARNING, toll,
-               CLUES({ "device", worst.device }, { "mean_mhz", tally_mean(&worst.mhz) },
-                     { "rated_mhz", worst.rated_mhz }, { "threshold", SLOW_CLOCK },
-                     { "slow_s", worst.time_ns / NS_PER_S },
+               CLUES({ "device", worst.device }, NODE_CLUE(node),
+                     { "mean_mhz", tally_mean(&worst.mhz) }, { "rated_mhz", worst.rated_mhz },
+                     { "threshold", SLOW_CLOCK }, { "slow_s", worst.time_ns / NS_PER_S },
                      { "max_temperature_c", tally_max(&worst.heat) },
                      { "throttle_mask", worst.mask }, { "slow_devices", slow },
                      { "simulated", .json = json_boolean(worst.is_simulated) }),
-               "NPU %.0f%s ran at %.0f of its %.0f MHz for %.1f s under load.", worst.device,
-               worst.is_simulated ? " (simulated)" : "", tally_mean(&worst.mhz), worst.rated_mhz,
-               worst.time_ns / NS_PER_S);
+               "NPU %.0f%s%s%s ran at %.0f of its %.0f MHz for %.1f s under load.", worst.device,
+               worst.is_simulated ? " (simulated)" : "", node ? " on " : "", node ?: "",
+               tally_mean(&worst.mhz), worst.rated_mhz, worst.time_ns / NS_PER_S);
     return is_watched ? CHECKED : "no device of the engine has both a sampled and a rated clock";
 }
 
@@ -182,7 +202,7 @@ const struct rule device_rules[] = {
       .remedies = slow_rank_remedies },
     { "npu_throttled", check_clocks, 0,
       "npu.aicore_freq_mhz npu.aicore_util_pct npu.throttle_mask npu.temperature_c",
-      .explains = SLOWS_ALL " slow_rank",
+      .explains = SLOWS_ALL " slow_rank slow_node",
       .remedies = REMEDIES(
           { ANY_ENGINE, "Check the card's cooling and power supply, and drain it until then" }) },
     { 0 },

@@ -92,18 +92,21 @@ static const char *check_host_gaps(struct inquiry *inquiry)
     return CHECKED;
 }
 
-/* What each process was doing at that time: [{"pid", "rank", "span"}]. */
+/* What each process was doing at that time: [{"pid", "rank", "span", "node"}]. */
 static json_t *describe_open_spans(const struct inquiry *inquiry, int64_t time_ns)
 {
     json_t *spans = NULL;
     struct error ignored; /* evidence that cannot be read is null */
 
     rows_objects(inquiry->scene->session,
-                 "SELECT pid, rank, n.name AS span FROM (SELECT thread, name FROM open_spans "
-                 "WHERE start_ns <= ?1 UNION ALL SELECT thread, name FROM span_rows "
-                 "WHERE duration_ns > 1e9 AND ?1 BETWEEN start_ns AND start_ns + duration_ns) s "
-                 "CROSS JOIN threads t ON t.id = thread CROSS JOIN processes p ON p.id = process "
-                 "CROSS JOIN names n ON n.id = s.name LIMIT 64",
+                 "SELECT pid, rank, n.name AS span, " NODE_NAME(NODE_OF(
+                     "p.id")) " AS node FROM (SELECT thread, name FROM open_spans "
+                              "WHERE start_ns <= ?1 UNION ALL SELECT thread, name FROM span_rows "
+                              "WHERE duration_ns > 1e9 AND ?1 BETWEEN start_ns AND start_ns + "
+                              "duration_ns) s "
+                              "CROSS JOIN threads t ON t.id = thread CROSS JOIN processes p ON "
+                              "p.id = process "
+                              "CROSS JOIN names n ON n.id = s.name LIMIT 64",
                  time_ns, &spans, &ignored);
     return spans ?: json_null();
 }
@@ -178,10 +181,11 @@ static struct hunger measure_hunger(struct inquiry *inquiry, const struct actor 
 {
     const struct gauges *gauges = inquiry->scene->gauges;
     struct cpu_dials dials = {
-        gauges_dial(gauges, "process.cpu_pct", COUNT_UNKNOWN, actor->pid),
-        gauges_dial(gauges, "process.runqueue_wait_pct", COUNT_UNKNOWN, actor->pid),
-        gauges_dial(gauges, "process.throttled_periods_pct", COUNT_UNKNOWN, actor->pid),
-        gauges_dial(gauges, "process.throttled_time_pct", COUNT_UNKNOWN, actor->pid),
+        gauges_dial(gauges, "process.cpu_pct", actor->node, COUNT_UNKNOWN, actor->pid),
+        gauges_dial(gauges, "process.runqueue_wait_pct", actor->node, COUNT_UNKNOWN, actor->pid),
+        gauges_dial(gauges, "process.throttled_periods_pct", actor->node, COUNT_UNKNOWN,
+                    actor->pid),
+        gauges_dial(gauges, "process.throttled_time_pct", actor->node, COUNT_UNKNOWN, actor->pid),
     };
     struct hunger hunger = { actor };
     int64_t next_look_ns = -TIME_MAX;
@@ -204,10 +208,10 @@ static struct hunger measure_hunger(struct inquiry *inquiry, const struct actor 
     return hunger;
 }
 
-static double mean_cpu_pressure(const struct inquiry *inquiry)
+static double mean_cpu_pressure(const struct inquiry *inquiry, int16_t node)
 {
-    struct dial dial =
-        gauges_dial(inquiry->scene->gauges, "host.cpu_pressure_pct", COUNT_UNKNOWN, COUNT_UNKNOWN);
+    struct dial dial = gauges_dial(inquiry->scene->gauges, "host.cpu_pressure_pct", node,
+                                   COUNT_UNKNOWN, COUNT_UNKNOWN);
 
     return dial.gauge ? tally_mean(&dial.gauge->series->tally) : NAN;
 }
@@ -233,7 +237,7 @@ static bool check_hunger(struct inquiry *inquiry, hunger_meter *meter, const cha
     if (worst.actor && short_s >= 2)
         report(inquiry, SEVERITY_WARNING, toll,
                CLUES({ "lost_share", share }, { "short_s", short_s }, ACTOR_CLUES(worst.actor),
-                     { "host_cpu_pressure_pct", mean_cpu_pressure(inquiry) }),
+                     { "host_cpu_pressure_pct", mean_cpu_pressure(inquiry, worst.actor->node) }),
                "For %.0f s, %s lost %.0f %% of its time %s.", short_s, ACTOR_NAME(worst.actor),
                100 * share, how);
     return is_sampled;

@@ -11,7 +11,8 @@
 // clang-format off
 /* `ranks` are the instance's profiles, with their time; `kernels` their computing operators. */
 #define WITH_RANKS \
-    "WITH ranks AS MATERIALIZED (SELECT profile, f.rank, coalesce('rank ' || f.rank, 'the device') AS who, " \
+    "WITH ranks AS MATERIALIZED (SELECT profile, f.rank, coalesce('rank ' || f.rank, 'the device') " \
+    "  || coalesce(' on ' || " NODE_NAME("f.node") ", '') AS who, " \
     "  min(start_ns) AS start_ns, total(computing_ns) AS computing, total(free_ns) AS free, " \
     "  total(communication_ns - overlapped_ns) AS exposed, " \
     "  total(computing_ns + communication_ns - overlapped_ns + free_ns) AS span " \

@@ -22,8 +22,8 @@ static double span_ms(const struct actor *actor, enum activity activity)
 /* False if its CPU was not sampled. */
 static bool check_front(struct inquiry *inquiry, const struct actor *front, bool *ret_is_bound)
 {
-    struct dial dial =
-        gauges_dial(inquiry->scene->gauges, "process.cpu_pct", COUNT_UNKNOWN, front->pid);
+    struct dial dial = gauges_dial(inquiry->scene->gauges, "process.cpu_pct", front->node,
+                                   COUNT_UNKNOWN, front->pid);
     struct tally cpu = { 0 }, ttfts = { 0 };
     struct toll toll = { 0 };
 
@@ -43,8 +43,9 @@ static bool check_front(struct inquiry *inquiry, const struct actor *front, bool
     *ret_is_bound = toll.requests >= 10 && share >= TTFT_SHARE;
     if (*ret_is_bound)
         report(inquiry, SEVERITY_WARNING, toll,
-               CLUES({ "pid", front->pid }, { "cpu_pct", tally_mean(&cpu) },
-                     { "ttft_share", share }, { "threshold", TTFT_SHARE },
+               CLUES({ "pid", front->pid }, NODE_CLUE(front->node_name),
+                     { "cpu_pct", tally_mean(&cpu) }, { "ttft_share", share },
+                     { "threshold", TTFT_SHARE },
                      { "mean_tokenize_ms", toll.queue_ms / (double)toll.requests },
                      { "detokenize_ms", span_ms(front, ACTIVITY_DETOKENIZE) }),
                "The API server used %.0f %% of a core, and %.0f %% of TTFT passed before requests "

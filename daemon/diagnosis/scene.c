@@ -21,8 +21,19 @@ void scene_free(struct scene *scene)
     free(scene->actors.items);
     free(scene->replicas.items);
     free(scene->devices.items);
+    free(scene->legs.items);
     free(scene->stays);
     free(scene);
+}
+
+static void tally_decodes(struct replica *replica)
+{
+    VECTOR_FOREACH (slot, &replica->slots)
+        if (slot_only_decodes(slot) && slot->batch->end_ns != TIME_UNKNOWN) {
+            double size = fmin(4 * log2(MAX(slot->batch->decode_size, 1)), SIZE_CLASSES - 1);
+
+            tally_add(&replica->decodes[(size_t)size], (double)slot_unpaused_ns(slot));
+        }
 }
 
 static int build(struct scene *scene, struct error *error)
@@ -36,6 +47,9 @@ static int build(struct scene *scene, struct error *error)
     VECTOR_FOREACH (replica, &scene->replicas)
         if (r >= 0 && !(slots_lay_out(scene, replica) && losses_book(replica)))
             return error_no_memory(error);
+    VECTOR_FOREACH (replica, &scene->replicas)
+        if (replica->node)
+            tally_decodes(replica);
     return r < 0 ? r : chunks_load(scene, error);
 }
 
@@ -73,6 +87,14 @@ struct stay *scene_stay(const struct scene *scene, int64_t request)
     ptrdiff_t index = rows_find(&scene->workload->requests, request);
 
     return index < 0 ? NULL : &scene->stays[index];
+}
+
+struct stay *scene_stay_in(const struct scene *scene, int64_t request, int64_t scheduler)
+{
+    struct stay *stay = scene_stay(scene, request);
+    const struct replica *replica = stay && stay->prefill ? scene_replica(scene, scheduler) : NULL;
+
+    return replica && replica->instance == stay->prefill->request->instance ? stay->prefill : stay;
 }
 
 struct replica *scene_replica(const struct scene *scene, int64_t scheduler)

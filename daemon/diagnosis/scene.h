@@ -10,8 +10,8 @@
 #include "analysis/workload.h"
 #include "diagnosis/gauges.h"
 
-#define SCENE_REPLICAS_MAX 256
-#define SCENE_ACTORS_MAX 1024
+/* Batch sizes that differ by less than a fifth, up to 1,024. */
+#define SIZE_CLASSES 41
 
 enum loss {
     LOSS_GC,
@@ -42,6 +42,9 @@ enum activity {
 struct actor {
     int64_t id, instance_id;
     int32_t pid, rank, device, dp_rank, pp_rank; /* or COUNT_UNKNOWN */
+    int16_t node;
+    const char *node_name;  /* NULL unless the session was merged */
+    int64_t clock_bound_ns; /* of its node; negative if unknown */
     bool is_front, is_scheduler, is_worker, has_drops;
     stretches spans[ACTIVITY_COUNT]; /* by start */
 };
@@ -57,11 +60,12 @@ struct slot {
     const struct actor *laggard; /* the rank behind LOSS_RANK, or NULL */
     int32_t running, waiting;    /* requests; the latter were ready, and not admitted to it */
     bool is_overlapped, is_compared, has_late_start;
+    bool spans_nodes, is_whole_node_late; /* the ranks compared; the laggard and all beside it */
 };
 
-/* A request's stay with its replica. */
+/* A request's stay with its replica. One that two instances served has a stay for each leg. */
 struct stay {
-    const struct request *request;
+    const struct request *request; /* or the leg */
     struct life life;
     int64_t handed_ns, ready_ns; /* tokenized; and with its remote KV cache too */
     int64_t remote_kv_ns;        /* or TIME_UNKNOWN */
@@ -70,6 +74,8 @@ struct stay {
     bool has_handover;
     /* Slots: where the queue that it joined began; its first; its first decode; past its last. */
     uint32_t backlog, first, decode, end;
+    const struct request *whole;
+    struct stay *prefill; /* of a decode leg; otherwise NULL */
 };
 
 /* Steps in which a request's prompt was computed. */
@@ -101,10 +107,13 @@ struct replica {
     int64_t busy_ns;
     double request_ms;       /* the time that all its requests took */
     double prefill_token_ns; /* what one more prompt token adds to a step; NAN if unknown */
+    int16_t node;            /* its scheduler's */
+    struct tally decodes[SIZE_CLASSES]; /* slot_unpaused_ns(); only in a merged session */
 };
 
 struct rated_device {
     int32_t id, rated_mhz;
+    int16_t node;
 };
 
 struct scene {
@@ -114,7 +123,9 @@ struct scene {
     VECTOR(struct actor) actors;
     VECTOR(struct replica) replicas;
     VECTOR(struct rated_device) devices;
-    struct stay *stays; /* as the workload's requests */
+    VECTOR(struct request) legs; /* two for each such request: decode, then prefill */
+    struct stay *stays;          /* as the workload's requests, and then the prefill legs */
+    size_t stay_count;
 };
 
 /* The arguments must outlive it. */
@@ -129,6 +140,17 @@ json_t *scene_request_name(const struct scene *scene, const struct stay *stay);
 static inline const char *scene_instance_name(const struct scene *scene, int instance)
 {
     return instance < 0 ? NULL : scene->workload->instances.items[instance].name;
+}
+
+static inline const char *scene_node_name(const struct scene *scene, int node)
+{
+    return session_node(scene->session, node).name;
+}
+
+/* When that node's window closed. */
+static inline int64_t scene_end_ns(const struct scene *scene, int node)
+{
+    return time_clamp(session_node(scene->session, node).end_ns);
 }
 
 /* The first slot that ends after `time_ns`; the count if there is none. */
@@ -178,6 +200,12 @@ static inline int64_t slot_lost_ns(const struct slot *slot, enum loss loss)
 static inline int64_t slot_work_ns(const struct slot *slot)
 {
     return slot->end_ns - slot->begin_ns - losses_sum(slot->step_lost_ns);
+}
+
+/* The step, less what it lost to pauses and stalls. */
+static inline int64_t slot_unpaused_ns(const struct slot *slot)
+{
+    return slot_work_ns(slot) + slot->step_lost_ns[LOSS_RANK] + slot->step_lost_ns[LOSS_HOST];
 }
 
 static inline bool slot_only_decodes(const struct slot *slot)

@@ -16,8 +16,10 @@ static bool add_slices(const struct scene *scene, struct replica *replica)
 }
 
 /* A batch that has no end ran until the next began, or the window closed. */
-static bool add_steps(const struct workload *workload, struct replica *replica)
+static bool add_steps(const struct scene *scene, struct replica *replica)
 {
+    const struct workload *workload = scene->workload;
+    int64_t window_end_ns = scene_end_ns(scene, replica->node);
     const struct batch *batch = workload->batches.items, *end = batch + workload->batches.count;
     int64_t free_ns = -TIME_MAX;
 
@@ -27,8 +29,7 @@ static bool add_steps(const struct workload *workload, struct replica *replica)
 
         bool has_next = batch + 1 < end && batch[1].scheduler == batch->scheduler;
         int64_t begin_ns = MAX(batch->start_ns, free_ns);
-        int64_t end_ns =
-            time_or(batch->end_ns, has_next ? batch[1].start_ns : workload->duration_ns);
+        int64_t end_ns = time_or(batch->end_ns, has_next ? batch[1].start_ns : window_end_ns);
         struct slot slot = { begin_ns, begin_ns, MAX(end_ns, begin_ns), .batch = batch,
                              .is_overlapped = batch->start_ns < free_ns };
 
@@ -39,7 +40,7 @@ static bool add_steps(const struct workload *workload, struct replica *replica)
     replica->has_steps = replica->slots.count > 0;
 
     /* The time after the last step, in which an engine that has stalled still has work. */
-    int64_t close_ns = MAX(workload->duration_ns, free_ns);
+    int64_t close_ns = MAX(window_end_ns, free_ns);
     return !replica->has_steps ||
            vector_push(&replica->slots, (struct slot){ close_ns, close_ns, close_ns });
 }
@@ -168,8 +169,7 @@ static void find_backlogs(struct replica *replica, int32_t *origins)
 
 bool slots_lay_out(const struct scene *scene, struct replica *replica)
 {
-    if (replica->scheduler > 0 && scene->workload->batches.count > 0 &&
-        !add_steps(scene->workload, replica))
+    if (replica->scheduler > 0 && scene->workload->batches.count > 0 && !add_steps(scene, replica))
         return false;
     if (!replica->has_steps && !add_slices(scene, replica))
         return false;

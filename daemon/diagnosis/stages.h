@@ -27,6 +27,8 @@ int scene_read(const struct scene *scene, const char *sql, row_reader *add, void
 
 /* By their rows. NULL if there is none. */
 struct stay *scene_stay(const struct scene *scene, int64_t request);
+/* Of a request with two legs, the one that this scheduler served. */
+struct stay *scene_stay_in(const struct scene *scene, int64_t request, int64_t scheduler);
 struct replica *scene_replica(const struct scene *scene, int64_t scheduler);
 
 uint64_t name_hash(int64_t instance_id, const char *name);

@@ -11,9 +11,60 @@ static bool add_details(void *context, sqlite3_stmt *row)
     return true;
 }
 
+static bool add_leg(void *context, sqlite3_stmt *row)
+{
+    struct scene *scene = context;
+    struct request leg = request_read(row);
+
+    leg.instance = (int16_t)rows_find(&scene->workload->instances, leg.instance_id);
+    return vector_push(&scene->legs, leg);
+}
+
+static bool name_prefill(void *context, sqlite3_stmt *row)
+{
+    const struct stay *stay = scene_stay(context, sqlite3_column_int64(row, 0));
+
+    if (stay && stay->prefill)
+        stay->prefill->name_hash =
+            name_hash(stay->prefill->request->instance_id, row_text(row, 1) ?: "");
+    return true;
+}
+
+static struct stay new_stay(const struct scene *scene, const struct request *request,
+                            const struct request *whole)
+{
+    struct life life = request_life(request, scene_end_ns(scene, request->node));
+
+    return (
+        struct stay){ request, life, life.queue_ns, life.queue_ns, TIME_UNKNOWN, .whole = whole };
+}
+
+static bool add_stays(struct scene *scene)
+{
+    const struct request *legs = scene->legs.items;
+
+    scene->stays =
+        calloc(scene->workload->requests.count + scene->legs.count / 2 + 1, sizeof(struct stay));
+    if (!scene->stays)
+        return false;
+    VECTOR_FOREACH (request, &scene->workload->requests)
+        scene->stays[scene->stay_count++] = new_stay(scene, request, request);
+    for (size_t i = 0; i + 1 < scene->legs.count; i += 2) {
+        struct stay *stay = legs[i].id == legs[i + 1].id ? scene_stay(scene, legs[i].id) : NULL;
+
+        if (!stay)
+            continue;
+        *stay = new_stay(scene, &legs[i], stay->whole);
+        stay->prefill = &scene->stays[scene->stay_count++];
+        *stay->prefill = new_stay(scene, &legs[i + 1], stay->whole);
+    }
+    return true;
+}
+
 static bool add_scheduler(void *context, sqlite3_stmt *row)
 {
-    struct stay *stay = scene_stay(context, sqlite3_column_int64(row, 0));
+    struct stay *stay =
+        scene_stay_in(context, sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1));
 
     if (stay && !stay->replica)
         stay->replica = scene_replica(context, sqlite3_column_int64(row, 1));
@@ -62,7 +113,7 @@ static bool hand_out(struct scene *scene)
     struct replica *defaults[WORKLOAD_INSTANCES_MAX] = { 0 };
 
     choose_defaults(scene, defaults);
-    for (size_t i = 0; i < scene->workload->requests.count; i++) {
+    for (size_t i = 0; i < scene->stay_count; i++) {
         struct stay *stay = &scene->stays[i];
 
         if (!stay->replica && stay->request->instance >= 0)
@@ -77,20 +128,16 @@ static bool hand_out(struct scene *scene)
 
 int stays_load(struct scene *scene, struct error *error)
 {
-    const struct workload *workload = scene->workload;
+    int r = scene_read(scene, "SELECT " REQUEST_COLUMNS " FROM leg_rows r ORDER BY id, is_prefill",
+                       add_leg, scene, error);
 
-    scene->stays = calloc(workload->requests.count + 1, sizeof(struct stay));
-    if (!scene->stays)
+    if (r >= 0 && !add_stays(scene))
         return error_no_memory(error);
-    for (size_t i = 0; i < workload->requests.count; i++) {
-        const struct request *request = &workload->requests.items[i];
-        struct life life = request_life(request, workload->duration_ns);
-
-        scene->stays[i] =
-            (struct stay){ request, life, life.queue_ns, life.queue_ns, TIME_UNKNOWN };
-    }
-
-    int r = scene_read(scene, "SELECT id, name, remote_kv_ns FROM request_rows", add_details, scene,
+    if (r >= 0)
+        r = scene_read(scene, "SELECT id, name, remote_kv_ns FROM request_rows", add_details, scene,
+                       error);
+    if (r >= 0)
+        r = scene_read(scene, "SELECT id, name FROM leg_rows WHERE is_prefill", name_prefill, scene,
                        error);
     if (r >= 0 && has_siblings(scene))
         r = scene_read(scene, "SELECT request, scheduler FROM batch_runs", add_scheduler, scene,

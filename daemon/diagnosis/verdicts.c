@@ -36,7 +36,13 @@ static bool names_another(const struct verdict *a, const struct verdict *b, cons
     const json_t *one = json_object_get(a->evidence, key),
                  *other = json_object_get(b->evidence, key);
 
-    return json_is_integer(one) && json_is_integer(other) && !json_equal(one, other);
+    return one && other && !json_is_null(one) && !json_is_null(other) && !json_equal(one, other);
+}
+
+/* What a whole replica suffers, such as its queue, may be any of its nodes' doing. */
+static bool blames_another_node(const struct verdict *root, const struct verdict *effect)
+{
+    return !words_have(SLOWS_ALL, effect->rule->name) && names_another(root, effect, "node");
 }
 
 static bool explains(const struct verdict *root, const struct verdict *effect)
@@ -46,7 +52,7 @@ static bool explains(const struct verdict *root, const struct verdict *effect)
         fmin(cause->running_ms, symptom->running_ms) + fmin(cause->queue_ms, symptom->queue_ms);
 
     return root->replica == effect->replica && !names_another(root, effect, "device") &&
-           !names_another(root, effect, "rank") &&
+           !names_another(root, effect, "rank") && !blames_another_node(root, effect) &&
            words_have(root->rule->explains, effect->rule->name) &&
            cause->start_ns <= symptom->end_ns && symptom->start_ns <= cause->end_ns &&
            explained_ms >= EXPLAINED_SHARE * toll_ms(symptom);

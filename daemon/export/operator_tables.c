@@ -2,6 +2,7 @@
 
 #include "analysis/operators.h"
 #include "analysis/rows.h"
+#include "base/text.h"
 #include "export/csv.h"
 
 #define EVERY_ROW (-1)
@@ -15,7 +16,8 @@ static const char kernels_sql[] =
     "duration_ns / 1e3 AS \"Duration(us)\", block_dim AS \"Block Dim\", "
     "input_shapes AS \"Input Shapes\", input_types AS \"Input Data Types\", "
     "input_formats AS \"Input Formats\", output_shapes AS \"Output Shapes\", "
-    "output_types AS \"Output Data Types\", output_formats AS \"Output Formats\" "
+    "output_types AS \"Output Data Types\", output_formats AS \"Output Formats\", "
+    NODE_NAME("p.node") " AS node "
     "FROM operator_rows o CROSS JOIN operator_kinds k ON k.id = kind "
     "CROSS JOIN profiles p ON p.id = profile WHERE " OPERATOR_IS("rank") " AND " OPERATOR_IS("step")
     " AND " OPERATOR_IS("batch") " AND " OPERATOR_IS("model") " ORDER BY o.id LIMIT :top";
@@ -37,15 +39,25 @@ static const char steps_sql[] =
     "free_ns / 1e3 AS Free, "
     "(computing_ns + communication_ns - overlapped_ns + free_ns - bubble_ns) / 1e3 AS Stage, "
     "bubble_ns / 1e3 AS Bubble, max(communication_ns - overlapped_ns - bubble_ns, 0) / 1e3 "
-    "AS \"Communication(Not Overlapped and Exclude Receive)\", preparing_ns / 1e3 AS Preparing "
+    "AS \"Communication(Not Overlapped and Exclude Receive)\", preparing_ns / 1e3 AS Preparing, "
+    NODE_NAME("p.node") " AS node "
     "FROM step_rows JOIN profiles p ON p.id = profile WHERE " OPERATOR_IS("rank") " AND "
     OPERATOR_IS("step") " AND " OPERATOR_IS("batch") " AND :model IS NULL "
     "ORDER BY rank, profile, batch, start_ns, step";
 // clang-format on
 
-static void write_row(struct csv *csv, sqlite3_stmt *row)
+/* A last column `node` is for merged sessions alone. */
+static int count_columns(const struct session *session, sqlite3_stmt *row)
 {
-    for (int i = 0; i < sqlite3_column_count(row); i++)
+    int count = sqlite3_column_count(row);
+
+    return count -
+           (!session->nodes.count && text_equal(sqlite3_column_name(row, count - 1) ?: "", "node"));
+}
+
+static void write_row(struct csv *csv, sqlite3_stmt *row, int columns)
+{
+    for (int i = 0; i < columns; i++)
         if (sqlite3_column_type(row, i) == SQLITE_TEXT)
             csv_text(csv, row_text(row, i));
         else
@@ -66,11 +78,12 @@ static int write_query(struct session *session, const char *sql, const json_t *p
         return r;
 
     struct csv csv = { stream };
-    for (int i = 0; i < sqlite3_column_count(row); i++)
+    int columns = count_columns(session, row);
+    for (int i = 0; i < columns; i++)
         csv_text(&csv, sqlite3_column_name(row, i));
     csv_end_row(&csv);
     while (stream_is_good(stream) && (r = session_step(session, row, error)) > 0)
-        write_row(&csv, row);
+        write_row(&csv, row, columns);
     return r < 0 ? r : stream_finish(stream, error);
 }
 

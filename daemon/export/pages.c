@@ -89,7 +89,7 @@ static const struct listing requests = {
                     "scheduled_ns / 1e9 AS scheduled_s, first_token_ns / 1e9 AS first_token_s, "
                     "last_token_ns / 1e9 AS last_token_s, finished_ns / 1e9 AS finished_s, "
                     "input_tokens, cached_tokens, output_tokens, preemptions, "
-                    "remote_kv_ns / 1e6 AS remote_kv_ms",
+                    "remote_kv_ns / 1e6 AS remote_kv_ms, " NODE_NAME("r.node") " AS node",
     "request_rows r CROSS JOIN instances i ON i.id = r.instance "
     "WHERE coalesce(arrived_ns, first_seen_ns) BETWEEN :from_ns AND :to_ns - 1 "
     "AND (:instance IS NULL OR i.name = :instance) AND (:outcome IS NULL OR outcome = :outcome) "
@@ -141,12 +141,13 @@ static int write_members(struct page *page, sqlite3_stmt *row, struct error *err
 static const struct listing batches = {
     "batches",
     100,
-    BATCH_COLUMNS ", b.id AS id, i.name AS instance, pid, start_ns / 1e9 AS start_s, "
-                  "end_ns / 1e9 AS end_s, " BATCH_PHASE " AS phase, "
-                  "prefill_size + decode_size AS size, prefill_tokens + decode_tokens AS tokens, "
-                  "prefill_size, decode_size, prefill_tokens, decode_tokens, context_tokens, "
-                  "running, waiting, kv_usage, kv_blocks, draft_tokens, accepted_tokens, "
-                  "is_graph AS \"is_graph:bool\", engine_step",
+    BATCH_COLUMNS
+    ", b.id AS id, i.name AS instance, pid, start_ns / 1e9 AS start_s, "
+    "end_ns / 1e9 AS end_s, " BATCH_PHASE " AS phase, "
+    "prefill_size + decode_size AS size, prefill_tokens + decode_tokens AS tokens, "
+    "prefill_size, decode_size, prefill_tokens, decode_tokens, context_tokens, "
+    "running, waiting, kv_usage, kv_blocks, draft_tokens, accepted_tokens, "
+    "is_graph AS \"is_graph:bool\", engine_step, " NODE_NAME(NODE_OF("p.id")) " AS node",
     "batch_rows b CROSS JOIN schedulers s ON s.id = scheduler "
     "CROSS JOIN processes p ON p.id = process CROSS JOIN instances i ON i.id = instance "
     "WHERE start_ns BETWEEN :from_ns AND :to_ns - 1 AND (:instance IS NULL OR i.name = :instance) "
@@ -160,7 +161,9 @@ static const struct listing samples = {
     "samples",
     1000,
     "time_ns / 1e9 AS time_s, metric, device, pid, value, "
-    "(SELECT simulated FROM devices WHERE id = device) AS \"simulated:bool\"",
+    "(SELECT simulated FROM devices WHERE id = " DEVICE_ROW(
+        "s.node", "device") ") "
+                            "AS \"simulated:bool\", " NODE_NAME("s.node") " AS node",
     "sample_rows r CROSS JOIN series s ON s.id = series "
     "WHERE time_ns BETWEEN :from_ns AND :to_ns - 1 AND series IN (SELECT id FROM series "
     "WHERE (:metric IS NULL OR metric = :metric) AND (:device IS NULL OR device = :device) "

@@ -52,6 +52,12 @@ static void write_unix_ms(struct table *table, int64_t time_ns)
         stream_fixed(table->csv.stream, unix_us(table, time_ns), 3);
 }
 
+static void write_node(struct table *table, int64_t node)
+{
+    if (table->session->nodes.count > 0)
+        csv_text(&table->csv, session_node(table->session, node).name);
+}
+
 static int write_request(struct table *table, sqlite3_stmt *row, UNUSED struct error *error)
 {
     struct csv *csv = &table->csv;
@@ -70,20 +76,25 @@ static int write_request(struct table *table, sqlite3_stmt *row, UNUSED struct e
     else
         csv_number(csv, hit_rate);
     write_unix_ms(table, request.arrived_ns);
+    write_node(table, request.node);
     return 0;
 }
 
 enum {
     COLUMN_KV_BLOCKS = BATCH_COLUMN_COUNT,
     COLUMN_EARLIER_KV_USAGE,
-    COLUMN_DP_RANK
+    COLUMN_DP_RANK,
+    COLUMN_NODE
 };
 
 #define BATCHES_SQL(condition)                                                                  \
     "SELECT " BATCH_COLUMNS ", b.kv_blocks, earlier.kv_usage, (SELECT value FROM schedulers s " \
-    "JOIN process_facts f USING (process) WHERE s.id = b.scheduler AND key = 'dp_rank') "       \
-    "FROM batch_rows b LEFT JOIN batch_rows earlier ON earlier.scheduler = b.scheduler "        \
-    "AND earlier.step = b.step - 1 WHERE " condition " ORDER BY b.id"
+    "JOIN process_facts f USING (process) WHERE s.id = b.scheduler AND key = 'dp_rank'), "      \
+    "(SELECT " NODE_OF("process") " FROM schedulers s WHERE s.id = b.scheduler) "               \
+                                  "FROM batch_rows b LEFT JOIN batch_rows earlier ON "          \
+                                  "earlier.scheduler = b.scheduler "                            \
+                                  "AND earlier.step = b.step - 1 WHERE " condition              \
+                                  " ORDER BY b.id"
 
 static double positive_part(double value)
 {
@@ -111,6 +122,7 @@ static int write_kv_status(struct table *table, sqlite3_stmt *row, UNUSED struct
     csv_text(&table->csv, "KVCacheStatus");
     write_date(table, batch.start_ns);
     write_kv(&table->csv, row, &batch);
+    write_node(table, row_node(row, COLUMN_NODE));
     return 0;
 }
 
@@ -169,6 +181,7 @@ static int write_batch(struct table *table, sqlite3_stmt *row, struct error *err
     }
     write_unix_ms(table, batch.start_ns);
     write_unix_ms(table, batch.end_ns);
+    write_node(table, row_node(row, COLUMN_NODE));
     return 0;
 }
 
@@ -184,6 +197,7 @@ static int write_table(struct table *table, FILE *out, const char *header, const
         return r;
     table->csv.stream = stream;
     stream_put(stream, header);
+    stream_put(stream, table->session->nodes.count > 0 ? ",node" : "");
     csv_end_row(&table->csv);
 
     r = session_prepare(table->session, &row, sql, error);

@@ -1,5 +1,6 @@
 #include "export/trace.h"
 
+#include "analysis/nodes.h"
 #include "export/tracer.h"
 
 static const char *const layer_names[] = { "requests", "batches",       "members",   "spans",
@@ -37,17 +38,21 @@ static int trace_processes(struct tracer *tracer, struct error *error)
     AUTO_STATEMENT row = NULL;
     int r = tracer_prepare(tracer, &row,
                            "SELECT p.id, pid, left_ns, printf('%s%s%s', name, ': ' || role, "
-                           "' rank ' || rank) FROM processes p JOIN instances i ON i.id = instance "
-                           "WHERE " TRACER_HAS_INSTANCE " ORDER BY p.id",
+                           "' rank ' || rank), " NODE_OF(
+                               "p.id") " FROM processes p JOIN instances i ON i.id = instance "
+                                       "WHERE " TRACER_HAS_INSTANCE " ORDER BY p.id",
                            error);
 
     tracer->processes.count = 0;
     while (r >= 0 && (r = tracer_step(tracer, row, error)) > 0) {
+        int16_t node = row_node(row, 4);
+        int64_t end_ns = time_clamp(session_node(tracer->session, node).end_ns);
         struct traced_process process = { sqlite3_column_int64(row, 0),
                                           sqlite3_column_int64(row, 1),
-                                          time_or(row_time(row, 2), tracer->window_end_ns) };
+                                          time_or(row_time(row, 2), end_ns), .node = node };
 
-        process.pid = tracer_add_process(tracer, process.host_pid, "%s", row_text(row, 3) ?: "");
+        process.pid =
+            tracer_add_process(tracer, node, process.host_pid, "%s", row_text(row, 3) ?: "");
         if (!vector_push(&tracer->processes, process))
             return error_no_memory(error);
     }
@@ -100,11 +105,14 @@ static int describe_sessions(struct session *const *sessions, size_t count, stru
 {
     stream_put(stream, "\"otherData\":{\"version\":\"npuprof " NPUPROF_VERSION "\",\"sessions\":[");
     for (size_t i = 0; i < count; i++) {
-        json_auto_t *description = NULL;
+        json_auto_t *description = NULL, *nodes = NULL;
         int r = session_describe(sessions[i], &description, error);
 
         if (r < 0)
             return r;
+        if (sessions[i]->nodes.count > 0 && (r = nodes_list(sessions[i], &nodes, error)) < 0)
+            return r;
+        json_object_set(description, "nodes", nodes);
         stream_put(stream, i > 0 ? "," : "");
         stream_json(stream, description);
     }

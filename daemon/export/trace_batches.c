@@ -121,7 +121,8 @@ static int write_scheduler(struct group *group, sqlite3_stmt *scheduler, struct 
         return r;
 
     sqlite3_bind_int64(row, 1, sqlite3_column_int64(scheduler, 0));
-    group->pid = tracer_add_process(tracer, 0, "%s", row_text(scheduler, 1) ?: "");
+    group->pid =
+        tracer_add_process(tracer, row_node(scheduler, 2), 0, "%s", row_text(scheduler, 1) ?: "");
     while (r >= 0 && (r = tracer_step(tracer, row, error)) > 0) {
         struct batch batch = batch_read(row);
 
@@ -144,12 +145,14 @@ int trace_batches(struct tracer *tracer, struct error *error)
 
     if (r < 0 || (!group.has_batches && !group.has_counters))
         return r;
-    r = tracer_prepare(tracer, &row,
-                       "SELECT s.id, printf('%s: batches%s of pid %d', name, "
-                       "' ' || nullif(number, 0), pid) FROM schedulers s "
-                       "JOIN processes p ON p.id = process JOIN instances i ON i.id = instance "
-                       "WHERE " TRACER_HAS_INSTANCE " ORDER BY s.id",
-                       error);
+    r = tracer_prepare(
+        tracer, &row,
+        "SELECT s.id, printf('%s: batches%s of pid %d', name, "
+        "' ' || nullif(number, 0), pid), " NODE_OF(
+            "p.id") " FROM schedulers s "
+                    "JOIN processes p ON p.id = process JOIN instances i ON i.id = instance "
+                    "WHERE " TRACER_HAS_INSTANCE " ORDER BY s.id",
+        error);
     while (r >= 0 && (r = tracer_step(tracer, row, error)) > 0)
         r = write_scheduler(&group, row, error);
     return r;

@@ -94,7 +94,7 @@ static int add_lanes(struct drawing *drawing, struct error *error)
     int r = tracer_prepare(
         tracer, &row,
         "SELECT t.id, layer, name, " PROFILE_TITLE ", row_number() OVER "
-        "(PARTITION BY profile, layer ORDER BY t.id) AS place FROM tracks t JOIN "
+        "(PARTITION BY profile, layer ORDER BY t.id) AS place, node FROM tracks t JOIN "
         "profiles p ON p.id = profile WHERE " PROFILE_IS_WANTED " ORDER BY profile, layer, place",
         error);
 
@@ -104,7 +104,8 @@ static int add_lanes(struct drawing *drawing, struct error *error)
         if (!layer)
             continue;
         if (sqlite3_column_int64(row, 4) == 1)
-            pid = tracer_add_process(tracer, 0, "%s (%s)", layer->title, row_text(row, 3) ?: "");
+            pid = tracer_add_process(tracer, row_node(row, 5), 0, "%s (%s)", layer->title,
+                                     row_text(row, 3) ?: "");
 
         AUTO_FREE char *name =
             text_format(layer->unit ? "%s (%s)" : "%s", row_text(row, 2) ?: "", layer->unit);
@@ -245,15 +246,17 @@ static int run_pass(struct drawing *drawing, const struct pass *pass, struct err
 static int draw_overlaps(struct tracer *tracer, struct error *error)
 {
     AUTO_STATEMENT row = NULL;
-    int r = tracer_prepare(tracer, &row,
-                           "SELECT id, " PROFILE_TITLE " FROM profiles p WHERE " PROFILE_IS_WANTED
-                           " AND id IN (SELECT profile FROM operator_kinds)",
-                           error);
+    int r =
+        tracer_prepare(tracer, &row,
+                       "SELECT id, " PROFILE_TITLE ", node FROM profiles p WHERE " PROFILE_IS_WANTED
+                       " AND id IN (SELECT profile FROM operator_kinds)",
+                       error);
 
     while (r >= 0 && (r = tracer_step(tracer, row, error)) > 0)
-        r = trace_overlap(
-            tracer, sqlite3_column_int64(row, 0),
-            tracer_add_process(tracer, 0, "Overlap Analysis (%s)", row_text(row, 1) ?: ""), error);
+        r = trace_overlap(tracer, sqlite3_column_int64(row, 0),
+                          tracer_add_process(tracer, row_node(row, 2), 0, "Overlap Analysis (%s)",
+                                             row_text(row, 1) ?: ""),
+                          error);
     return r;
 }
 

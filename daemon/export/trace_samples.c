@@ -9,29 +9,31 @@ struct counter_track {
     char name[256];
 };
 
-static int find_process(const struct tracer *tracer, int64_t host_pid)
+static int find_process(const struct tracer *tracer, const struct series *series)
 {
     VECTOR_FOREACH (process, &tracer->processes)
-        if (process->host_pid == host_pid)
+        if (process->host_pid == series->pid && process->node == series->node)
             return process->pid;
     return 0;
 }
 
-/* `groups` holds the pids of the devices and the host so far, by name. */
+/* `groups` holds the pids of the devices and the host so far, by node and name. */
 static int find_group(struct tracer *tracer, json_t *groups, const struct series *series)
 {
-    char name[64] = "host";
+    char name[64] = "host", key[80];
 
     if (series->pid >= 0)
-        return find_process(tracer, series->pid);
+        return find_process(tracer, series);
     if (series->device >= 0)
         snprintf(name, sizeof(name), "NPU %d%s", series->device,
                  series->is_simulated ? SIMULATED : "");
 
-    int pid = (int)json_integer_value(json_object_get(groups, name));
+    snprintf(key, sizeof(key), "%d %s", series->node, name);
+
+    int pid = (int)json_integer_value(json_object_get(groups, key));
     if (!pid) {
-        pid = tracer_add_process(tracer, 0, "%s", name);
-        json_object_set_new(groups, name, json_integer(pid));
+        pid = tracer_add_process(tracer, series->node, 0, "%s", name);
+        json_object_set_new(groups, key, json_integer(pid));
     }
     return pid;
 }

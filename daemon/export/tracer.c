@@ -165,14 +165,17 @@ static void name_track(struct tracer *tracer, const char *kind, struct track tra
     tracer_end(tracer);
 }
 
-int tracer_add_process(struct tracer *tracer, int64_t real_id, const char *format, ...)
+int tracer_add_process(struct tracer *tracer, int node, int64_t real_id, const char *format, ...)
 {
     int pid = claim_id(tracer, "pid", real_id);
-    char name[TRACK_NAME_SIZE];
+    const char *node_name = session_node(tracer->session, node).name;
+    char name[TRACK_NAME_SIZE] = "";
     va_list arguments;
 
+    if (node_name)
+        snprintf(name, sizeof(name), "[%s] ", node_name);
     va_start(arguments, format);
-    vsnprintf(name, sizeof(name), format, arguments);
+    vsnprintf(name + strlen(name), sizeof(name) - strlen(name), format, arguments);
     va_end(arguments);
     if (tracer->has_several_sessions)
         snprintf(name + strlen(name), sizeof(name) - strlen(name), " [%s]", tracer->session->id);

@@ -12,6 +12,7 @@ struct traced_process {
     int64_t host_pid;
     int64_t end_ns; /* when it left, or the window closed */
     int pid;        /* in the trace */
+    int16_t node;
 };
 
 struct tracer {
@@ -49,7 +50,8 @@ static inline int tracer_step(struct tracer *tracer, sqlite3_stmt *row, struct e
 bool tracer_has_layer(const struct tracer *tracer, const char *name);
 
 /* These name a new track. It keeps `real_id` unless that is 0 or taken, and otherwise gets one. */
-int tracer_add_process(struct tracer *tracer, int64_t real_id, const char *format, ...) PRINTF(3);
+int tracer_add_process(struct tracer *tracer, int node, int64_t real_id, const char *format, ...)
+    PRINTF(4);
 struct track tracer_add_thread(struct tracer *tracer, int pid, int64_t real_id, const char *format,
                                ...) PRINTF(4);
 

@@ -1,6 +1,7 @@
 http = declare_dependency(
   link_with: static_library('http',
     'access.c',
+    'clock.c',
     'endpoint.c',
     'exchange.c',
     'routes.c',

@@ -2,9 +2,11 @@
 
 #include "base/text.h"
 #include "capture/window.h"
+#include "http/clock.h"
 #include "http/sessions.h"
 #include "monitor/monitor.h"
 #include "service/windows.h"
+#include "store/fleet.h"
 #include "web/report.h"
 
 extern const char openapi_document[];
@@ -102,6 +104,8 @@ const struct route routes[] = {
     { "POST", "/stop_profile", handle_stop },
     { "POST", "/snapshot", handle_snapshot, snapshot_params },
     { "POST", "/mark", handle_mark, mark_params },
+    { "GET", "/clock", clock_tell },
+    { "POST", "/clock", clock_keep_reading, clock_reading_params },
     { "GET", "/status", handle_status },
     { "GET", "/devices", handle_devices },
     { "GET", "/agents", handle_agents },

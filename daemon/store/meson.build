@@ -1,6 +1,7 @@
 store = declare_dependency(
   link_with: static_library('store',
     'bulk.c',
+    'fleet.c',
     'session.c',
     'shelf.c',
     'views.c',

@@ -22,7 +22,7 @@ CREATE TABLE host_facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWI
 CREATE TABLE mark_rows (time_ns INTEGER NOT NULL, name TEXT NOT NULL);
 CREATE TABLE warnings (code TEXT NOT NULL, message TEXT NOT NULL, UNIQUE (code, message));
 
--- The monotonic clock's reading as the window opened: see clock_reading.h.
+-- The monotonic clock's reading as the window opened: see fleet.h.
 CREATE TABLE monotonic_origin (time_ns INTEGER NOT NULL);
 
 -- The sessions that this one was merged from.

@@ -1,10 +1,12 @@
 #include "store/session.h"
 
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "base/json.h"
 #include "base/text.h"
 #include "proto/clock.h"
+#include "store/fleet.h"
 #include "store/format.h"
 
 #define LONGEST_VALUE (16 << 20)
@@ -21,6 +23,9 @@ void session_free(struct session *session)
     free(session->state);
     free(session->level);
     free(session->stop_reason);
+    VECTOR_FOREACH (node, &session->nodes)
+        free(node->name);
+    free(session->nodes.items);
     free(session);
 }
 
@@ -182,6 +187,35 @@ static int read_header(struct session *session, struct error *error)
     return 0;
 }
 
+static int64_t time_within(const struct session *session, sqlite3_stmt *row, int column)
+{
+    int64_t time_ns = sqlite3_column_int64(row, column);
+
+    return MIN(MAX(time_ns, 0), session->duration_ns);
+}
+
+static int read_nodes(struct session *session, struct error *error)
+{
+    AUTO_STATEMENT row = NULL;
+    int r = session_prepare(
+        session, &row,
+        "SELECT name, start_ns, end_ns, coalesce(min(bound_ns, 1e18), -1) FROM nodes ORDER BY id",
+        error);
+
+    while (r >= 0 && (r = session_step(session, row, error)) > 0) {
+        AUTO_FREE char *name = copy_column(row, 0);
+
+        if (!name || session->nodes.count == FLEET_NODES_MAX)
+            return session_damaged(session, "its list of nodes is wrong", error);
+        if (!vector_push(&session->nodes,
+                         (struct session_node){ TAKE(name), time_within(session, row, 1),
+                                                time_within(session, row, 2),
+                                                sqlite3_column_int64(row, 3) }))
+            return error_no_memory(error);
+    }
+    return r;
+}
+
 int session_open(struct session **ret, const char *path, struct error *error)
 {
     AUTO(session) session = calloc(1, sizeof(*session));
@@ -204,7 +238,7 @@ int session_open(struct session **ret, const char *path, struct error *error)
     if (r >= 0)
         r = check_size(session, status.st_size, error);
     if (r >= 0)
-        r = read_header(session, error);
+        r = read_header(session, error) ?: read_nodes(session, error);
     if (r < 0)
         return r;
 

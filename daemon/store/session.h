@@ -6,6 +6,15 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/vector.h"
+#include "store/format.h"
+
+/* One of the nodes that a session was merged from. */
+struct session_node {
+    char *name;
+    int64_t start_ns, end_ns; /* its own window */
+    int64_t bound_ns;         /* how far its times can be off; negative if that is unknown */
+};
 
 struct session {
     /*
@@ -15,7 +24,16 @@ struct session {
     sqlite3 *db;
     char *path, *id, *name, *state, *level, *stop_reason; /* name and stop_reason may be NULL */
     int64_t origin_ns, duration_ns;
+    VECTOR(struct session_node) nodes; /* node 1 is the first; empty unless it was merged */
 };
+
+/* Any number that is not a node's gives the whole window, no name, and an exact clock. */
+static inline struct session_node session_node(const struct session *session, int64_t node)
+{
+    if (node < 1 || node > (int64_t)session->nodes.count)
+        return (struct session_node){ .end_ns = session->duration_ns };
+    return session->nodes.items[node - 1];
+}
 
 /* -ENOENT for a missing file; -EBADMSG for one that is damaged, foreign or of a newer format. */
 int session_open(struct session **ret, const char *path, struct error *error);

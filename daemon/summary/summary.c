@@ -2,11 +2,13 @@
 
 #include "analysis/describe.h"
 #include "analysis/energy.h"
+#include "analysis/nodes.h"
 #include "analysis/operators.h"
 #include "analysis/receipt.h"
 #include "analysis/timeline.h"
 #include "base/text.h"
 #include "diagnosis/findings.h"
+#include "store/fleet.h"
 #include "summary/histograms.h"
 
 #define FINDINGS_MAX 3
@@ -22,7 +24,7 @@ struct group {
     struct batch_figures batches;
 };
 
-/* The whole session comes first among the groups, then each instance, then each phase. */
+/* The whole session comes first among the groups, then each instance, each phase and each node. */
 #define WHOLE 0
 
 struct summary {
@@ -36,7 +38,7 @@ struct summary {
     size_t group_count;
     struct group *groups;
     struct sieve *gaps;   /* one for each group */
-    struct meters meters; /* likewise */
+    struct meters meters; /* likewise, but for the nodes */
 };
 
 static void summary_free(struct summary *summary)
@@ -68,25 +70,35 @@ static size_t phase_group(const struct summary *summary, size_t phase)
     return workload->phases.count > 1 ? 1 + workload->instances.count + phase : WHOLE;
 }
 
+static size_t node_group(const struct summary *summary, int node)
+{
+    bool is_known = node > 0 && (size_t)node <= summary->session->nodes.count;
+
+    return is_known ? summary->meters.count + node - 1 : WHOLE;
+}
+
 static bool compute_group(struct summary *summary, size_t index, struct scope scope)
 {
     struct request_figures *requests = &summary->groups[index].requests;
 
     if (!request_figures_compute(requests, summary->workload, scope, summary->limits))
         return false;
-    summary->meters.items[index] = meter_over(requests->first_arrival_ns, requests->last_finish_ns);
+    if (index < summary->meters.count)
+        summary->meters.items[index] =
+            meter_over(requests->first_arrival_ns, requests->last_finish_ns);
     return batch_figures_compute(&summary->groups[index].batches, summary->workload, scope);
 }
 
 static int compute_groups(struct summary *summary, struct error *error)
 {
     const struct workload *workload = summary->workload;
-    size_t count = 1 + workload->instances.count + workload->phases.count;
+    size_t metered = 1 + workload->instances.count + workload->phases.count;
+    size_t count = metered + summary->session->nodes.count;
 
     summary->group_count = count;
     summary->groups = calloc(count, sizeof(struct group));
     summary->gaps = calloc(count, sizeof(struct sieve));
-    summary->meters = (struct meters){ calloc(count, sizeof(struct meter)), count };
+    summary->meters = (struct meters){ calloc(metered, sizeof(struct meter)), metered };
 
     bool is_whole = summary->groups && summary->gaps && summary->meters.items &&
                     compute_group(summary, WHOLE, SCOPE_WHOLE);
@@ -98,6 +110,9 @@ static int compute_groups(struct summary *summary, struct error *error)
         if (phase_group(summary, i) != WHOLE)
             is_whole = compute_group(summary, phase_group(summary, i),
                                      (struct scope){ SCOPE_ANY, (int)i });
+    for (int node = 1; is_whole && node_group(summary, node) != WHOLE; node++)
+        is_whole = compute_group(summary, node_group(summary, node),
+                                 (struct scope){ SCOPE_ANY, SCOPE_ANY, node });
     return is_whole ? 0 : error_no_memory(error);
 }
 
@@ -105,7 +120,7 @@ static void add_gap(void *context, const struct token_run *run)
 {
     struct summary *summary = context;
     size_t instance = run->instance < 0 ? WHOLE : instance_group(summary, run->instance);
-    size_t phase = phase_group(summary, run->phase);
+    size_t phase = phase_group(summary, run->phase), node = node_group(summary, run->node);
 
     if (run->gap_ns == GAP_NONE)
         return;
@@ -114,6 +129,8 @@ static void add_gap(void *context, const struct token_run *run)
         sieve_add(&summary->gaps[instance], run->gap_ns, run->requests);
     if (phase != WHOLE)
         sieve_add(&summary->gaps[phase], run->gap_ns, run->requests);
+    if (node != WHOLE)
+        sieve_add(&summary->gaps[node], run->gap_ns, run->requests);
 }
 
 static void add_sample(void *context, const struct series *series, int64_t time_ns, double value)
@@ -185,12 +202,14 @@ static int add_group(json_t *object, const struct summary *summary, size_t index
 }
 
 /* The statistics of each metric of `device`, or with COUNT_UNKNOWN of the host. */
-static json_t *describe_counters(const struct counters *counters, json_int_t device)
+static json_t *describe_counters(const struct counters *counters, json_int_t node,
+                                 json_int_t device)
 {
     json_auto_t *metrics = json_object();
 
     VECTOR_FOREACH (series, &counters->series)
-        if (series->device == device && series->pid < 0 && series->tally.count > 0 &&
+        if (series->node == node && series->device == device && series->pid < 0 &&
+            series->tally.count > 0 &&
             json_object_set_new(metrics, series->metric, describe_tally(&series->tally)) < 0)
             return NULL;
     return TAKE(metrics);
@@ -200,29 +219,58 @@ static int build_devices(const struct summary *summary, json_t **ret, struct err
 {
     json_t *device;
     size_t i;
-    int r = rows_objects(summary->session,
-                         "SELECT id, simulated AS \"simulated:bool\", model, card, chip, rated_mhz "
-                         "FROM devices ORDER BY id",
-                         0, ret, error);
+    int r = rows_objects(
+        summary->session,
+        "SELECT id, simulated AS \"simulated:bool\", model, card, chip, rated_mhz, " NODE_NAME(
+            NODE_OF("d.id")) " AS node FROM devices d ORDER BY id",
+        0, ret, error);
     if (r < 0)
         return r;
 
     json_array_foreach (*ret, i, device) {
         json_int_t id = json_integer_value(json_object_get(device, "id"));
 
-        if (json_object_set_new(device, "counters", describe_counters(summary->counters, id)) < 0)
+        if (json_object_set_new(device, "counters",
+                                describe_counters(summary->counters, id >> 32, (uint32_t)id)) < 0 ||
+            json_object_set_new(device, "id", json_integer((uint32_t)id)) < 0)
             return error_no_memory(error);
     }
     return 0;
 }
 
+static int describe_host(const struct summary *summary, int node, json_t **ret, struct error *error)
+{
+    int r = rows_pairs(
+        summary->session,
+        node ? "SELECT key, value FROM node_facts WHERE node = ?1"
+             : "SELECT key, value FROM host_facts WHERE key NOT GLOB '" CLOCK_READING_PREFIX "*'",
+        node, ret, error);
+
+    if (r >= 0 &&
+        json_object_set_new(*ret, "counters",
+                            describe_counters(summary->counters, node, COUNT_UNKNOWN)) < 0)
+        return error_no_memory(error);
+    return r;
+}
+
 static int build_host(const struct summary *summary, json_t **ret, struct error *error)
 {
-    int r = rows_pairs(summary->session, "SELECT key, value FROM host_facts", 0, ret, error);
+    return describe_host(summary, 0, ret, error);
+}
 
-    if (r >= 0 && json_object_set_new(*ret, "counters",
-                                      describe_counters(summary->counters, COUNT_UNKNOWN)) < 0)
-        return error_no_memory(error);
+static int build_nodes(const struct summary *summary, json_t **ret, struct error *error)
+{
+    int r = nodes_list(summary->session, ret, error);
+
+    for (int node = 1; r >= 0 && node_group(summary, node) != WHOLE; node++) {
+        json_t *object = json_array_get(*ret, node - 1);
+        json_auto_t *host = NULL;
+
+        r = describe_host(summary, node, &host, error);
+        if (r >= 0 && (add_group(object, summary, node_group(summary, node), false) < 0 ||
+                       json_object_set(object, "host", host) < 0))
+            return error_no_memory(error);
+    }
     return r;
 }
 
@@ -343,17 +391,12 @@ static const struct section {
     const char *name;
     int (*build)(const struct summary *summary, json_t **ret, struct error *error);
 } sections[] = {
-    { "histograms", build_histograms },
-    { "timeline", build_timeline },
-    { "devices", build_devices },
-    { "host", build_host },
-    { "ranks", build_ranks },
-    { "operators", build_operators },
-    { "instances", build_instances },
-    { "phases", build_phases },
-    { "operator_captures", build_operator_captures },
-    { "findings", build_findings },
-    { "receipt", build_receipt },
+    { "histograms", build_histograms }, { "timeline", build_timeline },
+    { "devices", build_devices },       { "host", build_host },
+    { "nodes", build_nodes },           { "ranks", build_ranks },
+    { "operators", build_operators },   { "instances", build_instances },
+    { "phases", build_phases },         { "operator_captures", build_operator_captures },
+    { "findings", build_findings },     { "receipt", build_receipt },
 };
 
 static int describe(const struct summary *summary, json_t *result, struct error *error)

@@ -31,7 +31,10 @@ function rankTimes(ranks) {
   const bar = (rank) =>
     stackedBar(RANK_PARTS.map(([name, colour, us]) => [us(rank) / longest, colour, t(name)]));
 
-  return table([["Rank", (rank) => rank.rank], ...RANK_PARTS.map(column), ["", bar]], ranks);
+  return table(
+    [...nodeColumn(ranks), ["Rank", (rank) => rank.rank], ...RANK_PARTS.map(column), ["", bar]],
+    ranks,
+  );
 }
 
 // A group's member whose rank is unknown is named by its place in the group.

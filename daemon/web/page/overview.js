@@ -127,13 +127,14 @@ function latencyTable(summary) {
   );
 }
 
-// Instances or phases, which have the same figures.
-function partsTable(parts) {
+// Instances, phases or nodes, which have the same figures.
+function partsTable(parts, moreColumns = []) {
   const latency = (key, name, at) => figure(`${name} ${at}`, (part) => duration(part[key][at]));
 
   return table(
     [
       [t("Name"), (part) => part.name],
+      ...moreColumns,
       figure(t("Requests finished"), (part) => number(part.requests.finished)),
       latency("ttft_ms", "TTFT", "p50"),
       latency("ttft_ms", "TTFT", "p99"),
@@ -143,6 +144,21 @@ function partsTable(parts) {
     ],
     parts,
   );
+}
+
+function nodesTable(nodes) {
+  const offset = ({ clock_offset_ms: ms, clock_bound_ms: bound }) =>
+    bound == null ? t("not measured") : `${ms.toFixed(3)} ± ${bound.toFixed(3)} ms`;
+
+  return partsTable(nodes, [
+    figure(t("Clock offset"), offset),
+    figure(t("Prefilled for others"), (node) => number(node.prefilled_requests)),
+  ]);
+}
+
+// Only a merged session's rows have a node.
+function nodeColumn(rows) {
+  return rows.some((row) => row.node != null) ? [[t("Node"), (row) => row.node]] : [];
 }
 
 // `read` gives a device's value of a metric.

@@ -54,14 +54,15 @@ function summaryTop(summary, findings) {
 }
 
 function summaryBottom(summary, source) {
-  const { instances, phases, devices } = summary;
+  const { nodes, instances, phases, devices } = summary;
   const mean = (device, metric) => device.counters[metric]?.mean;
 
   return [
+    nodes.length > 0 && card("nodes", t("Nodes"), nodesTable(nodes)),
     instances.length > 1 && card("instances", t("Instances"), partsTable(instances)),
     phases.length > 0 && card("phases", t("Phases"), partsTable(phases)),
     devices.length > 0 &&
-      card("devices", t("Devices, on average"), table(deviceColumns(mean), devices)),
+      card("devices", t("Devices, on average"), table([...nodeColumn(devices), ...deviceColumns(mean)], devices)),
     source.id != null && summary.session.state !== "recording" && downloadCard(summary),
   ];
 }

@@ -5,9 +5,14 @@ const BATCHES_LISTED = 10;
 const ROOMY_ROWS = 24; // more are drawn thin, without their labels
 
 const causeColour = (cause) =>
-  ({ frontend: "teal", kv_transfer: "teal", queued: "grey", prefill: "orange", decode: "blue" })[
-    cause
-  ] ?? (cause === "prefill_stall" ? "purple" : "red");
+  ({
+    frontend: "teal",
+    handover: "teal",
+    kv_transfer: "teal",
+    queued: "grey",
+    prefill: "orange",
+    decode: "blue",
+  })[cause] ?? (cause === "prefill_stall" ? "purple" : "red");
 
 function describeSelection({ rows, total }) {
   if (total === rows.length) return t("All {} in this range.", number(total));
@@ -61,6 +66,7 @@ function explanation(request, open) {
   const blame = (part) => [part.behind?.map(link), part.rank != null && `rank ${part.rank}`];
   const facts = [
     request.instance,
+    [request.prefill_node, request.node].filter(Boolean).join(" → "),
     t(request.outcome),
     t("began at {}", moment(request.start_s)),
     t("{} tokens in, {} out", number(request.input_tokens), number(request.output_tokens)),

@@ -26,6 +26,7 @@ const ENGLISH = new Map(
 const CHINESE = new Map(
   Object.entries({
     frontend: "解析与分词",
+    handover: "转交",
     kv_transfer: "KV 传输",
     queued: "排队",
     prefill: "预填充",
@@ -106,6 +107,11 @@ const CHINESE = new Map(
     Length: "时长",
     Size: "大小",
     Instance: "实例",
+    Nodes: "节点",
+    Node: "节点",
+    "Clock offset": "时钟偏差",
+    "not measured": "未测量",
+    "Prefilled for others": "代为预填充",
     Instances: "实例",
     Phase: "阶段",
     Phases: "阶段",

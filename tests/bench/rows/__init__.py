@@ -1,6 +1,6 @@
 """Each row is a function that takes the rig and yields lines of the table."""
 
-from . import agent, control, diagnosis, importing, recording, resting, serving, telemetry
+from . import agent, control, diagnosis, fleet, importing, recording, resting, serving, telemetry
 
 DEFAULT_ROWS = {
     "span": agent.span,
@@ -20,6 +20,8 @@ DEFAULT_ROWS = {
     "scrape": telemetry.scrape,
     "archive": telemetry.archive,
     "otlp": telemetry.otlp,
+    "fleet": fleet.start,
+    "merge": fleet.merge,
     "idle": resting.idle,
 }
 ROWS = {**DEFAULT_ROWS, "clock": resting.clock}
