@@ -28,7 +28,8 @@ int getaddrinfo(const char *name, const char *port, const struct addrinfo *hints
 
     if (strcmp(name, "fleet.test") != 0)
         return real(name, port, hints, ret);
-    return real("127.0.0.3", port, hints, ret) || real("127.0.0.2", port, hints, &(*ret)->ai_next) ||
+    return real("127.0.0.3", port, hints, ret) ||
+           real("127.0.0.2", port, hints, &(*ret)->ai_next) ||
            real("127.0.0.3", port, hints, &(*ret)->ai_next->ai_next);
 }
 """

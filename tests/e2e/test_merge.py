@@ -17,7 +17,7 @@ from pytest import approx
 
 import fleets
 from browser import Browser
-from fleets import MS, Fleet, by_name, warned
+from fleets import MS, Fleet, warned
 from harness import ROOT, assert_balanced, query, wait_until
 from profiles import KERNELS, TIMES, torch_folder, trace
 
@@ -416,7 +416,8 @@ def test_a_cut_or_foreign_file_is_refused(npuprof, split, tmp_path):
 def test_wild_values_give_a_session_or_a_refusal(npuprof, split, tmp_path):
     columns = query(
         split.paths[1],
-        "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'",
+        "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c "
+        "WHERE t.type = 'table'",
     )
     wild = ["NULL", "-1", "9223372036854775807", "-9223372036854775808", "1e308", "x'ff00'", "'%s'"]
     chance, merged = random.Random(2), 0
