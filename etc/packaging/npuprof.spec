@@ -104,6 +104,7 @@ fi
 %{private}
 %{_unitdir}/npuprofd.service
 /usr/lib/sysusers.d/npuprof.conf
+%{_datadir}/npuprof
 %{_datadir}/bash-completion/completions/npuprof
 %{_datadir}/zsh/site-functions/_npuprof
 %{_mandir}/man1/npuprof.1*
