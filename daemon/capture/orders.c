@@ -67,9 +67,17 @@ int orders_check(const json_t *params, struct error *error)
     return check_ranks(json_object_get(params, "ranks"), error);
 }
 
+/* Each data-parallel replica counts its ranks from 0, but HCCL and its profiles count through. */
+static int64_t job_rank(const struct peer *peer)
+{
+    int64_t rank = facts_number(peer->facts, "job_rank");
+
+    return rank >= 0 ? rank : facts_number(peer->facts, "rank");
+}
+
 static bool is_rank_of(const struct peer *peer, const json_t *rank)
 {
-    return strtoll(json_string_value(rank), NULL, 10) == facts_number(peer->facts, "rank");
+    return strtoll(json_string_value(rank), NULL, 10) == job_rank(peer);
 }
 
 static bool is_chosen(const json_t *params, const struct peer *peer)
@@ -128,7 +136,7 @@ bool orders_give(struct capture *capture, struct peer *peer, uint32_t source)
 {
     struct operator_order order = { .process = source + 1,
                                     .credentials = peer->credentials,
-                                    .rank = facts_number(peer->facts, "rank") };
+                                    .rank = job_rank(peer) };
     char label[PEER_LABEL_SIZE];
 
     if (!is_chosen(capture->params, peer))

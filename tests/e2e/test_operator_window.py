@@ -170,6 +170,17 @@ def test_the_options_reach_the_chosen_ranks_for_ten_steps(daemon, start_worker):
     assert daemon.sql("SELECT count(*) FROM spans WHERE name = 'forward'") == [(33,)]
 
 
+def test_replicas_keep_their_operators_apart(daemon, start_worker):
+    first, second = start_worker(daemon, 0), start_worker(daemon, 0)
+    second.run("npuprof.describe('job_rank', '1')")
+    for ranks, expected in ([0, 1], [(0,), (1,)]), ([1], [(1,)]):
+        assert not daemon.start(level="operator", ranks=ranks).get("warnings")
+        for worker in first, second:
+            worker.run("run_steps(10)")
+        assert daemon.cli("stop", "--wait").returncode == 0
+        assert daemon.sql("SELECT DISTINCT rank FROM operators ORDER BY 1") == expected
+
+
 def test_stop_does_not_wait_for_an_idle_worker_or_its_parser(daemon, start_worker, hold, scratch):
     worker = start_worker(daemon)
     hold.touch()

@@ -236,6 +236,7 @@ def test_every_rank_is_there_with_a_forward_for_each_batch(engine):
     sql = f"SELECT {place}, pid, role FROM processes p WHERE role != 'front' ORDER BY 1, 2, 3"
     processes = engine.daemon.sql(sql)
     assert [process[:3] for process in processes] == engine.mode.ranks
+    assert engine.facts("job_rank") == ({"job_rank": "1"} if (0, 0, 1) in engine.mode.ranks else {})
     assert len(summary["instances"]) == 1
     assert engine.daemon.sql("SELECT DISTINCT instance FROM requests") == [("tiny",)]
 

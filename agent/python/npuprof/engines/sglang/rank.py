@@ -28,10 +28,14 @@ def _is_first_of_group(ranks: Any) -> bool:
     return not (ranks.pp_rank or ranks.attn_tp_rank or getattr(ranks, "attn_cp_rank", 0))
 
 
-def _describe_place(engine: Any, ranks: Any, settings: Mapping[str, Any]) -> None:
-    runner = engine.tp_worker.model_runner
+def _describe_place(engine: Any, ranks: Any, rank: int, settings: Mapping[str, Any]) -> None:
+    runner, size = engine.tp_worker.model_runner, settings["tp_size"] * settings["pp_size"]
+    # Data-parallel attention divides one world. Without it, each replica is a world of its own.
+    is_replica = ranks.dp_rank and settings["dp_size"] > 1
+    is_replica = is_replica and not settings.get("enable_dp_attention")
     facts = {
-        "world_size": settings["tp_size"] * settings["pp_size"],
+        "world_size": size,
+        "job_rank": ranks.dp_rank * size + rank if is_replica else None,
         "dp_rank": ranks.dp_rank or 0,
         "pp_rank": ranks.pp_rank,
         "device": process.physical_device(runner.gpu_id) if runner.device == "npu" else None,
@@ -53,7 +57,7 @@ def _join(
         identity.describe_settings(settings, engine)
     # Outermost, so that the span ends after the batch that opens a window at its start_step.
     hooks.attach(engine, ATTACHED, RankRecorder())
-    _describe_place(engine, ranks, settings)
+    _describe_place(engine, ranks, rank, settings)
 
 
 ANCHORS = releases.anchors(

@@ -70,7 +70,9 @@ def join(role: str, config: Any, rank: int | None = None) -> None:
     if role != "front":
         parallel = config.parallel_config
         dp_rank = process.lookup(parallel, "data_parallel_index data_parallel_rank")
-        process.describe({"world_size": parallel.world_size, "dp_rank": dp_rank})
+        size = parallel.world_size
+        job_rank = dp_rank * size + rank % size if dp_rank and rank is not None else None
+        process.describe({"world_size": size, "dp_rank": dp_rank, "job_rank": job_rank})
     process.join(role, _instance, instance_id, rank)
 
 
