@@ -254,6 +254,9 @@ class EveryMode:
         )
         workers = sorted(row for row in processes if "worker" in row[4])
         assert [row[:3] for row in workers] == engine.mode.workers
+        assert engine.facts("job_rank") == (
+            {"job_rank": "1"} if (0, 0, 1) in engine.mode.workers else {}
+        )
         assert {role for row in processes for role in row[4].split("+")} == {
             "front",
             "scheduler",
@@ -390,6 +393,23 @@ class TestV0(EveryMode, Steps, Arrivals):
 @only_with_all_modes
 class TestAscendScheduler(EveryMode, Prefixes):
     mode = Mode(f"{SMALL_CACHE} {ASCEND}", release="0.10.2")
+
+
+@only_with_all_modes
+class TestAscendDecodeNode:
+    mode = Mode(f"{TIGHT} {ASCEND} {REMOTE}", release="0.11.0")
+
+    def test_a_request_that_a_full_cache_hands_back_is_an_abort(self, engine):
+        jobs = [{"prompt": words(10), "max_tokens": 100} for _ in range(8)]
+        completions, summary = engine.capture(jobs)
+
+        handed_back = [c for c in completions if c.output_tokens < 100]
+        assert 0 < len(handed_back) < len(jobs)
+        assert summary["requests"]["partial"] == 0
+        for completion in completions:
+            outcome = "aborted" if completion in handed_back else "finished"
+            rows = engine.rows(completion, "outcome, output_tokens")
+            assert rows == [(outcome, completion.output_tokens)]
 
 
 class TestOldestRelease(EveryMode, Prefixes, Arrivals):

@@ -33,7 +33,8 @@ make_env() {
 "$here/../vllm-cpu/setup.sh"
 (($#)) || set -- 0.7.3 0.10.2 0.35.0
 for release; do
-    [[ $release =~ ^0\.(7\.3|10\.2|35\.0)$ ]] || die "the releases are 0.7.3, 0.10.2 and 0.35.0"
+    [[ $release =~ ^0\.(7\.3|10\.2|11\.0|35\.0)$ ]] ||
+        die "the releases are 0.7.3, 0.10.2, 0.11.0 and 0.35.0"
     folder=${VLLM_RELEASES_DIR:-$HOME/.cache/vllm-releases}/$release
     [[ -f $folder/ready ]] && continue
     rm -rf "$folder"
@@ -41,6 +42,10 @@ for release; do
     case $release in
     0.7.3) unpack vllm==0.7.3 ;;
     0.10.2) unpack vllm-ascend==0.10.2rc1 ;;
+    0.11.0)
+        unpack vllm==0.11.0
+        unpack vllm-ascend==0.11.0
+        ;;
     0.35.0)
         unpack vllm==0.35.0
         unpack vllm-ascend==0.35.0rc1

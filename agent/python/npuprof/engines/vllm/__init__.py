@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 
-from .. import hooks, process
+from .. import hooks, imports, process
 from . import front, identity, profile, v0, v1, worker
 
 _PARTS = (front, identity, profile, v0, v1, worker)
@@ -33,6 +33,8 @@ def register() -> None:
         process.describe({"engine": "vllm", "engine_version": version})
         anchors = [hook for part in _PARTS if part is not profile for hook in part.ANCHORS]
         hooks.install("vllm", version, anchors)
+        if imports.exists(v1.ASCEND_ANCHOR.module):
+            hooks.install("vllm_ascend", version, [v1.ASCEND_ANCHOR])
         if profile.folder():
             hooks.install("vllm", version, profile.ANCHORS)
             profile.declare_variable()

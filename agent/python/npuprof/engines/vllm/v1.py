@@ -16,7 +16,14 @@ from ... import _agent
 from .. import hooks, process
 from ..hooks import Around, Hook, attributes
 from . import identity
-from .releases import CACHED_AS_COLUMNS, CONNECTOR_OUTPUT, CORE_ARRIVAL, PREEMPT_METHOD, V1_RECORDED
+from .releases import (
+    ASCEND_SCHEDULER_COPY,
+    CACHED_AS_COLUMNS,
+    CONNECTOR_OUTPUT,
+    CORE_ARRIVAL,
+    PREEMPT_METHOD,
+    V1_RECORDED,
+)
 
 _GRAPH_UNKNOWN, _GRAPH_EAGER = 0, 1  # enum npuprof_graph_mode
 
@@ -37,6 +44,7 @@ class SchedulerRecorder:
         self.handles: dict[int, int] = {}  # of batches in flight, by id() of the scheduler's output
         self.transfers: dict[str, int] = {}  # when each request began to wait for a remote cache
         self.finishes: list[Any] | None = None  # within an update, to follow its tokens
+        self.is_preempting = False
 
     def add_request(self, request: Any, *args: Any, **kwargs: Any) -> None:
         arrived_ns = process.from_wall_clock(request.arrival_time)
@@ -81,14 +89,18 @@ class SchedulerRecorder:
             self.finishes.append(request)
 
     def preempt_request(self, request: Any, *args: Any, **kwargs: Any) -> Around:
-        yield
-        self.free_blocks(request)  # vllm-ascend may have ended it instead
+        self.is_preempting = True
+        try:
+            yield
+        finally:
+            self.is_preempting = False
+        if not request.is_finished():  # vllm-ascend may have ended it instead
+            self._preempt(request)
 
     def free_blocks(self, request: Any, *args: Any, **kwargs: Any) -> None:
-        """A request that loses its cache before its end was preempted."""
-        if not request.is_finished():
-            npuprof.request_preempted(request.request_id)
-            self.prefill_ends[request.request_id] = _prefill_end(request)
+        """Old releases, and some of vllm-ascend's schedulers, preempt with no method for it."""
+        if not self.is_preempting and request.status.name == "RUNNING":
+            self._preempt(request)
 
     def begin_transfer(
         self, request: Any, blocks: Any, num_external_tokens: int, *args: Any, **kwargs: Any
@@ -116,6 +128,8 @@ class SchedulerRecorder:
     def _begin_batch(self, start_ns: int, output: Any, ids: list[str], computed: list[int]) -> None:
         if output.finished_req_ids:
             self._finish_dropped(output.finished_req_ids)
+        if handed_back := getattr(output, "recomputed_reqs", None):
+            self._finish_handed_back(handed_back)
         tokens = output.total_num_scheduled_tokens
         if not tokens:
             return
@@ -154,6 +168,10 @@ class SchedulerRecorder:
                 cached_tokens=cached_tokens,
             )
 
+    def _preempt(self, request: Any) -> None:
+        npuprof.request_preempted(request.request_id)
+        self.prefill_ends[request.request_id] = _prefill_end(request)
+
     def _finish(self, request: Any, time_ns: int | None) -> None:
         self.prefill_ends.pop(request.request_id, None)
         self.transfers.pop(request.request_id, None)
@@ -166,6 +184,14 @@ class SchedulerRecorder:
             request = self.scheduler.requests.get(request_id)
             if request is not None and request.status.name == "FINISHED_IGNORED":
                 npuprof.request_finished(request_id, "error")
+
+    def _finish_handed_back(self, entries: list[Any]) -> None:
+        """A full decode node returns requests to its proxy. Only newer vllm-ascend aborts them."""
+        for entry in entries:
+            request = self.scheduler.requests.get(entry.request_id)
+            if request is not None and not request.is_finished():
+                self.prefill_ends.pop(entry.request_id, None)
+                npuprof.request_finished(entry.request_id, "abort")
 
 
 def _prefill_end(request: Any) -> int:
@@ -253,9 +279,7 @@ SCHEDULER_HOOKS = (
         since=PREEMPT_METHOD,
     ),
 )
-_CACHE_HOOKS = (
-    Hook(f"{_CACHE}.free", SchedulerRecorder.free_blocks, since=V1_RECORDED, before=PREEMPT_METHOD),
-)
+_CACHE_HOOKS = (Hook(f"{_CACHE}.free", SchedulerRecorder.free_blocks, since=V1_RECORDED),)
 _CONNECTOR_HOOKS = (
     Hook(
         "vllm.distributed.kv_transfer.kv_connector.v1.base:"
@@ -287,5 +311,12 @@ ANCHORS = (
         since=V1_RECORDED,
         always=True,
     ),
+)
+ASCEND_ANCHOR = Hook(
+    "vllm_ascend.core.recompute_scheduler:RecomputeScheduler.__init__",
+    _join,
+    since=ASCEND_SCHEDULER_COPY[0],
+    before=ASCEND_SCHEDULER_COPY[1],
+    always=True,
 )
 ATTACHED = (*SCHEDULER_HOOKS, *_CACHE_HOOKS, *_CONNECTOR_HOOKS, *_TRANSFER_HOOKS)

@@ -13,6 +13,8 @@ if __version__ == "0.10.2":
             # vllm-ascend's platform does this. With chunked prefill it defers to vLLM's scheduler.
             vllm_config.scheduler_config.chunked_prefill_enabled = False
             super().__init__(vllm_config, *args, **kwargs)
+elif __version__ == "0.11.0":
+    from vllm_ascend.core.recompute_scheduler import RecomputeScheduler as Scheduler
 else:
     sys.modules["torch_npu"] = MagicMock()
     from vllm_ascend.core.recompute_scheduler import AsyncRecomputeScheduler as Scheduler

@@ -87,7 +87,9 @@ class Worker(worker_base.WorkerBase):
         time.sleep(STEP_SECONDS)
 
     def get_kv_cache_spec(self):
-        return {"layers.0": kv_cache_interface.FullAttentionSpec(**PAGE, use_mla=False)}
+        spec = kv_cache_interface.FullAttentionSpec
+        mla = {"use_mla": False} if "use_mla" in spec.__dataclass_fields__ else {}
+        return {"layers.0": spec(**PAGE, **mla)}
 
     def get_kv_cache_layer_configs(self):
         from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
