@@ -303,22 +303,24 @@ static struct cause agent_is_refused(const struct signs *signs)
     return DOES_NOT_HOLD;
 }
 
+/* How far the engine has come. A row with no stages holds at any. */
 enum stage {
-    ANY_STAGE = 0,
-    BEFORE_PLUGIN = 1 << 0,  /* a Python engine that has not imported npuprof */
-    BEFORE_DROP_IN = 1 << 1, /* MindIE, without the agent in it */
+    BEFORE_IMPORT = 1 << 0,  /* of the package */
+    AFTER_IMPORT = 1 << 1,   /* which in SGLang happens even if the plug-in is excluded */
+    BEFORE_DROP_IN = 1 << 2, /* in MindIE */
+    AGENT_STARTED = 1 << 3,
 };
 
 static const struct row {
     struct cause (*find)(const struct signs *signs);
     unsigned stages;
 } rows[] = {
-    { package_is_missing, BEFORE_PLUGIN },
-    { package_is_unreadable, BEFORE_PLUGIN },
-    { plugin_is_excluded, BEFORE_PLUGIN },
-    { startup_is_hidden, BEFORE_PLUGIN },
+    { package_is_missing, BEFORE_IMPORT },
+    { package_is_unreadable, BEFORE_IMPORT },
+    { plugin_is_excluded, BEFORE_IMPORT | AFTER_IMPORT },
+    { startup_is_hidden, BEFORE_IMPORT },
     { drop_in_is_missing, BEFORE_DROP_IN },
-    { started_before_install, BEFORE_PLUGIN | BEFORE_DROP_IN },
+    { started_before_install, BEFORE_IMPORT | BEFORE_DROP_IN },
     { socket_is_elsewhere },
     { socket_is_forbidden },
     { agent_is_refused },
@@ -362,6 +364,15 @@ static void read_signs(struct signs *signs)
         engine_file_has(engine, TEXT("%s/lib64/" DROP_IN, signs->cann_home), "NPUPROF_SOCKET");
 }
 
+static enum stage stage_of(const struct signs *signs)
+{
+    if (signs->has_agent)
+        return AGENT_STARTED;
+    if (!signs->engine->kind->allow_list)
+        return BEFORE_DROP_IN;
+    return signs->has_plugin ? AFTER_IMPORT : BEFORE_IMPORT;
+}
+
 static void conclude_without_cause(const struct signs *signs, const char *label)
 {
     const char *again = TEXT("npuprof doctor %d", signs->engine->pid);
@@ -387,13 +398,9 @@ void causes_explain(struct exam *exam, const struct engine *engine, const char *
     bool is_explained = false;
 
     read_signs(&signs);
-
-    enum stage stage = signs.has_plugin || signs.has_agent ? ANY_STAGE
-                       : engine->kind->allow_list          ? BEFORE_PLUGIN
-                                                           : BEFORE_DROP_IN;
     for (const struct row *row = rows; row < rows + LENGTH(rows); row++) {
         struct cause cause =
-            !row->stages || row->stages & stage ? row->find(&signs) : DOES_NOT_HOLD;
+            !row->stages || row->stages & stage_of(&signs) ? row->find(&signs) : DOES_NOT_HOLD;
 
         if (cause.what)
             conclude(exam, VERDICT_FAILED, cause.remedy, "%s has no agent: %s", label, cause.what);

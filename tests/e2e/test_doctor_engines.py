@@ -31,6 +31,9 @@ if name == "mindie_llm_server":
     library = ctypes.CDLL(os.environ["ASCEND_HOME_PATH"] + "/lib64/libms_service_profiler.so")
     getattr(library, "IsEnable", int)(20)
 else:
+    if name == "sglang":  # our sitecustomize does this once SGLang's runtime is imported
+        with contextlib.suppress(ImportError):
+            import npuprof
     allowed = os.environ.get(f"{name.upper()}_PLUGINS", "npuprof").split(",")
     for package in importlib.metadata.distributions():
         for plugin in package.entry_points:
