@@ -7,6 +7,7 @@
 #include "proto/clock.h"
 #include "record/cursor.h"
 #include "record/decode.h"
+#include "sampling/metrics.h"
 #include "watch/flights.h"
 
 #define INSTANCES 64
@@ -137,8 +138,8 @@ static void see_request(struct watch *watch, const struct watched *process,
         flight->finished_ns = mention->time_ns;
     } else if (record->argument == REQUEST_ARRIVED && is_over &&
                mention->time_ns >= flight->finished_ns) {
+        flight_restart(flight);
         flight->arrived_ns = mention->time_ns;
-        flight->token_ns = flight->finished_ns = UNKNOWN;
     } else if (record->argument == REQUEST_ARRIVED &&
                (flight->arrived_ns == UNKNOWN || mention->time_ns < flight->arrived_ns)) {
         flight->arrived_ns = mention->time_ns;
@@ -149,10 +150,13 @@ static void see_tokens(struct watch *watch, const struct watched *process,
                        const struct record *record, struct mention *mention)
 {
     struct cursor rest = cursor_after(record, sizeof(struct record_tokens));
+    const struct record_output *output;
 
-    for (uint32_t i = 0; i < record->argument && take_output(&rest, mention); i++) {
+    for (uint32_t i = 0; i < record->argument && (output = take_output(&rest, mention)); i++) {
+        if (!output->tokens)
+            continue;
+
         struct flight *flight = flights_find(&watch->flights, process->instance, mention);
-
         if (flight->finished_ns == UNKNOWN)
             check_wait(watch, process, flight, mention->time_ns);
         flight->token_ns = mention->time_ns;
@@ -310,9 +314,9 @@ void watch_samples(struct watch *watch, const struct sample *samples, size_t cou
     for (const struct sample *sample = samples; sample < samples + count; sample++) {
         if (sample->device < 0 || sample->device >= DEVICES)
             continue;
-        if (text_equal(sample->metric, "npu.throttle_mask"))
+        if (text_equal(sample->metric, metrics[METRIC_THROTTLE].name))
             see_throttling(watch, sample);
-        else if (text_equal(sample->metric, "npu.health"))
+        else if (text_equal(sample->metric, metrics[METRIC_HEALTH].name))
             see_health(watch, sample);
     }
 }

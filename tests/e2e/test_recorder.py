@@ -173,6 +173,7 @@ timed([("big", 8000, 8000, True)], 900)
 timed([("r", 1, 200, False)], 400)
 """
 WAITS = "npuprof.request_arrived('r', 1, time_ns=npuprof.now() - 3 * 10**9)\n"
+EMPTY_CHUNK = WAITS + "npuprof.request_tokens('r', 0, time_ns=npuprof.now() - 2 * 10**9)\n"
 
 
 @pytest.mark.parametrize(
@@ -181,6 +182,7 @@ WAITS = "npuprof.request_arrived('r', 1, time_ns=npuprof.now() - 3 * 10**9)\n"
         ("", SCRIPTED_STEPS, "slow_step", "400 ms where 20 ms was due"),
         ("trigger_ttft = 2s", WAITS + "step('r')", "ttft", "first token"),
         ("trigger_ttft = 2s", WAITS + "npuprof.request_finished('r', 'abort')", "ttft", "first"),
+        ("trigger_ttft = 2s", EMPTY_CHUNK + "step('r')", "ttft", "first token"),
         ("trigger_itl = 50ms", "step('r'); step('r', ms=80)", "itl", "between tokens"),
         ("trigger_stall = 0.2", "step('r'); npuprof.span_begin('forward')", "stall", "no step"),
     ],
