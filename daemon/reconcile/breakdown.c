@@ -44,19 +44,12 @@ static bool bound_offset(const struct side *client, const struct side *server, s
     return ret->least_s <= ret->most_s + CLOCK_SLACK_S;
 }
 
-static double now_s(clockid_t clock)
-{
-    struct timespec time;
-
-    clock_gettime(clock, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / NS_PER_S;
-}
-
 /* A tester uses the wall clock or the monotonic one. If either fits the bounds, it is ours too. */
 static double shared_offset_s(const struct offset *offset, int64_t origin_ns)
 {
     double wall_s = -(double)origin_ns / NS_PER_S;
-    double candidates[] = { wall_s, wall_s + now_s(CLOCK_REALTIME) - now_s(CLOCK_MONOTONIC) };
+    double boot_s = (double)(clock_ns(CLOCK_REALTIME) - monotonic_ns()) / NS_PER_S;
+    double candidates[] = { wall_s, wall_s + boot_s };
 
     for (size_t i = 0; i < LENGTH(candidates); i++)
         if (candidates[i] >= offset->least_s - CLOCK_SLACK_S &&

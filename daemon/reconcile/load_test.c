@@ -60,11 +60,9 @@ double reader_count(struct reader *reader, const json_t *object, const char *nam
 static char *existing_path(const char *folder, size_t length, const char *name)
 {
     const char *slash = length > 0 && folder[length - 1] != '/' ? "/" : "";
-    AUTO_FREE char *path = NULL;
+    AUTO_FREE char *path = text_format("%.*s%s%s", (int)length, folder, slash, name);
 
-    if (asprintf(&path, "%.*s%s%s", (int)length, folder, slash, name) < 0 || access(path, F_OK) < 0)
-        return NULL;
-    return TAKE(path);
+    return path && access(path, F_OK) == 0 ? TAKE(path) : NULL;
 }
 
 char *reader_sibling(const char *path, const char *name)

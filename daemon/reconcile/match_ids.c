@@ -15,6 +15,7 @@ struct served_id {
     const struct timed_request *request;
     size_t size;   /* of the part that counts: the response's id, or its prefix */
     size_t number; /* what follows the prefix */
+    bool is_joined;
 };
 
 typedef VECTOR(struct served_id) served_ids;
@@ -74,15 +75,25 @@ static bool list_ids(served_ids *ids, const timed_requests *served, bool are_num
     return true;
 }
 
+static bool is_repeated(const served_ids *ids, const struct served_id *id)
+{
+    return (id > ids->items && compare_texts(id - 1, id) == 0) ||
+           (id + 1 < ids->items + ids->count && compare_texts(id, id + 1) == 0);
+}
+
+/* A client that sends one X-Request-Id with every call gets one id back, which joins nothing. */
 static bool join_response_ids(struct match *match, const struct load_test *test,
                               const served_ids *ids)
 {
     VECTOR_FOREACH (request, &test->requests) {
         struct served_id key = { request, request->id ? response_id_size(request->id) : 0 };
-        const struct served_id *found =
+        struct served_id *found =
             request->id ? bsearch(&key, ids->items, ids->count, sizeof(key), compare_texts) : NULL;
 
-        if (found && !vector_push(&match->pairs, (struct pair){ request, found->request }))
+        if (!found || found->is_joined || is_repeated(ids, found))
+            continue;
+        found->is_joined = true;
+        if (!vector_push(&match->pairs, (struct pair){ request, found->request }))
             return false;
     }
     return true;

@@ -399,6 +399,16 @@ def test_guidellm_warm_up_and_samples(reconcile, tmp_path):
     assert (result["server"]["requests"], result["breakdown"]["requests"]) == (12, 3)
 
 
+def test_an_id_that_every_request_has_joins_none(reconcile, tmp_path):
+    sent = calls(ids="chatcmpl-one-header-for-all")
+    file = save(tmp_path / "b.json", {"benchmarks": [guidellm_benchmark(sent)]})
+    result = reconcile(sent, file)
+
+    assert (result["matched_by"], result["requests"]) == ("all", [])
+    assert result["server"]["output_tokens"] == sum(call.output for call in sent)
+    assert set(result["left_out"].values()) == {0}
+
+
 def test_a_database_of_another_run_beside_the_summary_is_not_used(reconcile, tmp_path):
     sent = calls(ids=None)
     save_evalscope_database(tmp_path, calls(seed=9))
