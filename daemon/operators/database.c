@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "operators/input.h"
+#include "store/foreign.h"
 #include "store/session.h"
 
 #define STEPS_BETWEEN_REPORTS 100000
@@ -61,39 +62,11 @@ static int report_progress(void *context)
     return database->failure;
 }
 
-/* As immutable, SQLite leaves no files beside it. That would hide a log, so not if there is one. */
 static int open_file(struct database *database)
 {
-    AUTO_FREE char *log = text_format("%s-wal", database->path);
-    sqlite3_str *builder = sqlite3_str_new(NULL);
-
-    sqlite3_str_appendall(builder, "file:");
-    for (const char *byte = database->path; *byte; byte++)
-        sqlite3_str_appendf(builder, *byte == '/' ? "/" : "%%%02x", (unsigned char)*byte);
-    if (log && access(log, F_OK) < 0)
-        sqlite3_str_appendall(builder, "?immutable=1");
-
-    char *uri = sqlite3_str_finish(builder);
-    if (!uri)
-        return error_no_memory(database->error);
-
-    int status = sqlite3_open_v2(
-        uri, &database->db, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX, NULL);
-    sqlite3_free(uri);
-    if (check(database, status) < 0)
-        return database->failure;
-    session_distrust(database->db);
-    sqlite3_progress_handler(database->db, STEPS_BETWEEN_REPORTS, report_progress, database);
-    return check(database, sqlite3_exec(database->db,
-                                        "PRAGMA cell_size_check = ON; PRAGMA mmap_size = 0; "
-                                        "SELECT count(*) FROM sqlite_master",
-                                        NULL, NULL, NULL));
-}
-
-static bool has(struct database *database, const char *table, const char *column)
-{
-    return sqlite3_table_column_metadata(database->db, "main", table, column, NULL, NULL, NULL,
-                                         NULL, NULL) == SQLITE_OK;
+    if (check(database, foreign_open(&database->db, database->path)) == 0)
+        sqlite3_progress_handler(database->db, STEPS_BETWEEN_REPORTS, report_progress, database);
+    return database->failure;
 }
 
 static void append_column(struct database *database, sqlite3_str *sql, const char *table,
@@ -102,7 +75,8 @@ static void append_column(struct database *database, sqlite3_str *sql, const cha
     struct phrase first = phrase_split(&(struct phrase){ names.bytes, names.size }, '|');
     char name[64] = "";
 
-    while (names.size && !has(database, table, loader_copy(phrase_split(&names, '|'), name, 64)))
+    while (names.size &&
+           !foreign_has(database->db, table, loader_copy(phrase_split(&names, '|'), name, 64)))
         name[0] = '\0';
     sqlite3_str_appendf(sql, "%s AS %.*s", name[0] ? name : "NULL", PHRASE_SHOWN(first));
 }
@@ -116,7 +90,8 @@ static int make_view(struct database *database, const struct database_table *tab
         append_column(database, builder, table->name, phrase_split(&columns, ' '));
         sqlite3_str_appendall(builder, columns.size ? ", " : " ");
     }
-    sqlite3_str_appendf(builder, has(database, table->name, NULL) ? "FROM main.%s" : "WHERE 0",
+    sqlite3_str_appendf(builder,
+                        foreign_has(database->db, table->name, NULL) ? "FROM main.%s" : "WHERE 0",
                         table->name);
 
     char *sql = sqlite3_str_finish(builder);

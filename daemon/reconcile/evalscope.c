@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "reconcile/python_json.h"
 #include "reconcile/reader.h"
+#include "store/foreign.h"
 
 #define AVERAGE_ROUNDING 0.00005
 
@@ -49,14 +50,9 @@ static int read_request(struct load_test *test, sqlite3_stmt *row, struct error 
     return timed_requests_add(&test->requests, request, NULL, error);
 }
 
-static void sqlite3_closep(sqlite3 **db)
-{
-    sqlite3_close(*db);
-}
-
 int evalscope_read_database(struct reader *reader, const char *path, struct error *error)
 {
-    CLEANUP(sqlite3_closep) sqlite3 *db = NULL;
+    AUTO_DATABASE db = NULL;
     AUTO_STATEMENT row = NULL;
     struct load_test *test = reader->test;
     int r = 0;
@@ -65,14 +61,11 @@ int evalscope_read_database(struct reader *reader, const char *path, struct erro
     test->note = "The client's figures are worked out from benchmark_data.db by npuprof's "
                  "definitions; evalscope's own percentiles are not interpolated.";
     test->figures.requests = test->figures.failed = 0;
-    if (sqlite3_open_v2(path, &db, SQLITE_OPEN_READONLY, NULL) == SQLITE_OK) {
-        sqlite3_db_config(db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
-        sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
+    if (foreign_open(&db, path) == SQLITE_OK)
         sqlite3_prepare_v2(db,
                            "SELECT success, start_time, prompt_tokens, completion_tokens,"
                            " first_chunk_latency, latency FROM result",
                            -1, &row, NULL);
-    }
     while (r >= 0 && row && sqlite3_step(row) == SQLITE_ROW)
         r = read_request(test, row, error);
     if (r >= 0 && sqlite3_errcode(db) != SQLITE_DONE)

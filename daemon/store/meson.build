@@ -2,6 +2,7 @@ store = declare_dependency(
   link_with: static_library('store',
     'bulk.c',
     'fleet.c',
+    'foreign.c',
     'session.c',
     'shelf.c',
     'views.c',

@@ -3,7 +3,9 @@
 import gzip
 import json
 import shutil
+import sqlite3
 import statistics
+from contextlib import closing
 
 import pytest
 from pytest import approx
@@ -145,6 +147,25 @@ def test_a_bad_file_is_refused_with_its_cause(npuprof, tmp_path, name, content, 
     path = write(tmp_path / name, content)
     assert cause in npuprof("import", path, "-o", tmp_path / "out.db", status=1).stderr
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_database_whose_writer_was_killed_is_read_whole_and_left_as_it_was(imported, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "msprof_1.db")) as db:
+        db.executescript(f"""
+            PRAGMA journal_mode = WAL;
+            CREATE TABLE STRING_IDS AS SELECT 1 AS id, 'MatMul' AS value;
+            CREATE TABLE COMPUTE_TASK_INFO AS SELECT 1 AS name, 7 AS globalTaskId;
+            CREATE TABLE TASK (startNs, endNs, globalTaskId);
+            INSERT INTO TASK VALUES ({BASE_NS}, {BASE_NS + 40}, 7)
+        """)
+        left = {name: (tmp_path / name).read_bytes() for name in ("msprof_1.db", "msprof_1.db-wal")}
+    folder = tmp_path / "left"
+    folder.mkdir()
+    for name, content in left.items():
+        (folder / name).write_bytes(content)
+
+    assert operators(imported(folder)) == [("MatMul", BASE_NS, 40)]
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == left
 
 
 @pytest.mark.parametrize("is_gzipped", [False, True])
