@@ -1,15 +1,13 @@
 #include "import/import.h"
 
-#include <sys/random.h>
-
 #include "base/text.h"
 #include "import/operator_profiler.h"
 #include "import/service_profiler.h"
 #include "proto/clock.h"
 #include "store/session.h"
+#include "store/session_id.h"
 
 #define DESCRIPTION_MAX 1024 /* bytes of a name or a label */
-#define ID_SIZE 40
 
 static const struct importer *const importers[] = {
     &importer_service_profiler,
@@ -44,26 +42,12 @@ int import_run(const struct import *import, struct error *error)
     return found_nothing(import->path, error);
 }
 
-/* In the form of the daemon's ids, so that it sorts among them by when it was recorded. */
-static void make_id(char id[static ID_SIZE], int64_t unix_ns)
-{
-    time_t seconds = unix_ns / NS_PER_S;
-    struct tm utc = { 0 };
-    uint16_t salt = 0;
-
-    (void)!getrandom(&salt, sizeof(salt), GRND_NONBLOCK);
-    gmtime_r(&seconds, &utc);
-
-    size_t size = strftime(id, ID_SIZE, "%Y%m%d-%H%M%S", &utc);
-    snprintf(id + size, ID_SIZE - size, "-%03d%04x", (int)(unix_ns / NS_PER_MS % 1000), salt);
-}
-
 int import_begin(struct recording **ret, const struct import *import, const char *format,
                  int64_t origin_unix_ns, struct error *error)
 {
-    char id[ID_SIZE];
+    char id[SESSION_ID_SIZE];
 
-    make_id(id, origin_unix_ns);
+    session_id_make(id, origin_unix_ns / NS_PER_MS, OPENER_OPERATOR);
 
     int r = recording_new(ret, import->output, id, import->params, error);
     if (r < 0)
@@ -77,12 +61,12 @@ int import_rename(const struct import *import, struct error *error)
 {
     AUTO(session) session = NULL;
     AUTO(writer) writer = NULL;
-    char id[ID_SIZE];
+    char id[SESSION_ID_SIZE];
     int r = session_open(&session, import->output, error);
 
     if (r < 0)
         return r;
-    make_id(id, session->origin_ns);
+    session_id_make(id, session->origin_ns / NS_PER_MS, OPENER_OPERATOR);
     session_free(TAKE(session));
 
     r = writer_amend(&writer, import->output, error);

@@ -5,21 +5,15 @@
 #include <limits.h>
 #include <pthread.h>
 #include <sys/param.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
 #include "base/files.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "base/vector.h"
 #include "proto/clock.h"
 #include "store/format.h"
 #include "store/writer.h"
-
-#define ID_CHARACTERS "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_"
-#define ID_TIME_FORMAT "%Y%m%d-%H%M%S"
-static const char *const opener_suffixes[] = { "", "-engine", "-trigger" };
 
 struct shelf {
     char *folder;
@@ -30,14 +24,6 @@ struct shelf {
     json_t *held;             /* a set of ids */
     int64_t latest_id_ms;
 };
-
-struct entry {
-    char id[SESSION_ID_SIZE];
-    int64_t id_ms; /* -1 if it was brought in under a name of its own */
-    int64_t size, modified_ns;
-};
-
-typedef VECTOR(struct entry) entries;
 
 static const char *path_of(const struct shelf *shelf, const char *id, const char *suffix,
                            char path[static PATH_MAX])
@@ -53,25 +39,15 @@ static bool exists(const struct shelf *shelf, const char *id, const char *suffix
     return access(path_of(shelf, id, suffix, path), F_OK) == 0;
 }
 
-static int64_t time_of_id(const char *id)
-{
-    struct tm utc = { 0 };
-    const char *rest = strptime(id, ID_TIME_FORMAT "-", &utc);
-
-    if (!rest || strspn(rest, "0123456789") < 3)
-        return -1;
-    return timegm(&utc) * 1000 + strtol((char[]){ rest[0], rest[1], rest[2], '\0' }, NULL, 10);
-}
-
 static int newest_first(const void *a, const void *b)
 {
-    const struct entry *left = a, *right = b;
+    const struct session_file *left = a, *right = b;
 
     return (right->id_ms > left->id_ms) - (right->id_ms < left->id_ms)
                ?: strcmp(right->id, left->id);
 }
 
-static int scan(const struct shelf *shelf, entries *ret, struct error *error)
+static int scan(const struct shelf *shelf, session_files *ret, struct error *error)
 {
     DIR *folder = opendir(shelf->folder);
     bool has_memory = true;
@@ -79,41 +55,33 @@ static int scan(const struct shelf *shelf, entries *ret, struct error *error)
     if (!folder)
         return error_set(error, -EIO, "storage", "cannot list %s: %m", shelf->folder);
     for (struct dirent *file; has_memory && (file = readdir(folder));) {
-        size_t size = strspn(file->d_name, ID_CHARACTERS);
-        struct entry entry = { 0 };
+        size_t size = session_id_span(file->d_name);
+        struct session_file entry = { 0 };
         struct stat status;
 
-        if (size == 0 || size >= SESSION_ID_SIZE || !text_equal(file->d_name + size, ".db") ||
+        if (size == 0 || !text_equal(file->d_name + size, ".db") ||
             fstatat(dirfd(folder), file->d_name, &status, 0) < 0)
             continue;
         memcpy(entry.id, file->d_name, size);
-        entry.id_ms = time_of_id(entry.id);
+        entry.id_ms = session_id_unix_ms(entry.id);
         entry.size = status.st_size;
         entry.modified_ns = status.st_mtim.tv_sec * NS_PER_S + status.st_mtim.tv_nsec;
         has_memory = vector_push(ret, entry);
     }
     closedir(folder);
     if (ret->count)
-        qsort(ret->items, ret->count, sizeof(struct entry), newest_first);
+        qsort(ret->items, ret->count, sizeof(struct session_file), newest_first);
     return has_memory ? 0 : error_no_memory(error);
 }
 
-/* The random end keeps nodes apart. The time never repeats or goes back, whatever the clock does.
- */
+/* An id's time never repeats or goes back, whatever the clock does. */
 char *shelf_hold(struct shelf *shelf, enum session_opener opener, char id[static SESSION_ID_SIZE])
 {
-    uint16_t salt = 0;
-    struct tm utc;
-
-    (void)!getrandom(&salt, sizeof(salt), GRND_NONBLOCK);
-    pthread_mutex_lock(&shelf->lock);
     int64_t now_ms = clock_ns(CLOCK_REALTIME) / NS_PER_MS;
-    shelf->latest_id_ms = MAX(now_ms, shelf->latest_id_ms + 1);
 
-    time_t seconds = shelf->latest_id_ms / 1000;
-    size_t size = strftime(id, SESSION_ID_SIZE, ID_TIME_FORMAT, gmtime_r(&seconds, &utc));
-    snprintf(id + size, SESSION_ID_SIZE - size, "-%03d%04x%s", (int)(shelf->latest_id_ms % 1000),
-             salt, opener_suffixes[opener]);
+    pthread_mutex_lock(&shelf->lock);
+    shelf->latest_id_ms = MAX(now_ms, shelf->latest_id_ms + 1);
+    session_id_make(id, shelf->latest_id_ms, opener);
 
     char *path = text_format("%s/%s.db", shelf->folder, id);
     if (path && json_object_set_new(shelf->held, id, json_true()) < 0)
@@ -152,7 +120,7 @@ static int still_recording(const char *id, struct error *error)
 int shelf_resolve(struct shelf *shelf, const char *name, char id[static SESSION_ID_SIZE],
                   struct error *error)
 {
-    AUTO_VECTOR entries all = { 0 };
+    AUTO_VECTOR session_files all = { 0 };
 
     if (text_equal(name, "latest")) {
         int r = scan(shelf, &all, error);
@@ -164,8 +132,8 @@ int shelf_resolve(struct shelf *shelf, const char *name, char id[static SESSION_
         name = all.items[0].id;
     }
 
-    size_t size = strspn(name, ID_CHARACTERS);
-    if (name[size] || size >= SESSION_ID_SIZE || !exists(shelf, name, ".db"))
+    size_t size = session_id_span(name);
+    if (name[size] || !exists(shelf, name, ".db"))
         return no_such_session(name, error);
     memcpy(id, name, size + 1);
     return 0;
@@ -200,7 +168,7 @@ int shelf_describe(struct shelf *shelf, const char *id, json_t **ret, struct err
 
 int shelf_list(struct shelf *shelf, json_t **ret, struct error *error)
 {
-    AUTO_VECTOR entries all = { 0 };
+    AUTO_VECTOR session_files all = { 0 };
     int r = scan(shelf, &all, error);
 
     if (r < 0)
@@ -313,50 +281,11 @@ int shelf_open_file(struct shelf *shelf, const char *id, struct error *error)
     return fd;
 }
 
-struct usage {
-    int64_t bytes, count;
-};
-
-/* Adds a session. Returns the setting that all so far exceed, were it divided by `parts`. */
-static const char *use(struct usage *usage, const struct entry *entry,
-                       const struct retention *retention, int parts)
-{
-    usage->bytes += entry->size;
-    if (++usage->count == 1) /* the newest stays, however large: its owner has yet to read it */
-        return NULL;
-    if (retention->max_sessions && usage->count > retention->max_sessions / parts)
-        return "keep_sessions";
-    return retention->max_total_bytes && usage->bytes > retention->max_total_bytes / parts
-               ? "keep_size"
-               : NULL;
-}
-
-static void expire(struct shelf *shelf, const char *id, const char *limit)
-{
-    struct error error;
-
-    if (limit && shelf_delete(shelf, id, &error) == 0)
-        log_info("session %s expired under %s", id, limit);
-}
-
-static bool is_unasked(const char *id)
-{
-    return strstr(id, opener_suffixes[OPENER_ENGINE]) ||
-           strstr(id, opener_suffixes[OPENER_TRIGGER]);
-}
-
-/*
- * Any agent's user can open windows and set triggers off, and must not be able to push the
- * operator's sessions out. So past half of a limit, such sessions get only the room that is left
- * over.
- */
 void shelf_tidy(struct shelf *shelf, const struct retention *retention)
 {
-    AUTO_VECTOR entries all = { 0 };
-    struct usage everyones = { 0 }, unasked = { 0 };
-    int64_t now_ns = clock_ns(CLOCK_REALTIME);
+    AUTO_VECTOR session_files all = { 0 };
     struct error error;
-    size_t surplus = 0;
+    size_t counted = 0;
 
     if (scan(shelf, &all, &error) < 0)
         log_warning("%s", error.message);
@@ -364,23 +293,21 @@ void shelf_tidy(struct shelf *shelf, const struct retention *retention)
         if (shelf_is_held(shelf, entry->id))
             continue;
         recover(shelf, entry->id);
-        if (entry->id_ms < 0 || exists(shelf, entry->id, ".pinned"))
-            continue;
-        if (retention->max_age_ns && now_ns - entry->modified_ns > retention->max_age_ns)
-            expire(shelf, entry->id, "keep_for");
-        else if (is_unasked(entry->id) && use(&unasked, entry, retention, 2))
-            all.items[surplus++] = *entry;
-        else
-            expire(shelf, entry->id, use(&everyones, entry, retention, 1));
+        if (entry->id_ms >= 0 && !exists(shelf, entry->id, ".pinned"))
+            all.items[counted++] = *entry;
     }
-    for (size_t i = 0; i < surplus; i++)
-        expire(shelf, all.items[i].id, use(&everyones, &all.items[i], retention, 1));
+    all.count = counted;
+
+    retention_judge(retention, &all, clock_ns(CLOCK_REALTIME));
+    VECTOR_FOREACH (entry, &all)
+        if (entry->exceeded && shelf_delete(shelf, entry->id, &error) == 0)
+            log_info("session %s expired under %s", entry->id, entry->exceeded);
 }
 
 /* Else a clock that was set back would make the newest sessions the first to expire. */
 static void resume_ids(struct shelf *shelf)
 {
-    AUTO_VECTOR entries all = { 0 };
+    AUTO_VECTOR session_files all = { 0 };
     struct error error;
 
     if (scan(shelf, &all, &error) == 0 && all.count)

@@ -9,20 +9,8 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "store/retention.h"
 #include "store/session.h"
-
-#define SESSION_ID_SIZE 64
-
-/* 0 is no limit. Pinned sessions, and files brought in under names of their own, do not count. */
-struct retention {
-    int64_t max_total_bytes, max_sessions, max_age_ns;
-};
-
-enum session_opener {
-    OPENER_OPERATOR,
-    OPENER_ENGINE,
-    OPENER_TRIGGER
-};
 
 struct shelf;
 
@@ -33,8 +21,7 @@ DEFINE_AUTO(shelf)
 
 const char *shelf_folder(const struct shelf *shelf);
 
-/* Names a new session, and keeps it from deletion until it is released. Returns its path or NULL.
- */
+/* Names a new session, and keeps it from deletion until its release. Returns its path or NULL. */
 char *shelf_hold(struct shelf *shelf, enum session_opener opener, char id[static SESSION_ID_SIZE]);
 void shelf_release(struct shelf *shelf, const char *id);
 bool shelf_is_held(struct shelf *shelf, const char *id);
