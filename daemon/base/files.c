@@ -5,6 +5,7 @@
 #include <libgen.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 #include "base/auto.h"
@@ -33,4 +34,16 @@ int files_sync(const char *path)
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
 
     return fd < 0 || fsync(fd) < 0 ? -errno : 0;
+}
+
+int files_copy(int from, off_t size, const char *path, mode_t mode)
+{
+    unlink(path); /* so that nothing is written through a link */
+
+    AUTO_CLOSE int to = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    ssize_t copied = to < 0 ? -1 : 1;
+
+    for (off_t offset = 0; copied > 0 && offset < size;)
+        copied = sendfile(to, from, &offset, size - offset);
+    return copied < 0 ? -errno : 0;
 }

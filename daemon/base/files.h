@@ -1,4 +1,4 @@
-/* Folders and locks that the daemon owns. These return a negative errno, with no message. */
+/* Files, folders and locks that we own. These return a negative errno, with no message. */
 #pragma once
 
 #include <sys/types.h>
@@ -11,3 +11,6 @@ int files_lock(const char *path);
 
 /* Makes a file's contents, or a folder's entries, durable. */
 int files_sync(const char *path);
+
+/* Writes the first `size` bytes of `from`, or all that it has, over `path`. */
+int files_copy(int from, off_t size, const char *path, mode_t mode);

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <sys/param.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 #include "base/files.h"
@@ -202,10 +201,10 @@ static void draft_clear(struct draft *draft)
     free(draft->path);
 }
 
-static int cannot_write(const char *path, struct error *error)
+static int cannot_write(const char *path, int r, struct error *error)
 {
-    return error_set(error, -errno, errno == ENOSPC ? "disk_full" : "storage",
-                     "cannot write %s: %m", path);
+    return error_set(error, r, r == -ENOSPC ? "disk_full" : "storage", "cannot write %s: %s", path,
+                     strerror(-r));
 }
 
 static int draft_begin(struct draft *draft, const char *session, struct error *error)
@@ -220,28 +219,23 @@ static int draft_begin(struct draft *draft, const char *session, struct error *e
     if (!draft->path)
         return error_no_memory(error);
 
-    unlink(draft->path);
-    AUTO_CLOSE int out =
-        open(draft->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, draft->original.st_mode & 0666);
-    ssize_t copied = out;
-    while (copied >= 0 && (copied = sendfile(out, in, NULL, 1 << 30)) > 0)
-        continue;
-    return copied < 0 ? cannot_write(draft->path, error) : 0;
+    int r = files_copy(in, draft->original.st_size, draft->path, draft->original.st_mode & 0666);
+    return r < 0 ? cannot_write(draft->path, r, error) : 0;
 }
 
 /* A session that was deleted meanwhile stays deleted. */
 static int draft_commit(struct draft *draft, const char *session, struct error *error)
 {
+    int r = files_sync(draft->path);
     struct stat status;
 
-    errno = -files_sync(draft->path);
-    if (errno)
-        return cannot_write(draft->path, error);
+    if (r < 0)
+        return cannot_write(draft->path, r, error);
     if (stat(session, &status) < 0 || status.st_ino != draft->original.st_ino)
         return error_set(error, -ESTALE, "no_such_session", "%s went away during the import",
                          session);
     if (rename(draft->path, session) < 0)
-        return cannot_write(session, error);
+        return cannot_write(session, -errno, error);
     files_sync(dirname(draft->path));
     free(TAKE(draft->path));
     return 0;

@@ -1,9 +1,7 @@
 #include "service/harvest.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <ftw.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 #include "base/files.h"
@@ -13,7 +11,6 @@
 #include "store/format.h"
 #include "store/writer.h"
 
-#define COPY_STEP (64 << 20)
 #define OPEN_FOLDERS_MAX 4
 
 static const char *const state_names[] = {
@@ -64,12 +61,9 @@ void harvest_end(const struct harvest *harvest)
 /* No more than `size`, since its owner could go on writing. */
 static int copy_file(int in, off_t size, const char *path, struct error *error)
 {
-    AUTO_CLOSE int out = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
-    ssize_t copied = out < 0 ? -1 : 1;
+    int r = files_copy(in, size, path, 0644);
 
-    for (off_t offset = 0; copied > 0 && offset < size;)
-        copied = sendfile(out, in, &offset, size - offset < COPY_STEP ? size - offset : COPY_STEP);
-    return copied < 0 ? cannot_write(path, errno, error) : 0;
+    return r < 0 ? cannot_write(path, -r, error) : 0;
 }
 
 static int check_room(const struct harvest *harvest, int64_t bytes, struct error *error)
