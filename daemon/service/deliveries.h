@@ -3,8 +3,7 @@
 
 #include "capture/capture.h"
 #include "service/call.h"
-
-extern const struct param report_params[];
+#include "service/delivery.h"
 
 struct deliveries;
 

@@ -13,12 +13,6 @@
 
 #define OPEN_FOLDERS_MAX 4
 
-static const char *const state_names[] = {
-    [DELIVERY_WAITING] = "waiting",   [DELIVERY_PROFILING] = "profiling",
-    [DELIVERY_PARSING] = "parsing",   [DELIVERY_IMPORTING] = "importing",
-    [DELIVERY_IMPORTED] = "imported", [DELIVERY_FAILED] = "failed",
-};
-
 static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int type,
                         UNUSED struct FTW *place)
 {
@@ -132,24 +126,6 @@ static int import_delivery(struct harvest *harvest, const struct delivery *deliv
             ?: operators_import(&import, error);
     remove_tree(folder);
     return r;
-}
-
-static json_t *text_of_count(int64_t count)
-{
-    return count < 0 ? NULL : json_sprintf("%jd", (intmax_t)count);
-}
-
-json_t *delivery_facts(const struct delivery *delivery)
-{
-    const char *failure = delivery->state == DELIVERY_FAILED ? delivery->failure.message : NULL;
-
-    // clang-format off
-    return json_pack("{s:s, s:o*, s:o*, s:s*}",
-                     FACT_OPERATORS_STATE, state_names[delivery->state],
-                     "operators.steps", text_of_count(delivery->steps),
-                     "operators.pause_ns", text_of_count(delivery->pause_ns),
-                     "operators.error", failure);
-    // clang-format on
 }
 
 static void put_delivery(struct writer *writer, const struct delivery *delivery)

@@ -11,35 +11,7 @@
 
 #include "base/vector.h"
 #include "capture/capture.h"
-
-#define DELIVERY_NAME_SIZE 64
-#define DELIVERY_FILES_MAX 16
-
-/* A worker only ever moves down this list. */
-enum delivery_state {
-    DELIVERY_WAITING,
-    DELIVERY_PROFILING,
-    DELIVERY_PARSING,
-    DELIVERY_IMPORTING,
-    DELIVERY_IMPORTED,
-    DELIVERY_FAILED,
-};
-
-/* One worker's part. */
-struct delivery {
-    struct operator_order order;
-    enum delivery_state state;
-    int64_t steps, pause_ns; /* negative if unknown */
-    struct error failure;
-    size_t file_count;
-    struct delivered_file {
-        char name[DELIVERY_NAME_SIZE];
-        int fd;
-    } files[DELIVERY_FILES_MAX];
-};
-
-/* Its process's facts in the session, as an object of texts. Any thread may call this. */
-json_t *delivery_facts(const struct delivery *delivery);
+#include "service/delivery.h"
 
 struct harvest {
     struct shelf *shelf;

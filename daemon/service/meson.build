@@ -2,6 +2,7 @@ service = declare_dependency(
   link_with: static_library('service',
     'call.c',
     'deliveries.c',
+    'delivery.c',
     'engine_calls.c',
     'engine_tables.c',
     'harvest.c',
