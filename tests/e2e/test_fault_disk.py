@@ -111,7 +111,7 @@ def test_a_disk_that_fails_ends_the_capture_with_what_it_has(on_disk, start_gene
 
 
 def test_a_disk_that_really_fills_up(small_disk, start_daemon, start_generator):
-    (small_disk / "ballast").write_bytes(bytes(18 * MIB))
+    (small_disk / "ballast").write_bytes(bytes(10 * MIB))
     daemon = start_daemon(dcmi="none", state=small_disk, config="min_free_space = 0")
     model = start_model(daemon, start_generator)
     older, content = record_one(daemon, model)
