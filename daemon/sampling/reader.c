@@ -65,8 +65,11 @@ void reader_free(struct reader *reader)
 
 void reader_stop(struct reader *reader)
 {
-    if (reader->current)
-        kill(-TAKE(reader->current)->pid, SIGKILL); /* its group: the driver's init forks */
+    pid_t pid = reader->current ? TAKE(reader->current)->pid : 0;
+
+    /* Its group, since the driver's init forks. Under qemu it may not have made that yet. */
+    if (pid && kill(-pid, SIGKILL) < 0)
+        kill(pid, SIGKILL);
     reader->socket = sd_event_source_disable_unref(reader->socket);
     reader->is_greeted = false;
     reader->answered = reader->request.count = 0;
@@ -208,6 +211,20 @@ static int on_process_exit(UNUSED sd_event_source *source, const siginfo_t *info
     return 0;
 }
 
+/*
+ * The exit of a process with threads can wake the loop a moment before it can be waited for, and
+ * a one-shot source would never hear of it again. Only by way of "off" does sd-event tell epoll.
+ */
+static int watch_exit(sd_event *event, struct process *process)
+{
+    int r =
+        sd_event_add_child(event, &process->exit, process->pid, WEXITED, on_process_exit, process);
+    if (r < 0)
+        return r;
+    sd_event_source_set_enabled(process->exit, SD_EVENT_OFF);
+    return sd_event_source_set_enabled(process->exit, SD_EVENT_ON);
+}
+
 /* With none of the daemon's signal settings, in a group of its own. */
 static int spawn(char *const *argv, int socket, pid_t *ret_pid)
 {
@@ -257,7 +274,7 @@ static int launch(struct reader *reader, struct process *process)
     *process = (struct process){ .reader = reader, .pid = pid };
     reader->current = process;
     reader->waiting_since_ns = monotonic_ns();
-    return sd_event_add_child(event, &process->exit, pid, WEXITED, on_process_exit, process);
+    return watch_exit(event, process);
 }
 
 static struct process *free_slot(struct reader *reader)
