@@ -60,6 +60,21 @@ int counters_load(struct counters **ret, struct session *session, struct error *
     return 0;
 }
 
+size_t counters_first_of(const struct counters *counters, int64_t node)
+{
+    size_t low = 0, high = counters->series.count;
+
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+
+        if (counters->series.items[middle].node < node)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 static void reach(struct series *series, int64_t time_ns)
 {
     if (time_ns - series->last_ns > series->longest_gap_ns) {

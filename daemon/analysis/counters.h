@@ -29,6 +29,9 @@ int counters_load(struct counters **ret, struct session *session, struct error *
 void counters_free(struct counters *counters);
 DEFINE_AUTO(counters)
 
+/* The index of a node's first series. A node's lie together, in the order of the nodes. */
+size_t counters_first_of(const struct counters *counters, int64_t node);
+
 /* Sees a sample before its series counts it. */
 typedef void sample_visitor(void *context, const struct series *series, int64_t time_ns,
                             double value);

@@ -45,8 +45,7 @@ void fleet_free(struct fleet *fleet)
     free(fleet);
 }
 
-/* A node takes a socket, a download and its session. */
-static void allow_descriptors(size_t nodes)
+void fleet_allow_descriptors(size_t nodes)
 {
     rlim_t needed = 3 * nodes + 64;
     struct rlimit limit;
@@ -75,7 +74,7 @@ int fleet_new(struct fleet **ret, const struct call *call, struct error *error)
     VECTOR_FOREACH (entry, &fleet->roll)
         if (!vector_push(&fleet->nodes, (struct fleet_node){ fleet, entry }))
             return error_no_memory(error);
-    allow_descriptors(fleet->nodes.count);
+    fleet_allow_descriptors(fleet->nodes.count);
 
     *ret = TAKE(fleet);
     return 0;

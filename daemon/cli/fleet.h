@@ -55,6 +55,9 @@ static inline bool fleet_is_wanted(const struct call *call)
     return json_object_get(call->options, "nodes");
 }
 
+/* Raises the limit on open files: a node takes a socket, a download and its session. */
+void fleet_allow_descriptors(size_t nodes);
+
 int fleet_new(struct fleet **ret, const struct call *call, struct error *error);
 void fleet_free(struct fleet *fleet);
 DEFINE_AUTO(fleet)

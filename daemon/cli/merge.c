@@ -94,6 +94,7 @@ static int open_operands(const struct call *call, inputs *all, struct error *err
     bool replaces = stat(output_of(call), &output) == 0;
     int r = 0;
 
+    fleet_allow_descriptors(call->operand_count);
     for (char **operand = call->operands; r >= 0 && *operand; operand++) {
         struct session *session = NULL;
 

@@ -49,12 +49,13 @@ bool gauges_are_whole(const struct gauges *gauges)
 struct dial gauges_dial(const struct gauges *gauges, const char *metric, int16_t node,
                         int32_t device, int32_t pid)
 {
-    for (size_t i = 0; i < gauges->counters->series.count; i++) {
+    size_t end = counters_first_of(gauges->counters, node + 1);
+
+    for (size_t i = counters_first_of(gauges->counters, node); i < end; i++) {
         const struct gauge *gauge = &gauges->all[i];
 
-        if (gauge->readings.count > 0 && gauge->series->node == node &&
-            gauge->series->device == device && gauge->series->pid == pid &&
-            text_equal(gauge->series->metric, metric))
+        if (gauge->readings.count > 0 && gauge->series->device == device &&
+            gauge->series->pid == pid && text_equal(gauge->series->metric, metric))
             return (struct dial){ gauge };
     }
     return (struct dial){ 0 };

@@ -15,19 +15,33 @@ static bool add_slices(const struct scene *scene, struct replica *replica)
     return true;
 }
 
+/* Batches are in the order of their schedulers. */
+static size_t first_batch_of(const struct workload *workload, int64_t scheduler)
+{
+    size_t low = 0, high = workload->batches.count;
+
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+
+        if (workload->batches.items[middle].scheduler < scheduler)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 /* A batch that has no end ran until the next began, or the window closed. */
 static bool add_steps(const struct scene *scene, struct replica *replica)
 {
     const struct workload *workload = scene->workload;
     int64_t window_end_ns = scene_end_ns(scene, replica->node);
-    const struct batch *batch = workload->batches.items, *end = batch + workload->batches.count;
+    size_t end = first_batch_of(workload, MIN(replica->scheduler, INT32_MAX) + 1);
     int64_t free_ns = -TIME_MAX;
 
-    for (; batch < end; batch++) {
-        if (batch->scheduler != replica->scheduler)
-            continue;
-
-        bool has_next = batch + 1 < end && batch[1].scheduler == batch->scheduler;
+    for (size_t i = first_batch_of(workload, replica->scheduler); i < end; i++) {
+        const struct batch *batch = &workload->batches.items[i];
+        bool has_next = i + 1 < end;
         int64_t begin_ns = MAX(batch->start_ns, free_ns);
         int64_t end_ns = time_or(batch->end_ns, has_next ? batch[1].start_ns : window_end_ns);
         struct slot slot = { begin_ns, begin_ns, MAX(end_ns, begin_ns), .batch = batch,

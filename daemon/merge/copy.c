@@ -33,7 +33,6 @@ enum {
 static const struct table {
     const char *name, *columns, *rest;
 } tables[] = {
-    { "warnings", "code, :name || ': ' || message", " ORDER BY rowid" },
     { "devices", ON_NODE("id") ", card, chip, model, simulated, rated_mhz", IS_SMALL_ID },
     { "processes", ON_NODE("id") ", new_instance(instance), pid, role, rank, device, "
                    "at(joined_ns), at(left_ns), produced, stored", IS_SMALL_ID },
@@ -247,8 +246,6 @@ static sqlite3_stmt *prepare_insert(struct copier *copier, size_t table, int col
 static void bind_parameters(const struct copier *copier, sqlite3_stmt *row)
 {
     sqlite3_bind_int64(row, sqlite3_bind_parameter_index(row, ":node"), copier->part->node);
-    sqlite3_bind_text(row, sqlite3_bind_parameter_index(row, ":name"), copier->part->name, -1,
-                      SQLITE_STATIC);
     for (size_t i = 0; i < LENGTH(sequences); i++)
         sqlite3_bind_int64(row, sqlite3_bind_parameter_index(row, sequences[i].parameter),
                            copier->used[i]);

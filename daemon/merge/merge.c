@@ -317,6 +317,28 @@ static int create(struct merger *merger, const char *path, struct error *error)
     return r ?: writer_amend(&merger->writer, path, error);
 }
 
+/* What many nodes say is said once, and after what the merge has to say. */
+static int put_warnings(struct merger *merger, struct error *error)
+{
+    int r = 0;
+
+    writer_execute(merger->writer, "CREATE TEMP TABLE all_warnings (code, message, node)");
+    VECTOR_FOREACH (part, &merger->parts) {
+        AUTO_STATEMENT row = NULL;
+
+        r = r ?: session_prepare(part->session, &row, "SELECT code, message FROM warnings", error);
+        while (r >= 0 && (r = session_step(part->session, row, error)) > 0)
+            writer_put(merger->writer, "INSERT INTO all_warnings VALUES (?, ?, ?)",
+                       TEXT(row_text(row, 0) ?: ""), TEXT(row_text(row, 1) ?: ""),
+                       TEXT(part->name));
+    }
+    writer_execute(merger->writer,
+                   "INSERT OR IGNORE INTO warnings SELECT code, node || iif(n > 1, printf("
+                   "' and %d more', n - 1), '') || ': ' || message FROM (SELECT *, count(*) AS n, "
+                   "min(rowid) AS first FROM all_warnings GROUP BY code, message) ORDER BY first");
+    return r;
+}
+
 static int finish(struct merger *merger, const char *path, struct error *error)
 {
     /* A batch's members are looked up by scheduler, and there are now many of those. */
@@ -348,5 +370,5 @@ int merge_run(const struct merge *merge, struct error *error)
     merge->progress("Joining requests");
     fragments_fuse(&merger);
     legs_join(&merger);
-    return finish(&merger, merge->output, error);
+    return put_warnings(&merger, error) ?: finish(&merger, merge->output, error);
 }

@@ -19,7 +19,13 @@ const struct param summary_params[] = {
     { 0 },
 };
 
+/* Indexes, from the first to past the last. */
+struct extent {
+    size_t first, end;
+};
+
 struct group {
+    struct extent requests_at, batches_at; /* where its own lie, if it is a node or an instance */
     struct request_figures requests;
     struct batch_figures batches;
 };
@@ -77,16 +83,53 @@ static size_t node_group(const struct summary *summary, int node)
     return is_known ? summary->meters.count + node - 1 : WHOLE;
 }
 
+static void extend(struct extent *extent, size_t index)
+{
+    *extent = (struct extent){ extent->end ? extent->first : index, index + 1 };
+}
+
+/* A node's rows lie together. With their place known, a thousand nodes are one pass, not a
+ * thousand. */
+static void locate_groups(struct summary *summary)
+{
+    const struct workload *workload = summary->workload;
+    struct group *groups = summary->groups;
+
+    for (size_t i = 0; i < workload->requests.count; i++) {
+        const struct request *request = &workload->requests.items[i];
+
+        extend(&groups[node_group(summary, request->node)].requests_at, i);
+        if (request->instance >= 0)
+            extend(&groups[instance_group(summary, request->instance)].requests_at, i);
+    }
+    for (size_t i = 0; i < workload->batches.count; i++) {
+        const struct batch *batch = &workload->batches.items[i];
+
+        extend(&groups[node_group(summary, batch->node)].batches_at, i);
+        if (batch->instance >= 0)
+            extend(&groups[instance_group(summary, batch->instance)].batches_at, i);
+    }
+}
+
+#define narrow(vector, extent)                                                              \
+    ((vector)->items = (extent).first ? (vector)->items + (extent).first : (vector)->items, \
+     (vector)->count = (extent).end - (extent).first)
+
 static bool compute_group(struct summary *summary, size_t index, struct scope scope)
 {
     struct request_figures *requests = &summary->groups[index].requests;
+    struct workload part = *summary->workload;
 
-    if (!request_figures_compute(requests, summary->workload, scope, summary->limits))
+    if (scope.instance != SCOPE_ANY || scope.node) {
+        narrow(&part.requests, summary->groups[index].requests_at);
+        narrow(&part.batches, summary->groups[index].batches_at);
+    }
+    if (!request_figures_compute(requests, &part, scope, summary->limits))
         return false;
     if (index < summary->meters.count)
         summary->meters.items[index] =
             meter_over(requests->first_arrival_ns, requests->last_finish_ns);
-    return batch_figures_compute(&summary->groups[index].batches, summary->workload, scope);
+    return batch_figures_compute(&summary->groups[index].batches, &part, scope);
 }
 
 static int compute_groups(struct summary *summary, struct error *error)
@@ -102,6 +145,8 @@ static int compute_groups(struct summary *summary, struct error *error)
 
     bool is_whole = summary->groups && summary->gaps && summary->meters.items &&
                     compute_group(summary, WHOLE, SCOPE_WHOLE);
+    if (is_whole)
+        locate_groups(summary);
     for (size_t i = 0; is_whole && i < workload->instances.count; i++)
         if (instance_group(summary, i) != WHOLE)
             is_whole = compute_group(summary, instance_group(summary, i),
@@ -206,12 +251,15 @@ static json_t *describe_counters(const struct counters *counters, json_int_t nod
                                  json_int_t device)
 {
     json_auto_t *metrics = json_object();
+    size_t end = counters_first_of(counters, node + 1);
 
-    VECTOR_FOREACH (series, &counters->series)
-        if (series->node == node && series->device == device && series->pid < 0 &&
-            series->tally.count > 0 &&
+    for (size_t i = counters_first_of(counters, node); i < end; i++) {
+        const struct series *series = &counters->series.items[i];
+
+        if (series->device == device && series->pid < 0 && series->tally.count > 0 &&
             json_object_set_new(metrics, series->metric, describe_tally(&series->tally)) < 0)
             return NULL;
+    }
     return TAKE(metrics);
 }
 

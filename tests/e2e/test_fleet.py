@@ -70,6 +70,7 @@ def test_one_capture_covers_all_nodes(fleet):
     summary = fleet("merge", "-o", fleet.merged)
     assert summary["session"]["id"] == started["capture"]
     assert summary["session"]["labels"] == {"k": "v", "fleet.capture": started["capture"]}
+    assert warned(summary, "a and 2 more: NPU sampling is off")
     assert query(fleet.merged, "SELECT name FROM marks") == [("load",)]
 
 

@@ -353,7 +353,7 @@ def test_every_table_is_merged_or_known_not_to_be(split):
     tables = query(split.path, "SELECT name FROM sqlite_master WHERE type = 'table'")
 
     left = {name for (name,) in tables if f'{{ "{name}",' not in source}
-    assert left == {*made_otherwise.split(), "monotonic_origin"}
+    assert left == {*made_otherwise.split(), "warnings", "monotonic_origin"}
 
 
 def refusal(npuprof, tmp_path, *sessions, status=1, **run):

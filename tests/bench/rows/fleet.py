@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import sqlite3
 from functools import partial
 from pathlib import Path
 
@@ -44,14 +45,21 @@ def start(rig):
     yield Line("The largest true error of their offsets", "", "", error, "", "")
 
 
-def record(rig, folder, name, requests):
+def record(rig, folder, requests, copies):
+    """One node's session, with samples of its 8 devices, as that of so many nodes."""
     with rig.daemon() as daemon:
         daemon.start()
         path = daemon.session_path()
         events = int(output(rig.probe("feed-serving"), requests, 0, env=daemon.env))
         wait_until(lambda: query(path, "SELECT produced FROM processes") == [(events,)], "the end")
+        wait_until(lambda: query(path, "SELECT 1 FROM series WHERE device = 7"), "samples")
         daemon.stop()
-        return shutil.copy(path, Path(folder) / f"{name}.db")
+        paths = [shutil.copy(path, Path(folder) / f"{requests}-{i}.db") for i in range(copies)]
+    for path in paths:
+        with contextlib.closing(sqlite3.connect(path)) as db, db:
+            db.execute("PRAGMA synchronous = OFF")
+            db.execute("UPDATE session SET id = ?", [Path(path).stem])
+    return paths
 
 
 def merge_s(rig, paths, requests, *options):
@@ -63,16 +71,23 @@ def merge_s(rig, paths, requests, *options):
 
 
 def merge(rig):
-    requests = rig.pick(2000, 200)
+    requests, many = rig.pick(1000, 100), rig.pick(100, 4)
+    few = requests // 10
     with rig.new_folder() as folder:
-        small = [record(rig, folder, f"small-{i}", requests) for i in range(40)]
-        large = [record(rig, folder, f"large-{i}", 10 * requests) for i in range(4)]
+        short = record(rig, folder, few, 10 * many)
+        small, large = (
+            record(rig, folder, requests, 4),
+            record(rig, folder, 10 * requests, 4),
+        )
         contenders = {
-            "usual": partial(merge_s, rig, small[:4], requests),
+            "usual": partial(merge_s, rig, small, requests),
             "longer": partial(merge_s, rig, large, 10 * requests),
-            "wider": partial(merge_s, rig, small, requests),
+            "many": partial(merge_s, rig, short[:many], few, "--no-trace"),
+            "more": partial(merge_s, rig, short, few, "--no-trace"),
         }
-        usual, longer, wider = (Figure(it, "s") for it in rig.interleave(contenders, 3).values())
-    what = f"Merge, with summary and trace: 4 nodes, {requests:,} requests of {TOKENS} tokens each"
-    yield judged(what, usual, longer, growth=10)
-    yield judged("The same, with ten times the nodes", usual, wider, growth=10)
+        seconds = [Figure(it, "s") for it in rig.interleave(contenders, 2).values()]
+    each = f"{requests:,} requests of {TOKENS} tokens each"
+    yield judged(f"Merge 4 nodes, with summary and trace: {each}", *seconds[:2], growth=10)
+    yield judged(
+        f"Merge {many} nodes, with the summary: {few} such requests each", *seconds[2:], growth=10
+    )
