@@ -22,6 +22,7 @@ DEFAULT_ROWS = {
     "otlp": telemetry.otlp,
     "fleet": fleet.start,
     "merge": fleet.merge,
+    "merge-many": fleet.merge_many,
     "idle": resting.idle,
 }
 ROWS = {**DEFAULT_ROWS, "clock": resting.clock}

@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 import sqlite3
+import subprocess
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from .control import TOKENS, timed
 
 
 def npuprof(rig, *words):
-    return json.loads(output(rig.build / "prefix/bin/npuprof", words[0], "--json", *words[1:]))
+    command = rig.build / "prefix/bin/npuprof", words[0], "--json", *words[1:]
+    return json.loads(output(*command, stderr=subprocess.DEVNULL))
 
 
 def addresses(daemons):
@@ -70,24 +72,26 @@ def merge_s(rig, paths, requests, *options):
     return seconds
 
 
+def compare(rig, what, usual, tenfold):
+    figures = (Figure(it, "s") for it in rig.interleave({1: usual, 10: tenfold}, 3).values())
+    return judged(what, *figures, growth=10)
+
+
 def merge(rig):
-    requests, many = rig.pick(1000, 100), rig.pick(100, 4)
-    few = requests // 10
+    requests = rig.pick(250, 50)
     with rig.new_folder() as folder:
-        short = record(rig, folder, few, 10 * many)
-        small, large = (
-            record(rig, folder, requests, 4),
-            record(rig, folder, 10 * requests, 4),
-        )
-        contenders = {
-            "usual": partial(merge_s, rig, small, requests),
-            "longer": partial(merge_s, rig, large, 10 * requests),
-            "many": partial(merge_s, rig, short[:many], few, "--no-trace"),
-            "more": partial(merge_s, rig, short, few, "--no-trace"),
-        }
-        seconds = [Figure(it, "s") for it in rig.interleave(contenders, 2).values()]
-    each = f"{requests:,} requests of {TOKENS} tokens each"
-    yield judged(f"Merge 4 nodes, with summary and trace: {each}", *seconds[:2], growth=10)
-    yield judged(
-        f"Merge {many} nodes, with the summary: {few} such requests each", *seconds[2:], growth=10
-    )
+        jobs = [
+            partial(merge_s, rig, record(rig, folder, count, 4), count)
+            for count in (requests, 10 * requests)
+        ]
+        what = f"Merge 4 nodes, with summary and trace: {requests} requests of {TOKENS} tokens each"
+        yield compare(rig, what, *jobs)
+
+
+def merge_many(rig):
+    nodes, requests = rig.pick(100, 4), 20
+    with rig.new_folder() as folder:
+        paths = record(rig, folder, requests, 10 * nodes)
+        jobs = [partial(merge_s, rig, it, requests, "--no-trace") for it in (paths[:nodes], paths)]
+        what = f"Merge {nodes} nodes of 8 devices, with the summary: {requests} such requests each"
+        yield compare(rig, what, *jobs)
