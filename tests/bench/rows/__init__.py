@@ -1,6 +1,17 @@
 """Each row is a function that takes the rig and yields lines of the table."""
 
-from . import agent, control, diagnosis, fleet, importing, recording, resting, serving, telemetry
+from . import (
+    agent,
+    control,
+    diagnosis,
+    fleet,
+    importing,
+    page,
+    recording,
+    resting,
+    serving,
+    telemetry,
+)
 
 DEFAULT_ROWS = {
     "span": agent.span,
@@ -23,6 +34,7 @@ DEFAULT_ROWS = {
     "fleet": fleet.start,
     "merge": fleet.merge,
     "merge-many": fleet.merge_many,
+    "page": page.page,
     "idle": resting.idle,
 }
 ROWS = {**DEFAULT_ROWS, "clock": resting.clock}

@@ -24,6 +24,7 @@ INSERT INTO span_rows
 SELECT 1, n.id, arrived_ns, 1000, '{"request":"' || r.name || '"}' FROM request_rows r, names n
 WHERE n.name = 'tokenize';
 """
+AS_LONG_AS_FED = "UPDATE session SET duration_ns = (SELECT max(end_ns) FROM batch_rows);"
 
 
 def record(rig, daemon, requests, series=0):
@@ -33,7 +34,7 @@ def record(rig, daemon, requests, series=0):
     wait_until(lambda: query(path, "SELECT produced FROM processes") == [(events,)], "the end")
     daemon.stop()
     with contextlib.closing(sqlite3.connect(path)) as db:
-        db.executescript(SPANS)
+        db.executescript(SPANS + AS_LONG_AS_FED)
     return path
 
 
