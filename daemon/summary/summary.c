@@ -11,11 +11,12 @@
 #include "store/fleet.h"
 #include "summary/histograms.h"
 
-#define FINDINGS_MAX 3
+#define FINDINGS_USUAL 3
 
 const struct param summary_params[] = {
     { "ttft_limit", PARAM_DURATION, 1e-6, 86400, .help = "goodput: the longest good TTFT" },
     { "tpot_limit", PARAM_DURATION, 1e-6, 86400, .help = "goodput: the longest good TPOT" },
+    { "max_findings", PARAM_INTEGER, 0, 100, .help = "so many findings; 0 skips the diagnosis" },
     { 0 },
 };
 
@@ -36,6 +37,7 @@ struct group {
 struct summary {
     struct session *session;
     struct limits limits;
+    size_t max_findings;
     struct workload *workload;
     struct tokens *tokens;
     struct counters *counters;
@@ -199,7 +201,8 @@ static int compute(struct summary *summary, struct error *error)
     struct session *session = summary->session;
     int r = workload_load(&summary->workload, session, error);
 
-    if (r >= 0 && !(summary->preparation = preparation_begin(session, summary->workload)))
+    if (r >= 0 && summary->max_findings > 0 &&
+        !(summary->preparation = preparation_begin(session, summary->workload)))
         return error_no_memory(error);
     if (r >= 0)
         r = compute_groups(summary, error);
@@ -405,11 +408,16 @@ static int build_timeline(const struct summary *summary, json_t **ret, struct er
 static int build_findings(const struct summary *summary, json_t **ret, struct error *error)
 {
     json_auto_t *diagnosis = NULL;
+
+    *ret = json_null();
+    if (summary->max_findings == 0)
+        return 0;
+
     int r = findings_build_from(summary->preparation, summary->gauges, &diagnosis, error);
 
     *ret = json_incref(json_object_get(diagnosis, "findings"));
-    while (json_array_size(*ret) > FINDINGS_MAX)
-        json_array_remove(*ret, FINDINGS_MAX);
+    while (json_array_size(*ret) > summary->max_findings)
+        json_array_remove(*ret, summary->max_findings);
     return r;
 }
 
@@ -480,6 +488,7 @@ int summary_build(struct session *session, const json_t *params, json_t **ret, s
     summary->session = session;
     summary->limits.ttft_ms = limit_ms(params, "ttft_limit");
     summary->limits.tpot_ms = limit_ms(params, "tpot_limit");
+    summary->max_findings = params_integer(params, "max_findings", FINDINGS_USUAL);
 
     int r = compute(summary, error);
     if (r >= 0)

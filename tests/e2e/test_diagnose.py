@@ -79,7 +79,10 @@ def test_every_way_of_asking_gives_the_same(daemon, inject):
     findings, costs = answer["findings"], [finding["cost_ms"] for finding in answer["findings"]]
 
     assert len(findings) > 3 and costs == sorted(costs, reverse=True)
-    assert daemon.get("/sessions/latest/summary")["findings"] == findings[:3]
+    summary = daemon.get("/sessions/latest/summary")
+    assert summary["findings"] == findings[:3]
+    assert daemon.get("/sessions/latest/summary", max_findings=100)["findings"] == findings
+    assert daemon.get("/sessions/latest/summary", max_findings=0) == summary | {"findings": None}
     for session in "latest", daemon.session_path():
         assert json.loads(daemon.cli("diagnose", "--json", session).stdout) == answer
     shown, told = (" ".join(daemon.cli(verb).stdout.split()) for verb in ("show", "diagnose"))

@@ -88,7 +88,7 @@ async function showSession(main, session, source, signal) {
 
     if (signal.aborted) return;
     fill(heading, sessionHeading(session, summary));
-    fill(findings, findingList(summary, showRange));
+    fill(findings, note(t("Loading…")));
     fill(top, summaryTop(summary, findings));
     fill(bottom, summaryBottom(summary, source));
     if (summary.operators) fill(operators, operatorCards(await source.operators()));

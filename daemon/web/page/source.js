@@ -28,7 +28,7 @@ function daemonSource(id) {
 
   return {
     id,
-    summary: () => get("summary"),
+    summary: () => get("summary", { max_findings: 0 }), // they take longer, and follow
     findings: () => get("findings"),
     operators: () => get("operators"),
     chart: (range) => get("chart", { points: POINTS, rows: ROWS, ...(range && span(...range)) }),
