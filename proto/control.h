@@ -62,9 +62,8 @@ struct control_window {
 #define CONTROL_DETAIL_OPERATORS (1u << 31)
 struct control_order {
     uint32_t type;
-    /* Terminated: {"ticket", "level", "aic_metrics", "stacks", "shapes", "memory", "steps",
-     * "seconds"} */
-    char json[CONTROL_ORDER_MAX];
+    /* {"ticket", "level", "aic_metrics", "stacks", "shapes", "memory", "steps", "seconds"} */
+    char json[CONTROL_ORDER_MAX]; /* terminated */
 };
 
 struct control_request {

@@ -1,5 +1,4 @@
-/* Which MindIE this process belongs to, and as what. Each of its processes finds the same answer.
- */
+/* Which MindIE this process belongs to, and as what. All its processes find the same answer. */
 #pragma once
 
 #include <stdbool.h>

@@ -16,8 +16,7 @@ void inbox_forget(void); /* in a forked child */
 /* Any thread may. */
 void inbox_put(const struct mindie_event *event);
 
-/* The reader's. Passes on what is there, and returns how many it had to leave: still being written.
- */
+/* The reader's. Passes on what is there, and returns how many are still being written. */
 uint32_t inbox_drain(void (*take)(const struct mindie_event *event));
 
 /* Those that found no room, and those too long, since the last call. */

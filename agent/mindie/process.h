@@ -5,8 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Holds each thread's id. A thread-local variable would allocate in a library that is loaded late.
- */
+/* Holds each thread's id. A thread-local variable would allocate in a library loaded late. */
 extern pthread_key_t process_tid_key;
 
 /* Connects a forked child, and returns the relay's level. */

@@ -130,8 +130,7 @@ static void *run_relay(void *unused)
     return unused;
 }
 
-/* MindIE's threads may be reading the old text, so it is never freed, and replaced only if need be.
- */
+/* MindIE's threads may be reading the old text, so it is never freed, and seldom replaced. */
 static bool set_domains(const char *domains)
 {
     static char *last;

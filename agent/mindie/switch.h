@@ -16,6 +16,5 @@ void switch_flip(bool is_on);
 void switch_stop(void);
 void switch_forget(void); /* in a forked child */
 
-/* What a window that has just opened goes by. One that the daemon's user opened has the defaults.
- */
+/* What a window that has just opened goes by. One from the daemon's user has the defaults. */
 void switch_get_config(struct config *ret, bool is_worker);

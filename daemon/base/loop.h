@@ -1,5 +1,4 @@
-/* Two things that sd-event makes wordy: a precise one-shot timer, and a call from another thread.
- */
+/* What sd-event makes wordy: a precise one-shot timer, and a call from another thread. */
 #pragma once
 
 #include <stdint.h>

@@ -1,5 +1,4 @@
-/* Other profilers' output, as a session. A new format is a `struct importer`, and a row in
- * import.c. */
+/* Other profilers' output, as a session. A new format is an importer, and a row in import.c. */
 #pragma once
 
 #include "base/params.h"

@@ -222,7 +222,7 @@ void kernels_add(struct loader *loader, struct kernel *kernel)
 
     int64_t launched_ns = launch_time(profile, kernel);
     int64_t step = kernel->tells_step ? kernel->step : periods_at(&loader->now.steps, launched_ns);
-    writer_add(loader->writer, BULK_OPERATORS, INTEGER(++loader->last_ids.operator),
+    writer_add(loader->writer, BULK_OPERATORS, INTEGER(++loader->last_ids.operator_row),
                INTEGER(kind->id),
                INTEGER(is_on_host ? UNKNOWN : find_track(loader, profile, kernel, kind)),
                INTEGER(kernel->stream), INTEGER(kernel->start_ns), INTEGER(kernel->duration_ns),

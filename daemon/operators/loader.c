@@ -47,8 +47,8 @@ static void find_last_ids(struct loader *loader)
                      "(SELECT max(id) FROM tracks), (SELECT max(id) FROM slice_labels)",
                      NULL, 0);
     __auto_type ids = &loader->last_ids;
-    int64_t *columns[] = { &ids->profile, &ids->kind, &ids->operator, & ids->collective,
-                           &ids->track, &ids->label };
+    int64_t *columns[] = { &ids->profile,    &ids->kind,  &ids->operator_row,
+                           &ids->collective, &ids->track, &ids->label };
 
     while (writer_next(loader->writer, row))
         for (size_t i = 0; i < LENGTH(columns); i++)
@@ -103,7 +103,7 @@ void loader_begin(struct loader *loader, const struct output *output)
         output,
         .rank = UNKNOWN,
         .process = UNKNOWN,
-        .first_operator = loader->last_ids.operator+ 1,
+        .first_operator = loader->last_ids.operator_row + 1,
         .first_collective = loader->last_ids.collective + 1,
         .first_ns = INT64_MAX,
         .first_host_ns = INT64_MAX,

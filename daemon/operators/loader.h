@@ -51,7 +51,7 @@ struct loader {
     int64_t bytes_read, bytes_in_all;
     int64_t world_size;
     struct {
-        int64_t profile, kind, operator, collective, track, label;
+        int64_t profile, kind, operator_row, collective, track, label;
     } last_ids;
     struct dictionary labels, tracks, kinds, metrics;
     struct reading now;

@@ -106,13 +106,13 @@ static int load_output(struct loader *loader, const struct output *output, struc
     r = loader_advance(loader, 0, error) ?: run_stages(loader, operator_stages, error);
     if (r < 0)
         return r;
-    if (loader->last_ids.operator<loader->now.first_operator)
+    if (loader->last_ids.operator_row < loader->now.first_operator)
         sightings_add_as_kernels(loader);
     kernels_flush(loader);
     steps_compute(loader);
     collectives_finish(loader);
     store_profiles(loader);
-    if (loader->last_ids.operator<loader->now.first_operator)
+    if (loader->last_ids.operator_row < loader->now.first_operator)
         warn_of_no_operators(loader);
     return loader_advance(loader, 0, error);
 }
@@ -126,8 +126,8 @@ static void warn_of_missing_ranks(struct loader *loader)
         "  (SELECT rank + 1 AS rank FROM profiles WHERE rank IS NOT device OR format != 'msprof' "
         "   UNION ALL SELECT rank + 1 FROM group_members "
         "   UNION ALL SELECT to_member + 1 FROM matrix_rows)), "
-        "ranks (rank) AS (SELECT 0 UNION ALL SELECT rank + 1 FROM ranks, world WHERE rank + 1 < "
-        "size), "
+        "ranks (rank) AS (SELECT 0 UNION ALL "
+        "  SELECT rank + 1 FROM ranks, world WHERE rank + 1 < size), "
         "missing AS (SELECT rank FROM ranks WHERE rank NOT IN (SELECT rank FROM profiles)) "
         "SELECT (SELECT group_concat(rank, ', ') FROM (SELECT * FROM missing LIMIT ?2)), "
         "(SELECT count(*) FROM missing), size FROM world WHERE size > 1",

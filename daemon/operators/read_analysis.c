@@ -1,5 +1,4 @@
-/* analysis.db and communication_analyzer.db: the vendor's text results, in their units, as tables.
- */
+/* analysis.db and communication_analyzer.db: the vendor's text results as tables, same units. */
 #include "operators/collectives.h"
 #include "operators/database.h"
 #include "operators/readers.h"
@@ -74,9 +73,9 @@ static const struct database_pass passes[] = {
     { take_collective,
       "SELECT t.hccl_op_name, t.group_name, t.step, CAST(start_timestamp AS INTEGER) * 1000 + "
       "CAST((start_timestamp - CAST(start_timestamp AS INTEGER)) * 1000 AS INTEGER), elapse_time, "
-      "t.transit_time, wait_time, synchronization_time, row_number() OVER (PARTITION BY number) = "
-      "1 "
-      "AS is_first, transport_type, transit_size, b.transit_time "
+      "t.transit_time, wait_time, synchronization_time, "
+      "row_number() OVER (PARTITION BY number) = 1 AS is_first, "
+      "transport_type, transit_size, b.transit_time "
       "FROM (SELECT row_number() OVER () AS number, * FROM v_CommAnalyzerTime) t "
       "LEFT JOIN (SELECT DISTINCT * FROM v_CommAnalyzerBandwidth) b ON b.hccl_op_name = "
       "t.hccl_op_name AND b.group_name IS t.group_name AND b.step IS t.step "

@@ -8,11 +8,6 @@
 #include "operators/sheet.h"
 #include "operators/steps.h"
 
-#define FIELD_DEVICE \
-    {                \
-        "Device_id"  \
-    }
-
 /* A spreadsheet keeps 15 digits, which is 10 us. So many such times in a row are no accident. */
 #define SPREADSHEET_STEP_NS 10000
 #define SPREADSHEET_PROOF 4
@@ -40,7 +35,7 @@ static const struct field kernel_fields[] = {
     [KERNEL_OUTPUT_FORMATS] = { "Output Formats" },
     [START] = { "Start Time(us)|Task Start Time(us)", .is_required = true, .is_number = true },
     [DURATION] = { "Duration(us)|Task Duration(us)", .is_required = true, .is_number = true },
-    [DEVICE] = FIELD_DEVICE,
+    [DEVICE] = { "Device_id" },
     [STREAM] = { "Stream ID" },
     [STEP] = { "Step Id|Infer ID|Iteration ID" },
     [MODEL] = { "Model ID" },
@@ -151,7 +146,7 @@ enum {
 static const struct field memory_fields[] = {
     [MEMORY_OWNER] = { "Component|event", .is_required = true },
     [MEMORY_TIME] = { "Timestamp(us)", .is_required = true, .is_number = true },
-    [MEMORY_DEVICE] = FIELD_DEVICE,
+    [MEMORY_DEVICE] = { "Device_id" },
     { "Total Allocated(MB)", .is_number = true },
     { "Total Reserved(MB)", .is_number = true },
     { "Total Reserved(KB)", .is_number = true },
@@ -195,7 +190,7 @@ static const struct field step_fields[] = {
     [STEP_FREE] = { "Free", .is_required = true, .is_number = true },
     [STEP_BUBBLE] = { "Bubble", .is_number = true },
     [STEP_PREPARING] = { "Preparing", .is_number = true },
-    [STEP_FIGURE_COUNT] = FIELD_DEVICE,
+    [STEP_FIGURE_COUNT] = { "Device_id" },
     { "Step" },
     { 0 },
 };

@@ -33,8 +33,7 @@ void sightings_find_origins(struct loader *loader)
         writer_next(writer, writer_query(writer, "SELECT 1 FROM origins", NULL, 0));
 }
 
-/* Older traces call vector kernels AI_CORE too. The word counts only beside one that tells apart.
- */
+/* Older traces call vector kernels AI_CORE too, so the word counts only beside AI_VECTOR_CORE. */
 static struct phrase core_of(struct phrase word, bool tells_cores_apart)
 {
     static const char *const synonyms[][2] = {

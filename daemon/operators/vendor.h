@@ -1,5 +1,4 @@
-/* The vendor's own tools, where CANN is installed. For the command: the daemon runs none of them.
- */
+/* The vendor's own tools, where CANN is installed. The command runs them, never the daemon. */
 #pragma once
 
 #include "operators/outputs.h"

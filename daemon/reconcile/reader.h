@@ -1,5 +1,4 @@
-/* What the readers of the testers' formats share. A new tester is one file and a row in
- * load_test.c. */
+/* What the readers of testers' files share. A new tester is a file, and a row in load_test.c. */
 #pragma once
 
 #include <jansson.h>

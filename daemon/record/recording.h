@@ -1,5 +1,4 @@
-/* A session in the making: the parts that turn events into rows, over one writer. No threads here.
- */
+/* A session in the making: the parts that turn events into rows, over one writer. No threads. */
 #pragma once
 
 #include "record/batches.h"

@@ -1,5 +1,4 @@
-/* A request to the daemon that will be answered later, whether it came by HTTP or from an engine.
- */
+/* A request that will be answered later, whether it came by HTTP or from an engine. */
 #pragma once
 
 #include <jansson.h>

@@ -1,5 +1,4 @@
-/* Saves a session when the recorder's watch has seen something, a little later and not too often.
- */
+/* Saves a session when the watch has seen something: a little later, and not too often. */
 #pragma once
 
 #include "base/loop.h"

@@ -1,5 +1,4 @@
-/* Start, stop, snapshot and mark. Each finishes its call, now or later. `scope` is NULL for the
- * operator. */
+/* Start, stop, snapshot and mark. Each finishes its call, now or later. */
 #pragma once
 
 #include "service/service.h"
@@ -7,6 +6,7 @@
 extern const struct param mark_params[];
 const struct param *stop_params(void);
 
+/* `scope` is NULL for the operator. */
 void windows_start(struct service *service, const struct scope *scope, struct call *call);
 void windows_stop(struct service *service, const struct scope *scope, struct call *call);
 void windows_snapshot(struct service *service, struct call *call);

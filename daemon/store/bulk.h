@@ -1,5 +1,4 @@
-/* Rows that wait to go into one table, many to a statement: running one costs more than a row does.
- */
+/* Rows that wait to go into one table, many to a statement, which costs more than a row does. */
 #pragma once
 
 #include <stdbool.h>

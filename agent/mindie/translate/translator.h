@@ -49,8 +49,7 @@ struct mindie_sink {
 
 struct translator;
 
-/* `domains` is NULL for all, or as mindie_has_domain() takes it, and is kept. NULL without memory.
- */
+/* `domains` is as mindie_has_domain() takes it, and is kept. NULL without memory. */
 struct translator *translator_new(const struct mindie_sink *sink, const char *domains);
 void translator_free(struct translator *translator);
 

@@ -1,5 +1,4 @@
-/* The chips that the simulator plays. Figures follow published npu-smi listings where there are
- * any. */
+/* The chips that the simulator plays. Figures follow published npu-smi listings, if any. */
 #pragma once
 
 #include <stdbool.h>
