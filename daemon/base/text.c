@@ -35,16 +35,20 @@ void text_repair(char *text, size_t size)
     }
 }
 
+char *text_copy_to(char *buffer, size_t capacity, const char *text, size_t size)
+{
+    size = size < capacity ? size : capacity - 1;
+    if (size)
+        text_repair(memcpy(buffer, text, size), size);
+    buffer[size] = '\0';
+    return buffer;
+}
+
 char *text_copy(const char *text, size_t size)
 {
     char *copy = malloc(size + 1);
 
-    if (!copy)
-        return NULL;
-    memcpy(copy, text, size);
-    text_repair(copy, size);
-    copy[size] = '\0';
-    return copy;
+    return copy ? text_copy_to(copy, size + 1, text, size) : NULL;
 }
 
 char *text_format(const char *format, ...)

@@ -31,6 +31,9 @@ void text_repair(char *text, size_t size);
 /* A repaired, terminated copy. NULL without memory. */
 char *text_copy(const char *text, size_t size);
 
+/* The same in `buffer`, which it returns; cut to fit. */
+char *text_copy_to(char *buffer, size_t capacity, const char *text, size_t size);
+
 /* From malloc(), or NULL. */
 char *text_format(const char *format, ...) PRINTF(1);
 

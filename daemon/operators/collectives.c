@@ -16,7 +16,7 @@ const char *collectives_group_id(struct phrase name, char id[static GROUP_ID_SIZ
         low = low * 131 + (unsigned char)name.bytes[i];
     }
     if (is_id)
-        return loader_copy(name, id, GROUP_ID_SIZE);
+        return phrase_copy(name, id, GROUP_ID_SIZE);
     snprintf(id, GROUP_ID_SIZE, "%" PRIu64, (uint64_t)high << 32 | low);
     return id;
 }

@@ -76,7 +76,7 @@ static void append_column(struct database *database, sqlite3_str *sql, const cha
     char name[64] = "";
 
     while (names.size &&
-           !foreign_has(database->db, table, loader_copy(phrase_split(&names, '|'), name, 64)))
+           !foreign_has(database->db, table, phrase_copy(phrase_split(&names, '|'), name, 64)))
         name[0] = '\0';
     sqlite3_str_appendf(sql, "%s AS %.*s", name[0] ? name : "NULL", PHRASE_SHOWN(first));
 }

@@ -46,7 +46,7 @@ int kernels_metric(struct loader *loader, struct phrase name)
     struct metric_name spelt = { 0 };
     bool is_metric = false;
 
-    loader_copy(name, spelt.text, sizeof(spelt.text));
+    phrase_copy(name, spelt.text, sizeof(spelt.text));
     spell_metric(spelt.text);
     for (size_t i = 0; i < LENGTH(marks) && !is_metric; i++)
         is_metric = strstr(spelt.text, marks[i]);

@@ -162,17 +162,6 @@ void loader_cover(struct loader *loader, int64_t from_ns, int64_t to_ns)
     loader->now.last_ns = MAX(loader->now.last_ns, to_ns);
 }
 
-const char *loader_copy(struct phrase phrase, char *buffer, size_t size)
-{
-    size_t kept = MIN(phrase.size, size - 1);
-
-    buffer[kept] = '\0';
-    if (kept == 0)
-        return NULL;
-    text_repair(memcpy(buffer, phrase.bytes, kept), kept);
-    return buffer;
-}
-
 void *loader_fail_for_memory(struct loader *loader)
 {
     writer_fail_for_memory(loader->writer);

@@ -86,8 +86,7 @@ int64_t loader_rank(const struct loader *loader, const struct profile *profile);
 void loader_cover(struct loader *loader, int64_t from_ns, int64_t to_ns);
 
 /* A repaired copy, to store. It lasts to the end of the enclosing block. Unknown is NULL. */
-#define STORED(phrase) TEXT(loader_copy(phrase, (char[PHRASE_MAX + 1]){ 0 }, PHRASE_MAX + 1))
-const char *loader_copy(struct phrase phrase, char *buffer, size_t size);
+#define STORED(phrase) TEXT(phrase_copy(phrase, (char[PHRASE_MAX + 1]){ 0 }, PHRASE_MAX + 1))
 
 /* Gives NULL. */
 void *loader_fail_for_memory(struct loader *loader);

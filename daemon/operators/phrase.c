@@ -1,4 +1,5 @@
 #include "operators/phrase.h"
+#include "base/text.h"
 
 #include <math.h>
 
@@ -52,6 +53,11 @@ struct phrase phrase_trim(struct phrase phrase)
     for (; phrase.size && is_padding(*phrase.bytes); phrase.size--)
         phrase.bytes++;
     return phrase.size && !phrase_is(phrase, "N/A") ? phrase : phrase_of(NULL);
+}
+
+const char *phrase_copy(struct phrase phrase, char *buffer, size_t capacity)
+{
+    return text_copy_to(buffer, capacity, phrase.bytes, phrase.size)[0] ? buffer : NULL;
 }
 
 static bool parse_exponent(const char *at, const char *end, int *exponent)

@@ -48,6 +48,9 @@ struct phrase phrase_split(struct phrase *phrase, char separator);
 /* Without blanks and quotes at its ends. "N/A" becomes unknown, as an empty one does. */
 struct phrase phrase_trim(struct phrase phrase);
 
+/* As text_copy_to(), but an empty one gives NULL. */
+const char *phrase_copy(struct phrase phrase, char *buffer, size_t capacity);
+
 /* For "%.*s". */
 #define PHRASE_SHOWN(phrase) (int)((phrase).size < 60 ? (phrase).size : 60), (phrase).bytes ?: ""
 

@@ -50,11 +50,11 @@ static bool locate(const struct json_place *place, struct position *ret)
 static void take_traffic(struct link *link, struct phrase key, struct phrase value)
 {
     if (phrase_is(key, "Transport Type"))
-        loader_copy(value, link->name, WORD_SIZE);
+        phrase_copy(value, link->name, WORD_SIZE);
     else if (phrase_is(key, "Transit Size(MB)"))
-        loader_copy(value, link->size, WORD_SIZE);
+        phrase_copy(value, link->size, WORD_SIZE);
     else if (phrase_is(key, "Transit Time(ms)"))
-        loader_copy(value, link->time, WORD_SIZE);
+        phrase_copy(value, link->time, WORD_SIZE);
 }
 
 static struct traffic traffic_of(const struct link *link)
@@ -104,7 +104,7 @@ static void close_collective(void *context, const struct json_place *place)
     if (!locate(place, &at))
         return;
     if (at.depth == 2 && report->link_count < LINKS_MAX)
-        loader_copy(at.keys[1], report->links[report->link_count++].name, WORD_SIZE);
+        phrase_copy(at.keys[1], report->links[report->link_count++].name, WORD_SIZE);
     if (at.depth > 0)
         return;
     if (is_duration(report->collective.duration_ns)) {

@@ -126,7 +126,7 @@ static void take_value(struct loader *loader, sqlite3_stmt *row)
 
     loader_add_value(loader, profile_of(loader, row),
                      sqlite3_column_int(row, 2) ? "hbm" : "frequency",
-                     loader_copy(column_text(row, 3), name, sizeof(name)) ?: "",
+                     phrase_copy(column_text(row, 3), name, sizeof(name)) ?: "",
                      column_integer(row, 1), phrase_real(column_text(row, 4)));
 }
 

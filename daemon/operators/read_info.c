@@ -30,11 +30,11 @@ static void take(void *context, const struct json_place *place, struct phrase va
         *(info->device == UNKNOWN ? &now->rank : &now->device_ranks[info->device]) =
             phrase_index(value);
     else if (phrase_is(key, "cann_version"))
-        loader_copy(value, now->cann_version, sizeof(now->cann_version));
+        phrase_copy(value, now->cann_version, sizeof(now->cann_version));
     else if (phrase_is(key, "torch_npu_version"))
-        loader_copy(value, now->torch_npu_version, sizeof(now->torch_npu_version));
+        phrase_copy(value, now->torch_npu_version, sizeof(now->torch_npu_version));
     else if (phrase_is(key, "_profiler_level"))
-        loader_copy(value, now->level, sizeof(now->level));
+        phrase_copy(value, now->level, sizeof(now->level));
     else if (phrase_is(key, "world_size"))
         loader->world_size = MAX(loader->world_size, phrase_index(value));
     else if (place->depth == 4 && phrase_is(place->keys[2], "global_ranks"))

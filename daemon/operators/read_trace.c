@@ -164,13 +164,13 @@ static void take_counter(struct loader *loader, const struct slice *slice)
     char text[TRACE_NAME_SIZE];
 
     if (phrase_starts(name, "AI Core Freq"))
-        loader_add_value(loader, profile, "frequency", loader_copy(name, text, sizeof(text)),
+        loader_add_value(loader, profile, "frequency", phrase_copy(name, text, sizeof(text)),
                          slice->start_ns, value);
     else if (phrase_starts(name, "HBM"))
-        loader_add_value(loader, profile, "hbm", loader_copy(name, text, sizeof(text)),
+        loader_add_value(loader, profile, "hbm", phrase_copy(name, text, sizeof(text)),
                          slice->start_ns, value);
     else if (phrase_is(what, "HBM") || phrase_is(what, "DDR"))
-        loader_add_memory(loader, profile, owner, loader_copy(what, text, sizeof(text)),
+        loader_add_memory(loader, profile, owner, phrase_copy(what, text, sizeof(text)),
                           slice->start_ns, value / 1024);
 }
 

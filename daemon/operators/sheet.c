@@ -104,7 +104,7 @@ static void try_as_header(struct sheet *sheet)
     }
     sheet->has_header = !missing;
     for (size_t i = 0; i < sheet->cell_count; i++) {
-        row->headings[i] = phrase_of(loader_copy(row->cells[i], sheet->headings[i], HEADING_SIZE));
+        row->headings[i] = phrase_of(phrase_copy(row->cells[i], sheet->headings[i], HEADING_SIZE));
         if (row->headings[i].size)
             row->column_count = i + 1;
     }

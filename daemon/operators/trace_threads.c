@@ -71,7 +71,7 @@ void trace_thread_describe(struct trace_thread *thread, const struct event *meta
     struct phrase name = phrase_trim(metadata->fields[ARGUMENT_NAME]);
 
     if (phrase_is(what, "thread_name") && name.size)
-        loader_copy(name, thread->name, sizeof(thread->name));
+        phrase_copy(name, thread->name, sizeof(thread->name));
     if (phrase_is(what, "process_labels"))
         thread->process->device = device_of(metadata);
     for (size_t i = 0; phrase_is(what, "process_name") && i < LENGTH(layers); i++)

@@ -132,7 +132,7 @@ void request_apply(struct request *request, const struct mention *mention,
 
 static void remember_step(struct request *request, int64_t time_ns)
 {
-    if (request->logged_steps == 0)
+    if (request->logged_steps == 0 && !request->recent)
         request->recent = malloc(RECENT_STEPS * sizeof(*request->recent));
     if (request->recent)
         request->recent[request->logged_steps % RECENT_STEPS] =
@@ -238,13 +238,12 @@ static int64_t output_tokens(const struct request *request)
 void request_write(const struct request *request, struct writer *writer)
 {
     bool is_whole = start_was_seen(request);
-    char name[RECORD_ID_MAX + 1] = "";
-    size_t size = MIN(request->id_size, RECORD_ID_MAX);
+    char name[RECORD_ID_MAX + 1];
 
-    text_repair(memcpy(name, request->id, size), size);
+    text_copy_to(name, sizeof(name), request->id, request->id_size);
     writer_put(writer,
-               "REPLACE INTO request_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-               "?, ?, ?, 0)",
+               "REPLACE INTO request_rows VALUES "
+               "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
                INTEGER(request->row), INTEGER(request->instance), TEXT(name),
                TEXT(request->caller_id), TEXT(outcome(request)), TEXT(request->reason),
                INTEGER(request->arrived_ns), INTEGER(is_whole ? request->scheduled_ns : UNKNOWN),

@@ -182,8 +182,7 @@ void writer_warn(struct writer *writer, const char *code, const char *format, ..
 
 static void commit(struct writer *writer)
 {
-    for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++)
-        flush_bulk(writer, &writer->bulks[table]);
+    writer_flush(writer);
 
     sqlite3_stmt *size = find_or_prepare(
         writer, "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size");
