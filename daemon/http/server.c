@@ -2,8 +2,8 @@
 
 #include <sys/param.h>
 
+#include "http/download.h"
 #include "http/exchange.h"
-#include "http/stream.h"
 #include "proto/clock.h"
 
 #define CONNECTIONS_MAX 1000
@@ -219,8 +219,8 @@ int server_new(struct server **ret, sd_event *event, struct service *service,
     int r = server_set_access(server, TAKE(access), error);
     r = r ?: alarm_new(&server->turn, event, take_turn, server, error);
     r = r ?: alarm_new(&server->sweep, event, sweep, server, error);
-    r = r ?: jobs_new(&server->answers, event, ANSWER_THREADS, error);
-    r = r ?: jobs_new(&server->downloads, event, DOWNLOAD_THREADS, error);
+    r = r ?: jobs_new(&server->answer_jobs, event, ANSWER_THREADS, error);
+    r = r ?: jobs_new(&server->download_jobs, event, DOWNLOAD_THREADS, error);
     r = r ?: start_daemon(server, settings, error);
     if (r < 0)
         return r;
@@ -235,9 +235,9 @@ void server_free(struct server *server)
     if (!server)
         return;
     sd_event_source_disable_unref(server->source);
-    streams_abandon(server);
-    jobs_free(TAKE(server->answers));
-    jobs_free(TAKE(server->downloads));
+    downloads_abandon(server);
+    jobs_free(TAKE(server->answer_jobs));
+    jobs_free(TAKE(server->download_jobs));
     if (server->daemon) {
         for (int turn = 0; turn < LAST_TURNS; turn++)
             MHD_run(server->daemon);

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "compare/compare.h"
-#include "http/stream.h"
+#include "http/download.h"
 
 struct task {
     struct job job;
@@ -48,7 +48,7 @@ static void submit(struct exchange *exchange, int (*work)(struct task *task, str
     *task = (struct task){
         { run_task, finish_task }, exchange, exchange->server->service->shelf, work
     };
-    jobs_submit(exchange->server->answers, &task->job);
+    jobs_submit(exchange->server->answer_jobs, &task->job);
 }
 
 static int list(struct task *task, struct error *error)
@@ -170,7 +170,7 @@ void sessions_unpin(struct exchange *exchange)
 void sessions_serve_product(struct exchange *exchange)
 {
     if (exchange->product->is_file)
-        stream_start(exchange);
+        download_start(exchange);
     else
         submit(exchange, write_answer);
 }

@@ -61,39 +61,40 @@ int64_t collectives_add(struct loader *loader, const struct collective *collecti
     return loader->last_ids.collective;
 }
 
-static bool measure(struct traffic traffic, int64_t *bytes, int64_t *duration_ns)
+static bool measure(struct transfer transfer, int64_t *bytes, int64_t *duration_ns)
 {
-    *bytes = phrase_fixed(traffic.size, 6);
-    *duration_ns = phrase_fixed(traffic.time, 6);
+    *bytes = phrase_fixed(transfer.size, 6);
+    *duration_ns = phrase_fixed(transfer.time, 6);
     return *bytes > 0 && *bytes < BYTES_MAX && is_duration(*duration_ns);
 }
 
-void collectives_add_transfer(struct loader *loader, int64_t collective, struct traffic traffic)
+void collectives_add_transfer(struct loader *loader, int64_t collective, struct transfer transfer)
 {
     int64_t bytes, duration_ns;
 
-    if (traffic.link.size && measure(traffic, &bytes, &duration_ns))
+    if (transfer.link.size && measure(transfer, &bytes, &duration_ns))
         writer_put(loader->writer, "INSERT INTO transfer_rows VALUES (?, ?, ?, ?)",
-                   INTEGER(collective), STORED(traffic.link), INTEGER(bytes), INTEGER(duration_ns));
+                   INTEGER(collective), STORED(transfer.link), INTEGER(bytes),
+                   INTEGER(duration_ns));
 }
 
 void collectives_add_pair(struct loader *loader, int64_t step, struct phrase group,
-                          struct phrase from, struct phrase to, struct traffic traffic)
+                          struct phrase from, struct phrase to, struct transfer transfer)
 {
     int64_t bytes, duration_ns;
 
     if (phrase_index(from) == UNKNOWN || phrase_index(to) == UNKNOWN ||
-        !measure(traffic, &bytes, &duration_ns))
+        !measure(transfer, &bytes, &duration_ns))
         return;
     loader->now.has_matrix = true;
     writer_put(loader->writer, "INSERT INTO matrix_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                INTEGER(loader->now.profiles[0].id), INTEGER(step), GROUP(group),
-               INTEGER(phrase_index(from)), INTEGER(phrase_index(to)), STORED(traffic.link),
+               INTEGER(phrase_index(from)), INTEGER(phrase_index(to)), STORED(transfer.link),
                INTEGER(bytes), INTEGER(duration_ns));
 }
 
 /* As the vendor's analysis names it. NULL for a task that moves no payload. */
-static const char *link_of(const struct task *task)
+static const char *link_of(const struct collective_task *task)
 {
     static const char *const links[][2] = {
         { "ON_CHIP", "LOCAL" }, { "HCCS", "HCCS" }, { "HCCS_SW", "HCCS" },
@@ -113,7 +114,7 @@ static const char *link_of(const struct task *task)
     return "SDMA";
 }
 
-void collectives_add_task(struct loader *loader, const struct task *task)
+void collectives_add_task(struct loader *loader, const struct collective_task *task)
 {
     int64_t to_member = task->to_member == UNKNOWN ? task->from_member : task->to_member;
     const char *link = link_of(task);
@@ -212,7 +213,7 @@ static void warn_of_rdma(struct loader *loader)
 
 void collectives_finish(struct loader *loader)
 {
-    const struct reading *now = &loader->now;
+    const struct output_state *now = &loader->now;
 
     if (now->has_collectives)
         drop_sums(loader);

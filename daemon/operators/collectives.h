@@ -25,23 +25,23 @@ struct collective {
 int64_t collectives_add(struct loader *loader, const struct collective *collective);
 
 /* Sizes are in MB and times in ms, as the vendor's analysis has them. */
-struct traffic {
+struct transfer {
     struct phrase link, size, time;
 };
 
-void collectives_add_transfer(struct loader *loader, int64_t collective, struct traffic traffic);
+void collectives_add_transfer(struct loader *loader, int64_t collective, struct transfer transfer);
 void collectives_add_pair(struct loader *loader, int64_t step, struct phrase group,
-                          struct phrase from, struct phrase to, struct traffic traffic);
+                          struct phrase from, struct phrase to, struct transfer transfer);
 
 /* A part of a collective, on a plane's track. */
-struct task {
+struct collective_task {
     struct phrase name, transport, link;
     int64_t track, start_ns, duration_ns, from_member, to_member, bytes;
     int64_t is_main; /* or UNKNOWN */
 };
 
 /* It goes on the timeline too. */
-void collectives_add_task(struct loader *loader, const struct task *task);
+void collectives_add_task(struct loader *loader, const struct collective_task *task);
 
 /* After an output's operators and its analysis. */
 void collectives_finish(struct loader *loader);

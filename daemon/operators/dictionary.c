@@ -4,7 +4,7 @@
 
 #include "proto/hash.h"
 
-struct entry {
+struct dictionary_entry {
     uint64_t hash;
     size_t key_size;
     _Alignas(max_align_t) char item[]; /* and then the key */
@@ -28,11 +28,11 @@ static bool join_key(struct dictionary *dictionary, const struct phrase *parts, 
 }
 
 /* The slot that holds the key, or else the empty one where it belongs. */
-static struct entry **probe(const struct dictionary *dictionary, uint64_t hash, const char *key,
-                            size_t size)
+static struct dictionary_entry **probe(const struct dictionary *dictionary, uint64_t hash,
+                                       const char *key, size_t size)
 {
     for (size_t i = hash;; i++) {
-        struct entry **slot = &dictionary->slots[i & (dictionary->slot_count - 1)];
+        struct dictionary_entry **slot = &dictionary->slots[i & (dictionary->slot_count - 1)];
 
         if (!*slot || ((*slot)->hash == hash && (*slot)->key_size == size &&
                        memcmp((*slot)->item + dictionary->item_size, key, size) == 0))
@@ -43,7 +43,7 @@ static struct entry **probe(const struct dictionary *dictionary, uint64_t hash, 
 static bool grow(struct dictionary *dictionary)
 {
     size_t count = MAX(2 * dictionary->slot_count, 64);
-    struct entry **slots = calloc(count, sizeof(void *));
+    struct dictionary_entry **slots = calloc(count, sizeof(void *));
 
     if (!slots)
         return false;
@@ -64,12 +64,12 @@ void *dictionary_find(struct dictionary *dictionary, const struct phrase *parts,
 
     size_t size = dictionary->key.count;
     uint64_t hash = hash_bytes(0, dictionary->key.items, size);
-    struct entry **slot = probe(dictionary, hash, dictionary->key.items, size);
+    struct dictionary_entry **slot = probe(dictionary, hash, dictionary->key.items, size);
     if (*slot)
         return (*slot)->item;
 
-    size_t entry_size = sizeof(struct entry) + dictionary->item_size + size;
-    AUTO_FREE struct entry *entry = calloc(1, entry_size);
+    size_t entry_size = sizeof(struct dictionary_entry) + dictionary->item_size + size;
+    AUTO_FREE struct dictionary_entry *entry = calloc(1, entry_size);
     if (!entry || !vector_push(&dictionary->entries, entry))
         return NULL;
     entry->hash = hash;

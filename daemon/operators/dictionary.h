@@ -10,8 +10,8 @@
 /* Empty when all but `item_size` is zero. */
 struct dictionary {
     size_t item_size;
-    VECTOR(struct entry *) entries; /* in the order of their making */
-    struct entry **slots;
+    VECTOR(struct dictionary_entry *) entries; /* in the order of their making */
+    struct dictionary_entry **slots;
     size_t slot_count;
     size_t footprint; /* in bytes */
     VECTOR(char) key;

@@ -93,8 +93,8 @@ static const char *activity_of(const struct kernel *kernel, bool is_communicatio
     return phrase_ends(name, "AicpuKernel") || phrase_ends(name, "AivKernel") ? NULL : "computing";
 }
 
-static void store_kind(struct loader *loader, struct kind *kind, const struct profile *profile,
-                       const struct kernel *kernel)
+static void store_kind(struct loader *loader, struct kernel_kind *kind,
+                       const struct profile *profile, const struct kernel *kernel)
 {
     const struct phrase *texts = kernel->texts;
     const char *unit = unit_of(kernel);
@@ -112,8 +112,8 @@ static void store_kind(struct loader *loader, struct kind *kind, const struct pr
                INTEGER(kernel->block_dim));
 }
 
-static struct kind *find_kind(struct loader *loader, const struct profile *profile,
-                              const struct kernel *kernel)
+static struct kernel_kind *find_kind(struct loader *loader, const struct profile *profile,
+                                     const struct kernel *kernel)
 {
     int64_t numbers[] = { profile->id, kernel->model, kernel->block_dim };
     struct phrase key[KERNEL_TEXT_COUNT + 1] = { KEY_OF(numbers) };
@@ -122,7 +122,7 @@ static struct kind *find_kind(struct loader *loader, const struct profile *profi
         kernels_flush(loader);
     memcpy(key + 1, kernel->texts, sizeof(kernel->texts));
 
-    struct kind *kind =
+    struct kernel_kind *kind =
         dictionary_find(&loader->kinds, key, LENGTH(key)) ?: loader_fail_for_memory(loader);
     if (kind && !kind->id)
         store_kind(loader, kind, profile, kernel);
@@ -134,7 +134,7 @@ static void add_capped(int64_t *sum, int64_t duration_ns)
     *sum = MIN(*sum + duration_ns, INT64_MAX / 2);
 }
 
-static void count(struct kind *kind, const struct kernel *kernel)
+static void count(struct kernel_kind *kind, const struct kernel *kernel)
 {
     int64_t duration_ns = kernel->duration_ns;
 
@@ -184,7 +184,7 @@ static void recall_origin(struct loader *loader, struct kernel *kernel)
 }
 
 static int64_t find_track(struct loader *loader, const struct profile *profile,
-                          const struct kernel *kernel, const struct kind *kind)
+                          const struct kernel *kernel, const struct kernel_kind *kind)
 {
     if (kernel->track != UNKNOWN)
         return kernel->track;
@@ -208,7 +208,7 @@ static int64_t launch_time(struct profile *profile, const struct kernel *kernel)
 void kernels_add(struct loader *loader, struct kernel *kernel)
 {
     struct profile *profile = loader_profile(loader, kernel->device);
-    struct kind *kind = find_kind(loader, profile, kernel);
+    struct kernel_kind *kind = find_kind(loader, profile, kernel);
     bool is_on_host = phrase_is(kernel->texts[KERNEL_CORE], "CPU");
 
     if (!kind)
@@ -232,7 +232,7 @@ void kernels_add(struct loader *loader, struct kernel *kernel)
     loader_cover(loader, kernel->start_ns, kernel->start_ns + kernel->duration_ns);
 }
 
-static void store_statistics(struct loader *loader, const struct kind *kind)
+static void store_statistics(struct loader *loader, const struct kernel_kind *kind)
 {
     writer_put(loader->writer,
                "UPDATE operator_kinds SET (count, total_ns, min_ns, max_ns, squares) = "

@@ -39,7 +39,7 @@ struct kernel {
 };
 
 /* These are the items of the loader's dictionaries. */
-struct kind {
+struct kernel_kind {
     int64_t id, count, total_ns, min_ns, max_ns;
     double squares;
     bool is_communication;

@@ -68,7 +68,7 @@ struct loader *loader_new(const struct operator_import *import, struct writer *w
         writer,
         .labels = DICTIONARY_OF(int64_t),
         .tracks = DICTIONARY_OF(struct named_track),
-        .kinds = DICTIONARY_OF(struct kind),
+        .kinds = DICTIONARY_OF(struct kernel_kind),
         .metrics = DICTIONARY_OF(struct metric_name),
     };
     writer_execute(writer, scratch_tables);
@@ -99,7 +99,7 @@ void loader_begin(struct loader *loader, const struct output *output)
 {
     forget_output(loader);
     writer_execute(loader->writer, clear_scratch_tables);
-    loader->now = (struct reading){
+    loader->now = (struct output_state){
         output,
         .rank = UNKNOWN,
         .process = UNKNOWN,
@@ -129,7 +129,7 @@ int loader_advance(struct loader *loader, int64_t bytes, struct error *error)
 
 struct profile *loader_profile(struct loader *loader, int64_t device)
 {
-    struct reading *now = &loader->now;
+    struct output_state *now = &loader->now;
 
     if (device < 0 || device >= DEVICES_MAX)
         device = UNKNOWN;
@@ -147,7 +147,7 @@ struct profile *loader_profile(struct loader *loader, int64_t device)
 
 int64_t loader_rank(const struct loader *loader, const struct profile *profile)
 {
-    const struct reading *now = &loader->now;
+    const struct output_state *now = &loader->now;
 
     if (loader->import->has_rank)
         return loader->import->rank;

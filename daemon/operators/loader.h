@@ -28,7 +28,7 @@ struct period {
 typedef VECTOR(struct period) periods;
 
 /* What is known of the output that is being read. */
-struct reading {
+struct output_state {
     const struct output *output;
     int64_t rank, process;
     int64_t device_ranks[DEVICES_MAX];
@@ -54,7 +54,7 @@ struct loader {
         int64_t profile, kind, operator_row, collective, track, label;
     } last_ids;
     struct dictionary labels, tracks, kinds, metrics;
-    struct reading now;
+    struct output_state now;
 };
 
 /* Of a time or a duration from a file. Nothing later then overflows. */

@@ -24,20 +24,20 @@ struct draft {
 };
 
 /* A file that only adds to the operators is not worth failing for. */
-struct stage {
+struct file_pass {
     reader *read;
     enum file_kind kind;
     bool is_essential;
 };
 
-static const struct stage timeline_stages[] = {
+static const struct file_pass timeline_files[] = {
     { read_info, FILE_INFO },
     { read_trace, FILE_TRACE, .is_essential = true },
     { read_database_timeline, FILE_DATABASE, .is_essential = true },
     { 0 },
 };
 
-static const struct stage operator_stages[] = {
+static const struct file_pass operator_files[] = {
     { read_kernels, FILE_KERNELS, .is_essential = true },
     { read_database_kernels, FILE_DATABASE, .is_essential = true },
     { read_memory, FILE_MEMORY },
@@ -48,15 +48,15 @@ static const struct stage operator_stages[] = {
     { 0 },
 };
 
-static int run_stages(struct loader *loader, const struct stage *stage, struct error *error)
+static int read_files(struct loader *loader, const struct file_pass *pass, struct error *error)
 {
     const struct output *output = loader->now.output;
 
-    for (; stage->read; stage++)
+    for (; pass->read; pass++)
         VECTOR_FOREACH (file, &output->files) {
-            int r = file->kind == stage->kind ? stage->read(loader, file->path, error) : 0;
+            int r = file->kind == pass->kind ? pass->read(loader, file->path, error) : 0;
 
-            if (r == -EBADMSG && !stage->is_essential && output->files.count > 1)
+            if (r == -EBADMSG && !pass->is_essential && output->files.count > 1)
                 writer_warn(loader->writer, "file_left_out", "%s", error->message);
             else if (r < 0)
                 return r;
@@ -71,7 +71,7 @@ static bool has_row(struct loader *loader, const char *sql, int64_t key)
 
 static void store_profiles(struct loader *loader)
 {
-    const struct reading *now = &loader->now;
+    const struct output_state *now = &loader->now;
 
     for (size_t i = 0; i < now->profile_count; i++)
         writer_put(loader->writer, "INSERT INTO profiles VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)",
@@ -97,13 +97,13 @@ static int load_output(struct loader *loader, const struct output *output, struc
 {
     loader_begin(loader, output);
 
-    int r = run_stages(loader, timeline_stages, error);
+    int r = read_files(loader, timeline_files, error);
     if (r < 0)
         return r;
     sightings_find_origins(loader);
     periods_prepare(loader);
 
-    r = loader_advance(loader, 0, error) ?: run_stages(loader, operator_stages, error);
+    r = loader_advance(loader, 0, error) ?: read_files(loader, operator_files, error);
     if (r < 0)
         return r;
     if (loader->last_ids.operator_row < loader->now.first_operator)

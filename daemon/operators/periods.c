@@ -107,7 +107,7 @@ static void follow_forwards(struct loader *loader, periods *batches)
 
 void periods_prepare(struct loader *loader)
 {
-    struct reading *now = &loader->now;
+    struct output_state *now = &loader->now;
 
     if (now->steps.count > 0)
         qsort(now->steps.items, now->steps.count, sizeof(struct period), compare_starts);

@@ -23,10 +23,10 @@ static int64_t step_of(sqlite3_stmt *row, int column)
     return phrase_index(phrase_starts(step, "step") ? phrase_after(step, "step") : step);
 }
 
-static struct traffic traffic_of(sqlite3_stmt *row, int column)
+static struct transfer transfer_of(sqlite3_stmt *row, int column)
 {
-    return (struct traffic){ column_text(row, column), column_text(row, column + 1),
-                             column_text(row, column + 2) };
+    return (struct transfer){ column_text(row, column), column_text(row, column + 1),
+                              column_text(row, column + 2) };
 }
 
 static void take_step(struct loader *loader, sqlite3_stmt *row)
@@ -57,14 +57,14 @@ static void take_collective(struct loader *loader, sqlite3_stmt *row)
     loader->now.has_collectives = true;
     if (sqlite3_column_int(row, 8))
         collectives_add(loader, &collective);
-    collectives_add_transfer(loader, loader->last_ids.collective, traffic_of(row, 9));
+    collectives_add_transfer(loader, loader->last_ids.collective, transfer_of(row, 9));
 }
 
 static void take_pair(struct loader *loader, sqlite3_stmt *row)
 {
     if (!collectives_is_repeat(column_text(row, 0)))
         collectives_add_pair(loader, step_of(row, 2), column_text(row, 1), column_text(row, 3),
-                             column_text(row, 4), traffic_of(row, 5));
+                             column_text(row, 4), transfer_of(row, 5));
 }
 
 static const struct database_pass passes[] = {

@@ -47,7 +47,7 @@ static bool locate(const struct json_place *place, struct position *ret)
     return !collectives_is_repeat(ret->name);
 }
 
-static void take_traffic(struct link *link, struct phrase key, struct phrase value)
+static void take_transfer(struct link *link, struct phrase key, struct phrase value)
 {
     if (phrase_is(key, "Transport Type"))
         phrase_copy(value, link->name, WORD_SIZE);
@@ -57,9 +57,9 @@ static void take_traffic(struct link *link, struct phrase key, struct phrase val
         phrase_copy(value, link->time, WORD_SIZE);
 }
 
-static struct traffic traffic_of(const struct link *link)
+static struct transfer transfer_of(const struct link *link)
 {
-    return (struct traffic){ phrase_of(link->name), phrase_of(link->size), phrase_of(link->time) };
+    return (struct transfer){ phrase_of(link->name), phrase_of(link->size), phrase_of(link->time) };
 }
 
 static void take_time(struct collective *collective, struct phrase key, struct phrase value)
@@ -93,7 +93,7 @@ static void take_of_collective(void *context, const struct json_place *place, st
     if (at.depth == 2 && phrase_is(at.keys[0], "Communication Time Info"))
         take_time(&report->collective, at.keys[1], value);
     else if (at.depth == 3)
-        take_traffic(&report->links[report->link_count], at.keys[2], value);
+        take_transfer(&report->links[report->link_count], at.keys[2], value);
 }
 
 static void close_collective(void *context, const struct json_place *place)
@@ -115,7 +115,7 @@ static void close_collective(void *context, const struct json_place *place)
 
         int64_t id = collectives_add(report->loader, &report->collective);
         for (size_t i = 0; i < report->link_count; i++)
-            collectives_add_transfer(report->loader, id, traffic_of(&report->links[i]));
+            collectives_add_transfer(report->loader, id, transfer_of(&report->links[i]));
     }
     *report = blank_report(report->loader);
 }
@@ -133,7 +133,7 @@ static void take_of_pair(void *context, const struct json_place *place, struct p
     struct position at;
 
     if (locate(place, &at) && at.depth == 2)
-        take_traffic(((struct report *)context)->links, at.keys[1], value);
+        take_transfer(((struct report *)context)->links, at.keys[1], value);
 }
 
 static void close_pair(void *context, const struct json_place *place)
@@ -145,7 +145,7 @@ static void close_pair(void *context, const struct json_place *place)
         return;
 
     struct phrase to = at.keys[0], from = phrase_split(&to, '-');
-    collectives_add_pair(report->loader, at.step, at.group, from, to, traffic_of(report->links));
+    collectives_add_pair(report->loader, at.step, at.group, from, to, transfer_of(report->links));
     report->links[0] = (struct link){ 0 };
 }
 

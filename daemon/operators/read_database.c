@@ -108,10 +108,10 @@ static int64_t group_track(struct loader *loader, const struct profile *profile,
 
 static void take_task(struct loader *loader, sqlite3_stmt *row)
 {
-    struct task task = { column_text(row, 3),   column_text(row, 4),
-                         column_text(row, 5),   .from_member = column_index(row, 6),
-                         column_index(row, 7),  column_integer(row, 8),
-                         column_integer(row, 9) };
+    struct collective_task task = { column_text(row, 3),   column_text(row, 4),
+                                    column_text(row, 5),   .from_member = column_index(row, 6),
+                                    column_index(row, 7),  column_integer(row, 8),
+                                    column_integer(row, 9) };
 
     if (!read_times(row, &task.start_ns, &task.duration_ns))
         return;

@@ -23,7 +23,7 @@ static void take(void *context, const struct json_place *place, struct phrase va
 {
     struct info *info = context;
     struct loader *loader = info->loader;
-    struct reading *now = &loader->now;
+    struct output_state *now = &loader->now;
     struct phrase key = place->keys[MAX(place->depth, 1) - 1];
 
     if (place->depth == 1 && phrase_is(key, "rank_id"))

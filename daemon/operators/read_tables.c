@@ -23,7 +23,7 @@ enum {
     BLOCK_DIM
 };
 
-static const struct field kernel_fields[] = {
+static const struct sheet_field kernel_fields[] = {
     [KERNEL_NAME] = { "Name|Op Name", .is_required = true },
     [KERNEL_TYPE] = { "Type|OP Type" },
     [KERNEL_CORE] = { "Accelerator Core|Task Type" },
@@ -143,7 +143,7 @@ enum {
     MEMORY_FIRST_AMOUNT
 };
 
-static const struct field memory_fields[] = {
+static const struct sheet_field memory_fields[] = {
     [MEMORY_OWNER] = { "Component|event", .is_required = true },
     [MEMORY_TIME] = { "Timestamp(us)", .is_required = true, .is_number = true },
     [MEMORY_DEVICE] = { "Device_id" },
@@ -183,7 +183,7 @@ int read_memory(struct loader *loader, const char *path, struct error *error)
     return sheet_read(loader, path, memory_fields, take_memory, loader, error);
 }
 
-static const struct field step_fields[] = {
+static const struct sheet_field step_fields[] = {
     [STEP_COMPUTING] = { "Computing", .is_required = true, .is_number = true },
     [STEP_COMMUNICATION] = { "Communication", .is_required = true, .is_number = true },
     [STEP_OVERLAPPED] = { "Overlapped", .is_required = true, .is_number = true },

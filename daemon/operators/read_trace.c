@@ -64,7 +64,8 @@ static bool is_overlap_analysis(const struct phrase *fields)
     return !fields[EVENT_CATEGORY].size && phrase_is_among(fields[EVENT_NAME], names);
 }
 
-static void sight(struct loader *loader, enum role role, const struct slice *slice, int64_t label)
+static void sight(struct loader *loader, enum sighting_role role, const struct slice *slice,
+                  int64_t label)
 {
     struct trace_thread *thread = slice->thread;
 
@@ -80,13 +81,13 @@ static void take_task(struct loader *loader, const struct slice *slice)
     const struct phrase *fields = slice->fields;
 
     slice->thread->layer = "communication";
-    collectives_add_task(
-        loader,
-        &(struct task){ fields[EVENT_NAME], fields[ARGUMENT_TRANSPORT], fields[ARGUMENT_LINK],
-                        trace_thread_track(loader, slice->thread, false), slice->start_ns,
-                        slice->duration_ns, phrase_index(fields[ARGUMENT_FROM]),
-                        phrase_index(fields[ARGUMENT_TO]), phrase_fixed(fields[ARGUMENT_BYTES], 0),
-                        UNKNOWN });
+    collectives_add_task(loader,
+                         &(struct collective_task){
+                             fields[EVENT_NAME], fields[ARGUMENT_TRANSPORT], fields[ARGUMENT_LINK],
+                             trace_thread_track(loader, slice->thread, false), slice->start_ns,
+                             slice->duration_ns, phrase_index(fields[ARGUMENT_FROM]),
+                             phrase_index(fields[ARGUMENT_TO]),
+                             phrase_fixed(fields[ARGUMENT_BYTES], 0), UNKNOWN });
 }
 
 static void take_plain_slice(struct trace *trace, const struct slice *slice)
@@ -196,7 +197,7 @@ static void take_timed(struct trace *trace, char phase, struct slice *slice)
         take_flow(trace->loader, slice, phase == 's');
 }
 
-static void take_event(void *context, const struct event *event)
+static void take_event(void *context, const struct trace_event *event)
 {
     struct trace *trace = context;
     const struct phrase *fields = event->fields;
@@ -233,7 +234,7 @@ static void move_to_base(struct loader *loader, int64_t first_track, int64_t bas
         "UPDATE sightings SET start_ns = start_ns + ?2 WHERE track >= ?1",
         "UPDATE flows SET time_ns = time_ns + ?2",
     };
-    struct reading *now = &loader->now;
+    struct output_state *now = &loader->now;
 
     writer_flush(loader->writer);
     for (size_t i = 0; i < LENGTH(updates); i++)
@@ -255,7 +256,7 @@ int read_trace(struct loader *loader, const char *path, struct error *error)
 {
     CLEANUP(trace_clear) struct trace trace = { loader, .threads = trace_threads_make(loader) };
     int64_t first_track = loader->last_ids.track + 1;
-    const struct reading *now = &loader->now;
+    const struct output_state *now = &loader->now;
     int r = trace_events_read(loader, path, &trace.header, take_event, &trace, error);
 
     if (r < 0)

@@ -13,7 +13,7 @@
 
 struct sheet {
     struct loader *loader;
-    const struct field *fields;
+    const struct sheet_field *fields;
     sheet_visitor *visit;
     void *context;
     struct error *error;
@@ -22,10 +22,10 @@ struct sheet {
     struct csv_parser parser;
     size_t unended_bytes;
     bool is_at_end, has_header, has_decimal_points, has_decimal_commas;
-    size_t best_match;                /* the most fields that any row has named */
-    const struct field *missing;      /* from that row */
-    size_t columns[SHEET_FIELDS_MAX]; /* of the fields */
-    VECTOR(char) text;                /* of the row so far */
+    size_t best_match;                 /* the most fields that any row has named */
+    const struct sheet_field *missing; /* from that row */
+    size_t columns[SHEET_FIELDS_MAX];  /* of the fields */
+    VECTOR(char) text;                 /* of the row so far */
     size_t ends[SHEET_COLUMNS_MAX], cell_count;
     char headings[SHEET_COLUMNS_MAX][HEADING_SIZE];
     struct sheet_row row;
@@ -41,14 +41,14 @@ static void sheet_free(struct sheet *sheet)
 }
 DEFINE_AUTO(sheet)
 
-static struct phrase first_name(const struct field *field)
+static struct phrase first_name(const struct sheet_field *field)
 {
     struct phrase names = phrase_of(field->names);
 
     return phrase_split(&names, '|');
 }
 
-int sheet_refuse(const struct sheet_row *row, const struct field *fields, size_t field,
+int sheet_refuse(const struct sheet_row *row, const struct sheet_field *fields, size_t field,
                  const char *wanted, struct error *error)
 {
     return error_bad_file(error, "%s, row %" PRId64 ": %.*s is '%.*s', which is not %s", row->path,
@@ -74,7 +74,7 @@ static bool is_same_name(struct phrase a, struct phrase b)
     return false;
 }
 
-static bool find_column(const struct sheet *sheet, const struct field *field, size_t *ret)
+static bool find_column(const struct sheet *sheet, const struct sheet_field *field, size_t *ret)
 {
     for (struct phrase names = phrase_of(field->names); names.size;) {
         struct phrase name = phrase_split(&names, '|');
@@ -89,7 +89,7 @@ static bool find_column(const struct sheet *sheet, const struct field *field, si
 static void try_as_header(struct sheet *sheet)
 {
     struct sheet_row *row = &sheet->row;
-    const struct field *missing = NULL;
+    const struct sheet_field *missing = NULL;
     size_t matches = 0;
 
     for (size_t i = 0; sheet->fields[i].names; i++) {
@@ -259,7 +259,7 @@ static int feed(struct sheet *sheet, struct input *input)
     return r;
 }
 
-int sheet_read(struct loader *loader, const char *path, const struct field *fields,
+int sheet_read(struct loader *loader, const char *path, const struct sheet_field *fields,
                sheet_visitor *visit, void *context, struct error *error)
 {
     AUTO(sheet) sheet = calloc(1, sizeof(*sheet));

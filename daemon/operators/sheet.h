@@ -11,7 +11,7 @@
 #define SHEET_FIELDS_MAX 24
 
 /* A list of these ends with one that has no names. */
-struct field {
+struct sheet_field {
     const char *names; /* any of "a|b"; case, spaces and underscores do not count */
     bool is_required;
     bool is_number;
@@ -29,9 +29,9 @@ struct sheet_row {
 typedef int sheet_visitor(void *context, const struct sheet_row *row, struct error *error);
 
 /* A last row that breaks off is left out, with a warning. Cells have been through phrase_trim(). */
-int sheet_read(struct loader *loader, const char *path, const struct field *fields,
+int sheet_read(struct loader *loader, const char *path, const struct sheet_field *fields,
                sheet_visitor *visit, void *context, struct error *error);
 
 /* Says that this field's value is not `wanted`. */
-int sheet_refuse(const struct sheet_row *row, const struct field *fields, size_t field,
+int sheet_refuse(const struct sheet_row *row, const struct sheet_field *fields, size_t field,
                  const char *wanted, struct error *error);

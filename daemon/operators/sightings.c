@@ -48,7 +48,7 @@ static struct phrase core_of(struct phrase word, bool tells_cores_apart)
     return phrase_is(word, "AI_CORE") && !tells_cores_apart ? phrase_of(NULL) : word;
 }
 
-static void read_sighting(const struct reading *now, sqlite3_stmt *row, struct kernel *kernel)
+static void read_sighting(const struct output_state *now, sqlite3_stmt *row, struct kernel *kernel)
 {
     struct phrase detail = phrase_of((const char *)sqlite3_column_text(row, 1));
 

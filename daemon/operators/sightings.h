@@ -6,14 +6,14 @@
 
 #include "operators/loader.h"
 
-enum role {
+enum sighting_role {
     ROLE_KERNEL,
     ROLE_COLLECTIVE,
     ROLE_HOST_OPERATOR, /* counts only where no device ran anything */
 };
 
 struct sighting {
-    enum role role;
+    enum sighting_role role;
     int64_t device, track, stream;
     int64_t label; /* its detail is the core, or on the host the shapes */
     int64_t start_ns, duration_ns;

@@ -62,7 +62,7 @@ static void end_stretch(struct stretch *stretch, int64_t next_ns)
     if (!stretch->overlap.has_begun)
         return;
 
-    const struct reading *now = &stretch->loader->now;
+    const struct output_state *now = &stretch->loader->now;
     const struct period *period =
         periods_find(stretch->is_batch ? &now->batches : &now->steps, stretch->id);
     int64_t end_ns = overlap_finish(&stretch->overlap), *times_ns = stretch->times_ns;
@@ -143,7 +143,7 @@ static void compare_with_vendors(struct loader *loader, const struct profile *pr
 
 void steps_compute(struct loader *loader)
 {
-    const struct reading *now = &loader->now;
+    const struct output_state *now = &loader->now;
 
     for (size_t i = 0; i < now->profile_count; i++) {
         sweep(loader, &now->profiles[i], false);

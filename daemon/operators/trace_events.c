@@ -6,9 +6,9 @@
 
 struct events {
     struct trace_header *header;
-    void (*take)(void *context, const struct event *event);
+    void (*take)(void *context, const struct trace_event *event);
     void *context;
-    struct event event;
+    struct trace_event event;
     char texts[EVENT_FIELD_COUNT][PHRASE_MAX];
 };
 
@@ -133,7 +133,7 @@ static void end_container(void *context, const struct json_place *place)
 
     if (depth > 0 && place->depth == depth) {
         events->take(events->context, &events->event);
-        events->event = (struct event){ 0 };
+        events->event = (struct trace_event){ 0 };
     } else if (depth > 0 && place->depth >= depth + 2 &&
                phrase_is(place->keys[depth + 1], "Input Dims")) {
         drop_last_of_shapes(events, place->depth == depth + 2 ? ";" : ",");
@@ -143,7 +143,7 @@ static void end_container(void *context, const struct json_place *place)
 }
 
 int trace_events_read(struct loader *loader, const char *path, struct trace_header *header,
-                      void (*take)(void *context, const struct event *event), void *context,
+                      void (*take)(void *context, const struct trace_event *event), void *context,
                       struct error *error)
 {
     static const struct json_visitor visitor = { take_value, end_container };

@@ -29,7 +29,7 @@ enum event_field {
     EVENT_FIELD_COUNT
 };
 
-struct event {
+struct trace_event {
     struct phrase fields[EVENT_FIELD_COUNT];
 };
 
@@ -41,5 +41,5 @@ struct trace_header {
 
 /* `header` is filled in as it is met. */
 int trace_events_read(struct loader *loader, const char *path, struct trace_header *header,
-                      void (*take)(void *context, const struct event *event), void *context,
+                      void (*take)(void *context, const struct trace_event *event), void *context,
                       struct error *error);

@@ -33,7 +33,8 @@ void trace_threads_clear(struct trace_threads *threads)
     dictionary_clear(&threads->threads);
 }
 
-struct trace_thread *trace_threads_find(struct trace_threads *threads, const struct event *event)
+struct trace_thread *trace_threads_find(struct trace_threads *threads,
+                                        const struct trace_event *event)
 {
     struct phrase pid = event->fields[EVENT_PID], tid = event->fields[EVENT_TID];
 
@@ -55,7 +56,7 @@ struct trace_thread *trace_threads_find(struct trace_threads *threads, const str
     return thread && thread->process ? thread : loader_fail_for_memory(threads->loader);
 }
 
-static int64_t device_of(const struct event *metadata)
+static int64_t device_of(const struct trace_event *metadata)
 {
     struct phrase label = metadata->fields[ARGUMENT_LABELS];
     int64_t pid = phrase_fixed(metadata->fields[EVENT_PID], 0);
@@ -65,7 +66,7 @@ static int64_t device_of(const struct event *metadata)
     return phrase_index(phrase_after(label, "NPU "));
 }
 
-void trace_thread_describe(struct trace_thread *thread, const struct event *metadata)
+void trace_thread_describe(struct trace_thread *thread, const struct trace_event *metadata)
 {
     struct phrase what = metadata->fields[EVENT_NAME];
     struct phrase name = phrase_trim(metadata->fields[ARGUMENT_NAME]);

@@ -32,9 +32,10 @@ struct trace_threads trace_threads_make(struct loader *loader);
 void trace_threads_clear(struct trace_threads *threads);
 
 /* NULL if there are too many, or without memory. */
-struct trace_thread *trace_threads_find(struct trace_threads *threads, const struct event *event);
+struct trace_thread *trace_threads_find(struct trace_threads *threads,
+                                        const struct trace_event *event);
 
-void trace_thread_describe(struct trace_thread *thread, const struct event *metadata);
+void trace_thread_describe(struct trace_thread *thread, const struct trace_event *metadata);
 int64_t trace_thread_track(struct loader *loader, struct trace_thread *thread, bool is_stack);
 int64_t trace_thread_stream(const struct trace_thread *thread);
 

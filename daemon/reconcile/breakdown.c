@@ -58,7 +58,7 @@ static double shared_offset_s(const struct offset *offset, int64_t origin_ns)
     return NAN;
 }
 
-static double outside_ms(const struct side *client, const struct side *server, enum latency latency)
+static double outside_ms(const struct side *client, const struct side *server, enum timing latency)
 {
     return client->figures.ms[latency].mean - server->figures.ms[latency].mean;
 }
@@ -66,7 +66,7 @@ static double outside_ms(const struct side *client, const struct side *server, e
 static struct estimate estimate_before(const struct side *client, const struct side *server,
                                        int64_t origin_ns)
 {
-    double outside = outside_ms(client, server, LATENCY_TTFT);
+    double outside = outside_ms(client, server, TIMING_TTFT);
     struct offset offset;
 
     if (!(outside >= 0))
@@ -90,7 +90,7 @@ static json_t *describe_estimate(struct estimate estimate)
 json_t *breakdown_describe(const struct side *client, const struct side *server, int64_t origin_ns)
 {
     const struct latency_figures *engine = server->figures.ms;
-    double outside = outside_ms(client, server, LATENCY_TTFT), queue_ms = 0;
+    double outside = outside_ms(client, server, TIMING_TTFT), queue_ms = 0;
     struct estimate before = estimate_before(client, server, origin_ns);
     struct estimate after = { outside - before.value, outside - before.most,
                               outside - before.least };
@@ -102,13 +102,13 @@ json_t *breakdown_describe(const struct side *client, const struct side *server,
         const char *name;
         double ms;
     } parts[] = {
-        { "client_ttft_ms", client->figures.ms[LATENCY_TTFT].mean },
+        { "client_ttft_ms", client->figures.ms[TIMING_TTFT].mean },
         { "outside_engine_ms", outside },
         { "queue_ms", queue_ms },
-        { "prefill_ms", engine[LATENCY_TTFT].mean - queue_ms },
-        { "decode_ms", engine[LATENCY_E2E].mean - engine[LATENCY_TTFT].mean },
-        { "stream_lag_ms", outside_ms(client, server, LATENCY_E2E) - outside },
-        { "client_e2e_ms", client->figures.ms[LATENCY_E2E].mean },
+        { "prefill_ms", engine[TIMING_TTFT].mean - queue_ms },
+        { "decode_ms", engine[TIMING_E2E].mean - engine[TIMING_TTFT].mean },
+        { "stream_lag_ms", outside_ms(client, server, TIMING_E2E) - outside },
+        { "client_e2e_ms", client->figures.ms[TIMING_E2E].mean },
     };
     json_t *breakdown = json_pack("{s:I, s:o, s:o}", "requests", (json_int_t)server->requests.count,
                                   "before_engine_ms", describe_estimate(before), "after_engine_ms",

@@ -2,7 +2,7 @@
 #include "analysis/rows.h"
 #include "base/text.h"
 #include "reconcile/python_json.h"
-#include "reconcile/reader.h"
+#include "reconcile/result.h"
 #include "store/foreign.h"
 
 #define AVERAGE_ROUNDING 0.00005
@@ -13,7 +13,7 @@ static const struct generation {
     struct {
         const char *mean, *percentile;
         double to_ms;
-    } latencies[LATENCY_COUNT];
+    } latencies[TIMING_COUNT];
 } generations[] = {
     { "Success Requests",
       "Failed Requests",
@@ -50,11 +50,11 @@ static int read_request(struct load_test *test, sqlite3_stmt *row, struct error 
     return timed_requests_add(&test->requests, request, NULL, error);
 }
 
-int evalscope_read_database(struct reader *reader, const char *path, struct error *error)
+int evalscope_read_database(struct result_file *result, const char *path, struct error *error)
 {
     AUTO_DATABASE db = NULL;
     AUTO_STATEMENT row = NULL;
-    struct load_test *test = reader->test;
+    struct load_test *test = result->test;
     int r = 0;
 
     test->tool = "evalscope";
@@ -76,48 +76,48 @@ int evalscope_read_database(struct reader *reader, const char *path, struct erro
 }
 
 /* Whether the database beside the summary is there, and is of the same run. */
-static bool read_sibling_database(struct reader *reader, double requests, double e2e_ms)
+static bool read_sibling_database(struct result_file *result, double requests, double e2e_ms)
 {
-    AUTO_FREE char *path = reader_sibling(reader->path, "benchmark_data.db");
-    struct load_test *test = reader->test;
+    AUTO_FREE char *path = result_sibling(result->path, "benchmark_data.db");
+    struct load_test *test = result->test;
     struct error ignored;
 
-    if (path && evalscope_read_database(reader, path, &ignored) >= 0 &&
+    if (path && evalscope_read_database(result, path, &ignored) >= 0 &&
         figures_complete(&test->figures, &test->requests, &ignored) >= 0 &&
-        test->figures.requests == requests && fabs(test->figures.ms[LATENCY_E2E].mean - e2e_ms) < 1)
+        test->figures.requests == requests && fabs(test->figures.ms[TIMING_E2E].mean - e2e_ms) < 1)
         return true;
     timed_requests_clear(&test->requests);
     test->figures = FIGURES_UNKNOWN;
     return false;
 }
 
-static double percentile(struct reader *reader, const json_t *rows, const char *label,
+static double percentile(struct result_file *result, const json_t *rows, const char *label,
                          const char *name)
 {
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
 
         if (text_equal(json_string_value(json_object_get(row, "Percentiles")) ?: "", label))
-            return reader_field(reader, row, name);
+            return result_field(result, row, name);
     }
     return NAN;
 }
 
-static int read_latencies(struct reader *reader, const json_t *run, const struct generation *names,
-                          struct error *error)
+static int read_latencies(struct result_file *result, const json_t *run,
+                          const struct generation *names, struct error *error)
 {
-    AUTO_FREE char *path = reader_sibling(reader->path, "benchmark_percentile.json");
+    AUTO_FREE char *path = result_sibling(result->path, "benchmark_percentile.json");
     json_auto_t *values = NULL;
     int r = path ? python_json_load(&values, path, error) : 0;
     const json_t *rows = json_array_get(values, 0);
 
-    for (int i = 0; i < LATENCY_COUNT; i++) {
+    for (int i = 0; i < TIMING_COUNT; i++) {
         __auto_type latency = &names->latencies[i];
 
-        reader->test->figures.ms[i] = (struct latency_figures){
-            latency->to_ms * reader_field(reader, run, latency->mean),
-            latency->to_ms * percentile(reader, rows, "50%", latency->percentile),
-            latency->to_ms * percentile(reader, rows, "99%", latency->percentile),
+        result->test->figures.ms[i] = (struct latency_figures){
+            latency->to_ms * result_field(result, run, latency->mean),
+            latency->to_ms * percentile(result, rows, "50%", latency->percentile),
+            latency->to_ms * percentile(result, rows, "99%", latency->percentile),
         };
     }
     return r;
@@ -136,14 +136,14 @@ static bool wrote(const json_t *run)
     return generation_of(run) != NULL;
 }
 
-static int read_run(struct reader *reader, const json_t *run, struct error *error)
+static int read_run(struct result_file *result, const json_t *run, struct error *error)
 {
     const struct generation *names = generation_of(run);
-    struct load_test *test = reader->test;
-    double requests = reader_count(reader, run, names->requests);
-    double e2e_ms = 1e3 * reader_field(reader, run, names->latencies[LATENCY_E2E].mean);
+    struct load_test *test = result->test;
+    double requests = result_count(result, run, names->requests);
+    double e2e_ms = 1e3 * result_field(result, run, names->latencies[TIMING_E2E].mean);
 
-    if (read_sibling_database(reader, requests, e2e_ms))
+    if (read_sibling_database(result, requests, e2e_ms))
         return 0;
 
     test->tool = "evalscope";
@@ -151,11 +151,11 @@ static int read_run(struct reader *reader, const json_t *run, struct error *erro
                  "beside the summary, both sides would use the same definitions.";
     test->token_slack = floor(requests * AVERAGE_ROUNDING + 0.5);
     test->figures.requests = requests;
-    test->figures.failed = reader_field(reader, run, names->failed);
-    test->figures.duration_s = reader_field(reader, run, names->duration);
-    test->figures.input_tokens = round(requests * reader_field(reader, run, names->input_tokens));
-    test->figures.output_tokens = round(requests * reader_field(reader, run, names->output_tokens));
-    return read_latencies(reader, run, names, error);
+    test->figures.failed = result_field(result, run, names->failed);
+    test->figures.duration_s = result_field(result, run, names->duration);
+    test->figures.input_tokens = round(requests * result_field(result, run, names->input_tokens));
+    test->figures.output_tokens = round(requests * result_field(result, run, names->output_tokens));
+    return read_latencies(result, run, names, error);
 }
 
 const struct tester tester_evalscope = { wrote, read_run };

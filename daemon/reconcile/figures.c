@@ -6,9 +6,9 @@
 int timed_requests_add(timed_requests *requests, struct timed_request request, const char *id,
                        struct error *error)
 {
-    if (isnan(request.ms[LATENCY_TPOT]) && request.output_tokens > 1)
-        request.ms[LATENCY_TPOT] =
-            (request.ms[LATENCY_E2E] - request.ms[LATENCY_TTFT]) / (request.output_tokens - 1);
+    if (isnan(request.ms[TIMING_TPOT]) && request.output_tokens > 1)
+        request.ms[TIMING_TPOT] =
+            (request.ms[TIMING_E2E] - request.ms[TIMING_TTFT]) / (request.output_tokens - 1);
     request.id = id ? text_copy(id, strlen(id)) : NULL;
     if ((id && !request.id) || !vector_push(requests, request)) {
         free(request.id);
@@ -32,7 +32,7 @@ static void complete(double *figure, double value)
 
 /* False without memory. */
 static bool complete_latency(struct latency_figures *figures, const timed_requests *requests,
-                             enum latency latency)
+                             enum timing latency)
 {
     struct values values = { 0 };
     struct distribution distribution;
@@ -61,7 +61,7 @@ int figures_complete(struct figures *figures, const timed_requests *requests, st
     complete(&figures->input_tokens, input_tokens);
     complete(&figures->output_tokens, output_tokens);
     complete(&figures->duration_s, end_s - start_s);
-    for (int latency = 0; latency < LATENCY_COUNT; latency++)
+    for (int latency = 0; latency < TIMING_COUNT; latency++)
         if (!complete_latency(&figures->ms[latency], requests, latency))
             return error_no_memory(error);
     return 0;

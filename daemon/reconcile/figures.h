@@ -6,11 +6,11 @@
 #include "base/error.h"
 #include "base/vector.h"
 
-enum latency {
-    LATENCY_TTFT,
-    LATENCY_TPOT,
-    LATENCY_E2E,
-    LATENCY_COUNT
+enum timing {
+    TIMING_TTFT,
+    TIMING_TPOT,
+    TIMING_E2E,
+    TIMING_COUNT
 };
 
 /* A request that succeeded, as one side saw it. */
@@ -18,7 +18,7 @@ struct timed_request {
     char *id;      /* the server's name for it, or NULL */
     size_t number; /* its place among all that the client sent */
     double start_s, input_tokens, output_tokens;
-    double ms[LATENCY_COUNT];
+    double ms[TIMING_COUNT];
     double queue_ms; /* the server's alone */
 };
 
@@ -28,7 +28,7 @@ struct figures {
     double requests, failed, input_tokens, output_tokens, duration_s;
     struct latency_figures {
         double mean, p50, p99;
-    } ms[LATENCY_COUNT];
+    } ms[TIMING_COUNT];
 };
 
 #define FIGURES_UNKNOWN \
@@ -42,7 +42,7 @@ void timed_requests_clear(timed_requests *requests);
 
 static inline double timed_request_end_s(const struct timed_request *request)
 {
-    return request->start_s + request->ms[LATENCY_E2E] / 1e3;
+    return request->start_s + request->ms[TIMING_E2E] / 1e3;
 }
 
 /* Works out those figures that are unknown. */

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "reconcile/python_json.h"
-#include "reconcile/reader.h"
+#include "reconcile/result.h"
 
 #define NUMBER_MAX 1e15
 
@@ -30,31 +30,31 @@ void load_test_free(struct load_test *test)
     free(test);
 }
 
-static double refuse_field(struct reader *reader, const char *name)
+static double refuse_field(struct result_file *result, const char *name)
 {
-    reader->bad_field = reader->bad_field ?: name;
+    result->bad_field = result->bad_field ?: name;
     return NAN;
 }
 
-double reader_number(struct reader *reader, const json_t *value, const char *name)
+double result_number(struct result_file *result, const json_t *value, const char *name)
 {
     if (!value || json_is_null(value) || (json_is_string(value) && !json_string_length(value)))
         return NAN;
     if (!json_is_number(value) || json_number_value(value) > NUMBER_MAX)
-        return refuse_field(reader, name);
+        return refuse_field(result, name);
     return json_number_value(value) < 0 ? NAN : json_number_value(value);
 }
 
-double reader_field(struct reader *reader, const json_t *object, const char *name)
+double result_field(struct result_file *result, const json_t *object, const char *name)
 {
-    return reader_number(reader, json_object_get(object, name), name);
+    return result_number(result, json_object_get(object, name), name);
 }
 
-double reader_count(struct reader *reader, const json_t *object, const char *name)
+double result_count(struct result_file *result, const json_t *object, const char *name)
 {
-    double count = reader_field(reader, object, name);
+    double count = result_field(result, object, name);
 
-    return count == floor(count) ? count : refuse_field(reader, name);
+    return count == floor(count) ? count : refuse_field(result, name);
 }
 
 static char *existing_path(const char *folder, size_t length, const char *name)
@@ -65,7 +65,7 @@ static char *existing_path(const char *folder, size_t length, const char *name)
     return path && access(path, F_OK) == 0 ? TAKE(path) : NULL;
 }
 
-char *reader_sibling(const char *path, const char *name)
+char *result_sibling(const char *path, const char *name)
 {
     return existing_path(path, basename(path) - path, name);
 }
@@ -76,7 +76,7 @@ static char *better_path(const char *path)
     char *found = NULL;
 
     if (text_equal(basename(path), "benchmark_percentile.json"))
-        return reader_sibling(path, usual_names[0]);
+        return result_sibling(path, usual_names[0]);
     for (size_t i = 0; !found && i < LENGTH(usual_names); i++)
         found = existing_path(path, strlen(path), usual_names[i]);
     return found;
@@ -107,68 +107,68 @@ static json_t *list_runs(const json_t *values)
     return runs;
 }
 
-static int choose_run(struct reader *reader, size_t run, size_t count, struct error *error)
+static int choose_run(struct result_file *result, size_t run, size_t count, struct error *error)
 {
     if (count == 0)
-        return error_set(error, -EBADMSG, "bad_result_file", "%s is empty", reader->path);
+        return error_set(error, -EBADMSG, "bad_result_file", "%s is empty", result->path);
     if (run > count)
         return error_set(error, -EINVAL, "invalid_parameter",
-                         "%s has no run %zu; its last is run %zu", reader->path, run, count);
-    reader->test->run = run ?: count;
-    reader->test->run_count = count;
+                         "%s has no run %zu; its last is run %zu", result->path, run, count);
+    result->test->run = run ?: count;
+    result->test->run_count = count;
     return 0;
 }
 
-static int read_json(struct reader *reader, size_t run, struct error *error)
+static int read_json(struct result_file *result, size_t run, struct error *error)
 {
     json_auto_t *values = NULL;
-    int r = python_json_load(&values, reader->path, error);
+    int r = python_json_load(&values, result->path, error);
     if (r < 0)
         return r;
 
     json_auto_t *runs = list_runs(values);
-    r = choose_run(reader, run, json_array_size(runs), error);
+    r = choose_run(result, run, json_array_size(runs), error);
     if (r < 0)
         return r;
 
-    const json_t *chosen = json_array_get(runs, reader->test->run - 1);
+    const json_t *chosen = json_array_get(runs, result->test->run - 1);
     for (size_t i = 0; i < LENGTH(testers); i++)
         if (testers[i]->wrote(chosen))
-            return testers[i]->read(reader, chosen, error);
+            return testers[i]->read(result, chosen, error);
     return error_set(error, -EBADMSG, "bad_result_file",
                      "%s is not the result of a load tester that npuprof knows: give the file from "
                      "'vllm bench serve --save-result', SGLang's bench_serving, evalscope "
                      "(benchmark_summary.json) or guidellm (benchmarks.json)",
-                     reader->path);
+                     result->path);
 }
 
-static int read_any(struct reader *reader, size_t run, struct error *error)
+static int read_any(struct result_file *result, size_t run, struct error *error)
 {
-    if (!is_database(reader->path))
-        return read_json(reader, run, error);
+    if (!is_database(result->path))
+        return read_json(result, run, error);
 
-    int r = choose_run(reader, run, 1, error);
-    return r < 0 ? r : evalscope_read_database(reader, reader->path, error);
+    int r = choose_run(result, run, 1, error);
+    return r < 0 ? r : evalscope_read_database(result, result->path, error);
 }
 
 int load_test_read(struct load_test **ret, const char *path, size_t run, struct error *error)
 {
     AUTO(load_test) test = calloc(1, sizeof(*test));
     AUTO_FREE char *better = better_path(path);
-    struct reader reader = { test, better ?: path };
+    struct result_file result = { test, better ?: path };
 
     if (!test)
         return error_no_memory(error);
     test->figures = FIGURES_UNKNOWN;
 
-    int r = read_any(&reader, run, error);
+    int r = read_any(&result, run, error);
     if (r < 0)
         return r;
-    if (reader.bad_field)
+    if (result.bad_field)
         return error_set(error, -EBADMSG, "bad_result_file",
                          "in %s, '%s' is missing or is not what %s writes there; give the file as "
                          "the load tester saved it",
-                         reader.path, reader.bad_field, test->tool);
+                         result.path, result.bad_field, test->tool);
     if (load_test_has_every_request(test))
         r = figures_complete(&test->figures, &test->requests, error);
     if (r < 0)

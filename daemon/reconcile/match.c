@@ -20,7 +20,7 @@ double *sorted_times_s(const timed_requests *requests, bool of_first_token)
     for (size_t i = 0; times && i < requests->count; i++) {
         const struct timed_request *request = &requests->items[i];
 
-        times[i] = request->start_s + (of_first_token ? request->ms[LATENCY_TTFT] / 1e3 : 0);
+        times[i] = request->start_s + (of_first_token ? request->ms[TIMING_TTFT] / 1e3 : 0);
         if (isnan(times[i]))
             return NULL;
     }

@@ -100,7 +100,7 @@ static bool join_response_ids(struct match *match, const struct load_test *test,
 }
 
 /* The requests with one prefix, up to where a number comes again. */
-struct run {
+struct id_run {
     const struct served_id *first, *end;
     size_t agreeing;  /* how many have the client's count of output tokens */
     double misfit_ms; /* how far their latencies, and the time they took together, are off */
@@ -111,10 +111,10 @@ struct slot {
     const struct served_id *seen_in; /* the first id of the last run that had this number */
 };
 
-static struct run next_run(const struct served_id *first, const struct served_id *end,
-                           struct slot *slots, size_t slot_count, double duration_s)
+static struct id_run next_run(const struct served_id *first, const struct served_id *end,
+                              struct slot *slots, size_t slot_count, double duration_s)
 {
-    struct run run = { first, first };
+    struct id_run run = { first, first };
     double end_s = NAN;
 
     for (; run.end < end && compare_texts(first, run.end) == 0; run.end++) {
@@ -129,7 +129,7 @@ static struct run next_run(const struct served_id *first, const struct served_id
         if (slot->client && slot->client->output_tokens == server->output_tokens) {
             run.agreeing++;
             end_s = fmax(end_s, timed_request_end_s(server));
-            run.misfit_ms += fmax(0, fabs(slot->client->ms[LATENCY_E2E] - server->ms[LATENCY_E2E]));
+            run.misfit_ms += fmax(0, fabs(slot->client->ms[TIMING_E2E] - server->ms[TIMING_E2E]));
         }
     }
     run.misfit_ms += 1e3 * fmax(0, fabs(end_s - first->request->start_s - duration_s));
@@ -142,13 +142,13 @@ static bool join_numbered_ids(struct match *match, const struct load_test *test,
     size_t slot_count = test->requests.items[test->requests.count - 1].number + 1;
     AUTO_FREE struct slot *slots = calloc(slot_count, sizeof(*slots));
     const struct served_id *end = ids->items + ids->count;
-    struct run best = { 0 };
+    struct id_run best = { 0 };
 
     if (!slots)
         return false;
     VECTOR_FOREACH (request, &test->requests)
         slots[request->number].client = request;
-    for (struct run run = { .end = ids->items }; run.end < end;) {
+    for (struct id_run run = { .end = ids->items }; run.end < end;) {
         run = next_run(run.end, end, slots, slot_count, test->figures.duration_s);
         if (run.agreeing > best.agreeing ||
             (run.agreeing == best.agreeing && run.misfit_ms <= best.misfit_ms))

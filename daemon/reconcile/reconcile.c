@@ -11,7 +11,7 @@ const struct param reconcile_params[] = {
     { 0 },
 };
 
-static const char *const latency_names[LATENCY_COUNT] = { "ttft_ms", "tpot_ms", "e2e_ms" };
+static const char *const latency_names[TIMING_COUNT] = { "ttft_ms", "tpot_ms", "e2e_ms" };
 
 static void comparison_clear(struct comparison *c)
 {
@@ -134,7 +134,7 @@ static json_t *describe_figures(const struct figures *figures)
         json_number_or_null(figures->requests / figures->duration_s), "output_tokens_per_s",
         json_number_or_null(figures->output_tokens / figures->duration_s));
 
-    for (int i = 0; i < LATENCY_COUNT; i++)
+    for (int i = 0; i < TIMING_COUNT; i++)
         json_object_set_new(object, latency_names[i],
                             json_pack("{s:o, s:o, s:o}", "mean",
                                       json_number_or_null(figures->ms[i].mean), "p50",
@@ -148,7 +148,7 @@ static json_t *describe_request(const struct timed_request *request)
     json_t *object = json_pack("{s:o, s:o}", "input_tokens", count_or_null(request->input_tokens),
                                "output_tokens", count_or_null(request->output_tokens));
 
-    for (int i = 0; i < LATENCY_COUNT; i++)
+    for (int i = 0; i < TIMING_COUNT; i++)
         json_object_set_new(object, latency_names[i], json_number_or_null(request->ms[i]));
     return object;
 }
@@ -158,7 +158,7 @@ static json_t *describe_pairs(const struct match *match)
     json_t *pairs = json_array();
 
     VECTOR_FOREACH (pair, &match->pairs) {
-        double outside_ms = pair->client->ms[LATENCY_TTFT] - pair->server->ms[LATENCY_TTFT];
+        double outside_ms = pair->client->ms[TIMING_TTFT] - pair->server->ms[TIMING_TTFT];
 
         json_array_append_new(pairs, json_pack("{s:s, s:o, s:o, s:o}", "id", pair->server->id,
                                                "client", describe_request(pair->client), "server",

@@ -11,7 +11,7 @@ const struct param engine_table_params[] = {
     { 0 },
 };
 
-struct order {
+struct table_job {
     struct job job;
     struct shelf *shelf;
     struct call *call;
@@ -32,43 +32,43 @@ static int open_scratch_file(const char *folder)
     return fd;
 }
 
-static int cannot_write(const struct order *order, struct error *error)
+static int cannot_write(const struct table_job *fetch, struct error *error)
 {
-    return error_set(error, -EIO, "storage", "cannot write %s in %s: %m", order->table->name,
-                     shelf_folder(order->shelf));
+    return error_set(error, -EIO, "storage", "cannot write %s in %s: %m", fetch->table->name,
+                     shelf_folder(fetch->shelf));
 }
 
-static int write_table(struct order *order, struct error *error)
+static int write_table(struct table_job *fetch, struct error *error)
 {
     AUTO(session) session = NULL;
-    AUTO_CLOSE int fd = open_scratch_file(shelf_folder(order->shelf));
+    AUTO_CLOSE int fd = open_scratch_file(shelf_folder(fetch->shelf));
     AUTO_FCLOSE FILE *out = fd < 0 ? NULL : fdopen(fcntl(fd, F_DUPFD_CLOEXEC, 0), "w");
 
     if (!out)
-        return cannot_write(order, error);
+        return cannot_write(fetch, error);
 
-    int r = shelf_open(order->shelf, order->id, &session, error);
-    r = r ?: order->table->write(session, NULL, out, error);
+    int r = shelf_open(fetch->shelf, fetch->id, &session, error);
+    r = r ?: fetch->table->write(session, NULL, out, error);
     if (r < 0)
         return r;
     if (fflush(out) != 0 || ferror(out))
-        return cannot_write(order, error);
-    order->call->session_fd = TAKE_FD(fd);
+        return cannot_write(fetch, error);
+    fetch->call->session_fd = TAKE_FD(fd);
     return 0;
 }
 
-static void run_order(struct job *job)
+static void run_fetch(struct job *job)
 {
-    struct order *order = (struct order *)job;
+    struct table_job *fetch = (struct table_job *)job;
 
-    order->result = write_table(order, &order->error);
+    fetch->result = write_table(fetch, &fetch->error);
 }
 
-static void answer_order(struct job *job)
+static void answer_fetch(struct job *job)
 {
-    AUTO_FREE struct order *order = (struct order *)job;
+    AUTO_FREE struct table_job *fetch = (struct table_job *)job;
 
-    call_finish(order->call, order->result, json_object(), &order->error);
+    call_finish(fetch->call, fetch->result, json_object(), &fetch->error);
 }
 
 static bool is_own_session(const struct service *service, const struct scope *scope, const char *id)
@@ -79,36 +79,36 @@ static bool is_own_session(const struct service *service, const struct scope *sc
     return false;
 }
 
-static int check_order(const struct service *service, const struct scope *scope,
-                       const struct order *order, struct error *error)
+static int check_fetch(const struct service *service, const struct scope *scope,
+                       const struct table_job *fetch, struct error *error)
 {
-    if (!order->table || !order->table->data_sql)
+    if (!fetch->table || !fetch->table->data_sql)
         return error_set(error, -ENOENT, "no_such_table", "there is no such table");
-    if (!is_own_session(service, scope, order->id))
+    if (!is_own_session(service, scope, fetch->id))
         return error_set(error, -ENOENT, "no_such_session",
-                         "this engine has closed no session '%s' of late", order->id);
+                         "this engine has closed no session '%s' of late", fetch->id);
     return 0;
 }
 
 void engine_tables_send(struct service *service, const struct scope *scope, struct call *call)
 {
-    struct order *order = malloc(sizeof(*order));
+    struct table_job *fetch = malloc(sizeof(*fetch));
     struct error error;
 
-    if (order)
-        *order = (struct order){
-            .job = { run_order, answer_order },
+    if (fetch)
+        *fetch = (struct table_job){
+            .job = { run_fetch, answer_fetch },
             .shelf = service->shelf,
             .call = call,
             .id = params_text(call->params, "session", ""),
             .table = product_find(params_text(call->params, "table", "")),
         };
 
-    int r = order ? check_order(service, scope, order, &error) : error_no_memory(&error);
+    int r = fetch ? check_fetch(service, scope, fetch, &error) : error_no_memory(&error);
     if (r >= 0) {
-        jobs_submit(service->tables, &order->job);
+        jobs_submit(service->tables, &fetch->job);
         return;
     }
-    free(order);
+    free(fetch);
     call_finish(call, r, NULL, &error);
 }

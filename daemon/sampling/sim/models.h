@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-struct range {
+struct load_range {
     double idle, busy;
 };
 
@@ -14,7 +14,7 @@ struct model {
     int cards, chips_per_card;
     int first_card, card_stride;
     unsigned aicores;
-    struct range mhz, watts, celsius, used_mib;
+    struct load_range mhz, watts, celsius, used_mib;
     unsigned hbm_mib, hbm_mhz, ddr_mib, ddr_mhz; /* 0 where it has none */
     bool is_v2;
     bool has_info;      /* throttle reasons and the use of each core */

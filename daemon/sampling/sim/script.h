@@ -43,7 +43,7 @@ enum setting {
 };
 
 /* What `only` can single out. */
-enum call {
+enum sim_call {
     CALL_ANY,
     CALL_FREQUENCY,
     CALL_UTILIZATION,

@@ -33,9 +33,9 @@ static int block(const struct sim_device *device)
 }
 
 /* Plays the faults that any call to the device can meet. Gives the call's code. */
-static int reach(const struct sim_device *device, enum call call)
+static int reach(const struct sim_device *device, enum sim_call call)
 {
-    enum call only = get(device, SET_ONLY);
+    enum sim_call only = get(device, SET_ONLY);
 
     if (get(device, SET_VANISH))
         return DCMI_NO_DEVICE;
@@ -54,7 +54,7 @@ static int reach(const struct sim_device *device, enum call call)
     return code ? code : get(device, SET_ERROR);
 }
 
-static double at_load(const struct sim_device *device, struct range range)
+static double at_load(const struct sim_device *device, struct load_range range)
 {
     return range.idle + (range.busy - range.idle) * get(device, SET_LOAD) / 100;
 }
@@ -96,7 +96,7 @@ int sim_die(const struct sim_device *device, int type, struct dcmi_die *die)
 
 int sim_frequency(const struct sim_device *device, int type, unsigned *mhz)
 {
-    struct range range = device->model->mhz;
+    struct load_range range = device->model->mhz;
 
     if (type == DCMI_FREQ_AICORE_RATED) {
         *mhz = range.busy;

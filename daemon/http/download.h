@@ -7,7 +7,7 @@
 #include "http/exchange.h"
 
 /* Replies with the request's product, or with the error that came before its first byte. */
-void stream_start(struct exchange *exchange);
+void download_start(struct exchange *exchange);
 
-/* Cuts every stream off, so that its thread ends. */
-void streams_abandon(struct server *server);
+/* Cuts every download off, so that its thread ends. */
+void downloads_abandon(struct server *server);
