@@ -164,6 +164,23 @@ static const char *check_prefix_cache(struct inquiry *inquiry)
     return CHECKED;
 }
 
+/* Where requests pass from one instance to another, a client waits while any of them works. */
+static bool shares_clients(const struct inquiry *inquiry, const struct replica *other)
+{
+    return inquiry->scene->legs.count > 0 || replica_is_sibling(other, inquiry->replica);
+}
+
+static bool is_first_for_clients(const struct inquiry *inquiry)
+{
+    const struct replica *first = inquiry->scene->replicas.items;
+
+    if (inquiry->scene->legs.count == 0)
+        return inquiry_is_first_of_instance(inquiry);
+    while (first->stays.count == 0)
+        first++;
+    return first == inquiry->replica;
+}
+
 /* It adds no latency, so it costs nothing: it is the throughput that misleads. */
 static const char *check_client(struct inquiry *inquiry)
 {
@@ -171,11 +188,10 @@ static const char *check_client(struct inquiry *inquiry)
     struct toll toll = { 0 };
     double idle_ms = 0;
 
-    if (!inquiry_is_first_of_instance(inquiry))
+    if (!is_first_for_clients(inquiry))
         return CHECKED;
     VECTOR_FOREACH (replica, &inquiry->scene->replicas)
-        for (size_t i = 0;
-             replica_is_sibling(replica, inquiry->replica) && i < replica->stays.count; i++) {
+        for (size_t i = 0; shares_clients(inquiry, replica) && i < replica->stays.count; i++) {
             const struct life *life = &replica->stays.items[i]->life;
 
             inquiry->is_out_of_memory |=

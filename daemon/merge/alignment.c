@@ -54,12 +54,10 @@ struct alignment alignment_fit(const struct fix *fixes, size_t count, int64_t du
     if (a.time_ns == b.time_ns)
         return one;
 
-    /* Fixes that lie close together say little of a long window. */
+    /* Fixes that lie close together say little of a long window, unless they show a drift. */
     struct alignment two = fit_two(a, b, duration_ns);
-    double span_ns = fabs((double)(b.time_ns - a.time_ns));
-    double doubt_ns = (double)(a.bound_ns + b.bound_ns);
-    bool is_drift_open =
-        doubt_ns > DRIFT_ASSUMED * span_ns && fabs((double)(b.shift_ns - a.shift_ns)) <= doubt_ns;
+    bool are_close = 4 * fabs((double)(b.time_ns - a.time_ns)) < (double)duration_ns;
+    bool agree = fabs((double)(b.shift_ns - a.shift_ns)) <= (double)(a.bound_ns + b.bound_ns);
 
-    return is_drift_open && two.bound_ns > 2 * one.bound_ns ? one : two;
+    return are_close && agree && one.bound_ns < two.bound_ns ? one : two;
 }

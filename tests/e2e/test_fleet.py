@@ -105,11 +105,7 @@ def test_events_align_within_the_stated_bound(fleet):
 
 def test_a_window_that_closed_by_itself_is_measured_again_when_fetched(fleet):
     nodes = [fleet.add("a"), fleet.add("b", wall_s=9, ppm=900)]
-    scripts = [node.engine() for node in nodes]
-    moment = fleet.start("--duration", "2s")
-    for script in scripts:
-        script.span("tick", moment, moment)
-        script.play()
+    fleet.start("--duration", "2s")
     for node in nodes:
         node.wait_for_state("idle")
 

@@ -140,6 +140,14 @@ def test_explain_covers_both_legs(npuprof, split):
         assert parts["prefill"] == approx(20 + STEP / MS)
 
 
+def test_the_client_is_idle_only_while_both_sides_are(npuprof, split):
+    findings = npuprof.json("diagnose", split.path)["findings"]
+    [idle] = [it["evidence"]["idle_ms"] for it in findings if it["rule"] == "client_limited"]
+
+    busy = sum(it.e2e - 3 for it in split.truth)  # less the handover
+    assert idle == approx(COUNT * 80 - busy, abs=COUNT * split.doubt + 1e-3)
+
+
 def test_perfetto_draws_an_arrow_from_each_prefill_to_its_decode(split):
     sql = """SELECT op.name || ' > ' || ip.name AS way, count(*) AS n FROM flow
              JOIN slice o ON o.id = slice_out JOIN slice i ON i.id = slice_in
@@ -218,6 +226,34 @@ def test_plain_replicas_with_the_same_ids_stay_apart(fleet):
 
     assert (summary["requests"]["finished"], summary["requests"]["output_tokens"]) == (2, 6)
     assert [it["name"] for it in summary["instances"]] == ["model@a", "model@b"]
+
+
+@pytest.mark.parametrize(
+    ("pieces", "groups", "is_guess"),
+    [
+        ("0:x: 0:y: 1:x: 1:y:", ["0,2", "1,3"], False),  # by their ids
+        ("0:a:kv_producer 0:b:kv_consumer 1:c:kv_producer 1:d:kv_consumer", ["0,2", "1,3"], False),
+        ("0:a: 1:b: 0:c: 1:d:", ["0,1", "2,3"], False),  # by their order
+        ("0:a: 0:b: 1:c: 1:d:", ["0,3", "1,2"], True),
+    ],
+)
+def test_which_ranks_make_an_instance(npuprof, tmp_path, pieces, groups, is_guess):
+    """Each piece is a node's rank, instance id and role."""
+    paths = []
+    for node, piece in enumerate(pieces.split()):
+        rank, copy, role = piece.split(":")
+        sql = f"""UPDATE session SET id = '{node}'; UPDATE processes SET rank = {rank};
+                  REPLACE INTO host_facts VALUES ('hostname', '{node}');
+                  REPLACE INTO process_facts VALUES (1, 'instance_id', '{copy}'),
+                      (1, 'setting.kv_role', '{role}')"""
+        paths.append(altered(ROOT / "tests/sessions/format-1.db", tmp_path / f"{node}.db", sql))
+    summary = npuprof.json("merge", *paths, "-o", tmp_path / "m.db", "--no-trace")
+
+    found = {}
+    for process in summary["receipt"]["processes"]:
+        found.setdefault(process["instance"], []).append(process["node"])
+    assert [",".join(nodes) for nodes in found.values()] == groups
+    assert warned(summary, "fit several instances") == is_guess
 
 
 def test_a_request_that_one_node_received_and_another_computed_is_one(fleet):

@@ -1,6 +1,7 @@
 # test_NAME.c, and what it links.
 unit_suites = {
   'access': [http],
+  'alignment': [merge],
   'container': [container],
   'lanes': [export],
   'mindie_inbox': [mindie_parts, threads],
