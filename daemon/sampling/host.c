@@ -1,8 +1,8 @@
 #include "sampling/host.h"
 
 #include <pthread.h>
-#include <sys/eventfd.h>
 
+#include "base/loop.h"
 #include "proto/clock.h"
 #include "sampling/machine.h"
 #include "sampling/process.h"
@@ -12,29 +12,29 @@
 #define IDLE_SCAN_NS (9950 * NS_PER_MS)
 #define STOP_PATIENCE_S 1
 
-struct watch {
+struct watched_pid {
     pid_t pid;
     unsigned count;
 };
 
-struct order {
+struct host_tick {
     bool is_pending, is_capturing, is_new_rate;
 };
 
 struct host {
     /* The event loop's. */
     const struct sampler_sink *sink;
-    sd_event_source *delivery;
+
     pthread_t thread;
     bool has_thread;
 
     /* Shared. The lock is never held over a read. */
     pthread_mutex_t lock;
     pthread_cond_t wake;
-    int done_fd;
-    struct order order;
+    struct bell *delivery; /* gone once it is stopping */
+    struct host_tick tick;
     bool is_stopping;
-    VECTOR(struct watch) watches;
+    VECTOR(struct watched_pid) watches;
     sample_vector finished;
 
     /* The thread's. */
@@ -44,7 +44,7 @@ struct host {
     int64_t scanned_ns;
 };
 
-static struct watch *find_watch(struct host *host, pid_t pid)
+static struct watched_pid *find_watch(struct host *host, pid_t pid)
 {
     VECTOR_FOREACH (watch, &host->watches)
         if (watch->pid == pid)
@@ -75,11 +75,11 @@ static void follow_watches(struct host *host)
             (void)vector_push(&host->processes, (struct process){ .pid = watch->pid });
 }
 
-static void read_round(struct host *host, struct order order, struct round *round)
+static void read_round(struct host *host, struct host_tick tick, struct round *round)
 {
     int64_t now_ns = monotonic_ns();
-    int64_t period_ns = order.is_capturing ? CAPTURE_SCAN_NS : IDLE_SCAN_NS;
-    bool is_scan_due = order.is_new_rate || now_ns - host->scanned_ns >= period_ns;
+    int64_t period_ns = tick.is_capturing ? CAPTURE_SCAN_NS : IDLE_SCAN_NS;
+    bool is_scan_due = tick.is_new_rate || now_ns - host->scanned_ns >= period_ns;
 
     if (is_scan_due)
         host->scanned_ns = now_ns;
@@ -89,7 +89,7 @@ static void read_round(struct host *host, struct order order, struct round *roun
         round->now_ns = monotonic_ns();
         if (!process_sample(process, round))
             continue;
-        if (order.is_new_rate) /* a capture is not charged with the waits before it */
+        if (tick.is_new_rate) /* a capture is not charged with the waits before it */
             process_restart_scans(process);
         if (is_scan_due || !process->scanned_ns)
             process_scan(process, round);
@@ -103,43 +103,41 @@ static void *run(void *context)
     pthread_mutex_lock(&host->lock);
     while (!host->is_stopping) {
         /* Waiting for the last round's delivery bounds the memory. */
-        if (!host->order.is_pending || host->finished.count) {
+        if (!host->tick.is_pending || host->finished.count) {
             pthread_cond_wait(&host->wake, &host->lock);
             continue;
         }
 
         struct round round = { .root = host->root };
-        struct order order = host->order;
-        host->order = (struct order){ 0 };
+        struct host_tick tick = host->tick;
+        host->tick = (struct host_tick){ 0 };
         follow_watches(host);
 
         pthread_mutex_unlock(&host->lock);
-        read_round(host, order, &round);
+        read_round(host, tick, &round);
         pthread_mutex_lock(&host->lock);
 
         host->finished = round.samples;
-        eventfd_write(host->done_fd, 1);
+        if (!host->is_stopping)
+            bell_ring(host->delivery);
     }
     pthread_mutex_unlock(&host->lock);
     return NULL;
 }
 
-static int on_done(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
+static void deliver(void *context)
 {
     struct host *host = context;
-    eventfd_t count;
 
-    eventfd_read(fd, &count);
     pthread_mutex_lock(&host->lock);
     AUTO_VECTOR sample_vector samples = host->finished;
     host->finished = (sample_vector){ 0 };
-    if (host->order.is_pending)
+    if (host->tick.is_pending)
         pthread_cond_signal(&host->wake);
     pthread_mutex_unlock(&host->lock);
 
     if (samples.count)
         host->sink->on_samples(host->sink->context, samples.items, samples.count);
-    return 0;
 }
 
 static bool stop_thread(struct host *host)
@@ -163,42 +161,43 @@ void host_free(struct host *host)
 {
     if (!host)
         return;
-    sd_event_source_disable_unref(host->delivery);
-    if (host->has_thread && !stop_thread(host))
-        return; /* stuck in a read: it keeps its memory, and the daemon can exit */
+    bool is_stuck = host->has_thread && !stop_thread(host);
+    bell_free(host->delivery);
+    if (is_stuck)
+        return; /* in a read: it keeps its memory, and the daemon can exit */
 
     VECTOR_FOREACH (process, &host->processes)
         process_clear(process);
     vector_clear(&host->processes);
     vector_clear(&host->watches);
     vector_clear(&host->finished);
-    closep(&host->done_fd);
+
     free(host->root);
     free(host);
 }
 
-int host_new(struct host **ret, sd_event *event, const char *root, const struct sampler_sink *sink)
+int host_new(struct host **ret, sd_event *event, const char *root, const struct sampler_sink *sink,
+             struct error *error)
 {
     AUTO(host) host = malloc(sizeof(*host));
     if (!host)
-        return -ENOMEM;
+        return error_no_memory(error);
 
     *host = (struct host){
         .sink = sink,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .wake = PTHREAD_COND_INITIALIZER,
-        .done_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+
         .root = strdup(root),
     };
-    if (host->done_fd < 0 || !host->root)
-        return -errno;
 
-    int r = sd_event_add_io(event, &host->delivery, host->done_fd, EPOLLIN, on_done, host);
+    int r = host->root ? bell_new(&host->delivery, event, deliver, host, error)
+                       : error_no_memory(error);
     if (r < 0)
         return r;
-    r = -pthread_create(&host->thread, NULL, run, host);
-    if (r < 0)
-        return r;
+    r = pthread_create(&host->thread, NULL, run, host);
+    if (r != 0)
+        return error_set(error, -r, "out_of_resources", "cannot start a thread: %s", strerror(r));
     host->has_thread = true;
     pthread_setname_np(host->thread, "host-sampler");
 
@@ -209,7 +208,7 @@ int host_new(struct host **ret, sd_event *event, const char *root, const struct 
 void host_tick(struct host *host, bool is_capturing, bool is_new_rate)
 {
     pthread_mutex_lock(&host->lock);
-    host->order = (struct order){ true, is_capturing, is_new_rate || host->order.is_new_rate };
+    host->tick = (struct host_tick){ true, is_capturing, is_new_rate || host->tick.is_new_rate };
     pthread_mutex_unlock(&host->lock);
     pthread_cond_signal(&host->wake);
 }
@@ -217,18 +216,18 @@ void host_tick(struct host *host, bool is_capturing, bool is_new_rate)
 void host_watch(struct host *host, pid_t pid)
 {
     pthread_mutex_lock(&host->lock);
-    struct watch *watch = find_watch(host, pid);
+    struct watched_pid *watch = find_watch(host, pid);
     if (watch)
         watch->count++;
     else
-        (void)vector_push(&host->watches, (struct watch){ pid, 1 });
+        (void)vector_push(&host->watches, (struct watched_pid){ pid, 1 });
     pthread_mutex_unlock(&host->lock);
 }
 
 void host_unwatch(struct host *host, pid_t pid)
 {
     pthread_mutex_lock(&host->lock);
-    struct watch *watch = find_watch(host, pid);
+    struct watched_pid *watch = find_watch(host, pid);
     if (watch && --watch->count == 0)
         *watch = host->watches.items[--host->watches.count];
     pthread_mutex_unlock(&host->lock);

@@ -5,8 +5,9 @@
 
 struct host;
 
-/* `sink` must outlive it. Gives a negative errno on failure. */
-int host_new(struct host **ret, sd_event *event, const char *root, const struct sampler_sink *sink);
+/* `sink` must outlive it. */
+int host_new(struct host **ret, sd_event *event, const char *root, const struct sampler_sink *sink,
+             struct error *error);
 void host_free(struct host *host);
 DEFINE_AUTO(host)
 

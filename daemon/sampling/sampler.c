@@ -3,6 +3,7 @@
 #include <libgen.h>
 #include <limits.h>
 
+#include "base/loop.h"
 #include "proto/clock.h"
 #include "sampling/driver.h"
 #include "sampling/host.h"
@@ -67,17 +68,14 @@ int sampler_new_at(struct sampler **ret, sd_event *event, const char *dcmi,
     sampler->sink = *sink;
     sampler->hz = SAMPLER_IDLE_HZ;
 
-    int r = driver_new(&sampler->driver, event, dcmi, paths, &sampler->sink, error);
+    int r = driver_new(&sampler->driver, event, dcmi, paths, &sampler->sink, error)
+                ?: host_new(&sampler->host, event, paths->root, &sampler->sink, error);
     if (r < 0)
         return r;
-
-    r = host_new(&sampler->host, event, paths->root, &sampler->sink);
-    if (r >= 0)
-        r = sd_event_add_time(event, &sampler->tick, CLOCK_MONOTONIC, monotonic_us(),
-                              TICK_ACCURACY_US, on_tick, sampler);
+    r = sd_event_add_time(event, &sampler->tick, CLOCK_MONOTONIC, monotonic_us(), TICK_ACCURACY_US,
+                          on_tick, sampler);
     if (r < 0)
-        return error_set(error, r, "sampler", "cannot start sampling: %s", strerror(-r));
-
+        return loop_refused(r, error);
     *ret = TAKE(sampler);
     return 0;
 }
