@@ -21,6 +21,16 @@ json_t *json_text_or_null(const char *text)
     return json_string(repaired);
 }
 
+json_t *json_filled_or_null(const char *text)
+{
+    return json_text_or_null(text[0] ? text : NULL);
+}
+
+json_t *json_count_or_null(int64_t count)
+{
+    return count < 0 ? json_null() : json_integer(count);
+}
+
 static bool is_row(json_t *value)
 {
     const char *key;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdint.h>
 #include <stdio.h>
 
 /* Fifteen digits keep nanoseconds over a day, and 0.1 stays 0.1. */
@@ -12,6 +13,11 @@ json_t *json_number_or_null(double value);
 
 /* NULL becomes null; ill-formed UTF-8 is repaired. */
 json_t *json_text_or_null(const char *text);
+/* The same, but it is an empty text that becomes null. */
+json_t *json_filled_or_null(const char *text);
+
+/* A negative count or id, which stands for unknown, becomes null. */
+json_t *json_count_or_null(int64_t count);
 
 /*
  * Writes `value` and a newline, as every reply and --json prints it: indented, but with each short

@@ -148,8 +148,7 @@ DCMI_AT(dcmi_ecc, isolated_pages, 20);
     X(dcmiv2_get_device_list, (int *logic_ids, int *count, int capacity))          \
     X(dcmiv2_get_chip_phy_id_by_dev_id, (int logic_id, unsigned *id))
 
-/* Calls that both have: X(our name, symbol, v2 symbol, parameters after the chip's, their names).
- */
+/* Calls that both have: X(our name, symbol, v2 symbol, parameters after the chip's, arguments). */
 #define DCMI_CHIP_CALLS(X)                                                                         \
     X(identity, dcmi_get_device_chip_info_v2, dcmiv2_get_device_chip_info,                         \
       (struct dcmi_chip * info), (info))                                                           \

@@ -10,12 +10,9 @@
  */
 #include "sampling/driver.h"
 
-#include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "base/vector.h"
 #include "proto/clock.h"
-#include "sampling/npu.h"
 #include "sampling/reader.h"
 
 #define MAIN_PATIENCE_NS (2 * NS_PER_S)
@@ -36,70 +33,28 @@ struct lane {
 };
 
 struct driver {
+    struct inventory *inventory;
     const struct sampler_sink *sink;
     struct reader_setup setup;
     struct lane main, quarantine; /* with no readers if sampling is off */
-
-    VECTOR(struct npu) npus;       /* by id; one that vanishes stays, and says so */
-    VECTOR(struct device) devices; /* the same, as callers see them */
-    unsigned failed_cards;
-    bool is_simulated;
-    char library[sizeof(((struct wire_hello *)NULL)->library)];
-    char version[sizeof(((struct wire_hello *)NULL)->driver_version)];
-    unsigned failures;
-
-    char main_failure[400]; /* why the main lane has no process */
-    char problem[512];
 };
-
-static struct npu *find_npu(const struct driver *driver, int id)
-{
-    VECTOR_FOREACH (npu, &driver->npus)
-        if (npu->device.id == id)
-            return npu;
-    return NULL;
-}
 
 static struct lane *lane_of(struct driver *driver, const struct reader *reader)
 {
     return reader == driver->main.reader ? &driver->main : &driver->quarantine;
 }
 
-static void compose_problem(const struct driver *driver, char *text, size_t size)
-{
-    const struct npu *first = NULL;
-    size_t count = 0;
-
-    VECTOR_FOREACH (npu, &driver->npus)
-        if (npu->problem[0] && count++ == 0)
-            first = npu;
-
-    if (driver->main_failure[0])
-        snprintf(text, size, "%s", driver->main_failure);
-    else if (count == 1)
-        snprintf(text, size, "NPU %d gives no samples: %s; check `npu-smi info`", first->device.id,
-                 first->problem);
-    else if (first)
-        snprintf(text, size, "%zu NPUs give no samples, first NPU %d: %s; check `npu-smi info`",
-                 count, first->device.id, first->problem);
-    else if (driver->failed_cards)
-        snprintf(text, size, "the NPU driver could not start %u of its cards; check `npu-smi info`",
-                 driver->failed_cards);
-}
-
 static void announce(struct driver *driver, bool devices_changed)
 {
-    char problem[sizeof(driver->problem)] = "";
+    struct inventory *inventory = driver->inventory;
+    bool is_news = inventory_review(inventory);
 
-    compose_problem(driver, problem, sizeof(problem));
-    bool is_news = !text_equal(problem, driver->problem);
-    if (is_news && problem[0])
-        log_warning("%s", problem);
+    if (is_news && inventory->problem[0])
+        log_warning("%s", inventory->problem);
     else if (is_news)
-        log_info("sampling %zu%s NPU%s", driver->npus.count,
-                 driver->is_simulated ? " simulated" : "", driver->npus.count == 1 ? "" : "s");
-    memcpy(driver->problem, problem, sizeof(problem));
-
+        log_info("sampling %zu%s NPU%s", inventory->npus.count,
+                 inventory->is_simulated ? " simulated" : "",
+                 inventory->npus.count == 1 ? "" : "s");
     if ((is_news || devices_changed) && driver->sink->on_change)
         driver->sink->on_change(driver->sink->context);
 }
@@ -107,14 +62,14 @@ static void announce(struct driver *driver, bool devices_changed)
 static void request_round(struct driver *driver, struct lane *lane)
 {
     struct wire_request request = { .wants_all = lane->wants_all };
-    size_t count = driver->npus.count, first = 0;
+    size_t count = driver->inventory->npus.count, first = 0;
 
     if (!reader_is_idle(lane->reader))
         return;
-    while (first < count && driver->npus.items[first].device.id <= lane->last_culprit)
+    while (first < count && driver->inventory->npus.items[first].device.id <= lane->last_culprit)
         first++;
     for (size_t i = 0; i < count; i++) {
-        const struct npu *npu = &driver->npus.items[(first + i) % count];
+        const struct npu *npu = &driver->inventory->npus.items[(first + i) % count];
 
         if (npu->is_quarantined == (lane == &driver->quarantine))
             request.ids[request.count++] = npu->device.id;
@@ -123,6 +78,11 @@ static void request_round(struct driver *driver, struct lane *lane)
         return;
     lane->wants_all = false;
     reader_request(lane->reader, &request);
+}
+
+static void set_outage(struct driver *driver, const char *cause)
+{
+    snprintf(driver->inventory->outage, sizeof(driver->inventory->outage), "%s", cause);
 }
 
 static void start_lane(struct lane *lane)
@@ -146,47 +106,18 @@ static void quarantine(struct npu *npu)
     npu->slow_readings = 0;
 }
 
-static int compare_npus(const void *a, const void *b)
-{
-    return ((const struct npu *)a)->device.id - ((const struct npu *)b)->device.id;
-}
-
-static void add_npu(struct driver *driver, const struct wire_device *device, bool is_quarantined)
-{
-    if (driver->npus.count == WIRE_DEVICES_MAX || !vector_reserve(&driver->npus, 1) ||
-        !vector_reserve(&driver->devices, 1))
-        return;
-
-    struct npu *npu = &driver->npus.items[driver->npus.count++];
-    npu_init(npu, device, driver->is_simulated);
-    npu->is_quarantined = npu->was_missing = is_quarantined;
-    qsort(driver->npus.items, driver->npus.count, sizeof(*npu), compare_npus);
-
-    driver->devices.count = driver->npus.count;
-    for (size_t i = 0; i < driver->npus.count; i++)
-        driver->devices.items[i] = driver->npus.items[i].device;
-}
-
 static void on_hello(void *context, struct reader *reader, const struct wire_hello *hello)
 {
     struct driver *driver = context;
     struct lane *lane = lane_of(driver, reader);
-    size_t known = driver->npus.count;
+    bool has_new = inventory_take_hello(driver->inventory, hello, lane == &driver->quarantine);
 
-    driver->is_simulated |= hello->is_simulated != 0;
-    memcpy(driver->library, hello->library, sizeof(driver->library));
     if (hello->problem[0])
         return;
-
-    memcpy(driver->version, hello->driver_version, sizeof(driver->version));
-    driver->failed_cards = hello->failed_cards;
-    for (size_t i = 0; i < hello->device_count; i++)
-        if (!find_npu(driver, hello->devices[i].id))
-            add_npu(driver, &hello->devices[i], lane == &driver->quarantine);
     if (lane == &driver->main)
-        driver->main_failure[0] = '\0';
+        set_outage(driver, "");
     request_round(driver, lane);
-    announce(driver, driver->npus.count != known);
+    announce(driver, has_new);
 }
 
 static void judge(struct npu *npu, const struct wire_reading *reading)
@@ -210,7 +141,7 @@ static void judge(struct npu *npu, const struct wire_reading *reading)
 static void on_reading(void *context, struct reader *reader, const struct wire_reading *reading)
 {
     struct driver *driver = context;
-    struct npu *npu = find_npu(driver, reading->id);
+    struct npu *npu = inventory_find(driver->inventory, reading->id);
     struct sample samples[DEVICE_METRIC_COUNT];
 
     if (npu_update(npu, reading))
@@ -230,10 +161,10 @@ static void on_failure(void *context, struct reader *reader, int id, const char 
 {
     struct driver *driver = context;
     struct lane *lane = lane_of(driver, reader);
-    struct npu *culprit = find_npu(driver, id);
+    struct npu *culprit = inventory_find(driver->inventory, id);
     bool is_change = false;
 
-    driver->failures++;
+    driver->inventory->failures++;
     if (culprit) {
         is_change = npu_fail(culprit, NPU_UNRESPONSIVE, problem);
         quarantine(culprit);
@@ -245,7 +176,7 @@ static void on_failure(void *context, struct reader *reader, int id, const char 
     } else if (culprit) {
         start_lane(lane); /* without the culprit, it should do better */
     } else {
-        snprintf(driver->main_failure, sizeof(driver->main_failure), "%s", problem);
+        set_outage(driver, problem);
         if (monotonic_ns() - lane->started_ns > BACKOFF_MAX_NS)
             lane->backoff_ns = 0;
         back_off(lane);
@@ -263,7 +194,7 @@ static void release_recovered(struct driver *driver)
 {
     bool needs_new_process = false;
 
-    VECTOR_FOREACH (npu, &driver->npus) {
+    VECTOR_FOREACH (npu, &driver->inventory->npus) {
         if (!has_recovered(npu))
             continue;
         needs_new_process |= npu->was_missing;
@@ -278,16 +209,16 @@ static void release_recovered(struct driver *driver)
         return; /* taken up with another device */
     driver->main.reader = driver->quarantine.reader;
     driver->quarantine.reader = outdated;
-    driver->main_failure[0] = '\0';
+    set_outage(driver, "");
     announce(driver, false);
 }
 
 static void tend_quarantine(struct driver *driver, int64_t now_ns)
 {
     struct lane *lane = &driver->quarantine;
-    bool is_missing = driver->failed_cards > 0, is_needed = is_missing;
+    bool is_missing = driver->inventory->failed_cards > 0, is_needed = is_missing;
 
-    VECTOR_FOREACH (npu, &driver->npus) {
+    VECTOR_FOREACH (npu, &driver->inventory->npus) {
         is_needed |= npu->is_quarantined;
         is_missing |= npu->state == NPU_LOST;
     }
@@ -313,10 +244,9 @@ static void tend_main(struct driver *driver, int64_t now_ns)
 
     if (!reader_is_running(lane->reader) && now_ns >= lane->retry_ns) {
         start_lane(lane);
-    } else if (reader_is_starting(lane->reader) && !driver->main_failure[0] &&
+    } else if (reader_is_starting(lane->reader) && !driver->inventory->outage[0] &&
                now_ns - lane->started_ns > MAIN_PATIENCE_NS) {
-        snprintf(driver->main_failure, sizeof(driver->main_failure),
-                 "the NPU driver is slow to restart; check `npu-smi info`");
+        set_outage(driver, "the NPU driver is slow to restart; check `npu-smi info`");
         announce(driver, false);
     }
 }
@@ -352,39 +282,33 @@ void driver_free(struct driver *driver)
     reader_free(driver->quarantine.reader);
     for (size_t i = 0; i < LENGTH(driver->setup.argv); i++)
         free(driver->setup.argv[i]);
-    vector_clear(&driver->npus);
-    vector_clear(&driver->devices);
     free(driver);
-}
-
-static char *path_in(const char *folder, const char *name)
-{
-    char *path;
-
-    return asprintf(&path, "%s/%s", folder, name) < 0 ? NULL : path;
 }
 
 static bool set_arguments(char **argv, const char *dcmi, const struct sampler_paths *paths)
 {
     bool is_sim = text_equal(dcmi, "sim");
 
-    argv[0] = path_in(paths->programs, "npuprof-sampler");
+    argv[0] = text_format("%s/npuprof-sampler", paths->programs);
     argv[1] = strdup(is_sim ? "sim" : "driver");
-    argv[2] = is_sim ? path_in(paths->programs, "libdcmi-sim.so") : strdup(dcmi);
+    argv[2] = is_sim ? text_format("%s/libdcmi-sim.so", paths->programs) : strdup(dcmi);
     argv[3] = strdup(paths->root);
     return argv[0] && argv[1] && argv[2] && argv[3];
 }
 
 int driver_new(struct driver **ret, sd_event *event, const char *dcmi,
-               const struct sampler_paths *paths, const struct sampler_sink *sink,
-               struct error *error)
+               const struct sampler_paths *paths, struct inventory *inventory,
+               const struct sampler_sink *sink, struct error *error)
 {
     AUTO(driver) driver = calloc(1, sizeof(*driver));
     if (!driver)
         return error_no_memory(error);
 
-    if (dcmi && text_equal(dcmi, "none")) {
-        snprintf(driver->problem, sizeof(driver->problem), "NPU sampling is off: dcmi is \"none\"");
+    driver->inventory = inventory;
+    inventory->is_off = dcmi && text_equal(dcmi, "none");
+    if (inventory->is_off) {
+        set_outage(driver, "NPU sampling is off: dcmi is \"none\"");
+        inventory_review(inventory);
         *ret = TAKE(driver);
         return 0;
     }
@@ -403,75 +327,8 @@ int driver_new(struct driver **ret, sd_event *event, const char *dcmi,
         !set_arguments(driver->setup.argv, dcmi ? dcmi : "", paths))
         return error_no_memory(error);
 
-    snprintf(driver->main_failure, sizeof(driver->main_failure), "the NPU driver is starting");
-    compose_problem(driver, driver->problem, sizeof(driver->problem));
+    set_outage(driver, "the NPU driver is starting");
+    inventory_review(inventory);
     *ret = TAKE(driver);
     return 0;
-}
-
-const struct device *driver_devices(const struct driver *driver, size_t *ret_count)
-{
-    *ret_count = driver->devices.count;
-    return driver->devices.items;
-}
-
-const struct npu *driver_npus(const struct driver *driver, size_t *ret_count)
-{
-    *ret_count = driver->npus.count;
-    return driver->npus.items;
-}
-
-int driver_device_of(const struct driver *driver, pid_t pid)
-{
-    int id = -1;
-    int64_t most = -1;
-
-    /* A worker often keeps a small context on device 0 besides its own. */
-    VECTOR_FOREACH (npu, &driver->npus) {
-        int64_t mib = npu_memory_of(npu, pid);
-
-        if (mib > most) {
-            most = mib;
-            id = npu->device.id;
-        }
-    }
-    return id;
-}
-
-const char *driver_version(const struct driver *driver)
-{
-    return driver->version[0] ? driver->version : NULL;
-}
-
-const char *driver_problem(const struct driver *driver)
-{
-    return driver->problem[0] ? driver->problem : NULL;
-}
-
-json_t *driver_describe_devices(const struct driver *driver)
-{
-    json_t *devices = json_array();
-
-    VECTOR_FOREACH (npu, &driver->npus)
-        json_array_append_new(devices, npu_describe(npu, monotonic_ns()));
-    return devices;
-}
-
-static const char *state_name(const struct driver *driver)
-{
-    if (!driver->main.reader)
-        return "off";
-    if (driver->main_failure[0])
-        return driver->failures ? "unavailable" : "starting";
-    return driver->problem[0] ? "degraded" : "ok";
-}
-
-json_t *driver_describe(const struct driver *driver)
-{
-    return json_pack("{s:s,s:o,s:o,s:o,s:b,s:I,s:I}", "state", state_name(driver), "problem",
-                     json_text_or_null(driver_problem(driver)), "library",
-                     json_text_or_null(driver->library[0] ? driver->library : NULL), "version",
-                     json_text_or_null(driver_version(driver)), "simulated", driver->is_simulated,
-                     "devices", (json_int_t)driver->npus.count, "failures",
-                     (json_int_t)driver->failures);
 }

@@ -24,6 +24,7 @@ sampling = declare_dependency(
     'cgroup.c',
     'driver.c',
     'host.c',
+    'inventory.c',
     'machine.c',
     'metrics.c',
     'npu.c',

@@ -187,11 +187,6 @@ static json_t *describe_throttle(double mask)
     return reasons;
 }
 
-static json_t *text_or_null(const char *text)
-{
-    return json_text_or_null(text[0] ? text : NULL);
-}
-
 static json_t *describe_faults(const struct wire_details *details)
 {
     json_t *faults = details->fault_count < 0 ? json_null() : json_array();
@@ -201,7 +196,7 @@ static json_t *describe_faults(const struct wire_details *details)
 
         json_array_append_new(faults, json_pack("{s:o,s:o}", "code",
                                                 json_sprintf("0x%08X", details->faults[i]),
-                                                "message", text_or_null(text)));
+                                                "message", json_filled_or_null(text)));
     }
     return faults;
 }
@@ -222,11 +217,6 @@ static json_t *describe_processes(const struct wire_details *details)
     return processes;
 }
 
-static json_t *integer_or_null(bool is_known, json_int_t value)
-{
-    return is_known ? json_integer(value) : json_null();
-}
-
 json_t *npu_describe(const struct npu *latest, int64_t now_ns)
 {
     struct npu npu = npu_as_of(latest, now_ns);
@@ -238,14 +228,14 @@ json_t *npu_describe(const struct npu *latest, int64_t now_ns)
         json_t *value;
     } fields[] = {
         { "id", json_integer(device->id) },
-        { "card", integer_or_null(device->card >= 0, device->card) },
-        { "chip", integer_or_null(device->chip >= 0, device->chip) },
-        { "model", text_or_null(device->model) },
-        { "pci_address", text_or_null(npu.identity.pci_address) },
+        { "card", json_count_or_null(device->card) },
+        { "chip", json_count_or_null(device->chip) },
+        { "model", json_filled_or_null(device->model) },
+        { "pci_address", json_filled_or_null(npu.identity.pci_address) },
         { "simulated", json_boolean(device->is_simulated) },
-        { "rated_mhz", integer_or_null(device->rated_mhz, device->rated_mhz) },
+        { "rated_mhz", device->rated_mhz ? json_integer(device->rated_mhz) : json_null() },
         { "state", json_string(state_names[npu.state]) },
-        { "problem", text_or_null(npu.problem) },
+        { "problem", json_filled_or_null(npu.problem) },
         { "age_s", json_number_or_null(npu.read_ns ? round(age_ns / 1e6) / 1e3 : NAN) },
         { "health", json_text_or_null(isnan(health) ? NULL : health_names[(int)health]) },
         { "throttle_reasons", describe_throttle(npu.values[METRIC_THROTTLE]) },

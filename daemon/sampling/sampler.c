@@ -12,6 +12,7 @@
 
 struct sampler {
     struct sampler_sink sink;
+    struct inventory inventory;
     struct driver *driver;
     struct host *host;
     sd_event_source *tick;
@@ -55,6 +56,7 @@ void sampler_free(struct sampler *sampler)
     sd_event_source_disable_unref(sampler->tick);
     host_free(sampler->host);
     driver_free(sampler->driver);
+    inventory_clear(&sampler->inventory);
     free(sampler);
 }
 
@@ -68,8 +70,9 @@ int sampler_new_at(struct sampler **ret, sd_event *event, const char *dcmi,
     sampler->sink = *sink;
     sampler->hz = SAMPLER_IDLE_HZ;
 
-    int r = driver_new(&sampler->driver, event, dcmi, paths, &sampler->sink, error)
-                ?: host_new(&sampler->host, event, paths->root, &sampler->sink, error);
+    int r =
+        driver_new(&sampler->driver, event, dcmi, paths, &sampler->inventory, &sampler->sink, error)
+            ?: host_new(&sampler->host, event, paths->root, &sampler->sink, error);
     if (r < 0)
         return r;
     r = sd_event_add_time(event, &sampler->tick, CLOCK_MONOTONIC, monotonic_us(), TICK_ACCURACY_US,
@@ -112,35 +115,37 @@ void sampler_unwatch(struct sampler *sampler, pid_t pid)
 
 const struct device *sampler_devices(const struct sampler *sampler, size_t *ret_count)
 {
-    return driver_devices(sampler->driver, ret_count);
+    *ret_count = sampler->inventory.devices.count;
+    return sampler->inventory.devices.items;
 }
 
 const struct npu *sampler_npus(const struct sampler *sampler, size_t *ret_count)
 {
-    return driver_npus(sampler->driver, ret_count);
+    *ret_count = sampler->inventory.npus.count;
+    return sampler->inventory.npus.items;
 }
 
 int sampler_device_of(const struct sampler *sampler, pid_t pid)
 {
-    return driver_device_of(sampler->driver, pid);
+    return inventory_device_of(&sampler->inventory, pid);
 }
 
 const char *sampler_driver_version(const struct sampler *sampler)
 {
-    return driver_version(sampler->driver);
+    return sampler->inventory.version[0] ? sampler->inventory.version : NULL;
 }
 
 const char *sampler_problem(const struct sampler *sampler)
 {
-    return driver_problem(sampler->driver);
+    return sampler->inventory.problem[0] ? sampler->inventory.problem : NULL;
 }
 
 json_t *sampler_describe_devices(const struct sampler *sampler)
 {
-    return driver_describe_devices(sampler->driver);
+    return inventory_describe_devices(&sampler->inventory);
 }
 
 json_t *sampler_describe_driver(const struct sampler *sampler)
 {
-    return driver_describe(sampler->driver);
+    return inventory_describe_driver(&sampler->inventory);
 }

@@ -17,6 +17,9 @@
 #define WIRE_PROCESSES_MAX 64
 #define WIRE_FAULTS_MAX 128
 #define WIRE_FAULT_TEXTS_MAX 4
+#define WIRE_PROBLEM_SIZE 400
+#define WIRE_LIBRARY_SIZE 256
+#define WIRE_DRIVER_VERSION_SIZE 64
 
 /* Each is empty if the driver does not tell. */
 struct wire_identity {
@@ -35,10 +38,10 @@ struct wire_hello {
     uint32_t version;
     uint32_t is_simulated;
     uint32_t device_count;
-    uint32_t failed_cards; /* listed by the driver, but unusable */
-    char problem[400];     /* if not empty, the child now exits */
-    char library[256];
-    char driver_version[64];
+    uint32_t failed_cards;           /* listed by the driver, but unusable */
+    char problem[WIRE_PROBLEM_SIZE]; /* if not empty, the child now exits */
+    char library[WIRE_LIBRARY_SIZE];
+    char driver_version[WIRE_DRIVER_VERSION_SIZE];
     struct wire_device devices[WIRE_DEVICES_MAX];
 };
 
