@@ -1,42 +1,21 @@
-/* Everything that is sampled. A new metric is one row in metrics.c and one in docs/metrics.md. */
+/* The metrics that metrics.def lists. */
 #pragma once
 
 #include <stdbool.h>
 
+/* A device's come first, so that they index its arrays. */
 enum metric_id {
-    METRIC_AICORE_FREQ,
-    METRIC_AICORE_UTIL,
-    METRIC_VECTOR_UTIL,
-    METRIC_HBM_USED,
-    METRIC_HBM_TOTAL,
-    METRIC_HBM_FREQ,
-    METRIC_HBM_BANDWIDTH,
-    METRIC_HBM_TEMPERATURE,
-    METRIC_DDR_USED,
-    METRIC_DDR_TOTAL,
-    METRIC_DDR_FREQ,
-    METRIC_DDR_BANDWIDTH,
-    METRIC_POWER,
-    METRIC_TEMPERATURE,
-    METRIC_VOLTAGE,
-    METRIC_HEALTH,
-    METRIC_THROTTLE,
-    METRIC_ECC_CORRECTED,
-    METRIC_ECC_UNCORRECTED,
-    DEVICE_METRIC_COUNT,
+#define DEVICE_METRIC(id, ...) METRIC_##id,
+#define HOST_METRIC DEVICE_METRIC
+#include "sampling/metrics.def"
+    METRIC_COUNT
+};
 
-    METRIC_HOST_CPU = DEVICE_METRIC_COUNT,
-    METRIC_HOST_MEMORY_USED,
-    METRIC_HOST_MEMORY_TOTAL,
-    METRIC_HOST_CPU_PRESSURE,
-    METRIC_HOST_MEMORY_PRESSURE,
-    METRIC_HOST_IO_PRESSURE,
-    METRIC_PROCESS_CPU,
-    METRIC_PROCESS_RSS,
-    METRIC_PROCESS_RUNQUEUE_WAIT,
-    METRIC_PROCESS_THROTTLED_PERIODS,
-    METRIC_PROCESS_THROTTLED_TIME,
-    METRIC_COUNT,
+enum {
+#define DEVICE_METRIC(id, ...) DEVICE_METRIC_##id,
+#define HOST_METRIC(id, ...)
+#include "sampling/metrics.def"
+    DEVICE_METRIC_COUNT
 };
 
 struct metric {
