@@ -1,13 +1,13 @@
 #include "import/import.h"
 
 #include "base/text.h"
-#include "import/operator_profiler.h"
-#include "import/service_profiler.h"
 #include "proto/clock.h"
 #include "store/session.h"
 #include "store/session_id.h"
 
 #define DESCRIPTION_MAX 1024 /* bytes of a name or a label */
+
+extern const struct importer importer_service_profiler, importer_operator_profiler;
 
 static const struct importer *const importers[] = {
     &importer_service_profiler,

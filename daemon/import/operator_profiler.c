@@ -1,4 +1,5 @@
-#include "import/operator_profiler.h"
+/* The output of torch_npu.profiler, msprof and torch.profiler. */
+#include "import/import.h"
 
 #include "operators/operators.h"
 #include "operators/vendor.h"

@@ -7,18 +7,19 @@
 
 #include "base/text.h"
 
+#define FORMAT_NAME "msServiceProfiler"
 #define FILE_PATTERN RAW_FILE_PREFIX "*.db"
 #define FILES_MAX 4096
 #define EVENTS_PER_COMMIT 100000
 
-struct capture {
+struct raw_capture {
     const struct import *import;
     VECTOR(struct raw_file) files;
     struct recording *recording;
     int64_t first_ns, last_ns, events;
 };
 
-static void capture_clear(struct capture *capture)
+static void capture_clear(struct raw_capture *capture)
 {
     VECTOR_FOREACH (file, &capture->files)
         raw_file_clear(file);
@@ -60,7 +61,7 @@ static bool probe(const char *path)
     return false;
 }
 
-static int add_file(struct capture *capture, const FTSENT *entry, struct error *error)
+static int add_file(struct raw_capture *capture, const FTSENT *entry, struct error *error)
 {
     char *path = entry->fts_path;
 
@@ -87,7 +88,7 @@ static int add_file(struct capture *capture, const FTSENT *entry, struct error *
     return r;
 }
 
-static int find_files(struct capture *capture, struct error *error)
+static int find_files(struct raw_capture *capture, struct error *error)
 {
     CLEANUP(close_tree) FTS *tree = open_tree(capture->import->path);
     int r = tree ? 0 : error_no_memory(error);
@@ -114,7 +115,7 @@ static bool may_be_parent(const struct raw_file *other, const struct raw_file *f
                              : other->pid < file->pid && text_equal(other->folder, file->folder));
 }
 
-static struct raw_file *find_parent(struct capture *capture, struct raw_file *file)
+static struct raw_file *find_parent(struct raw_capture *capture, struct raw_file *file)
 {
     struct raw_file *oldest = NULL;
 
@@ -124,7 +125,7 @@ static struct raw_file *find_parent(struct capture *capture, struct raw_file *fi
     return oldest;
 }
 
-static struct raw_file *find_server(struct capture *capture, struct raw_file *file)
+static struct raw_file *find_server(struct raw_capture *capture, struct raw_file *file)
 {
     enum {
         GENERATIONS_MAX = 8
@@ -141,7 +142,7 @@ static struct raw_file *find_server(struct capture *capture, struct raw_file *fi
     return file; /* its parents go round in a circle */
 }
 
-static int add_source(struct capture *capture, struct raw_file *file, struct error *error)
+static int add_source(struct raw_capture *capture, struct raw_file *file, struct error *error)
 {
     struct sources *sources = &capture->recording->sources;
     char text[128];
@@ -168,7 +169,7 @@ static int add_source(struct capture *capture, struct raw_file *file, struct err
     return 0;
 }
 
-static struct raw_file *find_earliest(struct capture *capture, const struct raw_file *server)
+static struct raw_file *find_earliest(struct raw_capture *capture, const struct raw_file *server)
 {
     struct raw_file *earliest = NULL;
 
@@ -179,8 +180,8 @@ static struct raw_file *find_earliest(struct capture *capture, const struct raw_
     return earliest;
 }
 
-static int play_event(struct capture *capture, struct translator *translator, struct raw_file *file,
-                      struct error *error)
+static int play_event(struct raw_capture *capture, struct translator *translator,
+                      struct raw_file *file, struct error *error)
 {
     struct receipt *receipt = &file->source->receipt;
 
@@ -202,7 +203,8 @@ static int play_event(struct capture *capture, struct translator *translator, st
 DEFINE_AUTO(translator)
 
 /* Its processes share one translator, in which the workers find the server's links. */
-static int play_engine(struct capture *capture, const struct raw_file *server, struct error *error)
+static int play_engine(struct raw_capture *capture, const struct raw_file *server,
+                       struct error *error)
 {
     AUTO(translator) translator = translator_new(&raw_file_sink, NULL);
     int64_t kv_blocks = facts_number(server->meta, MINDIE_KV_BLOCKS_KEY);
@@ -222,12 +224,10 @@ static int play_engine(struct capture *capture, const struct raw_file *server, s
 
 static int run(const struct import *import, struct error *error)
 {
-    CLEANUP(capture_clear) struct capture capture = { import, .first_ns = INT64_MAX };
+    CLEANUP(capture_clear) struct raw_capture capture = { import, .first_ns = INT64_MAX };
     int r = find_files(&capture, error);
 
-    r = r
-            ?: import_begin(&capture.recording, import, importer_service_profiler.name,
-                            capture.first_ns, error);
+    r = r ?: import_begin(&capture.recording, import, FORMAT_NAME, capture.first_ns, error);
     VECTOR_FOREACH (file, &capture.files)
         r = r ?: add_source(&capture, file, error);
     VECTOR_FOREACH (file, &capture.files)
@@ -243,7 +243,7 @@ static int run(const struct import *import, struct error *error)
 }
 
 const struct importer importer_service_profiler = {
-    .name = "msServiceProfiler",
+    .name = FORMAT_NAME,
     .looks_for = FILE_PATTERN,
     .probe = probe,
     .run = run,

@@ -6,8 +6,6 @@
 
 #define RAW_FILE_PREFIX "ms_service_"
 
-extern const struct importer importer_service_profiler;
-
 struct raw_file {
     char *path, *host;
     char *folder;          /* that it shares with the other processes of its capture */

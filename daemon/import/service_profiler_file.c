@@ -1,8 +1,8 @@
-#include <sys/stat.h>
 
 #include "base/json.h"
 #include "base/text.h"
 #include "import/service_profiler.h"
+#include "store/foreign.h"
 #include "store/session.h"
 
 #define META_MAX 256
@@ -34,51 +34,19 @@ static void close_file(struct raw_file *file)
     sqlite3_close(TAKE(file->db));
 }
 
-static char *uri_of(const char *path, const char *query)
-{
-    sqlite3_str *uri = sqlite3_str_new(NULL);
-
-    sqlite3_str_appendall(uri, "file:");
-    for (const char *at = path; *at; at++)
-        sqlite3_str_appendf(uri, "%%%02x", (unsigned char)*at);
-    sqlite3_str_appendf(uri, "?%s", query);
-    return sqlite3_str_finish(uri);
-}
-
-/*
- * A killed MindIE leaves its last events in a log beside the file. That is read with no lock and no
- * shared memory, so nothing is written, and the folder may be someone else's.
- */
 static int open_file(struct raw_file *file, struct error *error)
 {
     AUTO_FREE char *log = text_format("%s-wal", file->path);
-    struct stat status;
-    bool has_log = log && stat(log, &status) == 0 && S_ISREG(status.st_mode);
 
-    if (access(file->path, R_OK) < 0 || (has_log && access(log, R_OK) < 0))
+    if (access(file->path, R_OK) < 0 || (log && access(log, R_OK) < 0 && errno == EACCES))
         return error_set(error, -errno, "cannot_read", "cannot read %s: %m", file->path);
-
-    char *uri = uri_of(file->path, has_log ? "vfs=unix-none" : "immutable=1");
-    int result = uri ? sqlite3_open_v2(uri, &file->db, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, NULL)
-                     : SQLITE_NOMEM;
-    sqlite3_free(uri);
-    if (result != SQLITE_OK)
-        return damaged(file, error);
-
-    /* The file's own views and functions could run for ever. */
-    sqlite3_db_config(file->db, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
-    sqlite3_db_config(file->db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
-    sqlite3_db_config(file->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
-    result = sqlite3_exec(file->db, "PRAGMA locking_mode = EXCLUSIVE; SELECT 1 FROM sqlite_master",
-                          NULL, NULL, NULL);
-    return result == SQLITE_OK ? 0 : damaged(file, error);
+    return foreign_open(&file->db, file->path) == SQLITE_OK ? 0 : damaged(file, error);
 }
 
 /* Each appears at its first use. */
 static bool has_table(const struct raw_file *file, const char *name)
 {
-    return sqlite3_table_column_metadata(file->db, "main", name, NULL, NULL, NULL, NULL, NULL,
-                                         NULL) == SQLITE_OK;
+    return foreign_has(file->db, name, NULL);
 }
 
 static int query_events(const struct raw_file *file, sqlite3_stmt **ret, const char *columns,
