@@ -183,7 +183,7 @@ static void add_samples(struct transcript *transcript, const struct sample *samp
 
         if (recording->is_open && time_ns >= 0 && time_ns <= elapsed(transcript, sample->time_ns))
             samples_add(&recording->samples,
-                        (struct series){ sample->metric, sample->device, sample->pid }, time_ns,
+                        (struct series_key){ sample->metric, sample->device, sample->pid }, time_ns,
                         sample->value);
     }
 }

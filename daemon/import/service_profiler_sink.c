@@ -126,7 +126,7 @@ static uint64_t begin_batch(void *process, const struct npuprof_batch *given,
         .is_graph = UNKNOWN,
         .kv_usage = given->kv_usage >= 0 ? given->kv_usage : NAN,
     };
-    struct batch *batch =
+    struct pending_batch *batch =
         batches_begin(batches, file->source->row, given->scheduler, ++file->batches,
                       since_origin(file, given->start_ns), &state);
 

@@ -6,7 +6,7 @@
 #define SCHEDULERS_MAX 4096
 #define IN_FLIGHT_MAX 1024
 
-static void write_batch(struct batches *batches, struct batch *batch)
+static void write_batch(struct batches *batches, struct pending_batch *batch)
 {
     const struct batch_state *state = &batch->state;
 
@@ -24,14 +24,14 @@ static void write_batch(struct batches *batches, struct batch *batch)
 
 static void land(struct batches *batches, size_t index)
 {
-    struct batch *batch = &batches->in_flight.items[index];
+    struct pending_batch *batch = &batches->in_flight.items[index];
 
     write_batch(batches, batch);
     memmove(batch, batch + 1, (--batches->in_flight.count - index) * sizeof(*batch));
 }
 
-static struct scheduler *find_scheduler(const struct batches *batches, int64_t source,
-                                        uint32_t number)
+static struct step_counter *find_scheduler(const struct batches *batches, int64_t source,
+                                           uint32_t number)
 {
     VECTOR_FOREACH (scheduler, &batches->schedulers)
         if (scheduler->source == source && scheduler->number == number)
@@ -39,10 +39,10 @@ static struct scheduler *find_scheduler(const struct batches *batches, int64_t s
     return NULL;
 }
 
-static struct scheduler *add_scheduler(struct batches *batches, int64_t source, uint32_t number)
+static struct step_counter *add_scheduler(struct batches *batches, int64_t source, uint32_t number)
 {
     if (batches->schedulers.count == SCHEDULERS_MAX ||
-        !vector_push(&batches->schedulers, (struct scheduler){ source, number, 0 }))
+        !vector_push(&batches->schedulers, (struct step_counter){ source, number, 0 }))
         return NULL;
     writer_put(batches->writer, "INSERT INTO schedulers VALUES (?, ?, ?)",
                INTEGER((int64_t)batches->schedulers.count), INTEGER(source), INTEGER(number));
@@ -51,15 +51,16 @@ static struct scheduler *add_scheduler(struct batches *batches, int64_t source, 
 
 int64_t batches_steps(const struct batches *batches, int64_t source, uint32_t number)
 {
-    const struct scheduler *scheduler = find_scheduler(batches, source, number);
+    const struct step_counter *scheduler = find_scheduler(batches, source, number);
 
     return scheduler ? scheduler->steps : 0;
 }
 
-struct batch *batches_begin(struct batches *batches, int64_t source, uint32_t number,
-                            uint64_t handle, int64_t start_ns, const struct batch_state *state)
+struct pending_batch *batches_begin(struct batches *batches, int64_t source, uint32_t number,
+                                    uint64_t handle, int64_t start_ns,
+                                    const struct batch_state *state)
 {
-    struct scheduler *scheduler =
+    struct step_counter *scheduler =
         find_scheduler(batches, source, number) ?: add_scheduler(batches, source, number);
 
     if (batches->in_flight.count == IN_FLIGHT_MAX)
@@ -67,8 +68,8 @@ struct batch *batches_begin(struct batches *batches, int64_t source, uint32_t nu
     if (!scheduler || !vector_reserve(&batches->in_flight, 1))
         return NULL;
 
-    struct batch *batch = &batches->in_flight.items[batches->in_flight.count++];
-    *batch = (struct batch){
+    struct pending_batch *batch = &batches->in_flight.items[batches->in_flight.count++];
+    *batch = (struct pending_batch){
         .source = source,
         .handle = handle,
         .scheduler = scheduler - batches->schedulers.items + 1,
@@ -82,8 +83,9 @@ struct batch *batches_begin(struct batches *batches, int64_t source, uint32_t nu
     return batch;
 }
 
-void batches_add_member(struct batches *batches, struct batch *batch, const struct mention *mention,
-                        int64_t tokens, int64_t sequence_length, bool is_prefill)
+void batches_add_member(struct batches *batches, struct pending_batch *batch,
+                        const struct mention *mention, int64_t tokens, int64_t sequence_length,
+                        bool is_prefill)
 {
     bool is_context_known = sequence_length != UNKNOWN && batch->context_tokens != UNKNOWN;
 
@@ -99,7 +101,7 @@ int64_t batches_end(struct batches *batches, int64_t source, uint64_t handle, in
                     int64_t accepted_tokens)
 {
     for (size_t i = batches->in_flight.count; i-- > 0;) {
-        struct batch *batch = &batches->in_flight.items[i];
+        struct pending_batch *batch = &batches->in_flight.items[i];
         int64_t step = batch->step;
 
         if (batch->source != source || batch->handle != handle)

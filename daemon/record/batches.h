@@ -10,7 +10,7 @@ struct batch_state {
     double kv_usage;
 };
 
-struct batch {
+struct pending_batch {
     int64_t source;
     uint64_t handle;
     int64_t scheduler, step, id;
@@ -21,7 +21,7 @@ struct batch {
     bool is_written;
 };
 
-struct scheduler {
+struct step_counter {
     int64_t source, number, steps;
 };
 
@@ -29,18 +29,20 @@ struct batches {
     struct writer *writer;
     struct requests *requests;
     int64_t count;
-    VECTOR(struct scheduler) schedulers;
-    VECTOR(struct batch) in_flight; /* oldest first */
+    VECTOR(struct step_counter) schedulers;
+    VECTOR(struct pending_batch) in_flight; /* oldest first */
 };
 
 /* How many batches this scheduler has begun. */
 int64_t batches_steps(const struct batches *batches, int64_t source, uint32_t scheduler);
 
 /* Valid until another begins or ends. NULL past the limit on schedulers, and without memory. */
-struct batch *batches_begin(struct batches *batches, int64_t source, uint32_t scheduler,
-                            uint64_t handle, int64_t start_ns, const struct batch_state *state);
-void batches_add_member(struct batches *batches, struct batch *batch, const struct mention *mention,
-                        int64_t tokens, int64_t sequence_length, bool is_prefill);
+struct pending_batch *batches_begin(struct batches *batches, int64_t source, uint32_t scheduler,
+                                    uint64_t handle, int64_t start_ns,
+                                    const struct batch_state *state);
+void batches_add_member(struct batches *batches, struct pending_batch *batch,
+                        const struct mention *mention, int64_t tokens, int64_t sequence_length,
+                        bool is_prefill);
 /* Returns the batch's step, or 0 if no such batch is in flight. */
 int64_t batches_end(struct batches *batches, int64_t source, uint64_t handle, int64_t end_ns,
                     int64_t accepted_tokens);

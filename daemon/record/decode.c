@@ -255,8 +255,8 @@ static int decode_batch(struct decoder *decoder, struct source *source, UNUSED u
         batches_steps(batches, source->row, begun->scheduler) >= decoder->steps.num_steps)
         return pass_over_step(decoder, mention.time_ns);
 
-    struct batch *batch = batches_begin(batches, source->row, begun->scheduler, begun->handle,
-                                        mention.time_ns, &state);
+    struct pending_batch *batch = batches_begin(batches, source->row, begun->scheduler,
+                                                begun->handle, mention.time_ns, &state);
     if (!batch)
         return DROP_LIMIT;
 

@@ -7,13 +7,13 @@
 #define RECENT_STEPS 128
 #define STRIDE_MAX 16 /* pipeline stages */
 
-struct request *request_new(int64_t row, const struct mention *mention)
+struct pending_request *request_new(int64_t row, const struct mention *mention)
 {
-    struct request *request = malloc(sizeof(*request) + mention->id_size);
+    struct pending_request *request = malloc(sizeof(*request) + mention->id_size);
 
     if (!request)
         return NULL;
-    *request = (struct request){
+    *request = (struct pending_request){
         .row = row,
         .instance = mention->instance,
         .since_ns = UNKNOWN,
@@ -34,7 +34,7 @@ struct request *request_new(int64_t row, const struct mention *mention)
     return request;
 }
 
-void request_free(struct request *request)
+void request_free(struct pending_request *request)
 {
     free(request->recent);
     free(request->reason);
@@ -62,7 +62,7 @@ static void keep_text(char **kept, const char *text, size_t size)
     *kept = text_copy(text, size);
 }
 
-static void note_reporter(struct request *request, const struct mention *mention)
+static void note_reporter(struct pending_request *request, const struct mention *mention)
 {
     keep_earliest(&request->first_seen_ns, mention->time_ns);
     if (mention->source != request->arrival_source)
@@ -70,7 +70,7 @@ static void note_reporter(struct request *request, const struct mention *mention
 }
 
 /* The engine ran past the end that the client saw: forget the steps after that. */
-static void trim_tokens(struct request *request)
+static void trim_tokens(struct pending_request *request)
 {
     int64_t steps = request->logged_steps, oldest = MAX(steps - RECENT_STEPS, 0);
 
@@ -91,14 +91,15 @@ static void trim_tokens(struct request *request)
     request->last_token_ns = UNKNOWN;
 }
 
-static void finish(struct request *request, int64_t time_ns, const struct request_news *news)
+static void finish(struct pending_request *request, int64_t time_ns,
+                   const struct request_news *news)
 {
     if (!request->reason || news->output_tokens != UNKNOWN)
         keep_text(&request->reason, news->reason, news->reason_size);
     keep_earliest(&request->finished_ns, time_ns);
 }
 
-void request_apply(struct request *request, const struct mention *mention,
+void request_apply(struct pending_request *request, const struct mention *mention,
                    const struct request_news *news)
 {
     switch (news->event) {
@@ -130,7 +131,7 @@ void request_apply(struct request *request, const struct mention *mention,
     }
 }
 
-static void remember_step(struct request *request, int64_t time_ns)
+static void remember_step(struct pending_request *request, int64_t time_ns)
 {
     if (request->logged_steps == 0 && !request->recent)
         request->recent = malloc(RECENT_STEPS * sizeof(*request->recent));
@@ -140,7 +141,8 @@ static void remember_step(struct request *request, int64_t time_ns)
     request->logged_steps++;
 }
 
-int64_t request_add_tokens(struct request *request, const struct mention *mention, uint32_t count)
+int64_t request_add_tokens(struct pending_request *request, const struct mention *mention,
+                           uint32_t count)
 {
     int64_t time_ns = mention->time_ns;
     bool is_late = request_is_finished(request) && time_ns > request->finished_ns;
@@ -164,7 +166,7 @@ int64_t request_add_tokens(struct request *request, const struct mention *mentio
     return time_ns;
 }
 
-static bool continues(const struct run *run, const struct turn *turn, int64_t stride)
+static bool continues(const struct batch_run *run, const struct turn *turn, int64_t stride)
 {
     const struct turn *first = &run->first;
     int64_t length = first->sequence_length == UNKNOWN
@@ -177,10 +179,10 @@ static bool continues(const struct run *run, const struct turn *turn, int64_t st
            turn->step == first->step + run->steps * stride;
 }
 
-bool request_add_turn(struct request *request, const struct mention *mention,
+bool request_add_turn(struct pending_request *request, const struct mention *mention,
                       const struct turn *turn)
 {
-    struct run *run = &request->run;
+    struct batch_run *run = &request->run;
     int64_t stride = run->steps == 1 ? turn->step - run->first.step : run->stride;
 
     note_reporter(request, mention);
@@ -193,9 +195,9 @@ bool request_add_turn(struct request *request, const struct mention *mention,
     return true;
 }
 
-void request_write_run(struct request *request, struct writer *writer)
+void request_write_run(struct pending_request *request, struct writer *writer)
 {
-    struct run *run = &request->run;
+    struct batch_run *run = &request->run;
 
     if (run->is_dirty)
         writer_put(writer, "REPLACE INTO batch_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -207,14 +209,14 @@ void request_write_run(struct request *request, struct writer *writer)
 }
 
 /* Whether the first token that was seen is its first: a process that joined late may have more. */
-static bool start_was_seen(const struct request *request)
+static bool start_was_seen(const struct pending_request *request)
 {
     return request->arrived_ns != UNKNOWN &&
            (request->has_scheduled_event ||
             request->others_joined_ns <= MAX(request->arrived_ns, 0));
 }
 
-static const char *outcome(const struct request *request)
+static const char *outcome(const struct pending_request *request)
 {
     if (!start_was_seen(request) || request->arrived_ns < 0 || !request_is_finished(request))
         return "partial";
@@ -223,7 +225,7 @@ static const char *outcome(const struct request *request)
     return request->reason && text_equal(request->reason, "error") ? "failed" : "finished";
 }
 
-static int64_t output_tokens(const struct request *request)
+static int64_t output_tokens(const struct pending_request *request)
 {
     bool is_whole = start_was_seen(request);
 
@@ -235,7 +237,7 @@ static int64_t output_tokens(const struct request *request)
     return is_whole && !text_equal(outcome(request), "finished") ? 0 : UNKNOWN;
 }
 
-void request_write(const struct request *request, struct writer *writer)
+void request_write(const struct pending_request *request, struct writer *writer)
 {
     bool is_whole = start_was_seen(request);
     char name[RECORD_ID_MAX + 1];

@@ -10,14 +10,14 @@ struct token_step {
 };
 
 /* A row of batch_runs that may still grow. */
-struct run {
+struct batch_run {
     int64_t row, stride, steps;
     struct turn first;
     bool is_dirty;
 };
 
-struct request {
-    LIST_ENTRY(request) bucket;
+struct pending_request {
+    LIST_ENTRY(pending_request) bucket;
     uint64_t hash;
     int64_t row, instance;
     int64_t since_ns; /* when the last request with this id finished */
@@ -27,31 +27,32 @@ struct request {
     int64_t arrival_source, others_joined_ns; /* the latter: the last of the other reporters */
     bool has_scheduled_event, is_unordered, is_dirty;
     struct token_step *recent; /* the last steps, in a ring, in case the last few must go */
-    struct run run;
+    struct batch_run run;
     char *reason, *caller_id;
     uint32_t finish_flush; /* how many flushes there had been when it finished */
-    TAILQ_ENTRY(request) by_age;
-    SLIST_ENTRY(request) dirty;
+    TAILQ_ENTRY(pending_request) by_age;
+    SLIST_ENTRY(pending_request) dirty;
     size_t id_size;
     char id[];
 };
 
 /* NULL without memory. */
-struct request *request_new(int64_t row, const struct mention *mention);
-void request_free(struct request *request);
+struct pending_request *request_new(int64_t row, const struct mention *mention);
+void request_free(struct pending_request *request);
 
-static inline bool request_is_finished(const struct request *request)
+static inline bool request_is_finished(const struct pending_request *request)
 {
     return request->finished_ns != UNKNOWN;
 }
 
-void request_apply(struct request *request, const struct mention *mention,
+void request_apply(struct pending_request *request, const struct mention *mention,
                    const struct request_news *news);
 /* The time at which the token log should have these tokens, or UNKNOWN for not at all. */
-int64_t request_add_tokens(struct request *request, const struct mention *mention, uint32_t count);
+int64_t request_add_tokens(struct pending_request *request, const struct mention *mention,
+                           uint32_t count);
 /* False if the turn does not continue the run: then write that, and start another. */
-bool request_add_turn(struct request *request, const struct mention *mention,
+bool request_add_turn(struct pending_request *request, const struct mention *mention,
                       const struct turn *turn);
 
-void request_write(const struct request *request, struct writer *writer);
-void request_write_run(struct request *request, struct writer *writer);
+void request_write(const struct pending_request *request, struct writer *writer);
+void request_write_run(struct pending_request *request, struct writer *writer);

@@ -16,7 +16,7 @@
 #define TOKEN_BLOB_SIZE (32 << 10)
 
 struct request_queue {
-    TAILQ_HEAD(, request) oldest_first;
+    TAILQ_HEAD(, pending_request) oldest_first;
     size_t count;
 };
 
@@ -33,25 +33,25 @@ struct requests {
     int64_t rows, run_rows;
     uint32_t flushes;
     struct request_queue unfinished, just_finished, finished;
-    SLIST_HEAD(, request) dirty;
+    SLIST_HEAD(, pending_request) dirty;
     struct token_blob tokens;
-    LIST_HEAD(, request) buckets[BUCKETS]; /* newest first */
+    LIST_HEAD(, pending_request) buckets[BUCKETS]; /* newest first */
 };
 
-static void enqueue(struct request_queue *queue, struct request *request)
+static void enqueue(struct request_queue *queue, struct pending_request *request)
 {
     TAILQ_INSERT_TAIL(&queue->oldest_first, request, by_age);
     queue->count++;
 }
 
-static struct request *dequeue(struct request_queue *queue, struct request *request)
+static struct pending_request *dequeue(struct request_queue *queue, struct pending_request *request)
 {
     TAILQ_REMOVE(&queue->oldest_first, request, by_age);
     queue->count--;
     return request;
 }
 
-static struct request *oldest(struct request_queue *queue)
+static struct pending_request *oldest(struct request_queue *queue)
 {
     return TAILQ_FIRST(&queue->oldest_first);
 }
@@ -60,7 +60,7 @@ static struct request *oldest(struct request_queue *queue)
 static void forget_beyond(struct request_queue *queue, size_t count)
 {
     while (queue->count > count) {
-        struct request *request = dequeue(queue, oldest(queue));
+        struct pending_request *request = dequeue(queue, oldest(queue));
 
         LIST_REMOVE(request, bucket);
         request_free(request);
@@ -118,16 +118,17 @@ static void log_tokens(struct requests *requests, struct token_entry entry)
 /* In the order in which they were first touched, which fills SQLite's pages best. */
 static void write_dirty(struct requests *requests)
 {
-    struct request *reversed = NULL;
+    struct pending_request *reversed = NULL;
 
     while (!SLIST_EMPTY(&requests->dirty)) {
-        struct request *request = SLIST_FIRST(&requests->dirty);
+        struct pending_request *request = SLIST_FIRST(&requests->dirty);
 
         SLIST_REMOVE_HEAD(&requests->dirty, dirty);
         SLIST_NEXT(request, dirty) = reversed;
         reversed = request;
     }
-    for (struct request *request = reversed; request; request = SLIST_NEXT(request, dirty)) {
+    for (struct pending_request *request = reversed; request;
+         request = SLIST_NEXT(request, dirty)) {
         request_write(request, requests->writer);
         request_write_run(request, requests->writer);
         request->is_dirty = false;
@@ -141,7 +142,7 @@ static void age_finished(struct requests *requests)
     while (
         queue->count > RECENT_STEPS_REQUESTS ||
         (queue->count && requests->flushes - oldest(queue)->finish_flush >= RECENT_STEPS_FLUSHES)) {
-        struct request *request = dequeue(queue, oldest(queue));
+        struct pending_request *request = dequeue(queue, oldest(queue));
 
         free(TAKE(request->recent));
         enqueue(&requests->finished, request);
@@ -180,9 +181,10 @@ static uint64_t hash_of(const struct requests *requests, const struct mention *m
 }
 
 /* Of the requests that have had this id, the one whose turn it was at the time. */
-static struct request *find(struct requests *requests, const struct mention *mention, uint64_t hash)
+static struct pending_request *find(struct requests *requests, const struct mention *mention,
+                                    uint64_t hash)
 {
-    struct request *request;
+    struct pending_request *request;
 
     LIST_FOREACH (request, &requests->buckets[hash % BUCKETS], bucket)
         if (request->hash == hash && request->instance == mention->instance &&
@@ -192,10 +194,10 @@ static struct request *find(struct requests *requests, const struct mention *men
     return NULL;
 }
 
-static struct request *add(struct requests *requests, const struct mention *mention, uint64_t hash,
-                           int64_t since_ns)
+static struct pending_request *add(struct requests *requests, const struct mention *mention,
+                                   uint64_t hash, int64_t since_ns)
 {
-    struct request *request = request_new(requests->rows + 1, mention);
+    struct pending_request *request = request_new(requests->rows + 1, mention);
 
     if (!request) {
         writer_fail_for_memory(requests->writer);
@@ -211,11 +213,11 @@ static struct request *add(struct requests *requests, const struct mention *ment
 }
 
 /* After a finish, the first signs of life mean a new request; anything else is a straggler. */
-static struct request *touch(struct requests *requests, const struct mention *mention,
-                             bool is_early_event)
+static struct pending_request *touch(struct requests *requests, const struct mention *mention,
+                                     bool is_early_event)
 {
     uint64_t hash = hash_of(requests, mention);
-    struct request *request = find(requests, mention, hash);
+    struct pending_request *request = find(requests, mention, hash);
 
     if (!request)
         request = add(requests, mention, hash, UNKNOWN);
@@ -233,7 +235,7 @@ static struct request *touch(struct requests *requests, const struct mention *me
 void requests_note(struct requests *requests, const struct mention *mention,
                    const struct request_news *news)
 {
-    struct request *request = touch(
+    struct pending_request *request = touch(
         requests, mention, news->event == REQUEST_ARRIVED || news->event == REQUEST_SCHEDULED);
 
     if (!request)
@@ -251,7 +253,7 @@ void requests_note(struct requests *requests, const struct mention *mention,
 
 void requests_note_tokens(struct requests *requests, const struct mention *mention, uint32_t count)
 {
-    struct request *request = touch(requests, mention, false);
+    struct pending_request *request = touch(requests, mention, false);
     int64_t time_ns = request ? request_add_tokens(request, mention, count) : UNKNOWN;
 
     if (time_ns != UNKNOWN)
@@ -261,7 +263,7 @@ void requests_note_tokens(struct requests *requests, const struct mention *menti
 /* Then a prefill after its finish is the core, which resumes it before hearing of a stop string. */
 static bool announces_scheduling(struct requests *requests, const struct mention *mention)
 {
-    struct request *request = find(requests, mention, hash_of(requests, mention));
+    struct pending_request *request = find(requests, mention, hash_of(requests, mention));
 
     return request && request->has_scheduled_event;
 }
@@ -270,12 +272,12 @@ void requests_note_turn(struct requests *requests, const struct mention *mention
                         const struct turn *turn)
 {
     bool is_first = turn->is_prefill && !announces_scheduling(requests, mention);
-    struct request *request = touch(requests, mention, is_first);
+    struct pending_request *request = touch(requests, mention, is_first);
 
     if (!request || request_add_turn(request, mention, turn))
         return;
     request_write_run(request, requests->writer);
-    request->run = (struct run){
+    request->run = (struct batch_run){
         .row = ++requests->run_rows, .stride = 1, .steps = 1, .first = *turn, .is_dirty = true
     };
 }

@@ -11,10 +11,10 @@ static int64_t store_series(struct samples *samples, const char *metric, int dev
     return row;
 }
 
-static int64_t find_or_add_series(struct samples *samples, struct series key)
+static int64_t find_or_add_series(struct samples *samples, struct series_key key)
 {
     for (size_t tried = 0; tried < samples->series.count; tried++) {
-        const struct series *series =
+        const struct series_key *series =
             &samples->series.items[samples->next++ % samples->series.count];
 
         if (series->metric == key.metric && series->device == key.device && series->pid == key.pid)
@@ -35,7 +35,7 @@ static void store_sample(struct samples *samples, int64_t series, int64_t time_n
     row[2] = REAL(isfinite(value) ? value : NAN);
 }
 
-void samples_add(struct samples *samples, struct series key, int64_t time_ns, double value)
+void samples_add(struct samples *samples, struct series_key key, int64_t time_ns, double value)
 {
     store_sample(samples, find_or_add_series(samples, key), time_ns, value);
 }

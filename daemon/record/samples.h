@@ -3,7 +3,7 @@
 
 #include "record/sources.h"
 
-struct series {
+struct series_key {
     const char *metric; /* static, and known by its address */
     int device;         /* or -1 */
     pid_t pid;          /* or 0 */
@@ -13,11 +13,11 @@ struct series {
 struct samples {
     struct writer *writer;
     int64_t series_rows;
-    VECTOR(struct series) series;
+    VECTOR(struct series_key) series;
     size_t next; /* samples come in the same order each time, so the search starts here */
 };
 
-void samples_add(struct samples *samples, struct series key, int64_t time_ns, double value);
+void samples_add(struct samples *samples, struct series_key key, int64_t time_ns, double value);
 void samples_add_counter(struct samples *samples, const struct source *source,
                          struct source_name *name, int64_t time_ns, double value);
 void samples_clear(struct samples *samples);

@@ -53,7 +53,7 @@ struct source *sources_add(struct sources *sources, pid_t pid, int64_t joined_ns
     return TAKE(source);
 }
 
-static void instance_clear(struct instance *instance)
+static void instance_clear(struct served_copy *instance)
 {
     free(instance->name);
     free(instance->copy_id);
@@ -106,7 +106,7 @@ void source_set_fact(struct sources *sources, struct source *source, const char 
 static int64_t add_instance(struct sources *sources, const char *name, const char *copy_id,
                             const char *container, int copies)
 {
-    struct instance instance = { strdup(name), strdup(copy_id), strdup(container) };
+    struct served_copy instance = { strdup(name), strdup(copy_id), strdup(container) };
 
     if (!instance.name || !instance.copy_id || !instance.container ||
         !vector_push(&sources->instances, instance)) {

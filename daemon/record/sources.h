@@ -52,14 +52,14 @@ struct source {
     bool is_dirty;
 };
 
-struct instance {
+struct served_copy {
     char *name, *copy_id, *container;
 };
 
 struct sources {
     struct writer *writer;
     VECTOR(struct source *) all;
-    VECTOR(struct instance) instances;
+    VECTOR(struct served_copy) instances;
 };
 
 /* NULL without memory. */
