@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/params.h"
-#include "capture/host.h"
+#include "capture/host_facts.h"
 #include "capture/notes.h"
 #include "proto/clock.h"
 
@@ -192,7 +192,7 @@ void capture_start(struct capture *capture, struct waiter *waiter)
     begin_waiting(capture);
     capture->starter = waiter;
     capture->opened_unix_ns = clock_ns(CLOCK_REALTIME) + delay_ns;
-    host_describe(capture->scribe);
+    host_facts_post(capture->scribe);
     if (params_ns(capture->params, "duration", 0) > longest_ns)
         capture_warn(capture, NULL,
                      "the duration is over max_duration, so the capture will end at %.15g s",
@@ -208,7 +208,7 @@ void capture_snapshot(struct capture *capture, const char *reason, struct waiter
 {
     capture->is_snapshot = true;
     capture->state = CAPTURE_RECORDING;
-    host_describe(capture->scribe);
+    host_facts_post(capture->scribe);
     open_window(capture);
     capture_note_devices(capture);
     capture_stop(capture, reason, waiter);

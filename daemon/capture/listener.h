@@ -23,8 +23,8 @@ int listener_new(struct listener **ret, sd_event *event, const struct listener_s
 void listener_free(struct listener *listener);
 DEFINE_AUTO(listener)
 
-/* Oldest first. Those with no tap are not agents yet. */
 const char *listener_path(const struct listener *listener);
+/* Oldest first. Those with no tap are not agents yet. */
 struct peers *listener_peers(struct listener *listener);
 
 /* Notes why the peer is being turned away. */

@@ -1,6 +1,6 @@
 #include "capture/member.h"
 
-#include "capture/engines.h"
+#include "capture/census.h"
 #include "capture/tape.h"
 #include "proto/clock.h"
 
@@ -31,8 +31,7 @@ static void give_up(struct member *member)
     warn(member, "damaged_ring", MEMBER_DAMAGED);
 }
 
-/* Call it after reading records: the catalog then has every name they use, and says whose they are.
- */
+/* After reading records: the catalog then has every name they use, and says whose they are. */
 static void read_catalog(struct member *member)
 {
     struct peer *peer = member->peer;
@@ -142,7 +141,7 @@ static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
         post_drops(member, member->is_over ? DROP_OTHER : DROP_BACKLOG, events);
         return 0;
     }
-    engines_note_segment(member->peer, segment);
+    census_note_segment(member->peer, segment);
     size = segment->size;
     POST(member, .type = PARCEL_SEGMENT, .segment = TAKE(segment), .size = size);
     return size;

@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "base/params.h"
-#include "capture/engines.h"
+#include "capture/census.h"
 #include "capture/notes.h"
 
 #define ENGINE_WINDOWS_MAX 32
@@ -310,50 +310,19 @@ struct models *node_models(struct node *node)
     return &node->traffic.models;
 }
 
-static json_t *integer_or_null(int64_t number)
-{
-    return number < 0 ? json_null() : json_integer(number);
-}
-
-static json_t *describe_agent(const struct node *node, const struct peer *peer)
-{
-    int device = sampler_device_of(node->stage.sampler, peer->credentials.pid);
-
-    return json_pack("{s:i, s:I, s:s?, s:s?, s:o, s:o, s:s?, s:s?, s:s?, s:b, s:o}", "pid",
-                     peer->credentials.pid, "uid", (json_int_t)peer->credentials.uid, "instance",
-                     peer_fact(peer, "instance", NULL), "role", peer_fact(peer, "role", NULL),
-                     "rank", integer_or_null(facts_number(peer->facts, "rank")), "device",
-                     integer_or_null(device >= 0 ? device : facts_number(peer->facts, "device")),
-                     "container", peer_fact(peer, "container.id", NULL), "pod",
-                     peer_fact(peer, "pod.name", NULL), "pod_namespace",
-                     peer_fact(peer, "pod.namespace", NULL), "recording",
-                     peer->window && peer->has_acknowledged, "facts", json_deep_copy(peer->facts));
-}
-
 json_t *node_describe_agents(struct node *node)
 {
-    json_t *agents = json_array();
-    struct peer *peer;
-
-    TAILQ_FOREACH (peer, listener_peers(node->stage.listener), link)
-        if (peer->tap)
-            json_array_append_new(agents, describe_agent(node, peer));
-    return agents;
+    return census_describe_agents(listener_peers(node->stage.listener), node->stage.sampler);
 }
 
 json_t *node_describe_engines(struct node *node)
 {
-    return engines_describe(listener_peers(node->stage.listener));
+    return census_describe_engines(listener_peers(node->stage.listener));
 }
 
 unsigned node_count_agents(struct node *node)
 {
-    unsigned count = 0;
-    struct peer *peer;
-
-    TAILQ_FOREACH (peer, listener_peers(node->stage.listener), link)
-        count += peer->tap != NULL;
-    return count;
+    return census_count_agents(listener_peers(node->stage.listener));
 }
 
 json_t *node_warnings(const struct node *node)

@@ -4,7 +4,7 @@
 
 #include "base/params.h"
 #include "base/text.h"
-#include "capture/host.h"
+#include "capture/host_facts.h"
 #include "proto/clock.h"
 
 #define MARKS_MAX 1000
@@ -99,7 +99,7 @@ void capture_note_devices(struct capture *capture)
 
     if (!capture_is_recording(capture) || scribe_is_swamped(capture->scribe))
         return;
-    host_describe_devices(capture->scribe, capture->stage->sampler);
+    host_facts_post_devices(capture->scribe, capture->stage->sampler);
     TAILQ_FOREACH (member, &capture->members.list, link)
         member_set_device(
             member, sampler_device_of(capture->stage->sampler, member->peer->credentials.pid));

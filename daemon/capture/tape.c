@@ -1,6 +1,6 @@
 #include "capture/tape.h"
 
-#include "capture/engines.h"
+#include "capture/census.h"
 #include "capture/member.h"
 #include "proto/clock.h"
 
@@ -235,7 +235,7 @@ void track_drain(struct track *track)
         if (r <= 0)
             continue;
         track_add_segment(track, segment);
-        engines_note_segment(track->peer, segment);
+        census_note_segment(track->peer, segment);
     }
     track->is_damaged = track->is_damaged || !tap_take_drops(tap, drops);
     for (int slot = 0; slot < AGENT_DROP_SLOTS && !track->is_damaged; slot++)

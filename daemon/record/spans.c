@@ -49,12 +49,9 @@ void spans_set_thread(struct source_thread *thread, uint32_t tid, const char *na
 {
     if (thread->tid != tid)
         *thread = (struct source_thread){ .tid = tid };
-    if (!name)
-        return;
-
-    size_t size = strnlen(name, sizeof(thread->name) - 1);
-    text_repair(memcpy(thread->name, name, size), size);
-    thread->name[size] = '\0';
+    if (name)
+        text_copy_to(thread->name, sizeof(thread->name), name,
+                     strnlen(name, sizeof(thread->name) - 1));
 }
 
 static void store_thread(struct spans *spans, struct source *source, struct source_thread *thread)

@@ -181,15 +181,21 @@ json_t *service_status(struct service *service)
 
     for (struct capture *capture = first; capture; capture = TAILQ_NEXT(capture, link))
         json_array_append_new(windows, capture_describe(capture));
+    // clang-format off
     return json_pack("{s:s, s:s, s:f, s:i, s:O?, s:o, s:o, s:o, s:o, s:{s:o, s:o, s:I}, s:o}",
-                     "state", state_name(first), "version", NPUPROF_VERSION, "uptime_s",
-                     (double)(monotonic_ns() - service->started_ns) / NS_PER_S, "agents",
-                     node_count_agents(service->node), "session", json_array_get(windows, 0),
-                     "windows", windows, "recorder", node_describe_recorder(service->node),
-                     "driver", sampler_describe_driver(node_sampler(service->node)), "socket",
-                     json_text_or_null(node_socket(service->node)), "storage", "path",
-                     json_text_or_null(shelf_folder(service->shelf)), "free_bytes",
-                     service->free_bytes < 0 ? json_null() : json_integer(service->free_bytes),
-                     "min_free_bytes", (json_int_t)service->policy.limits.min_free_bytes,
+                     "state", state_name(first),
+                     "version", NPUPROF_VERSION,
+                     "uptime_s", (double)(monotonic_ns() - service->started_ns) / NS_PER_S,
+                     "agents", node_count_agents(service->node),
+                     "session", json_array_get(windows, 0),
+                     "windows", windows,
+                     "recorder", node_describe_recorder(service->node),
+                     "driver", sampler_describe_driver(node_sampler(service->node)),
+                     "socket", json_text_or_null(node_socket(service->node)),
+                     "storage",
+                         "path", json_text_or_null(shelf_folder(service->shelf)),
+                         "free_bytes", json_count_or_null(service->free_bytes),
+                         "min_free_bytes", (json_int_t)service->policy.limits.min_free_bytes,
                      "warnings", node_warnings(service->node));
+    // clang-format on
 }

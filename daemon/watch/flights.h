@@ -5,8 +5,7 @@
 
 #define FLIGHTS 16384
 
-/* Times are UNKNOWN until seen. A finished one stays until its slot is needed, for its stragglers.
- */
+/* Times are UNKNOWN until seen. A finished one stays for its stragglers while there is room. */
 struct flight {
     uint64_t key, instance;
     int64_t arrived_ns, first_token_ns, token_ns, finished_ns;

@@ -48,10 +48,9 @@ static struct model_totals *place_for(struct models *models, const char *name, i
 
 struct model_totals *models_find(struct models *models, const char *name, int64_t now_ns)
 {
-    char cut[MODEL_NAME_SIZE] = "";
-    size_t size = strnlen(name, sizeof(cut) - 1);
+    char cut[MODEL_NAME_SIZE];
 
-    text_repair(memcpy(cut, name, size), size);
+    text_copy_to(cut, sizeof(cut), name, strlen(name));
 
     struct model_totals *model = place_for(models, cut, now_ns);
     if (!model->seen_ns)

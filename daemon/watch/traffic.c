@@ -20,8 +20,8 @@ struct slot {
 };
 
 /* One instance. */
-struct ledger {
-    struct ledger *next;
+struct tally {
+    struct tally *next;
     uint64_t instance;
     uint64_t serial; /* names its flights, so that none is taken over from an earlier window */
     unsigned feeds;
@@ -36,42 +36,42 @@ struct counting {
     struct model_totals *totals;
 };
 
-static struct ledger *find_ledger(const struct feed *feed)
+static struct tally *find_tally(const struct feed *feed)
 {
-    struct ledger *ledger = feed->traffic->ledgers;
+    struct tally *tally = feed->traffic->tallies;
 
-    while (ledger && ledger->instance != feed->instance)
-        ledger = ledger->next;
-    return ledger;
+    while (tally && tally->instance != feed->instance)
+        tally = tally->next;
+    return tally;
 }
 
-static struct ledger *open_ledger(const struct feed *feed)
+static struct tally *open_tally(const struct feed *feed)
 {
     struct traffic *traffic = feed->traffic;
-    AUTO_FREE struct ledger *ledger = calloc(1, sizeof(*ledger));
+    AUTO_FREE struct tally *tally = calloc(1, sizeof(*tally));
 
-    if (ledger && !traffic->flights)
+    if (tally && !traffic->flights)
         traffic->flights = calloc(1, sizeof(*traffic->flights));
-    if (!ledger || !traffic->flights)
+    if (!tally || !traffic->flights)
         return NULL;
-    ledger->next = traffic->ledgers;
-    ledger->instance = feed->instance;
-    ledger->serial = ++traffic->ledgers_opened * UINT64_C(0x9e3779b97f4a7c15);
-    ledger->since_ns = feed->since_ns;
-    return traffic->ledgers = TAKE(ledger);
+    tally->next = traffic->tallies;
+    tally->instance = feed->instance;
+    tally->serial = ++traffic->tallies_opened * UINT64_C(0x9e3779b97f4a7c15);
+    tally->since_ns = feed->since_ns;
+    return traffic->tallies = TAKE(tally);
 }
 
 void feed_end(struct feed *feed)
 {
-    struct ledger *ledger = TAKE(feed->ledger), **link;
+    struct tally *tally = TAKE(feed->tally), **link;
 
-    if (!ledger || --ledger->feeds > 0)
+    if (!tally || --tally->feeds > 0)
         return;
-    for (link = &feed->traffic->ledgers; *link != ledger;)
+    for (link = &feed->traffic->tallies; *link != tally;)
         link = &(*link)->next;
-    *link = ledger->next;
-    free(ledger);
-    if (!feed->traffic->ledgers)
+    *link = tally->next;
+    free(tally);
+    if (!feed->traffic->tallies)
         free(TAKE(feed->traffic->flights));
 }
 
@@ -80,16 +80,16 @@ static struct slot *current_slot(struct feed *feed, int64_t now_ns)
 {
     int64_t second = now_ns / NS_PER_S;
 
-    if (feed->ledger && feed->ledger->instance != feed->instance)
+    if (feed->tally && feed->tally->instance != feed->instance)
         feed_end(feed);
-    if (!feed->ledger) {
-        feed->ledger = find_ledger(feed) ?: open_ledger(feed);
-        if (!feed->ledger)
+    if (!feed->tally) {
+        feed->tally = find_tally(feed) ?: open_tally(feed);
+        if (!feed->tally)
             return NULL;
-        feed->ledger->feeds++;
+        feed->tally->feeds++;
     }
 
-    struct slot *slot = &feed->ledger->slots[second % SLOTS];
+    struct slot *slot = &feed->tally->slots[second % SLOTS];
     if (slot->second != second)
         *slot = (struct slot){ second, .waiting = NAN, .kv_usage = NAN };
     return slot;
@@ -97,7 +97,7 @@ static struct slot *current_slot(struct feed *feed, int64_t now_ns)
 
 static struct flight *flight_of(const struct counting *in, const struct mention *mention)
 {
-    return flights_find(in->feed->traffic->flights, in->feed->ledger->serial, mention);
+    return flights_find(in->feed->traffic->flights, in->feed->tally->serial, mention);
 }
 
 /* Rings are drained in turn, so a wait is counted when its second end is seen, whichever it is. */
@@ -271,15 +271,15 @@ static json_t *describe_spread(const struct spread *spread)
 
 json_t *feed_describe(const struct feed *feed, int64_t now_ns)
 {
-    const struct ledger *ledger = find_ledger(feed);
+    const struct tally *tally = find_tally(feed);
     int64_t oldest = now_ns / NS_PER_S - TRAFFIC_PERIOD_S;
-    int64_t from_ns = MAX(oldest * NS_PER_S, ledger ? ledger->since_ns : feed->since_ns);
+    int64_t from_ns = MAX(oldest * NS_PER_S, tally ? tally->since_ns : feed->since_ns);
     double period_s = (double)(now_ns - from_ns) / NS_PER_S;
     struct slot sum = { .waiting = NAN, .kv_usage = NAN };
 
-    for (int i = 0; ledger && i < SLOTS; i++)
-        if (ledger->slots[i].second >= MAX(oldest, 1))
-            merge(&sum, &ledger->slots[i]);
+    for (int i = 0; tally && i < SLOTS; i++)
+        if (tally->slots[i].second >= MAX(oldest, 1))
+            merge(&sum, &tally->slots[i]);
     // clang-format off
     return json_pack("{s:f, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}",
                      "period_s", period_s,

@@ -16,9 +16,9 @@
 
 /* Of all instances. All zeroes is a new one, and it owns no memory once each feed has ended. */
 struct traffic {
-    struct ledger *ledgers;
+    struct tally *tallies;
     struct flights *flights;
-    uint64_t ledgers_opened;
+    uint64_t tallies_opened;
     struct models models;
 };
 
@@ -29,7 +29,7 @@ struct feed {
     int64_t clock_offset_ns;
     int64_t since_ns; /* when it began to record */
     const char *name; /* of the instance; read only during feed_segment() */
-    struct ledger *ledger;
+    struct tally *tally;
 };
 
 void feed_segment(struct feed *feed, const struct segment *segment, int64_t now_ns);

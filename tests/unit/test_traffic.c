@@ -59,7 +59,7 @@ START_TEST(an_instance_is_shared_by_its_feeds_and_freed_with_the_last)
     ck_assert_double_eq(steps_per_s(&feeds[2], START_NS + NS_PER_S), 1);
     feed_end(&feeds[1]);
     feed_end(&feeds[2]);
-    ck_assert_ptr_null(traffic.ledgers);
+    ck_assert_ptr_null(traffic.tallies);
     ck_assert_ptr_null(traffic.flights);
 }
 END_TEST

@@ -1,4 +1,4 @@
-#include "capture/host.h"
+#include "capture/host_facts.h"
 
 #include <sys/utsname.h>
 
@@ -12,7 +12,7 @@ static void post_fact(struct scribe *scribe, const char *key, const char *value)
         scribe_post(scribe, &(struct parcel){ PARCEL_HOST_FACT, .text = key, .detail = repaired });
 }
 
-void host_describe(struct scribe *scribe)
+void host_facts_post(struct scribe *scribe)
 {
     struct utsname system;
     char cpus[24];
@@ -26,7 +26,7 @@ void host_describe(struct scribe *scribe)
     post_fact(scribe, "cpus", cpus);
 }
 
-void host_describe_devices(struct scribe *scribe, const struct sampler *sampler)
+void host_facts_post_devices(struct scribe *scribe, const struct sampler *sampler)
 {
     size_t count;
     const struct device *devices = sampler_devices(sampler, &count);

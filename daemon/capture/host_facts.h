@@ -3,6 +3,6 @@
 
 #include "capture/scribe.h"
 
-void host_describe(struct scribe *scribe);
+void host_facts_post(struct scribe *scribe);
 /* Again whenever the sampler's view changes. */
-void host_describe_devices(struct scribe *scribe, const struct sampler *sampler);
+void host_facts_post_devices(struct scribe *scribe, const struct sampler *sampler);
