@@ -84,7 +84,7 @@ void tracer_slice(struct tracer *tracer, struct track track, const char *categor
 void tracer_instant(struct tracer *tracer, struct track track, const char *category,
                     const char *name, int64_t time_ns)
 {
-    begin_event(tracer, EVENT_HEAD("i"), name, track);
+    begin_event(tracer, EVENT_HEAD("I"), name, track); /* MindStudio Insight skips "i" */
     write_category(tracer, category);
     write_time(tracer, time_ns);
     stream_put(tracer->stream, track.pid ? ",\"s\":\"t\"" : ",\"s\":\"g\"");

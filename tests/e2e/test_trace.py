@@ -215,3 +215,10 @@ def test_awkward_names_stay_text(stage, tmp_path):
         assert sorted(name for name, *_ in found[category]) == sorted(AWKWARD_NAMES)
     spans = [event for event in json.loads(trace)["traceEvents"] if event.get("cat") == "span"]
     assert all(span["args"] == {span["name"]: span["name"]} for span in spans)
+
+
+def test_every_event_is_of_a_phase_that_mindstudio_insight_reads(stage):
+    stage.capture(seed=1)
+
+    assert {event["ph"] for event in stage.json("trace_view.json")["traceEvents"]} <= set("MXICstf")
+    assert {event["name"] for event in events(stage, "I")} == {"preempted"}
