@@ -34,6 +34,7 @@ DEFAULT_ROWS = {
     "fleet": fleet.start,
     "merge": fleet.merge,
     "merge-many": fleet.merge_many,
+    "merge-minute": fleet.merge_minute,
     "page": page.page,
     "idle": resting.idle,
 }

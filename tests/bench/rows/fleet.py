@@ -12,7 +12,7 @@ from harness import query, wait_until
 from rig import output
 from table import Figure, Line, judged, verdict
 
-from .control import TOKENS, timed
+from .control import REQUESTS_AN_HOUR, TOKENS, count_series, timed
 
 
 def npuprof(rig, *words):
@@ -47,12 +47,12 @@ def start(rig):
     yield Line("The largest true error of their offsets", "", "", error, "", "")
 
 
-def record(rig, folder, requests, copies):
+def record(rig, folder, requests, copies, series=0):
     """One node's session, with samples of its 8 devices, as that of so many nodes."""
     with rig.daemon() as daemon:
         daemon.start()
         path = daemon.session_path()
-        events = int(output(rig.probe("feed-serving"), requests, 0, env=daemon.env))
+        events = int(output(rig.probe("feed-serving"), requests, series, env=daemon.env))
         wait_until(lambda: query(path, "SELECT produced FROM processes") == [(events,)], "the end")
         wait_until(lambda: query(path, "SELECT 1 FROM series WHERE device = 7"), "samples")
         daemon.stop()
@@ -95,3 +95,16 @@ def merge_many(rig):
         jobs = [partial(merge_s, rig, it, requests, "--no-trace") for it in (paths[:nodes], paths)]
         what = f"Merge {nodes} nodes of 8 devices, with the summary: {requests} such requests each"
         yield compare(rig, what, *jobs)
+
+
+def merge_minute(rig):
+    """What docs/fleet.md reckons a large fleet from."""
+    nodes, requests = rig.pick(4, 2), REQUESTS_AN_HOUR // 60
+    with rig.new_folder() as folder:
+        paths = record(rig, folder, requests, 10 * nodes, count_series(rig))
+        size = Figure([Path(paths[0]).stat().st_size / 1e6], "MB")
+        jobs = [partial(merge_s, rig, it, requests, "--no-trace") for it in (paths[:nodes], paths)]
+        yield Line(
+            f"A busy node's minute: {requests:,} requests, and samples", "", "", size, "", ""
+        )
+        yield compare(rig, f"Merge {nodes} such minutes, with the summary", *jobs)
