@@ -20,13 +20,6 @@ static const struct unit size_units[] = {
     { "", 1 }, { "K", 0x1p10 }, { "M", 0x1p20 }, { "G", 0x1p30 }, { "T", 0x1p40 }, { 0 },
 };
 
-static void append(char *buffer, size_t size, const char *item)
-{
-    size_t used = strlen(buffer);
-
-    snprintf(buffer + used, size - used, "%s%s", used ? ", " : "", item);
-}
-
 /* The value is never echoed: a load tester may have put a prompt in it. */
 PRINTF(3) static int refuse(const struct param *param, struct error *error, const char *format, ...)
 {
@@ -117,7 +110,7 @@ static int check_text(const struct param *param, const json_t *value, struct err
     for (const char *const *choice = param->choices; *choice; choice++) {
         if (text && text_equal(text, *choice))
             return 0;
-        append(choices, sizeof(choices), *choice);
+        text_append(choices, sizeof(choices), ", ", "%s", *choice);
     }
     return refuse(param, error, "one of: %s", choices);
 }
@@ -245,7 +238,7 @@ static int refuse_unknown(const struct param *table, const char *name, struct er
     char known[400] = "";
 
     for (; table && table->name; table++)
-        append(known, sizeof(known), table->name);
+        text_append(known, sizeof(known), ", ", "%s", table->name);
     return error_set(error, -ENOENT, "unknown_parameter", "unknown parameter '%.64s'; %s%s", name,
                      known[0] ? "known: " : "none is taken here", known);
 }

@@ -68,6 +68,19 @@ void text_vprint(char *buffer, size_t size, const char *format, va_list argument
     text_repair(buffer, strlen(buffer));
 }
 
+void text_append(char *buffer, size_t size, const char *separator, const char *format, ...)
+{
+    size_t used = strlen(buffer);
+    va_list arguments;
+
+    if (used)
+        snprintf(buffer + used, size - used, "%s", separator);
+    used = strlen(buffer);
+    va_start(arguments, format);
+    text_vprint(buffer + used, size - used, format, arguments);
+    va_end(arguments);
+}
+
 const char *text_rfc3339(char buffer[static RFC3339_SIZE], int64_t unix_ns)
 {
     time_t seconds = unix_ns / NS_PER_S;

@@ -10,6 +10,7 @@
 #include "base/auto.h"
 
 #define RFC3339_SIZE 40
+#define BYTE_ORDER_MARK "\xef\xbb\xbf" /* with which some editors begin a file */
 
 static inline bool text_equal(const char *a, const char *b)
 {
@@ -20,6 +21,11 @@ static inline bool text_equal(const char *a, const char *b)
 static inline const char *text_after(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+static inline char *text_skip_byte_order_mark(char *text)
+{
+    return text_after(text, BYTE_ORDER_MARK) ? text + strlen(BYTE_ORDER_MARK) : text;
 }
 
 /* The length of the UTF-8 character that starts `text`; 0 for NUL and for anything ill-formed. */
@@ -39,6 +45,10 @@ char *text_format(const char *format, ...) PRINTF(1);
 
 /* As vsnprintf(), but what is cut short or ill-formed is still UTF-8. */
 void text_vprint(char *buffer, size_t size, const char *format, va_list arguments);
+
+/* Adds an item to the list in `buffer`, after `separator` unless it is the first; cut to fit. */
+void text_append(char *buffer, size_t size, const char *separator, const char *format, ...)
+    PRINTF(4);
 
 /* As 2026-01-31T12:00:00.123Z. Returns `buffer`. */
 const char *text_rfc3339(char buffer[static RFC3339_SIZE], int64_t unix_ns);

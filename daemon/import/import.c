@@ -26,8 +26,8 @@ static int found_nothing(const char *path, struct error *error)
     char wanted[sizeof(error->message)] = "";
 
     for (const struct importer *const *importer = importers; *importer; importer++)
-        snprintf(wanted + strlen(wanted), sizeof(wanted) - strlen(wanted), "%s%s (%s)",
-                 wanted[0] ? ", or " : "", (*importer)->looks_for, (*importer)->name);
+        text_append(wanted, sizeof(wanted), ", or ", "%s (%s)", (*importer)->looks_for,
+                    (*importer)->name);
     return error_set(error, -ENOENT, "nothing_to_import", "%s holds no capture; looked for %s",
                      path, wanted);
 }

@@ -134,7 +134,7 @@ int config_read(json_t *config, FILE *file, const char *name, struct error *erro
     ssize_t size;
 
     for (unsigned number = 1; (size = getline(&line, &capacity, file)) >= 0; number++) {
-        char *text = number == 1 ? (char *)text_after(line, "\xef\xbb\xbf") ?: line : line;
+        char *text = number == 1 ? text_skip_byte_order_mark(line) : line;
         const char *carriage_return = strchr(line, '\r');
 
         if (strlen(line) != (size_t)size)

@@ -69,7 +69,7 @@ static int read_token(char **ret, const char *path, struct error *error)
     if (r < 0)
         return r;
 
-    const char *token = text_after(text, "\xef\xbb\xbf") ?: text;
+    const char *token = text_skip_byte_order_mark(text);
     size_t size = 0;
     token += strspn(token, " \t\r\n");
     while (isgraph((unsigned char)token[size]))

@@ -1,4 +1,5 @@
 #include "operators/input.h"
+#include "base/text.h"
 
 #include <zlib.h>
 
@@ -50,8 +51,8 @@ int input_next(struct input *input, struct phrase *ret, struct error *error)
     *ret = (struct phrase){ input->piece, size };
     if (!input->has_begun && (phrase_starts(*ret, "\xff\xfe") || phrase_starts(*ret, "\xfe\xff")))
         return error_bad_file(error, "%s is in UTF-16; save it as UTF-8", input->path);
-    if (!input->has_begun && phrase_starts(*ret, "\xef\xbb\xbf"))
-        *ret = phrase_after(*ret, "\xef\xbb\xbf");
+    if (!input->has_begun && phrase_starts(*ret, BYTE_ORDER_MARK))
+        *ret = phrase_after(*ret, BYTE_ORDER_MARK);
     input->has_begun = true;
 
     int64_t before = input->offset;

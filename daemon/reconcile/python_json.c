@@ -74,7 +74,7 @@ static char *soften_word(char *text)
         { "NaN", "\"\" " },
         { "Infinity", "\"\"      " },
         { "-Infinity", "\"\"       " },
-        { "\xef\xbb\xbf", "   " }, /* a byte order mark */
+        { BYTE_ORDER_MARK, "   " },
     };
 
     for (size_t i = 0; i < LENGTH(words); i++)

@@ -5,12 +5,7 @@
 #include "base/text.h"
 
 #define NAME_SHOWN_MAX 40
-
-/* The names alone: a load tester posts a whole completion request, prompt and all. */
-struct ignored {
-    char names[400];
-    size_t size;
-};
+#define IGNORED_SIZE 400
 
 bool call_init(struct call *call,
                void (*answer)(struct call *call, unsigned http_status, json_t *body))
@@ -26,28 +21,30 @@ void call_clear(struct call *call)
     closep(&call->session_fd);
 }
 
-static void ignore(struct ignored *ignored, const char *name)
+/*
+ * Passes on what params_set() returned, but notes a field that it does not know. The name alone:
+ * a load tester posts a whole completion request, prompt and all.
+ */
+static int ignore_if_unknown(int r, const char *name, char ignored[static IGNORED_SIZE])
 {
-    size_t room = sizeof(ignored->names) - ignored->size;
-
-    if (room > NAME_SHOWN_MAX + sizeof(", ''"))
-        ignored->size += snprintf(ignored->names + ignored->size, room, "%s'%.*s'",
-                                  ignored->size ? ", " : "", NAME_SHOWN_MAX, name);
+    if (r != -ENOENT)
+        return r;
+    if (strlen(ignored) + NAME_SHOWN_MAX + sizeof(", ''") < IGNORED_SIZE)
+        text_append(ignored, IGNORED_SIZE, ", ", "'%.*s'", NAME_SHOWN_MAX, name);
+    return 0;
 }
 
-static void warn_of_ignored(struct call *call, struct ignored *ignored)
+static void warn_of_ignored(struct call *call, const char *ignored)
 {
-    text_repair(ignored->names, ignored->size);
-    if (ignored->size)
-        json_array_append_new(
-            call->warnings,
-            json_sprintf("unknown fields in the body were ignored: %s", ignored->names));
+    if (ignored[0])
+        json_array_append_new(call->warnings,
+                              json_sprintf("unknown fields in the body were ignored: %s", ignored));
 }
 
 int call_read_json(struct call *call, const struct param *table, const char *text, size_t size,
                    struct error *error)
 {
-    struct ignored ignored = { 0 };
+    char ignored[IGNORED_SIZE] = "";
     json_error_t problem;
     json_auto_t *body = json_loadb(text, size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &problem);
     const char *name;
@@ -65,14 +62,13 @@ int call_read_json(struct call *call, const struct param *table, const char *tex
         return error_set(error, -EINVAL, "malformed_json",
                          "the body must be a JSON object, such as {\"name\": \"baseline\"}");
     json_object_foreach (body, name, value) {
-        int r = params_set(call->params, table, name, value, error);
+        int r =
+            ignore_if_unknown(params_set(call->params, table, name, value, error), name, ignored);
 
-        if (r == -ENOENT)
-            ignore(&ignored, name);
-        else if (r < 0)
+        if (r < 0)
             return r;
     }
-    warn_of_ignored(call, &ignored);
+    warn_of_ignored(call, ignored);
     return 0;
 }
 
@@ -99,7 +95,7 @@ static bool decode_form_text(char *text)
 
 static int read_form(struct call *call, const struct param *table, char *text, struct error *error)
 {
-    struct ignored ignored = { 0 };
+    char ignored[IGNORED_SIZE] = "";
 
     for (char *rest, *value = strtok_r(text, "&", &rest); value;
          value = strtok_r(NULL, "&", &rest)) {
@@ -110,13 +106,12 @@ static int read_form(struct call *call, const struct param *table, char *text, s
                 error, -EINVAL, "malformed_body",
                 "the body is neither a JSON object nor a form such as name=baseline&duration=30s");
 
-        int r = params_set_text(call->params, table, name, value, error);
-        if (r == -ENOENT)
-            ignore(&ignored, name);
-        else if (r < 0)
+        int r = ignore_if_unknown(params_set_text(call->params, table, name, value, error), name,
+                                  ignored);
+        if (r < 0)
             return r;
     }
-    warn_of_ignored(call, &ignored);
+    warn_of_ignored(call, ignored);
     return 0;
 }
 
@@ -125,7 +120,7 @@ int call_read_body(struct call *call, const struct param *table, char *text, siz
 {
     char *end = text + size;
 
-    text = (char *)(text_after(text, "\xef\xbb\xbf") ?: text); /* as some editors save a file */
+    text = text_skip_byte_order_mark(text);
     text += strspn(text, " \t\r\n");
     while (end > text && isspace((unsigned char)end[-1]))
         *--end = '\0';

@@ -8,7 +8,6 @@
 
 #define SCRIPT_SIZE 8192
 #define SEPARATORS " \t,"
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define DEFAULT_LOAD 50
 
 static const struct {
@@ -141,8 +140,7 @@ static bool parse(struct script *script, char *text)
 
     for (char *line; (line = strsep(&text, "\r\n"));) {
         line[strcspn(line, "#")] = '\0';
-        if (text_after(line, BYTE_ORDER_MARK))
-            line += strlen(BYTE_ORDER_MARK);
+        line = text_skip_byte_order_mark(line);
         for (char *word; (word = strsep(&line, SEPARATORS));)
             if (word[0] && !parse_word(script, word))
                 return false;
