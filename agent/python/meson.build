@@ -54,6 +54,18 @@ if not get_option('wheel')
     configuration: {'VERSION': meson.project_version()},
     install_dir: dist_info,
   )
-  install_data('entry_points.txt', install_dir: dist_info)
+  entry_points = []
+  foreach table : import('fs').read(meson.project_source_root() / 'pyproject.toml').split('\n[')
+    if table.startswith('project.entry-points.')
+      quoted = table.split('"')
+      entry_points += '[@0@]\nnpuprof = @1@'.format(quoted[1], quoted[3])
+    endif
+  endforeach
+  configure_file(
+    input: 'entry_points.txt.in',
+    output: 'entry_points.txt',
+    configuration: {'ENTRY_POINTS': '\n\n'.join(entry_points)},
+    install_dir: dist_info,
+  )
   install_data('npuprof/startup/sitecustomize.py', install_dir: python_dir)
 endif

@@ -239,9 +239,9 @@ def test_the_folder_alone_suffices(prefix, daemon, tmp_path):
     assert daemon.sql("SELECT value FROM samples WHERE metric = 'seen'") == [(1,)]
 
 
-def test_a_wheel_and_an_install_have_the_same_entry_points():
+def test_a_wheel_and_an_install_have_the_same_entry_points(prefix):
     installed = configparser.ConfigParser()
-    installed.read(ROOT / "agent/python/entry_points.txt")
+    installed.read(prefix.glob("lib/npuprof/python/*.dist-info/entry_points.txt"))
     pattern = r'^\[project\.entry-points\."(.+)"\]\n(\w+) = "(.+)"'
     declared = re.findall(pattern, (ROOT / "pyproject.toml").read_text(), re.MULTILINE)
     assert declared
