@@ -52,8 +52,11 @@ struct control_hello {
 struct control_window {
     uint32_t type;
     uint32_t window; /* 0: do not record. Otherwise differs from the one before */
-    uint32_t detail; /* enum npuprof_detail bits */
+    uint32_t detail; /* enum npuprof_detail bits, and the CONTROL_DETAIL ones */
 };
+
+/* No session takes this window's events: it is open for the flight recorder alone. */
+#define CONTROL_DETAIL_RECORDER_ONLY (1u << 30)
 
 /*
  * Only to an agent with the fact "takes_operator_orders". It holds from the next SET_WINDOW, for as

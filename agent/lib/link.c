@@ -262,7 +262,14 @@ bool npuprof_gate_resolve(void)
 
 uint32_t npuprof_detail(void)
 {
-    return npuprof_enabled() ? self.detail & ~CONTROL_DETAIL_OPERATORS : 0;
+    uint32_t own = CONTROL_DETAIL_OPERATORS | CONTROL_DETAIL_RECORDER_ONLY;
+
+    return npuprof_enabled() ? self.detail & ~own : 0;
+}
+
+bool proxy_is_in_session(void)
+{
+    return npuprof_enabled() && !(self.detail & CONTROL_DETAIL_RECORDER_ONLY);
 }
 
 void npuprof_describe(const char *key, const char *value)

@@ -16,6 +16,9 @@
  */
 void proxy_watch_windows(void (*watcher)(bool is_open));
 
+/* As npuprof_enabled(), but false while only the flight recorder listens. */
+bool proxy_is_in_session(void);
+
 /* With every signal blocked. Returns 0 or a negative errno. */
 int proxy_start_thread(pthread_t *thread, void *(*run)(void *));
 

@@ -180,7 +180,7 @@ static void follow_window(void)
         return;
     }
 
-    bool is_recording = npuprof_enabled();
+    bool is_recording = proxy_is_in_session();
     if (monotonic_ns() >= self.deadline_ns || (self.has_recorded && !is_recording)) {
         disable_in_file();
         flip(false);
@@ -296,7 +296,8 @@ void switch_get_config(struct config *ret, bool is_worker)
     /* A worker cannot know who opened the window, but the file says if it may have been MindIE. */
     if (is_worker && find_path(path) && read_config(path, ret) && ret->is_enabled)
         return;
+    bool is_in_session = proxy_is_in_session();
     pthread_mutex_lock(&self.lock);
-    *ret = self.has_own_window ? self.window_config : config_defaults;
+    *ret = is_in_session && self.has_own_window ? self.window_config : config_defaults;
     pthread_mutex_unlock(&self.lock);
 }

@@ -229,6 +229,8 @@ void peer_set_window(struct peer *peer, bool is_recording, uint32_t detail)
     struct control_window message = { CONTROL_SET_WINDOW,
                                       peer->track ? peer->window ?: window : window, detail };
 
+    if (!is_recording && message.window)
+        message.detail |= CONTROL_DETAIL_RECORDER_ONLY;
     if (peer->window != message.window) {
         feed_end(&peer->feed);
         peer->feed.since_ns = monotonic_ns();

@@ -26,9 +26,9 @@ TABLES = ["request_summary.csv", "batch_summary.csv", "service_summary.csv"]
 
 
 @pytest.fixture
-def daemon(start_daemon):
+def daemon(start_daemon, request):
     """On a busy machine, an engine may take more than the default second to answer."""
-    return start_daemon(config="agent_timeout = 10s\n")
+    return start_daemon(config="agent_timeout = 10s\n" + getattr(request, "param", ""))
 
 
 @pytest.fixture
@@ -382,6 +382,18 @@ def test_a_window_that_ends_otherwise_resets_enable(daemon, start_switched, swit
     assert json.loads(switch.path.read_text()) == {"enable": 0, "prof_dir": "./prof"} | keys
     assert all((folder / name).exists() for name in TABLES)
     switch.turn_on(engine)
+
+
+@pytest.mark.parametrize("daemon", ["recorder = 30s"], indirect=True)
+def test_its_end_is_seen_while_the_flight_recorder_goes_on(daemon, start_switched, switch):
+    engine = start_switched()
+    switch.turn_on(engine, profiler_level="L0")
+    assert not engine.is_on
+    daemon.stop()
+
+    switch.wait_for_results()
+    assert json.loads(switch.path.read_text())["enable"] == 0
+    assert engine.is_on, "the recorder must get the default level back"
 
 
 def test_a_wrong_file_changes_nothing_and_is_reported(daemon, start_switched, switch):
