@@ -1,8 +1,8 @@
 #include "capture/census.h"
 
 #include "base/json.h"
-#include "capture/member.h"
 #include "proto/clock.h"
+#include "record/sources.h"
 
 void census_note_segment(struct peer *peer, const struct segment *segment)
 {
@@ -10,7 +10,7 @@ void census_note_segment(struct peer *peer, const struct segment *segment)
         return;
     peer->feed.instance = peer_instance(peer);
     peer->feed.name = peer_fact(peer, "instance", MODEL_UNNAMED);
-    peer->feed.clock_offset_ns = member_join_parcel(peer).join.clock_offset_ns;
+    peer->feed.clock_offset_ns = peer_clock_offset_ns(peer);
     feed_segment(&peer->feed, segment, monotonic_ns());
 }
 

@@ -7,15 +7,6 @@
 #define POST(member, ...) \
     scribe_post((member)->scribe, &(struct parcel){ __VA_ARGS__, .source = (member)->source })
 
-static int64_t own_clock_offset_ns(void)
-{
-    static int64_t offset_ns = UNKNOWN;
-
-    if (offset_ns == UNKNOWN)
-        offset_ns = time_namespace_offset_ns();
-    return offset_ns;
-}
-
 static void warn(struct member *member, const char *code, const char *what_happened)
 {
     char label[PEER_LABEL_SIZE];
@@ -61,13 +52,11 @@ static void read_catalog(struct member *member)
 
 struct parcel member_join_parcel(const struct peer *peer)
 {
-    uint64_t offset_ns = (uint64_t)peer->hello.clock_offset_ns - (uint64_t)own_clock_offset_ns();
-
     return (struct parcel){
         .type = PARCEL_JOIN,
         .time_ns = monotonic_ns(),
         .join = { peer->credentials.pid, peer->hello.tick_source == TICKS_COUNTER,
-                  (int64_t)offset_ns },
+                  peer_clock_offset_ns(peer) },
     };
 }
 

@@ -71,6 +71,20 @@ uint64_t peer_instance(const struct peer *peer)
                      peer_fact(peer, "instance_id", NULL) ? "instance_id" : "container.id");
 }
 
+static int64_t own_clock_offset_ns(void)
+{
+    static int64_t offset_ns = UNKNOWN;
+
+    if (offset_ns == UNKNOWN)
+        offset_ns = time_namespace_offset_ns();
+    return offset_ns;
+}
+
+int64_t peer_clock_offset_ns(const struct peer *peer)
+{
+    return (int64_t)((uint64_t)peer->hello.clock_offset_ns - (uint64_t)own_clock_offset_ns());
+}
+
 const char *peer_label(const struct peer *peer, char label[static PEER_LABEL_SIZE])
 {
     const char *role = peer_fact(peer, "role", NULL), *rank = peer_fact(peer, "rank", NULL);
@@ -106,10 +120,7 @@ static int take_hello(struct peer *peer, const struct control_hello *hello, size
 
 static void copy_name(char out[static CONTROL_INSTANCE_MAX], const char *name)
 {
-    size_t size = strnlen(name, CONTROL_INSTANCE_MAX - 1);
-
-    text_repair(memcpy(out, name, size), size);
-    out[size] = '\0';
+    text_copy_to(out, CONTROL_INSTANCE_MAX, name, strnlen(name, CONTROL_INSTANCE_MAX));
 }
 
 /* The connection goes with the request, so this peer is over. */
@@ -225,12 +236,15 @@ static uint32_t new_window_number(void)
 
 void peer_set_window(struct peer *peer, bool is_recording, uint32_t detail)
 {
-    uint32_t window = is_recording || peer->track ? new_window_number() : 0;
-    struct control_window message = { CONTROL_SET_WINDOW,
-                                      peer->track ? peer->window ?: window : window, detail };
+    struct control_window message = { CONTROL_SET_WINDOW, .detail = detail };
 
-    if (!is_recording && message.window)
+    if (peer->track)
+        message.window = peer->window ?: new_window_number();
+    else if (is_recording)
+        message.window = new_window_number();
+    if (peer->track && !is_recording)
         message.detail |= CONTROL_DETAIL_RECORDER_ONLY;
+
     if (peer->window != message.window) {
         feed_end(&peer->feed);
         peer->feed.since_ns = monotonic_ns();

@@ -72,5 +72,8 @@ const char *peer_fact(const struct peer *peer, const char *key, const char *fall
 /* A hash that is the same for all processes of one instance. */
 uint64_t peer_instance(const struct peer *peer);
 
+/* How far its CLOCK_MONOTONIC is ahead of ours. */
+int64_t peer_clock_offset_ns(const struct peer *peer);
+
 /* For messages: pid 12 (llama, worker, rank 3). Returns `label`. */
 const char *peer_label(const struct peer *peer, char label[static PEER_LABEL_SIZE]);

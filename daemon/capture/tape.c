@@ -181,7 +181,7 @@ bool track_begin(struct tape *tape, struct peer *peer)
                              json_incref(peer->facts),
                              .device = -1,
                              .source = -1 };
-    track->watched.clock_offset_ns = track->join.join.clock_offset_ns;
+    track->watched.clock_offset_ns = peer_clock_offset_ns(peer);
     TAILQ_INSERT_TAIL(&tape->tracks, track, link);
     identify(track);
     tap_rewind(peer->tap);
