@@ -40,7 +40,7 @@ static void on_disk_late(void *context)
 /* Before a waiter is added. */
 static void begin_waiting(struct capture *capture)
 {
-    const struct capture_limits *limits = &capture->stage->limits;
+    const struct capture_limits *limits = &capture->shared->limits;
 
     if (!capture->starter && STAILQ_EMPTY(&capture->stoppers))
         alarm_set(capture->patience, limits->agent_timeout_ns + limits->disk_timeout_ns);
@@ -49,7 +49,7 @@ static void begin_waiting(struct capture *capture)
 static void on_time_limit(void *context)
 {
     struct capture *capture = context;
-    int64_t longest_ns = capture->stage->limits.max_duration_ns;
+    int64_t longest_ns = capture->shared->limits.max_duration_ns;
 
     if (capture->opened_ns && params_ns(capture->params, "duration", INT64_MAX) <= longest_ns) {
         capture_stop(capture, "duration", NULL);
@@ -63,7 +63,7 @@ static void on_time_limit(void *context)
 static void note_opening(struct capture *capture, int64_t opened_ns)
 {
     int64_t ago_ns = monotonic_ns() - opened_ns,
-            longest_ns = capture->stage->limits.max_duration_ns;
+            longest_ns = capture->shared->limits.max_duration_ns;
 
     capture->opened_ns = opened_ns;
     capture->opened_unix_ns = clock_ns(CLOCK_REALTIME) - ago_ns;
@@ -82,13 +82,13 @@ static void open_at(struct capture *capture, int64_t opened_ns)
 /* Opens the window, as far in the past as is wished for and held. */
 static void open_window(struct capture *capture)
 {
-    struct recorder *recorder = capture->stage->recorder;
+    struct recorder *recorder = capture->shared->recorder;
     int64_t wish_ns = params_ns(capture->params, "before", capture->is_snapshot ? INT64_MAX : 0);
     int64_t since_ns = recorder ? recorder_reach(recorder, wish_ns) : monotonic_ns();
 
     capture->before_ns = wish_ns ? monotonic_ns() - since_ns : 0;
     if (params_integer(capture->params, "start_step", 0)) /* the scribe says when that comes */
-        alarm_set(capture->time_limit, capture->stage->limits.max_duration_ns);
+        alarm_set(capture->time_limit, capture->shared->limits.max_duration_ns);
     else
         open_at(capture, since_ns);
     if (recorder)
@@ -103,22 +103,22 @@ static void open_window(struct capture *capture)
 
 static void begin_recording(struct capture *capture)
 {
-    struct stage *stage = capture->stage;
+    struct capture_shared *shared = capture->shared;
 
     capture->state = CAPTURE_STARTING;
     open_window(capture);
     members_gather(capture);
     capture_note_devices(capture);
     capture_warn_of_start(capture);
-    alarm_set(capture->deadline, stage->limits.agent_timeout_ns);
-    stage->on_change(stage->context, capture);
+    alarm_set(capture->deadline, shared->limits.agent_timeout_ns);
+    shared->on_change(shared->context, capture);
 }
 
 static void close_file(struct capture *capture)
 {
     alarm_cancel(capture->deadline);
     members_dismiss(capture);
-    if (capture->stage->recorder) /* the agents never stopped */
+    if (capture->shared->recorder) /* the agents never stopped */
         capture->stopped_ns = monotonic_ns();
     scribe_post(capture->scribe, &(struct parcel){ PARCEL_CLOSE, .time_ns = capture->stopped_ns,
                                                    .text = capture->stop_reason });
@@ -157,14 +157,14 @@ static void on_deadline(void *context)
 static void finish(struct capture *capture)
 {
     capture->state = CAPTURE_FINISHED;
-    shelf_release(capture->stage->shelf, capture->id);
+    shelf_release(capture->shared->shelf, capture->id);
     if (capture->progress.failure)
         log_error("session %s: %s", capture->id, capture->progress.error.message);
     else
         log_info("session %s stopped: %s", capture->id, capture->stop_reason);
 
     answer_everyone(capture);
-    capture->stage->on_change(capture->stage->context, capture);
+    capture->shared->on_change(capture->shared->context, capture);
 }
 
 static void on_progress(void *context)
@@ -186,7 +186,7 @@ static void on_progress(void *context)
 void capture_start(struct capture *capture, struct waiter *waiter)
 {
     int64_t delay_ns = params_ns(capture->params, "delay", 0),
-            longest_ns = capture->stage->limits.max_duration_ns;
+            longest_ns = capture->shared->limits.max_duration_ns;
 
     log_info("session %s started", capture->id);
     begin_waiting(capture);
@@ -227,8 +227,8 @@ void capture_stop(struct capture *capture, const char *reason, struct waiter *wa
     capture->stopped_ns = monotonic_ns();
     members_tell_to_stop(capture);
     alarm_cancel(capture->time_limit);
-    alarm_set(capture->deadline, capture->stage->limits.agent_timeout_ns);
-    capture->stage->on_change(capture->stage->context, capture);
+    alarm_set(capture->deadline, capture->shared->limits.agent_timeout_ns);
+    capture->shared->on_change(capture->shared->context, capture);
     advance(capture);
 }
 
@@ -250,7 +250,7 @@ void capture_free(struct capture *capture)
     if (!capture)
         return;
     if (capture->state != CAPTURE_FINISHED)
-        shelf_release(capture->stage->shelf, capture->id);
+        shelf_release(capture->shared->shelf, capture->id);
     scribe_free(capture->scribe);
     alarm_free(capture->deadline);
     alarm_free(capture->time_limit);
@@ -266,47 +266,48 @@ void capture_free(struct capture *capture)
 static int make_plan(struct capture *capture, const json_t *params, enum session_opener opener,
                      struct error *error)
 {
-    struct stage *stage = capture->stage;
+    struct capture_shared *shared = capture->shared;
 
     capture->params = json_deep_copy(params);
-    json_object_set_new(capture->params, "sample_hz",
-                        json_integer(params_integer(params, "sample_hz", stage->limits.sample_hz)));
+    json_object_set_new(
+        capture->params, "sample_hz",
+        json_integer(params_integer(params, "sample_hz", shared->limits.sample_hz)));
     capture->selection =
         (struct selection){ capture->has_scope ? &capture->scope : NULL, capture->params };
     capture->plan = (struct transcript_plan){
-        .path = shelf_hold(stage->shelf, opener, capture->id),
+        .path = shelf_hold(shared->shelf, opener, capture->id),
         .id = capture->id,
         .params = json_deep_copy(capture->params), /* the scribe's own */
-        .is_midstream = stage->recorder,
-        .max_bytes = stage->limits.max_bytes,
-        .min_free_bytes = stage->limits.min_free_bytes,
-        .calibration = stage->calibration,
+        .is_midstream = shared->recorder,
+        .max_bytes = shared->limits.max_bytes,
+        .min_free_bytes = shared->limits.min_free_bytes,
+        .calibration = shared->calibration,
     };
     return capture->plan.path && capture->plan.params ? 0 : error_no_memory(error);
 }
 
-int capture_new(struct capture **ret, struct stage *stage, const json_t *params,
-                enum session_opener opener, const struct scope *scope, struct error *error)
+int capture_new(struct capture **ret, struct capture_shared *shared, const json_t *params,
+                enum session_opener opener, const struct engine_scope *scope, struct error *error)
 {
     AUTO(capture) capture = malloc(sizeof(*capture));
 
     if (!capture)
         return error_no_memory(error);
     *capture = (struct capture){
-        .stage = stage,
+        .shared = shared,
         .has_scope = scope,
-        .scope = scope ? *scope : (struct scope){ 0 },
+        .scope = scope ? *scope : (struct engine_scope){ 0 },
         .warnings = json_array(),
         .stoppers = STAILQ_HEAD_INITIALIZER(capture->stoppers),
     };
 
     int r = make_plan(capture, params, opener, error);
-    r = r ?: alarm_new(&capture->deadline, stage->event, on_deadline, capture, error);
-    r = r ?: alarm_new(&capture->time_limit, stage->event, on_time_limit, capture, error);
-    r = r ?: alarm_new(&capture->patience, stage->event, on_disk_late, capture, error);
+    r = r ?: alarm_new(&capture->deadline, shared->event, on_deadline, capture, error);
+    r = r ?: alarm_new(&capture->time_limit, shared->event, on_time_limit, capture, error);
+    r = r ?: alarm_new(&capture->patience, shared->event, on_disk_late, capture, error);
     r = r ?: members_init(capture, error);
     r = r
-            ?: scribe_new(&capture->scribe, stage->event, &capture->plan, on_progress, capture,
+            ?: scribe_new(&capture->scribe, shared->event, &capture->plan, on_progress, capture,
                           error);
     if (r < 0)
         return r;

@@ -23,7 +23,7 @@ struct capture_limits {
 };
 
 /* What all captures work with. */
-struct stage {
+struct capture_shared {
     sd_event *event;
     struct shelf *shelf;
     struct sampler *sampler;
@@ -58,12 +58,12 @@ struct waiter {
 };
 
 struct capture {
-    struct stage *stage;
+    struct capture_shared *shared;
     enum capture_state state;
     char id[SESSION_ID_SIZE];
     bool is_snapshot;
     bool has_scope; /* an engine opened it, on its own instance */
-    struct scope scope;
+    struct engine_scope scope;
     struct transcript_plan plan;
     json_t *params, *warnings; /* the latter are for the start's reply */
     struct scribe *scribe;
@@ -82,8 +82,8 @@ struct capture {
 };
 
 /* `scope` is NULL but for an engine's window. Nothing happens before it is started. */
-int capture_new(struct capture **ret, struct stage *stage, const json_t *params,
-                enum session_opener opener, const struct scope *scope, struct error *error);
+int capture_new(struct capture **ret, struct capture_shared *shared, const json_t *params,
+                enum session_opener opener, const struct engine_scope *scope, struct error *error);
 /* Only a finished one, or one that was never started. */
 void capture_free(struct capture *capture);
 DEFINE_AUTO(capture)

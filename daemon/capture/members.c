@@ -44,7 +44,7 @@ static void run_round(void *context)
 int members_init(struct capture *capture, struct error *error)
 {
     TAILQ_INIT(&capture->members.list);
-    return alarm_new(&capture->members.round, capture->stage->event, run_round, capture, error);
+    return alarm_new(&capture->members.round, capture->shared->event, run_round, capture, error);
 }
 
 void members_clear(struct capture *capture)
@@ -85,7 +85,7 @@ static bool admit(struct capture *capture, struct peer *peer, uint32_t source, b
     members->sources += !is_played;
     members->count++;
     TAILQ_INSERT_TAIL(&members->list, member, link);
-    member_set_device(member, sampler_device_of(capture->stage->sampler, peer->credentials.pid));
+    member_set_device(member, sampler_device_of(capture->shared->sampler, peer->credentials.pid));
     alarm_set_at_latest(members->round, ROUND_INTERVAL_NS);
     return true;
 }
@@ -101,7 +101,7 @@ void members_gather(struct capture *capture)
 {
     struct peer *peer;
 
-    TAILQ_FOREACH (peer, listener_peers(capture->stage->listener), link) {
+    TAILQ_FOREACH (peer, listener_peers(capture->shared->listener), link) {
         if (peer->track && peer->track->source >= 0 && !peer->member) {
             admit(capture, peer, (uint32_t)peer->track->source, true);
         } else if (peer->tap) {
@@ -166,7 +166,7 @@ void members_name_latecomers(struct capture *capture, const char *action, const 
         if (!member->peer->has_acknowledged)
             capture_warn(capture, "agent_late", "%s did not answer the %s within %jd ms; %s",
                          peer_label(member->peer, label), action,
-                         (intmax_t)(capture->stage->limits.agent_timeout_ns / NS_PER_MS),
+                         (intmax_t)(capture->shared->limits.agent_timeout_ns / NS_PER_MS),
                          consequence);
 }
 

@@ -11,7 +11,7 @@
 #define USER_WINDOWS_MAX 16
 
 struct node {
-    struct stage stage;
+    struct capture_shared shared;
     struct node_handlers handlers;
     TAILQ_HEAD(, capture) captures;
     struct capture *snapshot;
@@ -34,12 +34,12 @@ static void on_hello(void *context, struct peer *peer)
     struct node *node = context;
 
     peer->feed.traffic = &node->traffic;
-    if (node->stage.recorder)
-        recorder_note_arrival(node->stage.recorder, peer);
+    if (node->shared.recorder)
+        recorder_note_arrival(node->shared.recorder, peer);
     if (!offer_to_captures(node, peer))
         peer_set_window(peer, false, 0); /* it is waiting to hear either way */
     if (peer->credentials.pid > 0)
-        sampler_watch(node->stage.sampler, peer->credentials.pid);
+        sampler_watch(node->shared.sampler, peer->credentials.pid);
 }
 
 /* It may only now have named its instance, or have become part of another. */
@@ -69,18 +69,18 @@ static void on_gone(void *context, struct peer *peer, const char *problem)
 {
     struct node *node = context;
     const struct refusal *refusal =
-        problem ? listener_refuse(node->stage.listener, peer, problem) : NULL;
+        problem ? listener_refuse(node->shared.listener, peer, problem) : NULL;
     struct capture *capture;
 
     TAILQ_FOREACH (capture, &node->captures, link)
         capture_warn_of_refusal(capture, refusal);
     if (peer->member)
         capture_note_departure(peer->member->capture, peer->member);
-    if (node->stage.recorder)
-        recorder_note_departure(node->stage.recorder, peer);
+    if (node->shared.recorder)
+        recorder_note_departure(node->shared.recorder, peer);
     if (peer->tap && peer->credentials.pid > 0)
-        sampler_unwatch(node->stage.sampler, peer->credentials.pid);
-    listener_drop(node->stage.listener, peer);
+        sampler_unwatch(node->shared.sampler, peer->credentials.pid);
+    listener_drop(node->shared.listener, peer);
 }
 
 static const struct peer_handlers peer_handlers = { on_hello, on_facts, on_acknowledge,
@@ -93,8 +93,8 @@ static void on_samples(void *context, const struct sample *samples, size_t count
 
     TAILQ_FOREACH (capture, &node->captures, link)
         capture_note_samples(capture, samples, count);
-    if (node->stage.recorder)
-        recorder_note_samples(node->stage.recorder, samples, count);
+    if (node->shared.recorder)
+        recorder_note_samples(node->shared.recorder, samples, count);
 }
 
 static void on_devices(void *context)
@@ -104,20 +104,20 @@ static void on_devices(void *context)
 
     TAILQ_FOREACH (capture, &node->captures, link)
         capture_note_devices(capture);
-    if (node->stage.recorder && node->stage.sampler)
-        recorder_note_devices(node->stage.recorder, node->stage.sampler);
+    if (node->shared.recorder && node->shared.sampler)
+        recorder_note_devices(node->shared.recorder, node->shared.sampler);
 }
 
 static void adjust_sampling(struct node *node, bool is_sample_due)
 {
-    unsigned hz = node->stage.recorder ? node->stage.limits.sample_hz : SAMPLER_IDLE_HZ;
+    unsigned hz = node->shared.recorder ? node->shared.limits.sample_hz : SAMPLER_IDLE_HZ;
     struct capture *capture;
 
     TAILQ_FOREACH (capture, &node->captures, link)
         if (capture_is_recording(capture))
             hz = MAX(hz, params_integer(capture->params, "sample_hz", 0));
     if (hz != node->sample_hz || is_sample_due)
-        sampler_set_rate(node->stage.sampler, node->sample_hz = hz);
+        sampler_set_rate(node->shared.sampler, node->sample_hz = hz);
 }
 
 static void on_capture_change(void *context, struct capture *capture)
@@ -151,7 +151,7 @@ int node_new(struct node **ret, sd_event *event, struct shelf *shelf,
     if (!node)
         return error_no_memory(error);
     *node = (struct node){
-        .stage = {
+        .shared = {
             .event = event,
             .shelf = shelf,
             .limits = settings->limits,
@@ -166,12 +166,12 @@ int node_new(struct node **ret, sd_event *event, struct shelf *shelf,
     };
 
     int r =
-        listener_new(&node->stage.listener, event, &settings->socket, &peer_handlers, node, error);
+        listener_new(&node->shared.listener, event, &settings->socket, &peer_handlers, node, error);
     r = r
-            ?: sampler_new(&node->stage.sampler, event, settings->dcmi,
+            ?: sampler_new(&node->shared.sampler, event, settings->dcmi,
                            &(struct sampler_sink){ on_samples, on_devices, node }, error);
     if (r >= 0 && settings->recorder.span_ns)
-        r = recorder_new(&node->stage.recorder, event, &settings->recorder, settings->watch_limits,
+        r = recorder_new(&node->shared.recorder, event, &settings->recorder, settings->watch_limits,
                          handlers->on_trigger, handlers->context, error);
     if (r < 0)
         return r;
@@ -185,15 +185,15 @@ void node_free(struct node *node)
 {
     if (!node)
         return;
-    recorder_free(node->stage.recorder);
-    listener_free(node->stage.listener);
-    sampler_free(node->stage.sampler);
+    recorder_free(node->shared.recorder);
+    listener_free(node->shared.listener);
+    sampler_free(node->shared.sampler);
     free(node);
 }
 
 void node_set_limits(struct node *node, const struct capture_limits *limits)
 {
-    node->stage.limits = *limits;
+    node->shared.limits = *limits;
     adjust_sampling(node, false);
 }
 
@@ -202,7 +202,7 @@ struct capture *node_first_capture(struct node *node)
     return TAILQ_FIRST(&node->captures);
 }
 
-struct capture *node_find_capture(struct node *node, const struct scope *scope)
+struct capture *node_find_capture(struct node *node, const struct engine_scope *scope)
 {
     struct capture *capture;
 
@@ -212,7 +212,7 @@ struct capture *node_find_capture(struct node *node, const struct scope *scope)
     return NULL;
 }
 
-static int check_vacancy(struct node *node, const struct scope *scope, struct error *error)
+static int check_vacancy(struct node *node, const struct engine_scope *scope, struct error *error)
 {
     struct capture *capture;
     unsigned count = 0, own = 0;
@@ -234,7 +234,7 @@ static int check_vacancy(struct node *node, const struct scope *scope, struct er
 
 static int check_recorder(const struct node *node, struct error *error)
 {
-    if (node->stage.recorder)
+    if (node->shared.recorder)
         return 0;
     return error_set(error, -EBUSY, "recorder_off",
                      "the flight recorder is off, so the past is not kept; start npuprofd with "
@@ -251,7 +251,7 @@ static int check_past(const struct node *node, const json_t *params, struct erro
     return check_recorder(node, error);
 }
 
-int node_start(struct node *node, const json_t *params, const struct scope *scope,
+int node_start(struct node *node, const json_t *params, const struct engine_scope *scope,
                struct waiter *waiter, struct error *error)
 {
     enum session_opener opener = scope ? OPENER_ENGINE : OPENER_OPERATOR;
@@ -259,7 +259,7 @@ int node_start(struct node *node, const json_t *params, const struct scope *scop
     int r = orders_check(params, error) ?: check_past(node, params, error);
 
     r = r ?: check_vacancy(node, scope, error);
-    r = r ?: capture_new(&capture, &node->stage, params, opener, scope, error);
+    r = r ?: capture_new(&capture, &node->shared, params, opener, scope, error);
     if (r < 0)
         return r;
     TAILQ_INSERT_TAIL(&node->captures, capture, link);
@@ -279,7 +279,7 @@ int node_snapshot(struct node *node, const json_t *params, bool is_triggered, st
                          node->snapshot->id);
 
     int r = check_recorder(node, error);
-    r = r ?: capture_new(&node->snapshot, &node->stage, params, opener, NULL, error);
+    r = r ?: capture_new(&node->snapshot, &node->shared, params, opener, NULL, error);
     if (r >= 0)
         capture_snapshot(node->snapshot, is_triggered ? "trigger" : "snapshot", waiter);
     return r;
@@ -292,17 +292,17 @@ bool node_is_busy(const struct node *node)
 
 json_t *node_describe_recorder(const struct node *node)
 {
-    return node->stage.recorder ? recorder_describe(node->stage.recorder) : json_null();
+    return node->shared.recorder ? recorder_describe(node->shared.recorder) : json_null();
 }
 
 const char *node_socket(const struct node *node)
 {
-    return listener_path(node->stage.listener);
+    return listener_path(node->shared.listener);
 }
 
 const struct sampler *node_sampler(const struct node *node)
 {
-    return node->stage.sampler;
+    return node->shared.sampler;
 }
 
 struct models *node_models(struct node *node)
@@ -312,23 +312,23 @@ struct models *node_models(struct node *node)
 
 json_t *node_describe_agents(struct node *node)
 {
-    return census_describe_agents(listener_peers(node->stage.listener), node->stage.sampler);
+    return census_describe_agents(listener_peers(node->shared.listener), node->shared.sampler);
 }
 
 json_t *node_describe_engines(struct node *node)
 {
-    return census_describe_engines(listener_peers(node->stage.listener));
+    return census_describe_engines(listener_peers(node->shared.listener));
 }
 
 unsigned node_count_agents(struct node *node)
 {
-    return census_count_agents(listener_peers(node->stage.listener));
+    return census_count_agents(listener_peers(node->shared.listener));
 }
 
 json_t *node_warnings(const struct node *node)
 {
-    const struct refusal *refusal = listener_refusal(node->stage.listener);
-    const char *problems[] = { sampler_problem(node->stage.sampler),
+    const struct refusal *refusal = listener_refusal(node->shared.listener);
+    const char *problems[] = { sampler_problem(node->shared.sampler),
                                refusal ? refusal->error.message : NULL };
     json_t *warnings = json_array();
 

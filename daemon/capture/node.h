@@ -36,7 +36,7 @@ DEFINE_AUTO(node)
 void node_set_limits(struct node *node, const struct capture_limits *limits);
 
 /* `scope` is NULL for the operator. On success the waiter is called back. */
-int node_start(struct node *node, const json_t *params, const struct scope *scope,
+int node_start(struct node *node, const json_t *params, const struct engine_scope *scope,
                struct waiter *waiter, struct error *error);
 
 /* Saves the flight recorder's tape, whatever windows are open. `waiter` may be NULL. */
@@ -49,7 +49,7 @@ bool node_is_busy(const struct node *node);
 /* Oldest first; go on with TAILQ_NEXT(capture, link). */
 struct capture *node_first_capture(struct node *node);
 /* The open window that this scope would stop, or NULL. The operator may stop any. */
-struct capture *node_find_capture(struct node *node, const struct scope *scope);
+struct capture *node_find_capture(struct node *node, const struct engine_scope *scope);
 
 const char *node_socket(const struct node *node);
 const struct sampler *node_sampler(const struct node *node);

@@ -77,12 +77,12 @@ void capture_warn_of_refusal(struct capture *capture, const struct refusal *refu
 
 void capture_warn_of_start(struct capture *capture)
 {
-    const char *problem = sampler_problem(capture->stage->sampler);
+    const char *problem = sampler_problem(capture->shared->sampler);
 
     warn_about_agents(capture);
     warn_about_instances(capture);
     orders_warn_of_start(capture);
-    capture_warn_of_refusal(capture, listener_refusal(capture->stage->listener));
+    capture_warn_of_refusal(capture, listener_refusal(capture->shared->listener));
     if (problem)
         capture_warn(capture, NULL, "%s", problem);
 }
@@ -99,10 +99,10 @@ void capture_note_devices(struct capture *capture)
 
     if (!capture_is_recording(capture) || scribe_is_swamped(capture->scribe))
         return;
-    host_facts_post_devices(capture->scribe, capture->stage->sampler);
+    host_facts_post_devices(capture->scribe, capture->shared->sampler);
     TAILQ_FOREACH (member, &capture->members.list, link)
         member_set_device(
-            member, sampler_device_of(capture->stage->sampler, member->peer->credentials.pid));
+            member, sampler_device_of(capture->shared->sampler, member->peer->credentials.pid));
 }
 
 static double elapsed_s(const struct capture *capture, int64_t now_ns)

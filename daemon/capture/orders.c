@@ -142,7 +142,7 @@ bool orders_give(struct capture *capture, struct peer *peer, uint32_t source)
     if (!is_chosen(capture->params, peer))
         return false;
     if (make_ticket(order.ticket) && send_order(peer, capture->params, order.ticket) &&
-        capture->stage->on_order(capture->stage->context, capture, &order))
+        capture->shared->on_order(capture->shared->context, capture, &order))
         return true;
     capture_warn(capture, "no_operator_order",
                  "%s records no operators: it takes no messages, or too many captures are still "

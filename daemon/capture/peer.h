@@ -15,7 +15,7 @@
 struct window_request {
     int fd; /* for the control_reply; the handler takes it over */
     enum control_type type;
-    struct scope scope;
+    struct engine_scope scope;
     const char *parameters; /* not terminated */
     size_t parameters_size;
     struct ucred sender;

@@ -5,7 +5,7 @@
 #include "capture/peer.h"
 #include "record/sources.h"
 
-bool scope_equal(const struct scope *a, const struct scope *b)
+bool scope_equal(const struct engine_scope *a, const struct engine_scope *b)
 {
     return a->uid == b->uid && text_equal(a->instance, b->instance) &&
            is_same_copy(a->instance_id, a->container, b->instance_id, b->container);
@@ -13,7 +13,7 @@ bool scope_equal(const struct scope *a, const struct scope *b)
 
 bool selection_takes(const struct selection *selection, uid_t uid, const json_t *facts)
 {
-    const struct scope *scope = selection->scope;
+    const struct engine_scope *scope = selection->scope;
     const char *name = params_text(facts, "instance", ""),
                *copy_id = params_text(facts, "instance_id", "");
 

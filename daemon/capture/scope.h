@@ -11,16 +11,16 @@
 struct peer;
 
 /* A served model, as the scope of a window that its engine opens. */
-struct scope {
+struct engine_scope {
     uid_t uid; /* anyone can claim a name, so a window takes only its opener's own agents */
     char instance[CONTROL_INSTANCE_MAX], instance_id[CONTROL_INSTANCE_MAX];
     char container[CONTAINER_ID_SIZE];
 };
 
-bool scope_equal(const struct scope *a, const struct scope *b);
+bool scope_equal(const struct engine_scope *a, const struct engine_scope *b);
 
 struct selection {
-    const struct scope *scope; /* NULL in an operator's window, which goes by: */
+    const struct engine_scope *scope; /* NULL in an operator's window, which goes by: */
     const json_t *params;
 };
 

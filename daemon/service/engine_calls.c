@@ -18,7 +18,7 @@ struct engine_call {
 
 static const struct kind {
     const struct param *params;
-    void (*begin)(struct service *service, const struct scope *scope, struct call *call);
+    void (*begin)(struct service *service, const struct engine_scope *scope, struct call *call);
 } kinds[] = {
     [CONTROL_OPEN_WINDOW] = { window_params, windows_start },
     [CONTROL_CLOSE_WINDOW] = { summary_params, windows_stop },

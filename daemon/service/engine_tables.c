@@ -71,7 +71,8 @@ static void answer_fetch(struct job *job)
     call_finish(fetch->call, fetch->result, json_object(), &fetch->error);
 }
 
-static bool is_own_session(const struct service *service, const struct scope *scope, const char *id)
+static bool is_own_session(const struct service *service, const struct engine_scope *scope,
+                           const char *id)
 {
     VECTOR_FOREACH (stopped, &service->stopped)
         if (text_equal(stopped->id, id))
@@ -79,7 +80,7 @@ static bool is_own_session(const struct service *service, const struct scope *sc
     return false;
 }
 
-static int check_fetch(const struct service *service, const struct scope *scope,
+static int check_fetch(const struct service *service, const struct engine_scope *scope,
                        const struct table_job *fetch, struct error *error)
 {
     if (!fetch->table || !fetch->table->data_sql)
@@ -90,7 +91,8 @@ static int check_fetch(const struct service *service, const struct scope *scope,
     return 0;
 }
 
-void engine_tables_send(struct service *service, const struct scope *scope, struct call *call)
+void engine_tables_send(struct service *service, const struct engine_scope *scope,
+                        struct call *call)
 {
     struct table_job *fetch = malloc(sizeof(*fetch));
     struct error error;

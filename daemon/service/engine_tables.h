@@ -6,4 +6,5 @@
 extern const struct param engine_table_params[];
 
 /* Answers with the table in the call's `session_fd`. */
-void engine_tables_send(struct service *service, const struct scope *scope, struct call *call);
+void engine_tables_send(struct service *service, const struct engine_scope *scope,
+                        struct call *call);

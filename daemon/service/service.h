@@ -25,7 +25,7 @@ struct service_settings {
 /* The last session that someone stopped, for when they ask again. */
 struct stopped {
     bool has_scope;
-    struct scope scope;
+    struct engine_scope scope;
     char id[SESSION_ID_SIZE];
     int failure;
     struct error error;

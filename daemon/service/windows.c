@@ -38,7 +38,7 @@ static void answer_start(struct waiter *waiter, const struct capture *capture)
                 &capture->progress.error);
 }
 
-void windows_start(struct service *service, const struct scope *scope, struct call *call)
+void windows_start(struct service *service, const struct engine_scope *scope, struct call *call)
 {
     struct start *start = malloc(sizeof(*start));
     struct error error;
@@ -166,7 +166,8 @@ void windows_remember(struct service *service, const struct capture *capture)
     (void)vector_push(&service->stopped, stopped_from(capture));
 }
 
-static struct capture *find_open(struct service *service, const struct scope *scope, const char *id)
+static struct capture *find_open(struct service *service, const struct engine_scope *scope,
+                                 const char *id)
 {
     struct capture *capture = node_find_capture(service->node, scope);
 
@@ -175,7 +176,7 @@ static struct capture *find_open(struct service *service, const struct scope *sc
     return capture;
 }
 
-static int find_stopped(struct service *service, const struct scope *scope, const char *id,
+static int find_stopped(struct service *service, const struct engine_scope *scope, const char *id,
                         struct stopped *ret, struct error *error)
 {
     for (size_t i = service->stopped.count; i-- > 0;) {
@@ -195,7 +196,7 @@ static int find_stopped(struct service *service, const struct scope *scope, cons
     return 0;
 }
 
-static int begin_stop(struct stop *stop, const struct scope *scope, struct error *error)
+static int begin_stop(struct stop *stop, const struct engine_scope *scope, struct error *error)
 {
     /* An engine may only ever stop its own. */
     const char *id = scope ? NULL : params_text(stop->call->params, "session", NULL);
@@ -216,14 +217,15 @@ static int begin_stop(struct stop *stop, const struct scope *scope, struct error
     return r;
 }
 
-static int begin_snapshot(struct stop *stop, UNUSED const struct scope *scope, struct error *error)
+static int begin_snapshot(struct stop *stop, UNUSED const struct engine_scope *scope,
+                          struct error *error)
 {
     return node_snapshot(stop->service->node, stop->call->params, false, &stop->waiter, error);
 }
 
 /* Both end with a session's summary. */
-static void conclude(struct service *service, const struct scope *scope, struct call *call,
-                     int (*begin)(struct stop *stop, const struct scope *scope,
+static void conclude(struct service *service, const struct engine_scope *scope, struct call *call,
+                     int (*begin)(struct stop *stop, const struct engine_scope *scope,
                                   struct error *error))
 {
     struct stop *stop = malloc(sizeof(*stop));
@@ -239,7 +241,7 @@ static void conclude(struct service *service, const struct scope *scope, struct 
     }
 }
 
-void windows_stop(struct service *service, const struct scope *scope, struct call *call)
+void windows_stop(struct service *service, const struct engine_scope *scope, struct call *call)
 {
     conclude(service, scope, call, begin_stop);
 }

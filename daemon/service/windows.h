@@ -7,8 +7,8 @@ extern const struct param mark_params[];
 const struct param *stop_params(void);
 
 /* `scope` is NULL for the operator. */
-void windows_start(struct service *service, const struct scope *scope, struct call *call);
-void windows_stop(struct service *service, const struct scope *scope, struct call *call);
+void windows_start(struct service *service, const struct engine_scope *scope, struct call *call);
+void windows_stop(struct service *service, const struct engine_scope *scope, struct call *call);
 void windows_snapshot(struct service *service, struct call *call);
 void windows_mark(struct service *service, struct call *call);
 
