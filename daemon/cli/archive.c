@@ -289,6 +289,5 @@ const struct verb verb_archive = {
     .min_operands = 1,
     .max_operands = OPERANDS_ANY,
     .options = { options },
-    .aliases = (const struct alias[]){ { "o", "output_path" }, { "f", "force" }, { 0 } },
     .run = run,
 };

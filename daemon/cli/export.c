@@ -25,13 +25,6 @@ static const struct param options[] = {
     { 0 },
 };
 
-static const struct alias aliases[] = {
-    { "i", "input_path" },
-    { "o", "output_path" },
-    { "f", "force_reparse" },
-    { 0 },
-};
-
 struct job {
     const struct call *call;
     const char *input, *output; /* `output` may be NULL */
@@ -257,6 +250,5 @@ const struct verb verb_export = {
                "exported before is skipped. --from, --to, --instance and --layers cut the traces.",
     .max_operands = 1,
     .options = { options, trace_params, summary_params },
-    .aliases = aliases,
     .run = run,
 };

@@ -72,6 +72,5 @@ const struct verb verb_import = {
     .min_operands = 1,
     .max_operands = 1,
     .options = { options, import_params },
-    .aliases = (const struct alias[]){ { "o", "output_path" }, { "f", "force" }, { 0 } },
     .run = run,
 };

@@ -6,6 +6,7 @@
 #include "cli/complete.h"
 #include "cli/manual.h"
 #include "cli/options.h"
+#include "cli/spelling.h"
 #include "cli/terminal.h"
 #include "cli/verbs.h"
 
@@ -65,6 +66,24 @@ static bool run_internal(char **arguments)
     return true;
 }
 
+static int no_such_verb(const char *word)
+{
+    struct spelling spelling = { word };
+
+    for (size_t i = 0; verbs[i]; i++)
+        spelling_consider(&spelling, verbs[i]->name);
+    if (text_equal(word, "ls") || text_equal(word, "list"))
+        spelling.meant = verb_sessions.name;
+
+    if (word[0] == '-')
+        say(stderr, "npuprof: a verb comes before %s; 'npuprof --help' lists them", word);
+    else if (spelling.meant)
+        say(stderr, "npuprof: unknown verb '%s'; did you mean '%s'?", word, spelling.meant);
+    else
+        say(stderr, "npuprof: unknown verb '%s'; 'npuprof --help' lists them", word);
+    return EXIT_USAGE;
+}
+
 static int dispatch(char **arguments)
 {
     if (!arguments[0]) {
@@ -73,7 +92,7 @@ static int dispatch(char **arguments)
     }
     if (run_internal(arguments))
         return EXIT_SUCCESS;
-    if (text_equal(arguments[0], "--version")) {
+    if (text_equal(arguments[0], "--version") || text_equal(arguments[0], "version")) {
         puts("npuprof " NPUPROF_VERSION);
         return EXIT_SUCCESS;
     }
@@ -85,11 +104,8 @@ static int dispatch(char **arguments)
     }
 
     const struct verb *verb = verbs_find(arguments[wants_help]);
-    if (!verb) {
-        say(stderr, "npuprof: unknown verb '%s'; 'npuprof --help' lists them",
-            arguments[wants_help]);
-        return EXIT_USAGE;
-    }
+    if (!verb)
+        return no_such_verb(arguments[wants_help]);
     if (!wants_help)
         return run_verb(verb, arguments + 1);
     options_print_help(verb);

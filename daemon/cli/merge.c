@@ -313,6 +313,5 @@ const struct verb verb_merge = {
                "summary is printed. If some nodes are missing, the exit status is 3.",
     .max_operands = OPERANDS_ANY,
     .options = { merge_output_options, nodes_options, capture_options, options, summary_params },
-    .aliases = (const struct alias[]){ { "o", "output_path" }, { "f", "force" }, { 0 } },
     .run = run,
 };

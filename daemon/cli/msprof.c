@@ -318,6 +318,5 @@ const struct verb verb_msprof = {
     .max_operands = OPERANDS_ANY,
     .takes_command = true,
     .options = { options, import_params },
-    .aliases = (const struct alias[]){ { "o", "output_path" }, { "output", "output_path" }, { 0 } },
     .run = run,
 };

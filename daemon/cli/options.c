@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "cli/spelling.h"
 #include "cli/terminal.h"
 
 #define NAME_SIZE 64
@@ -13,6 +14,23 @@ static const struct param common_options[] = {
     { "json", PARAM_BOOLEAN, .help = "Print the result as JSON" },
     { 0 },
 };
+
+/* Other names for options, in whichever verb has the option. One letter takes one dash. */
+static const struct {
+    const char *name, *option;
+} aliases[] = {
+    { "n", "name" },           { "d", "duration" },         { "i", "input_path" },
+    { "input", "input_path" }, { "o", "output_path" },      { "output", "output_path" },
+    { "f", "force" },          { "f", "force_reparse" },    { "force", "force_reparse" },
+    { "label", "labels" },     { "instance", "instances" }, { "instances", "instance" },
+    { "rank", "ranks" },
+};
+
+/* The verb's tables, which may be NULL, and at VERB_TABLES_MAX the common one. */
+static const struct param *table_at(const struct verb *verb, size_t index)
+{
+    return index < VERB_TABLES_MAX ? verb->options[index] : common_options;
+}
 
 /* NULL if no table has it. */
 static const struct param *table_with(const struct verb *verb, const char *name)
@@ -39,15 +57,31 @@ static const char *split_option(const struct verb *verb, const char *argument,
 
     snprintf(name, NAME_SIZE, "%.*s", (int)(rest - start), start);
     replace(name, '-', '_');
-    for (const struct alias *alias = verb->aliases; alias && alias->name; alias++)
-        if (text_equal(alias->name, name))
-            snprintf(name, NAME_SIZE, "%s", alias->option);
+    for (size_t i = 0; i < LENGTH(aliases) && !table_with(verb, name); i++)
+        if (text_equal(aliases[i].name, name) && table_with(verb, aliases[i].option))
+            snprintf(name, NAME_SIZE, "%s", aliases[i].option);
     return *rest ? rest + (*rest == '=') : NULL;
 }
 
 static bool is_truth_value(const char *word)
 {
     return word && (strcasecmp(word, "true") == 0 || strcasecmp(word, "false") == 0);
+}
+
+static int no_such_option(const struct verb *verb, const char *argument, const char *name,
+                          struct error *error)
+{
+    struct spelling spelling = { name };
+    char hint[NAME_SIZE + 32] = "";
+
+    for (size_t i = 0; i <= VERB_TABLES_MAX; i++)
+        for (const struct param *param = table_at(verb, i); param && param->name; param++)
+            spelling_consider(&spelling, param->name);
+    if (spelling.meant)
+        snprintf(hint, sizeof(hint), "; did you mean --%s?", spelling.meant);
+    replace(hint, '_', '-');
+    return error_usage(error, "%s has no option %.*s%s", verb->name, (int)strcspn(argument, "="),
+                       argument, hint);
 }
 
 /* Returns how many arguments it took. */
@@ -60,8 +94,7 @@ static int parse_option(const struct verb *verb, char **arguments, json_t *optio
     int taken = 1;
 
     if (!table)
-        return error_usage(error, "%s has no option %.*s", verb->name,
-                           (int)strcspn(arguments[0], "="), arguments[0]);
+        return no_such_option(verb, arguments[0], name, error);
 
     /* acsprof's users write `-f True`. */
     bool is_flag = params_find(table, name)->type == PARAM_BOOLEAN;
@@ -143,8 +176,7 @@ const struct param *options_awaiting_value(const struct verb *verb, const char *
     return param && param->type != PARAM_BOOLEAN ? param : NULL;
 }
 
-static void describe_option(const struct verb *verb, const struct param *param,
-                            struct option_text *option)
+static void describe_option(const struct param *param, struct option_text *option)
 {
     static const char *const placeholders[] = {
         [PARAM_TEXT] = " TEXT", [PARAM_CHOICE] = " WORD", [PARAM_BOOLEAN] = "",
@@ -157,9 +189,9 @@ static void describe_option(const struct verb *verb, const struct param *param,
     snprintf(option->name, sizeof(option->name), "--%s", param->name);
     replace(option->name, '_', '-');
     option->placeholder = placeholders[param->type];
-    for (const struct alias *alias = verb->aliases; alias && alias->name; alias++)
-        if (text_equal(alias->option, param->name) && !alias->name[1])
-            option->letter = alias->name;
+    for (size_t i = 0; i < LENGTH(aliases); i++)
+        if (text_equal(aliases[i].option, param->name) && !aliases[i].name[1])
+            option->letter = aliases[i].name;
 
     help[0] = (char)toupper((unsigned char)help[0]);
     for (size_t i = 0; param->choices && param->choices[i] && used < size; i++)
@@ -170,14 +202,14 @@ static void describe_option(const struct verb *verb, const struct param *param,
 void options_visit(const struct verb *verb, void (*visit)(const struct option_text *option))
 {
     for (size_t i = 0; i <= VERB_TABLES_MAX; i++) {
-        const struct param *table = i < VERB_TABLES_MAX ? verb->options[i] : common_options;
+        const struct param *table = table_at(verb, i);
 
         for (const struct param *param = table; param && param->name; param++) {
             struct option_text option = { 0 };
 
             if (table_with(verb, param->name) != table)
                 continue;
-            describe_option(verb, param, &option);
+            describe_option(param, &option);
             visit(&option);
         }
     }

@@ -117,6 +117,5 @@ const struct verb verb_otlp = {
                "OTEL_EXPORTER_OTLP_HEADERS are read.",
     .max_operands = 1,
     .options = { options, collector_params, otlp_params },
-    .aliases = (const struct alias[]){ { "o", "output_path" }, { "f", "force" }, { 0 } },
     .run = run,
 };

@@ -177,6 +177,5 @@ const struct verb verb_reconcile = {
     .min_operands = 2,
     .max_operands = 2,
     .options = { reconcile_params },
-    .aliases = (const struct alias[]){ { "instance", "instances" }, { 0 } },
     .run = run,
 };

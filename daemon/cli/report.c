@@ -58,6 +58,5 @@ const struct verb verb_report = {
     .details = "SESSION is an id, 'latest' (the default), or the path of a session file.",
     .max_operands = 1,
     .options = { options },
-    .aliases = (const struct alias[]){ { "o", "output_path" }, { "f", "force" }, { 0 } },
     .run = run,
 };

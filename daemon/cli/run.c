@@ -90,6 +90,5 @@ const struct verb verb_run = {
     .takes_command = true,
     .options = { window_params, summary_params, wait_options, nodes_options, capture_options,
                  merge_output_options },
-    .aliases = window_aliases,
     .run = run,
 };

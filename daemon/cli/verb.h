@@ -18,11 +18,6 @@ struct call {
     bool wants_json, wants_help;
 };
 
-/* Another name for an option. One letter takes one dash. A table ends with a row that has none. */
-struct alias {
-    const char *name, *option;
-};
-
 struct verb {
     const char *name;
     const char *operands; /* as the usage line shows them */
@@ -31,7 +26,6 @@ struct verb {
     int min_operands, max_operands;
     bool takes_command; /* the first operand ends the options */
     const struct param *options[VERB_TABLES_MAX];
-    const struct alias *aliases;
     /* Returns the exit status, or a negative errno with `error` set. */
     int (*run)(const struct call *call, struct error *error);
 };

@@ -13,16 +13,6 @@
 #include "cli/verbs.h"
 #include "summary/summary.h"
 
-const struct alias window_aliases[] = {
-    { "n", "name" },
-    { "d", "duration" },
-    { "label", "labels" },
-    { "instance", "instances" },
-    { "o", "output_path" },
-    { "f", "force" },
-    { 0 },
-};
-
 int window_open(const struct call *call, json_t **ret, struct error *error)
 {
     json_auto_t *params = options_of(call, window_params);
@@ -82,7 +72,6 @@ const struct verb verb_start = {
     .summary = "Open a capture window",
     .details = "A TIME is in seconds, or like 500ms, 30s, 5m.",
     .options = { window_params, nodes_options, capture_options },
-    .aliases = window_aliases,
     .run = run_start,
 };
 
@@ -106,7 +95,6 @@ const struct verb verb_stop = {
     .details = "With --nodes and -o, the nodes' sessions are fetched and merged.",
     .options = { stop_options, summary_params, wait_options, nodes_options, capture_options,
                  merge_output_options },
-    .aliases = window_aliases,
     .run = run_stop,
 };
 

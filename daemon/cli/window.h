@@ -3,8 +3,6 @@
 
 #include "cli/verb.h"
 
-extern const struct alias window_aliases[];
-
 /* Prints the daemon's warnings, and gives its reply. */
 int window_open(const struct call *call, json_t **ret, struct error *error);
 

@@ -43,8 +43,15 @@ def test_every_verb_has_help_and_is_in_the_manual(npuprof):
     ("words", "message"),
     [
         ([], "Usage: npuprof VERB"),
-        (["strat"], "unknown verb 'strat'"),
-        (["start", "--nmae=x"], "start has no option --nmae"),
+        (["strat"], "unknown verb 'strat'; did you mean 'start'?"),
+        (["start_profile"], "did you mean 'start'?"),
+        (["ls"], "did you mean 'sessions'?"),
+        (["flamegraph"], "unknown verb 'flamegraph'; 'npuprof --help' lists them"),
+        (["--json", "status"], "a verb comes before --json"),
+        (["export", "--out", "x"], "did you mean --output-path?"),
+        (["show", "--colour"], "show has no option --colour\n"),
+        (["show", "-o", "x"], "show has no option -o\n"),
+        (["start", "--nmae=x"], "start has no option --nmae; did you mean --name?"),
         (["start", "--name"], "--name needs a value"),
         (["start", "--duration", "soon"], "'duration' must be a time"),
         (["start", "--sample-hz", "51"], "from 1 to 50"),
@@ -61,6 +68,14 @@ def test_wrong_usage_is_named_without_a_daemon(npuprof, words, message):
 
     assert message in result.stderr
     assert result.stdout == ""
+
+
+@pytest.mark.parametrize("verb", ["export", "report", "otlp", "archive"])
+def test_verbs_that_write_share_their_options_names(npuprof, captures, tmp_path, verb):
+    for _ in range(2):
+        npuprof(verb, captures["alpha"].path, "--output", tmp_path / "out", "--force")
+
+    assert (tmp_path / "out").exists()
 
 
 def test_a_window_from_start_to_show(cli, daemon, agent, npuprof):
