@@ -332,6 +332,17 @@ def test_aborts_while_running_and_waiting(engine):
     assert engine.daemon.sql("SELECT max(waiting) > 0 FROM batches") == [(1,)]
 
 
+def test_the_routers_room_names_the_request_for_a_merge(engine):
+    body = {"text": words(4), "sampling_params": {"max_new_tokens": 2}}
+    engine.daemon.start()
+    for more in {"rid": "routed", "bootstrap_room": 2**63 - 1}, {"rid": "plain"}:
+        assert engine.server.call("POST", "/generate", body | more)[0] == 200
+    engine.stop()
+
+    ids = dict(engine.daemon.sql("SELECT id, caller_id FROM requests"))
+    assert ids == {"routed": "room-9223372036854775807", "plain": None}
+
+
 def test_a_refusal_by_the_scheduler_is_a_failure(engine):
     engine.daemon.start()
     body = {"rid": "refused", "text": words(5), "return_logprob": True, "logprob_start_len": 99}

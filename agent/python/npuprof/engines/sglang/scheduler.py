@@ -190,6 +190,9 @@ def _admit(req: Any, time_ns: int) -> None:
         input_tokens=len(req.origin_input_ids),
         cached_tokens=req.cached_tokens,
     )
+    # All that a prefill and a decode server share of a request: each makes its own rid.
+    if req.bootstrap_room is not None:
+        npuprof.request_updated(req.rid, caller_id=f"room-{req.bootstrap_room}")
 
 
 def _transfer_ns(stats: Any) -> int | None:
@@ -254,6 +257,7 @@ STEP_HOOKS = (
             *attributes(SCHEDULER, "forward_ct page_size running_batch running_mbs waiting_queue"),
             *attributes(_BATCH, "reqs extend_lens prefix_lens decoding_reqs seq_lens_cpu"),
             *attributes(_REQ, "rid origin_input_ids cached_tokens retracted_stain seqlen"),
+            f"{_REQ}.bootstrap_room",
             f"{FORWARD_MODE}.is_extend",
             "sglang.srt.managers.utils:GenerationBatchResult.can_run_cuda_graph",
         ),
