@@ -44,7 +44,7 @@ def start_agent():
 
         def start(daemon, **options):
             agent = Agent(daemon, **options)
-            stack.callback(agent.close)
+            stack.callback(agent.leave)
             return agent
 
         yield start

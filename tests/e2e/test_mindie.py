@@ -85,6 +85,10 @@ def test_a_window_holds_what_the_engine_did(daemon, start_engine, generation, di
     assert summary["itl_ms"]["count"] == sum(request["output"] - 1 for request in LOAD)
     assert_requests(daemon.session_path(), truth)
     assert_batches(daemon.session_path(), truth, has_capacity=generation == 3)
+    sql = "SELECT sequence_length FROM batch_requests WHERE request_id = ? AND phase = 'decode'"
+    for request in LOAD:
+        lengths = range(request["input"] + 1, request["input"] + request["output"])
+        assert sorted(daemon.sql(sql, request["id"])) == [(length,) for length in lengths]
     assert daemon.sql(
         "SELECT min(value), max(value) FROM samples WHERE metric = 'mindie.kv_free_blocks'"
     ) == [(min(batch["free_blocks"] for batch in truth["batches"]), 200)]

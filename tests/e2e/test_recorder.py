@@ -78,15 +78,20 @@ def test_before_says_how_far_back(node):
     daemon, agent = node()
     agent.run("serve('old')")
     daemon.post("/snapshot")  # by now the old one is on the tape
-    time.sleep(1)
+    time.sleep(0.1)
     between = time.monotonic()
-    agent.run("serve('new')")
-    before = time.monotonic() - between + 0.9
-    summary = daemon.post("/snapshot", before=before)
 
-    assert daemon.sql("SELECT id FROM requests") == [("new",)]
-    assert daemon.sql("SELECT tid FROM spans") == [(agent.pid,)]
-    assert summary["session"]["duration_s"] >= before
+    def snapshot_of_the_new():
+        """It begins after `between`, and so misses the new one if the request is held up."""
+        before = time.monotonic() - between
+        agent.run("serve('new')")
+        summary = daemon.post("/snapshot", before=before)
+        assert summary["session"]["duration_s"] >= before - 1e-6
+        return daemon.sql("SELECT DISTINCT id FROM requests")
+
+    time.sleep(0.2)
+    assert wait_until(snapshot_of_the_new) == [("new",)]
+    assert daemon.sql("SELECT DISTINCT tid FROM spans") == [(agent.pid,)]
     assert "held only" in str(daemon.post("/snapshot", before="9m")["receipt"]["warnings"])
 
 

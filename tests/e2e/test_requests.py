@@ -89,6 +89,16 @@ def test_the_count_may_follow_the_finish(daemon, play):
     ]
 
 
+def test_a_token_told_after_the_finish_came_no_later_than_it(daemon, play):
+    play("""
+        request_arrived("r", 1, time_ns=at(0))
+        request_tokens("r", 1, time_ns=at(4))
+        request_finished("r", "stop", time_ns=at(10))
+        request_tokens("r", 1, time_ns=at(13))
+    """)
+    assert daemon.sql(FIGURES) == [("finished", "stop", 2, 4.0, 6.0, 10.0)]
+
+
 @pytest.mark.parametrize("front_is_first", [True, False])
 def test_tokens_past_a_stop_string_do_not_count(daemon, play, front_is_first):
     summary = play(f"""

@@ -189,6 +189,24 @@ static void test_positions_and_counts_wrap(void)
     REQUIRE(tally.writers[0].events == 2000 && !tally.drops[AGENT_DROP_RING_FULL]);
 }
 
+/* With the tail just past the ring's start, the free bytes lie in two pieces that are too small. */
+static void test_a_record_that_wraps_spares_what_is_unread(void)
+{
+    struct producer *producer = producer_get(false);
+    uint64_t serial = 0;
+
+    for (uint32_t tail = 0; tail < LETTER_MAX; tail += RECORD_ALIGN) {
+        producer->head = producer->limit = tail;
+        producer->ring->published = ring_published(producer->events, producer->head);
+        tap_rewind(tap);
+        for (size_t i = 0; i < RING_SIZE / (LETTER_MAX / 2); i++)
+            send_letter(0, serial++);
+        drain();
+    }
+    REQUIRE(tally.drops[AGENT_DROP_RING_FULL] > 0);
+    REQUIRE(tally.events + tally.drops[AGENT_DROP_RING_FULL] == (int64_t)serial);
+}
+
 static void test_an_oversized_event_costs_only_itself(void)
 {
     static struct npuprof_attribute attributes[RING_SIZE / sizeof(struct record_attribute)];
@@ -279,9 +297,10 @@ static void test_new_threads_take_over_old_rings(void)
 int main(void)
 {
     static void (*const tests[])(void) = {
-        test_a_full_ring_counts_what_it_drops,     test_positions_and_counts_wrap,
-        test_an_oversized_event_costs_only_itself, test_open_spans_show_up_to_the_depth,
-        test_racing_threads_lose_and_tear_nothing, test_new_threads_take_over_old_rings,
+        test_a_full_ring_counts_what_it_drops,          test_positions_and_counts_wrap,
+        test_a_record_that_wraps_spares_what_is_unread, test_an_oversized_event_costs_only_itself,
+        test_open_spans_show_up_to_the_depth,           test_racing_threads_lose_and_tear_nothing,
+        test_new_threads_take_over_old_rings,
     };
     struct error error;
 

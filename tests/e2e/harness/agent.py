@@ -1,4 +1,6 @@
+import contextlib
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -47,6 +49,14 @@ class Agent:
                 assert time.monotonic() < deadline
                 time.sleep(0.005)
         """)
+
+    def leave(self):
+        """Lets it exit by itself, for scripts/coverage: its counts are written only then."""
+        if "NPUPROF_TEST_COVERAGE" in os.environ and self.process.poll() is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.communicate(timeout=5)
+        if not self.process.stdout.closed:
+            self.close()
 
     def close(self):
         self.process.kill()

@@ -8,6 +8,8 @@ ROOT = Path(__file__).resolve().parents[3]
 SHARED = ROOT.parent / "shared"
 PATIENCE_S = 60  # against hangs only: no test asserts a speed
 
+_claims = []  # held until this process ends
+
 
 def wait_until(condition, what="the condition", timeout=PATIENCE_S):
     """Returns the condition's first true value."""
@@ -19,9 +21,16 @@ def wait_until(condition, what="the condition", timeout=PATIENCE_S):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One that stays free until it is used: neither the kernel nor another test hands it out."""
+    first_ephemeral = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    claim = socket.socket(socket.AF_UNIX)
+    _claims.append(claim)
+    for port in range(max(first_ephemeral, 12_000) - 1, 10_000, -1):
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            claim.bind(f"\0npuprof-test-port-{port}")
+            return port
+    raise AssertionError("no port is free")
 
 
 def query(path, sql, *parameters):
