@@ -61,6 +61,15 @@ def test_the_cost_is_the_latency_that_the_fault_added(daemon, inject):
     assert finding["evidence"].items() >= {"rank": 1, "pid": pid, "late_side": "host"}.items()
 
 
+def test_a_throttled_card_costs_the_latency_that_it_added(daemon, inject):
+    quiet = {"clients": 4, "requests": 60, "pause_every_ms": 0, "faulty_rank": 0}
+    healthy = inject("npu_throttled", slow_pct=0, **quiet)
+    faulty = inject("npu_throttled", **quiet)
+    added_ms = 1000 * (sum(faulty["latencies"]) - sum(healthy["latencies"]))
+
+    assert by_rule(daemon)["npu_throttled"]["cost_ms"] == pytest.approx(added_ms, rel=0.1)
+
+
 def test_a_small_cause_is_not_blamed_for_the_queue_of_too_many_clients(daemon, inject):
     crowd = {"clients": 32, "max_seqs": 16, "requests": 500, "output_tokens": 32}
     healthy = inject("gc_pause", pause_every_ms=0, **crowd)

@@ -146,6 +146,8 @@ def test_scripted_times_give_the_figures_of_arithmetic(stage):
     assert summary["throughput"]["output_tokens_per_s"] == close_to(25 / 0.094)
     assert summary["receipt"]["events"] == {"produced": 40, "stored": 40, "dropped": 0}
     assert (summary["goodput"], summary["phases"]) == (None, [])
+    for limit in {"ttft_limit": "30ms"}, {"tpot_limit": "6ms"}:  # which the third just meets
+        assert stage.json("summary", **limit)["goodput"]["requests"] == 3
     (instance,) = summary["instances"]
     assert (instance["engine"], instance["engine_version"]) == ("toy", "1.2")
     assert instance["settings"] == {"seqs": "8"}
