@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import re
 import resource
 import shutil
 import signal
@@ -16,6 +15,7 @@ import pytest
 
 from command import HOSTILE
 from harness import ROOT, query
+from manual import DOCS
 
 KEPT = ROOT / "tests/sessions/format-1.db"  # make_session.py has its script
 DAY_NS = 86400 * 10**9
@@ -140,7 +140,7 @@ def test_the_manuals_query_runs_over_many_sessions(archive, out, tmp_path):
             variant(tmp_path / f"nodes/{node}/s{day}{node}.db", script)
     archive(tmp_path / "nodes")
 
-    (sql,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/exports.md").read_text(), re.DOTALL)
+    (sql,) = (block.text for block in DOCS["exports.md"].blocks if block.language == "sql")
     p99 = [
         pytest.approx(
             numpy.percentile([5 * n + 10 + f * k for n in range(5) for k in range(3)], 99)

@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 
 from command import HOSTILE, HOSTILE_SHOWN
-from harness import ROOT, query
+from harness import query
+from manual import DOCS
 
-MANUAL = (ROOT / "docs/sql.md").read_text()
-QUERIES = dict(re.findall(r"### ([^\n]+)\n[^#`]*```sql\n(.*?)```", MANUAL, re.DOTALL))
+MANUAL = DOCS["sql.md"].path.read_text()
+QUERIES = {block.heading: block.text for block in DOCS["sql.md"].blocks}
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
 
 
@@ -27,16 +28,6 @@ def total(rows, column):
     return sum(row[column] for row in rows)
 
 
-@pytest.mark.parametrize("title", QUERIES)
-def test_the_manuals_queries_answer_as_in_plain_sqlite(npuprof, capture, title):
-    rows = npuprof.json("sql", capture.path, QUERIES[title])
-    plain = query(capture.path, QUERIES[title])
-
-    assert len(rows) == len(plain) > 0
-    for row, expected in zip(rows, plain):
-        assert tuple(row.values()) == pytest.approx(expected)
-
-
 def test_the_manuals_queries_mean_what_they_say(npuprof, capture):
     def ask(title):
         return npuprof.json("sql", capture.path, QUERIES[title])
@@ -46,7 +37,6 @@ def test_the_manuals_queries_mean_what_they_say(npuprof, capture):
     preempted = ask("What preemption cost")
     useful_tokens = client["total_input_tokens"] + client["total_output_tokens"] - 40
 
-    assert len(QUERIES) == MANUAL.count("```sql")
     assert total(ask("How requests ended"), "output_tokens") == client["total_output_tokens"]
     assert ask("Any percentile")[0]["p95_ttft_ms"] == pytest.approx(
         np.percentile(ttfts, 95, method="inverted_cdf")

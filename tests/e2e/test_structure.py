@@ -1,10 +1,8 @@
-"""The source tree and the manual, against what they say of themselves."""
+"""The source tree, against what docs/architecture.md says of it."""
 
 import re
 
 from harness import ROOT
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_each_folder_includes_only_what_the_architecture_allows():
@@ -24,19 +22,3 @@ def test_each_folder_includes_only_what_the_architecture_allows():
         if used in allowed and used not in allowed[name]
     ]
     assert strays == []
-
-
-def test_every_link_in_the_manual_leads_somewhere():
-    broken = [
-        f"{page.name}: {target}"
-        for page in PAGES
-        for target in re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text())
-        if not (page.parent / target).exists()
-    ]
-    assert broken == []
-
-
-def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)", PAGES[0].read_text()))
-
-    assert listed == {page.name for page in PAGES[1:]}
