@@ -1,22 +1,21 @@
 #include "cli/client.h"
 
 #include <arpa/inet.h>
-#include <curl/curl.h>
 #include <strings.h>
 
 #include "base/text.h"
 #include "base/vector.h"
 #include "proto/clock.h"
 
-#define CONNECT_TIMEOUT_S 5L
-#define SILENCE_TIMEOUT_S 300L /* the summary of a very long session takes a while */
+#define CONNECT_PATIENCE_NS (5 * NS_PER_S)
+#define SILENCE_PATIENCE_NS (300 * NS_PER_S) /* a very long session's summary takes a while */
 #define REPLY_MAX (256 << 20)
 #define ID_MAX 128
 
-static const struct client_target *aim;
+static const struct client_target environment, *aim = &environment;
 
-struct exchange {
-    const struct client_target *target; /* NULL: the environment's */
+struct transfer {
+    const struct client_target *target;
     CURL *curl;
     CURLU *url;
     struct curl_slist *headers, *connect_to;
@@ -26,32 +25,25 @@ struct exchange {
     int64_t received_ns;
 };
 
-static void exchange_clear(struct exchange *exchange)
+static void transfer_clear(struct transfer *transfer)
 {
-    curl_easy_cleanup(exchange->curl);
-    curl_url_cleanup(exchange->url);
-    curl_slist_free_all(exchange->headers);
-    curl_slist_free_all(exchange->connect_to);
-    vector_clear(&exchange->reply);
-}
-
-static long patience_s = SILENCE_TIMEOUT_S;
-
-void client_set_patience(long seconds)
-{
-    patience_s = seconds;
+    curl_easy_cleanup(transfer->curl);
+    curl_url_cleanup(transfer->url);
+    curl_slist_free_all(transfer->headers);
+    curl_slist_free_all(transfer->connect_to);
+    vector_clear(&transfer->reply);
 }
 
 static const char *url_of(const struct client_target *target)
 {
-    const char *url = target ? target->url : getenv("NPUPROF_URL");
+    const char *url = target->url ?: getenv("NPUPROF_URL");
 
     return url && url[0] ? url : CLIENT_DEFAULT_URL;
 }
 
 void client_aim(const struct client_target *target)
 {
-    aim = target;
+    aim = target ?: &environment;
 }
 
 const char *client_url(void)
@@ -59,41 +51,36 @@ const char *client_url(void)
     return url_of(aim);
 }
 
-static const char *url_setting(const struct exchange *exchange)
+static const char *url_setting(const struct transfer *transfer)
 {
-    return exchange->target ? "--nodes" : "NPUPROF_URL";
+    return transfer->target->url ? "--nodes" : "NPUPROF_URL";
 }
 
-static const char *own_token(const struct exchange *exchange)
+static const char *token_setting(const struct transfer *transfer)
 {
-    return exchange->target ? exchange->target->token : NULL;
+    return transfer->target->token ? "the node's token_file" : "NPUPROF_TOKEN";
 }
 
-static const char *token_setting(const struct exchange *exchange)
-{
-    return own_token(exchange) ? "the node's token_file" : "NPUPROF_TOKEN";
-}
-
-static long status_of(const struct exchange *exchange)
+static long status_of(const struct transfer *transfer)
 {
     long status = 0;
 
-    curl_easy_getinfo(exchange->curl, CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
     return status;
 }
 
 static size_t on_data(char *data, UNUSED size_t one, size_t size, void *context)
 {
-    struct exchange *exchange = context;
+    struct transfer *transfer = context;
 
-    exchange->received_ns = exchange->received_ns ?: clock_ns(CLIENT_CLOCK);
-    if (exchange->download && status_of(exchange) == 200)
-        return fwrite(data, 1, size, exchange->download);
-    if (!size || exchange->reply.count + size > REPLY_MAX ||
-        !vector_reserve(&exchange->reply, size))
+    transfer->received_ns = transfer->received_ns ?: clock_ns(CLIENT_CLOCK);
+    if (transfer->download && status_of(transfer) == 200)
+        return fwrite(data, 1, size, transfer->download);
+    if (!size || transfer->reply.count + size > REPLY_MAX ||
+        !vector_reserve(&transfer->reply, size))
         return 0;
-    memcpy(exchange->reply.items + exchange->reply.count, data, size);
-    exchange->reply.count += size;
+    memcpy(transfer->reply.items + transfer->reply.count, data, size);
+    transfer->reply.count += size;
     return size;
 }
 
@@ -111,9 +98,20 @@ static bool is_loopback(CURLU *url)
     return is;
 }
 
-static int set_url(struct exchange *exchange, const char *route, struct error *error)
+void client_set_up_curl(CURL *curl, CURLU *url)
 {
-    const char *base = url_of(exchange->target);
+    curl_easy_setopt(curl, CURLOPT_CURLU, url);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "npuprof/" NPUPROF_VERSION);
+    /* Nodes behind a proxy set http_proxy for pip, and seldom exempt themselves. */
+    if (is_loopback(url))
+        curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    if (getenv("CURL_CA_BUNDLE")) /* curl reads it, and its library does not */
+        curl_easy_setopt(curl, CURLOPT_CAINFO, getenv("CURL_CA_BUNDLE"));
+}
+
+static int set_url(struct transfer *transfer, const char *route, struct error *error)
+{
+    const char *base = url_of(transfer->target);
     bool is_http = text_after(base, "http://") || text_after(base, "https://");
     int length = (int)strlen(base);
     AUTO_FREE char *url = NULL;
@@ -123,20 +121,17 @@ static int set_url(struct exchange *exchange, const char *route, struct error *e
     if (asprintf(&url, "%s%.*s%s", is_http ? "" : "http://", length, base, route) < 0)
         return error_no_memory(error);
     if ((!is_http && strstr(base, "://")) || strpbrk(base, "?# ") ||
-        curl_url_set(exchange->url, CURLUPART_URL, url, 0) != CURLUE_OK)
+        curl_url_set(transfer->url, CURLUPART_URL, url, 0) != CURLUE_OK)
         return error_set(error, -EINVAL, "bad_url",
                          "NPUPROF_URL is '%s'; it must be like " CLIENT_DEFAULT_URL, base);
 
-    curl_easy_setopt(exchange->curl, CURLOPT_CURLU, exchange->url);
-    /* Nodes behind a proxy set http_proxy for pip, and seldom exempt themselves. */
-    if (is_loopback(exchange->url))
-        curl_easy_setopt(exchange->curl, CURLOPT_PROXY, "");
-    if (!exchange->target || !exchange->target->connect_to)
+    client_set_up_curl(transfer->curl, transfer->url);
+    if (!transfer->target->connect_to)
         return 0;
-    exchange->connect_to = curl_slist_append(NULL, exchange->target->connect_to);
-    if (!exchange->connect_to)
+    transfer->connect_to = curl_slist_append(NULL, transfer->target->connect_to);
+    if (!transfer->connect_to)
         return error_no_memory(error);
-    curl_easy_setopt(exchange->curl, CURLOPT_CONNECT_TO, exchange->connect_to);
+    curl_easy_setopt(transfer->curl, CURLOPT_CONNECT_TO, transfer->connect_to);
     return 0;
 }
 
@@ -150,7 +145,7 @@ static bool add_to_query(CURLU *url, const char *name, const json_t *value)
                CURLUE_OK;
 }
 
-static bool set_query(struct exchange *exchange, const json_t *params)
+static bool set_query(struct transfer *transfer, const json_t *params)
 {
     const char *name;
     json_t *value;
@@ -158,135 +153,143 @@ static bool set_query(struct exchange *exchange, const json_t *params)
 
     json_object_foreach ((json_t *)params, name, value) {
         for (size_t i = 0; i < json_array_size(value); i++)
-            ok = ok && add_to_query(exchange->url, name, json_array_get(value, i));
-        ok = ok && (json_is_array(value) || add_to_query(exchange->url, name, value));
+            ok = ok && add_to_query(transfer->url, name, json_array_get(value, i));
+        ok = ok && (json_is_array(value) || add_to_query(transfer->url, name, value));
     }
     return ok;
 }
 
-static bool add_header(struct exchange *exchange, const char *header)
+static bool add_header(struct transfer *transfer, const char *header)
 {
-    struct curl_slist *headers = curl_slist_append(exchange->headers, header);
+    struct curl_slist *headers = curl_slist_append(transfer->headers, header);
 
-    exchange->headers = headers ?: exchange->headers;
+    transfer->headers = headers ?: transfer->headers;
     return headers != NULL;
 }
 
-static bool set_body(struct exchange *exchange, const json_t *params)
+static bool set_body(struct transfer *transfer, const json_t *params)
 {
     AUTO_FREE char *body = params ? json_dumps(params, JSON_COMPACT) : strdup("{}");
 
-    return body && add_header(exchange, "Content-Type: application/json") &&
-           curl_easy_setopt(exchange->curl, CURLOPT_COPYPOSTFIELDS, body) == CURLE_OK;
+    return body && add_header(transfer, "Content-Type: application/json") &&
+           curl_easy_setopt(transfer->curl, CURLOPT_COPYPOSTFIELDS, body) == CURLE_OK;
 }
 
-static int set_token(struct exchange *exchange, struct error *error)
+static int set_token(struct transfer *transfer, struct error *error)
 {
-    const char *token = own_token(exchange) ?: getenv("NPUPROF_TOKEN") ?: "";
+    const char *token = transfer->target->token ?: getenv("NPUPROF_TOKEN") ?: "";
     size_t length = strcspn(token, "\r\n");
     AUTO_FREE char *header = NULL;
 
     if (token[length + strspn(token + length, "\r\n")])
         return error_set(error, -EINVAL, "bad_token", "%s must be a single line",
-                         token_setting(exchange));
+                         token_setting(transfer));
     if (length > 0 && (asprintf(&header, "Authorization: Bearer %.*s", (int)length, token) < 0 ||
-                       !add_header(exchange, header)))
+                       !add_header(transfer, header)))
         return error_no_memory(error);
     return 0;
 }
 
-static int prepare(struct exchange *exchange, const char *method, const char *route,
+static void set_patience(const struct transfer *transfer)
+{
+    int64_t own_ns = transfer->target->patience_ns, silence_ns = own_ns ?: SILENCE_PATIENCE_NS;
+    CURL *curl = transfer->curl;
+
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS,
+                     (long)((own_ns ?: CONNECT_PATIENCE_NS) / NS_PER_MS));
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)(silence_ns / NS_PER_S + 1));
+    if (!transfer->download)
+        curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)(own_ns / NS_PER_MS));
+}
+
+static int prepare(struct transfer *transfer, const char *method, const char *route,
                    const json_t *params, struct error *error)
 {
-    CURL *curl = exchange->curl = curl_easy_init();
+    CURL *curl = transfer->curl = curl_easy_init();
 
-    exchange->url = curl_url();
-    if (!curl || !exchange->url)
+    transfer->url = curl_url();
+    if (!curl || !transfer->url)
         return error_no_memory(error);
 
-    int r = set_url(exchange, route, error);
+    int r = set_url(transfer, route, error);
     if (r >= 0)
-        r = set_token(exchange, error);
+        r = set_token(transfer, error);
     if (r < 0)
         return r;
-    if (!(text_equal(method, "POST") ? set_body : set_query)(exchange, params))
+    if (!(text_equal(method, "POST") ? set_body : set_query)(transfer, params))
         return error_no_memory(error);
 
-    if (getenv("CURL_CA_BUNDLE")) /* curl reads it, and its library does not */
-        curl_easy_setopt(curl, CURLOPT_CAINFO, getenv("CURL_CA_BUNDLE"));
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, exchange->headers);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "npuprof/" NPUPROF_VERSION);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_TIMEOUT_S);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, patience_s);
-    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, exchange->detail);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer->headers);
+    set_patience(transfer);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->detail);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, exchange);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
     return 0;
 }
 
-static json_t *parse_reply(const struct exchange *exchange)
+static json_t *parse_reply(const struct transfer *transfer)
 {
-    return json_loadb(exchange->reply.items, exchange->reply.count, 0, NULL);
+    return json_loadb(transfer->reply.items, transfer->reply.count, 0, NULL);
 }
 
-static int not_the_daemon(const struct exchange *exchange, struct error *error)
+static int not_the_daemon(const struct transfer *transfer, struct error *error)
 {
     return error_set(error, -EPROTO, "not_npuprofd",
                      "%s answered HTTP %ld, and not as npuprofd does; check %s",
-                     url_of(exchange->target), status_of(exchange), url_setting(exchange));
+                     url_of(transfer->target), status_of(transfer), url_setting(transfer));
 }
 
-static int refusal(const struct exchange *exchange, struct error *error)
+static int refusal(const struct transfer *transfer, struct error *error)
 {
     static char kept_code[64];
-    json_auto_t *reply = parse_reply(exchange);
+    json_auto_t *reply = parse_reply(transfer);
     const char *code, *message;
 
     if (json_unpack(reply, "{s:{s:s, s:s}}", "error", "code", &code, "message", &message) < 0)
-        return not_the_daemon(exchange, error);
+        return not_the_daemon(transfer, error);
     snprintf(kept_code, sizeof(kept_code), "%s", code);
-    if (status_of(exchange) != 401)
+    if (status_of(transfer) != 401)
         return error_set(error, -EREMOTEIO, kept_code, "%s", message);
     return error_set(error, -EREMOTEIO, kept_code, "%s (this command sends %s)", message,
-                     token_setting(exchange));
+                     token_setting(transfer));
 }
 
-static int conclude(const struct exchange *exchange, CURLcode code, struct error *error)
+static int conclude(const struct transfer *transfer, CURLcode code, struct error *error)
 {
-    const char *url = url_of(exchange->target);
+    const char *url = url_of(transfer->target);
 
     if (code == CURLE_COULDNT_CONNECT)
         return error_set(error, -ECONNREFUSED, "no_daemon",
                          "no daemon answers at %s; start one (systemctl start npuprofd), or %s %s",
-                         url, exchange->target ? "check" : "set", url_setting(exchange));
+                         url, transfer->target->url ? "check" : "set", url_setting(transfer));
     if (code != CURLE_OK)
         return error_set(error, -EIO, "connection", "no whole answer from %s: %s", url,
-                         exchange->detail[0] ? exchange->detail : curl_easy_strerror(code));
-    return status_of(exchange) / 100 == 2 ? 0 : refusal(exchange, error);
+                         transfer->detail[0] ? transfer->detail : curl_easy_strerror(code));
+    return status_of(transfer) / 100 == 2 ? 0 : refusal(transfer, error);
 }
 
-static int read_body(const struct exchange *exchange, json_t **ret, struct error *error)
+static int read_body(const struct transfer *transfer, json_t **ret, struct error *error)
 {
-    *ret = status_of(exchange) == 204 ? json_object() : parse_reply(exchange);
-    return json_is_object(*ret) ? 0 : not_the_daemon(exchange, error);
+    *ret = status_of(transfer) == 204 ? json_object() : parse_reply(transfer);
+    return json_is_object(*ret) ? 0 : not_the_daemon(transfer, error);
 }
 
-static int perform(struct exchange *exchange, const char *method, const char *route,
+static int perform(struct transfer *transfer, const char *method, const char *route,
                    const json_t *params, struct error *error)
 {
-    exchange->target = aim;
-    return prepare(exchange, method, route, params, error)
-               ?: conclude(exchange, curl_easy_perform(exchange->curl), error);
+    transfer->target = aim;
+    return prepare(transfer, method, route, params, error)
+               ?: conclude(transfer, curl_easy_perform(transfer->curl), error);
 }
 
 int client_call(const char *method, const char *route, const json_t *params, json_t **ret,
                 struct error *error)
 {
-    CLEANUP(exchange_clear) struct exchange exchange = { 0 };
+    CLEANUP(transfer_clear) struct transfer transfer = { 0 };
 
-    return perform(&exchange, method, route, params, error) ?: read_body(&exchange, ret, error);
+    return perform(&transfer, method, route, params, error) ?: read_body(&transfer, ret, error);
 }
 
 int client_session_route(char **ret, const char *id, const char *suffix, struct error *error)
@@ -311,20 +314,20 @@ int client_call_session(const char *method, const char *id, const char *suffix,
 
 int client_download_session(const char *id, FILE *out, struct error *error)
 {
-    CLEANUP(exchange_clear) struct exchange exchange = { .download = out };
+    CLEANUP(transfer_clear) struct transfer transfer = { .download = out };
     AUTO_FREE char *route = NULL;
     int r = client_session_route(&route, id, "/session.db", error);
 
-    return r < 0 ? r : perform(&exchange, "GET", route, NULL, error);
+    return r < 0 ? r : perform(&transfer, "GET", route, NULL, error);
 }
 
 struct client_pool {
     CURLM *multi;
-    size_t in_flight;
+    size_t under_way;
 };
 
-struct flight {
-    struct exchange exchange;
+struct pooled_call {
+    struct transfer transfer;
     client_callback *done;
     void *context;
     int64_t sent_ns;
@@ -348,78 +351,75 @@ void client_pool_free(struct client_pool *pool)
     free(pool);
 }
 
-static int take_off(struct client_pool *pool, struct flight *flight,
-                    const struct client_request *request, struct error *error)
+static int begin_pooled(struct client_pool *pool, struct pooled_call *call,
+                        const struct client_request *request, struct error *error)
 {
-    long patience_ms = request->patience_ns / NS_PER_MS;
-    int r = prepare(&flight->exchange, request->method, request->route, request->params, error);
-    CURL *curl = flight->exchange.curl;
+
+    int r = prepare(&call->transfer, request->method, request->route, request->params, error);
+    CURL *curl = call->transfer.curl;
 
     if (r < 0)
         return r;
-    curl_easy_setopt(curl, CURLOPT_PRIVATE, flight);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, patience_ms);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, patience_ms / 1000 + 1);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, request->download ? 0 : patience_ms);
-    flight->sent_ns = clock_ns(CLIENT_CLOCK);
+    curl_easy_setopt(curl, CURLOPT_PRIVATE, call);
+
+    call->sent_ns = clock_ns(CLIENT_CLOCK);
     return curl_multi_add_handle(pool->multi, curl) == CURLM_OK ? 0 : error_no_memory(error);
 }
 
 void client_pool_send(struct client_pool *pool, const struct client_request *request)
 {
-    struct flight *flight = malloc(sizeof(*flight));
+    struct pooled_call *call = malloc(sizeof(*call));
     struct client_reply reply = { 0 };
 
-    if (flight)
-        *flight = (struct flight){ { request->target, .download = request->download },
-                                   request->done,
-                                   request->context };
+    if (call)
+        *call = (struct pooled_call){ { request->target, .download = request->download },
+                                      request->done,
+                                      request->context };
     reply.result =
-        flight ? take_off(pool, flight, request, &reply.error) : error_no_memory(&reply.error);
+        call ? begin_pooled(pool, call, request, &reply.error) : error_no_memory(&reply.error);
     if (reply.result >= 0) {
-        pool->in_flight++;
+        pool->under_way++;
         return;
     }
-    if (flight)
-        exchange_clear(&flight->exchange);
-    free(flight);
+    if (call)
+        transfer_clear(&call->transfer);
+    free(call);
     request->done(request->context, &reply);
 }
 
-static void land(struct client_pool *pool, CURL *curl, CURLcode code)
+static void end_pooled(struct client_pool *pool, CURL *curl, CURLcode code)
 {
-    AUTO_FREE struct flight *flight = NULL;
+    AUTO_FREE struct pooled_call *call = NULL;
     json_auto_t *body = NULL;
 
-    curl_easy_getinfo(curl, CURLINFO_PRIVATE, (char **)&flight);
+    curl_easy_getinfo(curl, CURLINFO_PRIVATE, (char **)&call);
     curl_multi_remove_handle(pool->multi, curl);
-    pool->in_flight--;
+    pool->under_way--;
 
-    struct exchange *exchange = &flight->exchange;
-    struct client_reply reply = { .sent_ns = flight->sent_ns,
-                                  .received_ns = exchange->received_ns };
-    reply.result = conclude(exchange, code, &reply.error);
-    if (reply.result >= 0 && !exchange->download)
-        reply.result = read_body(exchange, &body, &reply.error);
+    struct transfer *transfer = &call->transfer;
+    struct client_reply reply = { .sent_ns = call->sent_ns, .received_ns = transfer->received_ns };
+    reply.result = conclude(transfer, code, &reply.error);
+    if (reply.result >= 0 && !transfer->download)
+        reply.result = read_body(transfer, &body, &reply.error);
     reply.body = reply.result < 0 ? NULL : body;
-    exchange_clear(exchange);
-    flight->done(flight->context, &reply);
+    transfer_clear(transfer);
+    call->done(call->context, &reply);
 }
 
 int client_pool_run(struct client_pool *pool, struct error *error)
 {
     CURLMcode code = CURLM_OK;
 
-    while (code == CURLM_OK && pool->in_flight > 0) {
-        bool has_landed = false;
+    while (code == CURLM_OK && pool->under_way > 0) {
+        bool has_ended = false;
         int count;
 
         code = curl_multi_perform(pool->multi, &count);
         for (CURLMsg *message; (message = curl_multi_info_read(pool->multi, &count));) {
-            land(pool, message->easy_handle, message->data.result);
-            has_landed = true;
+            end_pooled(pool, message->easy_handle, message->data.result);
+            has_ended = true;
         }
-        if (code == CURLM_OK && !has_landed)
+        if (code == CURLM_OK && !has_ended)
             code = curl_multi_wait(pool->multi, NULL, 0, 1000, NULL);
     }
     if (code != CURLM_OK)

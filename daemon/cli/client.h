@@ -1,6 +1,7 @@
 /* Calls to the daemon at $NPUPROF_URL, with $NPUPROF_TOKEN. Its errors become ours. */
 #pragma once
 
+#include <curl/curl.h>
 #include <jansson.h>
 #include <stdint.h>
 
@@ -8,19 +9,16 @@
 
 #define CLIENT_DEFAULT_URL "http://127.0.0.1:9910"
 
-/* One daemon of many. */
+/* Where calls go, and how long they may take. What is NULL comes from the environment. */
 struct client_target {
-    char *url;
-    char *token;      /* NULL: $NPUPROF_TOKEN */
-    char *connect_to; /* as curl's --connect-to, or NULL */
+    char *url, *token;
+    char *connect_to;    /* as curl's --connect-to */
+    int64_t patience_ns; /* for a whole call, or each silence of a download; 0 waits for minutes */
 };
 
 /* Sends the calls below there instead. NULL goes back to the environment. */
 void client_aim(const struct client_target *target);
 const char *client_url(void);
-
-/* How long a silent daemon is waited for, from now on. */
-void client_set_patience(long seconds);
 
 /* `params`, which may be NULL, go in the body of a POST and in the query of anything else. */
 int client_call(const char *method, const char *route, const json_t *params, json_t **ret,
@@ -35,6 +33,9 @@ int client_download_session(const char *id, FILE *out, struct error *error);
 
 /* /sessions/ID and then `suffix`, from malloc(), if the id is safe to put there. */
 int client_session_route(char **ret, const char *id, const char *suffix, struct error *error);
+
+/* What all of the command's HTTP has in common. `url` must outlive the transfer. */
+void client_set_up_curl(CURL *curl, CURLU *url);
 
 /* Calls to many daemons at once, on one thread. Connections are kept from one call to the next. */
 struct client_pool;
@@ -55,8 +56,7 @@ struct client_request {
     const struct client_target *target; /* must last until `done` */
     const char *method, *route;
     const json_t *params;
-    FILE *download;      /* takes a good answer; or NULL */
-    int64_t patience_ns; /* for the whole call; in a download, for each silence */
+    FILE *download; /* takes a good answer; or NULL */
     client_callback *done;
     void *context;
 };

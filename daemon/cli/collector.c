@@ -1,10 +1,10 @@
 #include "cli/collector.h"
 
 #include <ctype.h>
-#include <curl/curl.h>
 #include <sys/param.h>
 
 #include "base/text.h"
+#include "cli/client.h"
 #include "cli/terminal.h"
 #include "proto/clock.h"
 
@@ -179,14 +179,9 @@ static size_t on_reply(char *data, UNUSED size_t one, size_t size, void *context
 static void set_options(struct collector *collector, const json_t *options)
 {
     CURL *curl = collector->curl;
-    /* Nodes behind a proxy set http_proxy for pip, and seldom exempt themselves. */
-    const char *exempt = variable("no_proxy") ?: variable("NO_PROXY") ?: "";
-    AUTO_FREE char *direct = text_format("localhost,127.0.0.1,::1,%s", exempt);
 
-    curl_easy_setopt(curl, CURLOPT_NOPROXY, text_equal(exempt, "*") ? exempt : direct);
-    curl_easy_setopt(curl, CURLOPT_CURLU, collector->url);
+    client_set_up_curl(curl, collector->url);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, collector->headers);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "npuprof/" NPUPROF_VERSION);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS,
                      (long)MAX(params_ns(options, "timeout", TIMEOUT_DEFAULT_NS) / NS_PER_MS, 1));
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, collector->detail);

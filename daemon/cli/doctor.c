@@ -8,8 +8,9 @@
 #include "cli/client.h"
 #include "cli/terminal.h"
 #include "cli/verbs.h"
+#include "proto/clock.h"
 
-#define PATIENCE_S 5
+#define PATIENCE_NS (5 * NS_PER_S)
 #define MESSAGE_COLUMN 24
 
 static const struct param options[] = {
@@ -59,6 +60,7 @@ static int show(const struct call *call, const json_t *report)
 
 static int run_doctor(const struct call *call, struct error *error)
 {
+    static const struct client_target daemon = { .patience_ns = PATIENCE_NS };
     AUTO_FREE pid_t *pids = calloc(call->operand_count + 1, sizeof(*pids));
     json_auto_t *status = NULL, *agents = NULL, *report = NULL;
     struct error silence;
@@ -69,7 +71,7 @@ static int run_doctor(const struct call *call, struct error *error)
     if (r < 0)
         return r;
 
-    client_set_patience(PATIENCE_S);
+    client_aim(&daemon);
     bool has_answered = client_call("GET", "/status", NULL, &status, &silence) >= 0 &&
                         client_call("GET", "/agents", NULL, &agents, &silence) >= 0;
     struct doctor_input input = {

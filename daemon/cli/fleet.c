@@ -63,7 +63,6 @@ int fleet_new(struct fleet **ret, const struct call *call, struct error *error)
     if (!fleet)
         return error_no_memory(error);
     STAILQ_INIT(&fleet->queue);
-    fleet->patience_ns = params_ns(call->options, "timeout", PATIENCE_NS);
     snprintf(fleet->capture, sizeof(fleet->capture), "%s",
              params_text(call->options, "capture", ""));
 
@@ -71,9 +70,11 @@ int fleet_new(struct fleet **ret, const struct call *call, struct error *error)
                 ?: client_pool_new(&fleet->pool, fleet->roll.count, error);
     if (r < 0)
         return r;
-    VECTOR_FOREACH (entry, &fleet->roll)
+    VECTOR_FOREACH (entry, &fleet->roll) {
+        entry->target.patience_ns = params_ns(call->options, "timeout", PATIENCE_NS);
         if (!vector_push(&fleet->nodes, (struct fleet_node){ fleet, entry }))
             return error_no_memory(error);
+    }
     fleet_allow_descriptors(fleet->nodes.count);
 
     *ret = TAKE(fleet);
@@ -95,9 +96,10 @@ void fleet_fail(struct fleet_node *node, const char *code, const char *format, .
 static void send_call(struct fleet_node *node, const char *method, const char *route,
                       const json_t *params, client_callback *done)
 {
-    client_pool_send(node->fleet->pool, &(struct client_request){
-                                            &node->entry->target, method, route, params,
-                                            node->download, node->fleet->patience_ns, done, node });
+    struct client_request request = { &node->entry->target, method, route, params,
+                                      node->download,       done,   node };
+
+    client_pool_send(node->fleet->pool, &request);
 }
 
 static void on_reply(void *context, const struct client_reply *reply)

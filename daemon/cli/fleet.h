@@ -45,7 +45,6 @@ struct fleet {
     char capture[FLEET_ID_SIZE]; /* empty if any will do */
     const json_t *params;        /* for the steps */
     struct client_pool *pool;
-    int64_t patience_ns;
     size_t measuring;
     STAILQ_HEAD(, fleet_node) queue; /* of those that wait to be measured */
 };
