@@ -2,7 +2,6 @@
 #include "export/archive.h"
 
 #include <ctype.h>
-#include <libgen.h>
 
 #include "analysis/rows.h"
 #include "base/files.h"
@@ -115,12 +114,12 @@ static json_t *recall(const struct entry *entry, const json_t *stamp)
 static int begin_file(struct entry *entry, const char *name, FILE **ret, struct error *error)
 {
     AUTO_FREE char *path = path_join(entry->job->folder, name);
+    AUTO_FREE char *folder = path ? path_folder(path) : NULL;
     int r = entry->staging ? 0 : staging_new(&entry->staging, entry->job->folder, error);
 
-    if (r < 0 || !path)
+    if (r < 0 || !folder)
         return r ?: error_no_memory(error);
 
-    const char *folder = dirname(path);
     r = files_make_folders(folder, 0777);
     if (r < 0)
         return error_set(error, r, "write_failed", "cannot make %s: %s; choose another folder",

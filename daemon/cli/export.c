@@ -209,11 +209,7 @@ static int find_input(struct job *job, struct error *error)
         return find_sessions(&job->found, job->input, error);
 
     job->output = job->output ?: ".";
-    char *id = strdup(operand);
-    if (id && vector_push(&job->found, id))
-        return 0;
-    free(id);
-    return error_no_memory(error);
+    return paths_add(&job->found, operand) ? 0 : error_no_memory(error);
 }
 
 static int run(const struct call *call, struct error *error)

@@ -13,13 +13,6 @@
 #define SQLITE_MAGIC "SQLite format 3"
 #define APPLICATION_ID_OFFSET 68
 
-void paths_clear(paths *list)
-{
-    VECTOR_FOREACH (path, list)
-        free(*path);
-    vector_clear(list);
-}
-
 static void warn_unreadable(const char *path, int number)
 {
     say(stderr, "warning: cannot read %s: %s", path, strerror(number));
@@ -70,11 +63,7 @@ static int visit(paths *found, FTS *walk, FTSENT *entry, struct error *error)
     if (!is_file(entry) || !is_session(entry))
         return 0;
 
-    char *path = strdup(entry->fts_path);
-    if (path && vector_push(found, path))
-        return 0;
-    free(path);
-    return error_no_memory(error);
+    return paths_add(found, entry->fts_path) ? 0 : error_no_memory(error);
 }
 
 static int compare_names(const FTSENT **a, const FTSENT **b)

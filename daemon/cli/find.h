@@ -2,10 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "base/vector.h"
-
-typedef VECTOR(char *) paths;
+#include "cli/paths.h"
 
 /* Sorted. Each begins with `root`. Finding none is an error. */
 int find_sessions(paths *found, const char *root, struct error *error);
-void paths_clear(paths *list);

@@ -1,9 +1,6 @@
 /* npuprof import. */
 #include "import/import.h"
 
-#include <libgen.h>
-#include <sys/stat.h>
-
 #include "base/text.h"
 #include "cli/options.h"
 #include "cli/source.h"
@@ -18,32 +15,14 @@ static const struct param options[] = {
     { 0 },
 };
 
-static int check_output(const char *output, bool is_forced, struct error *error)
-{
-    struct stat status;
-    bool exists = output && stat(output, &status) == 0;
-
-    if (!output)
-        return error_usage(error, "say where to write the session: -o FILE.db");
-    if (output[strlen(output) - 1] == '/' || (exists && !S_ISREG(status.st_mode)))
-        return error_usage(error, "-o takes the name of a file, and %s is not one", output);
-    if (exists && !is_forced)
-        return error_set(error, -EEXIST, "exists", "%s exists; -f replaces it", output);
-    return 0;
-}
-
 static int write_session(const struct call *call, const char *output, struct error *error)
 {
-    AUTO_FREE char *folder = strdup(output), *name = strdup(output);
     json_auto_t *params = options_of(call, import_params);
     AUTO(staging) staging = NULL;
     struct import import = { call->operands[0], .params = params, .progress = terminal_progress };
 
-    if (!folder || !name)
-        return error_no_memory(error);
-
-    int r = staging_new(&staging, dirname(folder), error);
-    r = r ?: staging_add_database(staging, basename(name), &import.output, error);
+    int r = staging_new_beside(&staging, output, error);
+    r = r ?: staging_add_database(staging, path_name(output), &import.output, error);
     r = r ?: import_run(&import, error);
     terminal_progress_end();
     return r ?: staging_commit(staging, error);
@@ -54,7 +33,7 @@ static int run(const struct call *call, struct error *error)
     const char *output = params_text(call->options, "output_path", NULL);
     json_auto_t *summary = NULL;
 
-    int r = check_output(output, params_flag(call->options, "force", false), error);
+    int r = staging_check_output(call, output, error);
     r = r ?: write_session(call, output, error);
     r = r ?: source_summarize(output, NULL, &summary, error);
     if (r >= 0)

@@ -1,36 +1,25 @@
 #include "cli/layout.h"
 
-#include <libgen.h>
-
 #include "base/text.h"
 #include "cli/source.h"
-#include "cli/staging.h"
-
-static char *folder_of(const char *path)
-{
-    AUTO_FREE char *copy = strdup(path);
-
-    return copy ? strdup(dirname(copy)) : NULL;
-}
 
 /* DIR/session.db gives DIR, and DIR/NAME.db gives DIR/NAME. */
 static char *own_folder(const char *path)
 {
-    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    const char *name = path_name(path);
     const char *dot = strrchr(name, '.');
-    char *folder;
 
     if (text_equal(name, SESSION_FILE_NAME))
-        return folder_of(path);
+        return path_folder(path);
     if (dot && text_equal(dot, ".db"))
         return strndup(path, dot - path);
-    return asprintf(&folder, "%s.export", path) < 0 ? NULL : folder;
+    return text_format("%s.export", path);
 }
 
 static char *choose_folder(const char *path, const char *input, const char *output, bool is_alone)
 {
     if (is_alone)
-        return output ? strdup(output) : folder_of(path);
+        return output ? strdup(output) : path_folder(path);
     if (!output)
         return own_folder(path);
 

@@ -1,8 +1,6 @@
 /* npuprof otlp. */
 #include "export/otlp.h"
 
-#include <libgen.h>
-
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/collector.h"
@@ -17,7 +15,7 @@ static const struct param options[] = {
     { 0 },
 };
 
-struct delivery {
+struct counting_sink {
     otlp_sink *sink;
     void *context;
     int64_t spans, messages;
@@ -25,52 +23,50 @@ struct delivery {
 
 static int deliver(void *context, const char *text, size_t size, int64_t spans, struct error *error)
 {
-    struct delivery *delivery = context;
-    int r = delivery->sink(delivery->context, text, size, spans, error);
+    struct counting_sink *counted = context;
+    int r = counted->sink(counted->context, text, size, spans, error);
 
     if (r < 0)
         return r;
-    delivery->spans += spans;
-    delivery->messages++;
-    terminal_progress("%jd spans", (intmax_t)delivery->spans);
+    counted->spans += spans;
+    counted->messages++;
+    terminal_progress("%jd spans", (intmax_t)counted->spans);
     return 0;
 }
 
-static void print_result(const struct call *call, const struct delivery *delivery,
+static void print_result(const struct call *call, const struct counting_sink *counted,
                          const char *place, int64_t rejected)
 {
     json_auto_t *result =
         json_pack("{s:o, s:I, s:I, s:I}", "destination", json_text_or_null(place), "messages",
-                  (json_int_t)delivery->messages, "spans", (json_int_t)delivery->spans,
+                  (json_int_t)counted->messages, "spans", (json_int_t)counted->spans,
                   "rejected_spans", (json_int_t)rejected);
 
     if (call->wants_json)
         terminal_json(result);
     else
-        say(stdout, "%jd spans went to %s%s", (intmax_t)(delivery->spans - rejected), place,
-            delivery->spans ? "" : ": there is no such request in the session");
+        say(stdout, "%jd spans went to %s%s", (intmax_t)(counted->spans - rejected), place,
+            counted->spans ? "" : ": there is no such request in the session");
 }
 
 static int write_file(const struct call *call, const char *path, struct error *error)
 {
-    AUTO_FREE char *folder = strdup(path), *name = strdup(path);
     AUTO(session) session = NULL;
     AUTO(staging) staging = NULL;
     FILE *out = NULL;
-    int r = folder && name ? 0 : error_no_memory(error);
+    int r = staging_check_output(call, path, error);
 
-    r = r ?: staging_check_output(path, params_flag(call->options, "force", false), error);
     r = r ?: source_open(&session, call->operands[0] ?: "latest", error);
-    r = r ?: staging_new(&staging, dirname(folder), error);
-    r = r ?: staging_begin(staging, basename(name), &out, error);
+    r = r ?: staging_new_beside(&staging, path, error);
+    r = r ?: staging_begin(staging, path_name(path), &out, error);
+    if (r < 0)
+        return r;
 
-    struct delivery delivery = { otlp_to_file, out };
-    r = r
-            ?: staging_end(staging, otlp_export(session, call->options, deliver, &delivery, error),
-                           error);
-    r = r ?: staging_commit(staging, error);
+    struct counting_sink counted = { otlp_to_file, out };
+    r = otlp_export(session, call->options, deliver, &counted, error);
+    r = staging_end(staging, r, error) ?: staging_commit(staging, error);
     if (r >= 0)
-        print_result(call, &delivery, path, 0);
+        print_result(call, &counted, path, 0);
     return r;
 }
 
@@ -82,18 +78,18 @@ static int send_to_collector(const struct call *call, struct error *error)
 
     r = r ?: source_open(&session, call->operands[0] ?: "latest", error);
 
-    struct delivery delivery = { collector_send, collector };
-    r = r ?: otlp_export(session, call->options, deliver, &delivery, error);
-    if (r < 0 && delivery.spans)
-        say(stderr, "warning: only the first %jd spans were sent", (intmax_t)delivery.spans);
+    struct counting_sink counted = { collector_send, collector };
+    r = r ?: otlp_export(session, call->options, deliver, &counted, error);
+    if (r < 0 && counted.spans)
+        say(stderr, "warning: only the first %jd spans were sent", (intmax_t)counted.spans);
     if (r < 0)
         return r;
 
     int64_t rejected = collector_rejected(collector);
-    print_result(call, &delivery, collector_name(collector), rejected);
+    print_result(call, &counted, collector_name(collector), rejected);
     if (rejected)
         say(stderr, "error: the collector rejected %jd of %jd spans: %s", (intmax_t)rejected,
-            (intmax_t)delivery.spans, collector_remark(collector) ?: "it gave no reason");
+            (intmax_t)counted.spans, collector_remark(collector) ?: "it gave no reason");
     else if (collector_remark(collector))
         say(stderr, "warning: the collector says: %s", collector_remark(collector));
     return rejected ? EXIT_FAILURE : 0;

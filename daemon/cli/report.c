@@ -1,8 +1,6 @@
 /* npuprof report. */
 #include "web/report.h"
 
-#include <libgen.h>
-
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/source.h"
@@ -18,15 +16,11 @@ static const struct param options[] = {
 
 static int write_file(struct session *session, const char *output, struct error *error)
 {
-    AUTO_FREE char *folder = strdup(output), *name = strdup(output);
     AUTO(staging) staging = NULL;
     FILE *out = NULL;
 
-    if (!folder || !name)
-        return error_no_memory(error);
-
-    int r = staging_new(&staging, dirname(folder), error);
-    r = r ?: staging_begin(staging, basename(name), &out, error);
+    int r = staging_new_beside(&staging, output, error);
+    r = r ?: staging_begin(staging, path_name(output), &out, error);
     r = r ?: staging_end(staging, report_write(session, NULL, out, error), error);
     return r ?: staging_commit(staging, error);
 }
@@ -37,7 +31,7 @@ static int run(const struct call *call, struct error *error)
     AUTO(session) session = NULL;
 
     int r = web_check_page(error);
-    r = r ?: staging_check_output(output, params_flag(call->options, "force", false), error);
+    r = r ?: staging_check_output(call, output, error);
     r = r ?: source_open(&session, call->operands[0] ?: "latest", error);
     r = r ?: write_file(session, output, error);
     if (r < 0)

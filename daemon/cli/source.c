@@ -29,10 +29,9 @@ bool source_is_path(const char *source)
 
 static int download(struct session **ret, const char *id, struct error *error)
 {
-    const char *folder = getenv("TMPDIR");
     AUTO(staging) staging = NULL;
     FILE *out;
-    int r = staging_new(&staging, folder && folder[0] ? folder : "/tmp", error);
+    int r = staging_new(&staging, path_of_scratch(), error);
 
     if (r >= 0)
         r = staging_begin(staging, SESSION_FILE_NAME, &out, error);

@@ -69,26 +69,16 @@ void staging_free(struct staging *staging)
     free(staging);
 }
 
-char *path_join(const char *folder, const char *name)
-{
-    size_t length = text_equal(folder, ".") ? 0 : strlen(folder);
-    char *path;
-
-    if (asprintf(&path, "%.*s%s%s", (int)length, folder,
-                 length == 0 || folder[length - 1] == '/' ? "" : "/", name) < 0)
-        return NULL;
-    return path;
-}
-
-int staging_check_output(const char *output, bool is_forced, struct error *error)
+int staging_check_output(const struct call *call, const char *output, struct error *error)
 {
     struct stat status;
-    bool exists = stat(output, &status) == 0;
+    bool exists = output && stat(output, &status) == 0;
 
-    if (output[strlen(output) - 1] == '/' || (exists && !S_ISREG(status.st_mode)))
-        return error_set(error, -EINVAL, "usage", "-o takes the name of a file, and %s is not one",
-                         output);
-    if (exists && !is_forced)
+    if (!output)
+        return error_usage(error, "say where to write the session: -o FILE.db");
+    if (!path_name(output)[0] || (exists && !S_ISREG(status.st_mode)))
+        return error_usage(error, "-o takes the name of a file, and %s is not one", output);
+    if (exists && !params_flag(call->options, "force", false))
         return error_set(error, -EEXIST, "exists", "%s exists; -f replaces it", output);
     return 0;
 }
@@ -147,6 +137,13 @@ int staging_new(struct staging **ret, const char *folder, struct error *error)
 
     *ret = TAKE(staging);
     return 0;
+}
+
+int staging_new_beside(struct staging **ret, const char *path, struct error *error)
+{
+    AUTO_FREE char *folder = path_folder(path);
+
+    return folder ? staging_new(ret, folder, error) : error_no_memory(error);
 }
 
 const char *staging_hidden_path(const struct staging *staging)

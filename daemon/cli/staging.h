@@ -6,12 +6,15 @@
 
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "cli/paths.h"
+#include "cli/verb.h"
 
 struct staging;
 
 /* Creates `folder` if need be. There is one staging at a time. */
 int staging_new(struct staging **ret, const char *folder, struct error *error);
+/* In the folder of `path`. */
+int staging_new_beside(struct staging **ret, const char *path, struct error *error);
 void staging_free(struct staging *staging);
 DEFINE_AUTO(staging)
 
@@ -29,8 +32,5 @@ int staging_add_database(struct staging *staging, const char *name, const char *
 /* In the order in which they were begun. */
 int staging_commit(struct staging *staging, struct error *error);
 
-/* For a verb whose -o names one file, which only -f replaces. */
-int staging_check_output(const char *output, bool is_forced, struct error *error);
-
-/* FOLDER/NAME, or NAME in ".". NULL without memory. */
-char *path_join(const char *folder, const char *name);
+/* For a verb whose -o names one file, which only -f replaces. `output` is NULL without -o. */
+int staging_check_output(const struct call *call, const char *output, struct error *error);
