@@ -3,7 +3,6 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "cli/client.h"
 #include "cli/options.h"
 #include "cli/source.h"
 #include "cli/table.h"
@@ -105,16 +104,9 @@ static void print_diagnosis(const json_t *diagnosis)
 static int run_diagnose(const struct call *call, struct error *error)
 {
     const char *source = call->operands[0] ?: "latest";
-    AUTO(session) session = NULL;
     json_auto_t *diagnosis = NULL;
+    int r = source_ask(source, "/findings", findings_build, NULL, &diagnosis, error);
 
-    terminal_progress("Diagnosing %s", source);
-
-    int r = source_is_path(source)
-                ? source_open(&session, source, error)
-                : client_call_session("GET", source, "/findings", NULL, &diagnosis, error);
-    if (r >= 0 && session)
-        r = findings_build(session, &diagnosis, error);
     terminal_progress_end();
     if (r >= 0)
         (call->wants_json ? terminal_json : print_diagnosis)(diagnosis);
@@ -192,16 +184,9 @@ static int run_explain(const struct call *call, struct error *error)
 {
     const char *source = call->operands[0], *id = call->operands[1];
     json_auto_t *params = options_of(call, explain_params), *answer = NULL;
-    AUTO(session) session = NULL;
     int r = id ? params_set_text(params, explain_params, "request", id, error) : 0;
 
-    terminal_progress("Reading %s", source);
-    if (r >= 0)
-        r = source_is_path(source)
-                ? source_open(&session, source, error)
-                : client_call_session("GET", source, "/explain", params, &answer, error);
-    if (r >= 0 && session)
-        r = explain_build(session, params, &answer, error);
+    r = r ?: source_ask(source, "/explain", explain_build, params, &answer, error);
     terminal_progress_end();
     if (r >= 0)
         (call->wants_json ? terminal_json : print_explanations)(answer);

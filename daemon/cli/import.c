@@ -8,6 +8,7 @@
 #include "cli/summary_view.h"
 #include "cli/terminal.h"
 #include "cli/verbs.h"
+#include "summary/summary.h"
 
 static const struct param options[] = {
     { "output_path", PARAM_TEXT, 1, 4096, .help = "The session file to write" },
@@ -35,7 +36,7 @@ static int run(const struct call *call, struct error *error)
 
     int r = staging_check_output(call, output, error);
     r = r ?: write_session(call, output, error);
-    r = r ?: source_summarize(output, NULL, &summary, error);
+    r = r ?: source_ask(output, "/summary", summary_build, NULL, &summary, error);
     if (r >= 0)
         (call->wants_json ? terminal_json : summary_print)(summary);
     return r;

@@ -2,7 +2,6 @@
 #include "analysis/operators.h"
 
 #include "base/text.h"
-#include "cli/client.h"
 #include "cli/operator_view.h"
 #include "cli/options.h"
 #include "cli/source.h"
@@ -27,8 +26,8 @@ static int find_table(const char *name, const struct product **ret, struct error
             continue;
         if (rest && (!rest[0] || text_equal(rest, ".csv")))
             return 0;
-        snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s%.*s",
-                 known[0] ? ", " : "", (int)strcspn((*ret)->name, "."), (*ret)->name);
+        text_append(known, sizeof(known), ", ", "%.*s", (int)strcspn((*ret)->name, "."),
+                    (*ret)->name);
     }
     return error_usage(error, "--csv takes one of %s", known);
 }
@@ -43,15 +42,6 @@ static int print_csv(const char *source, const char *name, const json_t *params,
     return r < 0 ? r : table->write(session, params, stdout, error);
 }
 
-static int fetch_report(const char *source, const json_t *params, json_t **ret, struct error *error)
-{
-    AUTO(session) session = NULL;
-
-    if (!source_is_path(source))
-        return client_call_session("GET", source, "/operators", params, ret, error);
-    return source_open(&session, source, error) ?: operators_report(session, params, ret, error);
-}
-
 static int run(const struct call *call, struct error *error)
 {
     const char *source = call->operands[0] ?: "latest",
@@ -63,7 +53,7 @@ static int run(const struct call *call, struct error *error)
     if (csv)
         return print_csv(source, csv, params, error);
 
-    int r = fetch_report(source, params, &report, error);
+    int r = source_ask(source, "/operators", operators_report, params, &report, error);
     if (r < 0)
         return r;
     if (json_array_size(json_at(report, "profiles")) == 0)
@@ -71,6 +61,7 @@ static int run(const struct call *call, struct error *error)
                          json_object_get(params, "rank")
                              ? " of that rank"
                              : "; record with --level operator, or import a profile");
+    terminal_progress_end();
     (call->wants_json ? terminal_json : operators_print)(report);
     return 0;
 }

@@ -48,7 +48,8 @@ static int run_show(const struct call *call, struct error *error)
 {
     json_auto_t *params = options_of(call, summary_params);
     json_auto_t *summary = NULL;
-    int r = source_summarize(call->operands[0] ?: "latest", params, &summary, error);
+    int r = source_ask(call->operands[0] ?: "latest", "/summary", summary_build, params, &summary,
+                       error);
 
     if (r >= 0)
         (call->wants_json ? terminal_json : summary_print)(summary);

@@ -6,7 +6,6 @@
 #include "cli/client.h"
 #include "cli/staging.h"
 #include "cli/terminal.h"
-#include "summary/summary.h"
 
 static bool is_folder(const char *path)
 {
@@ -51,14 +50,13 @@ int source_open(struct session **ret, const char *source, struct error *error)
     return path ? session_open(ret, path, error) : error_no_memory(error);
 }
 
-int source_summarize(const char *source, const json_t *params, json_t **ret, struct error *error)
+int source_ask(const char *source, const char *route, session_question *build, const json_t *params,
+               json_t **ret, struct error *error)
 {
     AUTO(session) session = NULL;
 
-    terminal_progress("Summarising %s", source);
+    terminal_progress("Reading %s", source);
     if (!source_is_path(source))
-        return client_call_session("GET", source, "/summary", params, ret, error);
-
-    int r = source_open(&session, source, error);
-    return r < 0 ? r : summary_build(session, params, ret, error);
+        return client_call_session("GET", source, route, params, ret, error);
+    return source_open(&session, source, error) ?: build(session, params, ret, error);
 }

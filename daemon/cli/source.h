@@ -13,4 +13,9 @@ bool source_is_path(const char *source);
 /* The daemon's session is downloaded to a temporary file, which lasts as long as it is open. */
 int source_open(struct session **ret, const char *source, struct error *error);
 
-int source_summarize(const char *source, const json_t *params, json_t **ret, struct error *error);
+typedef int session_question(struct session *session, const json_t *params, json_t **ret,
+                             struct error *error);
+
+/* The daemon answers for its own sessions, at /sessions/ID and then `route`; `build` for a file. */
+int source_ask(const char *source, const char *route, session_question *build, const json_t *params,
+               json_t **ret, struct error *error);

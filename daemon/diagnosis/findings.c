@@ -114,7 +114,8 @@ int findings_build_from(struct preparation *preparation, const struct gauges *ga
     return *ret ? 0 : error_no_memory(error);
 }
 
-int findings_build(struct session *session, json_t **ret, struct error *error)
+int findings_build(struct session *session, UNUSED const json_t *params, json_t **ret,
+                   struct error *error)
 {
     AUTO(workload) workload = NULL;
     AUTO(counters) counters = NULL;

@@ -4,7 +4,9 @@
 #include "diagnosis/gauges.h"
 #include "diagnosis/preparation.h"
 
-int findings_build(struct session *session, json_t **ret, struct error *error);
+/* It takes no parameters. */
+int findings_build(struct session *session, const json_t *params, json_t **ret,
+                   struct error *error);
 
 /* For a caller that reads the workload and the samples anyway: it feeds these gauges as it scans.
  */

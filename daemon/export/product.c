@@ -22,57 +22,29 @@
 #define TYPE_HTML "text/html; charset=utf-8"
 #define TYPE_CSV "text/csv; charset=utf-8"
 
-static int print(const json_t *answer, FILE *out, struct error *error)
+static int write_answer(int (*build)(struct session *, const json_t *, json_t **, struct error *),
+                        struct session *session, const json_t *params, FILE *out,
+                        struct error *error)
 {
-    if (json_print(answer, out) < 0)
+    json_auto_t *answer = NULL;
+    int r = build(session, params, &answer, error);
+
+    if (r >= 0 && json_print(answer, out) < 0)
         return error_set(error, -errno, "write_failed", "cannot write the output: %m");
-    return 0;
+    return r;
 }
 
-static int write_summary(struct session *session, const json_t *params, FILE *out,
-                         struct error *error)
-{
-    json_auto_t *summary = NULL;
-    int r = summary_build(session, params, &summary, error);
+#define DEFINE_ANSWER(name, build)                                                                 \
+    static int name(struct session *session, const json_t *params, FILE *out, struct error *error) \
+    {                                                                                              \
+        return write_answer(build, session, params, out, error);                                   \
+    }
 
-    return r < 0 ? r : print(summary, out, error);
-}
-
-static int write_timeline(struct session *session, const json_t *params, FILE *out,
-                          struct error *error)
-{
-    json_auto_t *timeline = NULL;
-    int r = timeline_build(session, params, &timeline, error);
-
-    return r < 0 ? r : print(timeline, out, error);
-}
-
-static int write_findings(struct session *session, UNUSED const json_t *params, FILE *out,
-                          struct error *error)
-{
-    json_auto_t *findings = NULL;
-    int r = findings_build(session, &findings, error);
-
-    return r < 0 ? r : print(findings, out, error);
-}
-
-static int write_explanation(struct session *session, const json_t *params, FILE *out,
-                             struct error *error)
-{
-    json_auto_t *explanation = NULL;
-    int r = explain_build(session, params, &explanation, error);
-
-    return r < 0 ? r : print(explanation, out, error);
-}
-
-static int write_operators(struct session *session, const json_t *params, FILE *out,
-                           struct error *error)
-{
-    json_auto_t *report = NULL;
-    int r = operators_report(session, params, &report, error);
-
-    return r < 0 ? r : print(report, out, error);
-}
+DEFINE_ANSWER(write_summary, summary_build)
+DEFINE_ANSWER(write_timeline, timeline_build)
+DEFINE_ANSWER(write_findings, findings_build)
+DEFINE_ANSWER(write_explanation, explain_build)
+DEFINE_ANSWER(write_operators, operators_report)
 
 static int write_trace(struct session *session, const json_t *params, FILE *out,
                        struct error *error)

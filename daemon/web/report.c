@@ -33,7 +33,7 @@ static int gather(struct session *session, json_t **ret, struct error *error)
 
     int r = detail && slowest ? 0 : error_no_memory(error);
     r = r ?: summary_build(session, NULL, &summary, error);
-    r = r ?: findings_build(session, &findings, error);
+    r = r ?: findings_build(session, NULL, &findings, error);
     r = r ?: chart_build(session, detail, &chart, error);
     r = r ?: explain_build(session, slowest, &explained, error);
     r = r ?: operators_report(session, NULL, &operators, error);
