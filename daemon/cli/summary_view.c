@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "cli/diagnose.h"
+#include "cli/findings_view.h"
 #include "cli/histogram_view.h"
 #include "cli/operator_view.h"
 #include "cli/terminal.h"
@@ -13,11 +13,6 @@
 struct member {
     const char *title, *key;
 };
-
-static double number_at(const json_t *root, const char *path)
-{
-    return json_number_value(json_at(root, path));
-}
 
 static const char *simulated_mark(const json_t *object)
 {

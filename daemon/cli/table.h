@@ -49,6 +49,12 @@ cell_format cell_time;    /* from RFC 3339 to local time */
 /* The value at `path`. NULL if it is absent or null. */
 json_t *json_at(const json_t *root, const char *path);
 
+/* 0 unless that is a number. */
+static inline double number_at(const json_t *root, const char *path)
+{
+    return json_number_value(json_at(root, path));
+}
+
 /* That value as text, for a sentence. It lasts to the end of the enclosing block. */
 #define CELL(root, path, format) cell_at(root, path, format, (char[CELL_SIZE]){ 0 })
 const char *cell_at(const json_t *root, const char *path, cell_format *format,
