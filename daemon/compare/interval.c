@@ -3,7 +3,9 @@
 #include <math.h>
 
 #define BLOCK_OBSERVATIONS_MIN 2
-#define TAIL_OBSERVATIONS_MIN 5 /* beyond a quantile, for it to mean anything */
+
+/* For a percentile to mean anything, five observations must lie beyond it. */
+static const size_t observations_min[PERCENTILE_COUNT] = { [P50] = 10, [P90] = 50, [P99] = 500 };
 
 static int by_time(const void *a, const void *b)
 {
@@ -12,28 +14,16 @@ static int by_time(const void *a, const void *b)
     return (left->time_ns > right->time_ns) - (left->time_ns < right->time_ns);
 }
 
-static int by_value(const void *a, const void *b)
+static double statistic_of(const struct observation *items, size_t count, int statistic)
 {
-    const struct observation *left = a, *right = b;
+    struct values values = { 0 };
+    struct distribution distribution;
 
-    return (left->value > right->value) - (left->value < right->value);
-}
-
-/* Reorders them. */
-static double statistic_of(struct observation *items, size_t count, double statistic)
-{
-    double sum = 0;
-
-    if (statistic == STATISTIC_MEAN) {
-        for (size_t i = 0; i < count; i++)
-            sum += items[i].value;
-        return sum / (double)count;
-    }
-    qsort(items, count, sizeof(*items), by_value);
-
-    double position = statistic * (double)(count - 1), fraction = position - floor(position);
-    return items[(size_t)position].value * (1 - fraction) +
-           items[(size_t)ceil(position)].value * fraction;
+    for (size_t i = 0; i < count; i++)
+        values_add(&values, items[i].value);
+    if (!values_finish(&values, &distribution))
+        return NAN;
+    return statistic == STATISTIC_MEAN ? distribution.mean : distribution.percentiles[statistic];
 }
 
 /* Around the overall figure, not the blocks' mean: a block's bias then widens the interval. */
@@ -46,13 +36,13 @@ double relative_variance(const double blocks[static BLOCKS], double overall)
     return squares / BLOCKS / (BLOCKS - 1);
 }
 
-double block_variance(observations *sample, double statistic)
+double block_variance(observations *sample, int statistic)
 {
     size_t count = sample->count;
     double blocks[BLOCKS];
 
     if (count < BLOCKS * BLOCK_OBSERVATIONS_MIN ||
-        (double)count * (1 - statistic) < TAIL_OBSERVATIONS_MIN)
+        (statistic != STATISTIC_MEAN && count < observations_min[statistic]))
         return NAN;
     qsort(sample->items, count, sizeof(*sample->items), by_time);
     for (size_t i = 0; i < BLOCKS; i++) {
@@ -75,11 +65,11 @@ static double t_quantile(double degrees)
 }
 
 /* In logarithms, where a ratio is a difference. */
-struct side {
+struct log_mean {
     double mean, variance, degrees;
 };
 
-static struct side side_of(const struct estimate *runs, size_t count)
+static struct log_mean side_of(const struct estimate *runs, size_t count)
 {
     double n = (double)count, mean = 0, within = 0, between = 0;
 
@@ -88,18 +78,18 @@ static struct side side_of(const struct estimate *runs, size_t count)
         within += runs[i].relative_variance / n;
     }
     if (count == 1)
-        return (struct side){ mean, within, BLOCKS - 1 };
+        return (struct log_mean){ mean, within, BLOCKS - 1 };
     for (size_t i = 0; i < count; i++)
         between += pow(log(runs[i].value) - mean, 2) / (n - 1);
 
     /* A few runs can agree by luck, but are never surer than each is of itself. */
-    return (struct side){ mean, fmax(between, within) / n, n - 1 };
+    return (struct log_mean){ mean, fmax(between, within) / n, n - 1 };
 }
 
 struct difference difference_between(const struct estimate *a_runs, size_t a_count,
                                      const struct estimate *b_runs, size_t b_count)
 {
-    struct side a = side_of(a_runs, a_count), b = side_of(b_runs, b_count);
+    struct log_mean a = side_of(a_runs, a_count), b = side_of(b_runs, b_count);
     struct difference difference = { exp(a.mean), exp(b.mean), NAN, NAN, NAN };
     double variance = a.variance + b.variance, change = b.mean - a.mean;
 

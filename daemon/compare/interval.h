@@ -9,7 +9,7 @@
 
 #include <stdint.h>
 
-#include "base/vector.h"
+#include "analysis/statistics.h"
 
 #define BLOCKS 10
 
@@ -26,10 +26,10 @@ struct observation {
 
 typedef VECTOR(struct observation) observations;
 
-#define STATISTIC_MEAN (-1.0) /* otherwise a statistic is a quantile, such as 0.99 */
+#define STATISTIC_MEAN (-1) /* otherwise a statistic is an enum percentile */
 
-/* Puts the observations in time order. NAN if they are too few for that statistic. */
-double block_variance(observations *sample, double statistic);
+/* Puts the observations in time order. NAN if they are too few for it, or without memory. */
+double block_variance(observations *sample, int statistic);
 /* From a figure's values in each block, and overall. */
 double relative_variance(const double blocks[static BLOCKS], double overall);
 

@@ -11,10 +11,10 @@
 #define GAPS_KEPT 200000 /* enough to judge ITL's error; its value is the summary's */
 
 #define LATENCY(name, sample)                                                     \
-    { name ".mean", sample, STATISTIC_MEAN, 1 }, { name ".p50", sample, 0.5, 1 }, \
-        { name ".p90", sample, 0.9, 1 },                                          \
+    { name ".mean", sample, STATISTIC_MEAN, 1 }, { name ".p50", sample, P50, 1 }, \
+        { name ".p90", sample, P90, 1 },                                          \
     {                                                                             \
-        name ".p99", sample, 0.99, 1                                              \
+        name ".p99", sample, P99, 1                                               \
     }
 
 const struct compared_metric compared_metrics[] = {
@@ -25,8 +25,8 @@ const struct compared_metric compared_metrics[] = {
     LATENCY("e2e_ms", SAMPLE_E2E),
     { "throughput.requests_per_s", SAMPLE_REQUEST_RATE, .sign = -1 },
     { "throughput.output_tokens_per_s", SAMPLE_TOKEN_RATE, .sign = -1 },
-    { "batches.prefill.step_ms.p50", SAMPLE_PREFILL_STEP, 0.5, 1 },
-    { "batches.decode.step_ms.p50", SAMPLE_DECODE_STEP, 0.5, 1 },
+    { "batches.prefill.step_ms.p50", SAMPLE_PREFILL_STEP, P50, 1 },
+    { "batches.decode.step_ms.p50", SAMPLE_DECODE_STEP, P50, 1 },
     { "batches.decode.size.mean", SAMPLE_DECODE_SIZE, STATISTIC_MEAN },
     { "energy.joules_per_output_token", .sign = 1 },
     { "energy.mean_power_w", .sign = 1 },
@@ -255,7 +255,8 @@ static int read_facts(struct compared_run *run, struct session *session, struct 
 int compared_run_read(struct compared_run *run, struct session *session, struct error *error)
 {
     CLEANUP(samples_clear) struct samples samples = { 0 };
-    int r = summary_build(session, NULL, &run->summary, error);
+    json_auto_t *no_diagnosis = json_pack("{s:i}", "max_findings", 0);
+    int r = summary_build(session, no_diagnosis, &run->summary, error);
 
     r = r ?: gather(&samples, run, session, error);
     r = r ?: read_facts(run, session, error);

@@ -28,7 +28,7 @@ enum sample_kind {
 struct compared_metric {
     const char *name; /* its path in the summary; those of the workload are worked out here */
     enum sample_kind sample;
-    double statistic;
+    int statistic;
     int sign; /* 1 where more is worse, -1 where less is, 0 where neither is */
 };
 

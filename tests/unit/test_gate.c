@@ -44,7 +44,7 @@ static struct estimate run_queue(double scale)
         wait = fmax(0, wait + service + log(1 - erand48(seed)) / UTILISATION);
     }
     qsort(sorted, REQUESTS, sizeof(*sorted), ascending);
-    return (struct estimate){ sorted[REQUESTS / 2], block_variance(&sample, 0.5) };
+    return (struct estimate){ sorted[REQUESTS / 2], block_variance(&sample, P50) };
 }
 
 struct rates {
