@@ -143,9 +143,13 @@ static void print_highest_peaks(const json_t *peaks)
     json_t *peak;
     size_t i;
 
-    json_array_foreach (peaks, i, peak)
-        if (i < PEAKS_PER_RANK || !is_same(json_array_get(peaks, i - PEAKS_PER_RANK), peak, "rank"))
+    json_array_foreach (peaks, i, peak) {
+        const json_t *earlier =
+            i < PEAKS_PER_RANK ? NULL : json_array_get(peaks, i - PEAKS_PER_RANK);
+
+        if (!is_same(earlier, peak, "rank") || !is_same(earlier, peak, "node"))
             json_array_append(rows, peak);
+    }
     print_rows(memory, rows, "");
 }
 

@@ -28,8 +28,9 @@ static const char statistics_sql[] =
     "min(min_ns) / 1e3 AS \"Min Time(us)\", "
     "round(total(total_ns) / total(count) / 1e3, 3) AS \"Avg Time(us)\", "
     "max(max_ns) / 1e3 AS \"Max Time(us)\", "
-    "round(100 * total(total_ns) / total(total(total_ns)) OVER (PARTITION BY rank), 3) "
-    "AS \"Ratio(%)\" FROM kinds WHERE is_kernel GROUP BY 1, 2, 3 ORDER BY 1, 5 DESC LIMIT :top";
+    "round(100 * total(total_ns) / total(total(total_ns)) OVER (PARTITION BY rank, k.node), 3) "
+    "AS \"Ratio(%)\", " NODE_NAME("k.node") " AS node FROM kinds k WHERE is_kernel "
+    "GROUP BY 1, k.node, 2, 3 ORDER BY 1, k.node, 5 DESC LIMIT :top";
 
 static const char steps_sql[] =
     "SELECT rank AS Rank, device AS Device_id, step AS Step, batch AS Batch, "

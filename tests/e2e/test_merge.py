@@ -382,6 +382,29 @@ def test_operators_merge(npuprof, tmp_path):
         assert [row["node"] for row in csv.DictReader(file)] == ["a"] * 5 + ["b"] * 5
 
 
+def test_one_rank_on_two_nodes_is_told_apart(npuprof, tmp_path):
+    """As a prefill and a decode instance each have a rank 0."""
+    peaks = "".join(
+        f"INSERT INTO tracks VALUES ({900 + i}, 1, 'memory', 'pool{i}');"
+        f"INSERT INTO track_values SELECT {900 + i}, origin_ns, {i} FROM session;"
+        for i in range(5)
+    )
+    torch_folder(tmp_path / "profile", 0, trace_view_json=trace())
+    npuprof("import", tmp_path / "profile", "-o", tmp_path / "one.db")
+    naming = "UPDATE session SET id = '{0}'; REPLACE INTO host_facts VALUES ('hostname', '{0}');"
+    paths = [altered(tmp_path / "one.db", tmp_path / n, naming.format(n) + peaks) for n in "ab"]
+
+    shown = npuprof("merge", *paths, "-o", tmp_path / "m.db").stdout
+    assert [line[0] for line in shown.splitlines() if " pool" in line] == ["a"] * 4 + ["b"] * 4
+
+    def statistics(name):
+        text = npuprof("operators", tmp_path / name, "--csv", "op_statistic").stdout
+        return list(csv.DictReader(io.StringIO(text)))
+
+    own = statistics("one.db")
+    assert statistics("m.db") == [row | {"node": node} for node in "ab" for row in own] != []
+
+
 def test_every_table_is_merged_or_known_not_to_be(split):
     """A table that is added to the format must be added to the merge."""
     source = (ROOT / "daemon/merge/copy.c").read_text()
