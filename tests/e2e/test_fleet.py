@@ -1,9 +1,11 @@
 """start, stop and run over many daemons: lists of nodes, clocks, and nodes that fail."""
 
+import http.server
 import json
 import signal
 import socket
 import subprocess
+import threading
 import time
 
 import pytest
@@ -153,6 +155,33 @@ def test_down_frozen_and_refusing_nodes_are_named_and_hold_nobody_up(fleet, tmp_
     nodes = fleet("merge", "-f", "-o", fleet.merged, status=3)["nodes"]
     assert [node["name"] for node in nodes] == ["good", "frozen"]
     assert all(node["clock_bound_ms"] > 0 for node in nodes)
+
+
+class FreezesAfterItsStop(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if "/summary" in self.path:
+            self.rfile.read()  # until the command hangs up
+            return
+        session = {"id": "one", "labels": {"fleet.capture": "all"}}
+        reply = {"sessions": [session], "session": session, "operator_captures": [{"state": "on"}]}
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(reply).encode())
+
+    def do_POST(self):
+        self.do_GET()
+
+
+def test_the_timeout_holds_while_operators_are_awaited(npuprof):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), FreezesAfterItsStop) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        node = f"127.0.0.1:{server.server_port}"
+        words = npuprof.words("stop", "--nodes", node, "--wait", "--timeout", "2s")
+        result = subprocess.run(words, env=npuprof.env, capture_output=True, text=True, timeout=60)
+        server.shutdown()
+    assert result.returncode == 1
+    assert "timed out" in result.stderr
 
 
 def test_a_node_that_died_in_the_window_is_merged_once_it_is_back(fleet):

@@ -201,9 +201,9 @@ class Collector(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def collector():
-    with http.server.HTTPServer(("127.0.0.1", 0), Collector) as server:
+    with http.server.HTTPServer(("127.0.0.2", 0), Collector) as server:
         server.posts, server.answers = [], []
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.url = f"http://127.0.0.2:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -217,6 +217,14 @@ def send(npuprof):
         return Command(npuprof.program, env)("otlp", KEPT, "--batch-size", 4, *words, status=status)
 
     return run
+
+
+def test_no_loopback_address_goes_through_a_proxy(npuprof, collector, closed_url):
+    env = {name: value for name, value in npuprof.env.items() if name.lower() != "no_proxy"}
+    proxied = Command(npuprof.program, env | {"http_proxy": closed_url})
+
+    proxied("otlp", KEPT, "--endpoint", collector.url, "--retries", 0)
+    assert len(collector.posts) == 1
 
 
 def test_a_busy_collector_gets_each_message_again(send, collector, export):
