@@ -194,7 +194,8 @@ static int count_ids(struct copier *copier, size_t sequence, struct error *error
 {
     struct session *session = copier->part->session;
     AUTO_FREE char *sql =
-        text_format("SELECT iif(min(id) < 1 OR max(id) > %s, -1, max(id)) FROM %s",
+        text_format("SELECT iif(min(id) < 1 OR max(id) > %s OR count(id) < count(*), -1, "
+                    "max(id)) FROM %s",
                     sequence == SEQUENCE_REQUEST ? "2 * count(*) + 100000" : "0x7fffffff",
                     sequences[sequence].table);
     int r =

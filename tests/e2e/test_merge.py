@@ -454,6 +454,8 @@ def test_what_does_not_belong_together_is_refused(npuprof, split, tmp_path):
         "UPDATE request_rows SET id = id + 9000000000000000000",
         "ALTER TABLE batch_runs RENAME TO old; CREATE TABLE batch_runs AS SELECT * FROM old;"
         "UPDATE batch_runs SET steps = NULL",
+        "CREATE TABLE old AS SELECT * FROM request_rows; DROP TABLE request_rows;"
+        "CREATE TABLE request_rows AS SELECT * FROM old; UPDATE request_rows SET id = NULL",
     ],
 )
 def test_a_damaged_session_is_named_and_nothing_is_written(npuprof, split, tmp_path, sql):
