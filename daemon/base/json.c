@@ -31,6 +31,26 @@ json_t *json_count_or_null(int64_t count)
     return count < 0 ? json_null() : json_integer(count);
 }
 
+json_t *json_of_error(const struct error *error)
+{
+    return json_pack("{s:s, s:s}", "code", error->code, "message", error->message);
+}
+
+json_t *json_at(const json_t *root, const char *path)
+{
+    json_t *value = (json_t *)root;
+
+    while (value && *path) {
+        char key[64];
+        int size = (int)strcspn(path, "/");
+
+        snprintf(key, sizeof(key), "%.*s", size, path);
+        value = json_object_get(value, key);
+        path += size + (path[size] == '/');
+    }
+    return json_is_null(value) ? NULL : value;
+}
+
 static bool is_row(json_t *value)
 {
     const char *key;

@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#include "base/error.h"
+
 /* Fifteen digits keep nanoseconds over a day, and 0.1 stays 0.1. */
 #define JSON_PRECISION JSON_REAL_PRECISION(15)
 
@@ -18,6 +20,18 @@ json_t *json_filled_or_null(const char *text);
 
 /* A negative count or id, which stands for unknown, becomes null. */
 json_t *json_count_or_null(int64_t count);
+
+/* {"code", "message"} */
+json_t *json_of_error(const struct error *error);
+
+/* The value at a path such as "ttft_ms/p50"; "" is `root`. NULL if it is absent or null. */
+json_t *json_at(const json_t *root, const char *path);
+
+/* 0 unless that is a number. */
+static inline double number_at(const json_t *root, const char *path)
+{
+    return json_number_value(json_at(root, path));
+}
 
 /*
  * Writes `value` and a newline, as every reply and --json prints it: indented, but with each short

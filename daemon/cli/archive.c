@@ -222,9 +222,7 @@ static int archive_source(struct job *job, const char *source, struct error *err
     if (r < 0) {
         terminal_error(error);
         json_object_set(result, "rows", json_null());
-        json_object_set_new(
-            result, "error",
-            json_pack("{s:s, s:s}", "code", error->code, "message", error->message));
+        json_object_set_new(result, "error", json_of_error(error));
         r = RESULT_FAILED;
     }
     job->counts[r]++;

@@ -14,7 +14,6 @@
 #include "summary/summary.h"
 
 #define OVERVIEW_SESSIONS_MAX 64
-#define VIEWER_LIMIT_BYTES (500 << 20)
 
 static const struct param options[] = {
     { "input_path", PARAM_TEXT, 1, 4096,
@@ -66,7 +65,7 @@ static void print_bundle(const json_t *written)
     }
     say(stdout, "Written to  %s", folder);
     table_print(columns, json_at(written, "files"));
-    if (json_integer_value(json_at(trace, "size_bytes")) > VIEWER_LIMIT_BYTES)
+    if (json_integer_value(json_at(trace, "size_bytes")) > TRACE_VIEWER_LIMIT_BYTES)
         say(stderr, "warning: a browser may not open a trace of this size; cut it with --from, "
                     "--to, --instance or --layers");
 }
@@ -161,8 +160,8 @@ static int export_all(struct job *job, struct error *error)
         terminal_error(error);
         job->status = EXIT_FAILURE;
         json_array_append_new(json_at(job->result, "sessions"),
-                              json_pack("{s:o, s:{s:s, s:s}}", "source", json_text_or_null(source),
-                                        "error", "code", error->code, "message", error->message));
+                              json_pack("{s:o, s:o}", "source", json_text_or_null(source), "error",
+                                        json_of_error(error)));
     }
     return 0;
 }

@@ -128,6 +128,10 @@ void fleet_try(struct fleet_node *node, const char *method, const char *route, c
     send_call(node, method, route, params, on_reply);
 }
 
+void fleet_done(UNUSED struct fleet_node *node, UNUSED json_t *answer)
+{
+}
+
 int fleet_run(struct fleet *fleet, fleet_step *first, struct error *error)
 {
     VECTOR_FOREACH (node, &fleet->nodes)
@@ -301,8 +305,7 @@ static json_t *describe_node(const struct fleet_node *node, const char *key)
                      "url", node->entry->target.url,
                      "session", json_text_or_null(node->session[0] ? node->session : NULL),
                      "clock_bound_ms", node->reading ? json_real(bound_us / 1000) : NULL,
-                     "error", node->has_failed ? json_pack("{s:s, s:s}", "code", node->code,
-                                                           "message", node->error.message) : NULL,
+                     "error", node->has_failed ? json_of_error(&node->error) : NULL,
                      key, node->has_failed ? NULL : node->answer);
     // clang-format on
 }

@@ -64,6 +64,9 @@ DEFINE_AUTO(fleet)
 /* Sets off each node that has not failed, and returns when all are done. */
 int fleet_run(struct fleet *fleet, fleet_step *first, struct error *error);
 
+/* The step that asks nothing more. */
+fleet_step fleet_done;
+
 /* If the call fails, so does the node. */
 void fleet_ask(struct fleet_node *node, const char *method, const char *route, const json_t *params,
                fleet_step *next);

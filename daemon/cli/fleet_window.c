@@ -58,10 +58,6 @@ static void take_answer(struct fleet_node *node, json_t *answer)
     node->answer = json_incref(answer);
 }
 
-static void end(UNUSED struct fleet_node *node, UNUSED json_t *answer)
-{
-}
-
 /* The window may have closed by itself meanwhile, and that is no failure. */
 static void hand_in_reading(struct fleet_node *node, const char *moment, fleet_step *next)
 {
@@ -76,7 +72,7 @@ static void hand_in_reading(struct fleet_node *node, const char *moment, fleet_s
 
 static void after_first_reading(struct fleet_node *node, UNUSED json_t *answer)
 {
-    hand_in_reading(node, "start", end);
+    hand_in_reading(node, "start", fleet_done);
 }
 
 static void after_start(struct fleet_node *node, json_t *answer)
@@ -323,7 +319,7 @@ int fleet_mark(const struct call *call, const json_t *params, struct error *erro
 static void measure_after_status(struct fleet_node *node, json_t *status)
 {
     take_answer(node, status);
-    fleet_measure(node, end);
+    fleet_measure(node, fleet_done);
 }
 
 static void ask_status(struct fleet_node *node, UNUSED json_t *answer)

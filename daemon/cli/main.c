@@ -1,6 +1,7 @@
 /* npuprof VERB: finds the verb, runs it, and turns what came of it into an exit status. */
 #include <signal.h>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/complete.h"
@@ -33,8 +34,7 @@ static int report(const struct verb *verb, const struct call *call, const struct
     if (is_usage)
         fprintf(stderr, "Try 'npuprof %s --help'.\n", verb->name);
     if (call->wants_json) {
-        json_auto_t *reply =
-            json_pack("{s:{s:s, s:s}}", "error", "code", error->code, "message", error->message);
+        json_auto_t *reply = json_pack("{s:o}", "error", json_of_error(error));
         terminal_json(reply);
     }
     return is_usage ? EXIT_USAGE : EXIT_FAILURE;

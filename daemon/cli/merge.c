@@ -2,7 +2,6 @@
 #include "cli/merge.h"
 
 #include <fcntl.h>
-#include <libgen.h>
 #include <sys/stat.h>
 
 #include "base/text.h"
@@ -18,7 +17,6 @@
 #include "summary/summary.h"
 
 #define OVERVIEW_NAME "overview_trace_view.json"
-#define VIEWER_LIMIT_BYTES (500 << 20)
 
 const struct param merge_output_options[] = {
     { "output_path", PARAM_TEXT, 1, 4096, .help = "The merged session to write" },
@@ -57,17 +55,10 @@ static bool is_same_file(const char *path, const struct stat *other)
 int merge_check_output(const struct call *call, struct error *error)
 {
     const char *output = output_of(call);
-    struct stat status;
-    bool exists = output && stat(output, &status) == 0;
 
-    if (!output)
-        return error_usage(error, "say where to write the session: -o FILE.db");
-    if (output[strlen(output) - 1] == '/' || (exists && !S_ISREG(status.st_mode)) ||
-        text_equal(strrchr(output, '/') ? strrchr(output, '/') + 1 : output, OVERVIEW_NAME))
+    if (output && text_equal(path_name(output), OVERVIEW_NAME))
         return error_usage(error, "-o takes the name of a session file, and %s is not one", output);
-    if (exists && !params_flag(call->options, "force", false))
-        return error_set(error, -EEXIST, "exists", "%s exists; -f replaces it", output);
-    return 0;
+    return staging_check_output(call, output, error);
 }
 
 /* Takes `session`. Messages call it `name`, since a download's path means nothing. */
@@ -117,7 +108,7 @@ static int write_overview(struct staging *staging, struct session *session, stru
 
     r = r ?: staging_end(staging, trace_write(&session, 1, NULL, out, error), error);
     if (r >= 0 && stat(staging_hidden_path(staging), &status) == 0 &&
-        status.st_size > VIEWER_LIMIT_BYTES)
+        status.st_size > TRACE_VIEWER_LIMIT_BYTES)
         say(stderr, "warning: a browser may not open a trace of this size; cut one with npuprof "
                     "export --from, --to, --instance or --layers");
     return r;
@@ -127,16 +118,12 @@ static int write_overview(struct staging *staging, struct session *session, stru
 static int write_files(const struct call *call, struct merge *merge, json_t **ret_summary,
                        struct error *error)
 {
-    AUTO_FREE char *folder = strdup(output_of(call)), *name = strdup(output_of(call));
     json_auto_t *params = options_of(call, summary_params);
     AUTO(staging) staging = NULL;
     AUTO(session) merged = NULL;
 
-    if (!folder || !name)
-        return error_no_memory(error);
-
-    int r = staging_new(&staging, dirname(folder), error);
-    r = r ?: staging_add_database(staging, basename(name), &merge->output, error);
+    int r = staging_new_beside(&staging, output_of(call), error);
+    r = r ?: staging_add_database(staging, path_name(output_of(call)), &merge->output, error);
     r = r ?: merge_run(merge, error);
     r = r ?: session_open(&merged, merge->output, error);
     r = r ?: summary_build(merged, params, ret_summary, error);
@@ -165,28 +152,21 @@ static int merge_inputs(const struct call *call, const inputs *all, const json_t
     return 0;
 }
 
-static const char *scratch_folder(void)
-{
-    const char *folder = getenv("TMPDIR");
-
-    return folder && folder[0] ? folder : "/tmp";
-}
-
 static void end_download(struct fleet_node *node, UNUSED json_t *answer)
 {
     if (fflush(node->download) != 0)
-        fleet_fail(node, "write_failed", "cannot keep its session in %s: %m", scratch_folder());
+        fleet_fail(node, "write_failed", "cannot keep its session in %s: %m", path_of_scratch());
 }
 
 /* Into a file without a name, which no way of ending can leave behind. */
 static void begin_download(struct fleet_node *node, UNUSED json_t *answer)
 {
-    AUTO_FREE char *path = path_join(scratch_folder(), ".npuprof-XXXXXX"), *route = NULL;
+    AUTO_FREE char *path = path_join(path_of_scratch(), ".npuprof-XXXXXX"), *route = NULL;
     AUTO_CLOSE int fd = path ? mkostemp(path, O_CLOEXEC) : -1;
     struct error error;
 
     if (fd < 0 || unlink(path) < 0 || !(node->download = fdopen(fd, "w+"))) {
-        fleet_fail(node, "write_failed", "cannot keep its session in %s: %m", scratch_folder());
+        fleet_fail(node, "write_failed", "cannot keep its session in %s: %m", path_of_scratch());
         return;
     }
     fd = -1;
@@ -216,7 +196,7 @@ static int open_download(struct fleet_node *node, inputs *all, struct error *err
     AUTO(staging) staging = NULL;
     struct session *session = NULL;
     FILE *out;
-    int r = name ? staging_new(&staging, scratch_folder(), error) : error_no_memory(error);
+    int r = name ? staging_new(&staging, path_of_scratch(), error) : error_no_memory(error);
 
     r = r ?: staging_begin(staging, SESSION_FILE_NAME, &out, error);
     r = r ?: staging_end(staging, copy_stream(download, out, error), error);
@@ -250,15 +230,11 @@ static int merge_with_fleet(struct fleet *fleet, const struct call *call, inputs
     return status < 0 ? status : merge_inputs(call, all, absences, error) ?: status;
 }
 
-static void end(UNUSED struct fleet_node *node, UNUSED json_t *answer)
-{
-}
-
 /* A window that closed by itself has no reading from its end. */
 static void measure_if_closed(struct fleet_node *node, UNUSED json_t *answer)
 {
     if (!node->was_open)
-        fleet_measure(node, end);
+        fleet_measure(node, fleet_done);
 }
 
 int merge_fleet(struct fleet *fleet, const struct call *call, struct error *error)
@@ -276,7 +252,7 @@ static void after_listing(struct fleet_node *node, json_t *listing)
         fleet_fail(node, "still_recording",
                    "it is still recording; 'npuprof stop --nodes' ends that");
     else
-        fleet_measure(node, end);
+        fleet_measure(node, fleet_done);
 }
 
 static void find_session(struct fleet_node *node, UNUSED json_t *answer)

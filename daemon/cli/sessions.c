@@ -84,8 +84,7 @@ static json_t *change_one(const struct change *change, const char *id, bool want
 
     if (r < 0) {
         terminal_error(&error);
-        return json_pack("{s:o, s:{s:s, s:s}}", "id", json_text_or_null(id), "error", "code",
-                         error.code, "message", error.message);
+        return json_pack("{s:o, s:o}", "id", json_text_or_null(id), "error", json_of_error(&error));
     }
     if (!wants_json)
         say(stdout, "%s %s", change->done, json_string_value(json_at(reply, "id")) ?: id);

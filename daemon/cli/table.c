@@ -86,21 +86,6 @@ void table_flush(struct table *table)
     drop_cells(table);
 }
 
-json_t *json_at(const json_t *root, const char *path)
-{
-    json_t *value = (json_t *)root;
-
-    while (value && *path) {
-        char key[64];
-        int size = (int)strcspn(path, "/");
-
-        snprintf(key, sizeof(key), "%.*s", size, path);
-        value = json_object_get(value, key);
-        path += size + (path[size] == '/');
-    }
-    return json_is_null(value) ? NULL : value;
-}
-
 const char *cell_at(const json_t *root, const char *path, cell_format *format,
                     char cell[static CELL_SIZE])
 {

@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "base/json.h"
 
 struct table;
 
@@ -46,16 +46,7 @@ cell_format cell_seconds; /* as 12.3 s, 5m 07s or 2h 03m */
 cell_format cell_bytes;   /* as 1.5 MiB */
 cell_format cell_time;    /* from RFC 3339 to local time */
 
-/* The value at `path`. NULL if it is absent or null. */
-json_t *json_at(const json_t *root, const char *path);
-
-/* 0 unless that is a number. */
-static inline double number_at(const json_t *root, const char *path)
-{
-    return json_number_value(json_at(root, path));
-}
-
-/* That value as text, for a sentence. It lasts to the end of the enclosing block. */
+/* The value at `path` as text, for a sentence. It lasts to the end of the enclosing block. */
 #define CELL(root, path, format) cell_at(root, path, format, (char[CELL_SIZE]){ 0 })
 const char *cell_at(const json_t *root, const char *path, cell_format *format,
                     char cell[static CELL_SIZE]);

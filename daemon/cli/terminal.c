@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <wchar.h>
 
+#include "base/json.h"
 #include "base/text.h"
 
 #define LINE_WIDTH 100
@@ -165,23 +166,24 @@ void terminal_warnings(const json_t *warnings)
 }
 
 /* jansson leaves DEL and the controls beyond ASCII as they are. Escaped, they are the same JSON. */
-static void print_json(const json_t *value, size_t flags)
-{
-    AUTO_FREE char *text = json_dumps(value, flags | JSON_REAL_PRECISION(15) | JSON_ENCODE_ANY);
-
-    terminal_progress_end();
-    write_escaped(stdout, text ?: "null", true);
-}
-
 void terminal_json(const json_t *value)
 {
-    print_json(value, JSON_INDENT(2));
-    putchar('\n');
+    AUTO_FREE char *text = NULL;
+    size_t size;
+    FILE *memory = open_memstream(&text, &size);
+    bool is_whole = memory && json_print(value, memory) == 0;
+
+    fclosep(&memory);
+    terminal_progress_end();
+    write_escaped(stdout, is_whole && text ? text : "null\n", true);
 }
 
 void terminal_json_compact(const json_t *value)
 {
-    print_json(value, 0);
+    AUTO_FREE char *text = json_dumps(value, JSON_PRECISION | JSON_ENCODE_ANY);
+
+    terminal_progress_end();
+    write_escaped(stdout, text ?: "null", true);
 }
 
 void terminal_progress(const char *format, ...)

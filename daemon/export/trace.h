@@ -6,6 +6,9 @@
 #include "base/params.h"
 #include "store/session.h"
 
+/* A browser may not open a larger one. */
+#define TRACE_VIEWER_LIMIT_BYTES (500 << 20)
+
 /* from, to, instance and layers. */
 extern const struct param trace_params[];
 

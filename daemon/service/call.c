@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "base/json.h"
 #include "base/text.h"
 
 #define NAME_SHOWN_MAX 40
@@ -152,9 +153,7 @@ void call_finish(struct call *call, int r, json_t *body, const struct error *err
 {
     if (r < 0) {
         json_decref(body);
-        call->answer(
-            call, http_status(r),
-            json_pack("{s:{s:s, s:s}}", "error", "code", error->code, "message", error->message));
+        call->answer(call, http_status(r), json_pack("{s:o}", "error", json_of_error(error)));
         return;
     }
     if (json_array_size(call->warnings)) {
