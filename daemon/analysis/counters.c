@@ -62,17 +62,7 @@ int counters_load(struct counters **ret, struct session *session, struct error *
 
 size_t counters_first_of(const struct counters *counters, int64_t node)
 {
-    size_t low = 0, high = counters->series.count;
-
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-
-        if (counters->series.items[middle].node < node)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return vector_count_before(&counters->series, series, series->node < node);
 }
 
 static void reach(struct series *series, int64_t time_ns)

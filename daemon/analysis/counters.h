@@ -7,6 +7,11 @@
 
 #define METRIC_POWER "npu.power_w"
 
+struct reading {
+    int64_t time_ns;
+    double value;
+};
+
 struct series {
     int64_t id;
     char *metric;

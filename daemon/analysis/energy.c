@@ -1,10 +1,5 @@
 #include "analysis/energy.h"
 
-struct reading {
-    int64_t time_ns;
-    double watts;
-};
-
 static void integrate(struct meters *meters, struct reading from, struct reading to)
 {
     for (struct meter *meter = meters->items; meter < meters->items + meters->count; meter++) {
@@ -15,8 +10,8 @@ static void integrate(struct meters *meters, struct reading from, struct reading
             continue;
 
         double middle_ns = (double)(start_ns - from.time_ns) + (double)(end_ns - start_ns) / 2;
-        double slope = (to.watts - from.watts) / (double)(to.time_ns - from.time_ns);
-        double joules = (from.watts + slope * middle_ns) * seconds(end_ns - start_ns);
+        double slope = (to.value - from.value) / (double)(to.time_ns - from.time_ns);
+        double joules = (from.value + slope * middle_ns) * seconds(end_ns - start_ns);
 
         meter->joules = isnan(meter->joules) ? joules : meter->joules + joules;
     }

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "base/vector.h"
 
 int64_t row_time(sqlite3_stmt *row, int column)
 {
@@ -122,7 +123,7 @@ static int compare_ids(const void *a, const void *b)
 {
     int64_t left = *(const int64_t *)a, right = *(const int64_t *)b;
 
-    return (left > right) - (left < right);
+    return ORDER(left, right);
 }
 
 ptrdiff_t rows_search(const void *items, size_t count, size_t item_size, int64_t id)

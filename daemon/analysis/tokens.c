@@ -137,7 +137,7 @@ static int compare_steps(const void *a, const void *b)
 {
     const struct step *left = a, *right = b;
 
-    return (left->time_ns > right->time_ns) - (left->time_ns < right->time_ns);
+    return ORDER(left->time_ns, right->time_ns);
 }
 
 static int read_log(struct tokens *tokens, struct error *error)
@@ -156,8 +156,7 @@ static int read_log(struct tokens *tokens, struct error *error)
     if (r < 0)
         return r;
 
-    if (tokens->unsorted.count > 0)
-        qsort(tokens->unsorted.items, tokens->unsorted.count, sizeof(struct step), compare_steps);
+    vector_sort(&tokens->unsorted, compare_steps);
     VECTOR_FOREACH (step, &tokens->unsorted)
         take_step(tokens, &tokens->cursors.items[step->cursor], step->time_ns, step->tokens);
     end_run(tokens);

@@ -67,17 +67,9 @@ static bool add_mark(struct loader *loader, sqlite3_stmt *row)
 
 static int16_t phase_at(const struct workload *workload, int64_t time_ns)
 {
-    size_t low = 0, high = workload->phases.count;
+    size_t begun = vector_count_before(&workload->phases, phase, phase->start_ns <= time_ns);
 
-    while (high - low > 1) {
-        size_t middle = (low + high) / 2;
-
-        if (workload->phases.items[middle].start_ns <= time_ns)
-            low = middle;
-        else
-            high = middle;
-    }
-    return (int16_t)low;
+    return (int16_t)(begun ? begun - 1 : 0);
 }
 
 /* Negative without memory. */

@@ -151,7 +151,7 @@ static int add_address(struct reader *reader, const char *text, struct error *er
     if (all.count < 2)
         return add_entry(reader, &address, NULL, error);
 
-    qsort(all.items, all.count, sizeof(*all.items), compare_texts);
+    vector_sort(&all, compare_texts);
     VECTOR_FOREACH (number, &all)
         r = r ?: add_entry(reader, &address, number->text, error);
     return r;

@@ -11,7 +11,7 @@ static int by_time(const void *a, const void *b)
 {
     const struct observation *left = a, *right = b;
 
-    return (left->time_ns > right->time_ns) - (left->time_ns < right->time_ns);
+    return ORDER(left->time_ns, right->time_ns);
 }
 
 static double statistic_of(const struct observation *items, size_t count, int statistic)
@@ -44,7 +44,7 @@ double block_variance(observations *sample, int statistic)
     if (count < BLOCKS * BLOCK_OBSERVATIONS_MIN ||
         (statistic != STATISTIC_MEAN && count < observations_min[statistic]))
         return NAN;
-    qsort(sample->items, count, sizeof(*sample->items), by_time);
+    vector_sort(sample, by_time);
     for (size_t i = 0; i < BLOCKS; i++) {
         size_t start = count * i / BLOCKS, end = count * (i + 1) / BLOCKS;
 

@@ -159,8 +159,7 @@ static int by_edge(const void *a, const void *b)
 {
     const struct observation *left = a, *right = b;
 
-    return (left->time_ns > right->time_ns) - (left->time_ns < right->time_ns)
-               ?: (int)(left->value - right->value);
+    return ORDER(left->time_ns, right->time_ns) ?: (int)(left->value - right->value);
 }
 
 /* Observes the gaps between arrivals, and returns the most requests that were in flight. */
@@ -178,7 +177,7 @@ static double sweep_arrivals(struct samples *samples, const struct workload *wor
             edges.items[edges.count++] =
                 (struct observation){ time_or(request->finished_ns, TIME_MAX), -1 };
         }
-    qsort(edges.items, edges.count, sizeof(*edges.items), by_edge);
+    vector_sort(&edges, by_edge);
     VECTOR_FOREACH (edge, &edges) {
         peak = fmax(peak, in_flight += edge->value);
         if (edge->value > 0) {

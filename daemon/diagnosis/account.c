@@ -90,17 +90,7 @@ static void settle_slot(struct clerk *clerk, const struct slot *slot, struct str
 
 static const struct chunk *first_chunk_from(const struct replica *replica, uint32_t slot)
 {
-    size_t low = 0, high = replica->chunks.count;
-
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-
-        if (replica->chunks.items[middle].slot < slot)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return replica->chunks.items + low;
+    return replica->chunks.items + vector_count_before(&replica->chunks, chunk, chunk->slot < slot);
 }
 
 static void settle_stretch(struct clerk *clerk, int64_t start_ns, int64_t end_ns)

@@ -142,20 +142,13 @@ static void find_handover(const struct span_reader *reader, struct stay *stay)
 {
     struct handover wanted = { stay->name_hash, stay->life.queue_ns };
     const struct handover *all = reader->handovers.items;
-    size_t low = 0, high = reader->handovers.count;
-
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-
-        if (compare_handovers(&all[middle], &wanted) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    stay->has_handover = low < reader->handovers.count && all[low].name_hash == wanted.name_hash &&
-                         all[low].time_ns <= stay->life.end_ns;
+    size_t next =
+        vector_count_before(&reader->handovers, each, compare_handovers(each, &wanted) < 0);
+    stay->has_handover = next < reader->handovers.count &&
+                         all[next].name_hash == wanted.name_hash &&
+                         all[next].time_ns <= stay->life.end_ns;
     if (stay->has_handover)
-        stay->handed_ns = MIN(all[low].time_ns, stay->life.prefill_ns);
+        stay->handed_ns = MIN(all[next].time_ns, stay->life.prefill_ns);
     stay->ready_ns = MIN(stay->handed_ns + MAX(stay->remote_kv_ns, 0), stay->life.prefill_ns);
 }
 

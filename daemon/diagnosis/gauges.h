@@ -5,11 +5,6 @@
 
 #include "analysis/counters.h"
 
-struct reading {
-    int64_t time_ns;
-    double value;
-};
-
 struct gauge {
     const struct series *series; /* NULL if it is not kept */
     VECTOR(struct reading) readings;

@@ -122,15 +122,5 @@ uint64_t name_hash(int64_t instance_id, const char *name)
 
 uint32_t replica_slot_at(const struct replica *replica, int64_t time_ns)
 {
-    uint32_t low = 0, high = replica->slots.count;
-
-    while (low < high) {
-        uint32_t middle = low + (high - low) / 2;
-
-        if (replica->slots.items[middle].end_ns > time_ns)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low;
+    return vector_count_before(&replica->slots, slot, slot->end_ns <= time_ns);
 }

@@ -217,10 +217,3 @@ static inline double ms(double time_ns)
 {
     return time_ns / NS_PER_MS;
 }
-
-#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
-
-#define vector_sort(vector, compare)                                                              \
-    ((vector)->count > 1                                                                          \
-         ? qsort((vector)->items, (vector)->count, sizeof(__typeof__(*(vector)->items)), compare) \
-         : (void)0)

@@ -18,17 +18,7 @@ static bool add_slices(const struct scene *scene, struct replica *replica)
 /* Batches are in the order of their schedulers. */
 static size_t first_batch_of(const struct workload *workload, int64_t scheduler)
 {
-    size_t low = 0, high = workload->batches.count;
-
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-
-        if (workload->batches.items[middle].scheduler < scheduler)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return vector_count_before(&workload->batches, batch, batch->scheduler < scheduler);
 }
 
 /* A batch that has no end ran until the next began, or the window closed. */

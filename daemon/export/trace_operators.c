@@ -76,7 +76,7 @@ static int compare_lanes(const void *a, const void *b)
 {
     const struct lane *left = a, *right = b;
 
-    return (left->id > right->id) - (left->id < right->id);
+    return ORDER(left->id, right->id);
 }
 
 static const struct layer *find_layer(const struct tracer *tracer, const char *name)
@@ -115,8 +115,7 @@ static int add_lanes(struct drawing *drawing, struct error *error)
                                         .latest_ns = TIME_UNKNOWN, .farthest_ns = TIME_UNKNOWN }))
             return error_no_memory(error);
     }
-    if (drawing->lanes.count > 0)
-        qsort(drawing->lanes.items, drawing->lanes.count, sizeof(struct lane), compare_lanes);
+    vector_sort(&drawing->lanes, compare_lanes);
     return r;
 }
 

@@ -45,8 +45,7 @@ static int compare_places(const void *a, const void *b)
 {
     const struct part *left = a, *right = b;
 
-    return (left->place > right->place) - (left->place < right->place)
-               ?: (left->input > right->input) - (left->input < right->input);
+    return ORDER(left->place, right->place) ?: ORDER(left->input, right->input);
 }
 
 static int check_pair(const struct merge *merge, const struct part *a, const struct part *b,
@@ -94,7 +93,7 @@ static int gather_parts(struct merger *merger, const struct merge *merge, struct
     if (r < 0 || !merger->parts.items)
         return r ?: error_set(error, -EINVAL, "no_such_session", "there is no session to merge");
 
-    qsort(merger->parts.items, merger->parts.count, sizeof(struct part), compare_places);
+    vector_sort(&merger->parts, compare_places);
     VECTOR_FOREACH (part, &merger->parts) {
         for (const struct part *other = merger->parts.items; r >= 0 && other < part; other++)
             r = check_pair(merge, other, part, error);

@@ -26,7 +26,7 @@ static int compare_starts(const void *a, const void *b)
 {
     const struct pick *left = a, *right = b;
 
-    return (left->start_ns > right->start_ns) - (left->start_ns < right->start_ns);
+    return ORDER(left->start_ns, right->start_ns);
 }
 
 typedef json_t *describer(const struct chart *chart, const void *item, void *context);
@@ -47,8 +47,7 @@ static int add_picks(struct chart *chart, picks *all, const char *name, describe
     size_t total = all->count, count = total < chart->rows ? total : chart->rows;
     json_auto_t *rows = json_array();
 
-    if (total > 0)
-        qsort(all->items, total, sizeof(*all->items), compare_starts);
+    vector_sort(all, compare_starts);
     for (size_t i = 0; i < count; i++) {
         const void *item = longest_item(all, i * total / count, (i + 1) * total / count);
 
