@@ -4,15 +4,12 @@
 #include "analysis/rows.h"
 #include "base/params.h"
 
-#define FILTER_RANGE_PARAMS                                                                \
+// clang-format off
+#define FILTER_RANGE_PARAMS \
     { "from", PARAM_DURATION, 0, 1e9, .help = "start this long after the window opened" }, \
-    {                                                                                      \
-        "to", PARAM_DURATION, 0, 1e9, .help = "end this long after the window opened"      \
-    }
-#define FILTER_INSTANCE_PARAM                                             \
-    {                                                                     \
-        "instance", PARAM_TEXT, 1, 1024, .help = "only this served model" \
-    }
+    { "to", PARAM_DURATION, 0, 1e9, .help = "end this long after the window opened" }
+#define FILTER_INSTANCE_PARAM { "instance", PARAM_TEXT, 1, 1024, .help = "only this served model" }
+// clang-format on
 
 /* From `from_ns` up to, and without, `to_ns`. */
 struct range {

@@ -149,14 +149,13 @@ static int check_sensors(struct receipt *receipt, struct error *error)
 #define ON_NODE(id) "coalesce(' on ' || " NODE_NAME(NODE_OF(id)) ", '')"
 
 /* `who` names a process for a person. */
-#define PROCESSES                                                                                 \
-    "(SELECT p.*, printf('%s (%spid %d%s)', name, coalesce('rank ' || rank || ', ', ''), "        \
-    "pid, " ON_NODE("p.id") ") "                                                                  \
-                            "AS who, (SELECT CAST(total(events) AS INTEGER) FROM process_drops "  \
-                            "WHERE process = p.id) "                                              \
-                            "AS dropped, name, " NODE_NAME(                                       \
-                                NODE_OF("p.id")) " AS node FROM processes p LEFT JOIN instances " \
-                                                 "i ON i.id = instance) p"
+// clang-format off
+#define PROCESSES \
+    "(SELECT p.*, name, " NODE_NAME(NODE_OF("p.id")) " AS node, printf('%s (%spid %d%s)', name, " \
+    "  coalesce('rank ' || rank || ', ', ''), pid, " ON_NODE("p.id") ") AS who, " \
+    "  (SELECT CAST(total(events) AS INTEGER) FROM process_drops WHERE process = p.id) AS dropped " \
+    "FROM processes p LEFT JOIN instances i ON i.id = instance) p"
+// clang-format on
 
 #define FACT(key) "(SELECT value FROM process_facts WHERE process = p.id AND key = '" key "')"
 #define OPERATOR_FACT(name) FACT("operators." name)
@@ -178,6 +177,14 @@ int receipt_operator_captures(struct session *session, json_t **ret, struct erro
                         "FROM " OPERATOR_CAPTURES " ORDER BY instance, rank, id",
                         0, ret, error);
 }
+
+// clang-format off
+static const char silent_devices_sql[] =
+    "SELECT printf('device %d%s gave no sample at all, so the energy figures lack it', "
+    "devices.id & 0xffffffff, " ON_NODE("devices.id") ") FROM devices, session "
+    "WHERE duration_ns > " SQL_SENSOR_GAP_NS " AND devices.id NOT IN "
+    "(SELECT " DEVICE_ROW("node", "device") " FROM series WHERE device >= 0)";
+// clang-format on
 
 /* A check is a query for its messages, or a function. */
 static const struct check {
@@ -228,12 +235,7 @@ static const struct check {
       "AS n, min(start_ns) AS first, names.name FROM open_spans o JOIN names ON id = o.name) "
       "WHERE n > 0" },
     { .run = check_sensors },
-    { "SELECT printf('device %d%s gave no sample at all, so the energy figures lack it', "
-      "devices.id & 0xffffffff, " ON_NODE(
-          "devices.id") ") "
-                        "FROM devices, session WHERE duration_ns > " SQL_SENSOR_GAP_NS " "
-                        "AND devices.id NOT IN (SELECT " DEVICE_ROW(
-                            "node", "device") " FROM series WHERE device >= 0)" },
+    { silent_devices_sql },
     { "SELECT 'only the first " SQL_MARKS_MAX " marks start phases' "
       "WHERE (SELECT count(*) FROM mark_rows) > " SQL_MARKS_MAX },
     { "SELECT 'only the first " SQL_INSTANCES_MAX " instances are listed' "

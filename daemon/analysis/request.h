@@ -24,8 +24,7 @@ struct request {
     int16_t instance, phase, reason; /* indexes in the workload, if it is part of one */
 };
 
-/* What request_read() takes from `request_rows r` or `leg_rows r`. A query's own columns follow
- * these. */
+/* What request_read() takes from `request_rows r` or `leg_rows r`. A query's own follow. */
 #define REQUEST_COLUMNS                                                                   \
     "r.id, r.instance, r.arrived_ns, r.scheduled_ns, r.first_token_ns, r.last_token_ns, " \
     "r.finished_ns, r.first_seen_ns, r.input_tokens, r.output_tokens, r.cached_tokens, "  \

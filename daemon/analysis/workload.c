@@ -119,6 +119,12 @@ static bool add_batch(struct loader *loader, sqlite3_stmt *row)
     return vector_push(&loader->workload->batches, batch);
 }
 
+// clang-format off
+static const char schedulers_sql[] =
+    "SELECT s.id, instance, " NODE_OF("p.id") " FROM schedulers s "
+    "JOIN processes p ON p.id = process ORDER BY s.id";
+// clang-format on
+
 /* Each may refer to those above it. */
 static const struct part {
     bool (*add)(struct loader *loader, sqlite3_stmt *row); /* false without memory */
@@ -127,9 +133,7 @@ static const struct part {
     { add_instance, "SELECT id, name FROM instances ORDER BY id" },
     { add_mark, "SELECT time_ns, name FROM mark_rows ORDER BY time_ns, rowid" },
     { add_request, "SELECT " REQUEST_COLUMNS ", finish_reason FROM request_rows r ORDER BY id" },
-    { add_scheduler, "SELECT s.id, instance, " NODE_OF(
-                         "p.id") " FROM schedulers s "
-                                 "JOIN processes p ON p.id = process ORDER BY s.id" },
+    { add_scheduler, schedulers_sql },
     { add_batch, "SELECT " BATCH_COLUMNS " FROM batch_rows b ORDER BY scheduler, step" },
 };
 

@@ -56,8 +56,7 @@ int child_await(pid_t pid, const struct signals *signals)
 
         if (number < 0 || number == SIGCHLD)
             continue;
-        /* The terminal has sent its Ctrl-C to the command too; a second would cut its tidying
-         * short. */
+        /* The command got the terminal's Ctrl-C too; a second would cut its tidying short. */
         if (info.si_code != SI_KERNEL || number == SIGHUP || getpgid(pid) != getpgrp())
             kill(pid, number);
     }

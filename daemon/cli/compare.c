@@ -55,11 +55,11 @@ static void cell_interval(const json_t *row, char cell[static CELL_SIZE])
              json_number_value(json_at(row, "high_pct")));
 }
 
-#define DIFFERENCE_COLUMNS                                               \
+// clang-format off
+#define DIFFERENCE_COLUMNS \
     { "A", "a" }, { "B", "b" }, { "CHANGE", "change_pct", cell_change }, \
-    {                                                                    \
-        "95 % INTERVAL", "", cell_interval                               \
-    }
+    { "95 % INTERVAL", "", cell_interval }
+// clang-format on
 
 static const struct {
     const char *path;
@@ -195,8 +195,8 @@ const struct verb verb_compare = {
     .operands = "A B",
     .summary = "Say how B differs from A, and how sure that is",
     .details = "A side is a SESSION, or several runs joined by commas. With --gate ttft_ms.p50:10, "
-               "the exit status is 0 if B is "
-               "at most 10 % worse, 1 if it is more, and 3 if the data cannot tell.",
+               "the exit status is 0 if B is at most 10 % worse, 1 if it is more, and 3 if the "
+               "data cannot tell.",
     .min_operands = 2,
     .max_operands = 2,
     .options = { compare_options },

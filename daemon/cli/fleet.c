@@ -140,8 +140,7 @@ int fleet_run(struct fleet *fleet, fleet_step *first, struct error *error)
     return client_pool_run(fleet->pool, error);
 }
 
-/* The daemon read its clock somewhere between our two readings. Each rounding adds a microsecond.
- */
+/* The daemon read its clock between our two readings. Each rounding adds a microsecond. */
 static void note_round_trip(struct fleet_node *node, const struct client_reply *reply)
 {
     int64_t half_ns = (reply->received_ns - reply->sent_ns) / 2;

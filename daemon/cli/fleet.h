@@ -87,8 +87,7 @@ bool fleet_adopt_stored(struct fleet_node *node, const json_t *listing);
 void fleet_settle(struct fleet *fleet);
 
 size_t fleet_count_failures(const struct fleet *fleet);
-/* Names each failed node on stderr. 0 if there is none, EXIT_INCONCLUSIVE if some, an error if all.
- */
+/* Names failed nodes on stderr. 0 if there is none, EXIT_INCONCLUSIVE if some, an error if all. */
 int fleet_report(const struct fleet *fleet, struct error *error);
 /* {"capture", "nodes":[{"name", "url", "session", "clock_bound_ms", "error", KEY: its answer}]} */
 json_t *fleet_describe(const struct fleet *fleet, const char *key);

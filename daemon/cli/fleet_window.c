@@ -15,18 +15,11 @@
 #include "store/fleet.h"
 #include "summary/summary.h"
 
-#define NODE_COLUMN    \
-    {                  \
-        "NODE", "name" \
-    }
-#define BOUND_COLUMN                                        \
-    {                                                       \
-        "CLOCK ± ms", "clock_bound_ms", .is_optional = true \
-    }
-#define ERROR_COLUMN                               \
-    {                                              \
-        "ERROR", "error/code", .is_optional = true \
-    }
+// clang-format off
+#define NODE_COLUMN { "NODE", "name" }
+#define BOUND_COLUMN { "CLOCK ± ms", "clock_bound_ms", .is_optional = true }
+#define ERROR_COLUMN { "ERROR", "error/code", .is_optional = true }
+// clang-format on
 
 int fleet_check_options(const struct call *call, struct error *error)
 {

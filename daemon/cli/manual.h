@@ -1,5 +1,4 @@
-/* The part of npuprof(1) that describes each verb, made at build time from the verbs' own tables.
- */
+/* The verbs' part of npuprof(1), made at build time from their own tables. */
 #pragma once
 
 void manual_print_verbs(void);

@@ -282,10 +282,9 @@ static int prepare(struct job *job, pid_t target, struct error *error)
     strftime(folder, sizeof(folder), "msprof-%Y%m%d-%H%M%S",
              localtime_r(&(time_t){ time(NULL) }, &now));
 
+    const char *output = params_text(job->call->options, "output_path", folder);
     int r = target > 0 ? check_target(target, error) : 0;
-    return r
-               ?: msprof_folder_make(params_text(job->call->options, "output_path", folder),
-                                     &job->folder, error);
+    return r ?: msprof_folder_make(output, &job->folder, error);
 }
 
 static int run(const struct call *call, struct error *error)

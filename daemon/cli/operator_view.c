@@ -5,36 +5,18 @@
 #define METRIC_COLUMNS_MAX 16
 #define PEAKS_PER_RANK 4
 
-#define RANK                  \
-    OPTIONAL("NODE", "node"), \
-    {                         \
-        "RANK", "rank"        \
-    }
-#define OPTIONAL(title, path)            \
-    {                                    \
-        title, path, .is_optional = true \
-    }
-#define SHARE                                         \
-    { "COUNT", "count" }, { "TOTAL us", "total_us" }, \
-    {                                                 \
-        "SHARE", "share", cell_percent                \
-    }
-#define SPREAD                                                                 \
+// clang-format off
+#define RANK OPTIONAL("NODE", "node"), { "RANK", "rank" }
+#define OPTIONAL(title, path) { title, path, .is_optional = true }
+#define SHARE { "COUNT", "count" }, { "TOTAL us", "total_us" }, { "SHARE", "share", cell_percent }
+#define SPREAD \
     SHARE, { "MEAN us", "mean_us" }, { "MIN", "min_us" }, { "MAX", "max_us" }, \
-    {                                                                          \
-        "SD", "deviation_us"                                                   \
-    }
-#define TIMES                                                                    \
+    { "SD", "deviation_us" }
+#define TIMES \
     { "COMPUTING us", "computing_us" }, { "COMMUNICATION", "communication_us" }, \
-        { "OVERLAPPED", "overlapped_us" },                                       \
-    {                                                                            \
-        "FREE", "free_us"                                                        \
-    }
-#define TRAFFIC                                    \
-    { "MB", "size_mb" }, { "TIME us", "time_us" }, \
-    {                                              \
-        "GB/s", "bandwidth_gb_per_s"               \
-    }
+    { "OVERLAPPED", "overlapped_us" }, { "FREE", "free_us" }
+#define TRAFFIC { "MB", "size_mb" }, { "TIME us", "time_us" }, { "GB/s", "bandwidth_gb_per_s" }
+// clang-format on
 
 static const struct column profiles[] = {
     RANK,

@@ -71,8 +71,7 @@ static bool address_parse(struct address *address, const char *text)
            (address->host[0] == '[' || !address->host[strspn(address->host, HOST_CHARACTERS)]);
 }
 
-/* `number` is one of the host's addresses, or NULL. A certificate is for the name, so https keeps
- * it. */
+/* `number` is one of the host's addresses, or NULL. https keeps the name, for its certificate. */
 static int add_entry(struct reader *reader, const struct address *address, const char *number,
                      struct error *error)
 {

@@ -1,5 +1,4 @@
-/* The whole terminal, for a live view. It is given back as it was on any signal that can be caught.
- */
+/* The whole terminal, for a live view. Any signal that can be caught gives it back as it was. */
 #pragma once
 
 #include <jansson.h>

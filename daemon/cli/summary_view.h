@@ -16,11 +16,11 @@ cell_format cell_model;
 cell_format cell_memory;
 
 /* Of an entry of GET /devices. */
-#define DEVICE_COLUMNS                                                                        \
-    { "NPU", "id" }, { "MODEL", "", cell_model }, { "HEALTH", "health" },                     \
-        { "AICORE %", "metrics/npu.aicore_util_pct", cell_whole },                            \
-        { "MHz", "metrics/npu.aicore_freq_mhz", cell_whole },                                 \
-        { "MEMORY MiB", "metrics", cell_memory }, { "W", "metrics/npu.power_w", cell_whole }, \
-    {                                                                                         \
-        "°C", "metrics/npu.temperature_c", cell_whole                                         \
-    }
+// clang-format off
+#define DEVICE_COLUMNS \
+    { "NPU", "id" }, { "MODEL", "", cell_model }, { "HEALTH", "health" }, \
+    { "AICORE %", "metrics/npu.aicore_util_pct", cell_whole }, \
+    { "MHz", "metrics/npu.aicore_freq_mhz", cell_whole }, \
+    { "MEMORY MiB", "metrics", cell_memory }, { "W", "metrics/npu.power_w", cell_whole }, \
+    { "°C", "metrics/npu.temperature_c", cell_whole }
+// clang-format on

@@ -15,8 +15,7 @@ static bool is_progress_shown;
 
 void terminal_init(void)
 {
-    /* For wcwidth() alone. Our text is UTF-8 whatever the locale, and a container often has none.
-     */
+    /* For wcwidth() alone: our text is always UTF-8, and a container often has no locale. */
     if (!setlocale(LC_CTYPE, "C.UTF-8"))
         setlocale(LC_CTYPE, "en_US.UTF-8");
 }

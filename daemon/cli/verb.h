@@ -1,5 +1,4 @@
-/* A verb of the command. A new one is a `struct verb` in a file of its own, and a row in verbs.h.
- */
+/* A verb of the command. A new one is a `struct verb` in verbs/, and a row in verbs.h. */
 #pragma once
 
 #include "base/params.h"

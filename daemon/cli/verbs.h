@@ -1,5 +1,4 @@
-/* Every verb, in the order of `npuprof --help`. NAME is defined as `const struct verb verb_NAME`.
- */
+/* Every verb, in the order of `npuprof --help`. Each is a `const struct verb verb_NAME`. */
 #pragma once
 
 #include "cli/verb.h"

@@ -10,12 +10,11 @@
 
 #define GAPS_KEPT 200000 /* enough to judge ITL's error; its value is the summary's */
 
-#define LATENCY(name, sample)                                                     \
+// clang-format off
+#define LATENCY(name, sample) \
     { name ".mean", sample, STATISTIC_MEAN, 1 }, { name ".p50", sample, P50, 1 }, \
-        { name ".p90", sample, P90, 1 },                                          \
-    {                                                                             \
-        name ".p99", sample, P99, 1                                               \
-    }
+    { name ".p90", sample, P90, 1 }, { name ".p99", sample, P99, 1 }
+// clang-format on
 
 const struct compared_metric compared_metrics[] = {
     LATENCY("ttft_ms", SAMPLE_TTFT),

@@ -80,8 +80,7 @@ static bool ensure_replica(struct scene *scene, int instance, int32_t dp_rank)
     return add_replica(scene, 0, instance, dp_rank, 0);
 }
 
-/* An idle scheduler has no row, an engine may report no batches, and a session may have no engine.
- */
+/* An idle scheduler has no row, an engine may report no batches, and there may be no engine. */
 static bool add_stepless_replicas(struct scene *scene)
 {
     VECTOR_FOREACH (actor, &scene->actors)
@@ -118,6 +117,12 @@ static int complete_replica(const struct scene *scene, struct replica *replica, 
     return r;
 }
 
+// clang-format off
+static const char devices_sql[] =
+    "SELECT id & 0xffffffff, rated_mhz, " NODE_OF("id") " FROM devices WHERE rated_mhz > 0 "
+    "LIMIT 8192";
+// clang-format on
+
 int cast_load(struct scene *scene, struct error *error)
 {
     int r =
@@ -133,10 +138,7 @@ int cast_load(struct scene *scene, struct error *error)
         r = scene_read(scene, "SELECT id, process FROM schedulers ORDER BY id", add_scheduler,
                        scene, error);
     if (r >= 0)
-        r = scene_read(scene,
-                       "SELECT id & 0xffffffff, rated_mhz, " NODE_OF(
-                           "id") " FROM devices WHERE rated_mhz > 0 LIMIT 8192",
-                       add_device, scene, error);
+        r = scene_read(scene, devices_sql, add_device, scene, error);
     if (r >= 0 && !add_stepless_replicas(scene))
         return error_no_memory(error);
     VECTOR_FOREACH (replica, &scene->replicas)

@@ -99,8 +99,7 @@ static void compare_round(const struct peers *peers, struct slot *slot)
                                             is_late_start ? starts : ends, doubt_ns + late_ns / 2);
 }
 
-/* Takes each rank's next span. If those are not one step's, drops the earliest. False at the end.
- */
+/* Takes each rank's next span, or drops the earliest if their steps differ. False at the end. */
 static bool play_round(struct replica *replica, struct peers *peers, size_t *cursor)
 {
     int64_t first_start_ns = TIME_MAX, last_start_ns = -TIME_MAX;
@@ -152,8 +151,7 @@ static void compare_peers(struct replica *replica, const struct actor *leader)
         continue;
 }
 
-/* Unless another step is in flight, the devices idle from a step's start until a rank takes it up.
- */
+/* With no other step in flight, the devices idle from a step's start until a rank takes it up. */
 static bool book_leads(struct replica *replica)
 {
     AUTO_FREE size_t *cursors = calloc(replica->actors.count + 1, sizeof(*cursors));

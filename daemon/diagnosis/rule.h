@@ -99,17 +99,12 @@ bool inquiry_is_first_of_instance(const struct inquiry *inquiry);
 const char *actor_name(const struct actor *actor, char buffer[static ACTOR_NAME_SIZE]);
 
 /* Without one, a finding names the node of its scheduler. */
-#define NODE_CLUE(name)                \
-    {                                  \
-        "node", NAN, json_string(name) \
-    }
-
-#define ACTOR_CLUES(actor)                                                          \
+// clang-format off
+#define NODE_CLUE(name) { "node", NAN, json_string(name) }
+#define ACTOR_CLUES(actor) \
     { "rank", count_or_nan((actor)->rank) }, { "pid", count_or_nan((actor)->pid) }, \
-        NODE_CLUE((actor)->node_name),                                              \
-    {                                                                               \
-        "device", count_or_nan((actor)->device)                                     \
-    }
+    NODE_CLUE((actor)->node_name), { "device", count_or_nan((actor)->device) }
+// clang-format on
 
 static inline const char *plural(double count)
 {

@@ -92,22 +92,22 @@ static const char *check_host_gaps(struct inquiry *inquiry)
     return CHECKED;
 }
 
+// clang-format off
+static const char open_spans_sql[] =
+    "SELECT pid, rank, n.name AS span, " NODE_NAME(NODE_OF("p.id")) " AS node FROM "
+    "(SELECT thread, name FROM open_spans WHERE start_ns <= ?1 UNION ALL SELECT thread, name "
+    "  FROM span_rows WHERE duration_ns > 1e9 AND ?1 BETWEEN start_ns AND start_ns + duration_ns) s "
+    "CROSS JOIN threads t ON t.id = thread CROSS JOIN processes p ON p.id = process "
+    "CROSS JOIN names n ON n.id = s.name LIMIT 64";
+// clang-format on
+
 /* What each process was doing at that time: [{"pid", "rank", "span", "node"}]. */
 static json_t *describe_open_spans(const struct inquiry *inquiry, int64_t time_ns)
 {
     json_t *spans = NULL;
     struct error ignored; /* evidence that cannot be read is null */
 
-    rows_objects(inquiry->scene->session,
-                 "SELECT pid, rank, n.name AS span, " NODE_NAME(NODE_OF(
-                     "p.id")) " AS node FROM (SELECT thread, name FROM open_spans "
-                              "WHERE start_ns <= ?1 UNION ALL SELECT thread, name FROM span_rows "
-                              "WHERE duration_ns > 1e9 AND ?1 BETWEEN start_ns AND start_ns + "
-                              "duration_ns) s "
-                              "CROSS JOIN threads t ON t.id = thread CROSS JOIN processes p ON "
-                              "p.id = process "
-                              "CROSS JOIN names n ON n.id = s.name LIMIT 64",
-                 time_ns, &spans, &ignored);
+    rows_objects(inquiry->scene->session, open_spans_sql, time_ns, &spans, &ignored);
     return spans ?: json_null();
 }
 

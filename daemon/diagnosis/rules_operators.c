@@ -153,8 +153,7 @@ static const char range_sql[] =
     "FROM ranks GROUP BY NULL";
 // clang-format on
 
-/* The statement at its first row, or NULL. A profile that no agent recorded is the first replica's.
- */
+/* The statement at its first row, or NULL. A profile without an agent is the first replica's. */
 static sqlite3_stmt *query(struct inquiry *inquiry, const char *sql)
 {
     const struct scene *scene = inquiry->scene;

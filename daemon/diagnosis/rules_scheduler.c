@@ -233,16 +233,15 @@ static const char *check_balance(struct inquiry *inquiry)
     return CHECKED;
 }
 
-#define MORE_KV_CACHE                                                           \
-    { VLLM, "Raise --gpu-memory-utilization", "!kv_cache_memory_bytes",         \
-      "gpu_memory_utilization" },                                               \
-        { VLLM, "Raise --kv-cache-memory-bytes", "kv_cache_memory_bytes",       \
-          "kv_cache_memory_bytes" },                                            \
-        { SGLANG, "Raise --mem-fraction-static", NULL, "mem_fraction_static" }, \
-        { MINDIE, "Raise npuMemSize", NULL, "npuMemSize" },                     \
-    {                                                                           \
-        ANY_ENGINE, "More cards leave more room for the KV cache"               \
-    }
+// clang-format off
+#define MORE_KV_CACHE \
+    { VLLM, "Raise --gpu-memory-utilization", "!kv_cache_memory_bytes", \
+      "gpu_memory_utilization" }, \
+    { VLLM, "Raise --kv-cache-memory-bytes", "kv_cache_memory_bytes", "kv_cache_memory_bytes" }, \
+    { SGLANG, "Raise --mem-fraction-static", NULL, "mem_fraction_static" }, \
+    { MINDIE, "Raise npuMemSize", NULL, "npuMemSize" }, \
+    { ANY_ENGINE, "More cards leave more room for the KV cache" }
+// clang-format on
 
 const struct rule scheduler_rules[] = {
     { "queue_saturated", check_queue, NEEDS_REQUESTS,

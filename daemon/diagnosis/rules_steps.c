@@ -16,8 +16,7 @@ static const struct stay *longest_prompt(const struct inquiry *inquiry, const st
     return longest;
 }
 
-/* Marks the prefills within long token gaps. Where prefill has steps of its own, a gap has several.
- */
+/* Marks the prefills in long token gaps. Where prefill has its own steps, a gap has several. */
 static void lose_token_gaps(struct inquiry *inquiry, double limit_ns)
 {
     const struct slot *first = inquiry->replica->slots.items;

@@ -49,8 +49,7 @@ struct actor {
     stretches spans[ACTIVITY_COUNT]; /* by start */
 };
 
-/* The wait for a step, then the step. Of two steps in flight, the second begins as the first ends.
- */
+/* The wait for a step, then the step. Of two in flight, the second begins as the first ends. */
 struct slot {
     int64_t from_ns, begin_ns, end_ns; /* from `from_ns` the engine had work */
     int64_t gap_lost_ns[LOSS_COUNT], step_lost_ns[LOSS_COUNT];

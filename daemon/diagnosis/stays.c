@@ -35,8 +35,11 @@ static struct stay new_stay(const struct scene *scene, const struct request *req
 {
     struct life life = request_life(request, scene_end_ns(scene, request->node));
 
-    return (
-        struct stay){ request, life, life.queue_ns, life.queue_ns, TIME_UNKNOWN, .whole = whole };
+    struct stay stay = {
+        request, life, life.queue_ns, life.queue_ns, TIME_UNKNOWN, .whole = whole,
+    };
+
+    return stay;
 }
 
 static bool add_stays(struct scene *scene)

@@ -132,9 +132,8 @@ static struct cause package_is_missing(const struct signs *signs)
 
     const char *options =
         TEXT("%s -e PYTHONPATH=" INNER_PACKAGE, mount_option(signs, ours, INNER_PACKAGE ":ro"));
-    return (
-        struct cause){ "the npuprof package is not mounted in its container and on its PYTHONPATH",
-                       remedy_recreate(signs->exam, signs->container, options) };
+    const char *what = "the npuprof package is not mounted in its container and on its PYTHONPATH";
+    return (struct cause){ what, remedy_recreate(signs->exam, signs->container, options) };
 }
 
 static struct cause package_is_unreadable(const struct signs *signs)

@@ -96,11 +96,10 @@ static int add_columns(struct table *table, struct error *error)
 static int describe_origin(struct table *table, struct error *error)
 {
     json_auto_t *description = NULL;
-    int r = session_describe(table->session, &description, error);
+    int r = rows_pairs(table->session, "SELECT key, value FROM host_facts", 0, &table->host_facts,
+                       error);
 
-    r = r
-            ?: rows_pairs(table->session, "SELECT key, value FROM host_facts", 0,
-                          &table->host_facts, error);
+    r = r ?: session_describe(table->session, &description, error);
     if (r < 0)
         return r;
     table->labels =

@@ -11,8 +11,7 @@
 
 /* Lanes of slices that lie apart. All zeroes is none. */
 struct lanes {
-    int64_t
-        *free_from; /* a binary tree over the lanes, whose nodes hold the least of their leaves */
+    int64_t *free_from; /* a binary tree over the lanes; each node has its leaves' least */
     size_t capacity;
 };
 

@@ -1,5 +1,4 @@
-/* The operator analysis as CSV. Each takes operator_params, and has every row unless `top` is set.
- */
+/* The operator analysis as CSV. Each takes operator_params, and has all rows without `top`. */
 #pragma once
 
 #include "export/tables.h"

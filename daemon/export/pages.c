@@ -157,13 +157,17 @@ static const struct listing batches = {
     write_members,
 };
 
+// clang-format off
+static const char sample_columns[] =
+    "time_ns / 1e9 AS time_s, metric, device, pid, value, "
+    "(SELECT simulated FROM devices WHERE id = " DEVICE_ROW("s.node", "device") ") "
+    "AS \"simulated:bool\", " NODE_NAME("s.node") " AS node";
+// clang-format on
+
 static const struct listing samples = {
     "samples",
     1000,
-    "time_ns / 1e9 AS time_s, metric, device, pid, value, "
-    "(SELECT simulated FROM devices WHERE id = " DEVICE_ROW(
-        "s.node", "device") ") "
-                            "AS \"simulated:bool\", " NODE_NAME("s.node") " AS node",
+    sample_columns,
     "sample_rows r CROSS JOIN series s ON s.id = series "
     "WHERE time_ns BETWEEN :from_ns AND :to_ns - 1 AND series IN (SELECT id FROM series "
     "WHERE (:metric IS NULL OR metric = :metric) AND (:device IS NULL OR device = :device) "

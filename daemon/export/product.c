@@ -67,10 +67,10 @@ static int write_trace_gzip(struct session *session, const json_t *params, FILE 
     "SELECT 1 FROM request_rows WHERE outcome = 'finished'", \
         "no request both arrived and finished while the window was open"
 
-#define OPERATOR_CSV(name, write)                                             \
-    {                                                                         \
-        name, TYPE_CSV, operator_params, true, write, .is_of_operators = true \
-    }
+// clang-format off
+#define OPERATOR_CSV(name, write) \
+    { name, TYPE_CSV, operator_params, true, write, .is_of_operators = true }
+// clang-format on
 
 const struct product products[] = {
     { "summary", TYPE_JSON, summary_params, false, write_summary },

@@ -29,7 +29,6 @@ extern const struct product products[];
 /* NULL if there is none. */
 const struct product *product_find(const char *name);
 
-/* Gives the reason why a table of this session holds no data; or NULL, for any other product too.
- */
+/* Gives the reason why this session's table is empty; or NULL, as for any other product. */
 int product_why_empty(const struct product *product, struct session *session, const char **ret,
                       struct error *error);

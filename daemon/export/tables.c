@@ -87,14 +87,14 @@ enum {
     COLUMN_NODE
 };
 
-#define BATCHES_SQL(condition)                                                                  \
+// clang-format off
+#define BATCHES_SQL(condition) \
     "SELECT " BATCH_COLUMNS ", b.kv_blocks, earlier.kv_usage, (SELECT value FROM schedulers s " \
-    "JOIN process_facts f USING (process) WHERE s.id = b.scheduler AND key = 'dp_rank'), "      \
-    "(SELECT " NODE_OF("process") " FROM schedulers s WHERE s.id = b.scheduler) "               \
-                                  "FROM batch_rows b LEFT JOIN batch_rows earlier ON "          \
-                                  "earlier.scheduler = b.scheduler "                            \
-                                  "AND earlier.step = b.step - 1 WHERE " condition              \
-                                  " ORDER BY b.id"
+    "  JOIN process_facts f USING (process) WHERE s.id = b.scheduler AND key = 'dp_rank'), " \
+    "(SELECT " NODE_OF("process") " FROM schedulers s WHERE s.id = b.scheduler) " \
+    "FROM batch_rows b LEFT JOIN batch_rows earlier ON earlier.scheduler = b.scheduler " \
+    "AND earlier.step = b.step - 1 WHERE " condition " ORDER BY b.id"
+// clang-format on
 
 static double positive_part(double value)
 {

@@ -1,5 +1,4 @@
-/* Bytes in memory, and Thrift's compact protocol, in which Parquet describes its pages and files.
- */
+/* Bytes in memory, and Thrift's compact protocol, in which Parquet describes itself. */
 #pragma once
 
 #include <stdint.h>

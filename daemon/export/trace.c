@@ -32,16 +32,18 @@ static int trace_marks(struct tracer *tracer, struct error *error)
     return r;
 }
 
+// clang-format off
+static const char processes_sql[] =
+    "SELECT p.id, pid, left_ns, printf('%s%s%s', name, ': ' || role, ' rank ' || rank), "
+    NODE_OF("p.id") " FROM processes p JOIN instances i ON i.id = instance "
+    "WHERE " TRACER_HAS_INSTANCE " ORDER BY p.id";
+// clang-format on
+
 /* Spans and counters both go under these. */
 static int trace_processes(struct tracer *tracer, struct error *error)
 {
     AUTO_STATEMENT row = NULL;
-    int r = tracer_prepare(tracer, &row,
-                           "SELECT p.id, pid, left_ns, printf('%s%s%s', name, ': ' || role, "
-                           "' rank ' || rank), " NODE_OF(
-                               "p.id") " FROM processes p JOIN instances i ON i.id = instance "
-                                       "WHERE " TRACER_HAS_INSTANCE " ORDER BY p.id",
-                           error);
+    int r = tracer_prepare(tracer, &row, processes_sql, error);
 
     tracer->processes.count = 0;
     while (r >= 0 && (r = tracer_step(tracer, row, error)) > 0) {

@@ -135,6 +135,13 @@ static int write_scheduler(struct group *group, sqlite3_stmt *scheduler, struct 
     return r;
 }
 
+// clang-format off
+static const char schedulers_sql[] =
+    "SELECT s.id, printf('%s: batches%s of pid %d', name, ' ' || nullif(number, 0), pid), "
+    NODE_OF("p.id") " FROM schedulers s JOIN processes p ON p.id = process "
+    "JOIN instances i ON i.id = instance WHERE " TRACER_HAS_INSTANCE " ORDER BY s.id";
+// clang-format on
+
 int trace_batches(struct tracer *tracer, struct error *error)
 {
     AUTO(roster) roster = NULL;
@@ -145,14 +152,7 @@ int trace_batches(struct tracer *tracer, struct error *error)
 
     if (r < 0 || (!group.has_batches && !group.has_counters))
         return r;
-    r = tracer_prepare(
-        tracer, &row,
-        "SELECT s.id, printf('%s: batches%s of pid %d', name, "
-        "' ' || nullif(number, 0), pid), " NODE_OF(
-            "p.id") " FROM schedulers s "
-                    "JOIN processes p ON p.id = process JOIN instances i ON i.id = instance "
-                    "WHERE " TRACER_HAS_INSTANCE " ORDER BY s.id",
-        error);
+    r = tracer_prepare(tracer, &row, schedulers_sql, error);
     while (r >= 0 && (r = tracer_step(tracer, row, error)) > 0)
         r = write_scheduler(&group, row, error);
     return r;

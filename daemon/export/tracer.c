@@ -144,8 +144,7 @@ void tracer_end(struct tracer *tracer)
     tracer->has_arguments = false;
 }
 
-/* Real ids recur: containers number threads for themselves, and two sessions may share a process.
- */
+/* Real ids recur: containers number their own threads, and two sessions may share a process. */
 static int claim_id(struct tracer *tracer, const char *kind, int64_t real_id)
 {
     char key[32];

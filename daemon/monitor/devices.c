@@ -83,8 +83,10 @@ static bool has_one_pod(const struct chip *chip)
 static void sample(struct exposition *out, const struct chip *chip, const struct label *labels,
                    double value)
 {
+    const struct label *pod = text_after(out->name, "npuprof_") ? NULL : chip->pod;
+
     out->common = chip->labels;
-    exposition_sample(out, labels ?: text_after(out->name, "npuprof_") ? NULL : chip->pod, value);
+    exposition_sample(out, labels ?: pod, value);
     out->common = NULL;
 }
 

@@ -90,8 +90,7 @@ static void extend(struct extent *extent, size_t index)
     *extent = (struct extent){ extent->end ? extent->first : index, index + 1 };
 }
 
-/* A node's rows lie together. With their place known, a thousand nodes are one pass, not a
- * thousand. */
+/* A node's rows lie together. With their place known, a thousand nodes take one pass. */
 static void locate_groups(struct summary *summary)
 {
     const struct workload *workload = summary->workload;
@@ -266,15 +265,17 @@ static json_t *describe_counters(const struct counters *counters, json_int_t nod
     return TAKE(metrics);
 }
 
+// clang-format off
+static const char devices_sql[] =
+    "SELECT id, simulated AS \"simulated:bool\", model, card, chip, rated_mhz, "
+    NODE_NAME(NODE_OF("d.id")) " AS node FROM devices d ORDER BY id";
+// clang-format on
+
 static int build_devices(const struct summary *summary, json_t **ret, struct error *error)
 {
     json_t *device;
     size_t i;
-    int r = rows_objects(
-        summary->session,
-        "SELECT id, simulated AS \"simulated:bool\", model, card, chip, rated_mhz, " NODE_NAME(
-            NODE_OF("d.id")) " AS node FROM devices d ORDER BY id",
-        0, ret, error);
+    int r = rows_objects(summary->session, devices_sql, 0, ret, error);
     if (r < 0)
         return r;
 

@@ -1,5 +1,4 @@
-/* A chart's lines. A name says how slices combine: by their maximum, their minimum, or as a rate.
- */
+/* A chart's lines. A name says how slices combine: by maximum, by minimum, or as a rate. */
 #include "analysis/counters.h"
 #include "base/json.h"
 #include "base/text.h"
