@@ -24,7 +24,7 @@ struct sweep {
 struct roster {
     struct session *session;
     struct sweep sweeps[SWEEPS];
-    VECTOR(struct member) members;
+    VECTOR(struct batch_member) members;
 };
 
 static void sweep_clear(struct sweep *sweep)
@@ -102,7 +102,7 @@ static bool begin_run(struct sweep *sweep)
 }
 
 /* Lists the runs that take part in the sweep's step, and forgets those that are over. */
-static size_t list_members(struct sweep *sweep, struct member *members)
+static size_t list_members(struct sweep *sweep, struct batch_member *members)
 {
     size_t kept = 0, count = 0;
 
@@ -117,16 +117,17 @@ static size_t list_members(struct sweep *sweep, struct member *members)
 
         if (distance % stride == 0)
             members[count++] =
-                (struct member){ run->request, run->name, run->tokens,
-                                 run->first_length < 0 ? COUNT_UNKNOWN : length, run->is_prefill };
+                (struct batch_member){ run->request, run->name, run->tokens,
+                                       run->first_length < 0 ? COUNT_UNKNOWN : length,
+                                       run->is_prefill };
         sweep->under_way.items[kept++] = *run;
     }
     sweep->under_way.count = kept;
     return count;
 }
 
-int roster_call(struct roster *roster, const struct batch *batch, struct members *ret,
-                struct error *error)
+int roster_members(struct roster *roster, const struct batch *batch, struct batch_members *ret,
+                   struct error *error)
 {
     struct sweep *sweep = &roster->sweeps[batch->scheduler % SWEEPS];
     int r = 0;
@@ -142,6 +143,7 @@ int roster_call(struct roster *roster, const struct batch *batch, struct members
     if (!vector_reserve(&roster->members, sweep->under_way.count))
         return error_no_memory(error);
 
-    *ret = (struct members){ roster->members.items, list_members(sweep, roster->members.items) };
+    *ret =
+        (struct batch_members){ roster->members.items, list_members(sweep, roster->members.items) };
     return 0;
 }

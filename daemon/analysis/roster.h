@@ -6,7 +6,7 @@
 
 #include "analysis/batch.h"
 
-struct member {
+struct batch_member {
     int64_t request;  /* its row */
     const char *name; /* the engine's id; may be ill-formed UTF-8 */
     int32_t tokens;
@@ -14,8 +14,8 @@ struct member {
     bool is_prefill;
 };
 
-struct members {
-    const struct member *items;
+struct batch_members {
+    const struct batch_member *items;
     size_t count;
 };
 
@@ -26,5 +26,5 @@ void roster_free(struct roster *roster);
 DEFINE_AUTO(roster)
 
 /* The result is valid until the next call. */
-int roster_call(struct roster *roster, const struct batch *batch, struct members *ret,
-                struct error *error);
+int roster_members(struct roster *roster, const struct batch *batch, struct batch_members *ret,
+                   struct error *error);

@@ -37,7 +37,7 @@ enum result {
 static const char *const result_names[RESULT_COUNT] = { "unchanged", "written", "recording",
                                                         "other_kind", "failed" };
 
-struct job {
+struct archiving {
     const json_t *options;
     const char *folder;
     json_t *results;
@@ -46,7 +46,7 @@ struct job {
 
 /* One session's files. */
 struct entry {
-    const struct job *job;
+    const struct archiving *job;
     struct session *session;
     int64_t nodes; /* 0 unless it was merged */
     char day[RFC3339_SIZE], stem[STEM_SIZE];
@@ -80,7 +80,7 @@ static void name_entry(struct entry *entry)
     entry->day[strcspn(entry->day, "T")] = '\0';
 }
 
-static bool is_wanted(const struct job *job, const char *table)
+static bool is_wanted(const struct archiving *job, const char *table)
 {
     return text_equal(table, ARCHIVE_SESSIONS) || !json_object_get(job->options, "tables") ||
            params_has_item(job->options, "tables", table);
@@ -195,7 +195,8 @@ static int take_entry(struct entry *entry, struct error *error)
                                                           : write_entry(entry, error);
 }
 
-static int archive_session(struct job *job, const char *source, json_t *result, struct error *error)
+static int archive_session(struct archiving *job, const char *source, json_t *result,
+                           struct error *error)
 {
     AUTO(session) session = NULL;
     int r = source_open(&session, source, error);
@@ -210,7 +211,7 @@ static int archive_session(struct job *job, const char *source, json_t *result, 
 }
 
 /* One bad session does not cost the others; a bad disk ends the run. */
-static int archive_source(struct job *job, const char *source, struct error *error)
+static int archive_source(struct archiving *job, const char *source, struct error *error)
 {
     json_auto_t *result = json_pack("{s:o}", "source", json_text_or_null(source));
 
@@ -231,7 +232,7 @@ static int archive_source(struct job *job, const char *source, struct error *err
     return 0;
 }
 
-static int archive_operand(struct job *job, const char *operand, struct error *error)
+static int archive_operand(struct archiving *job, const char *operand, struct error *error)
 {
     CLEANUP(paths_clear) paths found = { 0 };
 
@@ -244,7 +245,7 @@ static int archive_operand(struct job *job, const char *operand, struct error *e
     return r;
 }
 
-static void print_counts(const struct job *job)
+static void print_counts(const struct archiving *job)
 {
     const size_t *counts = job->counts;
 
@@ -261,8 +262,8 @@ static void print_counts(const struct job *job)
 static int run(const struct call *call, struct error *error)
 {
     json_auto_t *reply = json_pack("{s:[]}", "sessions");
-    struct job job = { call->options, params_text(call->options, "output_path", NULL),
-                       json_object_get(reply, "sessions") };
+    struct archiving job = { call->options, params_text(call->options, "output_path", NULL),
+                             json_object_get(reply, "sessions") };
     int r = job.folder ? 0 : error_usage(error, "archive needs -o DIR");
 
     for (int i = 0; r >= 0 && i < call->operand_count; i++)

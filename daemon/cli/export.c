@@ -24,7 +24,7 @@ static const struct param options[] = {
     { 0 },
 };
 
-struct job {
+struct exporting {
     const struct call *call;
     const char *input, *output; /* `output` may be NULL */
     bool is_download;
@@ -36,7 +36,7 @@ struct job {
     int status;
 };
 
-static void job_clear(struct job *job)
+static void job_clear(struct exporting *job)
 {
     VECTOR_FOREACH (session, &job->sessions)
         session_free(*session);
@@ -70,7 +70,7 @@ static void print_bundle(const json_t *written)
                     "--to, --instance or --layers");
 }
 
-static void print_session(const struct job *job, const json_t *entry)
+static void print_session(const struct exporting *job, const json_t *entry)
 {
     const json_t *summary = json_at(entry, "summary");
 
@@ -85,7 +85,7 @@ static void print_session(const struct job *job, const json_t *entry)
     print_bundle(entry);
 }
 
-static struct bundle bundle_in(const struct job *job, const char *folder)
+static struct bundle bundle_in(const struct exporting *job, const char *folder)
 {
     return (struct bundle){
         .folder = folder,
@@ -95,7 +95,7 @@ static struct bundle bundle_in(const struct job *job, const char *folder)
     };
 }
 
-static int write_session(struct job *job, struct session *session, const char *source,
+static int write_session(struct exporting *job, struct session *session, const char *source,
                          const char *folder, struct error *error)
 {
     json_auto_t *params = options_of(job->call, summary_params);
@@ -120,7 +120,8 @@ static int write_session(struct job *job, struct session *session, const char *s
     return 0;
 }
 
-static int export_one(struct job *job, const char *source, const char *folder, struct error *error)
+static int export_one(struct exporting *job, const char *source, const char *folder,
+                      struct error *error)
 {
     AUTO(session) session = NULL;
     int64_t instances;
@@ -147,7 +148,7 @@ static int export_one(struct job *job, const char *source, const char *folder, s
 }
 
 /* One bad session does not cost the others. */
-static int export_all(struct job *job, struct error *error)
+static int export_all(struct exporting *job, struct error *error)
 {
     for (size_t i = 0; i < job->found.count; i++) {
         const char *source = job->found.items[i];
@@ -166,7 +167,7 @@ static int export_all(struct job *job, struct error *error)
     return 0;
 }
 
-static int write_overview(struct job *job, struct error *error)
+static int write_overview(struct exporting *job, struct error *error)
 {
     const char *top = job->found.count == 1 ? job->folders.items[0] : job->input;
     struct bundle bundle = bundle_in(job, job->output ?: top);
@@ -195,7 +196,7 @@ static int write_overview(struct job *job, struct error *error)
     return 0;
 }
 
-static int find_input(struct job *job, struct error *error)
+static int find_input(struct exporting *job, struct error *error)
 {
     const char *option = params_text(job->call->options, "input_path", NULL);
     const char *operand = job->call->operands[0];
@@ -214,7 +215,7 @@ static int find_input(struct job *job, struct error *error)
 static int run(const struct call *call, struct error *error)
 {
     CLEANUP(job_clear)
-    struct job job = {
+    struct exporting job = {
         .call = call,
         .output = params_text(call->options, "output_path", NULL),
         .trace_params = options_of(call, trace_params),

@@ -41,7 +41,7 @@ void fleet_free(struct fleet *fleet)
         fclosep(&node->download);
     }
     vector_clear(&fleet->nodes);
-    roll_clear(&fleet->roll);
+    node_list_clear(&fleet->list);
     free(fleet);
 }
 
@@ -66,11 +66,11 @@ int fleet_new(struct fleet **ret, const struct call *call, struct error *error)
     snprintf(fleet->capture, sizeof(fleet->capture), "%s",
              params_text(call->options, "capture", ""));
 
-    int r = roll_read(&fleet->roll, params_text(call->options, "nodes", ""), error)
-                ?: client_pool_new(&fleet->pool, fleet->roll.count, error);
+    int r = node_list_read(&fleet->list, params_text(call->options, "nodes", ""), error)
+                ?: client_pool_new(&fleet->pool, fleet->list.count, error);
     if (r < 0)
         return r;
-    VECTOR_FOREACH (entry, &fleet->roll) {
+    VECTOR_FOREACH (entry, &fleet->list) {
         entry->target.patience_ns = params_ns(call->options, "timeout", PATIENCE_NS);
         if (!vector_push(&fleet->nodes, (struct fleet_node){ fleet, entry }))
             return error_no_memory(error);

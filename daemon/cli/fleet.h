@@ -6,7 +6,7 @@
 
 #include <sys/queue.h>
 
-#include "cli/roll.h"
+#include "cli/node_list.h"
 #include "cli/verb.h"
 
 #define FLEET_ID_SIZE 64
@@ -21,7 +21,7 @@ typedef void fleet_step(struct fleet_node *node, json_t *answer);
 
 struct fleet_node {
     struct fleet *fleet;
-    const struct roll_entry *entry;
+    const struct listed_node *entry;
     char session[FLEET_ID_SIZE], capture[FLEET_ID_SIZE]; /* empty until they are known */
     long place;                                          /* that its session was started under */
     bool was_open;
@@ -40,7 +40,7 @@ struct fleet_node {
 };
 
 struct fleet {
-    roll roll;
+    node_list list;
     VECTOR(struct fleet_node) nodes;
     char capture[FLEET_ID_SIZE]; /* empty if any will do */
     const json_t *params;        /* for the steps */

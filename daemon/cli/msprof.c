@@ -39,7 +39,7 @@ static const struct param options[] = {
     { 0 },
 };
 
-struct job {
+struct collecting {
     const struct call *call;
     char *folder, *script, *status;
     VECTOR(char *) arguments;
@@ -47,7 +47,7 @@ struct job {
     struct signals signals;
 };
 
-static void job_clear(struct job *job)
+static void job_clear(struct collecting *job)
 {
     VECTOR_FOREACH (argument, &job->arguments)
         free(*argument);
@@ -58,7 +58,7 @@ static void job_clear(struct job *job)
 }
 
 /* Takes `argument`. */
-static void add(struct job *job, char *argument)
+static void add(struct collecting *job, char *argument)
 {
     if (argument && vector_reserve(&job->arguments, 2)) {
         job->arguments.items[job->arguments.count++] = argument;
@@ -69,7 +69,7 @@ static void add(struct job *job, char *argument)
     }
 }
 
-static void add_options(struct job *job)
+static void add_options(struct collecting *job)
 {
     const json_t *given = job->call->options;
     json_t *extra;
@@ -90,7 +90,7 @@ static void add_options(struct job *job)
             text_format("--%s", json_string_value(extra) + strspn(json_string_value(extra), "-")));
 }
 
-static int start(struct job *job, int input, pid_t *ret, struct error *error)
+static int start(struct collecting *job, int input, pid_t *ret, struct error *error)
 {
     struct child child = { job->arguments.items, job->call->wants_json, input };
 
@@ -101,7 +101,7 @@ static int start(struct job *job, int input, pid_t *ret, struct error *error)
                  : 0;
 }
 
-static int write_script(const struct job *job, struct error *error)
+static int write_script(const struct collecting *job, struct error *error)
 {
     int fd = open(job->script, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0700);
     AUTO_FCLOSE FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
@@ -123,7 +123,7 @@ static int write_script(const struct job *job, struct error *error)
 }
 
 /* Negative if the command did not run to its end. */
-static int read_status(const struct job *job)
+static int read_status(const struct collecting *job)
 {
     AUTO_FCLOSE FILE *in = fopen(job->status, "re");
     char line[16];
@@ -132,7 +132,7 @@ static int read_status(const struct job *job)
 }
 
 /* Returns the command's exit status. */
-static int launch(struct job *job, struct error *error)
+static int launch(struct collecting *job, struct error *error)
 {
     static const char *const timings[] = { "delay", "duration" };
     pid_t pid;
@@ -184,7 +184,7 @@ static int check_target(pid_t pid, struct error *error)
 }
 
 /* False if an interrupt came, or the target or msprof ended, before the time was up. */
-static bool linger(const struct job *job, pid_t target, pid_t msprof, int64_t duration_ns)
+static bool linger(const struct collecting *job, pid_t target, pid_t msprof, int64_t duration_ns)
 {
     for (int64_t start_ns = clock_ns(CLOCK_MONOTONIC);
          clock_ns(CLOCK_MONOTONIC) - start_ns < duration_ns;) {
@@ -198,7 +198,7 @@ static bool linger(const struct job *job, pid_t target, pid_t msprof, int64_t du
     return true;
 }
 
-static int attach(struct job *job, pid_t target, struct error *error)
+static int attach(struct collecting *job, pid_t target, struct error *error)
 {
     const json_t *given = job->call->options;
     int ends[2];
@@ -227,7 +227,7 @@ static int attach(struct job *job, pid_t target, struct error *error)
 }
 
 /* 1 if all that msprof left has been exported, 0 if not. */
-static int survey(const struct job *job, struct error *error)
+static int survey(const struct collecting *job, struct error *error)
 {
     CLEANUP(outputs_clear) struct outputs outputs = { 0 };
     int r = outputs_find(&outputs, job->folder, error);
@@ -245,7 +245,7 @@ static int survey(const struct job *job, struct error *error)
     return 1;
 }
 
-static int import_folder(const struct job *job, struct error *error)
+static int import_folder(const struct collecting *job, struct error *error)
 {
     AUTO_FREE char *session = text_format("%s/" SESSION_FILE_NAME, job->folder);
     json_auto_t *given = options_of(job->call, import_params);
@@ -268,7 +268,7 @@ static int import_folder(const struct job *job, struct error *error)
     return 0;
 }
 
-static int prepare(struct job *job, pid_t target, struct error *error)
+static int prepare(struct collecting *job, pid_t target, struct error *error)
 {
     char folder[64];
     struct tm now;
@@ -289,7 +289,7 @@ static int prepare(struct job *job, pid_t target, struct error *error)
 
 static int run(const struct call *call, struct error *error)
 {
-    CLEANUP(job_clear) struct job job = { call };
+    CLEANUP(job_clear) struct collecting job = { call };
     pid_t target = (pid_t)params_integer(call->options, "pid", 0);
     int r = prepare(&job, target, error);
 

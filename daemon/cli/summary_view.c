@@ -10,7 +10,7 @@
 #define FIELD(path) CELL(summary, path, NULL)
 
 /* A row of a table that is made from several members of one object. */
-struct member {
+struct titled_key {
     const char *title, *key;
 };
 
@@ -43,7 +43,7 @@ static void print_section(const struct column *columns, const json_t *rows)
 
 /* Leaves out those that counted nothing. */
 static void print_members(const struct column *columns, const json_t *object,
-                          const struct member *members)
+                          const struct titled_key *members)
 {
     json_auto_t *rows = json_array();
 
@@ -97,7 +97,7 @@ static void print_counts(const json_t *summary)
 
 static void print_latencies(const json_t *summary)
 {
-    static const struct member latencies[] = {
+    static const struct titled_key latencies[] = {
         { "TTFT", "ttft_ms" },   { "TPOT", "tpot_ms" },      { "ITL", "itl_ms" },
         { "Queue", "queue_ms" }, { "End to end", "e2e_ms" }, { 0 },
     };
@@ -118,7 +118,7 @@ void summary_print_headline(const json_t *summary)
 
 static void print_batches(const json_t *summary)
 {
-    static const struct member kinds[] = {
+    static const struct titled_key kinds[] = {
         { "Prefill", "prefill" },
         { "Decode", "decode" },
         { "Mixed", "mixed" },

@@ -38,7 +38,7 @@ static void tally_decodes(struct replica *replica)
 
 static int build(struct scene *scene, struct error *error)
 {
-    int r = cast_load(scene, error);
+    int r = actors_load(scene, error);
 
     if (r >= 0)
         r = stays_load(scene, error);

@@ -3,8 +3,8 @@
 
 #include "diagnosis/scene.h"
 
-/* cast.c: the processes and devices, and the replicas that they make up. */
-int cast_load(struct scene *scene, struct error *error);
+/* actors.c: the processes and devices, and the replicas that they make up. */
+int actors_load(struct scene *scene, struct error *error);
 /* stays.c: each request, with its replica. */
 int stays_load(struct scene *scene, struct error *error);
 /* activities.c: the processes' spans, and when each request was tokenized. */

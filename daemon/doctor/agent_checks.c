@@ -36,7 +36,7 @@ static void survey_agents(struct exam *exam, agent_check *check, const char *if_
     }
     exam->pid = 0;
     if (survey.agents && !json_object_size(said))
-        conclude(exam, VERDICT_OK, NULL, "%s", if_well);
+        conclude(exam, CHECK_OK, NULL, "%s", if_well);
 }
 
 /* The kernel gives 0 for a process that is outside the daemon's pid namespace. */
@@ -47,7 +47,7 @@ void check_agent_pids(struct exam *exam)
     for (size_t i = 0; i < json_array_size(exam->input->agents); i++)
         unseen += !params_integer(json_array_get(exam->input->agents, i), "pid", 0);
     if (unseen)
-        conclude(exam, VERDICT_FAILED, "docker run --pid host ...  # in a pod, hostPID: true",
+        conclude(exam, CHECK_FAILED, "docker run --pid host ...  # in a pod, hostPID: true",
                  "the daemon is outside the host's pid namespace, so it has no pid, container or "
                  "CPU use for %zu of its agents",
                  unseen);
@@ -60,7 +60,7 @@ static void compare_version(struct exam *exam, struct survey *survey, const json
 
     if (text_equal(its, daemons) || !is_news(exam, survey, agent, its))
         return;
-    conclude(exam, VERDICT_WARNING,
+    conclude(exam, CHECK_WARNING,
              strverscmp(its, daemons) < 0 ? remedy_restart_engine(exam, exam->pid)
                                           : remedy_restart_daemon(exam),
              "the agent of %s (pid %d) is %s, and the daemon is %s",
@@ -98,7 +98,7 @@ static void read_warnings(struct exam *exam, struct survey *survey, const json_t
                               text_equal(key, "warning.plugin");
 
         if (is_about_hooks && is_news(exam, survey, agent, key))
-            conclude(exam, VERDICT_WARNING, remedy_hooks(exam, facts), "%s (pid %d, %s %s): %s",
+            conclude(exam, CHECK_WARNING, remedy_hooks(exam, facts), "%s (pid %d, %s %s): %s",
                      params_text(agent, "instance", "unnamed"), exam->pid,
                      params_text(facts, "engine", "engine"),
                      params_text(facts, "engine_version", "of no stated version"),

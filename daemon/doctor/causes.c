@@ -59,7 +59,7 @@ static bool is_denied(const struct signs *signs, const char *path, int wish)
     struct stat file;
 
     return engine_stat(signs->engine, path, &file) &&
-           !account_may(&signs->engine->account, &file, wish);
+           !credentials_may(&signs->engine->credentials, &file, wish);
 }
 
 /* A folder on the way to `path` that the engine may not enter, or NULL. */
@@ -261,7 +261,7 @@ static struct cause socket_is_forbidden(const struct signs *signs)
 {
     const char *ours = signs->exam->socket, *sudo = signs->exam->sudo;
     const char *closed = closed_folder(signs, signs->socket);
-    uid_t uid = signs->engine->account.uid;
+    uid_t uid = signs->engine->credentials.uid;
     struct stat file;
 
     if (!signs->reaches_socket || stat(ours, &file) < 0)
@@ -271,7 +271,7 @@ static struct cause socket_is_forbidden(const struct signs *signs)
                                TEXT("%schmod a+x %s", sudo,
                                     QUOTE(signs->container ? exam_folder_of(signs->exam, ours)
                                                            : closed)) };
-    if (account_may(&signs->engine->account, &file, W_OK))
+    if (credentials_may(&signs->engine->credentials, &file, W_OK))
         return DOES_NOT_HOLD;
 
     const char *what =
@@ -377,15 +377,15 @@ static void conclude_without_cause(const struct signs *signs, const char *label)
     const char *again = TEXT("npuprof doctor %d", signs->engine->pid);
 
     if (signs->has_agent && !signs->exam->input->status)
-        conclude(signs->exam, VERDICT_OK, NULL, "%s has an agent, which needs only the daemon",
+        conclude(signs->exam, CHECK_OK, NULL, "%s has an agent, which needs only the daemon",
                  label);
     else if (signs->has_agent)
-        conclude(signs->exam, VERDICT_UNKNOWN, again,
+        conclude(signs->exam, CHECK_UNKNOWN, again,
                  "%s has an agent that is not connected, and nothing seems to be in its way; is "
                  "the process stopped, or does SELinux deny it the socket?",
                  label);
     else
-        conclude(signs->exam, VERDICT_UNKNOWN, again,
+        conclude(signs->exam, CHECK_UNKNOWN, again,
                  "%s has no agent yet, and nothing seems to be in its way; if it has finished "
                  "starting, search its log for npuprof",
                  label);
@@ -402,7 +402,7 @@ void causes_explain(struct exam *exam, const struct engine *engine, const char *
             !row->stages || row->stages & stage_of(&signs) ? row->find(&signs) : DOES_NOT_HOLD;
 
         if (cause.what)
-            conclude(exam, VERDICT_FAILED, cause.remedy, "%s has no agent: %s", label, cause.what);
+            conclude(exam, CHECK_FAILED, cause.remedy, "%s has no agent: %s", label, cause.what);
         is_explained |= cause.what != NULL;
     }
     if (!is_explained)

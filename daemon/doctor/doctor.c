@@ -66,9 +66,9 @@ static void gather(struct exam *exam)
     exam->libdir = exam_text(exam, "%s/" PRIVATE_LIBDIR, program ? dirname(dirname(program)) : "");
     exam->socket = params_text(exam->input->status, "socket", socket);
     exam->socket_result = knock(exam->socket, &exam->daemon_pid);
-    exam->has_daemon_account =
-        account_of_process(&exam->daemon_account, exam->daemon_pid) ||
-        (!exam->input->status && account_of_user(&exam->daemon_account, "npuprof"));
+    exam->has_daemon_credentials =
+        credentials_of_process(&exam->daemon_credentials, exam->daemon_pid) ||
+        (!exam->input->status && credentials_of_user(&exam->daemon_credentials, "npuprof"));
 }
 
 int doctor_examine(const struct doctor_input *input, json_t **ret, struct error *error)
@@ -90,7 +90,7 @@ int doctor_examine(const struct doctor_input *input, json_t **ret, struct error 
         check->run(&exam);
     }
     *ret = exam.is_out_of_memory ? NULL
-                                 : json_pack("{s:s, s:O}", "status", verdict_names[exam.worst],
+                                 : json_pack("{s:s, s:O}", "status", check_status_names[exam.worst],
                                              "checks", exam.findings);
     return *ret ? 0 : error_no_memory(error);
 }

@@ -129,7 +129,7 @@ struct container engine_container(pid_t pid)
 int engine_open(struct engine *engine, const struct engine_kind *kind, pid_t pid)
 {
     *engine = (struct engine){ kind, pid, engine_container(pid), .root = -1, .cwd = -1 };
-    if (!account_of_process(&engine->account, pid) ||
+    if (!credentials_of_process(&engine->credentials, pid) ||
         !(engine->maps = proc_read(pid, "maps", NULL)) ||
         (engine->root = open_folder(pid, "root")) < 0 ||
         (engine->cwd = open_folder(pid, "cwd")) < 0)

@@ -6,7 +6,7 @@
 
 #include "base/vector.h"
 #include "capture/container.h"
-#include "doctor/account.h"
+#include "doctor/credentials.h"
 
 #define ENGINE_MARKS_MAX 4
 
@@ -22,7 +22,7 @@ struct engine {
     const struct engine_kind *kind;
     pid_t pid;
     struct container container;
-    struct account account;
+    struct credentials credentials;
     int64_t started_unix_ns;
     int root, cwd;
     char *maps;

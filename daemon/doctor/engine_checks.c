@@ -35,7 +35,7 @@ static void check_engine(struct exam *exam, const struct engine_kind *kind, pid_
 
     exam->pid = pid;
     if (agents) {
-        conclude(exam, VERDICT_OK, NULL, "%s has %zu agent%s connected", label, agents,
+        conclude(exam, CHECK_OK, NULL, "%s has %zu agent%s connected", label, agents,
                  agents == 1 ? "" : "s");
         return;
     }
@@ -43,10 +43,10 @@ static void check_engine(struct exam *exam, const struct engine_kind *kind, pid_
     CLEANUP(engine_close) struct engine engine;
     int r = engine_open(&engine, kind, pid);
     if (r == -EACCES || r == -EPERM)
-        conclude(exam, VERDICT_UNKNOWN, remedy_look_as_root(exam),
+        conclude(exam, CHECK_UNKNOWN, remedy_look_as_root(exam),
                  "%s has no agent connected, and only root can see why", label);
     else if (r < 0)
-        conclude(exam, VERDICT_UNKNOWN, "npuprof doctor", "%s cannot be examined: %s", label,
+        conclude(exam, CHECK_UNKNOWN, "npuprof doctor", "%s cannot be examined: %s", label,
                  strerror(-r));
     else
         causes_explain(exam, &engine, label);
@@ -72,9 +72,9 @@ void check_engines(struct exam *exam)
 
     exam->pid = 0;
     if (access("/proc/1/status", R_OK) < 0)
-        conclude(exam, VERDICT_UNKNOWN, remedy_look_as_root(exam),
+        conclude(exam, CHECK_UNKNOWN, remedy_look_as_root(exam),
                  "/proc hides other users' processes");
     else if (!count)
-        conclude(exam, VERDICT_OK, NULL, "no vLLM, SGLang or MindIE is running%s",
+        conclude(exam, CHECK_OK, NULL, "no vLLM, SGLang or MindIE is running%s",
                  exam->input->pid_count ? " as or below those processes" : "");
 }

@@ -8,11 +8,11 @@
 
 #define PLAIN_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_+:,./-"
 
-const char *const verdict_names[] = {
-    [VERDICT_OK] = "ok",
-    [VERDICT_WARNING] = "warning",
-    [VERDICT_UNKNOWN] = "unknown",
-    [VERDICT_FAILED] = "failed",
+const char *const check_status_names[] = {
+    [CHECK_OK] = "ok",
+    [CHECK_WARNING] = "warning",
+    [CHECK_UNKNOWN] = "unknown",
+    [CHECK_FAILED] = "failed",
 };
 
 void exam_clear(struct exam *exam)
@@ -24,7 +24,8 @@ void exam_clear(struct exam *exam)
     json_decref(exam->findings);
 }
 
-void conclude(struct exam *exam, enum verdict verdict, const char *remedy, const char *format, ...)
+void conclude(struct exam *exam, enum check_status status, const char *remedy, const char *format,
+              ...)
 {
     char message[2048];
     va_list arguments;
@@ -33,13 +34,13 @@ void conclude(struct exam *exam, enum verdict verdict, const char *remedy, const
     text_vprint(message, sizeof(message), format, arguments);
     va_end(arguments);
 
-    json_t *finding =
-        json_pack("{s:s, s:s, s:o, s:s, s:o}", "check", exam->check, "status",
-                  verdict_names[verdict], "pid", exam->pid ? json_integer(exam->pid) : json_null(),
-                  "message", message, "remedy", json_text_or_null(remedy));
+    json_t *finding = json_pack("{s:s, s:s, s:o, s:s, s:o}", "check", exam->check, "status",
+                                check_status_names[status], "pid",
+                                exam->pid ? json_integer(exam->pid) : json_null(), "message",
+                                message, "remedy", json_text_or_null(remedy));
     exam->is_out_of_memory |= json_array_append_new(exam->findings, finding) < 0;
-    if (verdict > exam->worst)
-        exam->worst = verdict;
+    if (status > exam->worst)
+        exam->worst = status;
 }
 
 bool exam_covers(const struct exam *exam, pid_t pid)

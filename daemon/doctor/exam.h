@@ -3,18 +3,18 @@
 
 #include "base/params.h"
 #include "base/vector.h"
-#include "doctor/account.h"
+#include "doctor/credentials.h"
 #include "doctor/doctor.h"
 
 /* From best to worst. */
-enum verdict {
-    VERDICT_OK,
-    VERDICT_WARNING,
-    VERDICT_UNKNOWN,
-    VERDICT_FAILED,
+enum check_status {
+    CHECK_OK,
+    CHECK_WARNING,
+    CHECK_UNKNOWN,
+    CHECK_FAILED,
 };
 
-extern const char *const verdict_names[];
+extern const char *const check_status_names[];
 
 struct exam {
     const struct doctor_input *input;
@@ -26,14 +26,14 @@ struct exam {
     const char *socket;
     int socket_result; /* of connecting to it */
     pid_t daemon_pid;  /* 0 if not known */
-    struct account daemon_account;
-    bool has_daemon_account;
+    struct credentials daemon_credentials;
+    bool has_daemon_credentials;
     const char *sudo; /* goes before a command that needs root */
 
     const char *check; /* these two label the next finding */
     pid_t pid;
     json_t *findings;
-    enum verdict worst;
+    enum check_status worst;
     VECTOR(char *) texts;
     bool is_out_of_memory;
 };
@@ -41,8 +41,8 @@ struct exam {
 void exam_clear(struct exam *exam);
 
 /* `remedy` is a shell command, in which ... stands for the user's own words; or NULL. */
-void conclude(struct exam *exam, enum verdict verdict, const char *remedy, const char *format, ...)
-    PRINTF(4);
+void conclude(struct exam *exam, enum check_status status, const char *remedy, const char *format,
+              ...) PRINTF(4);
 
 /* Whether the process is one that the user asked about. */
 bool exam_covers(const struct exam *exam, pid_t pid);

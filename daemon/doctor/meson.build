@@ -1,8 +1,8 @@
 doctor = declare_dependency(
   link_with: static_library('doctor',
-    'account.c',
     'agent_checks.c',
     'causes.c',
+    'credentials.c',
     'doctor.c',
     'engine.c',
     'engine_checks.c',

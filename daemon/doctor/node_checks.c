@@ -13,14 +13,13 @@
 void check_configuration(struct exam *exam)
 {
     if (exam->config_result == -EACCES)
-        conclude(exam, VERDICT_UNKNOWN, remedy_look_as_root(exam), "%s",
-                 exam->config_error.message);
+        conclude(exam, CHECK_UNKNOWN, remedy_look_as_root(exam), "%s", exam->config_error.message);
     else if (exam->config_result < 0)
-        conclude(exam, VERDICT_FAILED, remedy_edit_config(exam), "%s", exam->config_error.message);
+        conclude(exam, CHECK_FAILED, remedy_edit_config(exam), "%s", exam->config_error.message);
     else if (access(exam->config_path, F_OK) < 0)
-        conclude(exam, VERDICT_OK, NULL, "there is no %s, so the defaults hold", exam->config_path);
+        conclude(exam, CHECK_OK, NULL, "there is no %s, so the defaults hold", exam->config_path);
     else
-        conclude(exam, VERDICT_OK, NULL, "%s is valid", exam->config_path);
+        conclude(exam, CHECK_OK, NULL, "%s is valid", exam->config_path);
 }
 
 static const char *remedy_url(struct exam *exam)
@@ -52,17 +51,17 @@ void check_daemon(struct exam *exam)
     const char *code = input->status ? "" : input->silence->code;
 
     if (input->status)
-        conclude(exam, VERDICT_OK, NULL, "npuprofd answers at %s", input->url);
+        conclude(exam, CHECK_OK, NULL, "npuprofd answers at %s", input->url);
     else if (text_equal(code, "no_daemon") && exam->socket_result == 0)
-        conclude(exam, VERDICT_FAILED, remedy_url(exam),
+        conclude(exam, CHECK_FAILED, remedy_url(exam),
                  "npuprofd runs as pid %d, but does not listen at %s", exam->daemon_pid,
                  input->url);
     else if (text_equal(code, "no_daemon"))
         conclude(
-            exam, VERDICT_FAILED, exam_text(exam, "%ssystemctl enable --now npuprofd", exam->sudo),
+            exam, CHECK_FAILED, exam_text(exam, "%ssystemctl enable --now npuprofd", exam->sudo),
             "no daemon answers at %s; if it failed, 'journalctl -u npuprofd' says why", input->url);
     else
-        conclude(exam, VERDICT_FAILED,
+        conclude(exam, CHECK_FAILED,
                  strstr(code, "token")            ? remedy_token(exam)
                  : text_equal(code, "connection") ? remedy_restart_daemon(exam)
                                                   : remedy_url(exam),
@@ -76,12 +75,12 @@ void check_version(struct exam *exam)
     if (!version)
         return;
     if (text_equal(version, NPUPROF_VERSION))
-        conclude(exam, VERDICT_OK, NULL, "the command and the daemon are both %s", version);
+        conclude(exam, CHECK_OK, NULL, "the command and the daemon are both %s", version);
     else if (strverscmp(version, NPUPROF_VERSION) < 0)
-        conclude(exam, VERDICT_WARNING, remedy_restart_daemon(exam),
+        conclude(exam, CHECK_WARNING, remedy_restart_daemon(exam),
                  "the daemon is %s, older than this command's " NPUPROF_VERSION, version);
     else
-        conclude(exam, VERDICT_WARNING, "type -a npuprof",
+        conclude(exam, CHECK_WARNING, "type -a npuprof",
                  "the daemon is %s, newer than this command's " NPUPROF_VERSION
                  "; use the command that came with it",
                  version);
@@ -90,12 +89,12 @@ void check_version(struct exam *exam)
 void check_socket(struct exam *exam)
 {
     if (exam->socket_result == 0)
-        conclude(exam, VERDICT_OK, NULL, "%s takes connections", exam->socket);
+        conclude(exam, CHECK_OK, NULL, "%s takes connections", exam->socket);
     else if (exam->socket_result == -EACCES)
-        conclude(exam, VERDICT_UNKNOWN, remedy_look_as_root(exam),
-                 "this user may not connect to %s", exam->socket);
+        conclude(exam, CHECK_UNKNOWN, remedy_look_as_root(exam), "this user may not connect to %s",
+                 exam->socket);
     else if (exam->input->status)
-        conclude(exam, VERDICT_FAILED, remedy_restart_daemon(exam),
+        conclude(exam, CHECK_FAILED, remedy_restart_daemon(exam),
                  "the daemon's socket, %s, takes no connection: %s. It was removed, or that daemon "
                  "is on another node",
                  exam->socket, strerror(-exam->socket_result));
@@ -121,8 +120,8 @@ static const char *remedy_driver(struct exam *exam, const char *problem)
     for (size_t i = 0; i < LENGTH(cures); i++)
         if (strstr(problem, cures[i].phrase))
             return exam_text(exam, "%s%s", exam->sudo, cures[i].command);
-    if (strstr(problem, MANAGER) && exam->has_daemon_account && stat(MANAGER, &manager) == 0)
-        return remedy_join_group(exam, exam->daemon_account.uid, manager.st_gid);
+    if (strstr(problem, MANAGER) && exam->has_daemon_credentials && stat(MANAGER, &manager) == 0)
+        return remedy_join_group(exam, exam->daemon_credentials.uid, manager.st_gid);
     return strstr(problem, "--dcmi") ? remedy_edit_config(exam) : "npu-smi info";
 }
 
@@ -132,15 +131,15 @@ static void check_driver_files(struct exam *exam)
     const char *library = params_text(exam->config, "dcmi", NULL);
 
     if (library && !strchr(library, '/'))
-        conclude(exam, VERDICT_WARNING, remedy_edit_config(exam),
+        conclude(exam, CHECK_WARNING, remedy_edit_config(exam),
                  "dcmi is set to %s, so no real NPU may be read", library);
     else if (library && access(library, F_OK) < 0)
-        conclude(exam, VERDICT_FAILED, remedy_edit_config(exam), "dcmi is set to %s: %m", library);
+        conclude(exam, CHECK_FAILED, remedy_edit_config(exam), "dcmi is set to %s: %m", library);
     else if (access(MANAGER, F_OK) < 0)
-        conclude(exam, VERDICT_FAILED, exam_text(exam, "%s" INSTALL_DRIVER, exam->sudo),
+        conclude(exam, CHECK_FAILED, exam_text(exam, "%s" INSTALL_DRIVER, exam->sudo),
                  "there is no " MANAGER ": the NPU driver is not installed, or not loaded");
     else
-        conclude(exam, VERDICT_OK, NULL, MANAGER " is there; only the daemon tries the driver");
+        conclude(exam, CHECK_OK, NULL, MANAGER " is there; only the daemon tries the driver");
 }
 
 void check_driver(struct exam *exam)
@@ -153,38 +152,38 @@ void check_driver(struct exam *exam)
     if (!driver)
         check_driver_files(exam);
     else if (text_equal(state, "off"))
-        conclude(exam, VERDICT_WARNING, remedy_edit_config(exam),
+        conclude(exam, CHECK_WARNING, remedy_edit_config(exam),
                  "dcmi is set to none, so no NPU is read");
     else if (text_equal(state, "starting"))
-        conclude(exam, VERDICT_UNKNOWN, "npuprof doctor", "the driver is still starting");
+        conclude(exam, CHECK_UNKNOWN, "npuprof doctor", "the driver is still starting");
     else if (!text_equal(state, "ok"))
-        conclude(exam, VERDICT_FAILED, remedy_driver(exam, problem), "%s", problem);
+        conclude(exam, CHECK_FAILED, remedy_driver(exam, problem), "%s", problem);
     else if (params_flag(driver, "simulated", false))
-        conclude(exam, VERDICT_WARNING, remedy_edit_config(exam),
+        conclude(exam, CHECK_WARNING, remedy_edit_config(exam),
                  "the %jd NPUs are simulated; unset dcmi for the real ones", devices);
     else
-        conclude(exam, VERDICT_OK, NULL, "%jd NPUs, with driver %s", devices,
+        conclude(exam, CHECK_OK, NULL, "%jd NPUs, with driver %s", devices,
                  params_text(driver, "version", "of no stated version"));
 }
 
 void check_permissions(struct exam *exam)
 {
-    const struct account *account = &exam->daemon_account;
+    const struct credentials *credentials = &exam->daemon_credentials;
     struct stat manager;
 
-    if (!exam->has_daemon_account || stat(MANAGER, &manager) < 0)
+    if (!exam->has_daemon_credentials || stat(MANAGER, &manager) < 0)
         return;
 
-    const char *user = exam_text(exam, "%s", account_user_name(account->uid));
-    if (account_may(account, &manager, R_OK | W_OK)) {
-        conclude(exam, VERDICT_OK, NULL, "the daemon's user, %s, may open " MANAGER, user);
+    const char *user = exam_text(exam, "%s", credentials_user_name(credentials->uid));
+    if (credentials_may(credentials, &manager, R_OK | W_OK)) {
+        conclude(exam, CHECK_OK, NULL, "the daemon's user, %s, may open " MANAGER, user);
         return;
     }
 
-    const char *grant = remedy_join_group(exam, account->uid, manager.st_gid);
+    const char *grant = remedy_join_group(exam, credentials->uid, manager.st_gid);
     if ((manager.st_mode & 0060) != 0060)
         grant = exam_text(exam, "%schmod g+rw " MANAGER " && %s", exam->sudo, grant);
-    conclude(exam, VERDICT_FAILED, exam_text(exam, "%s && %s", grant, remedy_restart_daemon(exam)),
+    conclude(exam, CHECK_FAILED, exam_text(exam, "%s && %s", grant, remedy_restart_daemon(exam)),
              "the daemon's user, %s, may not open " MANAGER, user);
 }
 
@@ -206,38 +205,38 @@ static void check_free_space(struct exam *exam, const char *folder, int64_t free
                                    params_integer(exam->config, "min_free_space", 512 * MIB));
 
     if (free_bytes < least)
-        conclude(exam, VERDICT_FAILED, "npuprof sessions && npuprof rm ...",
+        conclude(exam, CHECK_FAILED, "npuprof sessions && npuprof rm ...",
                  "%s has %jd MiB free, and no capture starts below min_free_space, %jd MiB", folder,
                  (intmax_t)(free_bytes / MIB), (intmax_t)(least / MIB));
     else
-        conclude(exam, VERDICT_OK, NULL, "%s has %jd MiB free", folder,
-                 (intmax_t)(free_bytes / MIB));
+        conclude(exam, CHECK_OK, NULL, "%s has %jd MiB free", folder, (intmax_t)(free_bytes / MIB));
 }
 
 void check_disk(struct exam *exam)
 {
     const char *folder = params_text(json_object_get(exam->input->status, "storage"), "path",
                                      params_text(exam->config, "state_dir", "/var/lib/npuprof"));
-    const struct account *account = &exam->daemon_account;
+    const struct credentials *credentials = &exam->daemon_credentials;
     struct statvfs disk;
     struct stat status;
     int r = stat_disk(exam, folder, &disk);
 
     if (r < 0)
-        conclude(exam, VERDICT_FAILED, remedy_edit_config(exam), "state_dir is %s: %s", folder,
+        conclude(exam, CHECK_FAILED, remedy_edit_config(exam), "state_dir is %s: %s", folder,
                  strerror(-r));
     else if (disk.f_flag & ST_RDONLY)
-        conclude(exam, VERDICT_FAILED,
+        conclude(exam, CHECK_FAILED,
                  exam_text(exam, "%smount -o remount,rw \"$(findmnt -no TARGET -T %s)\"",
                            exam->sudo, exam_quote(exam, folder)),
                  "%s is on a read-only file system", folder);
-    else if (exam->has_daemon_account && stat(folder, &status) == 0 &&
-             !account_may(account, &status, R_OK | W_OK | X_OK))
-        conclude(exam, VERDICT_FAILED,
-                 exam_text(exam, "%schown -R %u %s && %schmod u+rwx %s", exam->sudo, account->uid,
-                           exam_quote(exam, folder), exam->sudo, exam_quote(exam, folder)),
-                 "the daemon's user, %s, may not write to %s", account_user_name(account->uid),
-                 folder);
+    else if (exam->has_daemon_credentials && stat(folder, &status) == 0 &&
+             !credentials_may(credentials, &status, R_OK | W_OK | X_OK))
+        conclude(exam, CHECK_FAILED,
+                 exam_text(exam, "%schown -R %u %s && %schmod u+rwx %s", exam->sudo,
+                           credentials->uid, exam_quote(exam, folder), exam->sudo,
+                           exam_quote(exam, folder)),
+                 "the daemon's user, %s, may not write to %s",
+                 credentials_user_name(credentials->uid), folder);
     else
         check_free_space(exam, folder, (int64_t)(disk.f_bavail * disk.f_frsize));
 }
@@ -263,12 +262,12 @@ void check_clock(struct exam *exam)
     const char *offered = find_counter(exam, CLOCK_FOLDER "/available_clocksource", NULL);
 
     if (find_counter(exam, CLOCK_FOLDER "/current_clocksource", &current))
-        conclude(exam, VERDICT_OK, NULL, "the source is %s, the cycle counter", current);
+        conclude(exam, CHECK_OK, NULL, "the source is %s, the cycle counter", current);
     else if (!current)
-        conclude(exam, VERDICT_WARNING, exam_text(exam, "%smount -t sysfs sysfs /sys", exam->sudo),
+        conclude(exam, CHECK_WARNING, exam_text(exam, "%smount -t sysfs sysfs /sys", exam->sudo),
                  "the source cannot be read, so agents use the slower clock_gettime");
     else
-        conclude(exam, VERDICT_WARNING,
+        conclude(exam, CHECK_WARNING,
                  offered ? exam_text(exam, "echo %s | %stee " CLOCK_FOLDER "/current_clocksource",
                                      offered, exam->sudo)
                          : exam_text(exam, "%sdmesg | grep -i clocksource", exam->sudo),

@@ -26,10 +26,10 @@ const char *remedy_look_as_root(struct exam *exam)
 
 const char *remedy_join_group(struct exam *exam, uid_t uid, gid_t gid)
 {
-    const char *group = exam_text(exam, "%s", exam_quote(exam, account_group_name(gid)));
+    const char *group = exam_text(exam, "%s", exam_quote(exam, credentials_group_name(gid)));
 
     return exam_text(exam, "%susermod -aG %s %s", exam->sudo, group,
-                     exam_quote(exam, account_user_name(uid)));
+                     exam_quote(exam, credentials_user_name(uid)));
 }
 
 static const char *tool_of(const struct container *container)

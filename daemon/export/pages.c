@@ -107,19 +107,19 @@ static int write_members(struct page *page, sqlite3_stmt *row, struct error *err
 {
     struct stream *stream = page->stream;
     struct batch batch = batch_read(row);
-    struct members members;
+    struct batch_members members;
 
     write_number(stream, "step_ms", batch_step_ms(&batch));
     if (!page->roster)
         return 0;
 
-    int r = roster_call(page->roster, &batch, &members, error);
+    int r = roster_members(page->roster, &batch, &members, error);
     if (r < 0)
         return r;
 
     stream_put(stream, ", \"members\": [");
     for (size_t i = 0; i < members.count; i++) {
-        const struct member *member = &members.items[i];
+        const struct batch_member *member = &members.items[i];
 
         stream_put(stream, i > 0 ? ", {\"request_id\": " : "{\"request_id\": ");
         stream_string(stream, member->name);

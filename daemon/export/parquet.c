@@ -35,7 +35,7 @@ struct runs {
 };
 
 /* A column's part of the present row group. */
-struct chunk {
+struct column_chunk {
     struct runs presence, indexes;
     struct bytes values; /* the numbers, or the dictionary */
     json_t *texts;       /* the dictionary again, from each text to its index */
@@ -44,15 +44,15 @@ struct chunk {
     int64_t dictionary_offset, data_offset, plain_size;
 };
 
-struct column {
+struct parquet_column {
     const char *name;
     enum parquet_type type;
-    struct chunk chunk;
+    struct column_chunk chunk;
 };
 
 struct parquet {
     struct stream *stream;
-    VECTOR(struct column) columns;
+    VECTOR(struct parquet_column) columns;
     size_t next_column, text_bytes;
     int64_t offset, rows, group_rows;
     struct bytes groups; /* their descriptions, for the footer */
@@ -60,13 +60,13 @@ struct parquet {
     bool has_failed;
 };
 
-static void chunk_clear(struct chunk *chunk)
+static void chunk_clear(struct column_chunk *chunk)
 {
     free(chunk->presence.bytes.items);
     free(chunk->indexes.bytes.items);
     free(chunk->values.items);
     json_decref(chunk->texts);
-    *chunk = (struct chunk){ 0 };
+    *chunk = (struct column_chunk){ 0 };
 }
 
 void parquet_free(struct parquet *parquet)
@@ -99,8 +99,9 @@ int parquet_new(struct parquet **ret, FILE *out, struct error *error)
 int parquet_add_column(struct parquet *parquet, const char *name, enum parquet_type type,
                        struct error *error)
 {
-    return vector_push(&parquet->columns, (struct column){ name, type }) ? 0
-                                                                         : error_no_memory(error);
+    return vector_push(&parquet->columns, (struct parquet_column){ name, type })
+               ? 0
+               : error_no_memory(error);
 }
 
 static void end_run(struct runs *runs, size_t value_size)
@@ -120,9 +121,9 @@ static void add_to_runs(struct runs *runs, uint32_t value, size_t value_size)
     runs->length++;
 }
 
-static struct chunk *next_cell(struct parquet *parquet, bool is_present)
+static struct column_chunk *next_cell(struct parquet *parquet, bool is_present)
 {
-    struct chunk *chunk = &parquet->columns.items[parquet->next_column++].chunk;
+    struct column_chunk *chunk = &parquet->columns.items[parquet->next_column++].chunk;
 
     add_to_runs(&chunk->presence, is_present, 1);
     chunk->present += is_present;
@@ -136,7 +137,7 @@ void parquet_null(struct parquet *parquet)
 
 void parquet_integer(struct parquet *parquet, int64_t value)
 {
-    struct chunk *chunk = next_cell(parquet, true);
+    struct column_chunk *chunk = next_cell(parquet, true);
 
     chunk->min = chunk->present == 1 ? value : MIN(chunk->min, value);
     chunk->max = chunk->present == 1 ? value : MAX(chunk->max, value);
@@ -152,7 +153,8 @@ void parquet_real(struct parquet *parquet, double value)
 }
 
 /* Gives its iterator, or NULL without memory. */
-static void *add_to_dictionary(struct parquet *parquet, struct chunk *chunk, const char *text)
+static void *add_to_dictionary(struct parquet *parquet, struct column_chunk *chunk,
+                               const char *text)
 {
     size_t size = strlen(text);
 
@@ -169,7 +171,7 @@ static void *add_to_dictionary(struct parquet *parquet, struct chunk *chunk, con
 
 void parquet_text(struct parquet *parquet, const char *text)
 {
-    struct chunk *chunk = next_cell(parquet, text != NULL);
+    struct column_chunk *chunk = next_cell(parquet, text != NULL);
 
     if (!text)
         return;
@@ -207,7 +209,7 @@ static struct bytes gzip(const struct bytes *plain)
 }
 
 /* Gives its offset. */
-static int64_t write_page(struct parquet *parquet, struct chunk *chunk, int type,
+static int64_t write_page(struct parquet *parquet, struct column_chunk *chunk, int type,
                           const struct bytes *body)
 {
     AUTO_VECTOR struct bytes packed = gzip(body), bytes = { 0 };
@@ -236,7 +238,7 @@ static int64_t write_page(struct parquet *parquet, struct chunk *chunk, int type
     return offset;
 }
 
-static void write_chunk(struct parquet *parquet, struct chunk *chunk)
+static void write_chunk(struct parquet *parquet, struct column_chunk *chunk)
 {
     AUTO_VECTOR struct bytes page = { 0 };
 
@@ -253,7 +255,7 @@ static void write_chunk(struct parquet *parquet, struct chunk *chunk)
 }
 
 /* With these, a query for a span of time skips the other files. */
-static void describe_range(struct thrift *metadata, const struct chunk *chunk, int64_t rows)
+static void describe_range(struct thrift *metadata, const struct column_chunk *chunk, int64_t rows)
 {
     struct thrift statistics = thrift_begin(metadata, 12);
 
@@ -265,9 +267,9 @@ static void describe_range(struct thrift *metadata, const struct chunk *chunk, i
 
 /* Just after it was written. */
 static void describe_chunk(struct parquet *parquet, struct thrift *group,
-                           const struct column *column)
+                           const struct parquet_column *column)
 {
-    const struct chunk *chunk = &column->chunk;
+    const struct column_chunk *chunk = &column->chunk;
     struct thrift outer = thrift_begin(group, 0);
 
     thrift_i64(&outer, 2, 0); /* required, and no longer used */

@@ -60,9 +60,9 @@ static int sum_steps(struct session *session, const struct workload *workload,
     for (size_t i = 0; r >= 0 && i < workload->batches.count; i++) {
         const struct batch *batch = &workload->batches.items[i];
         double step_ms = batch_step_ms(batch);
-        struct members members = { 0 };
+        struct batch_members members = { 0 };
 
-        r = roster_call(roster, batch, &members, error);
+        r = roster_members(roster, batch, &members, error);
         for (size_t m = 0; m < members.count; m++) {
             ptrdiff_t request = rows_find(&workload->requests, members.items[m].request);
 

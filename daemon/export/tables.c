@@ -127,7 +127,7 @@ static int write_kv_status(struct table *table, sqlite3_stmt *row, UNUSED struct
 }
 
 /* As Python prints a list of dictionaries, since that is what scripts parse. */
-static void write_members(struct csv *csv, struct members members)
+static void write_members(struct csv *csv, struct batch_members members)
 {
     struct stream *stream = csv->stream;
 
@@ -154,8 +154,8 @@ static int write_batch(struct table *table, sqlite3_stmt *row, struct error *err
     };
     struct csv *csv = &table->csv;
     struct batch batch = batch_read(row);
-    struct members members;
-    int r = roster_call(table->roster, &batch, &members, error);
+    struct batch_members members;
+    int r = roster_members(table->roster, &batch, &members, error);
 
     if (r < 0)
         return r;

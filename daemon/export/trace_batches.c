@@ -17,12 +17,12 @@ struct group {
     struct lane_tracks lanes;
 };
 
-static void write_id(struct stream *stream, const struct member *member)
+static void write_id(struct stream *stream, const struct batch_member *member)
 {
     stream_escaped(stream, member->name);
 }
 
-static void write_length(struct stream *stream, const struct member *member)
+static void write_length(struct stream *stream, const struct batch_member *member)
 {
     if (member->sequence_length == COUNT_UNKNOWN)
         stream_put(stream, "?");
@@ -31,9 +31,9 @@ static void write_length(struct stream *stream, const struct member *member)
 }
 
 /* A list is one string, since Perfetto makes a row of each item in an array. */
-static inline void write_list(struct tracer *tracer, const char *name, struct members members,
+static inline void write_list(struct tracer *tracer, const char *name, struct batch_members members,
                               bool is_prefill_only,
-                              void (*write_item)(struct stream *, const struct member *))
+                              void (*write_item)(struct stream *, const struct batch_member *))
 {
     bool is_first = true;
 
@@ -76,13 +76,13 @@ static int write_batch(struct group *group, sqlite3_stmt *row, const struct batc
                                                          [BATCH_MIXED] = "mixed batch" };
     struct tracer *tracer = group->tracer;
     struct range slice = { batch->start_ns, time_or(batch->end_ns, batch->start_ns) };
-    struct members members = { 0 };
+    struct batch_members members = { 0 };
     struct track track;
 
     if (!tracer_cut(tracer, &slice))
         return 0;
 
-    int r = group->roster ? roster_call(group->roster, batch, &members, error) : 0;
+    int r = group->roster ? roster_members(group->roster, batch, &members, error) : 0;
     if (r < 0)
         return r;
     if (!tracer_place(tracer, &group->lanes, group->pid, "batches", slice, &track))

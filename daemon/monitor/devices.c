@@ -13,7 +13,7 @@
 #define KUBERNETES_NAME_MAX 253
 #define SEVERAL_PODS "not_displayed_for_multi_pod" /* npu-exporter's word */
 
-struct chip {
+struct labelled_chip {
     struct npu npu;
     char id[12];
     struct label labels[6];
@@ -26,13 +26,13 @@ enum {
 
 static const char *const pod_facts[] = { "pod.namespace", "pod.name", "container.name" };
 
-typedef VECTOR(struct chip) chips;
+typedef VECTOR(struct labelled_chip) chips;
 
-static void chip_init(struct chip *chip, const struct npu *latest, int64_t now_ns)
+static void chip_init(struct labelled_chip *chip, const struct npu *latest, int64_t now_ns)
 {
     struct wire_identity *identity = &chip->npu.identity;
 
-    *chip = (struct chip){
+    *chip = (struct labelled_chip){
         .npu = npu_as_of(latest, now_ns),
         .labels = {
             { "id", chip->id },
@@ -48,7 +48,7 @@ static void chip_init(struct chip *chip, const struct npu *latest, int64_t now_n
         *c = (char)toupper((unsigned char)*c);
 }
 
-static void note_pod(struct chip *chip, const json_t *facts)
+static void note_pod(struct labelled_chip *chip, const json_t *facts)
 {
     bool is_first = !chip->pod[0].value, is_same = true;
 
@@ -63,7 +63,7 @@ static void note_pod(struct chip *chip, const json_t *facts)
         chip->pod[i].value = SEVERAL_PODS;
 }
 
-static void find_pod(struct chip *chip, const json_t *agents)
+static void find_pod(struct labelled_chip *chip, const json_t *agents)
 {
     for (size_t i = 0; i < json_array_size(agents); i++) {
         const json_t *agent = json_array_get(agents, i), *device = json_object_get(agent, "device");
@@ -74,14 +74,14 @@ static void find_pod(struct chip *chip, const json_t *agents)
     }
 }
 
-static bool has_one_pod(const struct chip *chip)
+static bool has_one_pod(const struct labelled_chip *chip)
 {
     return chip->pod[0].value && !text_equal(chip->pod[0].value, SEVERAL_PODS);
 }
 
 /* Our own series have no pod, so that an alert on one outlasts the pod that its fault ends. */
-static void sample(struct exposition *out, const struct chip *chip, const struct label *labels,
-                   double value)
+static void sample(struct exposition *out, const struct labelled_chip *chip,
+                   const struct label *labels, double value)
 {
     const struct label *pod = text_after(out->name, "npuprof_") ? NULL : chip->pod;
 
@@ -228,7 +228,7 @@ static bool is_repeated(const struct wire_details *details, int index)
     return false;
 }
 
-static void expose_processes(struct exposition *out, const struct chip *chip)
+static void expose_processes(struct exposition *out, const struct labelled_chip *chip)
 {
     const struct wire_details *details = &chip->npu.details;
 

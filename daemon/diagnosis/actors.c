@@ -123,7 +123,7 @@ static const char devices_sql[] =
     "LIMIT 8192";
 // clang-format on
 
-int cast_load(struct scene *scene, struct error *error)
+int actors_load(struct scene *scene, struct error *error)
 {
     int r =
         scene_read(scene,

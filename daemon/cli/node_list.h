@@ -4,13 +4,13 @@
 #include "base/vector.h"
 #include "cli/client.h"
 
-struct roll_entry {
+struct listed_node {
     char *name;
     struct client_target target;
 };
 
-typedef VECTOR(struct roll_entry) roll;
+typedef VECTOR(struct listed_node) node_list;
 
 /* Gives at least one node. Clear it in either case. */
-int roll_read(roll *ret, const char *text, struct error *error);
-void roll_clear(roll *nodes);
+int node_list_read(node_list *ret, const char *text, struct error *error);
+void node_list_clear(node_list *nodes);

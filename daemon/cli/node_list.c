@@ -1,4 +1,4 @@
-#include "cli/roll.h"
+#include "cli/node_list.h"
 
 #include <arpa/inet.h>
 #include <curl/curl.h>
@@ -16,7 +16,7 @@
 #define error_nodes(error, ...) error_set(error, -EINVAL, "bad_nodes", __VA_ARGS__)
 
 struct reader {
-    roll *nodes;
+    node_list *nodes;
     char where[300]; /* for messages */
     bool expands_names;
 };
@@ -27,7 +27,7 @@ struct address {
     char *scheme, *host, *port, *path;
 };
 
-static void entry_clear(struct roll_entry *entry)
+static void entry_clear(struct listed_node *entry)
 {
     free(entry->name);
     free(entry->target.url);
@@ -35,7 +35,7 @@ static void entry_clear(struct roll_entry *entry)
     free(entry->target.connect_to);
 }
 
-void roll_clear(roll *nodes)
+void node_list_clear(node_list *nodes)
 {
     VECTOR_FOREACH (entry, nodes)
         entry_clear(entry);
@@ -84,7 +84,7 @@ static int add_entry(struct reader *reader, const struct address *address, const
         return error_nodes(error, "%s: a capture takes up to %d nodes", reader->where,
                            FLEET_NODES_MAX);
 
-    struct roll_entry entry = {
+    struct listed_node entry = {
         text_format("%s%s%s%s", host, shows_port ? ":" : "", shows_port ? port : "", path),
         { text_format("%s://%s:%s%s", address->scheme, keeps_name ? address->host : host, port,
                       path),
@@ -176,7 +176,7 @@ static int read_text(const char *path, char **ret, struct error *error)
 /* `slots` is there so that MPI's host files serve as they are. */
 static int set_option(struct reader *reader, const char *word, struct error *error)
 {
-    struct roll_entry *entry = &reader->nodes->items[reader->nodes->count - 1];
+    struct listed_node *entry = &reader->nodes->items[reader->nodes->count - 1];
     const char *name = text_after(word, "name="), *token_file = text_after(word, "token_file=");
 
     if (name && name[0] && strlen(name) <= FLEET_NAME_MAX) {
@@ -243,17 +243,17 @@ static const char *as_path(const char *text)
     return text[strcspn(text, "/:,=")] == '/' ? text : NULL;
 }
 
-static int check_distinct(const roll *nodes, const char *source, struct error *error)
+static int check_distinct(const node_list *nodes, const char *source, struct error *error)
 {
     VECTOR_FOREACH (entry, nodes)
-        for (const struct roll_entry *other = nodes->items; other < entry; other++)
+        for (const struct listed_node *other = nodes->items; other < entry; other++)
             if (text_equal(other->name, entry->name) ||
                 (text_equal(other->target.url, entry->target.url) && !entry->target.connect_to))
                 return error_nodes(error, "%s names %s twice", source, entry->name);
     return nodes->count > 0 ? 0 : error_nodes(error, "%s names no node", source);
 }
 
-int roll_read(roll *ret, const char *text, struct error *error)
+int node_list_read(node_list *ret, const char *text, struct error *error)
 {
     const char *path = as_path(text);
     struct reader reader = { ret, "--nodes", .expands_names = !path };
