@@ -3,11 +3,11 @@
 #include <signal.h>
 
 #include "base/text.h"
-#include "cli/client.h"
 #include "cli/options.h"
-#include "cli/table.h"
-#include "cli/terminal.h"
+#include "cli/remote/client.h"
 #include "cli/verbs.h"
+#include "cli/views/table.h"
+#include "cli/views/terminal.h"
 
 #define PATIENCE_S 2
 #define ID_CHARACTERS "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz._-"

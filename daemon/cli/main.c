@@ -3,13 +3,13 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "cli/client.h"
 #include "cli/complete.h"
 #include "cli/manual.h"
 #include "cli/options.h"
+#include "cli/remote/client.h"
 #include "cli/spelling.h"
-#include "cli/terminal.h"
 #include "cli/verbs.h"
+#include "cli/views/terminal.h"
 
 static void print_overview(FILE *out)
 {

@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "cli/spelling.h"
-#include "cli/terminal.h"
+#include "cli/views/terminal.h"
 
 #define NAME_SIZE 64
 #define HELP_INDENT 30

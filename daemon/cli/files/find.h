@@ -1,0 +1,8 @@
+/* The session files at or below a path, known by their header and not by their name. */
+#pragma once
+
+#include "base/error.h"
+#include "cli/files/paths.h"
+
+/* Sorted. Each begins with `root`. Finding none is an error. */
+int find_sessions(paths *found, const char *root, struct error *error);

@@ -1,0 +1,204 @@
+/* npuprof compare. */
+#include "compare/compare.h"
+
+#include "base/text.h"
+#include "cli/files/source.h"
+#include "cli/verbs.h"
+#include "cli/views/table.h"
+#include "cli/views/terminal.h"
+
+static void side_clear(struct compared_side *side)
+{
+    for (size_t i = 0; i < side->count; i++)
+        compared_run_clear(&side->runs[i]);
+}
+
+static int add_run(struct compared_side *side, const char *source, struct error *error)
+{
+    AUTO(session) session = NULL;
+
+    if (side->count == COMPARE_RUNS_MAX)
+        return error_usage(error, "a side may have up to %d runs", COMPARE_RUNS_MAX);
+    terminal_progress("Reading %s", source);
+
+    int r = source_open(&session, source, error);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < side->count; i++) /* it would pass for a rerun that agrees */
+        if (text_equal(CELL(side->runs[i].summary, "session/id", NULL), session->id))
+            return error_usage(error, "session %s is given twice on one side", session->id);
+    return compared_run_read(&side->runs[side->count++], session, error);
+}
+
+static int read_side(struct compared_side *side, char *sources, struct error *error)
+{
+    if (access(sources, F_OK) == 0) /* a path may hold a comma */
+        return add_run(side, sources, error);
+
+    int r = 0;
+    for (char *source; r >= 0 && (source = strsep(&sources, ","));)
+        r = source[0]
+                ? add_run(side, source, error)
+                : error_usage(error, "a side is SESSION or SESSION,SESSION,... with none empty");
+    return r;
+}
+
+static void cell_change(const json_t *value, char cell[static CELL_SIZE])
+{
+    snprintf(cell, CELL_SIZE, "%+.1f %%", json_number_value(value));
+}
+
+static void cell_interval(const json_t *row, char cell[static CELL_SIZE])
+{
+    snprintf(cell, CELL_SIZE, json_at(row, "low_pct") ? "%+.1f to %+.1f %%" : "-",
+             json_number_value(json_at(row, "low_pct")),
+             json_number_value(json_at(row, "high_pct")));
+}
+
+// clang-format off
+#define DIFFERENCE_COLUMNS \
+    { "A", "a" }, { "B", "b" }, { "CHANGE", "change_pct", cell_change }, \
+    { "95 % INTERVAL", "", cell_interval }
+// clang-format on
+
+static const struct {
+    const char *path;
+    struct column columns[9];
+} sections[] = {
+    { "metrics", { { "METRIC", "metric" }, DIFFERENCE_COLUMNS, { "B IS", "verdict" } } },
+    { "operators", { { "OPERATORS", "metric" }, DIFFERENCE_COLUMNS, { "B IS", "verdict" } } },
+    { "changes", { { "WHAT CHANGED", "what" }, { "A", "a" }, { "B", "b" } } },
+    { "gates",
+      { { "GATE", "metric" },
+        { "LIMIT %", "limit_pct" },
+        { "CHANGE", "change_pct", cell_change },
+        { "RESULT", "result" },
+        { "WHY", "reason", .is_optional = true } } },
+};
+
+static void print_text(const json_t *comparison)
+{
+    for (const char *const *side = (const char *const[]){ "a", "b", NULL }; *side; side++) {
+        const json_t *session;
+        size_t i;
+
+        json_array_foreach (json_at(comparison, *side), i, session)
+            say(stdout, "%s  %s  %s", **side == 'a' ? "A" : "B", CELL(session, "id", NULL),
+                json_string_value(json_at(session, "name")) ?: "");
+    }
+    for (size_t i = 0; i < LENGTH(sections); i++)
+        if (json_array_size(json_at(comparison, sections[i].path))) {
+            putchar('\n');
+            table_print(sections[i].columns, json_at(comparison, sections[i].path));
+        }
+    putchar('\n');
+    terminal_list("Warning     ", json_at(comparison, "warnings"));
+}
+
+/* Names and settings are other people's text, and must not become links, mentions or HTML. */
+static void put_markdown(const char *text)
+{
+    AUTO_FREE char *escaped = terminal_escape(text);
+
+    for (const char *c = escaped; c && *c; c++) {
+        if (strchr("\\`*_[]<>|~&#!$", *c))
+            putchar('\\');
+        putchar(*c);
+        if (*c == '@' || text_after(c, "://"))
+            fputs("&#8203;", stdout);
+    }
+}
+
+static void print_markdown_table(const struct column *columns, const json_t *rows)
+{
+    const json_t *row;
+    size_t i;
+
+    for (const struct column *column = columns; column->title; column++)
+        printf("| %s ", column->title);
+    puts("|");
+    for (const struct column *column = columns; column->title; column++)
+        fputs("|---", stdout);
+    puts("|");
+    json_array_foreach (rows, i, row) {
+        for (const struct column *column = columns; column->title; column++) {
+            fputs("| ", stdout);
+            put_markdown(CELL(row, column->path, column->format));
+            putchar(' ');
+        }
+        puts("|");
+    }
+    putchar('\n');
+}
+
+static void print_markdown(const json_t *comparison)
+{
+    const json_t *warning;
+    size_t i;
+
+    printf("### npuprof: B against A%s%s\n\nRuns: %zu of A, %zu of B.\n\n",
+           json_at(comparison, "result") ? ": " : "",
+           json_string_value(json_at(comparison, "result")) ?: "",
+           json_array_size(json_at(comparison, "a")), json_array_size(json_at(comparison, "b")));
+    for (size_t n = 0; n < LENGTH(sections); n++) {
+        size_t section = (n + LENGTH(sections) - 1) % LENGTH(sections); /* the gates first */
+
+        if (json_array_size(json_at(comparison, sections[section].path)))
+            print_markdown_table(sections[section].columns,
+                                 json_at(comparison, sections[section].path));
+    }
+    json_array_foreach (json_at(comparison, "warnings"), i, warning) {
+        fputs("- ", stdout);
+        put_markdown(json_string_value(warning));
+        putchar('\n');
+    }
+}
+
+static int run_compare(const struct call *call, struct error *error)
+{
+    static const int statuses[] = { [GATE_PASS] = EXIT_SUCCESS,
+                                    [GATE_INCONCLUSIVE] = EXIT_INCONCLUSIVE,
+                                    [GATE_FAIL] = EXIT_FAILURE };
+    CLEANUP(side_clear) struct compared_side a = { 0 };
+    CLEANUP(side_clear) struct compared_side b = { 0 };
+    const json_t *texts = json_at(call->options, "gate");
+    struct gate gates[PARAM_ITEMS_MAX];
+    enum gate_result result;
+    int r = 0;
+
+    for (size_t i = 0; r >= 0 && i < json_array_size(texts); i++)
+        r = gate_parse(&gates[i], json_string_value(json_array_get(texts, i)), error);
+    r = r ?: read_side(&a, call->operands[0], error);
+    r = r ?: read_side(&b, call->operands[1], error);
+    terminal_progress_end();
+    if (r < 0)
+        return r;
+
+    json_auto_t *comparison = compare_sides(&a, &b, gates, json_array_size(texts), &result);
+    if (!comparison)
+        return error_no_memory(error);
+    if (call->wants_json)
+        terminal_json(comparison);
+    else
+        (params_flag(call->options, "markdown", false) ? print_markdown : print_text)(comparison);
+    return statuses[result];
+}
+
+static const struct param compare_options[] = {
+    { "gate", PARAM_LIST, 1, 128, .help = "METRIC:PERCENT: fail if B is worse by more than that" },
+    { "markdown", PARAM_BOOLEAN, .help = "Print Markdown, as for a pull request" },
+    { 0 },
+};
+
+const struct verb verb_compare = {
+    .name = "compare",
+    .operands = "A B",
+    .summary = "Say how B differs from A, and how sure that is",
+    .details = "A side is a SESSION, or several runs joined by commas. With --gate ttft_ms.p50:10, "
+               "the exit status is 0 if B is at most 10 % worse, 1 if it is more, and 3 if the "
+               "data cannot tell.",
+    .min_operands = 2,
+    .max_operands = 2,
+    .options = { compare_options },
+    .run = run_compare,
+};

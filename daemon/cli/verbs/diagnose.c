@@ -1,0 +1,132 @@
+/* npuprof diagnose and explain. */
+#include "base/json.h"
+#include "base/text.h"
+#include "cli/files/source.h"
+#include "cli/options.h"
+#include "cli/verbs.h"
+#include "cli/views/findings.h"
+#include "cli/views/table.h"
+#include "cli/views/terminal.h"
+#include "diagnosis/explain.h"
+#include "diagnosis/findings.h"
+
+static void print_diagnosis(const json_t *diagnosis)
+{
+    static const struct column columns[] = { { "NOT CHECKED", "rule" },
+                                             { "WHY", "reason" },
+                                             { 0 } };
+    size_t checked = json_array_size(json_at(diagnosis, "checked"));
+
+    findings_print(json_at(diagnosis, "findings"), true);
+    say(stdout, "%s%zu rule%s checked.",
+        json_array_size(json_at(diagnosis, "findings")) ? "" : "No findings; ", checked,
+        checked == 1 ? " was" : "s were");
+    if (json_array_size(json_at(diagnosis, "not_checked")) > 0) {
+        putchar('\n');
+        table_print(columns, json_at(diagnosis, "not_checked"));
+    }
+}
+
+static int run_diagnose(const struct call *call, struct error *error)
+{
+    const char *source = call->operands[0] ?: "latest";
+    json_auto_t *diagnosis = NULL;
+    int r = source_ask(source, "/findings", findings_build, NULL, &diagnosis, error);
+
+    terminal_progress_end();
+    if (r >= 0)
+        (call->wants_json ? terminal_json : print_diagnosis)(diagnosis);
+    return r;
+}
+
+const struct verb verb_diagnose = {
+    .name = "diagnose",
+    .operands = "[SESSION]",
+    .summary = "Say what made serving slow, the costliest cause first",
+    .details = "SESSION is an id, 'latest' (the default), or the path of a session file.",
+    .max_operands = 1,
+    .run = run_diagnose,
+};
+
+/* Who is to blame for a part. */
+static void cell_culprit(const json_t *part, char cell[static CELL_SIZE])
+{
+    const json_t *first = json_array_get(json_at(part, "behind"), 0);
+
+    cell[0] = '\0';
+    if (first)
+        snprintf(cell, CELL_SIZE, "%.40s ms behind %.256s (%.40s tokens)", CELL(first, "ms", NULL),
+                 CELL(first, "id", NULL), CELL(first, "input_tokens", NULL));
+    else if (json_at(part, "rank"))
+        snprintf(cell, CELL_SIZE, "rank %.40s", CELL(part, "rank", NULL));
+}
+
+static void print_explanation(const json_t *request)
+{
+    static const struct column columns[] = {
+        { "CAUSE", "cause" },
+        { "ms", "ms" },
+        { "SHARE", "share", cell_percent },
+        { "MOSTLY", "", cell_culprit, .is_optional = true },
+        { 0 },
+    };
+    json_auto_t *parts = json_deep_copy(json_at(request, "parts"));
+    json_t *part;
+    size_t i;
+
+    say(stdout, "Request %s of %s: %s ms from %.3f s, %s; %s tokens in, %s out",
+        CELL(request, "id", NULL), CELL(request, "instance", NULL), CELL(request, "e2e_ms", NULL),
+        number_at(request, "start_s"), CELL(request, "outcome", NULL),
+        CELL(request, "input_tokens", NULL), CELL(request, "output_tokens", NULL));
+    if (json_at(request, "prefill_node"))
+        say(stdout, "It was prefilled on %s and decoded on %s.",
+            CELL(request, "prefill_node", NULL), CELL(request, "node", NULL));
+    if (number_at(request, "matches") > 1)
+        say(stdout, "It is the slowest of %s with this id.", CELL(request, "matches", NULL));
+    json_array_foreach (parts, i, part)
+        json_object_set_new(
+            part, "share",
+            json_number_or_null(number_at(part, "ms") / number_at(request, "e2e_ms")));
+    table_print(columns, parts);
+}
+
+static void print_explanations(const json_t *answer)
+{
+    const json_t *requests = json_at(answer, "requests"), *request;
+    size_t i;
+
+    if (!requests)
+        print_explanation(answer);
+    else if (json_array_size(requests) == 0)
+        say(stdout, "The session has no requests.");
+    json_array_foreach (requests, i, request) {
+        if (i > 0)
+            putchar('\n');
+        print_explanation(request);
+    }
+}
+
+static int run_explain(const struct call *call, struct error *error)
+{
+    const char *source = call->operands[0], *id = call->operands[1];
+    json_auto_t *params = options_of(call, explain_params), *answer = NULL;
+    int r = id ? params_set_text(params, explain_params, "request", id, error) : 0;
+
+    r = r ?: source_ask(source, "/explain", explain_build, params, &answer, error);
+    terminal_progress_end();
+    if (r >= 0)
+        (call->wants_json ? terminal_json : print_explanations)(answer);
+    return r;
+}
+
+const struct verb verb_explain = {
+    .name = "explain",
+    .operands = "SESSION [REQUEST]",
+    .summary = "Divide a request's time among its causes",
+    .details = "SESSION is an id, 'latest', or the path of a session file. REQUEST is the "
+               "engine's id for a request, or the caller's; without it, the slowest is explained.",
+    .min_operands = 1,
+    .max_operands = 2,
+    .options = { explain_params },
+    .run = run_explain,
+};

@@ -1,0 +1,16 @@
+/* start, stop and mark with --nodes. Each gives an exit status, as fleet_report() does. */
+#pragma once
+
+#include "cli/remote/fleet.h"
+
+/* Refuses the options that mean nothing without --nodes, and an output that cannot be written. */
+int fleet_check_options(const struct call *call, struct error *error);
+
+/* Prints only warnings and failures. */
+int fleet_open(struct fleet *fleet, const struct call *call, struct error *error);
+/* With -o, also merges. */
+int fleet_close(struct fleet *fleet, const struct call *call, struct error *error);
+
+int fleet_start(const struct call *call, struct error *error);
+int fleet_stop(const struct call *call, struct error *error);
+int fleet_mark(const struct call *call, const json_t *params, struct error *error);

@@ -1,0 +1,77 @@
+/* npuprof operators. */
+#include "analysis/operators.h"
+
+#include "base/text.h"
+#include "cli/files/source.h"
+#include "cli/options.h"
+#include "cli/verbs.h"
+#include "cli/views/operators.h"
+#include "cli/views/table.h"
+#include "cli/views/terminal.h"
+#include "export/product.h"
+
+static const struct param options[] = {
+    { "csv", PARAM_TEXT, 1, 64, .help = "print this table as CSV, such as op_statistic" },
+    { 0 },
+};
+
+static int find_table(const char *name, const struct product **ret, struct error *error)
+{
+    char known[sizeof(error->message)] = "";
+
+    for (*ret = products; (*ret)->name; ++*ret) {
+        const char *rest = text_after((*ret)->name, name);
+
+        if (!(*ret)->is_of_operators)
+            continue;
+        if (rest && (!rest[0] || text_equal(rest, ".csv")))
+            return 0;
+        text_append(known, sizeof(known), ", ", "%.*s", (int)strcspn((*ret)->name, "."),
+                    (*ret)->name);
+    }
+    return error_usage(error, "--csv takes one of %s", known);
+}
+
+static int print_csv(const char *source, const char *name, const json_t *params,
+                     struct error *error)
+{
+    AUTO(session) session = NULL;
+    const struct product *table;
+    int r = find_table(name, &table, error) ?: source_open(&session, source, error);
+
+    return r < 0 ? r : table->write(session, params, stdout, error);
+}
+
+static int run(const struct call *call, struct error *error)
+{
+    const char *source = call->operands[0] ?: "latest",
+               *csv = params_text(call->options, "csv", NULL);
+    json_auto_t *params = options_of(call, operator_params), *report = NULL;
+
+    if (csv && call->wants_json)
+        return error_usage(error, "--csv and --json exclude each other");
+    if (csv)
+        return print_csv(source, csv, params, error);
+
+    int r = source_ask(source, "/operators", operators_report, params, &report, error);
+    if (r < 0)
+        return r;
+    if (json_array_size(json_at(report, "profiles")) == 0)
+        return error_set(error, -ENODATA, "no_operators", "%s has no operators%s", source,
+                         json_object_get(params, "rank")
+                             ? " of that rank"
+                             : "; record with --level operator, or import a profile");
+    terminal_progress_end();
+    (call->wants_json ? terminal_json : operators_print)(report);
+    return 0;
+}
+
+const struct verb verb_operators = {
+    .name = "operators",
+    .operands = "[SESSION]",
+    .summary = "Print the top operators, each rank's time, communication and memory",
+    .details = "SESSION is an id, 'latest' (the default), or the path of a session file.",
+    .max_operands = 1,
+    .options = { operator_params, options },
+    .run = run,
+};

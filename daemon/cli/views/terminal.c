@@ -1,0 +1,214 @@
+#include "cli/views/terminal.h"
+
+#include <locale.h>
+#include <stdarg.h>
+#include <sys/ioctl.h>
+#include <wchar.h>
+
+#include "base/json.h"
+#include "base/text.h"
+
+#define LINE_WIDTH 100
+#define FIRST_CJK_POINT 0x2e80
+
+static bool is_progress_shown;
+
+void terminal_init(void)
+{
+    /* For wcwidth() alone: our text is always UTF-8, and a container often has no locale. */
+    if (!setlocale(LC_CTYPE, "C.UTF-8"))
+        setlocale(LC_CTYPE, "en_US.UTF-8");
+}
+
+/* Steps over one character. An ill-formed byte reads as '?'. */
+static uint32_t next_point(const char **text)
+{
+    const unsigned char *bytes = (const unsigned char *)*text;
+    size_t size = text_character_size(*text, strnlen(*text, 4));
+    uint32_t point = size == 0 ? '?' : size == 1 ? bytes[0] : bytes[0] & (0x7fu >> size);
+
+    for (size_t i = 1; i < size; i++)
+        point = point << 6 | (bytes[i] & 0x3f);
+    *text += size ?: 1;
+    return point;
+}
+
+static bool is_control(uint32_t point)
+{
+    bool reorders_text =
+        (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+
+    return point < 0x20 || (point >= 0x7f && point < 0xa0) || reorders_text;
+}
+
+static void write_escaped(FILE *out, const char *text, bool keeps_newlines)
+{
+    while (*text) {
+        const char *start = text;
+        uint32_t point = next_point(&text);
+
+        if (point == '\n' || point == '\t')
+            fputs(point == '\t' ? "\\t" : keeps_newlines ? "\n" : "\\n", out);
+        else if (is_control(point))
+            fprintf(out, "\\u%04x", point);
+        else if (point < 0x80)
+            fputc((int)point, out);
+        else
+            fwrite(start, 1, text - start, out);
+    }
+}
+
+char *terminal_escape(const char *text)
+{
+    char *escaped = NULL;
+    size_t size;
+    FILE *out = open_memstream(&escaped, &size);
+
+    if (!out)
+        return NULL;
+    write_escaped(out, text, false);
+    fclose(out);
+    return escaped;
+}
+
+static size_t point_width(uint32_t point)
+{
+    int width = wcwidth((wchar_t)point);
+
+    return width >= 0 ? (size_t)width : point >= FIRST_CJK_POINT ? 2 : 1;
+}
+
+size_t terminal_width(const char *text)
+{
+    size_t width = 0;
+
+    while (*text)
+        width += point_width(next_point(&text));
+    return width;
+}
+
+size_t terminal_fit(const char *text, size_t columns)
+{
+    const char *end = text;
+    size_t width = 0;
+
+    for (const char *next = text; *next && (width += point_width(next_point(&next))) <= columns;)
+        end = next;
+    return end - text;
+}
+
+static size_t line_width(int fd)
+{
+    struct winsize size;
+
+    if (ioctl(fd, TIOCGWINSZ, &size) < 0 || size.ws_col == 0 || size.ws_col > LINE_WIDTH)
+        return LINE_WIDTH;
+    return size.ws_col;
+}
+
+static char *format_text(const char *format, va_list arguments)
+{
+    char *text;
+
+    return vasprintf(&text, format, arguments) < 0 ? NULL : text;
+}
+
+void say(FILE *out, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    AUTO_FREE char *line = format_text(format, arguments);
+    va_end(arguments);
+
+    terminal_progress_end();
+    if (out != stdout)
+        fflush(stdout); /* keeps the order where both go to one file */
+    write_escaped(out, line ?: format, false);
+    fputc('\n', out);
+}
+
+void terminal_wrap(const char *text, int indent)
+{
+    AUTO_FREE char *escaped = terminal_escape(text);
+    size_t limit = line_width(STDOUT_FILENO), column = indent;
+    char *rest = escaped;
+
+    for (const char *word; (word = strsep(&rest, " "));) {
+        size_t width = terminal_width(word);
+
+        if (word != escaped && column + 1 + width > limit)
+            column = printf("\n%*s", indent, "") - 1;
+        else if (word != escaped)
+            column += printf(" ");
+        fputs(word, stdout);
+        column += width;
+    }
+    putchar('\n');
+}
+
+void terminal_list(const char *lead, const json_t *texts)
+{
+    for (size_t i = 0; i < json_array_size(texts); i++)
+        terminal_wrap(json_string_value(json_array_get(texts, i)) ?: "", printf("%s", lead));
+}
+
+void terminal_error(const struct error *error)
+{
+    say(stderr, "npuprof: %s", error->message);
+}
+
+void terminal_warnings(const json_t *warnings)
+{
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        say(stderr, "warning: %s", json_string_value(json_array_get(warnings, i)) ?: "");
+}
+
+/* jansson leaves DEL and the controls beyond ASCII as they are. Escaped, they are the same JSON. */
+void terminal_json(const json_t *value)
+{
+    AUTO_FREE char *text = NULL;
+    size_t size;
+    FILE *memory = open_memstream(&text, &size);
+    bool is_whole = memory && json_print(value, memory) == 0;
+
+    fclosep(&memory);
+    terminal_progress_end();
+    write_escaped(stdout, is_whole && text ? text : "null\n", true);
+}
+
+void terminal_json_compact(const json_t *value)
+{
+    AUTO_FREE char *text = json_dumps(value, JSON_PRECISION | JSON_ENCODE_ANY);
+
+    terminal_progress_end();
+    write_escaped(stdout, text ?: "null", true);
+}
+
+void terminal_progress(const char *format, ...)
+{
+    va_list arguments;
+
+    if (!isatty(STDERR_FILENO))
+        return;
+    va_start(arguments, format);
+    AUTO_FREE char *line = format_text(format, arguments);
+    va_end(arguments);
+
+    AUTO_FREE char *escaped = terminal_escape(line ?: "");
+    if (!escaped)
+        return;
+
+    /* A line that wraps could not be taken back. */
+    fflush(stdout);
+    fprintf(stderr, "\r%.*s\033[K", (int)terminal_fit(escaped, line_width(STDERR_FILENO) - 1),
+            escaped);
+    is_progress_shown = true;
+}
+
+void terminal_progress_end(void)
+{
+    if (is_progress_shown)
+        fputs("\r\033[K", stderr);
+    is_progress_shown = false;
+}
