@@ -66,8 +66,8 @@ class ProfileRoutes:
 
     METHODS: tuple[str, ...] = ("POST",)
 
-    def __init__(self, app: App, folder: Path, instance: Callable[[], str]) -> None:
-        self.app, self.folder, self.instance = app, folder, instance
+    def __init__(self, app: App, folder: Path) -> None:
+        self.app, self.folder = app, folder
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         route = scope.get("path", "").removeprefix(scope.get("root_path", ""))
@@ -100,7 +100,7 @@ class ProfileRoutes:
         return _mention_engine(await asyncio.to_thread(windows.start, self.folder, fields), status)
 
     async def _stop(self, scope: Message, body: bytes) -> windows.Answer:
-        answer = await asyncio.to_thread(windows.stop, self.folder, self.instance())
+        answer = await asyncio.to_thread(windows.stop, self.folder)
         return _mention_engine(answer, await self._chain(scope, body))
 
     async def _chain(self, scope: Message, body: bytes) -> int:

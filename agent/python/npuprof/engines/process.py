@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import importlib.metadata
 import json
@@ -10,7 +11,7 @@ import os
 import platform
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ ROLES = ("front", "scheduler", "worker")
 
 logger = logging.getLogger("npuprof")
 
+_instance = "unnamed"
 _roles: set[str] = set()
 _warned: set[str] = set()
 _gc_start_ns = 0
@@ -36,8 +38,39 @@ def warn(name: str, message: str) -> None:
         logger.warning("npuprof: %s", message)
 
 
+def entry_point(engine: str) -> Callable[[Callable[[], None]], Callable[[], None]]:
+    """For an adapter's register(): it runs once, and cannot stop the engine with an exception."""
+
+    def decorate(register: Callable[[], None]) -> Callable[[], None]:
+        has_run = False
+
+        @functools.wraps(register)
+        def register_once() -> None:
+            global _instance
+            nonlocal has_run
+            if has_run:
+                return
+            has_run = True
+            _instance = engine.lower()  # until it joins
+            try:
+                register()
+            except Exception as error:
+                warn("plugin", f"the {engine} plug-in did not load in full ({error!r})")
+
+        return register_once
+
+    return decorate
+
+
+def instance() -> str:
+    """The name that the daemon knows this process's instance by."""
+    return os.environ.get("NPUPROF_INSTANCE") or _instance
+
+
 def join(role: str, instance: str, instance_id: str, rank: int | None = None) -> None:
     """Connect as one of ROLES. One process may take several."""
+    global _instance
+    _instance = instance
     _roles.add(role)
     roles = "+".join(name for name in ROLES if name in _roles)
     try:
@@ -56,6 +89,19 @@ def describe(facts: Mapping[str, object], prefix: str = "") -> None:
             value = json.dumps(value, default=str)
         if value is not None:
             npuprof.describe(prefix + key, value)
+
+
+def describe_settings(
+    settings: Mapping[str, object], packages: Iterable[str], variables: Iterable[str]
+) -> None:
+    """State the engine's settings, the versions of CANN and these packages, and these variables."""
+    facts = {
+        **settings,
+        "cann_version": cann_version(),
+        **{f"{name}_version": package_version(name) for name in packages},
+        **{name: os.environ.get(name) for name in variables},
+    }
+    describe(facts, prefix="setting.")
 
 
 def lookup(root: object, paths: str) -> Any:

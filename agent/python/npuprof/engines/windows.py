@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import npuprof
 
-from .process import logger
+from .process import instance, logger
 
 # Only these leave the process: load testers post whole prompts to /start_profile.
 PARAMETERS = (
@@ -68,7 +68,7 @@ def start(folder: Path, fields: Mapping[str, object]) -> Answer:
     return answer
 
 
-def stop(folder: Path, instance: str) -> Answer:
+def stop(folder: Path) -> Answer:
     """Close the window, and copy its session to a new folder below folder."""
     try:
         reply = npuprof.window_close()
@@ -78,7 +78,7 @@ def stop(folder: Path, instance: str) -> Answer:
         return Answer(reply.http_status, reply.json)
 
     session_id = reply.json["session"]["id"]
-    path = folder.absolute() / _file_name(f"{instance}-{session_id}") / "session.db"
+    path = folder.absolute() / _file_name(f"{instance()}-{session_id}") / "session.db"
     try:
         with reply.session_file:
             _copy(reply.session_file, path)

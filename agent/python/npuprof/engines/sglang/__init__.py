@@ -17,23 +17,15 @@ _PARTS = (front, profile, rank, scheduler)
 
 HOOKS = tuple(hook for part in _PARTS for hook in (*part.ANCHORS, *part.ATTACHED))
 
-_is_registered = False
 
-
+@process.entry_point("SGLang")
 def register() -> None:
     """The entry point in sglang.srt.plugins."""
-    global _is_registered
-    if _is_registered:
-        return
-    _is_registered = True
-    try:
-        from sglang.version import __version__
+    from sglang.version import __version__
 
-        version = os.environ.get("NPUPROF_SGLANG_VERSION") or __version__
-        process.describe({"engine": "sglang", "engine_version": version})
-        _install(version)
-    except Exception as error:
-        process.warn("plugin", f"the SGLang plug-in did not load in full ({error!r})")
+    version = os.environ.get("NPUPROF_SGLANG_VERSION") or __version__
+    process.describe({"engine": "sglang", "engine_version": version})
+    _install(version)
 
 
 def register_early() -> None:

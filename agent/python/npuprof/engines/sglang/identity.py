@@ -66,19 +66,11 @@ PACKAGES = ("sgl_kernel_npu", "torch", "torch_npu")
 
 READS = ("sglang.srt.server_args:PortArgs.detokenizer_ipc_name",)
 
-_instance = "sglang"
-
-
-def instance() -> str:
-    """The name that the daemon knows this process's instance by."""
-    return os.environ.get("NPUPROF_INSTANCE") or _instance
-
 
 def join(role: str, settings: Mapping[str, Any], port_args: Any, rank: int | None = None) -> None:
     """Of a server's sockets, only the detokenizer's has one name in all its processes."""
-    global _instance
-    _instance = str(settings["served_model_name"] or settings["model_path"])
-    process.join(role, _instance, id_from_address(port_args.detokenizer_ipc_name), rank)
+    instance = str(settings["served_model_name"] or settings["model_path"])
+    process.join(role, instance, id_from_address(port_args.detokenizer_ipc_name), rank)
 
 
 def id_from_address(address: str) -> str:
@@ -95,7 +87,4 @@ def describe_settings(settings: Mapping[str, Any], scheduler: Any) -> None:
     facts["context_length"] = scheduler.model_config.context_len
     facts["max_running_requests"] = scheduler.max_running_requests
     facts["max_total_tokens"] = scheduler.max_total_num_tokens
-    facts["cann_version"] = process.cann_version()
-    facts.update({f"{name}_version": process.package_version(name) for name in PACKAGES})
-    facts.update({name: os.environ.get(name) for name in VARIABLES})
-    process.describe(facts, prefix="setting.")
+    process.describe_settings(facts, PACKAGES, VARIABLES)

@@ -8,7 +8,6 @@ from typing import Any
 
 from .. import asgi, windows
 from ..hooks import Function, Hook
-from . import identity
 
 VARIABLE = "SGLANG_SERVICE_PROFILER_DIR"
 
@@ -21,7 +20,7 @@ def folder() -> Path | None:
 
 def add_routes(app: asgi.App) -> asgi.App:
     target = folder()
-    return _Routes(app, target, identity.instance) if target else app
+    return _Routes(app, target) if target else app
 
 
 def _wants_own_profiler() -> bool:
@@ -54,7 +53,7 @@ def _start_profile(original: Function, engine: Any, *args: Any, **kwargs: Any) -
 
 
 def _stop_profile(original: Function, engine: Any, *args: Any, **kwargs: Any) -> None:
-    windows.ask(folder(), lambda target: windows.stop(target, identity.instance()))
+    windows.ask(folder(), windows.stop)
     if _wants_own_profiler():
         original(engine, *args, **kwargs)
 

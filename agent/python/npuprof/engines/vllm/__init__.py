@@ -16,27 +16,19 @@ _PARTS = (front, identity, profile, v0, v1, worker)
 
 HOOKS = tuple(hook for part in _PARTS for hook in (*part.ANCHORS, *part.ATTACHED))
 
-_is_registered = False
 
-
+@process.entry_point("vLLM")
 def register() -> None:
-    """The entry point in vllm.general_plugins. An exception from here would stop the engine."""
-    global _is_registered
-    if _is_registered:
-        return
-    _is_registered = True
-    try:
-        import vllm
+    """The entry point in vllm.general_plugins."""
+    import vllm
 
-        # vllm-ascend has users of untagged builds set this.
-        version = os.environ.get("VLLM_VERSION") or vllm.__version__
-        process.describe({"engine": "vllm", "engine_version": version})
-        anchors = [hook for part in _PARTS if part is not profile for hook in part.ANCHORS]
-        hooks.install("vllm", version, anchors)
-        if imports.exists(v1.ASCEND_ANCHOR.module):
-            hooks.install("vllm_ascend", version, [v1.ASCEND_ANCHOR])
-        if profile.folder():
-            hooks.install("vllm", version, profile.ANCHORS)
-            profile.declare_variable()
-    except Exception as error:
-        process.warn("plugin", f"the vLLM plug-in did not load in full ({error!r})")
+    # vllm-ascend has users of untagged builds set this.
+    version = os.environ.get("VLLM_VERSION") or vllm.__version__
+    process.describe({"engine": "vllm", "engine_version": version})
+    anchors = [hook for part in _PARTS if part is not profile for hook in part.ANCHORS]
+    hooks.install("vllm", version, anchors)
+    if imports.exists(v1.ASCEND_ANCHOR.module):
+        hooks.install("vllm_ascend", version, [v1.ASCEND_ANCHOR])
+    if profile.folder():
+        hooks.install("vllm", version, profile.ANCHORS)
+        profile.declare_variable()

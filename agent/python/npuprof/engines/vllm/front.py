@@ -91,7 +91,7 @@ def _add_middleware(*args: Any, **kwargs: Any) -> Around:
     app = yield
     app.middleware_stack = None  # newer releases build it early; the first call builds it again
     if folder := profile.folder():
-        app.add_middleware(asgi.ProfileRoutes, folder=folder, instance=identity.instance)
+        app.add_middleware(asgi.ProfileRoutes, folder=folder)
         app.user_middleware.append(app.user_middleware.pop(0))  # from outermost to innermost
     app.add_middleware(asgi.StampArrival)
 

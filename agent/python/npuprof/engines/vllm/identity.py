@@ -53,17 +53,9 @@ PACKAGES = ("vllm_ascend", "torch", "torch_npu")
 
 _INHERITED_ID = "NPUPROF_VLLM_INSTANCE_ID"
 
-_instance = "vllm"
-
-
-def instance() -> str:
-    """The name that the daemon knows this process's instance by."""
-    return os.environ.get("NPUPROF_INSTANCE") or _instance
-
 
 def join(role: str, config: Any, rank: int | None = None) -> None:
-    global _instance
-    _instance = str(config.model_config.served_model_name)
+    instance = str(config.model_config.served_model_name)
     instance_id = config.instance_id
     if _is_one_of_several_servers():
         instance_id = os.environ.get(_INHERITED_ID, instance_id)
@@ -73,16 +65,13 @@ def join(role: str, config: Any, rank: int | None = None) -> None:
         size = parallel.world_size
         job_rank = dp_rank * size + rank % size if dp_rank and rank is not None else None
         process.describe({"world_size": size, "dp_rank": dp_rank, "job_rank": job_rank})
-    process.join(role, _instance, instance_id, rank)
+    process.join(role, instance, instance_id, rank)
 
 
 def describe_settings(config: Any, scheduler: object) -> None:
     settings = {name: process.lookup(config, paths) for name, paths in SETTINGS.items()}
     settings["scheduler_cls"] = f"{type(scheduler).__module__}.{type(scheduler).__name__}"
-    settings["cann_version"] = process.cann_version()
-    settings.update({f"{name}_version": process.package_version(name) for name in PACKAGES})
-    settings.update({name: os.environ.get(name) for name in VARIABLES})
-    process.describe(settings, prefix="setting.")
+    process.describe_settings(settings, PACKAGES, VARIABLES)
 
 
 def _is_one_of_several_servers() -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 
 from .. import process, windows
 from ..hooks import Function, Hook
-from . import identity
 
 VARIABLE = "VLLM_SERVICE_PROFILER_DIR"
 
@@ -40,7 +39,7 @@ def _start_profile(original: Function, llm: Any, *args: Any, **kwargs: Any) -> N
 
 
 def _stop_profile(original: Function, llm: Any, *args: Any, **kwargs: Any) -> None:
-    windows.ask(folder(), lambda target: windows.stop(target, identity.instance()))
+    windows.ask(folder(), windows.stop)
     if _has_own_profiler(llm):
         original(llm, *args, **kwargs)
 
