@@ -16,7 +16,7 @@
 #define PROCESSES_MAX 16
 #define EXIT_PATIENCE_MS 200
 
-struct process {
+struct child_process {
     struct reader *reader;
     pid_t pid; /* 0 once reaped */
     sd_event_source *exit;
@@ -24,8 +24,8 @@ struct process {
 
 struct reader {
     const struct reader_setup *setup;
-    struct process processes[PROCESSES_MAX];
-    struct process *current; /* the others have been killed */
+    struct child_process processes[PROCESSES_MAX];
+    struct child_process *current; /* the others have been killed */
     sd_event_source *socket;
     bool is_greeted;
     struct wire_request request;
@@ -42,10 +42,10 @@ struct reader *reader_new(const struct reader_setup *setup)
     return reader;
 }
 
-static void forget_process(struct process *process)
+static void forget_process(struct child_process *process)
 {
     sd_event_source_disable_unref(process->exit);
-    *process = (struct process){ 0 };
+    *process = (struct child_process){ 0 };
 }
 
 void reader_free(struct reader *reader)
@@ -55,7 +55,7 @@ void reader_free(struct reader *reader)
     if (!reader)
         return;
     reader_stop(reader);
-    for (struct process *p = reader->processes; p < reader->processes + PROCESSES_MAX; p++) {
+    for (struct child_process *p = reader->processes; p < reader->processes + PROCESSES_MAX; p++) {
         while (p->pid && waitpid(p->pid, NULL, WNOHANG) == 0 && patience_ms-- > 0)
             usleep(1000);
         forget_process(p);
@@ -97,7 +97,7 @@ static int awaited_id(const struct reader *reader)
 
 static PRINTF(2) void fail(struct reader *reader, const char *format, ...)
 {
-    char problem[sizeof(((struct wire_hello *)NULL)->problem)];
+    char problem[WIRE_PROBLEM_SIZE];
     int id = awaited_id(reader);
     va_list arguments;
 
@@ -198,7 +198,7 @@ static int on_readable(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uin
 
 static int on_process_exit(UNUSED sd_event_source *source, const siginfo_t *info, void *context)
 {
-    struct process *process = context;
+    struct child_process *process = context;
     struct reader *reader = process->reader;
 
     if (process == reader->current)
@@ -215,7 +215,7 @@ static int on_process_exit(UNUSED sd_event_source *source, const siginfo_t *info
  * The exit of a process with threads can wake the loop a moment before it can be waited for, and
  * a one-shot source would never hear of it again. Only by way of "off" does sd-event tell epoll.
  */
-static int watch_exit(sd_event *event, struct process *process)
+static int watch_exit(sd_event *event, struct child_process *process)
 {
     int r =
         sd_event_add_child(event, &process->exit, process->pid, WEXITED, on_process_exit, process);
@@ -249,7 +249,7 @@ static int spawn(char *const *argv, int socket, pid_t *ret_pid)
     return -posix_spawn(ret_pid, argv[0], &actions, &attributes, argv, environ);
 }
 
-static int launch(struct reader *reader, struct process *process)
+static int launch(struct reader *reader, struct child_process *process)
 {
     sd_event *event = reader->setup->event;
     int pair[2];
@@ -271,15 +271,15 @@ static int launch(struct reader *reader, struct process *process)
     r = spawn(reader->setup->argv, theirs, &pid);
     if (r < 0)
         return r;
-    *process = (struct process){ .reader = reader, .pid = pid };
+    *process = (struct child_process){ .reader = reader, .pid = pid };
     reader->current = process;
     reader->waiting_since_ns = monotonic_ns();
     return watch_exit(event, process);
 }
 
-static struct process *free_slot(struct reader *reader)
+static struct child_process *free_slot(struct reader *reader)
 {
-    for (struct process *p = reader->processes; p < reader->processes + PROCESSES_MAX; p++)
+    for (struct child_process *p = reader->processes; p < reader->processes + PROCESSES_MAX; p++)
         /* One with no source could not be watched, so nothing else reaps it. */
         if (!p->pid || (!p->exit && waitpid(p->pid, NULL, WNOHANG) != 0))
             return p;
@@ -288,7 +288,7 @@ static struct process *free_slot(struct reader *reader)
 
 void reader_start(struct reader *reader)
 {
-    struct process *process = free_slot(reader);
+    struct child_process *process = free_slot(reader);
     if (!process) {
         fail(reader, "%d processes are stuck in the NPU driver; reset the device", PROCESSES_MAX);
         return;
