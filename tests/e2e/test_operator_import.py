@@ -83,6 +83,21 @@ def test_steps_are_counted_apart(imported, tmp_path):
     assert session.ranks[0]["rank"] is None
 
 
+def test_a_kernel_within_another_streams_adds_no_time_and_frees_none(imported, tmp_path):
+    kernels = [*KERNELS[:1], ("short", "Add", "AI_VECTOR_CORE", 20, 10), *KERNELS[1:]]
+    assert times(imported(write(tmp_path / "k.csv", kernel_table(kernels))).ranks[0]) == TIMES
+
+
+def test_only_receiving_is_a_bubble(imported, tmp_path):
+    kernels = [
+        *KERNELS,
+        ("hcom_send__1_0_1", "hcom_send_", "HCCL", 500, 7),
+        ("hcom_receive__1_0_1", "hcom_receive_", "HCCL", 510, 30),
+    ]
+    session = imported(write(tmp_path / "k.csv", kernel_table(kernels)))
+    assert query(session.path, "SELECT bubble_ns FROM operator_steps") == [(30_000,)]
+
+
 def test_a_kernel_belongs_to_the_step_that_launched_it(imported, tmp_path):
     steps = [
         event("ProfilerStep#1", HOST, HOST, -1001, 200, cat="cpu_op"),
