@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "proto/clock.h"
 #include "store/fleet.h"
+#include "store/foreign.h"
 #include "store/format.h"
 
 #define LONGEST_VALUE (16 << 20)
@@ -133,17 +134,10 @@ static int check_format(struct session *session, struct error *error)
 /* To read an unfinished file SQLite writes an index beside it, which a failed disk refuses. */
 static int reopen_without_writing(struct session *session)
 {
-    sqlite3_str *builder = sqlite3_str_new(NULL);
+    AUTO_FREE char *uri = foreign_uri(session->path, "readonly_shm=1");
     struct error ignored;
-
-    sqlite3_str_appendall(builder, "file:");
-    for (const char *c = session->path; *c; c++)
-        sqlite3_str_appendf(builder, "%%%02x", (unsigned char)*c);
-    sqlite3_str_appendall(builder, "?readonly_shm=1");
-
-    char *uri = sqlite3_str_finish(builder);
     int r = uri ? begin_reading(session, uri, SQLITE_OPEN_URI, &ignored) : -ENOMEM;
-    sqlite3_free(uri);
+
     return r ?: check_format(session, &ignored);
 }
 
