@@ -127,8 +127,11 @@ int product_why_empty(const struct product *product, struct session *session, co
         r = rows_integer(session, "SELECT 1 FROM processes", &has_agents, error);
     if (has_data)
         *ret = NULL;
+    else if (has_agents)
+        *ret = product->why_empty;
+    else if (text_equal(session->stop_reason ?: "", "import"))
+        *ret = "it was imported from a profile that has no such events";
     else
-        *ret =
-            has_agents ? product->why_empty : "no engine was connected while the window was open";
+        *ret = "no engine was connected while the window was open";
     return r;
 }

@@ -296,6 +296,7 @@ def test_the_daemon_and_export_give_the_same_tables(npuprof, imported, start_dae
     daemon, name = start_daemon(), session.summary["session"]["id"]
     shutil.copy(session.path, daemon.state / f"sessions/{name}.db")
     assert npuprof.using(daemon).json("operators", name) == session.report()
-    npuprof("export", "-i", session.path, "-o", tmp_path / "out")
+    told = npuprof("export", "-i", session.path, "-o", tmp_path / "out")
+    assert "imported from a profile" in " ".join((told.stdout + told.stderr).split())
     (table,) = (tmp_path / "out").rglob("op_statistic.csv")
     assert rows_of(table.read_text()) == session.table("op_statistic")
