@@ -219,9 +219,10 @@ static int check_vacancy(struct node *node, const struct engine_scope *scope, st
 
     TAILQ_FOREACH (capture, &node->captures, link) {
         if (!scope || !capture->has_scope || scope_equal(scope, &capture->scope))
-            return error_set(error, -EBUSY, "already_recording",
-                             "session %s is open; POST /stop_profile%s first", capture->id,
-                             scope && !capture->has_scope ? " to npuprofd's own port" : "");
+            return error_set(
+                error, -EBUSY, "already_recording",
+                "session %s is open; end it first, with 'npuprof stop' or POST /stop_profile%s",
+                capture->id, scope && !capture->has_scope ? " to npuprofd's own port" : "");
         count++;
         own += capture->scope.uid == scope->uid;
     }

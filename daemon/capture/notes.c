@@ -60,10 +60,10 @@ static void warn_about_instances(struct capture *capture)
             is_present |= text_equal(peer_fact(member->peer, "instance", ""), wanted) ||
                           text_equal(peer_fact(member->peer, "instance_id", ""), wanted);
         if (!is_present)
-            capture_warn(
-                capture, "unknown_instance",
-                "no agent of instance '%s' was connected at the start; GET /agents lists them",
-                wanted);
+            capture_warn(capture, "unknown_instance",
+                         "no agent of instance '%s' was connected at the start; 'npuprof agents' "
+                         "or GET /agents lists them",
+                         wanted);
     }
 }
 

@@ -67,8 +67,9 @@ static int write_to(struct download *download, FILE *out, struct error *error)
     if (r < 0)
         return r;
     if (shelf_is_held(shelf, id))
-        return error_set(error, -EBUSY, "still_recording",
-                         "session %s is open; POST /stop_profile before you download it", id);
+        return error_set(
+            error, -EBUSY, "still_recording",
+            "session %s is open; end it first, with 'npuprof stop' or POST /stop_profile", id);
     if (!download->product->write)
         return copy_file(shelf, id, out, error);
     return shelf_open(shelf, id, &session, error)

@@ -190,8 +190,8 @@ static int find_stopped(struct service *service, const struct engine_scope *scop
     }
     if (!id)
         return error_set(error, -EBUSY, "not_recording",
-                         "no window is open; POST /start_profile first. If npuprofd restarted "
-                         "during one, GET /sessions/latest/summary has it");
+                         "no window is open; 'npuprof start' or POST /start_profile opens one. If "
+                         "npuprofd restarted during one, it is the session 'latest'");
     snprintf(ret->id, sizeof(ret->id), "%s", id);
     return 0;
 }
@@ -257,8 +257,9 @@ static int mark_all(struct service *service, const char *name, json_t **ret, str
         return error_set(error, -EINVAL, "missing_parameter",
                          "a mark needs a 'name', as in POST /mark?name=warm-up");
 
-    int r = error_set(error, -EBUSY, "not_recording",
-                      "no window is open to mark; POST /start_profile first");
+    int r =
+        error_set(error, -EBUSY, "not_recording",
+                  "no window is open to mark; 'npuprof start' or POST /start_profile opens one");
     for (struct capture *capture = node_first_capture(service->node); capture;
          capture = TAILQ_NEXT(capture, link))
         if (capture_is_recording(capture)) {

@@ -39,7 +39,10 @@ int session_damaged(const struct session *session, const char *detail, struct er
 
 static int not_a_session(const char *path, struct error *error)
 {
-    return error_set(error, -EBADMSG, "not_a_session", "%s is not an npuprof session file", path);
+    return error_set(
+        error, -EBADMSG, "not_a_session",
+        "%s is not an npuprof session file; 'npuprof import' makes one of a vendor's capture",
+        path);
 }
 
 static int fail(const struct session *session, struct error *error)

@@ -108,13 +108,15 @@ bool shelf_is_held(struct shelf *shelf, const char *id)
 static int no_such_session(const char *name, struct error *error)
 {
     return error_set(error, -ENOENT, "no_such_session",
-                     "there is no session '%.80s'; GET /sessions lists them", name);
+                     "there is no session '%.80s'; 'npuprof sessions' or GET /sessions lists them",
+                     name);
 }
 
 static int still_recording(const char *id, struct error *error)
 {
     return error_set(error, -EBUSY, "still_recording",
-                     "session %s is open; POST /stop_profile first", id);
+                     "session %s is open; end it first, with 'npuprof stop' or POST /stop_profile",
+                     id);
 }
 
 int shelf_resolve(struct shelf *shelf, const char *name, char id[static SESSION_ID_SIZE],
@@ -127,8 +129,9 @@ int shelf_resolve(struct shelf *shelf, const char *name, char id[static SESSION_
         if (r < 0)
             return r;
         if (!all.count)
-            return error_set(error, -ENOENT, "no_such_session",
-                             "there is no session yet; POST /start_profile makes one");
+            return error_set(
+                error, -ENOENT, "no_such_session",
+                "there is no session yet; 'npuprof start' or POST /start_profile makes one");
         name = all.items[0].id;
     }
 

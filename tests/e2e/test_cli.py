@@ -119,6 +119,21 @@ def test_errors_of_the_daemon_keep_their_code(cli, daemon):
     assert "not a session id" in cli("show", "x?y=1", status=1).stderr
 
 
+def test_the_remedy_for_a_refusal_is_a_verb(cli, daemon, tmp_path):
+    for words in ["show"], ["stop"], ["mark", "load"]:
+        assert "'npuprof start'" in cli(*words, status=1).stderr
+    daemon.start()
+    for words in ["start"], ["rm", "latest"], ["sql", "latest"]:
+        assert "'npuprof stop'" in cli(*words, status=1).stderr
+    assert "'npuprof sessions'" in cli("show", "nonesuch", status=1).stderr
+
+    table = tmp_path / "capture/kernel_details.csv"
+    table.parent.mkdir()
+    table.write_text("Name,Start Time(us),Duration(us)\n" * 100)
+    for words in ["operators", table], ["show", table.parent], ["export", "-i", table.parent]:
+        assert "'npuprof import'" in cli(*words, status=1).stderr
+
+
 def test_sessions_are_listed_pinned_and_deleted(cli, daemon):
     assert "No sessions" in cli("sessions").stdout
     ids = []

@@ -83,10 +83,11 @@ int find_sessions(paths *found, const char *root, struct error *error)
         r = visit(found, walk, entry, error);
     fts_close(walk);
     if (r >= 0 && found->count == 0)
-        return error_set(error, -ENOENT, "no_such_session",
-                         "there is no session in or below %s. An engine leaves one in "
-                         "VLLM_SERVICE_PROFILER_DIR at each /stop_profile; for one of the "
-                         "daemon's, run 'npuprof export latest'",
-                         root);
+        return error_set(
+            error, -ENOENT, "no_such_session",
+            "there is no session in or below %s. An engine leaves one in "
+            "VLLM_SERVICE_PROFILER_DIR at each /stop_profile; for one of the "
+            "daemon's, run 'npuprof export latest'; for a vendor's capture, 'npuprof import' first",
+            root);
     return r;
 }

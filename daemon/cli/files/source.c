@@ -47,7 +47,14 @@ int source_open(struct session **ret, const char *source, struct error *error)
         return session_open(ret, source, error);
 
     AUTO_FREE char *path = path_join(source, SESSION_FILE_NAME);
-    return path ? session_open(ret, path, error) : error_no_memory(error);
+    if (!path)
+        return error_no_memory(error);
+    if (access(path, F_OK) < 0 && errno == ENOENT)
+        return error_set(error, -ENOENT, "no_such_session",
+                         "the folder %s has no " SESSION_FILE_NAME "; name a session's file or own "
+                         "folder. 'npuprof import' makes one of a vendor's capture",
+                         source);
+    return session_open(ret, path, error);
 }
 
 int source_ask(const char *source, const char *route, session_question *build, const json_t *params,
