@@ -18,7 +18,8 @@ static void print_overview(FILE *out)
         fprintf(out, "  %-10s %s\n", verbs[i]->name, verbs[i]->summary);
     fputs("\n"
           "'npuprof VERB --help' describes a verb. 'npuprof --version' prints the version.\n"
-          "A SESSION is an id, 'latest', or the path of a session file, which needs no daemon.\n"
+          "A SESSION is an id, a name, 'latest', or the path of a session file, which needs no "
+          "daemon.\n"
           "NPUPROF_URL names the daemon (" CLIENT_DEFAULT_URL "), NPUPROF_TOKEN its token.\n"
           "Exit status: 0 done, 1 failed, 2 wrong usage, 3 inconclusive.\n",
           out);

@@ -16,7 +16,7 @@ struct download {
     struct MHD_Connection *connection;
     const struct product *product;
     json_t *params;
-    char session[SESSION_ID_SIZE + 1];
+    char session[PATH_SESSION_SIZE];
     int read_fd, write_fd; /* the latter closes only once the job's result is here */
     sd_event_source *source;
     bool is_working, is_sending, is_suspended;

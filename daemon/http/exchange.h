@@ -1,10 +1,12 @@
 /* One HTTP request and its reply. */
 #pragma once
 
+#include "capture/window.h"
 #include "export/product.h"
 #include "http/server.h"
 
 #define BODY_SIZE_MAX (4u << 20) /* a load tester's longest prompts fit */
+#define PATH_SESSION_SIZE (WINDOW_TEXT_MAX + 2)
 
 struct exchange {
     struct call call;
@@ -12,8 +14,8 @@ struct exchange {
     struct MHD_Connection *connection;
     const struct route *route;
     const struct product *product;
-    char session[SESSION_ID_SIZE + 1]; /* the {id} of the path; too long a one stays too long */
-    char allow[32];                    /* for a 405 */
+    char session[PATH_SESSION_SIZE]; /* the {id} of the path; too long a one stays too long */
+    char allow[32];                  /* for a 405 */
     VECTOR(char) body;
     int refusal; /* found while the body was arriving */
     struct error error;

@@ -98,7 +98,7 @@ static int write_answer(struct task *task, struct error *error)
 }
 
 const struct param sessions_compare_params[] = {
-    { "baseline", PARAM_TEXT, 1, SESSION_ID_SIZE - 1, .help = "the session to compare with" },
+    { "baseline", PARAM_TEXT, 1, WINDOW_TEXT_MAX, .help = "the session to compare with" },
     { 0 },
 };
 

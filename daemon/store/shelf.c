@@ -119,6 +119,41 @@ static int still_recording(const char *id, struct error *error)
                      id);
 }
 
+static bool is_named(struct shelf *shelf, const char *id, const char *name)
+{
+    AUTO(session) session = NULL;
+    struct error ignored;
+
+    return shelf_open(shelf, id, &session, &ignored) >= 0 && session->name &&
+           text_equal(session->name, name);
+}
+
+/* Refuses a name that several have: a guess could compare, or delete, the wrong one. */
+static int resolve_name(struct shelf *shelf, const char *name, char id[static SESSION_ID_SIZE],
+                        struct error *error)
+{
+    AUTO_VECTOR session_files all = { 0 };
+    const char *found = NULL;
+    int r = scan(shelf, &all, error);
+
+    if (r < 0)
+        return r;
+    VECTOR_FOREACH (entry, &all) {
+        if (!is_named(shelf, entry->id, name))
+            continue;
+        if (found)
+            return error_set(
+                error, -EBUSY, "ambiguous_name",
+                "several sessions are named '%.80s'; give an id. The newest two are %s and %s",
+                name, found, entry->id);
+        found = entry->id;
+    }
+    if (!found)
+        return no_such_session(name, error);
+    memcpy(id, found, SESSION_ID_SIZE);
+    return 0;
+}
+
 int shelf_resolve(struct shelf *shelf, const char *name, char id[static SESSION_ID_SIZE],
                   struct error *error)
 {
@@ -137,7 +172,7 @@ int shelf_resolve(struct shelf *shelf, const char *name, char id[static SESSION_
 
     size_t size = session_id_span(name);
     if (name[size] || !exists(shelf, name, ".db"))
-        return no_such_session(name, error);
+        return resolve_name(shelf, name, id, error);
     memcpy(id, name, size + 1);
     return 0;
 }

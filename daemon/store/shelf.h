@@ -26,7 +26,7 @@ char *shelf_hold(struct shelf *shelf, enum session_opener opener, char id[static
 void shelf_release(struct shelf *shelf, const char *id);
 bool shelf_is_held(struct shelf *shelf, const char *id);
 
-/* Turns an id or "latest" into the id of a session that exists. */
+/* Turns an id, "latest" or a name that only one has into the id of a session that exists. */
 int shelf_resolve(struct shelf *shelf, const char *name, char id[static SESSION_ID_SIZE],
                   struct error *error);
 int shelf_open(struct shelf *shelf, const char *id, struct session **ret, struct error *error);

@@ -116,7 +116,24 @@ def test_errors_of_the_daemon_keep_their_code(cli, daemon):
     assert json.loads(result.stdout) == {"error": refusal}
     assert refusal["message"] in result.stderr
     assert "nonesuch" in cli("show", "nonesuch", status=1).stderr
-    assert "not a session id" in cli("show", "x?y=1", status=1).stderr
+    assert "no session 'x?y=1'" in cli("show", "x?y=1", status=1).stderr
+    assert "not a session id" in cli("rm", "..", status=1).stderr
+
+
+def test_a_session_goes_by_its_name_unless_another_has_it_too(cli, daemon):
+    ids = []
+    for name in "old", "升级后 100%?#", "twin", "twin", "latest", "last":
+        daemon.start(name=name)
+        ids.append(daemon.stop()["session"]["id"])
+
+    comparison = cli.json("compare", "old", "升级后 100%?#")
+    assert [comparison[side][0]["id"] for side in "ab"] == ids[:2]
+    assert daemon.get("/sessions/old")["id"] == ids[0]
+    assert cli.json("show", "latest")["session"]["id"] == ids[5]
+    assert f"{ids[3]} and {ids[2]}" in cli("rm", "twin", status=1).stderr
+    refusal = daemon.request("GET", "/sessions/twin/summary")
+    assert (refusal.status, refusal.error["code"]) == (409, "ambiguous_name")
+    assert len(daemon.get("/sessions")["sessions"]) == len(ids)
 
 
 def test_the_remedy_for_a_refusal_is_a_verb(cli, daemon, tmp_path):

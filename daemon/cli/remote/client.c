@@ -10,7 +10,6 @@
 #define CONNECT_PATIENCE_NS (5 * NS_PER_S)
 #define SILENCE_PATIENCE_NS (300 * NS_PER_S) /* a very long session's summary takes a while */
 #define REPLY_MAX (256 << 20)
-#define ID_MAX 128
 
 static const struct client_target environment, *aim = &environment;
 
@@ -294,13 +293,15 @@ int client_call(const char *method, const char *route, const json_t *params, jso
 
 int client_session_route(char **ret, const char *id, const char *suffix, struct error *error)
 {
-    size_t length =
-        strspn(id, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.:");
-
-    if (length == 0 || length > ID_MAX || id[length] || id[0] == '.')
+    /* curl would take . and .. for steps in the path. */
+    if (!id[0] || id[0] == '.' || strchr(id, '/'))
         return error_set(error, -ENOENT, "no_such_session",
                          "'%.128s' is not a session id; 'npuprof sessions' lists them", id);
-    return asprintf(ret, "/sessions/%s%s", id, suffix) < 0 ? error_no_memory(error) : 0;
+
+    char *escaped = curl_easy_escape(NULL, id, 0);
+    *ret = escaped ? text_format("/sessions/%s%s", escaped, suffix) : NULL;
+    curl_free(escaped);
+    return *ret ? 0 : error_no_memory(error);
 }
 
 int client_call_session(const char *method, const char *id, const char *suffix,

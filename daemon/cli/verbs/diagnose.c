@@ -43,7 +43,7 @@ const struct verb verb_diagnose = {
     .name = "diagnose",
     .operands = "[SESSION]",
     .summary = "Say what made serving slow, the costliest cause first",
-    .details = "SESSION is an id, 'latest' (the default), or the path of a session file.",
+    .details = "SESSION is an id, a name, 'latest' (the default), or the path of a session file.",
     .max_operands = 1,
     .run = run_diagnose,
 };
@@ -123,7 +123,7 @@ const struct verb verb_explain = {
     .name = "explain",
     .operands = "SESSION [REQUEST]",
     .summary = "Divide a request's time among its causes",
-    .details = "SESSION is an id, 'latest', or the path of a session file. REQUEST is the "
+    .details = "SESSION is an id, a name, 'latest', or the path of a session file. REQUEST is the "
                "engine's id for a request, or the caller's; without it, the slowest is explained.",
     .min_operands = 1,
     .max_operands = 2,

@@ -108,9 +108,10 @@ const struct verb verb_otlp = {
     .name = "otlp",
     .operands = "[SESSION]",
     .summary = "Export requests as OpenTelemetry traces, to a file or a collector",
-    .details = "SESSION is an id, 'latest' (the default), or the path of a session file. Without "
-               "--endpoint and --header, OTEL_EXPORTER_OTLP_ENDPOINT and "
-               "OTEL_EXPORTER_OTLP_HEADERS are read.",
+    .details =
+        "SESSION is an id, a name, 'latest' (the default), or the path of a session file. Without "
+        "--endpoint and --header, OTEL_EXPORTER_OTLP_ENDPOINT and "
+        "OTEL_EXPORTER_OTLP_HEADERS are read.",
     .max_operands = 1,
     .options = { options, collector_params, otlp_params },
     .run = run,
