@@ -99,7 +99,7 @@ def test_a_window_from_start_to_show(cli, daemon, agent, npuprof):
 
     assert "2 finished, 0 aborted" in text
     assert "22 in, 6 out" in text
-    assert "2 requests (100.0 %) were within the limits" in text
+    assert "2 requests (100.0 %) were within TTFT 3600000 ms\n" in text
     assert float(row(text, "TTFT")[2]) == pytest.approx(summary["ttft_ms"]["mean"], 0.01, 0.01)
     assert row(text, "warm-up")[1] == row(text, "load")[1] == "1"
     assert "(simulated)" in row(text, "0 ")
@@ -107,6 +107,9 @@ def test_a_window_from_start_to_show(cli, daemon, agent, npuprof):
     assert cli.json("show") == cli.json("show", "latest") == summary
     assert npuprof.json("show", daemon.session_path()) == summary
     assert "closed already" in cli("stop").stderr
+    assert cli.json("explain", "--slowest", 2) == daemon.get("/sessions/latest/explain?slowest=2")
+    exported = cli.json("export", "-i", "latest", "-o", daemon.folder / "out")
+    assert exported["sessions"][0]["id"] == session["id"]
 
 
 def test_errors_of_the_daemon_keep_their_code(cli, daemon):

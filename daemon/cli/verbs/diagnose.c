@@ -108,7 +108,8 @@ static void print_explanations(const json_t *answer)
 
 static int run_explain(const struct call *call, struct error *error)
 {
-    const char *source = call->operands[0], *id = call->operands[1];
+    const char *source = call->operands[0] ?: "latest";
+    const char *id = call->operand_count > 1 ? call->operands[1] : NULL;
     json_auto_t *params = options_of(call, explain_params), *answer = NULL;
     int r = id ? params_set_text(params, explain_params, "request", id, error) : 0;
 
@@ -121,11 +122,11 @@ static int run_explain(const struct call *call, struct error *error)
 
 const struct verb verb_explain = {
     .name = "explain",
-    .operands = "SESSION [REQUEST]",
+    .operands = "[SESSION [REQUEST]]",
     .summary = "Divide a request's time among its causes",
-    .details = "SESSION is an id, a name, 'latest', or the path of a session file. REQUEST is the "
+    .details = "SESSION is an id, a name, 'latest' (the default), or the path of a session file. "
+               "REQUEST is the "
                "engine's id for a request, or the caller's; without it, the slowest is explained.",
-    .min_operands = 1,
     .max_operands = 2,
     .options = { explain_params },
     .run = run_explain,

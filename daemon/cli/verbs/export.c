@@ -2,6 +2,7 @@
 
 #include "analysis/filter.h"
 #include "base/json.h"
+#include "base/text.h"
 #include "cli/files/bundle.h"
 #include "cli/files/find.h"
 #include "cli/files/layout.h"
@@ -204,12 +205,13 @@ static int find_input(struct exporting *job, struct error *error)
     if (!option == !operand)
         return error_usage(error, "export needs either -i PATH or a SESSION");
     job->input = option ?: operand;
-    job->is_download = operand && !source_is_path(operand);
+    job->is_download = option ? text_equal(option, "latest") && access(option, F_OK) < 0
+                              : !source_is_path(operand);
     if (!job->is_download)
         return find_sessions(&job->found, job->input, error);
 
     job->output = job->output ?: ".";
-    return paths_add(&job->found, operand) ? 0 : error_no_memory(error);
+    return paths_add(&job->found, job->input) ? 0 : error_no_memory(error);
 }
 
 static int run(const struct call *call, struct error *error)

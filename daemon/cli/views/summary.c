@@ -1,5 +1,6 @@
 #include "cli/views/summary.h"
 
+#include "base/text.h"
 #include <math.h>
 
 #include "cli/views/findings.h"
@@ -76,6 +77,20 @@ static void print_session(const json_t *summary)
     }
 }
 
+/* With the limits, since a bare 500 is seconds and is often meant as ms. */
+static void print_goodput(const json_t *summary)
+{
+    char limits[2 * CELL_SIZE] = "";
+
+    if (json_at(summary, "goodput/ttft_limit_ms"))
+        text_append(limits, sizeof(limits), ", ", "TTFT %s ms", FIELD("goodput/ttft_limit_ms"));
+    if (json_at(summary, "goodput/tpot_limit_ms"))
+        text_append(limits, sizeof(limits), ", ", "TPOT %s ms", FIELD("goodput/tpot_limit_ms"));
+    say(stdout, "Goodput     %s requests/s; %s requests (%s) were within %s",
+        FIELD("goodput/requests_per_s"), FIELD("goodput/requests"),
+        CELL(summary, "goodput/share", cell_percent), limits);
+}
+
 static void print_counts(const json_t *summary)
 {
     say(stdout, "Requests    %s finished, %s aborted, %s failed, %s partial",
@@ -90,9 +105,7 @@ static void print_counts(const json_t *summary)
         FIELD("throughput/requests_per_s"), FIELD("throughput/input_tokens_per_s"),
         FIELD("throughput/output_tokens_per_s"));
     if (json_at(summary, "goodput"))
-        say(stdout, "Goodput     %s requests/s; %s requests (%s) were within the limits",
-            FIELD("goodput/requests_per_s"), FIELD("goodput/requests"),
-            CELL(summary, "goodput/share", cell_percent));
+        print_goodput(summary);
 }
 
 static void print_latencies(const json_t *summary)
