@@ -135,31 +135,64 @@ static json_t *describe_metrics(const struct compared_side *a, const struct comp
     return rows;
 }
 
-static struct estimate share_figure(const struct compared_run *run, const void *group)
+struct kernel_choice {
+    enum kernel_phase phase;
+    enum kernel_group group;
+};
+
+static struct estimate share_figure(const struct compared_run *run, const void *context)
 {
-    return (struct estimate){
-        100 * ratio(run->kernels.ms[*(const int *)group], run->kernels.total_ms), NAN
-    };
+    const struct kernel_choice *choice = context;
+    const struct kernel_times *times = &run->kernels[choice->phase];
+
+    return (struct estimate){ 100 * ratio(times->ms[choice->group], times->total_ms), NAN };
 }
 
-static struct estimate per_step_figure(const struct compared_run *run, const void *group)
+static struct estimate per_step_figure(const struct compared_run *run, const void *context)
 {
-    return (struct estimate){
-        ratio(run->kernels.ms[*(const int *)group], (double)run->kernels.steps), NAN
+    const struct kernel_choice *choice = context;
+    const struct kernel_times *times = &run->kernels[choice->phase];
+
+    return (struct estimate){ ratio(times->ms[choice->group], (double)times->steps), NAN };
+}
+
+static struct estimate per_token_figure(const struct compared_run *run, const void *context)
+{
+    const struct kernel_choice *choice = context;
+    const struct kernel_times *times = &run->kernels[choice->phase];
+
+    return (struct estimate){ 1000 * ratio(times->ms[choice->group], (double)times->tokens), NAN };
+}
+
+static void add_kernel_rows(json_t *rows, const struct compared_side *a,
+                            const struct compared_side *b, struct kernel_choice choice)
+{
+    static const char *const prefixes[KERNEL_PHASE_COUNT] = { "", "prefill.", "decode." };
+    static const struct {
+        const char *name;
+        run_figure *figure;
+        int sign;
+    } figures[] = {
+        { "share_pct", share_figure, 0 },
+        { "ms_per_step", per_step_figure, 1 },
+        { "us_per_token", per_token_figure, 1 },
     };
+    char name[64];
+
+    for (size_t i = 0; i < LENGTH(figures); i++) {
+        snprintf(name, sizeof(name), "%s%s.%s", prefixes[choice.phase],
+                 kernel_group_name(choice.group), figures[i].name);
+        add_row(rows, name, compare_figure(a, b, figures[i].figure, &choice), figures[i].sign);
+    }
 }
 
 static json_t *describe_operators(const struct compared_side *a, const struct compared_side *b)
 {
     json_t *rows = json_array();
-    char name[64];
 
-    for (int group = 0; group < KERNEL_GROUP_COUNT; group++) {
-        snprintf(name, sizeof(name), "%s.share_pct", kernel_group_name(group));
-        add_row(rows, name, compare_figure(a, b, share_figure, &group), 0);
-        snprintf(name, sizeof(name), "%s.ms_per_step", kernel_group_name(group));
-        add_row(rows, name, compare_figure(a, b, per_step_figure, &group), 1);
-    }
+    for (enum kernel_phase phase = 0; phase < KERNEL_PHASE_COUNT; phase++)
+        for (enum kernel_group group = 0; group < KERNEL_GROUP_COUNT; group++)
+            add_kernel_rows(rows, a, b, (struct kernel_choice){ phase, group });
     return rows;
 }
 

@@ -95,7 +95,7 @@ struct difference difference_between(const struct estimate *a_runs, size_t a_cou
 
     if (difference.a == 0 && difference.b == 0)
         return (struct difference){ 0 };
-    if (isfinite(change))
+    if (isfinite(change) || change == -INFINITY) /* B is 0: all of A has gone */
         difference.change = expm1(change);
     if (!isfinite(change) || !isfinite(variance))
         return difference;

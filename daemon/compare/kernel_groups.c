@@ -44,25 +44,39 @@ static void add(struct kernel_times *times, enum kernel_group group, double ns)
     }
 }
 
-int kernel_times_read(struct kernel_times *times, struct session *session, struct error *error)
-{
-    AUTO_STATEMENT row = NULL;
-    AUTO_STATEMENT steps = NULL;
-    int r = session_prepare(session, &row,
-                            "SELECT coalesce(type, name) || ' ' || coalesce(unit, ''), total_ns "
-                            "FROM operator_kinds WHERE activity IS NOT NULL",
-                            error);
+#define DESCRIPTION "coalesce(type, name) || ' ' || coalesce(unit, '')"
+#define PHASE "iif(b.prefill_size > 0, 1, 2)"
 
-    while (r >= 0 && (r = session_step(session, row, error)) > 0)
-        add(times, group_of(row_text(row, 0) ?: ""), row_real(row, 1));
-    r = r
-            ?: session_prepare(
-                   session, &steps,
-                   "SELECT total(free_ns), count(step) FROM step_rows WHERE batch IS NULL", error);
-    r = r ?: session_step(session, steps, error);
-    if (r < 0)
-        return r;
-    add(times, KERNELS_FREE, row_real(steps, 0));
-    times->steps = sqlite3_column_int64(steps, 1);
-    return 0;
+/* Each row has a phase first, as enum kernel_phase numbers it. */
+static const char kernels_sql[] =
+    "SELECT 0, " DESCRIPTION ", total_ns FROM operator_kinds WHERE activity IS NOT NULL "
+    "UNION ALL SELECT phase, " DESCRIPTION ", ns FROM ("
+    "  SELECT " PHASE " AS phase, kind, total(duration_ns) AS ns "
+    "  FROM operator_rows o JOIN batch_rows b ON b.id = o.batch GROUP BY 1, 2"
+    ") JOIN operator_kinds k ON k.id = kind WHERE activity IS NOT NULL";
+
+static const char steps_sql[] =
+    "SELECT 0, total(free_ns), count(step), 0 FROM step_rows WHERE batch IS NULL "
+    "UNION ALL SELECT " PHASE ", total(free_ns), count(*), total(prefill_tokens + decode_tokens) "
+    "FROM step_rows s JOIN batch_rows b ON b.id = s.batch GROUP BY 1";
+
+int kernel_times_read(struct kernel_times times[static KERNEL_PHASE_COUNT], struct session *session,
+                      struct error *error)
+{
+    AUTO_STATEMENT kernels = NULL;
+    AUTO_STATEMENT steps = NULL;
+    int r = session_prepare(session, &kernels, kernels_sql, error);
+
+    while (r >= 0 && (r = session_step(session, kernels, error)) > 0)
+        add(&times[sqlite3_column_int(kernels, 0)], group_of(row_text(kernels, 1) ?: ""),
+            row_real(kernels, 2));
+    r = r ?: session_prepare(session, &steps, steps_sql, error);
+    while (r >= 0 && (r = session_step(session, steps, error)) > 0) {
+        struct kernel_times *phase = &times[sqlite3_column_int(steps, 0)];
+
+        add(phase, KERNELS_FREE, row_real(steps, 1));
+        phase->steps = sqlite3_column_int64(steps, 2);
+        phase->tokens = sqlite3_column_int64(steps, 3);
+    }
+    return r;
 }

@@ -18,8 +18,17 @@ enum kernel_group {
 /* Summed over ranks, as are the steps. */
 struct kernel_times {
     double ms[KERNEL_GROUP_COUNT], total_ms;
-    int64_t steps;
+    int64_t steps, tokens; /* tokens are known only of a phase */
+};
+
+/* A mixed batch counts as prefill. Only operators that are known to be a batch's have a phase. */
+enum kernel_phase {
+    KERNELS_OF_ALL,
+    KERNELS_OF_PREFILL,
+    KERNELS_OF_DECODE,
+    KERNEL_PHASE_COUNT,
 };
 
 const char *kernel_group_name(enum kernel_group group);
-int kernel_times_read(struct kernel_times *times, struct session *session, struct error *error);
+int kernel_times_read(struct kernel_times times[static KERNEL_PHASE_COUNT], struct session *session,
+                      struct error *error);

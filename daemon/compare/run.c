@@ -258,7 +258,7 @@ int compared_run_read(struct compared_run *run, struct session *session, struct 
 
     r = r ?: gather(&samples, run, session, error);
     r = r ?: read_facts(run, session, error);
-    r = r ?: kernel_times_read(&run->kernels, session, error);
+    r = r ?: kernel_times_read(run->kernels, session, error);
     for (int i = 0; r >= 0 && compared_metrics[i].name; i++) {
         const json_t *value = compared_run_at(run, compared_metrics[i].name);
 

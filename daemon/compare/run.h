@@ -48,7 +48,7 @@ struct compared_run {
     json_t *facts; /* versions and settings, as texts */
     struct estimate estimates[COMPARED_METRICS_MAX];
     struct step_times decode, prefill;
-    struct kernel_times kernels;
+    struct kernel_times kernels[KERNEL_PHASE_COUNT];
 };
 
 int compared_run_read(struct compared_run *run, struct session *session, struct error *error);

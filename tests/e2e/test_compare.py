@@ -1,11 +1,14 @@
 """npuprof compare, on scripted runs whose true difference is known."""
 
+import contextlib
 import csv
 import shutil
+import sqlite3
 
 import pytest
 
 from harness import SHARED, Agent, Daemon
+from profiles import kernel_table, write
 
 RUN = """
 import random
@@ -139,3 +142,57 @@ def test_operator_shares_add_up_and_agree_with_the_vendors_table(npuprof, tmp_pa
     assert shares["norm.share_pct"] / shares["matmul.share_pct"] == pytest.approx(
         norm / matmul, rel=1e-3
     )
+
+
+def imported(npuprof, path, kernels):
+    table = write(path.with_suffix("") / "kernel_details.csv", kernel_table(kernels))
+    npuprof("import", table, "-o", path)
+    return path
+
+
+def test_operators_are_compared_by_phase_and_by_token(npuprof, tmp_path):
+    kernels = [("m", "MatMul", "AI_CORE", 1000 * n, us) for n, us in enumerate((800, 30, 50))]
+    norm = ("n", "RmsNorm", "AI_VECTOR_CORE", 3000, 10)
+    a = imported(npuprof, tmp_path / "a.db", [*kernels, norm])
+    b = imported(npuprof, tmp_path / "b.db", kernels)
+    with contextlib.closing(sqlite3.connect(a)) as db:
+        db.executescript("""
+            INSERT INTO batch_rows (scheduler, step, id, start_ns, prefill_size, decode_size,
+                                    prefill_tokens, decode_tokens)
+            VALUES (1, 1, 1, 0, 1, 1, 399, 1), (1, 2, 2, 1, 0, 3, 0, 3), (1, 3, 3, 2, 0, 5, 0, 5);
+            UPDATE operator_rows SET batch = CASE duration_ns WHEN 800000 THEN 1
+                                             WHEN 30000 THEN 2 ELSE 3 END;
+            INSERT INTO step_rows (profile, batch, computing_ns, communication_ns, overlapped_ns,
+                                   free_ns)
+            VALUES (1, 1, 800000, 0, 0, 200000), (1, 2, 30000, 0, 0, 4000), (1, 3, 60000, 0, 0, 6000);
+        """)
+    rows = {row["metric"]: row for row in npuprof.json("compare", a, b)["operators"]}
+    expected = {
+        "prefill.matmul.share_pct": 80,
+        "prefill.matmul.ms_per_step": 0.8,
+        "prefill.matmul.us_per_token": 2,
+        "decode.matmul.share_pct": 80,
+        "decode.matmul.ms_per_step": 0.04,
+        "decode.matmul.us_per_token": 10,
+        "decode.norm.share_pct": 10,
+        "decode.free.ms_per_step": 0.005,
+    }
+
+    assert {name: rows[name]["a"] for name in expected} == pytest.approx(expected)
+    assert rows["decode.matmul.ms_per_step"]["b"] is None
+    assert "matmul.us_per_token" not in rows
+    assert rows["norm.ms_per_step"]["change_pct"] == -100
+
+
+def test_an_interval_with_no_upper_end_is_not_printed_as_zero(npuprof, captures, tmp_path):
+    path = shutil.copy(captures["alpha"].path, tmp_path)
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.executescript("""
+            UPDATE request_rows SET arrived_ns = id,
+                                    scheduled_ns = id + iif(id <= 12, 1000000000, 1000)
+        """)
+    rows = {row["metric"]: row for row in npuprof.json("compare", path, path)["metrics"]}
+    lines = npuprof("compare", path, path).stdout.splitlines()
+
+    assert (rows["queue_ms.p50"]["low_pct"], rows["queue_ms.p50"]["high_pct"]) == (-100, None)
+    assert " to " not in next(line for line in lines if line.startswith("queue_ms.p50"))

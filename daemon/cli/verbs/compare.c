@@ -1,6 +1,8 @@
 /* npuprof compare. */
 #include "compare/compare.h"
 
+#include <math.h>
+
 #include "base/text.h"
 #include "cli/files/source.h"
 #include "cli/verbs.h"
@@ -45,14 +47,17 @@ static int read_side(struct compared_side *side, char *sources, struct error *er
 
 static void cell_change(const json_t *value, char cell[static CELL_SIZE])
 {
-    snprintf(cell, CELL_SIZE, "%+.1f %%", json_number_value(value));
+    double change = json_number_value(value);
+
+    snprintf(cell, CELL_SIZE, "%+.1f %%", fabs(change) < 0.05 ? 0 : change); /* never -0.0 */
 }
 
 static void cell_interval(const json_t *row, char cell[static CELL_SIZE])
 {
-    snprintf(cell, CELL_SIZE, json_at(row, "low_pct") ? "%+.1f to %+.1f %%" : "-",
-             json_number_value(json_at(row, "low_pct")),
-             json_number_value(json_at(row, "high_pct")));
+    const json_t *low = json_at(row, "low_pct"), *high = json_at(row, "high_pct");
+
+    snprintf(cell, CELL_SIZE, low && high ? "%+.1f to %+.1f %%" : "-", json_number_value(low),
+             json_number_value(high));
 }
 
 // clang-format off
