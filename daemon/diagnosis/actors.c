@@ -20,6 +20,8 @@ static bool add_actor(void *context, sqlite3_stmt *row)
         .is_front = strstr(role, "front"),
         .is_scheduler = strstr(role, "scheduler"),
         .has_drops = sqlite3_column_int(row, 8),
+        .joined_ns = sqlite3_column_int64(row, 10),
+        .left_ns = time_or(row_time(row, 11), TIME_MAX),
     };
 
     actor.node = row_node(row, 9);
@@ -37,12 +39,11 @@ static bool add_device(void *context, sqlite3_stmt *row)
                                                                row_node(row, 2) });
 }
 
-static bool add_replica(struct scene *scene, int64_t scheduler, int instance, int32_t dp_rank,
-                        int16_t node)
+static bool add_replica(struct scene *scene, struct replica replica)
 {
+    replica.engine = "";
     return scene->replicas.count == WORKLOAD_SCHEDULERS_MAX ||
-           vector_push(&scene->replicas,
-                       (struct replica){ scheduler, instance, dp_rank, "", .node = node });
+           vector_push(&scene->replicas, replica);
 }
 
 static int instance_of(const struct scene *scene, const struct actor *actor)
@@ -61,8 +62,9 @@ static bool add_scheduler(void *context, sqlite3_stmt *row)
 
     struct actor *actor = &scene->actors.items[index];
     actor->is_scheduler = true;
-    return add_replica(scene, sqlite3_column_int64(row, 0), instance_of(scene, actor),
-                       actor->dp_rank, actor->node);
+    return add_replica(scene,
+                       (struct replica){ sqlite3_column_int64(row, 0), instance_of(scene, actor),
+                                         actor->dp_rank, .head = actor, .node = actor->node });
 }
 
 /* A rank that is not known is any. */
@@ -77,7 +79,7 @@ static bool ensure_replica(struct scene *scene, int instance, int32_t dp_rank)
     VECTOR_FOREACH (replica, &scene->replicas)
         if (replica_has(replica, instance, dp_rank))
             return true;
-    return add_replica(scene, 0, instance, dp_rank, 0);
+    return add_replica(scene, (struct replica){ 0, instance, dp_rank });
 }
 
 /* An idle scheduler has no row, an engine may report no batches, and there may be no engine. */
@@ -90,13 +92,22 @@ static bool add_stepless_replicas(struct scene *scene)
     for (size_t i = 0; i < scene->workload->instances.count; i++)
         if (!ensure_replica(scene, (int)i, COUNT_UNKNOWN))
             return false;
-    return scene->replicas.count > 0 || add_replica(scene, 0, -1, COUNT_UNKNOWN, 0);
+    return scene->replicas.count > 0 ||
+           add_replica(scene, (struct replica){ 0, -1, COUNT_UNKNOWN });
+}
+
+/* An engine that restarts keeps its instance's name, but its new ranks are not the old ones' peers.
+ */
+static bool is_contemporary(const struct actor *actor, const struct actor *head)
+{
+    return !head || (actor->joined_ns <= head->left_ns && head->joined_ns <= actor->left_ns);
 }
 
 static int complete_replica(const struct scene *scene, struct replica *replica, struct error *error)
 {
     VECTOR_FOREACH (actor, &scene->actors) {
-        if (!replica_has(replica, instance_of(scene, actor), actor->dp_rank))
+        if (!replica_has(replica, instance_of(scene, actor), actor->dp_rank) ||
+            !is_contemporary(actor, replica->head))
             continue;
         if (!replica->node)
             replica->node = actor->node;
@@ -130,7 +141,7 @@ int actors_load(struct scene *scene, struct error *error)
                    "SELECT id, instance, pid, rank, device, " FACT("dp_rank") ", " FACT(
                        "pp_rank") ", role, "
                                   "EXISTS (SELECT 1 FROM process_drops WHERE process = p.id AND "
-                                  "events > 0), " NODE_OF("id") " "
+                                  "events > 0), " NODE_OF("id") ", joined_ns, left_ns "
                                                                 "FROM processes p ORDER BY id",
                    add_actor, scene, error);
 

@@ -48,6 +48,8 @@ static bool note_reason(json_t *reasons, const struct inquiry *inquiry, const ch
 
     if (reason && (json_is_null(known) || inquiry->replica != inquiry->scene->replicas.items))
         return true;
+    if (reason && known && strstr(json_string_value(known), reason))
+        return true;
     return json_object_set_new(reasons, name,
                                !reason ? json_null()
                                : known

@@ -78,13 +78,18 @@ static const char *check_prefill_stall(struct inquiry *inquiry)
     toll_merge(&toll, inquiry_toll(inquiry, PAID_IN_QUEUE));
     if (!longest || !(share >= 0.05 || toll.worst_ms >= 2000))
         return CHECKED;
+
+    char length[48] = "";
+    if (longest->request->input_tokens > 0)
+        snprintf(length, sizeof(length), " of up to %ld tokens",
+                 (long)longest->request->input_tokens);
     report(inquiry, SEVERITY_WARNING, toll,
            CLUES({ "decode_share", share }, { "threshold", 0.05 },
                  { "usual_step_ms", ms(usual_ns) }, { "worst_request_ms", toll.worst_ms },
                  { "longest_prompt", .json = scene_request_name(inquiry->scene, longest) },
                  { "longest_prompt_tokens", count_or_nan(longest->request->input_tokens) }),
-           "%ld request%s stood still for up to %.0f ms while others' prompts were prefilled.",
-           (long)toll.requests, plural((double)toll.requests), toll.worst_ms);
+           "%ld request%s stood still for up to %.0f ms while others' prompts%s were prefilled.",
+           (long)toll.requests, plural((double)toll.requests), toll.worst_ms, length);
     return CHECKED;
 }
 

@@ -45,6 +45,7 @@ struct actor {
     int16_t node;
     const char *node_name;  /* NULL unless the session was merged */
     int64_t clock_bound_ns; /* of its node; negative if unknown */
+    int64_t joined_ns, left_ns;
     bool is_front, is_scheduler, is_worker, has_drops;
     stretches spans[ACTIVITY_COUNT]; /* by start */
 };
@@ -97,6 +98,7 @@ struct replica {
     int32_t dp_rank;
     const char *engine; /* "" if unknown */
     json_t *settings;
+    const struct actor *head; /* the process of its scheduler's row, or NULL */
     VECTOR(const struct actor *) actors;
     VECTOR(struct slot) slots;
     VECTOR(struct stay *) stays;       /* by start */

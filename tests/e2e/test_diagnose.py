@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import sqlite3
+import subprocess
 
 import pytest
 
@@ -229,3 +230,34 @@ def test_an_empty_session_checks_nothing_and_the_manual_has_every_rule(start_dae
 
     manual = (ROOT / "docs/findings.md").read_text().split("## The rules")[1].split("\n## ")[0]
     assert set(re.findall(r"^\| `(\w+)`", manual, re.MULTILINE)) == set(reasons(daemon))
+
+
+def test_a_stall_names_the_length_of_the_prompt(daemon, inject):
+    inject("prefill_stall")
+    finding = by_rule(daemon)["prefill_stall"]
+    longest = max(r["input_tokens"] for r in daemon.get("/sessions/latest/requests")["requests"])
+
+    assert f"prompts of up to {longest} tokens" in finding["title"]
+
+
+def test_ranks_are_compared_after_a_restart_in_the_window(daemon, example_engine):
+    daemon.start()
+    for _ in range(2):
+        load = "--requests 4 --output-tokens 100 --step-us 500 --await-window 1"
+        words = [example_engine, *load.split()]
+        with subprocess.Popen(words, env=daemon.env, stdout=subprocess.PIPE) as engine:
+            engine.stdout.read()
+            engine.kill()
+        daemon.wait_for_agents(0)
+    daemon.stop()
+
+    assert "slow_rank" in diagnose(daemon)["checked"]
+
+
+def test_a_reason_is_given_once(daemon):
+    daemon.start()
+    daemon.stop()
+
+    for reason in reasons(daemon).values():
+        parts = reason.split(", and ")
+        assert len(parts) == len(set(parts))
