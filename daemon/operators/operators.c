@@ -143,6 +143,22 @@ static void warn_of_missing_ranks(struct loader *loader)
                 count > 1 ? "are" : "is", sqlite3_column_int(row, 2));
 }
 
+/* As when a profiler's folder has gathered several captures. */
+static void warn_of_repeated_ranks(struct loader *loader)
+{
+    sqlite3_stmt *row = writer_select(loader->writer,
+                                      "SELECT rank, count(*) FROM profiles WHERE rank IS NOT NULL "
+                                      "GROUP BY rank, device HAVING count(*) > ? LIMIT 1",
+                                      INTEGER(1));
+
+    if (writer_next(loader->writer, row))
+        writer_warn(
+            loader->writer, "repeated_ranks",
+            "rank %d is in %d of these profiles, and the figures cover them all; to look at "
+            "one capture, import only its folders",
+            sqlite3_column_int(row, 0), sqlite3_column_int(row, 1));
+}
+
 static int load_outputs(struct loader *loader, const struct outputs *outputs, struct error *error)
 {
     int64_t first_ns = INT64_MAX, last_ns = 0, first_profile = loader->last_ids.profile + 1;
@@ -176,6 +192,7 @@ static int load_outputs(struct loader *loader, const struct outputs *outputs, st
         writer_put(loader->writer, "UPDATE session SET origin_ns = ?, duration_ns = ?",
                    INTEGER(first_ns), INTEGER(last_ns - first_ns));
     warn_of_missing_ranks(loader);
+    warn_of_repeated_ranks(loader);
     return 0;
 }
 

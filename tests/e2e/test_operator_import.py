@@ -300,3 +300,11 @@ def test_the_daemon_and_export_give_the_same_tables(npuprof, imported, start_dae
     assert "imported from a profile" in " ".join((told.stdout + told.stderr).split())
     (table,) = (tmp_path / "out").rglob("op_statistic.csv")
     assert rows_of(table.read_text()) == session.table("op_statistic")
+
+
+def test_two_captures_of_one_rank_are_not_mixed_silently(npuprof, tmp_path):
+    for capture in "monday", "tuesday":
+        torch_folder(tmp_path / "profiles" / capture, 0)
+
+    assert "rank 0 is in 2 of these" in Imported(npuprof, tmp_path / "profiles", tmp_path).warnings
+    assert Imported(npuprof, tmp_path / "profiles/monday", tmp_path).warnings == ""
