@@ -175,6 +175,14 @@ def test_recording_interrupted_empty_and_deleted_sessions(page, daemon):
     assert ["404" in error for error in page.take_errors()] == [True]
 
 
+def test_a_sessions_size_is_in_the_commands_unit(page, daemon):
+    daemon.start()
+    daemon.stop()
+    page.open(f"{daemon.url}/#/")
+
+    page.wait_for_text("#sessions", f"{daemon.session_path().stat().st_size / 1024:.0f} KiB")
+
+
 def test_a_session_of_operators_alone(page, daemon, npuprof, tmp_path):
     traffic = {"Transport Type": "HCCS", "Transit Size(MB)": 12, "Transit Time(ms)": 3}
     for rank in 0, 1:

@@ -45,6 +45,12 @@ const microseconds = withUnit("µs");
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
+// In the units that the command and the configuration use.
+function fileSize(bytes) {
+  const power = clamp(Math.floor(Math.log2(bytes) / 10), 1, 3);
+  return withUnit(["KiB", "MiB", "GiB"][power - 1])(bytes / 1024 ** power);
+}
+
 function duration(ms) {
   if (ms == null) return UNKNOWN;
   if (ms >= 10000) return `${number(ms / 1000)} s`;

@@ -155,7 +155,7 @@ function sessionList(sessions, chosen) {
     figure(t("Length"), (it) =>
       it.error || it.state === "recording" ? null : withUnit("s")(it.duration_s),
     ),
-    figure(t("Size"), (it) => (it.error ? null : withUnit("MB")(it.size_bytes / 1e6))),
+    figure(t("Size"), (it) => (it.error ? null : fileSize(it.size_bytes))),
   ];
 
   if (!sessions.length) return note(t("No session yet. Start one above."));
