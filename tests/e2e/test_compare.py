@@ -164,7 +164,8 @@ def test_operators_are_compared_by_phase_and_by_token(npuprof, tmp_path):
                                              WHEN 30000 THEN 2 ELSE 3 END;
             INSERT INTO step_rows (profile, batch, computing_ns, communication_ns, overlapped_ns,
                                    free_ns)
-            VALUES (1, 1, 800000, 0, 0, 200000), (1, 2, 30000, 0, 0, 4000), (1, 3, 60000, 0, 0, 6000);
+            VALUES (1, 1, 800000, 0, 0, 200000), (1, 2, 30000, 0, 0, 4000),
+                   (1, 3, 60000, 0, 0, 6000);
         """)
     rows = {row["metric"]: row for row in npuprof.json("compare", a, b)["operators"]}
     expected = {
