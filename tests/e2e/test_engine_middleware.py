@@ -30,7 +30,7 @@ SERVER = """
 @pytest.fixture
 def post(agent, tmp_path):
     agent.run(SERVER)
-    agent.run(f"app = asgi.ProfileRoutes(no_such_route, Path({str(tmp_path)!r}), lambda: 'a/b')")
+    agent.run(f"app = asgi.ProfileRoutes(no_such_route, Path({str(tmp_path)!r}))")
     return lambda path, body="": agent.run(f"result = call(app, {path!r}, {body.encode()!r})")
 
 
@@ -58,7 +58,7 @@ def test_only_parameters_leave_the_engine(daemon, post, tmp_path):
 
     status, stopped = post("/stop_profile")
     assert (status, stopped["session"]["name"]) == (200, "run")
-    [saved] = tmp_path.glob("a_b-*/session.db")
+    [saved] = tmp_path.glob("*/session.db")
     assert stopped["saved_to"] == str(saved)
     assert b"private" not in saved.read_bytes()
 
