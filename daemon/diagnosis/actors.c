@@ -5,6 +5,13 @@
 #define FACT(key) \
     "(SELECT CAST(value AS INTEGER) FROM process_facts WHERE process = p.id AND key = '" key "')"
 
+// clang-format off
+static const char actors_sql[] =
+    "SELECT id, instance, pid, rank, device, " FACT("dp_rank") ", " FACT("pp_rank") ", role, "
+    "EXISTS (SELECT 1 FROM process_drops WHERE process = p.id AND events > 0), " NODE_OF("id")
+    ", joined_ns, left_ns FROM processes p ORDER BY id";
+// clang-format on
+
 static bool add_actor(void *context, sqlite3_stmt *row)
 {
     struct scene *scene = context;
@@ -96,8 +103,7 @@ static bool add_stepless_replicas(struct scene *scene)
            add_replica(scene, (struct replica){ 0, -1, COUNT_UNKNOWN });
 }
 
-/* An engine that restarts keeps its instance's name, but its new ranks are not the old ones' peers.
- */
+/* A restarted engine keeps its instance's name, but its new ranks are no peers of the old. */
 static bool is_contemporary(const struct actor *actor, const struct actor *head)
 {
     return !head || (actor->joined_ns <= head->left_ns && head->joined_ns <= actor->left_ns);
@@ -136,14 +142,7 @@ static const char devices_sql[] =
 
 int actors_load(struct scene *scene, struct error *error)
 {
-    int r =
-        scene_read(scene,
-                   "SELECT id, instance, pid, rank, device, " FACT("dp_rank") ", " FACT(
-                       "pp_rank") ", role, "
-                                  "EXISTS (SELECT 1 FROM process_drops WHERE process = p.id AND "
-                                  "events > 0), " NODE_OF("id") ", joined_ns, left_ns "
-                                                                "FROM processes p ORDER BY id",
-                   add_actor, scene, error);
+    int r = scene_read(scene, actors_sql, add_actor, scene, error);
 
     if (r >= 0)
         r = scene_read(scene, "SELECT id, process FROM schedulers ORDER BY id", add_scheduler,
