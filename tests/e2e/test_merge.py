@@ -161,7 +161,7 @@ def test_perfetto_draws_an_arrow_from_each_prefill_to_its_decode(split):
     drawn = split.path.with_name("overview_trace_view.json")
     result = subprocess.run([ROOT / "tests/rigs/perfetto/query", drawn, sql], capture_output=True)
     if result.returncode == 3:
-        pytest.skip("the Perfetto rig could not install its trace processor")
+        pytest.skip(f"the Perfetto rig is not set up: {result.stderr.decode().strip()}")
 
     assert dict(list(csv.reader(io.StringIO(result.stdout.decode())))[1:]) == {
         "[p] model@p: requests > [d] model@d: requests": "6",

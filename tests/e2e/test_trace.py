@@ -46,7 +46,7 @@ def load(trace, folder):
     path.write_bytes(trace)
     result = subprocess.run([QUERY, path, CHECKS], capture_output=True, check=False)
     if result.returncode == 3:
-        pytest.skip("the Perfetto rig could not install its trace processor")
+        pytest.skip(f"the Perfetto rig is not set up: {result.stderr.decode().strip()}")
     assert result.returncode == 0, result.stderr
 
     found = {}
