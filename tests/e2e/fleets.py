@@ -36,7 +36,8 @@ int clock_gettime(clockid_t clock, struct timespec *now)
 def preload(source, path):
     compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", path]
     subprocess.run(compiler, input=source, text=True, check=True)
-    return {"LD_PRELOAD": str(path), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    # With its wall clock set back, a daemon takes its host sampler for stuck, and leaves it be.
+    return {"LD_PRELOAD": str(path), "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0"}
 
 
 class Node(Daemon):
