@@ -43,7 +43,8 @@ class Scene:
 
 @pytest.fixture(params=RECORDER)
 def scene(request, start_daemon, start_generator):
-    return Scene(start_daemon(dcmi="none", config=RECORDER[request.param]), start_generator)
+    config = RECORDER[request.param] + "\ndisk_timeout = 55s"  # a flood's stop has much to write
+    return Scene(start_daemon(dcmi="none", config=config), start_generator)
 
 
 def test_killed(scene):

@@ -188,6 +188,7 @@ def test_serving_is_counted_while_it_is_recorded_and_the_totals_carry_on(daemon,
     ]:
         metric = f"npuprof_{name}_seconds"
         assert [after(f"{metric}_bucket", le=le) for le in (below, bound)] == [0, count]
+        assert after(f"{metric}_bucket", le="+Inf") == count
         assert after(f"{metric}_count") == count
         assert after(f"{metric}_sum") == pytest.approx(count * seconds)
     assert after("npuprof_kv_cache_usage_ratio") is None
@@ -218,6 +219,12 @@ def test_events_are_counted_before_the_window_closes(daemon, agent):
     assert scrape("npuprof_sessions_total") == 0
     assert daemon.stop()["receipt"]["events"]["dropped"] == 1
     assert sum(s.value for s in Scrape(daemon).find("npuprof_events_dropped_total")) == 1
+
+
+def test_a_models_name_stays_text(daemon, start_agent):
+    start_agent(daemon, instance=AWKWARD, role="scheduler")
+    daemon.wait_for_agents(1)
+    assert [it.labels["model"] for it in Scrape(daemon).find("npuprof_steps_total")] == [AWKWARD]
 
 
 def test_ever_new_names_share_one_series_past_the_limit(start_daemon, start_agent):
