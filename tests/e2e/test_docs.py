@@ -24,7 +24,7 @@ DATA = ("ini", "json", "yaml", "text")
 
 COMMAND = r"(?:^|[|;&(]|\$\(|sudo|--) *npuprof(d?) +([^\n|;&#]*)"
 URL = r":9910(/[^\s'\"]*)"
-ROUTE = r"(GET|POST|DELETE) (/\S*)"
+ROUTE = r'(GET|POST|DELETE) (/[^\s"]*)'
 
 
 @pytest.fixture(scope="module")
