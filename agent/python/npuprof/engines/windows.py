@@ -100,14 +100,17 @@ def ask(folder: Path | None, question: Callable[[Path], Answer]) -> None:
         logger.exception("npuprof: the daemon's answer was not understood")
 
 
+def socket_path() -> str:
+    return os.environ.get("NPUPROF_SOCKET") or "/run/npuprof/agent.sock"
+
+
 def _unreachable(error: OSError) -> Answer:
     if isinstance(error, TimeoutError):
         return refusal(504, "daemon_timeout", "npuprofd did not answer: see `npuprof status`")
     if error.errno == errno.E2BIG:
         return refusal(413, "too_large", "the name and labels are too long")
-    socket = os.environ.get("NPUPROF_SOCKET") or "/run/npuprof/agent.sock"
     message = (
-        f"cannot reach npuprofd at {socket} ({error.strerror}). Start it on the host with "
+        f"cannot reach npuprofd at {socket_path()} ({error.strerror}). Start it on the host with "
         "`systemctl start npuprofd`, or run `npuprofd`. A container needs the socket's folder "
         "mounted; NPUPROF_SOCKET names another path"
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..hooks import Function, Hook, attributes
 
-FIRST = "0.5.7"
+FIRST, NEWEST_CHECKED = "0.5.7", "1.0.1"
 SEND_TOKENIZED = "0.5.10"  # the front's _send methods lose their first argument
 LAST_WITHOUT_PLUGINS = "0.5.10"
 POOL_STATS = "0.5.11"  # get_pool_stats() covers every kind of cache

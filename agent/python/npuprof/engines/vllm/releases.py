@@ -1,5 +1,6 @@
 """The releases of vLLM at which the hooks change."""
 
+FIRST, NEWEST_CHECKED = "0.7.3", "0.35.0"
 V1_RECORDED = "0.9.1"  # the earliest V1 engine that has what we read
 CACHED_AS_COLUMNS = "0.9.2"  # scheduled_cached_reqs: from a list of objects to an object of lists
 CORE_ARRIVAL = "0.9.2"  # the core learns when a request arrived; until then only the front knows
