@@ -1,7 +1,6 @@
 #include "cli/verbs/fleet_window.h"
 
 #include <signal.h>
-#include <sys/random.h>
 
 #include "base/text.h"
 #include "capture/window.h"
@@ -13,6 +12,7 @@
 #include "cli/views/terminal.h"
 #include "proto/clock.h"
 #include "store/fleet.h"
+#include "store/session_id.h"
 #include "summary/summary.h"
 
 // clang-format off
@@ -90,15 +90,10 @@ static void start_node(struct fleet_node *node, UNUSED json_t *answer)
 
 static void name_capture(char id[static FLEET_ID_SIZE])
 {
-    int64_t now_ms = clock_ns(CLOCK_REALTIME) / NS_PER_MS;
-    time_t seconds = now_ms / 1000;
-    uint16_t salt = 0;
-    struct tm utc;
+    char plain[SESSION_ID_SIZE];
 
-    (void)!getrandom(&salt, sizeof(salt), GRND_NONBLOCK);
-
-    size_t size = strftime(id, FLEET_ID_SIZE, "%Y%m%d-%H%M%S", gmtime_r(&seconds, &utc));
-    snprintf(id + size, FLEET_ID_SIZE - size, "-%03d%04x-fleet", (int)(now_ms % 1000), salt);
+    session_id_make(plain, clock_ns(CLOCK_REALTIME) / NS_PER_MS, OPENER_OPERATOR);
+    snprintf(id, FLEET_ID_SIZE, "%.*s-fleet", (int)(FLEET_ID_SIZE - sizeof("-fleet")), plain);
 }
 
 /* What many nodes say is printed once. */
