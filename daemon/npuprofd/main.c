@@ -37,6 +37,7 @@ struct daemon {
     struct settings *settings;
     struct service *service;
     struct server *server;
+    struct jobs *reloads;
 };
 
 /* Returns an exit status, or -1 to go on. */
@@ -86,38 +87,61 @@ static int parse_flags(struct daemon *daemon, int argc, char **argv)
     return EXIT_USAGE;
 }
 
-/* All of the new configuration takes effect, or none. */
-static int reload(struct daemon *daemon, struct error *error)
+/* The files are read on another thread, since they may be on a disk that hangs. */
+struct reload {
+    struct job job;
+    struct daemon *daemon;
+    struct settings *fresh; /* NULL after a failure */
+    struct error error;
+};
+
+static void read_settings(struct job *job)
 {
-    AUTO(settings) fresh = NULL;
-    int r = settings_new(&fresh, daemon->config_path, daemon->flags, error);
+    struct reload *reload = (struct reload *)job;
 
-    r = r ?: server_set_access(daemon->server, TAKE(fresh->access), error);
-    if (r < 0)
-        return r;
-    service_set_policy(daemon->service, &fresh->service.policy);
+    settings_new(&reload->fresh, reload->daemon->config_path, reload->daemon->flags,
+                 &reload->error);
+}
 
-    const char *key = settings_need_restart(daemon->settings, fresh);
-    if (key)
-        log_warning("%s has changed, which takes a restart", key);
-    log_info("configuration reloaded");
-    return 0;
+/* All of the new configuration takes effect, or none. */
+static void apply_settings(struct job *job)
+{
+    AUTO_FREE struct reload *reload = (struct reload *)job;
+    AUTO(settings) fresh = reload->fresh;
+    struct daemon *daemon = reload->daemon;
+
+    if (daemon->must_stop)
+        return;
+    if (fresh && server_set_access(daemon->server, TAKE(fresh->access), &reload->error) >= 0) {
+        const char *key = settings_need_restart(daemon->settings, fresh);
+
+        service_set_policy(daemon->service, &fresh->service.policy);
+        if (key)
+            log_warning("%s has changed, which takes a restart", key);
+        log_info("configuration reloaded");
+    } else {
+        log_error("%s; the configuration stays as it was", reload->error.message);
+    }
+    sd_notify(false, "READY=1");
 }
 
 static int on_signal(UNUSED sd_event_source *source, const struct signalfd_siginfo *signal,
                      void *context)
 {
     struct daemon *daemon = context;
-    struct error error;
 
-    if (signal->ssi_signo != SIGHUP) {
-        daemon->must_stop = true;
+    daemon->must_stop |= signal->ssi_signo != SIGHUP;
+    if (daemon->must_stop)
+        return 0;
+
+    struct reload *reload = malloc(sizeof(*reload));
+    if (!reload) {
+        log_error("out of memory; the configuration stays as it was");
         return 0;
     }
+    *reload = (struct reload){ { read_settings, apply_settings }, daemon };
     sd_notify(false, "RELOADING=1");
-    if (reload(daemon, &error) < 0)
-        log_error("%s; the configuration stays as it was", error.message);
-    sd_notify(false, "READY=1");
+    jobs_submit(daemon->reloads, &reload->job);
     return 0;
 }
 
@@ -163,6 +187,7 @@ static int start(struct daemon *daemon, struct error *error)
     tune_process();
 
     int r = make_event_loop(daemon, error);
+    r = r ?: jobs_new(&daemon->reloads, daemon->event, 1, error);
     r = r ?: service_new(&daemon->service, daemon->event, &settings->service, error);
     r = r
             ?: server_new(&daemon->server, daemon->event, daemon->service, &settings->server,
@@ -204,6 +229,7 @@ int main(int argc, char **argv)
         if (status != EXIT_SUCCESS)
             log_error("%s", error.message);
     }
+    jobs_free(daemon.reloads);
     server_free(daemon.server);
     service_free(daemon.service);
     settings_free(daemon.settings);

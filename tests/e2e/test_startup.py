@@ -100,6 +100,19 @@ def test_systemd_hears_of_each_stage(start_daemon):
     daemon.terminate()
 
 
+def test_a_reload_whose_file_hangs_holds_nothing_up(start_daemon):
+    daemon = start_daemon(dcmi="none")
+    daemon.config.unlink()
+    os.mkfifo(daemon.config)
+    daemon.process.send_signal(signal.SIGHUP)
+    with daemon.config.open("w") as file:  # once the daemon has opened it
+        daemon.start()
+        assert daemon.stop()["session"]["state"] == "complete"
+        file.write("min_free_space = 1M")
+
+    wait_until(lambda: daemon.get("/status")["storage"]["min_free_bytes"] == 1 << 20)
+
+
 def test_the_journal_gets_priorities(start_daemon, tmp_path):
     with open(tmp_path / "journal", "w+") as journal:
         status = os.fstat(journal.fileno())
