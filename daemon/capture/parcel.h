@@ -29,6 +29,17 @@ enum parcel_type {
     PARCEL_TYPE_COUNT,
 };
 
+/* Begins a block from malloc() that threads share and nobody changes. Its last holder frees it. */
+struct loan {
+    _Atomic unsigned holders;
+};
+
+static inline void loan_return(struct loan *loan)
+{
+    if (loan && --loan->holders == 0)
+        free(loan);
+}
+
 struct parcel {
     enum parcel_type type;
     uint32_t source;
@@ -36,6 +47,7 @@ struct parcel {
     const char *text, *detail; /* these and `data` are copied when the parcel is posted */
     const void *data;
     size_t size;
+    struct loan *loan; /* if set, `segment` is only lent, and lies in this */
     union {
         int64_t unix_ns;
         struct clock_pair ended;

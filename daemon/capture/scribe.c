@@ -67,11 +67,18 @@ static struct parcel *wait_for_parcel(struct scribe *scribe)
     return parcel;
 }
 
+static void release_segment(const struct parcel *parcel)
+{
+    if (parcel->loan)
+        loan_return(parcel->loan);
+    else if (parcel->type == PARCEL_SEGMENT)
+        free(parcel->segment);
+}
+
 static void discard(struct scribe *scribe, struct parcel *parcel)
 {
     account(scribe, parcel, -1);
-    if (parcel->type == PARCEL_SEGMENT)
-        free(parcel->segment);
+    release_segment(parcel);
     if (parcel != &scribe->last_resort)
         free(parcel);
 }
@@ -187,7 +194,7 @@ void scribe_post(struct scribe *scribe, const struct parcel *given)
         parcel = &scribe->last_resort;
     }
     if (!parcel) {
-        free(given->type == PARCEL_SEGMENT ? given->segment : NULL);
+        release_segment(given);
         return;
     }
     account(scribe, parcel, 1);

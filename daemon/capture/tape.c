@@ -5,6 +5,7 @@
 #include "proto/clock.h"
 
 struct tape_entry {
+    struct loan loan;
     STAILQ_ENTRY(tape_entry) link;
     struct track *track;
     int64_t added_ns;
@@ -36,13 +37,14 @@ static void track_free(struct track *track)
 
 static void forget_oldest(struct tape *tape)
 {
-    AUTO_FREE struct tape_entry *entry = STAILQ_FIRST(&tape->entries);
+    struct tape_entry *entry = STAILQ_FIRST(&tape->entries);
 
     STAILQ_REMOVE_HEAD(&tape->entries, link);
     tape->bytes -= entry->bytes;
     tape->horizon_ns = entry->added_ns + 1;
     if (entry->parcel.type == PARCEL_LEAVE) /* its last */
         track_free(entry->track);
+    loan_return(&entry->loan);
 }
 
 void tape_clear(struct tape *tape)
@@ -73,7 +75,7 @@ void tape_add(struct tape *tape, struct track *track, const struct parcel *parce
         return;
     }
     *entry = (struct tape_entry){
-        .track = track, .added_ns = now_ns, .bytes = bytes, .parcel = *parcel
+        .loan = { 1 }, .track = track, .added_ns = now_ns, .bytes = bytes, .parcel = *parcel
     };
     if (size)
         entry->parcel.data = memcpy(entry->data, parcel->data, size);
@@ -119,8 +121,7 @@ static bool is_playing(const void *context, pid_t pid)
     return false;
 }
 
-static void play_entry(const struct tape *tape, const struct tape_entry *entry,
-                       struct scribe *scribe)
+static void play_entry(const struct tape *tape, struct tape_entry *entry, struct scribe *scribe)
 {
     struct parcel parcel = entry->parcel;
 
@@ -129,11 +130,10 @@ static void play_entry(const struct tape *tape, const struct tape_entry *entry,
                             tape);
         return;
     }
-    if (parcel.type == PARCEL_SEGMENT) {
-        parcel.segment = malloc(parcel.size);
-        if (!parcel.segment)
-            return;
-        memcpy(parcel.segment, TAKE(parcel.data), parcel.size);
+    if (parcel.type == PARCEL_SEGMENT) { /* copying them all here would hold up the event loop */
+        entry->loan.holders++;
+        parcel.loan = &entry->loan;
+        parcel.segment = (struct segment *)TAKE(parcel.data);
         parcel.size = parcel.segment->size;
     }
     post(scribe, entry->track, parcel);
@@ -142,7 +142,7 @@ static void play_entry(const struct tape *tape, const struct tape_entry *entry,
 uint32_t tape_play(struct tape *tape, struct scribe *scribe, const struct selection *selection,
                    int64_t since_ns)
 {
-    const struct tape_entry *entry;
+    struct tape_entry *entry;
     struct track *track;
     uint32_t sources = 0;
 

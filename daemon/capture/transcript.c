@@ -222,6 +222,22 @@ static void take_entry(void *context, enum catalog_kind kind, const char *key, c
         source_set_fact(owner->sources, owner->source, key, value);
 }
 
+static void add_segment(struct transcript *transcript, struct parcel *parcel, struct source *source)
+{
+    size_t size = sizeof(struct segment) + parcel->segment->size;
+    struct segment *segment = parcel->loan ? malloc(size) : TAKE(parcel->segment);
+
+    if (!segment) {
+        writer_fail_for_memory(transcript->recording->writer);
+        return;
+    }
+    if (parcel->loan) /* a replay writes in it */
+        memcpy(segment, parcel->segment, size);
+    transcript->uncommitted_bytes += parcel->size;
+    segment->source = source;
+    replay_add(&transcript->replay, segment);
+}
+
 static void take_about_source(struct transcript *transcript, struct parcel *parcel,
                               struct source *source)
 {
@@ -242,9 +258,7 @@ static void take_about_source(struct transcript *transcript, struct parcel *parc
         source->is_dirty = true;
         break;
     case PARCEL_SEGMENT:
-        transcript->uncommitted_bytes += parcel->size;
-        parcel->segment->source = source;
-        replay_add(&transcript->replay, TAKE(parcel->segment));
+        add_segment(transcript, parcel, source);
         break;
     case PARCEL_DROPS:
         source->receipt.produced += parcel->drops.events;

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from faults import Disk, footprint
 from harness import assert_balanced, wait_until
 
 ENGINE = """
@@ -152,6 +153,32 @@ def test_under_overload_the_oldest_goes_and_memory_stays_bounded(node):
     assert_balanced(daemon.post("/snapshot"))
 
     assert daemon.sql("SELECT id FROM requests") == [("last",)]
+
+
+def test_a_snapshot_borrows_the_tape_and_keeps_what_that_forgets(start_daemon, start_agent):
+    """A copy would be made on the event loop, which drains no ring meanwhile."""
+    config = "recorder = 10m\nrecorder_size = 40M\ntriggers = none\ndisk_timeout = 100ms"
+    daemon = start_daemon(launch=False, dcmi="none", config=config)
+    disk = Disk(daemon)
+    agent = start_agent(daemon.launch(), env={"NPUPROF_RING_KIB": "65536"})
+    agent.wait_until_recording()
+    agent.run("""
+        def fill(name, count):
+            for _ in range(count):
+                npuprof.span_record(name, npuprof.now(), attributes={"text": "x" * 1024})
+        fill("old", 32_000)
+    """)
+    wait_until(lambda: daemon.get("/status")["recorder"]["bytes"] > 32_000 * 1024)
+    before = footprint(daemon.process.pid)["memory_mib"]
+    with disk.being("hung"):
+        assert daemon.request("POST", "/snapshot").error["code"] == "disk_slow"
+        assert footprint(daemon.process.pid)["memory_mib"] < before + 12
+        agent.run("fill('new', 50_000)")
+        agent.close()
+        daemon.wait_for_agents(0)  # so all of it is on the tape
+    wait_until(lambda: [s["state"] for s in daemon.get("/sessions")["sessions"]] == ["complete"])
+
+    assert daemon.sql("SELECT name, count(*) FROM spans GROUP BY 1") == [("old", 32_000)]
 
 
 def test_an_engines_window_reaches_only_into_its_own_past(node, start_agent):
