@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import secrets
 import shlex
 import subprocess
 from pathlib import Path
@@ -40,8 +41,13 @@ def container(root, mounts, uid=1234, cgroup=None, setup=""):
         lines += [make, f"mount --bind {shlex.quote(str(outer))} .{inner}"]
     user = f"--reuid {uid} --regid {uid} --clear-groups --pdeathsig keep"
     lines += [setup, f'exec chroot . setpriv {user} "$@"']
-    enter = ["sh", "-ec", 'echo $$ >"$0/cgroup.procs"; exec "$@"', cgroup] if cgroup else []
-    return [*map(str, enter), *UNSHARE, "sh", "-ec", "\n".join(lines), str(root)]
+    enter = entering(cgroup) if cgroup else []
+    return [*enter, *UNSHARE, "sh", "-ec", "\n".join(lines), str(root)]
+
+
+def entering(cgroup):
+    """A command that runs the words after it in that cgroup."""
+    return ["sh", "-ec", 'echo $$ >"$0/cgroup.procs"; exec "$@"', str(cgroup)]
 
 
 def two_mounts(daemon):
@@ -56,22 +62,24 @@ def first_process(process):
 
 @contextlib.contextmanager
 def cgroup(folder, path):
-    """A real cgroup, in a hierarchy of the tests' own that controls nothing."""
+    """A real cgroup below the tests' own, in the unified hierarchy, with no controller.
+
+    A hierarchy made for the purpose would outlive its unmounting, and break systemd-nspawn.
+    """
     run = functools.partial(subprocess.run, check=True)
     folder.mkdir()
-    run(["mount", "-t", "cgroup", "-o", f"none,name=npuprof{os.getpid()}", "tests", folder])
+    run(["mount", "-t", "cgroup2", "tests", folder])
 
     def remove(level):
         with contextlib.suppress(OSError):
             level.rmdir()
         return not level.exists()
 
-    try:
-        (folder / path).mkdir(parents=True)
-        yield folder / path
-    finally:
-        try:
-            for level in [Path(path), *Path(path).parents][:-1]:
-                wait_until(functools.partial(remove, folder / level), "the cgroup to empty")
-        finally:
-            run(["umount", folder])
+    with contextlib.ExitStack() as stack:
+        stack.callback(run, ["umount", folder])
+        level = folder / Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()
+        for name in f"npuprof-{secrets.token_hex(4)}", *Path(path).parts:
+            level /= name
+            level.mkdir()
+            stack.callback(wait_until, functools.partial(remove, level), "the cgroup to empty")
+        yield level

@@ -15,6 +15,7 @@ from containers import (
     PYTHON,
     cgroup,
     container,
+    entering,
     first_process,
     needs_namespaces,
     two_mounts,
@@ -424,7 +425,8 @@ def test_an_engine_that_is_a_unit_is_restarted_by_systemd(daemon, folder, tmp_pa
         "$@"
     """
     with cgroup(tmp_path / "cgroups", r"system.slice/my\x2dmodel.service") as group:
-        wrapper = ["unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", script, group]
+        wrapper = [*entering(group.parents[1]), "unshare", "--cgroup"]  # which makes that the root
+        wrapper += ["--pid", "--fork", "--mount-proc", "sh", "-c", script, group]
         remedy = expect(daemon, "engines", "failed", "started before", 1, wrapper=wrapper)
 
     assert recording(remedy, "systemctl", daemon.env) == ["restart", r"my\x2dmodel.service"]
