@@ -1,9 +1,12 @@
 """The limits of docs/guarantees.md that take a crowd to reach, and allow_from over a real port."""
 
 import contextlib
+import fcntl
 import json
+import os
 import select
 import socket
+import struct
 import subprocess
 
 import pytest
@@ -148,6 +151,56 @@ def test_what_a_stop_has_no_room_for_is_counted_as_backlog(start_daemon, start_a
     receipt = receipt_of(daemon.stop(), agent.pid)
     assert receipt["dropped_by_cause"] == {"backlog": 8 * 15_000 - receipt["stored"]}
     assert 70 * 1024 < receipt["stored"] < (80 + 16) * 1024
+
+
+def connect(daemon, message, *descriptors):
+    """The messages are those of proto/control.h."""
+    peer = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    peer.connect(str(daemon.socket))
+    peer.settimeout(PATIENCE_S)
+    socket.send_fds(peer, [message], descriptors)
+    return peer
+
+
+def test_the_limit_on_engines_that_wait(start_daemon):
+    def ask(kind):
+        return stack.enter_context(connect(daemon, struct.pack("<II256s256s", kind, 1, b"m", b"")))
+
+    def status_of(peer):
+        return struct.unpack_from("<II", peer.recv(MIB))[1]
+
+    open_window, close_window = 5, 6
+    daemon = start_daemon(launch=False, dcmi="none", config="disk_timeout = 1h")
+    disk = Disk(daemon)
+    daemon.launch()
+    with contextlib.ExitStack() as stack:
+        assert status_of(ask(open_window)) == 200
+        with disk.being("hung"):
+            engines = [ask(close_window) for _ in range(64 + 1)]
+            assert select.select(engines, [], [], PATIENCE_S)[0]
+        assert sorted(map(status_of, engines)) == [200] * 64 + [503]
+        assert status_of(ask(close_window)) == 200
+
+
+def test_the_limit_on_processes_that_join(daemon):
+    """Each connection is a process to the daemon, and they can share one empty arena."""
+    ring_size = 64 << 10
+    hello = struct.pack("<IIIIq", 1, 1, ring_size, 0, 0)
+    with open(os.memfd_create("arena", os.MFD_ALLOW_SEALING), "wb") as arena:
+        arena.truncate(2 * MIB + 256 * ring_size)
+        fcntl.fcntl(arena, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        daemon.start()
+        for _ in range(16_384 // 128):
+            for peer in [connect(daemon, hello, arena.fileno()) for _ in range(128)]:
+                with peer:
+                    assert peer.recv(100)  # the order to record
+        daemon.wait_for_agents(0)
+        with connect(daemon, hello, arena.fileno()):
+            daemon.wait_for_agents(1)
+            summary = daemon.stop()
+
+    assert daemon.sql("SELECT count(*) FROM processes") == [(16_384,)]
+    assert warnings_with(summary, "later processes are left out")
 
 
 @needs_root
