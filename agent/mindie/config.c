@@ -14,7 +14,11 @@
 #define SAMPLE_HZ_IDLE 1
 #define SAMPLE_HZ_MAX 50
 
-const struct config config_defaults = { .level = LEVEL_HIGHEST };
+const struct config config_defaults = {
+    .level = LEVEL_HIGHEST,
+    .host_usage_hz = -1,
+    .npu_memory_hz = -1,
+};
 
 static const struct {
     const char *name;
@@ -128,20 +132,30 @@ static bool read_steps(struct config *config, struct datum value)
 }
 
 /*
- * The daemon samples the host and the NPUs together, so the higher rate counts. It never stops, so
- * "off" asks for no more than it does between windows.
+ * As for the vendor, whatever is out of range means off. The daemon samples everything at one rate,
+ * which must be the higher of the two.
  */
-static bool read_frequency(struct config *config, struct datum value)
+static bool read_frequency(struct config *config, struct datum value, int *ret)
 {
     int64_t hz;
 
     if (!datum_integer(value, &hz))
         return false;
-    if (hz > SAMPLE_HZ_MAX)
-        remark(config, "a sampling frequency above %d is ignored", SAMPLE_HZ_MAX);
-    else
-        config->sample_hz = MAX(config->sample_hz, MAX(hz, SAMPLE_HZ_IDLE));
+    *ret = hz >= 1 && hz <= SAMPLE_HZ_MAX ? (int)hz : 0;
+    if (!*ret && hz != -1)
+        remark(config, "a sampling frequency outside 1 to %d is taken as -1, off", SAMPLE_HZ_MAX);
+    config->sample_hz = MAX(config->sample_hz, (uint32_t)MAX(*ret, SAMPLE_HZ_IDLE));
     return true;
+}
+
+static bool read_host_frequency(struct config *config, struct datum value)
+{
+    return read_frequency(config, value, &config->host_usage_hz);
+}
+
+static bool read_npu_frequency(struct config *config, struct datum value)
+{
+    return read_frequency(config, value, &config->npu_memory_hz);
 }
 
 static bool read_worker_spans(struct config *config, struct datum value)
@@ -169,8 +183,8 @@ static const struct {
     { "domain", "a string of names joined by ';', under 1000 bytes", read_domains },
     { "timelimit", "a whole number of seconds", read_time_limit },
     { "profiler_step_num", "a whole number", read_steps },
-    { "host_system_usage_freq", "a whole number", read_frequency },
-    { "npu_memory_usage_freq", "a whole number", read_frequency },
+    { "host_system_usage_freq", "a whole number", read_host_frequency },
+    { "npu_memory_usage_freq", "a whole number", read_npu_frequency },
     { "worker_spans", "true or false", read_worker_spans },
     { "acl_task_time", NULL, read_task_time },
 };

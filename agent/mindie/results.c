@@ -105,6 +105,10 @@ bool results_open_window(struct results *results, const struct config *config)
     out = put_number(out, "duration", config->time_limit_s);
     out = put_number(out, "num_steps", config->steps);
     out = put_number(out, "sample_hz", config->sample_hz);
+    if (config->host_usage_hz >= 0)
+        out += sprintf(out, ",\"host_usage_hz\":%d", config->host_usage_hz);
+    if (config->npu_memory_hz >= 0)
+        out += sprintf(out, ",\"npu_memory_hz\":%d", config->npu_memory_hz);
     stpcpy(out, "}");
     if (!prepare_parent(results, config->folder) ||
         !check_reply(results, npuprof_window_open(parameters, &reply), &reply))

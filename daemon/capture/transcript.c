@@ -8,6 +8,7 @@
 #include "capture/container.h"
 #include "capture/host_tids.h"
 #include "proto/clock.h"
+#include "sampling/metrics.h"
 
 /* A crash loses at most about this much. The count keeps the write-ahead log small. */
 #define COMMIT_INTERVAL_NS (400 * NS_PER_MS)
@@ -174,17 +175,29 @@ static int finish(struct transcript *transcript, const struct parcel *parcel, st
     return transcript->failure;
 }
 
+/* How many of a metric's samples the window keeps a second, or UNKNOWN for all. */
+static int64_t rate_limit(const json_t *params, const char *metric)
+{
+    if (metric == metrics[METRIC_HOST_CPU].name || metric == metrics[METRIC_HOST_MEMORY_USED].name)
+        return params_integer(params, "host_usage_hz", UNKNOWN);
+    if (metric == metrics[METRIC_HBM_USED].name || metric == metrics[METRIC_DDR_USED].name)
+        return params_integer(params, "npu_memory_hz", UNKNOWN);
+    return UNKNOWN;
+}
+
 static void add_samples(struct transcript *transcript, const struct sample *sample, size_t count)
 {
     struct recording *recording = transcript->recording;
 
     for (; count--; sample++) {
         int64_t time_ns = sample->time_ns - recording->origin_ns;
+        int64_t hz = rate_limit(transcript->plan->params, sample->metric);
+        struct series_key key = { sample->metric, sample->device, sample->pid,
+                                  .period_ns = hz > 0 ? NS_PER_S / hz : 0 };
 
-        if (recording->is_open && time_ns >= 0 && time_ns <= elapsed(transcript, sample->time_ns))
-            samples_add(&recording->samples,
-                        (struct series_key){ sample->metric, sample->device, sample->pid }, time_ns,
-                        sample->value);
+        if (hz != 0 && recording->is_open && time_ns >= 0 &&
+            time_ns <= elapsed(transcript, sample->time_ns))
+            samples_add(&recording->samples, key, time_ns, sample->value);
     }
 }
 

@@ -1,6 +1,7 @@
 #include "record/samples.h"
 
 #include <math.h>
+#include <sys/param.h>
 
 static int64_t store_series(struct samples *samples, const char *metric, int device, pid_t pid)
 {
@@ -11,19 +12,19 @@ static int64_t store_series(struct samples *samples, const char *metric, int dev
     return row;
 }
 
-static int64_t find_or_add_series(struct samples *samples, struct series_key key)
+static struct series_key *find_or_add_series(struct samples *samples, struct series_key key)
 {
     for (size_t tried = 0; tried < samples->series.count; tried++) {
-        const struct series_key *series =
-            &samples->series.items[samples->next++ % samples->series.count];
+        struct series_key *series = &samples->series.items[samples->next++ % samples->series.count];
 
         if (series->metric == key.metric && series->device == key.device && series->pid == key.pid)
-            return series->row;
+            return series;
     }
     key.row = store_series(samples, key.metric, key.device, key.pid);
-    if (!vector_push(&samples->series, key))
-        writer_fail_for_memory(samples->writer);
-    return key.row;
+    if (vector_push(&samples->series, key))
+        return &samples->series.items[samples->series.count - 1];
+    writer_fail_for_memory(samples->writer);
+    return NULL;
 }
 
 static void store_sample(struct samples *samples, int64_t series, int64_t time_ns, double value)
@@ -37,7 +38,13 @@ static void store_sample(struct samples *samples, int64_t series, int64_t time_n
 
 void samples_add(struct samples *samples, struct series_key key, int64_t time_ns, double value)
 {
-    store_sample(samples, find_or_add_series(samples, key), time_ns, value);
+    struct series_key *series = find_or_add_series(samples, key);
+
+    if (!series || (key.period_ns && time_ns < series->due_ns))
+        return;
+    /* Half a period early is in time, so that jitter loses none that come at just that rate. */
+    series->due_ns = MAX(series->due_ns + key.period_ns, time_ns + key.period_ns / 2);
+    store_sample(samples, series->row, time_ns, value);
 }
 
 void samples_add_counter(struct samples *samples, const struct source *source,

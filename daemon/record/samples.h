@@ -7,7 +7,8 @@ struct series_key {
     const char *metric; /* static, and known by its address */
     int device;         /* or -1 */
     pid_t pid;          /* or 0 */
-    int64_t row;
+    int64_t period_ns;  /* at most one value is kept for each, or all with 0 */
+    int64_t row, due_ns;
 };
 
 struct samples {

@@ -375,6 +375,27 @@ def test_the_level_the_domains_and_the_frequencies_are_honoured(daemon, start_sw
     assert_batches(daemon.session_path(), truth)
 
 
+@pytest.mark.parametrize(("host", "npu"), [(2, 50), (50, 2), (-1, 50), (50, -1), (51, 50)])
+def test_each_frequency_governs_its_own_counters(daemon, start_switched, switch, host, npu):
+    def count(metric):
+        sql = "SELECT count(*) FROM samples WHERE metric = ? AND NOT ifnull(device, 0)"
+        return daemon.sql(sql, metric)[0][0]
+
+    switch.turn_on(start_switched(), host_system_usage_freq=host, npu_memory_usage_freq=npu)
+    wait_until(lambda: daemon.request("GET", "/sessions/latest").status == 200)
+    wait_until(lambda: min(count("npu.aicore_util_pct"), count("host.memory_total_mib")) >= 40)
+    summary = daemon.stop()
+
+    for hz, metric in (host, "host.memory_used_mib"), (npu, "npu.hbm_used_mib"):
+        if hz == 50:
+            assert count(metric) >= 20
+        elif hz == 2:
+            assert 2 <= count(metric) <= 2 * summary["session"]["duration_s"] + 2
+        else:
+            assert count(metric) == 0
+    assert ("outside 1 to 50" in warnings(summary)) == (host == 51)
+
+
 @pytest.mark.parametrize("keys", [{"timelimit": 1}, {"profiler_step_num": 2}, {}])
 def test_a_window_that_ends_otherwise_resets_enable(daemon, start_switched, switch, keys):
     engine = start_switched()
