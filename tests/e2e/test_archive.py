@@ -187,6 +187,22 @@ def test_merged_sessions_are_kept_apart_from_their_parts(archive, out, tmp_path)
     assert set(read(out, "requests", "session_id, node").fetchall()) == {("whole", "far")}
 
 
+def test_a_capture_merged_again_replaces_its_rows_across_midnight(archive, out, tmp_path):
+    node = """INSERT INTO nodes (id, name, session, state, start_ns, end_ns)
+              VALUES ({0}, 'n{0}', 'part', 'complete', 0, 1);"""
+    after, before = (f"UPDATE session SET origin_ns = {20000 * DAY_NS + ns};" for ns in (1, -1))
+    whole = variant(tmp_path / "whole.db", node.format(1) + after)
+    archive(whole, variant(tmp_path / "other.db", node.format(1) + after), "--merged")
+    edit(whole, node.format(2) + before + "DELETE FROM mark_rows")
+
+    assert archive(whole, "--merged") == ["written"]
+    assert Counter(read(out, "requests", "session_id, day").fetchall()) == {
+        ("whole", datetime.date(2024, 10, 3)): 7,
+        ("other", datetime.date(2024, 10, 4)): 7,
+    }
+    assert read(out, "marks", "session_id").fetchall() == [("other",)]
+
+
 def test_a_damaged_session_leaves_nothing_and_costs_no_other(archive, out, tmp_path):
     variant(tmp_path / "in/bad.db", "UPDATE series SET device = 'text'")
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT i FROM n"

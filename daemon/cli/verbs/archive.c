@@ -2,6 +2,7 @@
 #include "export/archive.h"
 
 #include <ctype.h>
+#include <dirent.h>
 
 #include "analysis/rows.h"
 #include "base/files.h"
@@ -151,6 +152,42 @@ static int write_table(struct entry *entry, const char *table, struct error *err
     return r;
 }
 
+static void close_folder(DIR **folder)
+{
+    if (*folder)
+        closedir(*folder);
+}
+
+/*
+ * Merged again, a capture may start on another day. Its earlier file moves to where the new one is
+ * about to replace it, so that its rows are never there twice, nor missing.
+ */
+static int retire_file(const struct entry *entry, const char *table, struct error *error)
+{
+    AUTO_FREE char *path = path_join(entry->job->folder, table);
+    AUTO_FREE char *place = text_format("day=%s/%s.parquet", entry->day, entry->stem);
+
+    if (!path || !place)
+        return error_no_memory(error);
+
+    CLEANUP(close_folder) DIR *days = opendir(path);
+    bool has_rows = json_integer_value(json_object_get(entry->rows, table)) > 0;
+    int r = days || errno == ENOENT ? 0 : -errno;
+
+    for (struct dirent *day; r >= 0 && days && (day = readdir(days));) {
+        char old[sizeof(day->d_name) + STEM_SIZE + sizeof("/.parquet")];
+        int fd = dirfd(days);
+
+        snprintf(old, sizeof(old), "%s/%s.parquet", day->d_name, entry->stem);
+        if (text_after(old, "day=") && faccessat(fd, old, F_OK, 0) == 0 &&
+            (has_rows ? renameat(fd, old, fd, place) : unlinkat(fd, old, 0)) < 0)
+            r = -errno;
+    }
+    return r < 0 ? error_set(error, r, "write_failed", "cannot replace the files of %s in %s: %s",
+                             entry->session->id, path, strerror(-r))
+                 : 0;
+}
+
 /* Last, so that a run that is killed among the renames is made good by the next. */
 static int write_stamp(struct entry *entry, json_t *stamp, struct error *error)
 {
@@ -173,13 +210,20 @@ static int write_entry(struct entry *entry, struct error *error)
     name_entry(entry);
     entry->rows = recall(entry, stamp);
 
-    size_t known = json_object_size(entry->rows);
+    json_auto_t *known = json_copy(entry->rows);
+    if (!known)
+        return error_no_memory(error);
     for (const char *const *table = archive_tables; r >= 0 && *table; table++)
         if (is_wanted(entry->job, *table) && !json_object_get(entry->rows, *table))
             r = write_table(entry, *table, error);
-    if (r < 0 || json_object_size(entry->rows) == known)
+    if (r < 0 || json_object_size(entry->rows) == json_object_size(known))
         return r ?: RESULT_UNCHANGED;
-    return write_stamp(entry, stamp, error) ?: staging_commit(entry->staging, error) ?: RESULT_WRITTEN;
+
+    r = write_stamp(entry, stamp, error);
+    for (const char *const *table = archive_tables; r >= 0 && entry->nodes && *table; table++)
+        if (json_object_get(entry->rows, *table) && !json_object_get(known, *table))
+            r = retire_file(entry, *table, error);
+    return r ?: staging_commit(entry->staging, error) ?: RESULT_WRITTEN;
 }
 
 /* Gives an enum result. A merged session beside its parts would count each row twice. */
