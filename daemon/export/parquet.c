@@ -16,7 +16,8 @@
 #define MAGIC "PAR1"
 #define INDEX_SIZE 2
 #define GROUP_ROWS (1 << 8 * INDEX_SIZE) /* so that every index fits */
-#define GROUP_TEXT_BYTES (8 << 20)
+#define GROUP_BYTES (4 << 20)            /* of memory: a row group is held until it ends */
+#define DICTIONARY_ENTRY_BYTES 128       /* what jansson takes for a key and its number */
 
 enum {
     REPETITION_OPTIONAL = 1,
@@ -53,7 +54,7 @@ struct parquet_column {
 struct parquet {
     struct stream *stream;
     VECTOR(struct parquet_column) columns;
-    size_t next_column, text_bytes;
+    size_t next_column, group_bytes;
     int64_t offset, rows, group_rows;
     struct bytes groups; /* their descriptions, for the footer */
     size_t group_count;
@@ -142,6 +143,7 @@ void parquet_integer(struct parquet *parquet, int64_t value)
     chunk->min = chunk->present == 1 ? value : MIN(chunk->min, value);
     chunk->max = chunk->present == 1 ? value : MAX(chunk->max, value);
     bytes_little(&chunk->values, value, sizeof(value));
+    parquet->group_bytes += sizeof(value);
 }
 
 void parquet_real(struct parquet *parquet, double value)
@@ -150,6 +152,7 @@ void parquet_real(struct parquet *parquet, double value)
 
     memcpy(&bits, &value, sizeof(bits));
     bytes_little(&next_cell(parquet, true)->values, bits, sizeof(bits));
+    parquet->group_bytes += sizeof(bits);
 }
 
 /* Gives its iterator, or NULL without memory. */
@@ -165,7 +168,7 @@ static void *add_to_dictionary(struct parquet *parquet, struct column_chunk *chu
     bytes_add(&chunk->values, text, size);
     if (!chunk->values.has_failed)
         text_repair((char *)chunk->values.items + chunk->values.count - size, size);
-    parquet->text_bytes += size;
+    parquet->group_bytes += 2 * size + DICTIONARY_ENTRY_BYTES;
     return json_object_iter_at(chunk->texts, text);
 }
 
@@ -314,14 +317,14 @@ static void write_group(struct parquet *parquet)
 
     parquet->group_count++;
     parquet->group_rows = 0;
-    parquet->text_bytes = 0;
+    parquet->group_bytes = 0;
 }
 
 int parquet_end_row(struct parquet *parquet, struct error *error)
 {
     parquet->next_column = 0;
     parquet->rows++;
-    if (++parquet->group_rows == GROUP_ROWS || parquet->text_bytes >= GROUP_TEXT_BYTES)
+    if (++parquet->group_rows == GROUP_ROWS || parquet->group_bytes >= GROUP_BYTES)
         write_group(parquet);
     if (parquet->has_failed)
         return error_no_memory(error);

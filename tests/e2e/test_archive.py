@@ -111,10 +111,22 @@ def test_a_long_table_keeps_every_value_across_row_groups(archive, out, tmp_path
         SELECT row_group_num_rows, stats_min_value, stats_max_value
         FROM parquet_metadata('{out}/spans/*/*.parquet') WHERE path_in_schema = 'start_ns'""")
     starts = iter(ns for (ns,) in query(session, "SELECT start_ns FROM spans"))
-    assert len(groups) == 4
+    assert len(groups) > 3
     for count, low, high in groups.fetchall():
         part = [next(starts) for _ in range(count)]
         assert (int(low), int(high)) == (min(part), max(part))
+
+
+def test_a_wide_tables_row_groups_are_bounded_in_bytes(archive, out, tmp_path):
+    """A row group is what the writer holds in memory."""
+    script = """
+        WITH RECURSIVE n(i) AS (SELECT 100 UNION ALL SELECT i + 1 FROM n WHERE i < 60000)
+        INSERT INTO batch_rows
+        SELECT i, 1, i, i, i, 1, 0, 8, 0, 8, 1, 0, 0.5, 9, 2, 1, 0, i FROM n"""
+    archive(variant(tmp_path / "wide.db", script), "--tables", "batches")
+
+    sizes = duckdb.sql(f"SELECT row_group_bytes FROM parquet_metadata('{out}/batches/*/*.parquet')")
+    assert 3 << 20 < max(sizes.fetchall())[0] < 4.1 * 2**20
 
 
 def test_text_stays_text_and_an_id_stays_in_its_folder(archive, out, tmp_path):
