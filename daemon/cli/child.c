@@ -46,6 +46,12 @@ int child_spawn(const struct child *child, const struct signals *signals, pid_t 
 
 int child_await(pid_t pid, const struct signals *signals)
 {
+    return child_await_for(pid, signals, NULL, NULL);
+}
+
+int child_await_for(pid_t pid, const struct signals *signals, child_addressee *find,
+                    const void *context)
+{
     sigset_t awaited = signals->interrupts;
     int status = 0;
 
@@ -56,9 +62,11 @@ int child_await(pid_t pid, const struct signals *signals)
 
         if (number < 0 || number == SIGCHLD)
             continue;
+
+        pid_t addressee = find ? find(pid, context) : pid;
         /* The command got the terminal's Ctrl-C too; a second would cut its tidying short. */
-        if (info.si_code != SI_KERNEL || number == SIGHUP || getpgid(pid) != getpgrp())
-            kill(pid, number);
+        if (info.si_code != SI_KERNEL || number == SIGHUP || getpgid(addressee) != getpgrp())
+            kill(addressee, number);
     }
     return WIFSIGNALED(status) ? EXIT_SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status);
 }

@@ -27,3 +27,8 @@ int child_spawn(const struct child *child, const struct signals *signals, pid_t 
 
 /* Passes interrupts on. Returns the exit status, as a shell would. */
 int child_await(pid_t pid, const struct signals *signals);
+
+/* The same for a child that runs the command in its turn. `find` says who gets each interrupt. */
+typedef pid_t child_addressee(pid_t child, const void *context);
+int child_await_for(pid_t pid, const struct signals *signals, child_addressee *find,
+                    const void *context);

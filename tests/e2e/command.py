@@ -19,6 +19,16 @@ HOSTILE_SHOWN = r'a,"b" 模型\u001b[2J\u0007\u007f\u009b\u202e\nend'
 # All at once into a small cache: chunks, mixed batches and preemptions, whatever the timing.
 LOAD = """--rate 0 --requests 40 --input-tokens 96 --output-tokens 48 --kv-blocks 64
           --max-batched-tokens 64 --step-us 200 --token-us 2 --await-window 1"""
+# Says which signal came first and who sent it: pid 0 is the terminal.
+AWAITS_SIGNAL = """
+import signal, sys
+awaited = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+print("ready", flush=True)
+info = signal.sigtimedwait(awaited, 60)
+print(info.si_signo, info.si_pid, signal.sigtimedwait(awaited, 0.2) is not None, flush=True)
+sys.exit(42)
+"""
 
 
 @dataclass

@@ -13,7 +13,7 @@ import unicodedata
 
 import pytest
 
-from command import HOSTILE, HOSTILE_SHOWN, Command
+from command import AWAITS_SIGNAL, HOSTILE, HOSTILE_SHOWN, Command
 from harness import ROOT, wait_until
 
 
@@ -302,18 +302,6 @@ def test_run_fails_if_the_stop_does(cli):
 
     cli("run", "--", "sh", "-c", script, "0", status=1)
     cli("run", "--", "sh", "-c", script, "9", status=9)
-
-
-# Says which signal came first and who sent it: pid 0 is the terminal.
-AWAITS_SIGNAL = """
-import signal, sys
-awaited = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
-signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-print("ready", flush=True)
-info = signal.sigtimedwait(awaited, 60)
-print(info.si_signo, info.si_pid, signal.sigtimedwait(awaited, 0.2) is not None, flush=True)
-sys.exit(42)
-"""
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, "ctrl-c"])

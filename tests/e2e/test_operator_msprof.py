@@ -2,16 +2,19 @@
 
 import json
 import os
+import pty
+import signal
 import stat
 import subprocess
 import sys
 
 import pytest
 
+from command import AWAITS_SIGNAL
 from profiles import TIMES, kernel_table, times, write
 
 STAND_IN = f"""#!{sys.executable}
-import json, os, pathlib, subprocess, sys
+import json, os, pathlib, signal, subprocess, sys
 
 os.umask(0o077)
 fault = os.environ.get("FAULT")
@@ -37,7 +40,14 @@ if "dynamic" in options:
     options["prompt"] = sys.stdin.read().split()
     collect()
 else:
-    subprocess.run(application)
+    if fault == "slow":
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        print("ready", flush=True)
+        signal.sigtimedwait([signal.SIGINT], 60)
+    children = []
+    signal.signal(signal.SIGINT, lambda *_: [it.send_signal(signal.SIGINT) for it in children])
+    children.append(subprocess.Popen(application))
+    children[0].wait()
     collect()
     export(output / "PROF_000001_1_A")
 pathlib.Path(os.environ["CALL"]).write_text(json.dumps(options))
@@ -45,12 +55,16 @@ pathlib.Path(os.environ["CALL"]).write_text(json.dumps(options))
 
 
 @pytest.fixture
-def msprof(npuprof, tmp_path):
+def with_stand_in(npuprof, tmp_path):
     write(tmp_path / "cann/tools/profiler/bin/msprof", STAND_IN).chmod(0o755)
     env = {"ASCEND_TOOLKIT_HOME": tmp_path / "cann", "CALL": tmp_path / "call.json"}
+    return lambda fault: type(npuprof)(npuprof.program, npuprof.env | env | {"FAULT": fault})
 
+
+@pytest.fixture
+def msprof(with_stand_in, tmp_path):
     def run(*words, status=0, fault="", output=tmp_path / "out"):
-        command = type(npuprof)(npuprof.program, npuprof.env | env | {"FAULT": fault})
+        command = with_stand_in(fault)
         return command("msprof", "-o", output, *words, status=status, umask=0o022)
 
     return run
@@ -98,6 +112,44 @@ def test_clear_leaves_the_session_alone(msprof, tmp_path):
 def test_a_failed_job_is_noticed_and_still_imported(msprof, tmp_path):
     assert "failed with status 7" in msprof("--", "sh", "-c", "exit 7", status=7).stderr
     assert (tmp_path / "out/session.db").exists()
+
+
+def interrupt(command, number, *words):
+    """Once somebody is ready. Gives the ended process, and what was printed after that."""
+    keyboard, terminal = pty.openpty()
+    with subprocess.Popen(
+        ["env", "--default-signal", "setsid", "--ctty", *command.words("msprof", *words)],
+        env=command.env,
+        stdin=terminal,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        assert "ready\n" in process.stdout
+        if number == "ctrl-c":
+            os.write(keyboard, b"\x03")
+        else:
+            process.send_signal(number)
+        lines = process.stdout.readlines()
+    os.close(keyboard)
+    os.close(terminal)
+    return process, lines
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, "ctrl-c"])
+def test_a_signal_reaches_the_job_once_and_its_record_is_imported(with_stand_in, tmp_path, number):
+    words = ["-o", tmp_path / "out", "--", sys.executable, "-c", AWAITS_SIGNAL]
+    process, lines = interrupt(with_stand_in(""), number, *words)
+
+    first = f"{signal.SIGINT:d} 0" if number == "ctrl-c" else f"{number:d} {process.pid}"
+    assert (lines[0], process.returncode) == (f"{first} False\n", 42)
+    assert sorted(os.listdir(tmp_path / "out")) == ["PROF_000001_1_A", "session.db"]
+
+
+def test_a_job_that_is_interrupted_before_its_start_does_not_run(with_stand_in, tmp_path):
+    words = ["-o", tmp_path / "out", "--", "touch", tmp_path / "ran"]
+    process, _ = interrupt(with_stand_in("slow"), signal.SIGINT, *words)
+
+    assert (process.returncode, (tmp_path / "ran").exists()) == (1, False)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 /*
  * npuprof msprof. The vendor's collector exits 0 whatever happened, and may split a command at its
- * spaces. So it is given a script, which runs the command as it was typed and notes its status.
+ * spaces. So it is given a script, which runs the command as it was typed and notes its pid
+ * and its status.
  */
 #include <fcntl.h>
 #include <sys/wait.h>
 
+#include "base/proc.h"
 #include "base/text.h"
 #include "cli/child.h"
 #include "cli/files/msprof_folder.h"
@@ -18,6 +20,7 @@
 
 #define SCRIPT_NAME "npuprof-command.sh"
 #define STATUS_NAME "npuprof-status"
+#define PID_NAME "npuprof-pid"
 #define POLL_NS (50 * NS_PER_MS)
 
 static const char *const levels[] = { "Level0", "Level1", "Level2", NULL };
@@ -41,7 +44,7 @@ static const struct param options[] = {
 
 struct collecting {
     const struct call *call;
-    char *folder, *script, *status;
+    char *folder, *script, *pid, *status;
     VECTOR(char *) arguments;
     bool is_out_of_memory;
     struct signals signals;
@@ -54,6 +57,7 @@ static void job_clear(struct collecting *job)
     vector_clear(&job->arguments);
     free(job->folder);
     free(job->script);
+    free(job->pid);
     free(job->status);
 }
 
@@ -108,7 +112,9 @@ static int write_script(const struct collecting *job, struct error *error)
 
     if (!out)
         return error_set(error, -errno, "cannot_write", "cannot write %s: %m", job->script);
-    fputs("trap : INT\n(exec --", out);
+    /* After Ctrl-C msprof sends the script SIGINT, or in older versions SIGTERM. */
+    fprintf(out, "trap : INT TERM\n(echo $BASHPID >'%s'\n[ -e '%s' ] && exec --", job->pid,
+            job->script);
     for (char **word = job->call->operands; *word; word++) {
         AUTO_FREE char *quoted = shell_quote(*word);
 
@@ -122,13 +128,27 @@ static int write_script(const struct collecting *job, struct error *error)
     return 0;
 }
 
-/* Negative if the command did not run to its end. */
-static int read_status(const struct collecting *job)
+/* Negative if the script has not come so far. */
+static int read_note(const char *path)
 {
-    AUTO_FCLOSE FILE *in = fopen(job->status, "re");
+    AUTO_FCLOSE FILE *in = fopen(path, "re");
     char line[16];
 
     return in && fgets(line, sizeof(line), in) ? (int)strtol(line, NULL, 10) : -1;
+}
+
+/*
+ * msprof would pass SIGINT to the script alone, and die of the other signals. So the command gets
+ * them while it runs. One that has not noted its pid yet finds the script gone, and does not begin.
+ */
+static pid_t find_addressee(pid_t msprof, const void *context)
+{
+    const struct collecting *job = context;
+
+    unlink(job->script);
+
+    pid_t command = read_note(job->pid);
+    return proc_descends_from(command, msprof) ? command : msprof;
 }
 
 /* Returns the command's exit status. */
@@ -139,7 +159,8 @@ static int launch(struct collecting *job, struct error *error)
 
     job->script = text_format("%s/" SCRIPT_NAME, job->folder);
     job->status = text_format("%s/" STATUS_NAME, job->folder);
-    if (!job->script || !job->status)
+    job->pid = text_format("%s/" PID_NAME, job->folder);
+    if (!job->script || !job->status || !job->pid)
         return error_no_memory(error);
     for (size_t i = 0; i < LENGTH(timings); i++)
         if (json_object_get(job->call->options, timings[i]))
@@ -149,8 +170,10 @@ static int launch(struct collecting *job, struct error *error)
     add(job, strdup(job->script));
 
     int r = write_script(job, error) ?: start(job, 0, &pid, error);
-    int collector_status = r < 0 ? 0 : child_await(pid, &job->signals), status = read_status(job);
+    int collector_status = r < 0 ? 0 : child_await_for(pid, &job->signals, find_addressee, job);
+    int status = read_note(job->status);
     unlink(job->script);
+    unlink(job->pid);
     unlink(job->status);
     if (r < 0)
         return r;
