@@ -7,6 +7,7 @@
 
 #define WARNINGS_PER_CHECK 20
 #define MISSING_RANKS_SHOWN 16
+#define LEAVERS_SHOWN 5
 /* At the slowest rate, that is two samples lost. */
 #define SENSOR_GAP_NS 2500000000
 
@@ -16,6 +17,7 @@
 #define SQL_MARKS_MAX NUMBER(WORKLOAD_MARKS_MAX)
 #define SQL_SCHEDULERS_MAX NUMBER(WORKLOAD_SCHEDULERS_MAX)
 #define SQL_PROCESSES_MAX NUMBER(WORKLOAD_PROCESSES_MAX)
+#define SQL_LEAVERS_SHOWN NUMBER(LEAVERS_SHOWN)
 #define SQL_SENSOR_GAP_NS NUMBER(SENSOR_GAP_NS)
 
 struct receipt {
@@ -186,6 +188,18 @@ static const char silent_devices_sql[] =
     "(SELECT " DEVICE_ROW("node", "device") " FROM series WHERE device >= 0)";
 // clang-format on
 
+/* The instances that lost fewest come first: a load test's clients must not hide a dead engine. */
+static const char crowd_left_sql[] =
+    "SELECT printf('%d processes left before the window closed: %s%s; receipt.processes has each', "
+    "everyone, group_concat(words, '; '), "
+    "iif(everyone > sum(n), printf('; and %d more', everyone - sum(n)), '')) "
+    "FROM (SELECT count(left_ns) AS everyone FROM processes) CROSS JOIN "
+    "(SELECT count(*) AS n, iif(count(*) = 1, printf('%s left at %.3f s', who, left_ns / 1e9), "
+    "  printf('%d of %s left at %.3f to %.3f s', count(*), name, min(left_ns) / 1e9, "
+    "  max(left_ns) / 1e9)) AS words FROM " PROCESSES " WHERE left_ns IS NOT NULL "
+    "  GROUP BY instance ORDER BY n, min(left_ns) LIMIT " SQL_LEAVERS_SHOWN ") "
+    "WHERE everyone > " SQL_LEAVERS_SHOWN " GROUP BY NULL";
+
 /* A check is a query for its messages, or a function. */
 static const struct check {
     const char *sql;
@@ -218,7 +232,9 @@ static const struct check {
     { "SELECT printf('the counts of %s do not add up: %d events produced, %d stored, %d dropped', "
       "who, produced, stored, dropped) FROM " PROCESSES " WHERE produced != stored + dropped" },
     { "SELECT printf('%s left at %.3f s, before the window closed', who, left_ns / 1e9) "
-      "FROM " PROCESSES " WHERE left_ns IS NOT NULL" },
+      "FROM " PROCESSES " WHERE left_ns IS NOT NULL "
+      "AND (SELECT count(left_ns) FROM processes) <= " SQL_LEAVERS_SHOWN },
+    { crowd_left_sql },
     { "SELECT printf('%s gave no operators: %s', who, error) FROM " OPERATOR_CAPTURES
       " WHERE state = 'failed'" },
     { "SELECT printf('the operators of %d worker%s are still to come; ask again, or use npuprof "

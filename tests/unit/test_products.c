@@ -92,6 +92,19 @@ START_TEST(each_trouble_gets_its_one_warning)
           "model (rank 0, pid 77) dropped 2 of 11 events (ring_full: 2)" },
         { "UPDATE processes SET produced = 10", "10 events produced, 9 stored, 0 dropped" },
         { "UPDATE processes SET left_ns = 1.5e9", "left at 1.500 s" },
+        { "UPDATE processes SET left_ns = 1.5e9; INSERT INTO instances (id, name) VALUES (2, "
+          "'load');"
+          "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n LIMIT 50) "
+          "INSERT INTO processes (instance, pid, role, joined_ns, left_ns, produced, stored) "
+          "SELECT 2, i, 'worker', 0, i * 1e7, 0, 0 FROM n",
+          "51 processes left before the window closed: model (rank 0, pid 77) left at 1.500 s; "
+          "50 of load left at 0.010 to 0.500 s; receipt" },
+        { "UPDATE processes SET left_ns = 1.5e9;"
+          "WITH RECURSIVE n(i) AS (SELECT 2 UNION SELECT i + 1 FROM n LIMIT 50) "
+          "INSERT INTO instances (id, name) SELECT i, 'load' || i FROM n;"
+          "INSERT INTO processes (instance, pid, role, joined_ns, left_ns, produced, stored) "
+          "SELECT id, id, 'worker', 0, id * 1e9, 0, 0 FROM instances WHERE id > 1",
+          "load5 (pid 5) left at 5.000 s; and 46 more; receipt" },
         { "UPDATE process_facts SET value = '3'", "2 of 3 ranks (1, 2)" },
         { "UPDATE process_facts SET value = '2000000000'", "15, 16, ...)" },
         { "UPDATE request_rows SET outcome = 'partial'", "the window cut 1 request " },
