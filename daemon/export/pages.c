@@ -249,6 +249,28 @@ static int write_items(struct page *page, const struct listing *listing, struct 
     return r;
 }
 
+static const char lacking_metric_sql[] =
+    "SELECT printf('the session has no metric ''%s''; it has: %s%s', :metric, "
+    "coalesce(group_concat(metric, ', '), 'none'), "
+    "iif((SELECT count(DISTINCT metric) FROM series) > count(*), ', ...', '')), "
+    ":metric NOT IN (SELECT metric FROM series) "
+    "FROM (SELECT DISTINCT metric FROM series ORDER BY 1 LIMIT 256)";
+
+/* No error: a program may ask every session for a metric that only some have. */
+static int warn_of_metric(struct page *page, struct error *error)
+{
+    AUTO_STATEMENT row = NULL;
+    int r = prepare(page, &row, sqlite3_mprintf("%s", lacking_metric_sql), error)
+                ?: session_step(page->session, row, error);
+
+    if (r <= 0 || !sqlite3_column_int(row, 1))
+        return r < 0 ? r : 0;
+    stream_put(page->stream, ",\n  \"warnings\": [");
+    stream_string(page->stream, row_text(row, 0));
+    stream_put(page->stream, "]");
+    return 0;
+}
+
 static int write_head(struct page *page, const struct listing *listing, struct error *error)
 {
     AUTO_STATEMENT row = NULL;
@@ -265,10 +287,11 @@ static int write_head(struct page *page, const struct listing *listing, struct e
     write_number(page->stream, "offset", (double)page->offset);
     write_number(page->stream, "limit", (double)page->limit);
     write_number(page->stream, "next_offset", next < total && page->limit ? (double)next : NAN);
+    r = total == 0 && json_object_get(page->params, "metric") ? warn_of_metric(page, error) : 0;
     stream_put(page->stream, ",\n  ");
     stream_string(page->stream, listing->name);
     stream_put(page->stream, ": [");
-    return 0;
+    return r;
 }
 
 static int write_page(const struct listing *listing, struct session *session, const json_t *params,

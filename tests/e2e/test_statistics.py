@@ -305,6 +305,18 @@ def test_pages_filter_and_sort(stage):
     )
 
 
+def test_a_page_of_a_metric_that_the_session_lacks_says_which_it_has(stage):
+    stage.capture(seed=10, wait_for_power=True)
+    metrics = {sample["metric"] for sample in stage.pages("samples")}
+    page = stage.json("samples", metric='npu."power')
+
+    assert (page["total"], page["samples"]) == (0, [])
+    cause, listed = page["warnings"][0].split("; it has: ")
+    assert cause.endswith("""has no metric 'npu."power'""")
+    assert listed.split(", ") == sorted(metrics)
+    assert "warnings" not in stage.json("samples", metric="npu.power_w", device=999)
+
+
 def test_energy_and_device_figures_agree_with_the_samples(stage):
     workload = stage.capture(seed=10, wait_for_power=True)
     summary = stage.json("summary")
