@@ -57,6 +57,7 @@ def test_every_verb_has_help_and_is_in_the_manual(npuprof):
         (["start", "--sample-hz", "51"], "from 1 to 50"),
         (["start", "--labels", "nokey"], "key=value"),
         (["start", "baseline"], "does not expect 'baseline'"),
+        (["status", "--timeout", "1"], "go with --nodes"),
         (["mark"], "mark needs NAME"),
         (["mark", "x" * 2000], "1024 bytes"),
         (["run", "--"], "run needs -- COMMAND"),

@@ -76,6 +76,13 @@ def test_one_capture_covers_all_nodes(fleet):
     assert query(fleet.merged, "SELECT name FROM marks") == [("load",)]
 
 
+def test_status_takes_nodes_as_start_does(fleet):
+    fleet.add("a")
+    fleet.add("b").start()
+
+    assert [node["status"]["state"] for node in fleet("status")["nodes"]] == ["idle", "recording"]
+
+
 def test_events_align_within_the_stated_bound(fleet):
     skews = {"a": (0, 0, 0), "b": (7, 3, 0), "c": (-5, 86_400, 0), "d": (2, -1, 900)}
     nodes = [fleet.add(name, wall_s=w, monotonic_s=m, ppm=p) for name, (w, m, p) in skews.items()]

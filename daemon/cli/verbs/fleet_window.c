@@ -315,7 +315,7 @@ static void ask_status(struct fleet_node *node, UNUSED json_t *answer)
     fleet_ask(node, "GET", "/status", NULL, measure_after_status);
 }
 
-static int run_nodes(const struct call *call, struct error *error)
+int fleet_status(const struct call *call, struct error *error)
 {
     static const struct column columns[] = {
         NODE_COLUMN,
@@ -330,13 +330,18 @@ static int run_nodes(const struct call *call, struct error *error)
         { 0 },
     };
 
+    return survey(call, ask_status, NULL, "status", columns, error);
+}
+
+static int run_nodes(const struct call *call, struct error *error)
+{
     int r = call->operands[0]
                 ? params_set_text(call->options, nodes_options, "nodes", call->operands[0], error)
                 : 0;
 
     if (r >= 0 && !fleet_is_wanted(call))
         return error_usage(error, "nodes needs HOST[:PORT],..., a file of them, or a DNS name");
-    return r ?: survey(call, ask_status, NULL, "status", columns, error);
+    return r ?: fleet_status(call, error);
 }
 
 const struct verb verb_nodes = {

@@ -1,4 +1,4 @@
-/* start, stop and mark with --nodes. Each gives an exit status, as fleet_report() does. */
+/* start, stop, mark and status with --nodes. Each gives an exit status, as fleet_report() does. */
 #pragma once
 
 #include "cli/remote/fleet.h"
@@ -14,3 +14,4 @@ int fleet_close(struct fleet *fleet, const struct call *call, struct error *erro
 int fleet_start(const struct call *call, struct error *error);
 int fleet_stop(const struct call *call, struct error *error);
 int fleet_mark(const struct call *call, const json_t *params, struct error *error);
+int fleet_status(const struct call *call, struct error *error);

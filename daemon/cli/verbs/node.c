@@ -2,6 +2,7 @@
 #include "capture/container.h"
 #include "cli/remote/client.h"
 #include "cli/verbs.h"
+#include "cli/verbs/fleet_window.h"
 #include "cli/views/summary.h"
 #include "cli/views/terminal.h"
 #include "cli/views/view.h"
@@ -48,12 +49,18 @@ static void print_status(const json_t *status)
 
 static int run_status(const struct call *call, struct error *error)
 {
+    int r = fleet_check_options(call, error);
+
+    if (r < 0 || fleet_is_wanted(call))
+        return r ?: fleet_status(call, error);
     return view_route(call, "/status", print_status, error);
 }
 
 const struct verb verb_status = {
     .name = "status",
     .summary = "Say what the daemon is doing",
+    .details = "With --nodes, it gives a line for each daemon, as 'npuprof nodes' does.",
+    .options = { nodes_options },
     .run = run_status,
 };
 
