@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -138,6 +139,26 @@ def test_a_session_goes_by_its_name_unless_another_has_it_too(cli, daemon):
     refusal = daemon.request("GET", "/sessions/twin/summary")
     assert (refusal.status, refusal.error["code"]) == (409, "ambiguous_name")
     assert len(daemon.get("/sessions")["sessions"]) == len(ids)
+
+
+@pytest.mark.parametrize("verb", ["show", "sql"])
+@pytest.mark.parametrize("folder", ["./{}", "{}"])
+def test_a_folder_that_is_no_session_says_what_to_do(cli, npuprof, tmp_path, verb, folder):
+    for name in "a", "b":
+        (tmp_path / "runs" / name).mkdir(parents=True)
+        shutil.copy(ROOT / "tests/sessions/format-1.db", tmp_path / "runs" / name / "session.db")
+    (tmp_path / "job/PROF_000001_1_A/device_0").mkdir(parents=True)
+    (tmp_path / "empty").mkdir()
+
+    def refusal(command, name):
+        words = [verb, folder.format(name), *(["SELECT 1"] if verb == "sql" else [])]
+        return command(*words, status=1, cwd=tmp_path).stderr
+
+    for command in cli, npuprof:
+        example = folder.format("runs/b/session.db")
+        assert f"holds 2 sessions; name one, such as {example}" in refusal(command, "runs")
+        assert f"npuprof import '{folder.format('job')}' -o" in refusal(command, "job")
+    assert "no session" in refusal(cli, "empty")
 
 
 def test_the_remedy_for_a_refusal_is_a_verb(cli, daemon, tmp_path):

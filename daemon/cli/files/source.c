@@ -3,9 +3,11 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "cli/files/find.h"
 #include "cli/files/staging.h"
 #include "cli/remote/client.h"
 #include "cli/views/terminal.h"
+#include "operators/vendor.h"
 
 static bool is_folder(const char *path)
 {
@@ -26,6 +28,48 @@ bool source_is_path(const char *source)
     return access(inside && is_folder(source) ? inside : source, F_OK) == 0;
 }
 
+/* For a folder with no session of its own. 0 if nothing in it is known. */
+static int explain_folder(const char *folder, struct error *error)
+{
+    CLEANUP(paths_clear) paths found = { 0 };
+    CLEANUP(outputs_clear) struct outputs outputs = { 0 };
+    AUTO_FREE char *quoted = shell_quote(folder);
+    struct error ignored;
+
+    if (find_sessions(&found, folder, &ignored) >= 0)
+        return error_set(error, -ENOENT, "no_such_session",
+                         "the folder %s holds %zu session%s; name one, such as %s", folder,
+                         found.count, found.count == 1 ? "" : "s", found.items[found.count - 1]);
+    if (outputs_find(&outputs, folder, &ignored) >= 0 && outputs.all.count > 0 &&
+        !outputs.all.items[0].failure)
+        return error_set(error, -ENOENT, "no_such_session",
+                         "the folder %s is a vendor's capture; make a session of it with: "
+                         "npuprof import %s -o FILE.db",
+                         folder, quoted ?: folder);
+    return 0;
+}
+
+static int refuse_folder(const char *folder, struct error *error)
+{
+    return error_set(error, -ENOENT, "no_such_session",
+                     "there is no session in or below the folder %s; 'npuprof sessions' lists the "
+                     "daemon's, and 'npuprof import' makes one of a vendor's capture",
+                     folder);
+}
+
+/* Passes on the daemon's result, unless the word that it could not resolve was meant as a folder.
+ */
+static int blame_folder(int r, const char *source, struct error *error)
+{
+    if (r >= 0 || text_equal(source, "latest") || !is_folder(source))
+        return r;
+    if (text_equal(error->code, "no_daemon"))
+        return explain_folder(source, error) ?: r;
+    if (!text_equal(error->code, "no_such_session"))
+        return r;
+    return explain_folder(source, error) ?: refuse_folder(source, error);
+}
+
 static int download(struct session **ret, const char *id, struct error *error)
 {
     AUTO(staging) staging = NULL;
@@ -42,7 +86,7 @@ static int download(struct session **ret, const char *id, struct error *error)
 int source_open(struct session **ret, const char *source, struct error *error)
 {
     if (!source_is_path(source))
-        return download(ret, source, error);
+        return blame_folder(download(ret, source, error), source, error);
     if (!is_folder(source))
         return session_open(ret, source, error);
 
@@ -50,10 +94,7 @@ int source_open(struct session **ret, const char *source, struct error *error)
     if (!path)
         return error_no_memory(error);
     if (access(path, F_OK) < 0 && errno == ENOENT)
-        return error_set(error, -ENOENT, "no_such_session",
-                         "the folder %s has no " SESSION_FILE_NAME "; name a session's file or own "
-                         "folder. 'npuprof import' makes one of a vendor's capture",
-                         source);
+        return explain_folder(source, error) ?: refuse_folder(source, error);
     return session_open(ret, path, error);
 }
 
@@ -64,6 +105,7 @@ int source_ask(const char *source, const char *route, session_question *build, c
 
     terminal_progress("Reading %s", source);
     if (!source_is_path(source))
-        return client_call_session("GET", source, route, params, ret, error);
+        return blame_folder(client_call_session("GET", source, route, params, ret, error), source,
+                            error);
     return source_open(&session, source, error) ?: build(session, params, ret, error);
 }
