@@ -42,7 +42,7 @@ struct summary {
     struct tokens *tokens;
     struct counters *counters;
     struct preparation *preparation;
-    struct gauges *gauges;
+    struct gauges *gauges; /* only for findings */
     size_t group_count;
     struct group *groups;
     struct sieve *gaps;   /* one for each group */
@@ -184,13 +184,13 @@ static void add_sample(void *context, const struct series *series, int64_t time_
     struct summary *summary = context;
 
     meters_add_sample(&summary->meters, series, time_ns, value);
-    gauges_add_sample(summary->gauges, series, time_ns, value);
+    if (summary->gauges)
+        gauges_add_sample(summary->gauges, series, time_ns, value);
 }
 
 static int scan_samples(struct summary *summary, struct error *error)
 {
-    summary->gauges = findings_new_gauges(summary->counters);
-    if (!summary->gauges)
+    if (summary->max_findings > 0 && !(summary->gauges = findings_new_gauges(summary->counters)))
         return error_no_memory(error);
     return counters_scan(summary->counters, summary->session, add_sample, summary, error);
 }
