@@ -233,14 +233,25 @@ const struct param *params_find(const struct param *table, const char *name)
     return NULL;
 }
 
-static int refuse_unknown(const struct param *table, const char *name, struct error *error)
+static int refuse_unknown(struct param_tables tables, const char *name, struct error *error)
 {
     char known[400] = "";
 
-    for (; table && table->name; table++)
-        text_append(known, sizeof(known), ", ", "%s", table->name);
+    for (size_t i = 0; i < PARAM_TABLES_MAX; i++)
+        for (const struct param *param = tables.each[i]; param && param->name; param++)
+            text_append(known, sizeof(known), ", ", "%s", param->name);
     return error_set(error, -ENOENT, "unknown_parameter", "unknown parameter '%.64s'; %s%s", name,
                      known[0] ? "known: " : "none is taken here", known);
+}
+
+const struct param *params_table_with(struct param_tables tables, const char *name,
+                                      struct error *error)
+{
+    for (size_t i = 0; i < PARAM_TABLES_MAX; i++)
+        if (params_find(tables.each[i], name))
+            return tables.each[i];
+    refuse_unknown(tables, name, error);
+    return NULL;
 }
 
 int params_set(json_t *params, const struct param *table, const char *name, json_t *value,
@@ -250,7 +261,7 @@ int params_set(json_t *params, const struct param *table, const char *name, json
     json_auto_t *converted = NULL;
 
     if (!param)
-        return refuse_unknown(table, name, error);
+        return refuse_unknown((struct param_tables)PARAM_TABLES(table), name, error);
     if (json_is_null(value))
         return 0;
 

@@ -13,6 +13,7 @@
 #include "base/error.h"
 
 #define PARAM_ITEMS_MAX 64
+#define PARAM_TABLES_MAX 2
 
 enum param_type {
     PARAM_TEXT,     /* a string of `min` to `max` bytes */
@@ -35,8 +36,20 @@ struct param {
     const char *help;
 };
 
+/* Tables that are taken together. The rest are NULL. */
+struct param_tables {
+    const struct param *each[PARAM_TABLES_MAX];
+};
+// clang-format off
+#define PARAM_TABLES(...) { { __VA_ARGS__ } }
+// clang-format on
+
 /* `table` may be NULL. */
 const struct param *params_find(const struct param *table, const char *name);
+
+/* The table that has the name. NULL if none has, and `error` then lists the names of all. */
+const struct param *params_table_with(struct param_tables tables, const char *name,
+                                      struct error *error);
 
 /* -ENOENT if the table has no such name, -EINVAL for a bad value. A JSON null sets nothing. */
 int params_set(json_t *params, const struct param *table, const char *name, json_t *value,

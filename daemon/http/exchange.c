@@ -170,8 +170,10 @@ static enum MHD_Result read_argument(void *context, UNUSED enum MHD_ValueKind ki
 
     if (!name_size && !value_size)
         return MHD_YES;
-    if (params_set_text(exchange->call.params, routes_params(exchange), name, value ?: "",
-                        &exchange->error) < 0)
+
+    const struct param *table = params_table_with(routes_params(exchange), name, &exchange->error);
+    if (!table ||
+        params_set_text(exchange->call.params, table, name, value ?: "", &exchange->error) < 0)
         exchange->refusal = -EINVAL;
     return exchange->refusal ? MHD_NO : MHD_YES;
 }

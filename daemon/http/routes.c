@@ -7,6 +7,7 @@
 #include "monitor/monitor.h"
 #include "service/windows.h"
 #include "store/fleet.h"
+#include "summary/summary.h"
 #include "web/report.h"
 
 extern const char openapi_document[];
@@ -100,12 +101,12 @@ static void handle_page(struct exchange *exchange)
 
 const struct route routes[] = {
     { "GET", "/", handle_page, .is_public = true },
-    { "POST", "/start_profile", handle_start, window_params },
-    { "POST", "/stop_profile", handle_stop },
-    { "POST", "/snapshot", handle_snapshot, snapshot_params },
-    { "POST", "/mark", handle_mark, mark_params },
+    { "POST", "/start_profile", handle_start, PARAM_TABLES(window_params) },
+    { "POST", "/stop_profile", handle_stop, PARAM_TABLES(stop_params, summary_params) },
+    { "POST", "/snapshot", handle_snapshot, PARAM_TABLES(snapshot_params) },
+    { "POST", "/mark", handle_mark, PARAM_TABLES(mark_params) },
     { "GET", "/clock", clock_tell },
-    { "POST", "/clock", clock_keep_reading, clock_reading_params },
+    { "POST", "/clock", clock_keep_reading, PARAM_TABLES(clock_reading_params) },
     { "GET", "/status", handle_status },
     { "GET", "/devices", handle_devices },
     { "GET", "/agents", handle_agents },
@@ -118,16 +119,16 @@ const struct route routes[] = {
     { "DELETE", "/sessions/{id}", sessions_delete },
     { "POST", "/sessions/{id}/pin", sessions_pin },
     { "DELETE", "/sessions/{id}/pin", sessions_unpin },
-    { "GET", "/sessions/{id}/compare", sessions_compare, sessions_compare_params },
+    { "GET", "/sessions/{id}/compare", sessions_compare, PARAM_TABLES(sessions_compare_params) },
     { "GET", "/sessions/{id}/{product}", sessions_serve_product },
     { 0 },
 };
 
-const struct param *routes_params(const struct exchange *exchange)
+struct param_tables routes_params(const struct exchange *exchange)
 {
     if (exchange->product)
-        return exchange->product->params;
-    return exchange->route->handle == handle_stop ? stop_params() : exchange->route->params;
+        return (struct param_tables)PARAM_TABLES(exchange->product->params);
+    return exchange->route->params;
 }
 
 static bool match_path(struct exchange *exchange, const char *path, const char *url)

@@ -7,7 +7,7 @@ struct route {
     const char *method;
     const char *path; /* {id} is a session, and {product} a row of export/product.h */
     void (*handle)(struct exchange *exchange);
-    const struct param *params;
+    struct param_tables params;
     bool is_public; /* needs no token */
 };
 
@@ -17,4 +17,4 @@ extern const struct route routes[];
 /* Sets the request's route, session and product. */
 int routes_match(struct exchange *exchange, const char *method, const char *url,
                  struct error *error);
-const struct param *routes_params(const struct exchange *exchange);
+struct param_tables routes_params(const struct exchange *exchange);

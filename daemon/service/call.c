@@ -22,14 +22,9 @@ void call_clear(struct call *call)
     closep(&call->session_fd);
 }
 
-/*
- * Passes on what params_set() returned, but notes a field that it does not know. The name alone:
- * a load tester posts a whole completion request, prompt and all.
- */
-static int ignore_if_unknown(int r, const char *name, char ignored[static IGNORED_SIZE])
+/* The name alone: a load tester posts a whole completion request, prompt and all. */
+static int ignore(const char *name, char ignored[static IGNORED_SIZE])
 {
-    if (r != -ENOENT)
-        return r;
     if (strlen(ignored) + NAME_SHOWN_MAX + sizeof(", ''") < IGNORED_SIZE)
         text_append(ignored, IGNORED_SIZE, ", ", "'%.*s'", NAME_SHOWN_MAX, name);
     return 0;
@@ -42,7 +37,7 @@ static void warn_of_ignored(struct call *call, const char *ignored)
                               json_sprintf("unknown fields in the body were ignored: %s", ignored));
 }
 
-int call_read_json(struct call *call, const struct param *table, const char *text, size_t size,
+int call_read_json(struct call *call, struct param_tables tables, const char *text, size_t size,
                    struct error *error)
 {
     char ignored[IGNORED_SIZE] = "";
@@ -63,8 +58,8 @@ int call_read_json(struct call *call, const struct param *table, const char *tex
         return error_set(error, -EINVAL, "malformed_json",
                          "the body must be a JSON object, such as {\"name\": \"baseline\"}");
     json_object_foreach (body, name, value) {
-        int r =
-            ignore_if_unknown(params_set(call->params, table, name, value, error), name, ignored);
+        const struct param *table = params_table_with(tables, name, error);
+        int r = table ? params_set(call->params, table, name, value, error) : ignore(name, ignored);
 
         if (r < 0)
             return r;
@@ -94,7 +89,7 @@ static bool decode_form_text(char *text)
     return true;
 }
 
-static int read_form(struct call *call, const struct param *table, char *text, struct error *error)
+static int read_form(struct call *call, struct param_tables tables, char *text, struct error *error)
 {
     char ignored[IGNORED_SIZE] = "";
 
@@ -107,8 +102,9 @@ static int read_form(struct call *call, const struct param *table, char *text, s
                 error, -EINVAL, "malformed_body",
                 "the body is neither a JSON object nor a form such as name=baseline&duration=30s");
 
-        int r = ignore_if_unknown(params_set_text(call->params, table, name, value, error), name,
-                                  ignored);
+        const struct param *table = params_table_with(tables, name, error);
+        int r = table ? params_set_text(call->params, table, name, value, error)
+                      : ignore(name, ignored);
         if (r < 0)
             return r;
     }
@@ -116,7 +112,7 @@ static int read_form(struct call *call, const struct param *table, char *text, s
     return 0;
 }
 
-int call_read_body(struct call *call, const struct param *table, char *text, size_t size,
+int call_read_body(struct call *call, struct param_tables tables, char *text, size_t size,
                    struct error *error)
 {
     char *end = text + size;
@@ -128,8 +124,8 @@ int call_read_body(struct call *call, const struct param *table, char *text, siz
     if (text == end || text_equal(text, "null"))
         return 0;
     if (strchr("{[\"", text[0]) || memchr(text, '\0', end - text))
-        return call_read_json(call, table, text, end - text, error);
-    return read_form(call, table, text, error);
+        return call_read_json(call, tables, text, end - text, error);
+    return read_form(call, tables, text, error);
 }
 
 static unsigned http_status(int r)

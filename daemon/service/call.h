@@ -19,11 +19,11 @@ bool call_init(struct call *call,
                void (*answer)(struct call *call, unsigned http_status, json_t *body));
 void call_clear(struct call *call);
 
-/* Reads a JSON object. A field that is not in the table is a warning. */
-int call_read_json(struct call *call, const struct param *table, const char *text, size_t size,
+/* Reads a JSON object. A field that is in none of the tables is a warning. */
+int call_read_json(struct call *call, struct param_tables tables, const char *text, size_t size,
                    struct error *error);
 /* Reads a body that is a JSON object, a form, or blank. `text` is terminated, and overwritten. */
-int call_read_body(struct call *call, const struct param *table, char *text, size_t size,
+int call_read_body(struct call *call, struct param_tables tables, char *text, size_t size,
                    struct error *error);
 
 /* Answers 200 with `body`, which it takes over, or with the error if `r` is negative. */

@@ -17,13 +17,13 @@ struct engine_call {
 };
 
 static const struct kind {
-    const struct param *params;
+    struct param_tables params;
     void (*begin)(struct service *service, const struct engine_scope *scope, struct call *call);
 } kinds[] = {
-    [CONTROL_OPEN_WINDOW] = { window_params, windows_start },
-    [CONTROL_CLOSE_WINDOW] = { summary_params, windows_stop },
-    [CONTROL_FETCH_TABLE] = { engine_table_params, engine_tables_send },
-    [CONTROL_OPERATOR_REPORT] = { report_params }, /* is answered at once */
+    [CONTROL_OPEN_WINDOW] = { PARAM_TABLES(window_params), windows_start },
+    [CONTROL_CLOSE_WINDOW] = { PARAM_TABLES(summary_params), windows_stop },
+    [CONTROL_FETCH_TABLE] = { PARAM_TABLES(engine_table_params), engine_tables_send },
+    [CONTROL_OPERATOR_REPORT] = { PARAM_TABLES(report_params) }, /* is answered at once */
 };
 
 static int send_reply(const struct engine_call *engine_call, unsigned http_status,

@@ -5,23 +5,16 @@
 #include "summary/summary.h"
 
 #define STOPPED_MAX 64
-#define STOP_PARAMS_MAX 16
 
 const struct param mark_params[] = {
     { "name", PARAM_TEXT, 1, WINDOW_TEXT_MAX, .help = "What begins now" },
     { 0 },
 };
 
-const struct param *stop_params(void)
-{
-    static struct param table[STOP_PARAMS_MAX] = {
-        { "session", PARAM_TEXT, 1, SESSION_ID_SIZE - 1, .help = "Stop only this session" },
-    };
-
-    for (size_t i = 0; summary_params[i].name && i + 2 < STOP_PARAMS_MAX; i++)
-        table[i + 1] = summary_params[i];
-    return table;
-}
+const struct param stop_params[] = {
+    { "session", PARAM_TEXT, 1, SESSION_ID_SIZE - 1, .help = "Stop only this session" },
+    { 0 },
+};
 
 struct start {
     struct waiter waiter;

@@ -4,7 +4,7 @@
 #include "service/service.h"
 
 extern const struct param mark_params[];
-const struct param *stop_params(void);
+extern const struct param stop_params[]; /* a stop takes summary_params too */
 
 /* `scope` is NULL for the operator. */
 void windows_start(struct service *service, const struct engine_scope *scope, struct call *call);

@@ -24,9 +24,9 @@ static void on_window_request(UNUSED void *context, const struct window_request 
     struct call call;
 
     REQUIRE(scope && request->scope.uid == getuid() && call_init(&call, NULL));
-    require_explained(
-        call_read_json(&call, window_params, request->parameters, request->parameters_size, &error),
-        &error);
+    require_explained(call_read_json(&call, (struct param_tables)PARAM_TABLES(window_params),
+                                     request->parameters, request->parameters_size, &error),
+                      &error);
     call_clear(&call);
     close(request->fd);
 }

@@ -25,7 +25,9 @@ static void read_as_parameters(const struct param *table, const uint8_t *data, s
     struct call call;
 
     REQUIRE(call_init(&call, NULL));
-    require_explained(call_read_body(&call, table, body, size, &error), &error);
+    require_explained(
+        call_read_body(&call, (struct param_tables)PARAM_TABLES(table), body, size, &error),
+        &error);
     strsep(&value, "=");
     require_explained(params_set_text(call.params, table, name, value ?: "", &error), &error);
     require_in_range(call.params, table);

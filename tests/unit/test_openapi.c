@@ -67,13 +67,14 @@ static void check_off(json_t *document, const char *path, const struct exchange 
 
     ck_assert_msg(operation, "openapi.json lacks %s %s", method, path);
     find_query_parameter(document, operation, "", &documented);
-    for (const struct param *param = routes_params(exchange); param && param->name;
-         param++, count++) {
-        json_t *parameter = find_query_parameter(document, operation, param->name, &documented);
+    for (size_t i = 0; i < PARAM_TABLES_MAX; i++)
+        for (const struct param *param = routes_params(exchange).each[i]; param && param->name;
+             param++, count++) {
+            json_t *parameter = find_query_parameter(document, operation, param->name, &documented);
 
-        ck_assert_msg(parameter, "openapi.json lacks '%s' of %s", param->name, path);
-        assert_same_bounds(param, json_object_get(parameter, "schema"));
-    }
+            ck_assert_msg(parameter, "openapi.json lacks '%s' of %s", param->name, path);
+            assert_same_bounds(param, json_object_get(parameter, "schema"));
+        }
     ck_assert_msg(count == documented, "openapi.json has a parameter too many for %s", path);
     json_object_del(item, method);
     if (!json_object_size(item))
