@@ -10,6 +10,7 @@ base = declare_dependency(
     'loop.c',
     'params.c',
     'proc.c',
+    'program.c',
     'text.c',
     'vector.c',
     include_directories: daemon_includes,

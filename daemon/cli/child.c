@@ -1,6 +1,5 @@
 #include "cli/child.h"
 
-#include <spawn.h>
 #include <sys/wait.h>
 
 #include "base/auto.h"
@@ -20,28 +19,6 @@ void child_block_signals(struct signals *signals)
     sigaddset(&blocked, SIGPIPE);
     signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &blocked, &signals->before);
-}
-
-int child_spawn(const struct child *child, const struct signals *signals, pid_t *ret)
-{
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-
-    posix_spawn_file_actions_init(&actions);
-    if (child->prints_to_stderr)
-        posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-    if (child->input)
-        posix_spawn_file_actions_adddup2(&actions, child->input, STDIN_FILENO);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &signals->before);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSIGMASK | (child->input ? POSIX_SPAWN_SETPGROUP : 0));
-
-    int failure =
-        posix_spawnp(ret, child->arguments[0], &actions, &attributes, child->arguments, environ);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    return failure;
 }
 
 int child_await(pid_t pid, const struct signals *signals)

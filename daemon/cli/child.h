@@ -1,8 +1,7 @@
 /* A program that the command runs and outlives, whatever signal comes. */
 #pragma once
 
-#include <signal.h>
-#include <stdbool.h>
+#include "base/program.h"
 
 /* As a shell has them. */
 #define EXIT_CANNOT_EXECUTE 126
@@ -10,20 +9,12 @@
 #define EXIT_SIGNALLED 128
 
 struct signals {
-    sigset_t interrupts, before;
-};
-
-struct child {
-    char *const *arguments;
-    bool prints_to_stderr;
-    int input; /* if not 0, its stdin; Ctrl-C then does not reach it */
+    sigset_t interrupts;
+    sigset_t before; /* the mask to start a child with */
 };
 
 /* From here on, interrupts wait until child_await() or the caller reads them. */
 void child_block_signals(struct signals *signals);
-
-/* Returns an errno. */
-int child_spawn(const struct child *child, const struct signals *signals, pid_t *ret);
 
 /* Passes interrupts on. Returns the exit status, as a shell would. */
 int child_await(pid_t pid, const struct signals *signals);

@@ -1,9 +1,8 @@
 #include "operators/vendor.h"
 
-#include <fcntl.h>
-#include <spawn.h>
 #include <sys/wait.h>
 
+#include "base/program.h"
 #include "base/text.h"
 #include "operators/phrase.h"
 
@@ -44,18 +43,12 @@ char *vendor_find_msprof(void)
 
 static bool run(char *const *arguments, bool is_quiet)
 {
-    posix_spawn_file_actions_t actions;
+    struct program program = { arguments, .prints_to_stderr = true, PROGRAM_NO_INPUT, is_quiet };
     int status = -1;
     pid_t pid;
 
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    if (is_quiet)
-        posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-    if (posix_spawnp(&pid, arguments[0], &actions, NULL, arguments, environ) == 0)
+    if (program_start(&program, NULL, &pid) == 0)
         waitpid(pid, &status, 0);
-    posix_spawn_file_actions_destroy(&actions);
     return status == 0;
 }
 

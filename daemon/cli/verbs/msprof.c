@@ -96,11 +96,11 @@ static void add_options(struct collecting *job)
 
 static int start(struct collecting *job, int input, pid_t *ret, struct error *error)
 {
-    struct child child = { job->arguments.items, job->call->wants_json, input };
+    struct program child = { job->arguments.items, job->call->wants_json, input };
 
     if (job->is_out_of_memory)
         return error_no_memory(error);
-    errno = child_spawn(&child, &job->signals, ret);
+    errno = program_start(&child, &job->signals.before, ret);
     return errno ? error_set(error, -errno, "msprof_failed", "cannot run %s: %m", *child.arguments)
                  : 0;
 }

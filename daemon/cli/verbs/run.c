@@ -24,7 +24,8 @@ static int run_command(const struct call *call, const struct signals *signals)
     if (interrupt > 0)
         return EXIT_SIGNALLED + interrupt;
 
-    int failure = child_spawn(&(struct child){ call->operands, call->wants_json }, signals, &pid);
+    int failure = program_start(&(struct program){ call->operands, call->wants_json },
+                                &signals->before, &pid);
     if (!failure)
         return child_await(pid, signals);
     say(stderr, "npuprof: cannot run %s: %s", call->operands[0], strerror(failure));
