@@ -25,7 +25,7 @@ static void print_overview(FILE *out)
           out);
 }
 
-static int report(const struct verb *verb, const struct call *call, const struct error *error)
+static int report(const struct verb *verb, const struct invocation *call, const struct error *error)
 {
     bool is_usage = text_equal(error->code, "usage") ||
                     text_equal(error->code, "invalid_parameter") ||
@@ -44,7 +44,7 @@ static int report(const struct verb *verb, const struct call *call, const struct
 static int run_verb(const struct verb *verb, char **arguments)
 {
     json_auto_t *options = json_object();
-    struct call call = { .options = options };
+    struct invocation call = { .options = options };
     struct error error;
     int r = options_parse(verb, arguments, &call, &error);
 

@@ -120,7 +120,8 @@ bool options_is_help(const char *argument)
     return text_equal(argument, "--help") || text_equal(argument, "-h");
 }
 
-static int check_operands(const struct verb *verb, const struct call *call, struct error *error)
+static int check_operands(const struct verb *verb, const struct invocation *call,
+                          struct error *error)
 {
     if (call->operand_count < verb->min_operands)
         return error_usage(error, "%s needs %s", verb->name, verb->operands);
@@ -130,7 +131,8 @@ static int check_operands(const struct verb *verb, const struct call *call, stru
     return 0;
 }
 
-int options_parse(const struct verb *verb, char **arguments, struct call *call, struct error *error)
+int options_parse(const struct verb *verb, char **arguments, struct invocation *call,
+                  struct error *error)
 {
     bool are_options_over = false;
 
@@ -156,7 +158,7 @@ int options_parse(const struct verb *verb, char **arguments, struct call *call, 
     return check_operands(verb, call, error);
 }
 
-json_t *options_of(const struct call *call, const struct param *table)
+json_t *options_of(const struct invocation *call, const struct param *table)
 {
     json_t *chosen = json_object();
 

@@ -4,7 +4,7 @@
 #include "cli/verb.h"
 
 /* Moves the operands to the front of `arguments`, which ends with NULL. */
-int options_parse(const struct verb *verb, char **arguments, struct call *call,
+int options_parse(const struct verb *verb, char **arguments, struct invocation *call,
                   struct error *error);
 
 bool options_is_help(const char *argument);
@@ -24,4 +24,4 @@ void options_visit(const struct verb *verb, void (*visit)(const struct option_te
 const struct param *options_awaiting_value(const struct verb *verb, const char *argument);
 
 /* A new object with those of the call's options that `table` describes. */
-json_t *options_of(const struct call *call, const struct param *table);
+json_t *options_of(const struct invocation *call, const struct param *table);

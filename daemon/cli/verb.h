@@ -10,7 +10,7 @@
 #define OPERANDS_ANY (-1)
 
 /* A command line that fits its verb. */
-struct call {
+struct invocation {
     json_t *options; /* of all the verb's tables together */
     char **operands; /* ends with NULL */
     int operand_count;
@@ -26,7 +26,7 @@ struct verb {
     bool takes_command; /* the first operand ends the options */
     const struct param *options[VERB_TABLES_MAX];
     /* Returns the exit status, or a negative errno with `error` set. */
-    int (*run)(const struct call *call, struct error *error);
+    int (*run)(const struct invocation *call, struct error *error);
 };
 
 #define error_usage(error, ...) error_set(error, -EINVAL, "usage", __VA_ARGS__)

@@ -69,7 +69,7 @@ void staging_free(struct staging *staging)
     free(staging);
 }
 
-int staging_check_output(const struct call *call, const char *output, struct error *error)
+int staging_check_output(const struct invocation *call, const char *output, struct error *error)
 {
     struct stat status;
     bool exists = output && stat(output, &status) == 0;

@@ -33,4 +33,4 @@ int staging_add_database(struct staging *staging, const char *name, const char *
 int staging_commit(struct staging *staging, struct error *error);
 
 /* For a verb whose -o names one file, which only -f replaces. `output` is NULL without -o. */
-int staging_check_output(const struct call *call, const char *output, struct error *error);
+int staging_check_output(const struct invocation *call, const char *output, struct error *error);

@@ -56,7 +56,7 @@ void fleet_allow_descriptors(size_t nodes)
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-int fleet_new(struct fleet **ret, const struct call *call, struct error *error)
+int fleet_new(struct fleet **ret, const struct invocation *call, struct error *error)
 {
     AUTO(fleet) fleet = calloc(1, sizeof(*fleet));
 

@@ -49,7 +49,7 @@ struct fleet {
     STAILQ_HEAD(, fleet_node) queue; /* of those that wait to be measured */
 };
 
-static inline bool fleet_is_wanted(const struct call *call)
+static inline bool fleet_is_wanted(const struct invocation *call)
 {
     return json_object_get(call->options, "nodes");
 }
@@ -57,7 +57,7 @@ static inline bool fleet_is_wanted(const struct call *call)
 /* Raises the limit on open files: a node takes a socket, a download and its session. */
 void fleet_allow_descriptors(size_t nodes);
 
-int fleet_new(struct fleet **ret, const struct call *call, struct error *error);
+int fleet_new(struct fleet **ret, const struct invocation *call, struct error *error);
 void fleet_free(struct fleet *fleet);
 DEFINE_AUTO(fleet)
 

@@ -303,7 +303,7 @@ static void print_counts(const struct archiving *job)
                 : "merged; archive those with --merged, into another folder");
 }
 
-static int run(const struct call *call, struct error *error)
+static int run(const struct invocation *call, struct error *error)
 {
     json_auto_t *reply = json_pack("{s:[]}", "sessions");
     struct archiving job = { call->options, params_text(call->options, "output_path", NULL),

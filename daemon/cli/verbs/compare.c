@@ -159,7 +159,7 @@ static void print_markdown(const json_t *comparison)
     }
 }
 
-static int run_compare(const struct call *call, struct error *error)
+static int run_compare(const struct invocation *call, struct error *error)
 {
     static const int statuses[] = { [GATE_PASS] = EXIT_SUCCESS,
                                     [GATE_INCONCLUSIVE] = EXIT_INCONCLUSIVE,

@@ -27,7 +27,7 @@ static void print_diagnosis(const json_t *diagnosis)
     }
 }
 
-static int run_diagnose(const struct call *call, struct error *error)
+static int run_diagnose(const struct invocation *call, struct error *error)
 {
     const char *source = call->operands[0] ?: "latest";
     json_auto_t *diagnosis = NULL;
@@ -106,7 +106,7 @@ static void print_explanations(const json_t *answer)
     }
 }
 
-static int run_explain(const struct call *call, struct error *error)
+static int run_explain(const struct invocation *call, struct error *error)
 {
     const char *source = call->operands[0] ?: "latest";
     const char *id = call->operand_count > 1 ? call->operands[1] : NULL;

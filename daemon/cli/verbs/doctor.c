@@ -44,7 +44,7 @@ static void print_finding(const json_t *finding)
         say(stdout, "%*s$ %s", MESSAGE_COLUMN, "", remedy);
 }
 
-static int show(const struct call *call, const json_t *report)
+static int show(const struct invocation *call, const json_t *report)
 {
     const json_t *findings = json_object_get(report, "checks");
     const char *status = params_text(report, "status", "");
@@ -58,7 +58,7 @@ static int show(const struct call *call, const json_t *report)
                                            : EXIT_SUCCESS;
 }
 
-static int run_doctor(const struct call *call, struct error *error)
+static int run_doctor(const struct invocation *call, struct error *error)
 {
     static const struct client_target daemon = { .patience_ns = PATIENCE_NS };
     AUTO_FREE pid_t *pids = calloc(call->operand_count + 1, sizeof(*pids));

@@ -26,7 +26,7 @@ static const struct param options[] = {
 };
 
 struct exporting {
-    const struct call *call;
+    const struct invocation *call;
     const char *input, *output; /* `output` may be NULL */
     bool is_download;
     paths found, folders;              /* a folder for each that was found */
@@ -214,7 +214,7 @@ static int find_input(struct exporting *job, struct error *error)
     return paths_add(&job->found, job->input) ? 0 : error_no_memory(error);
 }
 
-static int run(const struct call *call, struct error *error)
+static int run(const struct invocation *call, struct error *error)
 {
     CLEANUP(job_clear)
     struct exporting job = {

@@ -21,7 +21,7 @@
 #define ERROR_COLUMN { "ERROR", "error/code", .is_optional = true }
 // clang-format on
 
-int fleet_check_options(const struct call *call, struct error *error)
+int fleet_check_options(const struct invocation *call, struct error *error)
 {
     static const char *const names[] = { "timeout", "capture", "output_path", "force", "no_trace" };
 
@@ -34,7 +34,7 @@ int fleet_check_options(const struct call *call, struct error *error)
     return json_object_get(call->options, "output_path") ? merge_check_output(call, error) : 0;
 }
 
-static void print_nodes(const struct fleet *fleet, const struct call *call, const char *key,
+static void print_nodes(const struct fleet *fleet, const struct invocation *call, const char *key,
                         const struct column *columns)
 {
     json_auto_t *description = fleet_describe(fleet, key);
@@ -121,7 +121,7 @@ static void print_warnings(const struct fleet *fleet)
     }
 }
 
-int fleet_open(struct fleet *fleet, const struct call *call, struct error *error)
+int fleet_open(struct fleet *fleet, const struct invocation *call, struct error *error)
 {
     json_auto_t *params = options_of(call, window_params);
 
@@ -139,7 +139,7 @@ int fleet_open(struct fleet *fleet, const struct call *call, struct error *error
     return r ?: fleet_report(fleet, error);
 }
 
-int fleet_start(const struct call *call, struct error *error)
+int fleet_start(const struct invocation *call, struct error *error)
 {
     static const struct column columns[] = {
         NODE_COLUMN,
@@ -216,7 +216,7 @@ static int await_operators(struct fleet *fleet)
     return status;
 }
 
-static void print_stopped(const struct fleet *fleet, const struct call *call)
+static void print_stopped(const struct fleet *fleet, const struct invocation *call)
 {
     static const struct column columns[] = {
         NODE_COLUMN,
@@ -235,7 +235,7 @@ static void print_stopped(const struct fleet *fleet, const struct call *call)
             fleet->capture);
 }
 
-int fleet_close(struct fleet *fleet, const struct call *call, struct error *error)
+int fleet_close(struct fleet *fleet, const struct invocation *call, struct error *error)
 {
     json_auto_t *params = options_of(call, summary_params);
     int status = 0;
@@ -264,7 +264,7 @@ int fleet_close(struct fleet *fleet, const struct call *call, struct error *erro
     return r < 0 ? r : status ?: r;
 }
 
-int fleet_stop(const struct call *call, struct error *error)
+int fleet_stop(const struct invocation *call, struct error *error)
 {
     AUTO(fleet) fleet = NULL;
 
@@ -272,8 +272,8 @@ int fleet_stop(const struct call *call, struct error *error)
 }
 
 /* One call to each node, and a table of the answers. */
-static int survey(const struct call *call, fleet_step *ask, const json_t *params, const char *key,
-                  const struct column *columns, struct error *error)
+static int survey(const struct invocation *call, fleet_step *ask, const json_t *params,
+                  const char *key, const struct column *columns, struct error *error)
 {
     AUTO(fleet) fleet = NULL;
     int r = fleet_new(&fleet, call, error);
@@ -292,7 +292,7 @@ static void mark_node(struct fleet_node *node, UNUSED json_t *answer)
     fleet_ask(node, "POST", "/mark", node->fleet->params, take_answer);
 }
 
-int fleet_mark(const struct call *call, const json_t *params, struct error *error)
+int fleet_mark(const struct invocation *call, const json_t *params, struct error *error)
 {
     static const struct column columns[] = {
         NODE_COLUMN,
@@ -315,7 +315,7 @@ static void ask_status(struct fleet_node *node, UNUSED json_t *answer)
     fleet_ask(node, "GET", "/status", NULL, measure_after_status);
 }
 
-int fleet_status(const struct call *call, struct error *error)
+int fleet_status(const struct invocation *call, struct error *error)
 {
     static const struct column columns[] = {
         NODE_COLUMN,
@@ -333,7 +333,7 @@ int fleet_status(const struct call *call, struct error *error)
     return survey(call, ask_status, NULL, "status", columns, error);
 }
 
-static int run_nodes(const struct call *call, struct error *error)
+static int run_nodes(const struct invocation *call, struct error *error)
 {
     int r = call->operands[0]
                 ? params_set_text(call->options, nodes_options, "nodes", call->operands[0], error)

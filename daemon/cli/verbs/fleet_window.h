@@ -4,14 +4,14 @@
 #include "cli/remote/fleet.h"
 
 /* Refuses the options that mean nothing without --nodes, and an output that cannot be written. */
-int fleet_check_options(const struct call *call, struct error *error);
+int fleet_check_options(const struct invocation *call, struct error *error);
 
 /* Prints only warnings and failures. */
-int fleet_open(struct fleet *fleet, const struct call *call, struct error *error);
+int fleet_open(struct fleet *fleet, const struct invocation *call, struct error *error);
 /* With -o, also merges. */
-int fleet_close(struct fleet *fleet, const struct call *call, struct error *error);
+int fleet_close(struct fleet *fleet, const struct invocation *call, struct error *error);
 
-int fleet_start(const struct call *call, struct error *error);
-int fleet_stop(const struct call *call, struct error *error);
-int fleet_mark(const struct call *call, const json_t *params, struct error *error);
-int fleet_status(const struct call *call, struct error *error);
+int fleet_start(const struct invocation *call, struct error *error);
+int fleet_stop(const struct invocation *call, struct error *error);
+int fleet_mark(const struct invocation *call, const json_t *params, struct error *error);
+int fleet_status(const struct invocation *call, struct error *error);

@@ -16,7 +16,7 @@ static const struct param options[] = {
     { 0 },
 };
 
-static int write_session(const struct call *call, const char *output, struct error *error)
+static int write_session(const struct invocation *call, const char *output, struct error *error)
 {
     json_auto_t *params = options_of(call, import_params);
     AUTO(staging) staging = NULL;
@@ -29,7 +29,7 @@ static int write_session(const struct call *call, const char *output, struct err
     return r ?: staging_commit(staging, error);
 }
 
-static int run(const struct call *call, struct error *error)
+static int run(const struct invocation *call, struct error *error)
 {
     const char *output = params_text(call->options, "output_path", NULL);
     json_auto_t *summary = NULL;

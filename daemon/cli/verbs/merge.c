@@ -39,7 +39,7 @@ static void inputs_clear(inputs *all)
     vector_clear(all);
 }
 
-static const char *output_of(const struct call *call)
+static const char *output_of(const struct invocation *call)
 {
     return params_text(call->options, "output_path", NULL);
 }
@@ -52,7 +52,7 @@ static bool is_same_file(const char *path, const struct stat *other)
            status.st_ino == other->st_ino;
 }
 
-int merge_check_output(const struct call *call, struct error *error)
+int merge_check_output(const struct invocation *call, struct error *error)
 {
     const char *output = output_of(call);
 
@@ -79,7 +79,7 @@ static int add_input(inputs *all, struct session *taken, const char *name, json_
                : error_no_memory(error);
 }
 
-static int open_operands(const struct call *call, inputs *all, struct error *error)
+static int open_operands(const struct invocation *call, inputs *all, struct error *error)
 {
     struct stat output;
     bool replaces = stat(output_of(call), &output) == 0;
@@ -115,7 +115,7 @@ static int write_overview(struct staging *staging, struct session *session, stru
 }
 
 /* Both files appear, or neither. */
-static int write_files(const struct call *call, struct merge *merge, json_t **ret_summary,
+static int write_files(const struct invocation *call, struct merge *merge, json_t **ret_summary,
                        struct error *error)
 {
     json_auto_t *params = options_of(call, summary_params);
@@ -133,7 +133,7 @@ static int write_files(const struct call *call, struct merge *merge, json_t **re
     return r ?: staging_commit(staging, error);
 }
 
-static int merge_inputs(const struct call *call, const inputs *all, const json_t *absences,
+static int merge_inputs(const struct invocation *call, const inputs *all, const json_t *absences,
                         struct error *error)
 {
     struct merge merge = { all->items, all->count, absences,
@@ -221,7 +221,7 @@ static int fetch(struct fleet *fleet, inputs *all, json_t *absences, struct erro
     return r ?: fleet_report(fleet, error);
 }
 
-static int merge_with_fleet(struct fleet *fleet, const struct call *call, inputs *all,
+static int merge_with_fleet(struct fleet *fleet, const struct invocation *call, inputs *all,
                             struct error *error)
 {
     json_auto_t *absences = json_array();
@@ -237,7 +237,7 @@ static void measure_if_closed(struct fleet_node *node, UNUSED json_t *answer)
         fleet_measure(node, fleet_done);
 }
 
-int merge_fleet(struct fleet *fleet, const struct call *call, struct error *error)
+int merge_fleet(struct fleet *fleet, const struct invocation *call, struct error *error)
 {
     CLEANUP(inputs_clear) inputs all = { 0 };
 
@@ -260,7 +260,7 @@ static void find_session(struct fleet_node *node, UNUSED json_t *answer)
     fleet_ask(node, "GET", "/sessions", NULL, after_listing);
 }
 
-static int run(const struct call *call, struct error *error)
+static int run(const struct invocation *call, struct error *error)
 {
     CLEANUP(inputs_clear) inputs all = { 0 };
     AUTO(fleet) fleet = NULL;

@@ -43,7 +43,7 @@ static const struct param options[] = {
 };
 
 struct collecting {
-    const struct call *call;
+    const struct invocation *call;
     char *folder, *script, *pid, *status;
     VECTOR(char *) arguments;
     bool is_out_of_memory;
@@ -272,7 +272,7 @@ static int import_folder(const struct collecting *job, struct error *error)
 {
     AUTO_FREE char *session = text_format("%s/" SESSION_FILE_NAME, job->folder);
     json_auto_t *given = options_of(job->call, import_params);
-    struct call call = { given, (char *[]){ job->folder, NULL }, 1, job->call->wants_json };
+    struct invocation call = { given, (char *[]){ job->folder, NULL }, 1, job->call->wants_json };
 
     if (!session || json_object_set_new(given, "output_path", json_string_nocheck(session)) < 0)
         return error_no_memory(error);
@@ -310,7 +310,7 @@ static int prepare(struct collecting *job, pid_t target, struct error *error)
     return r ?: msprof_folder_make(output, &job->folder, error);
 }
 
-static int run(const struct call *call, struct error *error)
+static int run(const struct invocation *call, struct error *error)
 {
     CLEANUP(job_clear) struct collecting job = { call };
     pid_t target = (pid_t)params_integer(call->options, "pid", 0);

@@ -47,7 +47,7 @@ static void print_status(const json_t *status)
     }
 }
 
-static int run_status(const struct call *call, struct error *error)
+static int run_status(const struct invocation *call, struct error *error)
 {
     int r = fleet_check_options(call, error);
 
@@ -86,7 +86,7 @@ static void print_devices(const json_t *reply)
     view_list(columns, json_at(reply, "devices"), "No devices; 'npuprof status' says why.");
 }
 
-static int run_devices(const struct call *call, struct error *error)
+static int run_devices(const struct invocation *call, struct error *error)
 {
     return view_route(call, "/devices", print_devices, error);
 }
@@ -125,7 +125,7 @@ static void print_agents(const json_t *reply)
     view_list(columns, json_at(reply, "agents"), "No engine is connected.");
 }
 
-static int run_agents(const struct call *call, struct error *error)
+static int run_agents(const struct invocation *call, struct error *error)
 {
     return view_route(call, "/agents", print_agents, error);
 }

@@ -42,7 +42,7 @@ static int print_csv(const char *source, const char *name, const json_t *params,
     return r < 0 ? r : table->write(session, params, stdout, error);
 }
 
-static int run(const struct call *call, struct error *error)
+static int run(const struct invocation *call, struct error *error)
 {
     const char *source = call->operands[0] ?: "latest",
                *csv = params_text(call->options, "csv", NULL);

@@ -34,7 +34,7 @@ static int deliver(void *context, const char *text, size_t size, int64_t spans, 
     return 0;
 }
 
-static void print_result(const struct call *call, const struct counting_sink *counted,
+static void print_result(const struct invocation *call, const struct counting_sink *counted,
                          const char *place, int64_t rejected)
 {
     json_auto_t *result =
@@ -49,7 +49,7 @@ static void print_result(const struct call *call, const struct counting_sink *co
             counted->spans ? "" : ": there is no such request in the session");
 }
 
-static int write_file(const struct call *call, const char *path, struct error *error)
+static int write_file(const struct invocation *call, const char *path, struct error *error)
 {
     AUTO(session) session = NULL;
     AUTO(staging) staging = NULL;
@@ -70,7 +70,7 @@ static int write_file(const struct call *call, const char *path, struct error *e
     return r;
 }
 
-static int send_to_collector(const struct call *call, struct error *error)
+static int send_to_collector(const struct invocation *call, struct error *error)
 {
     AUTO(collector) collector = NULL;
     AUTO(session) session = NULL;
@@ -95,7 +95,7 @@ static int send_to_collector(const struct call *call, struct error *error)
     return rejected ? EXIT_FAILURE : 0;
 }
 
-static int run(const struct call *call, struct error *error)
+static int run(const struct invocation *call, struct error *error)
 {
     const char *path = params_text(call->options, "output_path", NULL);
 

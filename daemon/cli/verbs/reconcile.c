@@ -152,7 +152,7 @@ static void print_result(const json_t *result)
     terminal_list("- ", json_at(result, "notes"));
 }
 
-static int run(const struct call *call, struct error *error)
+static int run(const struct invocation *call, struct error *error)
 {
     json_auto_t *params = options_of(call, reconcile_params), *result = NULL;
     AUTO(session) session = NULL;

@@ -25,7 +25,7 @@ static int write_file(struct session *session, const char *output, struct error 
     return r ?: staging_commit(staging, error);
 }
 
-static int run(const struct call *call, struct error *error)
+static int run(const struct invocation *call, struct error *error)
 {
     const char *output = params_text(call->options, "output_path", "report.html");
     AUTO(session) session = NULL;

@@ -16,7 +16,7 @@
 #include "cli/views/terminal.h"
 #include "summary/summary.h"
 
-static int run_command(const struct call *call, const struct signals *signals)
+static int run_command(const struct invocation *call, const struct signals *signals)
 {
     int interrupt = sigtimedwait(&signals->interrupts, NULL, &(struct timespec){ 0 });
     pid_t pid;
@@ -40,7 +40,7 @@ static int conclude(int status, int stopped, const struct error *error)
     return status ?: stopped;
 }
 
-static int run_on_fleet(const struct call *call, struct error *error)
+static int run_on_fleet(const struct invocation *call, struct error *error)
 {
     AUTO(fleet) fleet = NULL;
     struct signals signals;
@@ -59,7 +59,7 @@ static int run_on_fleet(const struct call *call, struct error *error)
     return conclude(status, fleet_close(fleet, call, error), error);
 }
 
-static int run(const struct call *call, struct error *error)
+static int run(const struct invocation *call, struct error *error)
 {
     json_auto_t *reply = NULL;
     struct signals signals;

@@ -33,7 +33,7 @@ static void print_sessions(const json_t *reply)
     view_list(columns, json_at(reply, "sessions"), "No sessions yet; 'npuprof start' opens one.");
 }
 
-static int run_sessions(const struct call *call, struct error *error)
+static int run_sessions(const struct invocation *call, struct error *error)
 {
     return view_route(call, "/sessions", print_sessions, error);
 }
@@ -44,7 +44,7 @@ const struct verb verb_sessions = {
     .run = run_sessions,
 };
 
-static int run_show(const struct call *call, struct error *error)
+static int run_show(const struct invocation *call, struct error *error)
 {
     json_auto_t *params = options_of(call, summary_params);
     json_auto_t *summary = NULL;
@@ -92,7 +92,7 @@ static json_t *change_one(const struct change *change, const char *id, bool want
 }
 
 /* One that fails does not spare the rest. */
-static int change_each(const struct call *call, struct change change)
+static int change_each(const struct invocation *call, struct change change)
 {
     json_auto_t *results = json_pack("{s:[]}", "sessions");
     int status = EXIT_SUCCESS;
@@ -109,17 +109,17 @@ static int change_each(const struct call *call, struct change change)
     return status;
 }
 
-static int run_pin(const struct call *call, UNUSED struct error *error)
+static int run_pin(const struct invocation *call, UNUSED struct error *error)
 {
     return change_each(call, (struct change){ "POST", "/pin", "Pinned" });
 }
 
-static int run_unpin(const struct call *call, UNUSED struct error *error)
+static int run_unpin(const struct invocation *call, UNUSED struct error *error)
 {
     return change_each(call, (struct change){ "DELETE", "/pin", "Unpinned" });
 }
 
-static int run_rm(const struct call *call, UNUSED struct error *error)
+static int run_rm(const struct invocation *call, UNUSED struct error *error)
 {
     return change_each(call, (struct change){ "DELETE", "", "Deleted" });
 }

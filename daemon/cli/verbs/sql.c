@@ -188,7 +188,7 @@ static int read_query(char **ret, struct error *error)
     return 0;
 }
 
-static int run(const struct call *call, struct error *error)
+static int run(const struct invocation *call, struct error *error)
 {
     bool wants_csv = params_flag(call->options, "csv", false);
     const char *sql = call->operands[1];

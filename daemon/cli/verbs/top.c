@@ -157,7 +157,7 @@ static void redraw(void)
     screen_draw(print_outage, message);
 }
 
-static int run_top(const struct call *call, struct error *error)
+static int run_top(const struct invocation *call, struct error *error)
 {
     json_auto_t *node = NULL;
     int r = fetch_node(&node, error);

@@ -13,7 +13,7 @@
 #include "cli/views/terminal.h"
 #include "summary/summary.h"
 
-int window_open(const struct call *call, json_t **ret, struct error *error)
+int window_open(const struct invocation *call, json_t **ret, struct error *error)
 {
     json_auto_t *params = options_of(call, window_params);
     int r = client_call("POST", "/start_profile", params, ret, error);
@@ -23,7 +23,7 @@ int window_open(const struct call *call, json_t **ret, struct error *error)
     return r;
 }
 
-int window_close(const struct call *call, const char *id, struct error *error)
+int window_close(const struct invocation *call, const char *id, struct error *error)
 {
     json_auto_t *params = options_of(call, summary_params);
     json_auto_t *summary = NULL;
@@ -48,7 +48,7 @@ int window_close(const struct call *call, const char *id, struct error *error)
     return waits ? awaiting_status(summary) : 0;
 }
 
-static int run_start(const struct call *call, struct error *error)
+static int run_start(const struct invocation *call, struct error *error)
 {
     json_auto_t *reply = NULL;
     int r = fleet_check_options(call, error);
@@ -80,7 +80,7 @@ static const struct param stop_options[] = {
     { 0 },
 };
 
-static int run_stop(const struct call *call, struct error *error)
+static int run_stop(const struct invocation *call, struct error *error)
 {
     int r = fleet_check_options(call, error);
 
@@ -98,7 +98,7 @@ const struct verb verb_stop = {
     .run = run_stop,
 };
 
-static int run_mark(const struct call *call, struct error *error)
+static int run_mark(const struct invocation *call, struct error *error)
 {
     json_auto_t *params = json_object(), *reply = NULL;
     int r = params_set_text(params, window_params, "name", call->operands[0], error);
@@ -128,7 +128,7 @@ const struct verb verb_mark = {
     .run = run_mark,
 };
 
-static int run_snapshot(const struct call *call, struct error *error)
+static int run_snapshot(const struct invocation *call, struct error *error)
 {
     json_auto_t *params = options_of(call, snapshot_params);
     json_auto_t *summary = NULL;

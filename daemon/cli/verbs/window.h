@@ -4,7 +4,7 @@
 #include "cli/verb.h"
 
 /* Prints the daemon's warnings, and gives its reply. */
-int window_open(const struct call *call, json_t **ret, struct error *error);
+int window_open(const struct invocation *call, json_t **ret, struct error *error);
 
 /* Prints the summary, and gives an exit status. With an `id`, closes that session and no other. */
-int window_close(const struct call *call, const char *id, struct error *error);
+int window_close(const struct invocation *call, const char *id, struct error *error);

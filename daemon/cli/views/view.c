@@ -3,7 +3,7 @@
 #include "cli/remote/client.h"
 #include "cli/views/terminal.h"
 
-int view_route(const struct call *call, const char *route, void (*print)(const json_t *reply),
+int view_route(const struct invocation *call, const char *route, void (*print)(const json_t *reply),
                struct error *error)
 {
     json_auto_t *reply = NULL;

@@ -5,7 +5,7 @@
 #include "cli/views/table.h"
 
 /* Prints the answer to a GET: as it is with --json, and otherwise with `print`. */
-int view_route(const struct call *call, const char *route, void (*print)(const json_t *reply),
+int view_route(const struct invocation *call, const char *route, void (*print)(const json_t *reply),
                struct error *error);
 
 /* A table, or a sentence in place of an empty one. */
