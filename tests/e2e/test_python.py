@@ -11,6 +11,7 @@ import textwrap
 
 import pytest
 
+import hook_calls
 from harness import ROOT, assert_balanced, query
 
 MS = 1_000_000
@@ -89,6 +90,21 @@ def test_spans_of_interleaved_tasks_keep_their_own_times(daemon, agent):
     assert [row[0] for row in rows] == ["task", "block", "a", "task", "block", "b"]
     assert [rows.index(row) for row in sorted(rows, key=lambda row: row[2])] == [2, 1, 0, 5, 4, 3]
     assert rows[5][1] < rows[2][2], "b began before a ended"
+
+
+def test_many_names_in_any_form_keep_their_own_spans(daemon, agent):
+    code = """
+        class Word(str):
+            pass
+
+        names = [f"n{number}" for number in range(1000)]
+        for form in str, str, Word, lambda name: "".join(name), str:
+            for name in names:
+                with npuprof.span(form(name)), npuprof.span(form(name)):
+                    pass
+    """
+    record(daemon, agent, code)
+    assert [row[0] for row in spans(daemon)] == 5 * [f"n{twice // 2}" for twice in range(2000)]
 
 
 def test_only_spans_that_begin_in_the_window_count(daemon, agent):
@@ -302,6 +318,10 @@ def test_hooks_wait_for_the_import_and_go_by_release(daemon, hooked):
     assert record(daemon, hooked, code) == [False, [5, 2], 2, "raised"]
     assert hooked.run("result = Plain().step(2), len(seen)") == [5, 4], "no window, no handler"
     assert daemon.sql("SELECT key FROM process_facts WHERE key LIKE 'warning%'") == []
+
+
+def test_a_hook_passes_every_argument_on(agent):
+    hook_calls.assert_arguments_pass(agent)
 
 
 def test_a_hook_that_fails_or_does_not_fit_is_only_a_warning(daemon, hooked):

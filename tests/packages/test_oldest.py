@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import hook_calls
 import job
 import mindie
 from built import for_glibc_2_28, run, under_glibc_2_28
@@ -47,6 +48,7 @@ def test_python(built, daemon, start_agent):
 
     assert agent.run("result = os.confstr('CS_GNU_LIBC_VERSION')") == "glibc 2.28"
     assert agent.run("result = sys.version_info[:2]") == [3, 9]
+    hook_calls.assert_arguments_pass(agent)
     job.profile(daemon, agent)
 
 

@@ -7,6 +7,8 @@
  */
 #include "module.h"
 
+#define SHORTCUT_COUNT 251
+
 /* What the methods are bound to. It is apart from the span, so that they make no cycle. */
 struct timer {
     PyObject base;
@@ -28,6 +30,8 @@ struct method {
 
 static PyObject *timer_type, *span_type, *method_type;
 static PyObject *last_spans; /* by name */
+/* Some of those, borrowed, by their name's address: a literal name needs no hashing. */
+static struct span *shortcuts[SHORTCUT_COUNT];
 
 static PyObject *timer_enter(PyObject *self, PyObject *Py_UNUSED(arguments))
 {
@@ -117,30 +121,52 @@ static PyObject *method_call(PyObject *self, PyObject *arguments, PyObject *Py_U
 }
 
 /* A `with` statement lets go of the span itself, but holds its exit until the block ends. */
-static bool span_is_free(PyObject *self)
+static bool span_is_free(const struct span *span)
 {
-    struct span *span = (struct span *)self;
+    return Py_REFCNT(&span->base) == 1 && Py_REFCNT(span->exit) == 1;
+}
 
-    return Py_REFCNT(self) == 1 && Py_REFCNT(span->exit) == 1;
+static struct span **shortcut_of(const PyObject *name)
+{
+    return &shortcuts[(uint32_t)(uintptr_t)name % SHORTCUT_COUNT];
+}
+
+/* Its name is a plain str, so no Python code runs between the two changes. */
+static int make_last(struct span *span)
+{
+    const struct span *last = (struct span *)PyDict_GetItem(last_spans, span->name);
+
+    if (last)
+        *shortcut_of(last->name) = NULL;
+    return PyDict_SetItem(last_spans, span->name, &span->base);
+}
+
+/* Not inlined, to keep span() lean. */
+__attribute__((noinline)) static PyObject *span_afresh(PyObject *name)
+{
+    uint32_t number;
+
+    if (PyErr_Occurred() || !to_name(name, &number))
+        return NULL;
+
+    OWNED plain_name = PyUnicode_FromObject(name);
+    OWNED fresh = plain_name ? span_new(plain_name, number) : NULL;
+    if (!fresh || (number != 0 && make_last((struct span *)fresh) < 0))
+        return NULL;
+    return new_reference(fresh);
 }
 
 static PyObject *span(PyObject *Py_UNUSED(module), PyObject *name)
 {
-    PyObject *last = PyDict_GetItemWithError(last_spans, name);
-    uint32_t number;
+    struct span *last = *shortcut_of(name);
 
-    if (last && span_is_free(last)) {
-        /* Whoever had it may have entered it by hand and never left. */
-        ((struct span *)last)->timer->depth = 0;
-        return new_reference(last);
-    }
-    if (PyErr_Occurred() || !to_name(name, &number))
-        return NULL;
-
-    OWNED fresh = span_new(name, number);
-    if (!fresh || (number != 0 && PyDict_SetItem(last_spans, name, fresh) < 0))
-        return NULL;
-    return new_reference(fresh);
+    if (!last || last->name != name)
+        last = (struct span *)PyDict_GetItemWithError(last_spans, name);
+    if (!last || !span_is_free(last))
+        return span_afresh(name);
+    *shortcut_of(last->name) = last;
+    last->timer->depth = 0; /* whoever had it may have entered it by hand and never left */
+    return new_reference(&last->base);
 }
 
 static PyObject *span_begin(PyObject *Py_UNUSED(module), PyObject *name)

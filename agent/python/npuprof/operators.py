@@ -48,7 +48,7 @@ def step(name: str) -> Generator[None, Any, None]:
             run.end_step()
 
 
-def after_unwatched_step(*unused: object) -> None:
+def after_unwatched_step(recorder: object = None, result: object = None) -> None:
     """For the steps that run while no window is open."""
     if _latest and _latest.profiler:
         _latest.stop()
