@@ -68,6 +68,8 @@ static int take_tokens(struct walk *walk, const struct json_tokens *tokens, stru
         take_token(walk, token.type, (struct phrase){ bytes + at + sizeof(token), token.size });
     }
     keep_keys(walk);
+    if (walk->visitor->keep)
+        walk->visitor->keep(walk->context);
     walk->offset += (int64_t)tokens->consumed;
     walk->standstill = tokens->bytes.count ? 0 : walk->standstill + tokens->consumed;
     return !tokens->is_damaged && walk->standstill <= INPUT_ITEM_MAX;

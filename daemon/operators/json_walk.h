@@ -11,11 +11,13 @@ struct json_place {
     struct phrase keys[JSON_KEYS_MAX];
 };
 
-/* Neither is called for what lies deeper than JSON_KEYS_MAX. */
+/* None is called for what lies deeper than JSON_KEYS_MAX. */
 struct json_visitor {
     void (*take)(void *context, const struct json_place *place, struct phrase value);
     /* The object or array at `place` is whole. May be NULL. */
     void (*close)(void *context, const struct json_place *place);
+    /* The values so far are about to go; until then they need no copy. May be NULL. */
+    void (*keep)(void *context);
 };
 
 /*

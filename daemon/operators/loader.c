@@ -21,9 +21,10 @@ static const char scratch_tables[] =
     /* What a trace knows of the operator that starts at a time. */
     "CREATE TEMP TABLE origins (start_ns INTEGER PRIMARY KEY, track, stream, launch_track,"
     "  launch_ns, call_track, call_ns);"
-    /* Arrows' starts, and without a track their ends. The id of one from CANN is odd. */
-    "CREATE TEMP TABLE flows (id INTEGER, track, time_ns);"
+    /* Arrows to a kernel, from PyTorch's launch or from CANN's call, whose id is odd. */
     "CREATE TEMP TABLE flow_starts (id INTEGER PRIMARY KEY, track, time_ns);"
+    "CREATE TEMP TABLE launch_ends (id INTEGER, time_ns);"
+    "CREATE TEMP TABLE call_ends (id INTEGER, time_ns);"
     /* A trace's operators, which count if no table of them comes with it. */
     "CREATE TEMP TABLE sightings (role, device, track, stream, label, start_ns, duration_ns);"
     "CREATE TEMP TABLE track_groups (track INTEGER PRIMARY KEY, group_id TEXT);"
@@ -35,8 +36,9 @@ static const char scratch_tables[] =
     "CREATE TEMP TABLE stretches AS SELECT * FROM step_rows LIMIT 0;";
 
 static const char clear_scratch_tables[] =
-    "DELETE FROM origins; DELETE FROM flow_starts; DELETE FROM flows; DELETE FROM sightings;"
-    "DELETE FROM track_groups; DELETE FROM tasks; DELETE FROM vendor_steps; DELETE FROM stretches";
+    "DELETE FROM origins; DELETE FROM flow_starts; DELETE FROM launch_ends; DELETE FROM call_ends;"
+    "DELETE FROM sightings; DELETE FROM track_groups; DELETE FROM tasks; DELETE FROM vendor_steps;"
+    "DELETE FROM stretches";
 
 static void find_last_ids(struct loader *loader)
 {

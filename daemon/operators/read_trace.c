@@ -151,9 +151,15 @@ static void take_flow(struct loader *loader, const struct slice *slice, bool is_
     int64_t number = phrase_fixed(text, 0); /* these are nearly in order, so they join fast */
     uint64_t id = number != UNKNOWN ? (uint64_t)number : hash_bytes(0, text.bytes, text.size);
 
-    if (is_call || phrase_is(category, "async_npu") || phrase_is(category, "ac2g"))
-        writer_add(loader->writer, BULK_FLOWS, INTEGER((id << 1 | is_call) & INT64_MAX),
-                   INTEGER(is_start ? trace_thread_track(loader, slice->thread, false) : UNKNOWN),
+    if (!is_call && !phrase_is(category, "async_npu") && !phrase_is(category, "ac2g"))
+        return;
+    id = (id << 1 | is_call) & INT64_MAX;
+    if (is_start)
+        writer_add(loader->writer, BULK_FLOW_STARTS, INTEGER(id),
+                   INTEGER(trace_thread_track(loader, slice->thread, false)),
+                   INTEGER(slice->start_ns));
+    else
+        writer_add(loader->writer, is_call ? BULK_CALL_ENDS : BULK_LAUNCH_ENDS, INTEGER(id),
                    INTEGER(slice->start_ns));
 }
 
@@ -232,7 +238,9 @@ static void move_to_base(struct loader *loader, int64_t first_track, int64_t bas
         "UPDATE slice_rows SET start_ns = start_ns + ?2 WHERE track >= ?1",
         "UPDATE track_values SET time_ns = time_ns + ?2 WHERE track >= ?1",
         "UPDATE sightings SET start_ns = start_ns + ?2 WHERE track >= ?1",
-        "UPDATE flows SET time_ns = time_ns + ?2",
+        "UPDATE flow_starts SET time_ns = time_ns + ?2",
+        "UPDATE launch_ends SET time_ns = time_ns + ?2",
+        "UPDATE call_ends SET time_ns = time_ns + ?2",
     };
     struct output_state *now = &loader->now;
 

@@ -11,24 +11,24 @@ void sightings_add(struct loader *loader, const struct sighting *sighting)
     loader_cover(loader, sighting->start_ns, sighting->start_ns + sighting->duration_ns);
 }
 
-#define NOTE_ARROWS(what, condition)                                                         \
-    "INSERT INTO origins (start_ns, " what "_track, " what "_ns) "                           \
-    "SELECT e.time_ns, s.track, s.time_ns FROM flows e CROSS JOIN flow_starts s USING (id) " \
-    "WHERE e.track IS NULL AND " condition " ON CONFLICT DO UPDATE "                         \
+#define NOTE_ARROWS(what)                                                   \
+    "INSERT INTO origins (start_ns, " what "_track, " what "_ns) "          \
+    "SELECT e.time_ns, s.track, s.time_ns FROM " what "_ends e "            \
+    "CROSS JOIN flow_starts s USING (id) WHERE true ON CONFLICT DO UPDATE " \
     "SET " what "_track = excluded." what "_track, " what "_ns = excluded." what "_ns"
 
 void sightings_find_origins(struct loader *loader)
 {
     struct writer *writer = loader->writer;
 
-    writer_execute(writer, "INSERT OR IGNORE INTO flow_starts SELECT * FROM flows WHERE track");
+    writer_flush(writer);
     if (output_has(loader->now.output, FILE_KERNELS))
         writer_put(writer,
                    "INSERT OR IGNORE INTO origins (start_ns, track, stream) "
                    "SELECT start_ns, track, stream FROM sightings WHERE role != ?",
                    INTEGER(ROLE_HOST_OPERATOR));
-    writer_execute(writer, NOTE_ARROWS("launch", "NOT e.id & 1"));
-    writer_execute(writer, NOTE_ARROWS("call", "e.id & 1"));
+    writer_execute(writer, NOTE_ARROWS("launch"));
+    writer_execute(writer, NOTE_ARROWS("call"));
     loader->now.has_origins =
         writer_next(writer, writer_query(writer, "SELECT 1 FROM origins", NULL, 0));
 }

@@ -76,13 +76,23 @@ static void drop_last_of_shapes(struct events *events, const char *separator)
 
 static void set_field(struct events *events, enum event_field field, struct phrase value)
 {
-    size_t size = MIN(value.size, PHRASE_MAX);
-
     if (field == ARGUMENT_SHAPES)
         append_to_shapes(events, value);
     else if (field != EVENT_FIELD_COUNT)
-        events->event.fields[field] =
-            (struct phrase){ memcpy(events->texts[field], value.bytes, size), size };
+        events->event.fields[field] = (struct phrase){ value.bytes, MIN(value.size, PHRASE_MAX) };
+}
+
+/* Only an event that lies across two pieces of the input is copied. */
+static void keep_fields(void *context)
+{
+    struct events *events = context;
+
+    for (size_t i = 0; i < EVENT_FIELD_COUNT; i++) {
+        struct phrase *field = &events->event.fields[i];
+
+        if (field->bytes)
+            field->bytes = memmove(events->texts[i], field->bytes, field->size);
+    }
 }
 
 static void take_of_header(struct trace_header *header, const struct json_place *place,
@@ -146,7 +156,7 @@ int trace_events_read(struct loader *loader, const char *path, struct trace_head
                       void (*take)(void *context, const struct trace_event *event), void *context,
                       struct error *error)
 {
-    static const struct json_visitor visitor = { take_value, end_container };
+    static const struct json_visitor visitor = { take_value, end_container, keep_fields };
     AUTO_FREE struct events *events = calloc(1, sizeof(*events));
 
     if (!events)
