@@ -1,6 +1,7 @@
 #include "operators/kernels.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <math.h>
 #include <sys/param.h>
 
@@ -8,6 +9,9 @@
 #include "operators/periods.h"
 
 #define KINDS_FOOTPRINT_MAX (32 << 20)
+/* Sound counters reach twice the duration, where older versions add up both kinds of core. */
+#define COUNTED_FACTOR_MAX 4
+#define COUNTED_SLACK_NS 10000
 
 static const struct {
     const char *core, *unit;
@@ -29,7 +33,13 @@ void kernel_reset(struct kernel *kernel)
     kernel->model = kernel->block_dim = UNKNOWN;
     kernel->launch = kernel->call = (struct launch){ UNKNOWN, UNKNOWN };
     kernel->tells_step = false;
+    kernel->counted_ns = 0;
     kernel->metric_count = 0;
+}
+
+bool kernel_repeats_collective(struct phrase name)
+{
+    return phrase_ends(name, "AivKernel");
 }
 
 /* As the vendor spells it, whatever a spreadsheet's user made of it: aic_l1_read_bw(GB/s). */
@@ -134,6 +144,12 @@ static void add_capped(int64_t *sum, int64_t duration_ns)
     *sum = MIN(*sum + duration_ns, INT64_MAX / 2);
 }
 
+/* A core's first counts can include the time before its kernel: a utilisation of 29,000 %. */
+static bool has_stale_counters(const struct kernel *kernel)
+{
+    return kernel->counted_ns > COUNTED_FACTOR_MAX * (double)kernel->duration_ns + COUNTED_SLACK_NS;
+}
+
 static void count(struct kernel_kind *kind, const struct kernel *kernel)
 {
     int64_t duration_ns = kernel->duration_ns;
@@ -143,6 +159,10 @@ static void count(struct kernel_kind *kind, const struct kernel *kernel)
     kind->min_ns = MIN(kind->min_ns, duration_ns);
     kind->max_ns = MAX(kind->max_ns, duration_ns);
     kind->squares += (double)duration_ns * (double)duration_ns;
+    if (has_stale_counters(kernel)) {
+        kind->stale_count++;
+        return;
+    }
     for (size_t i = 0; i < kernel->metric_count; i++) {
         int index = kernel->metrics[i].index;
 
@@ -183,6 +203,13 @@ static void recall_origin(struct loader *loader, struct kernel *kernel)
             *fields[i] = sqlite3_column_int64(row, (int)i);
 }
 
+static int64_t stream_track(struct loader *loader, const struct profile *profile, int64_t stream)
+{
+    if (stream == UNKNOWN)
+        return loader_track(loader, profile, "hardware", "Kernels");
+    return loader_track(loader, profile, "hardware", "Stream %d", (int)stream);
+}
+
 static int64_t find_track(struct loader *loader, const struct profile *profile,
                           const struct kernel *kernel, const struct kernel_kind *kind)
 {
@@ -190,9 +217,7 @@ static int64_t find_track(struct loader *loader, const struct profile *profile,
         return kernel->track;
     if (kind->is_communication)
         return loader_track(loader, profile, "communication", "Operators");
-    if (kernel->stream == UNKNOWN)
-        return loader_track(loader, profile, "hardware", "Kernels");
-    return loader_track(loader, profile, "hardware", "Stream %d", (int)kernel->stream);
+    return stream_track(loader, profile, kernel->stream);
 }
 
 /* A device may run far behind its host, so an operator belongs to when it was launched. */
@@ -205,9 +230,8 @@ static int64_t launch_time(struct profile *profile, const struct kernel *kernel)
     return profile->launched_ns != UNKNOWN ? profile->launched_ns : kernel->start_ns;
 }
 
-void kernels_add(struct loader *loader, struct kernel *kernel)
+static void add_operator(struct loader *loader, struct profile *profile, struct kernel *kernel)
 {
-    struct profile *profile = loader_profile(loader, kernel->device);
     struct kernel_kind *kind = find_kind(loader, profile, kernel);
     bool is_on_host = phrase_is(kernel->texts[KERNEL_CORE], "CPU");
 
@@ -232,6 +256,28 @@ void kernels_add(struct loader *loader, struct kernel *kernel)
     loader_cover(loader, kernel->start_ns, kernel->start_ns + kernel->duration_ns);
 }
 
+/* A collective that runs on vector cores is listed twice, and must count once. */
+static bool is_second_listing(const struct kernel *kernel)
+{
+    if (!kernel_repeats_collective(kernel->texts[KERNEL_NAME]))
+        return false;
+
+    const char *unit = unit_of(kernel);
+    return !unit || text_equal(unit, "communication");
+}
+
+void kernels_add(struct loader *loader, struct kernel *kernel)
+{
+    struct profile *profile = loader_profile(loader, kernel->device);
+
+    if (!is_second_listing(kernel))
+        add_operator(loader, profile, kernel);
+    else if (!output_has(loader->now.output, FILE_TRACE)) /* which has given the slice */
+        loader_add_slice(loader, stream_track(loader, profile, kernel->stream),
+                         loader_label(loader, kernel->texts[KERNEL_NAME], phrase_of(NULL)),
+                         kernel->start_ns, kernel->duration_ns);
+}
+
 static void store_statistics(struct loader *loader, const struct kernel_kind *kind)
 {
     writer_put(loader->writer,
@@ -249,8 +295,19 @@ static void store_statistics(struct loader *loader, const struct kernel_kind *ki
 
 void kernels_flush(struct loader *loader)
 {
-    for (size_t i = 0; i < loader->kinds.entries.count; i++)
-        store_statistics(loader, dictionary_item(&loader->kinds, i));
+    int64_t stale_count = 0;
+
+    for (size_t i = 0; i < loader->kinds.entries.count; i++) {
+        const struct kernel_kind *kind = dictionary_item(&loader->kinds, i);
+
+        store_statistics(loader, kind);
+        stale_count += kind->stale_count;
+    }
+    if (stale_count > 0)
+        writer_warn(loader->writer, "rows_left_out",
+                    "%s: core counters that cover far more time than their kernel took were left "
+                    "out, for %" PRId64 " of the kernels",
+                    loader->now.output->path, stale_count);
     dictionary_clear(&loader->kinds);
     writer_flush(loader->writer);
 }

@@ -31,6 +31,7 @@ struct kernel {
     bool tells_step; /* `step` then holds, even if it is UNKNOWN */
     int64_t step;
     struct launch launch, call; /* by the framework, and by CANN */
+    double counted_ns;          /* the longest time that a core's counters cover */
     size_t metric_count;
     struct {
         int index; /* from kernels_metric() */
@@ -41,6 +42,7 @@ struct kernel {
 /* These are the items of the loader's dictionaries. */
 struct kernel_kind {
     int64_t id, count, total_ns, min_ns, max_ns;
+    int64_t stale_count; /* of kernels whose counters were left out */
     double squares;
     bool is_communication;
     double metric_sums[METRICS_MAX];
@@ -54,6 +56,9 @@ struct metric_name {
 
 /* One of which nothing is known. */
 void kernel_reset(struct kernel *kernel);
+
+/* Whether a kernel of this name is the device's side of a collective that is also listed. */
+bool kernel_repeats_collective(struct phrase name);
 
 /* The index of a core counter; -1 for a name that is none, or that the duration implies. */
 int kernels_metric(struct loader *loader, struct phrase name);

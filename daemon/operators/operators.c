@@ -96,6 +96,11 @@ static void warn_of_no_operators(struct loader *loader)
 static int load_output(struct loader *loader, const struct output *output, struct error *error)
 {
     loader_begin(loader, output);
+    if (output->is_raw)
+        writer_warn(loader->writer, "not_parsed",
+                    "%s has only CANN's export, so PyTorch's calls and steps are missing; "
+                    "import it where torch_npu is installed to add them",
+                    output->path);
 
     int r = read_files(loader, timeline_files, error);
     if (r < 0)

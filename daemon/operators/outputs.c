@@ -239,6 +239,20 @@ static void add_lone_file(struct search *search, const char *path, const struct 
         add_output(search, &output, path);
 }
 
+/* CANN's export is all there is after export_chrome_trace(), or msprof --export on the folder. */
+static void gather_from_cann(struct search *search, struct output *output, const char *folder,
+                             const struct listing *listing)
+{
+    for (int i = 0; i < listing->count; i++) {
+        AUTO_FREE char *path = text_format("%s/%s", folder, listing->entries[i]->d_name);
+
+        if (!path)
+            search->is_out_of_memory = true;
+        else if (matches("PROF_*", name_of(path)))
+            gather(search, output, path, false, true);
+    }
+}
+
 static void search_folder(struct search *search, const char *folder, int depth);
 
 static void search_entries(struct search *search, const char *folder, const struct listing *listing,
@@ -294,6 +308,8 @@ static void search_folder(struct search *search, const char *folder, int depth)
     if (!has_data(&output)) {
         output.is_raw = is_torch || (is_msprof && search->outputs->all.count == found);
         output.format = is_torch ? "torch_npu" : "msprof";
+        if (is_torch)
+            gather_from_cann(search, &output, folder, &listing);
     }
     if (has_data(&output) || output.is_raw || (output.failure && depth == 0))
         add_output(search, &output, folder);
@@ -324,7 +340,7 @@ int output_check(const struct output *output, struct error *error)
         return error_set(error, -output->failure, "cannot_read",
                          "cannot read all of %s: %s; run this as its owner", output->path,
                          strerror(output->failure));
-    if (!output->is_raw)
+    if (!output->is_raw || has_data(output))
         return 0;
 
     AUTO_FREE char *quoted = shell_quote(output->path);

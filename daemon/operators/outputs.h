@@ -29,7 +29,7 @@ struct output_file {
 struct output {
     char *path;
     const char *format; /* torch_npu, msprof, pytorch */
-    bool is_raw;        /* the vendor's parser has not made anything of it yet */
+    bool is_raw;        /* the vendor's parser has yet to finish; CANN's part may be there */
     int failure;        /* an errno, if its folder cannot be read */
     VECTOR(struct output_file) files;
 };
@@ -44,5 +44,5 @@ void outputs_clear(struct outputs *outputs);
 
 bool output_has(const struct output *output, enum file_kind kind);
 
-/* 0 if it can be imported. For a raw one, -ENODATA and the command that parses it. */
+/* 0 if it can be imported. For a raw one with no files, -ENODATA and the command that parses it. */
 int output_check(const struct output *output, struct error *error);

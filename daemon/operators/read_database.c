@@ -1,4 +1,6 @@
 /* ascend_pytorch_profiler.db and msprof_*.db, which is the same without the framework's tables. */
+#include <math.h>
+
 #include "operators/collectives.h"
 #include "operators/database.h"
 #include "operators/kernels.h"
@@ -207,6 +209,18 @@ static struct launch launch_of(struct loader *loader, sqlite3_stmt *row, int col
                             time_ns };
 }
 
+static void take_metrics(struct loader *loader, struct phrase pairs, struct kernel *kernel)
+{
+    while (pairs.size) {
+        struct phrase value = phrase_split(&pairs, ','), name = phrase_split(&value, '=');
+
+        if (phrase_is(name, "aic_total_time") || phrase_is(name, "aiv_total_time"))
+            kernel->counted_ns = fmax(kernel->counted_ns, phrase_real(value));
+        else
+            kernel_set_metric(kernel, kernels_metric(loader, name), phrase_real(value));
+    }
+}
+
 static void take_kernel(struct loader *loader, sqlite3_stmt *row)
 {
     struct phrase group = column_text(row, COLUMN_GROUP);
@@ -226,11 +240,7 @@ static void take_kernel(struct loader *loader, sqlite3_stmt *row)
     if (group.size)
         kernel.track =
             group_track(loader, profile_of(loader, row), group, phrase_of("Communication"));
-    for (struct phrase metrics = column_text(row, COLUMN_METRICS); metrics.size;) {
-        struct phrase value = phrase_split(&metrics, ','), name = phrase_split(&value, '=');
-
-        kernel_set_metric(&kernel, kernels_metric(loader, name), phrase_real(value));
-    }
+    take_metrics(loader, column_text(row, COLUMN_METRICS), &kernel);
     kernels_add(loader, &kernel);
 }
 

@@ -20,7 +20,9 @@ enum {
     STREAM,
     STEP,
     MODEL,
-    BLOCK_DIM
+    BLOCK_DIM,
+    CUBE_TIME,
+    VECTOR_TIME
 };
 
 static const struct sheet_field kernel_fields[] = {
@@ -40,6 +42,8 @@ static const struct sheet_field kernel_fields[] = {
     [STEP] = { "Step Id|Infer ID|Iteration ID" },
     [MODEL] = { "Model ID" },
     [BLOCK_DIM] = { "Block Dim|Block Num" },
+    [CUBE_TIME] = { "aicore_time(us)" },
+    [VECTOR_TIME] = { "aiv_time(us)" },
     { 0 },
 };
 
@@ -116,6 +120,8 @@ static int take_kernel(void *context, const struct sheet_row *row, struct error 
     kernel.tells_step = row->has_field[STEP];
     kernel.model = phrase_index(fields[MODEL]);
     kernel.block_dim = phrase_index(fields[BLOCK_DIM]) ?: UNKNOWN;
+    kernel.counted_ns =
+        1e3 * fmax(phrase_real(fields[CUBE_TIME]), phrase_real(fields[VECTOR_TIME]));
     take_metrics(table, row, &kernel);
 
     int r = check_times(table, row, &kernel, error);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "operators/collectives.h"
 #include "operators/input.h"
+#include "operators/kernels.h"
 #include "operators/readers.h"
 #include "operators/sightings.h"
 #include "operators/trace_threads.h"
@@ -26,16 +27,40 @@ struct slice {
     int64_t start_ns, duration_ns;
 };
 
+/* "Other" is msprof's word for a task whose type was not recorded. */
+#define UNTYPED "Other"
+
+/* Tasks that are no kernels are named after their type, as MEMCPY_ASYNC is. */
+static bool is_untyped_kernel(const struct phrase *fields)
+{
+    struct phrase name = fields[EVENT_NAME];
+
+    if (!phrase_is(fields[ARGUMENT_TASK_TYPE], UNTYPED) || phrase_is(name, UNTYPED))
+        return false;
+    for (size_t i = 0; i < name.size; i++)
+        if (name.bytes[i] >= 'a' && name.bytes[i] <= 'z')
+            return true;
+    return false;
+}
+
 static bool is_kernel(const struct phrase *fields)
 {
     static const char *const cores[] = { "AI_CORE", "AI_VECTOR_CORE", "AI_CPU", "MIX_AIC",
                                          "MIX_AIV", "DSA_SQE",        "DVPP",   NULL };
+    struct phrase core = fields[ARGUMENT_TASK_TYPE], name = fields[EVENT_NAME];
+
+    if (phrase_is(fields[EVENT_CATEGORY], "kernel") || phrase_is(fields[EVENT_CATEGORY], "Kernel"))
+        return true;
+    return (phrase_is_among(core, cores) || phrase_starts(core, "KERNEL_") ||
+            is_untyped_kernel(fields)) &&
+           !phrase_starts(name, "hcom_") && !kernel_repeats_collective(name);
+}
+
+static struct phrase core_of(const struct phrase *fields)
+{
     struct phrase core = fields[ARGUMENT_TASK_TYPE];
 
-    if (phrase_is(fields[EVENT_CATEGORY], "kernel"))
-        return true;
-    return (phrase_is_among(core, cores) || phrase_starts(core, "KERNEL_")) &&
-           !phrase_starts(fields[EVENT_NAME], "hcom_");
+    return phrase_is(core, UNTYPED) ? phrase_of(NULL) : core;
 }
 
 static bool is_collective(const struct slice *slice)
@@ -47,12 +72,18 @@ static bool is_collective(const struct slice *slice)
     return slice->fields[ARGUMENT_ALGORITHM].size;
 }
 
+/* The second is the name in PyTorch's first traces. */
+static bool is_host_call(struct phrase category)
+{
+    return phrase_is(category, "cpu_op") || phrase_is(category, "Operator");
+}
+
 /* PyTorch also files under cpu_op what only wraps other operators. */
 static bool is_host_operator(const struct phrase *fields)
 {
     struct phrase name = fields[EVENT_NAME];
 
-    return phrase_is(fields[EVENT_CATEGORY], "cpu_op") && !phrase_holds(name, "Compiled") &&
+    return is_host_call(fields[EVENT_CATEGORY]) && !phrase_holds(name, "Compiled") &&
            !phrase_starts(name, "TorchDynamo") && !phrase_starts(name, "autograd::engine");
 }
 
@@ -110,7 +141,7 @@ static void take_plain_slice(struct trace *trace, const struct slice *slice)
     if (step.size && !is_on_device)
         loader_add_step(loader, (struct period){ phrase_index(step), slice->start_ns,
                                                  slice->start_ns + slice->duration_ns });
-    if (phrase_is(category, "cpu_op"))
+    if (is_host_call(category))
         loader->now.first_host_ns = MIN(loader->now.first_host_ns, slice->start_ns);
     if (trace->header.is_pytorch && is_host_operator(fields) && !step.size)
         sight(loader, ROLE_HOST_OPERATOR, slice, label);
@@ -127,8 +158,7 @@ static void take_slice(struct trace *trace, const struct slice *slice)
         profile->span_from_ns = MIN(profile->span_from_ns, slice->start_ns);
         profile->span_to_ns = MAX(profile->span_to_ns, slice->start_ns + slice->duration_ns);
     } else if (is_kernel(fields)) {
-        struct phrase core =
-            trace->header.is_pytorch ? phrase_of("GPU") : fields[ARGUMENT_TASK_TYPE];
+        struct phrase core = trace->header.is_pytorch ? phrase_of("GPU") : core_of(fields);
 
         slice->thread->layer = "hardware";
         loader->now.tells_cores_apart |= phrase_is(core, "AI_VECTOR_CORE");
@@ -216,7 +246,7 @@ static void take_event(void *context, const struct trace_event *event)
 
     struct slice slice = { fields, trace_threads_find(&trace->threads, event) };
     if (slice.thread && phase == 'M')
-        trace_thread_describe(slice.thread, event);
+        trace_thread_describe(&trace->threads, slice.thread, event);
     else if (slice.thread)
         take_timed(trace, phase, &slice);
 }

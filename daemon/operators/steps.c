@@ -40,6 +40,8 @@ static void add_time(void *context, enum occupation occupation, int64_t from_ns,
 /*
  * The vendor's traces have an overlap analysis, which goes beyond the operators: newer ones span
  * copies and events too. Idle time there is a step's if it begins while the host is in that step.
+ * Without the host's steps, a gap goes to the step before it: an idle device has caught up with its
+ * host, which is then still in that step.
  */
 static int64_t idle_around(const struct stretch *stretch, const struct period *period,
                            int64_t end_ns, int64_t next_ns)
@@ -47,11 +49,13 @@ static int64_t idle_around(const struct stretch *stretch, const struct period *p
     const struct profile *profile = stretch->profile;
     int64_t after_ns = MAX(MIN(next_ns, profile->span_to_ns), end_ns) - end_ns;
 
+    if (!period && !stretch->is_batch && stretch->id != UNKNOWN)
+        return next_ns == INT64_MAX ? after_ns : MAX(next_ns - end_ns, 0);
     if (profile->span_to_ns == UNKNOWN || stretch->is_batch)
         return 0;
     if (period)
         return end_ns < period->end_ns ? after_ns : 0;
-    if (stretch->id != UNKNOWN || stretch->loader->now.steps.count > 0)
+    if (stretch->loader->now.steps.count > 0)
         return 0;
     return MAX(stretch->start_ns - profile->span_from_ns, 0) + after_ns;
 }
@@ -156,7 +160,11 @@ void steps_compute(struct loader *loader)
                    "total(bubble_ns), preparing_ns FROM stretches GROUP BY profile, step, batch;"
                    "INSERT INTO step_rows SELECT profile, step, NULL, NULL, computing_ns, "
                    "communication_ns, overlapped_ns, free_ns, bubble_ns, preparing_ns "
-                   "FROM vendor_steps WHERE profile NOT IN (SELECT profile FROM stretches)");
+                   "FROM vendor_steps WHERE profile NOT IN (SELECT profile FROM stretches);"
+                   /* Only the timeline says when the host began a step. */
+                   "UPDATE step_rows AS s SET preparing_ns = v.preparing_ns FROM vendor_steps v "
+                   "WHERE s.preparing_ns IS NULL AND batch IS NULL AND v.profile = s.profile "
+                   "AND v.step IS s.step");
     for (size_t i = 0; i < now->profile_count; i++)
         compare_with_vendors(loader, &now->profiles[i]);
 }

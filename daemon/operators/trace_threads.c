@@ -4,7 +4,10 @@
 
 #define THREADS_MAX 50000
 
-/* msprof makes up a device's pids, with the device in the low bits. */
+/*
+ * msprof makes up a device's pids, of 32 bits with the device in the lowest. Older versions join
+ * decimal digits instead, and their traces begin with a small pid for the hardware.
+ */
 #define PID_DEVICE_MASK 31
 #define LEAST_MADE_UP_PID 1024
 
@@ -56,17 +59,19 @@ struct trace_thread *trace_threads_find(struct trace_threads *threads,
     return thread && thread->process ? thread : loader_fail_for_memory(threads->loader);
 }
 
-static int64_t device_of(const struct trace_event *metadata)
+static int64_t device_of(struct trace_threads *threads, const struct trace_event *metadata)
 {
     struct phrase label = metadata->fields[ARGUMENT_LABELS];
     int64_t pid = phrase_fixed(metadata->fields[EVENT_PID], 0);
 
-    if (phrase_is(label, "NPU"))
-        return pid >= LEAST_MADE_UP_PID ? pid & PID_DEVICE_MASK : UNKNOWN;
-    return phrase_index(phrase_after(label, "NPU "));
+    if (!phrase_is(label, "NPU"))
+        return phrase_index(phrase_after(label, "NPU "));
+    threads->has_decimal_pids |= pid < LEAST_MADE_UP_PID || pid > UINT32_MAX;
+    return threads->has_decimal_pids ? UNKNOWN : pid & PID_DEVICE_MASK;
 }
 
-void trace_thread_describe(struct trace_thread *thread, const struct trace_event *metadata)
+void trace_thread_describe(struct trace_threads *threads, struct trace_thread *thread,
+                           const struct trace_event *metadata)
 {
     struct phrase what = metadata->fields[EVENT_NAME];
     struct phrase name = phrase_trim(metadata->fields[ARGUMENT_NAME]);
@@ -74,7 +79,7 @@ void trace_thread_describe(struct trace_thread *thread, const struct trace_event
     if (phrase_is(what, "thread_name") && name.size)
         phrase_copy(name, thread->name, sizeof(thread->name));
     if (phrase_is(what, "process_labels"))
-        thread->process->device = device_of(metadata);
+        thread->process->device = device_of(threads, metadata);
     for (size_t i = 0; phrase_is(what, "process_name") && i < LENGTH(layers); i++)
         if (phrase_is(name, layers[i].process))
             thread->process->layer = layers[i].layer;

@@ -26,6 +26,7 @@ struct trace_threads {
     struct loader *loader;
     struct dictionary processes, threads;
     bool is_overfull;
+    bool has_decimal_pids; /* which do not tell the device */
 };
 
 struct trace_threads trace_threads_make(struct loader *loader);
@@ -35,7 +36,8 @@ void trace_threads_clear(struct trace_threads *threads);
 struct trace_thread *trace_threads_find(struct trace_threads *threads,
                                         const struct trace_event *event);
 
-void trace_thread_describe(struct trace_thread *thread, const struct trace_event *metadata);
+void trace_thread_describe(struct trace_threads *threads, struct trace_thread *thread,
+                           const struct trace_event *metadata);
 int64_t trace_thread_track(struct loader *loader, struct trace_thread *thread, bool is_stack);
 int64_t trace_thread_stream(const struct trace_thread *thread);
 

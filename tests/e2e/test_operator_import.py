@@ -74,13 +74,20 @@ def test_a_folder_of_ranks_is_analysed(npuprof, imported, tmp_path):
 def test_steps_are_counted_apart(imported, tmp_path):
     session = imported(write(tmp_path / "k.csv", kernel_table(steps=[7, 8, 8, 8, 9])))
     assert [(row["step"], *times(row).values()) for row in session.report()["steps"]] == [
-        (7, 100, 0, 0, 0),
-        (8, 90, 220, 60, 0),
+        (7, 100, 0, 0, 50),
+        (8, 90, 220, 60, 50),
         (9, 10, 0, 0, 0),
     ]
     assert [row["name"] for row in session.report("--step", 8)["by_name"]] == ["add_1", "mm_2"]
     assert [row["Name"] for row in session.table("kernel_details", "--step", 9)] == ["top_1"]
     assert session.ranks[0]["rank"] is None
+    assert times(session.ranks[0]) == TIMES
+
+
+def test_without_a_timeline_preparing_is_the_vendors(imported, tmp_path):
+    vendors = "Step,Computing,Overlapped,Communication,Free,Preparing\n1,200,60,220,100,18.5\n"
+    session = imported(torch_folder(tmp_path, 0, step_trace_time_csv=vendors))
+    assert [row["Preparing"] for row in session.table("step_trace_time")] == ["18.5"]
 
 
 def test_a_kernel_within_another_streams_adds_no_time_and_frees_none(imported, tmp_path):
@@ -114,6 +121,90 @@ def test_newer_analyses_span_copies_and_leave_out_a_collectives_kernel(imported,
     table = kernel_table(kernels, steps=[""] * 6)
     folder = torch_folder(tmp_path, 0, kernel_details_csv=table, trace_view_json=trace() + free)
     assert times(imported(folder).ranks[0]) == TIMES | {"free_us": 137}
+
+
+@pytest.mark.parametrize("source", ["kernel_details.csv", "trace_view.json", "."])
+def test_a_collective_on_vector_cores_counts_once(npuprof, imported, tmp_path, source):
+    table = kernel_table([("AivKernel", "hcom_allReduce_", "COMMUNICATION", 180, 220), *KERNELS])
+    on_device = event("AivKernel", HARDWARE, 2, 180, 220, args={"Task Type": "AI_VECTOR_CORE"})
+    files = {"kernel_details_csv": table, "trace_view_json": [on_device, *trace()]}
+    session = imported(torch_folder(tmp_path, 0, **files) / "ASCEND_PROFILER_OUTPUT" / source)
+
+    report = session.report()
+    assert operators(session) == EXPECTED
+    assert [(row["count"], row["total_us"]) for row in report["collectives"]] == [(1, 220)]
+    npuprof("export", "-i", session.path, "-o", tmp_path / "out")
+    (path,) = (tmp_path / "out").rglob("trace_view.json")
+    events = json.loads(path.read_bytes())["traceEvents"]
+    layers = {e["pid"]: e["args"]["name"] for e in events if e["name"] == "process_name"}
+    names = "AivKernel", "hcom_allReduce__1_0_1"
+    assert sorted((e["name"], layers[e["pid"]]) for e in events if e["name"] in names) == [
+        ("AivKernel", "Ascend Hardware (rank 0)"),
+        ("hcom_allReduce__1_0_1", "Communication (rank 0)"),
+    ]
+
+
+# A kernel's duration and the time that its counters cover, in microseconds, and a ratio.
+COUNTED = [(20, 7041, 0.001), (20, 40, 0.5), (1, 9, 0.5)]
+
+
+def counters_as_table(folder, core):
+    column = {"aic": "aicore_time(us)", "aiv": "aiv_time(us)"}[core]
+    rows = [f"mm,MatMul,{stamp(100 * i)},{a},{b},{c}\n" for i, (a, b, c) in enumerate(COUNTED)]
+    header = f"Name,Type,Start Time(us),Duration(us),{column},{core}_mte2_ratio\n"
+    return write(folder / "k.csv", header + "".join(rows))
+
+
+def counters_as_database(folder, core):
+    with closing(sqlite3.connect(folder / "msprof_1.db")) as db:
+        db.executescript(f"""
+            CREATE TABLE STRING_IDS (id, value);
+            INSERT INTO STRING_IDS
+                VALUES (1, 'MatMul'), (2, '{core}_total_time'), (3, '{core}_mte2_ratio');
+            CREATE TABLE COMPUTE_TASK_INFO (name, opType, globalTaskId);
+            CREATE TABLE TASK (startNs, endNs, globalTaskId);
+            CREATE TABLE TASK_PMU_INFO (globalTaskId, name, value)
+        """)
+        for i, (us, counted_us, ratio) in enumerate(COUNTED):
+            start_ns = BASE_NS + i * 100_000
+            db.executescript(f"""
+                INSERT INTO COMPUTE_TASK_INFO VALUES (1, 1, {i});
+                INSERT INTO TASK VALUES ({start_ns}, {start_ns + us * 1000}, {i});
+                INSERT INTO TASK_PMU_INFO VALUES ({i}, 2, {counted_us * 1e3}), ({i}, 3, {ratio})
+            """)
+    return folder / "msprof_1.db"
+
+
+@pytest.mark.parametrize("core", ["aic", "aiv"])
+@pytest.mark.parametrize("make", [counters_as_table, counters_as_database])
+def test_counters_that_began_before_their_kernel_are_left_out(imported, tmp_path, make, core):
+    session = imported(make(tmp_path, core))
+    report = session.report()
+    assert [(row["metric"], row["mean"]) for row in report["pipes"]] == [
+        (f"{core}_mte2_ratio", 0.5)
+    ]
+    assert [row["count"] for row in report["by_type"]] == [3]
+    assert "left out, for 1 of the kernels" in session.warnings
+
+
+def test_an_older_trace_has_untyped_kernels_and_no_device_in_its_pids(imported, tmp_path):
+    def label(pid):
+        return {"ph": "M", "name": "process_labels", "pid": pid, "args": {"labels": "NPU"}}
+
+    untyped = {"args": {"Task Type": "Other"}}
+    events = [
+        label(800),
+        event("aclnnAdd_AddAiCore_Add", 800, 2, 0, 10, **untyped),
+        event("MEMCPY_ASYNC", 800, 2, 20, 5, **untyped),
+        event("Other", 800, 2, 25, 5, **untyped),
+        label(1003611),
+        event("hcom_allReduce__1_0_1", 1003611, 0, 40, 30, args={"alg_type": "MESH"}),
+    ]
+    session = imported(write(tmp_path / "trace_view.json", events))
+    assert query(session.path, "SELECT name, device, unit FROM operators") == [
+        ("aclnnAdd_AddAiCore_Add", None, None),
+        ("hcom_allReduce__1_0_1", None, "communication"),
+    ]
 
 
 def reordered(text):
@@ -261,6 +352,28 @@ def test_pytorchs_outermost_calls_are_its_operators(imported, tmp_path, base_com
     ]
     assert list(times(session.ranks[0]).values()) == [8, 3, 0, 2]
     assert "rank 0 is missing" in session.warnings
+
+
+@pytest.mark.parametrize(("category", "name"), [("Operator", "aten::mm"), ("Kernel", "sgemm")])
+def test_pytorchs_first_traces_have_other_categories(imported, tmp_path, category, name):
+    events = [event("aten::mm", 1, 1, 0, 9, cat="Operator"), event(name, 0, 7, 2, 5, cat=category)]
+    header = {"schemaVersion": 1, "traceEvents": events[: 1 + (category == "Kernel")]}
+    session = imported(write(tmp_path / "worker0.pt.trace.json", header))
+    assert query(session.path, "SELECT name FROM operators") == [(name,)]
+
+
+def test_canns_export_serves_where_torch_npu_has_made_none(imported, tmp_path):
+    folder = tmp_path / "run/worker_ascend_pt"
+    write(folder / "profiler_info_0.json", {"rank_id": 0})
+    export = folder / "PROF_000001_20250101_X/mindstudio_profiler_output"
+    write(export / "op_summary_20250101000000.csv", kernel_table())
+    session = imported(tmp_path / "run")
+    assert [(row["rank"], times(row)) for row in session.ranks] == [(0, TIMES)]
+    assert "has only CANN's export" in session.warnings
+
+    write(folder / "ASCEND_PROFILER_OUTPUT/kernel_details.csv", kernel_table(KERNELS[:1]))
+    session = imported(tmp_path / "run")
+    assert (operators(session), session.warnings) == (EXPECTED[:1], "")
 
 
 def test_a_raw_folder_goes_to_the_vendors_parser_or_gets_its_command(npuprof, tmp_path):
