@@ -90,7 +90,7 @@ static void warn_of_no_operators(struct loader *loader)
     writer_warn(loader->writer, "no_operators", "%s holds no operators%s", loader->now.output->path,
                 has_figures
                     ? "; its computing, communication and free time are the vendor's figures"
-                    : "; nothing ran, the level was Level_none, or a file is missing");
+                    : "; nothing ran, the level was Level_none, or a file is missing or cut off");
 }
 
 static int load_output(struct loader *loader, const struct output *output, struct error *error)

@@ -157,6 +157,19 @@ static size_t stem_size(const char *path)
 }
 
 /* Each export leaves a set of files. They are listed in order, so the latest one stays. */
+static void drop_earlier_export(struct output *output, const char *path, enum file_kind kind)
+{
+    if (output->files.count == 0)
+        return;
+
+    struct output_file *last = &output->files.items[output->files.count - 1];
+    if (last->kind == kind && stem_size(last->path) == stem_size(path) &&
+        strncmp(last->path, path, stem_size(path)) == 0) {
+        free(last->path);
+        output->files.count--;
+    }
+}
+
 static void add_file(struct search *search, struct output *output, const char *path,
                      const struct pattern *pattern)
 {
@@ -164,12 +177,7 @@ static void add_file(struct search *search, struct output *output, const char *p
 
     if (stat(path, &status) < 0 || !S_ISREG(status.st_mode))
         return;
-
-    struct output_file *last =
-        output->files.count ? &output->files.items[output->files.count - 1] : NULL;
-    if (last && last->kind == pattern->kind && stem_size(last->path) == stem_size(path) &&
-        strncmp(last->path, path, stem_size(path)) == 0)
-        free(output->files.items[--output->files.count].path);
+    drop_earlier_export(output, path, pattern->kind);
 
     AUTO_FREE char *copy = strdup(path);
     if (!copy || !vector_push(&output->files,
