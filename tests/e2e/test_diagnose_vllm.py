@@ -1,44 +1,37 @@
 """Causes provoked in real vLLM, with two ranks.
 
 Three engine processes on a few cores also wait for a CPU, and are rightly told so. So each test
-asks that its cause is named, with the right evidence, and not that it comes first.
+asks that its cause is named, with the right evidence, and not that it comes first;
+suite_diagnose_vllm.py checks that.
 """
 
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 import vllm_server
-from harness import Daemon
-from vllm_server import Server, words
+from vllm_injections import provokable, provoke
+from vllm_server import words
 
 pytestmark = pytest.mark.vllm
 
 OPTIONS = """-tp 2 --max-num-seqs 8 --num-gpu-blocks-override 300 --max-model-len 4096
-             --max-num-batched-tokens 4096 --worker-extension-cls vllm_provoke.Worker"""
+             --max-num-batched-tokens 4096"""
 
 
 @pytest.fixture(scope="module")
 def engine(prefix, tmp_path_factory):
     vllm_server.require()
-    folder = tmp_path_factory.mktemp("vllm")
-    with closing(Daemon(prefix, folder).launch()) as daemon:
-        env = {**daemon.env, "VLLM_SERVER_DEV_MODE": "1"}
-        env["PYTHONPATH"] += f":{Path(__file__).parent}"
-        with Server(env, folder / "vllm.log", OPTIONS.split()) as server:
-            server.wait_until_ready().complete("w3", 4)
-            yield daemon, server
+    with provokable(prefix, tmp_path_factory.mktemp("vllm"), OPTIONS) as engine:
+        yield engine
 
 
-def diagnose(engine, load, fault="none"):
+def diagnose(engine, load, **fault_of_rank_1):
     """Each rule that fired, as a root or as an effect."""
     daemon, server = engine
-    call = {"method": "provoke", "args": [fault, "1"]}
-    assert server.call("POST", "/collective_rpc", call)[0] == 200
+    provoke(server, {}, fault_of_rank_1)
     daemon.start()
     try:
         load(server)
@@ -96,12 +89,12 @@ def test_a_long_prefill_among_decodes(engine):
 
 
 def test_forced_collections(engine):
-    found = diagnose(engine, crowd(4, 8, 40), "collect")
+    found = diagnose(engine, crowd(4, 8, 40), gc_steps=10, litter=1_000_000)
     assert found["gc_pause"]["evidence"]["rank"] == 1
 
 
 def test_a_delayed_rank(engine):
-    found = diagnose(engine, crowd(4, 8, 60), "lag")
+    found = diagnose(engine, crowd(4, 8, 60), lag_s=0.04)
     assert "rank 1 started after" in found["slow_rank"]["title"]
 
     sql = "SELECT count(*) FROM spans WHERE name = ?"

@@ -1,23 +1,32 @@
 """A --worker-extension-cls for vLLM, whose methods a test calls through /collective_rpc."""
 
 import gc
+import json
 import time
+from collections import Counter
 
 
 class Worker:
-    def provoke(self, kind, rank):
-        """From now on, that rank does this before each step."""
-        if not hasattr(self, "fault"):
-            self.steps, self.litter, step = 0, [], self.execute_model
+    def provoke(self, text):
+        """From now on this rank follows its entry in a JSON list; what that lacks is 0.
 
-            def execute_model(*args, **kwargs):
-                self.steps += 1
-                if self.fault == "lag":
-                    time.sleep(0.04)
-                if self.fault == "collect" and self.steps % 10 == 0:
-                    gc.collect()
-                return step(*args, **kwargs)
+        step_s, token_s     The model also waits this long, as a host waits for its device
+        lag_s               Each step starts this late
+        stall_step, stall_s That one starts this late
+        gc_steps, litter    A full collection every so many steps, with so many more objects alive
+        """
+        if not hasattr(self, "orders"):
+            self.model_runner.model.register_forward_hook(self.await_device)
+            self.unprovoked_step, self.execute_model = self.execute_model, self.provoked_step
+        self.steps, self.orders = 0, Counter(json.loads(text)[self.rank])
+        self.litter = [[] for _ in range(self.orders["litter"])]
 
-            self.execute_model = execute_model
-        self.fault = kind if self.rank == int(rank) else None
-        self.litter = [[] for _ in range(1_000_000)] if self.fault == "collect" else []
+    def await_device(self, model, inputs, hidden_states):
+        time.sleep(self.orders["step_s"] + self.orders["token_s"] * len(hidden_states))
+
+    def provoked_step(self, *args, **kwargs):
+        self.steps += 1
+        time.sleep(self.orders["stall_s" if self.steps == self.orders["stall_step"] else "lag_s"])
+        if self.orders["gc_steps"] and self.steps % self.orders["gc_steps"] == 0:
+            gc.collect()
+        return self.unprovoked_step(*args, **kwargs)
