@@ -154,6 +154,31 @@ static int resolve_name(struct shelf *shelf, const char *name, char id[static SE
     return 0;
 }
 
+static bool overlaps(struct shelf *shelf, const char *earlier_id, const char *later_id)
+{
+    AUTO(session) earlier = NULL;
+    AUTO(session) later = NULL;
+    struct error ignored;
+
+    if (shelf_is_held(shelf, earlier_id))
+        return true;
+    return shelf_open(shelf, earlier_id, &earlier, &ignored) >= 0 &&
+           shelf_open(shelf, later_id, &later, &ignored) >= 0 &&
+           (double)later->origin_ns < (double)earlier->origin_ns + (double)earlier->duration_ns;
+}
+
+/* A load test often sets off a trigger, and whoever ran it still means the test's own session. */
+static const char *choose_latest(struct shelf *shelf, const session_files *all)
+{
+    const struct session_file *newest = all->items;
+
+    VECTOR_FOREACH (entry, all)
+        if (session_id_opener(entry->id) != OPENER_TRIGGER)
+            return entry == newest || overlaps(shelf, entry->id, newest->id) ? entry->id
+                                                                             : newest->id;
+    return newest->id;
+}
+
 int shelf_resolve(struct shelf *shelf, const char *name, char id[static SESSION_ID_SIZE],
                   struct error *error)
 {
@@ -167,7 +192,7 @@ int shelf_resolve(struct shelf *shelf, const char *name, char id[static SESSION_
             return error_set(
                 error, -ENOENT, "no_such_session",
                 "there is no session yet; 'npuprof start' or POST /start_profile makes one");
-        name = all.items[0].id;
+        name = choose_latest(shelf, &all);
     }
 
     size_t size = session_id_span(name);

@@ -269,3 +269,26 @@ def test_a_kind_of_trigger_rests_and_does_not_hide_another(node):
     wait_until(lambda: len(triggered(daemon)) > 1)
 
     assert [s["labels"]["trigger"] for s in triggered(daemon)] == ["itl", "ttft"]
+
+
+def test_a_trigger_during_a_window_leaves_latest_to_the_window(node):
+    daemon, agent = node("triggers = none\ntrigger_ttft = 2s")
+    window = daemon.start()["session"]["id"]
+    agent.run(WAITS + "step('r')")
+    triggered(daemon)
+
+    assert daemon.get("/sessions/latest")["id"] == window
+    daemon.stop()
+    assert daemon.get("/sessions/latest")["id"] == window
+
+
+def test_a_trigger_well_after_a_window_is_the_latest(node):
+    daemon, agent = node("triggers = none\ntrigger_ttft = 2s", seconds="1s")
+    daemon.start()
+    daemon.stop()
+    out_of_reach = time.monotonic() + 1.1
+    wait_until(lambda: time.monotonic() > out_of_reach)
+    agent.run(WAITS + "step('r')")
+    [session] = triggered(daemon)
+
+    assert daemon.get("/sessions/latest")["id"] == session["id"]
