@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import unicodedata
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -351,3 +352,15 @@ def test_run_hands_a_signal_on_once_and_stops(cli, daemon, number):
     assert process.returncode == 42
     assert summary[0].startswith("Session")
     assert daemon.get("/status")["state"] == "idle"
+
+
+@pytest.mark.parametrize("verb", ["show", "diagnose"])
+def test_a_finding_has_its_local_time_of_day(npuprof, captures, verb):
+    summary = captures["alpha"].summary
+    opened = datetime.fromisoformat(summary["session"]["started_at"].replace("Z", "+00:00"))
+    began = opened + timedelta(hours=8, seconds=summary["findings"][0]["start_s"])
+    in_china = type(npuprof)(npuprof.program, npuprof.env | {"TZ": "CST-8"})
+    shown = in_china(verb, captures["alpha"].path).stdout
+
+    assert summary["session"]["id"] in shown
+    assert f" at {began:%H:%M:%S}, from " in shown

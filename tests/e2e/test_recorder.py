@@ -292,3 +292,15 @@ def test_a_trigger_well_after_a_window_is_the_latest(node):
     [session] = triggered(daemon)
 
     assert daemon.get("/sessions/latest")["id"] == session["id"]
+
+
+def test_the_command_says_once_what_a_trigger_saw(node, npuprof):
+    daemon, agent = node("triggers = none\ntrigger_ttft = 2s")
+    agent.run(WAITS + "step('r')")
+    [session] = triggered(daemon)
+
+    assert session["labels"]["ttft"] == session["name"]
+    for verb in "sessions", "show", "diagnose":
+        shown = npuprof.using(daemon)(verb).stdout
+        assert shown.count(session["name"]) == 1
+        assert "trigger=ttft" in shown

@@ -5,19 +5,22 @@
 #include "cli/options.h"
 #include "cli/verbs.h"
 #include "cli/views/findings.h"
+#include "cli/views/summary.h"
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
 #include "diagnosis/explain.h"
 #include "diagnosis/findings.h"
 
-static void print_diagnosis(const json_t *diagnosis)
+static void print_diagnosis(const json_t *diagnosis, const json_t *session)
 {
     static const struct column columns[] = { { "NOT CHECKED", "rule" },
                                              { "WHY", "reason" },
                                              { 0 } };
     size_t checked = json_array_size(json_at(diagnosis, "checked"));
 
-    findings_print(json_at(diagnosis, "findings"), true);
+    summary_print_session(session);
+    putchar('\n');
+    findings_print(json_at(diagnosis, "findings"), session, true);
     say(stdout, "%s%zu rule%s checked.",
         json_array_size(json_at(diagnosis, "findings")) ? "" : "No findings; ", checked,
         checked == 1 ? " was" : "s were");
@@ -27,16 +30,29 @@ static void print_diagnosis(const json_t *diagnosis)
     }
 }
 
+static int describe(struct session *session, UNUSED const json_t *params, json_t **ret,
+                    struct error *error)
+{
+    return session_describe(session, ret, error);
+}
+
 static int run_diagnose(const struct invocation *call, struct error *error)
 {
     const char *source = call->operands[0] ?: "latest";
-    json_auto_t *diagnosis = NULL;
-    int r = source_ask(source, "/findings", findings_build, NULL, &diagnosis, error);
+    json_auto_t *session = NULL, *diagnosis = NULL;
+    int r = source_ask(source, "", describe, NULL, &session, error);
 
+    if (r >= 0 && text_equal(source, "latest")) /* a newer one could come between the two calls */
+        source = json_string_value(json_at(session, "id")) ?: source;
+    r = r ?: source_ask(source, "/findings", findings_build, NULL, &diagnosis, error);
     terminal_progress_end();
-    if (r >= 0)
-        (call->wants_json ? terminal_json : print_diagnosis)(diagnosis);
-    return r;
+    if (r < 0)
+        return r;
+    if (call->wants_json)
+        terminal_json(diagnosis);
+    else
+        print_diagnosis(diagnosis, session);
+    return 0;
 }
 
 const struct verb verb_diagnose = {

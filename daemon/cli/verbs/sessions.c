@@ -25,7 +25,7 @@ static void print_sessions(const json_t *reply)
         { "SIZE", "size_bytes", cell_bytes },
         { "PINNED", "pinned", cell_pin, .is_optional = true },
         { "NAME", "name", .is_optional = true },
-        { "LABELS", "labels", .is_optional = true },
+        { "LABELS", "", cell_labels, .is_optional = true },
         { "PROBLEM", "error", .is_optional = true },
         { 0 },
     };

@@ -13,8 +13,9 @@ static void print_paragraph(const char *lead, const char *text)
     terminal_wrap(text ?: "", INDENT);
 }
 
-static void print_cost(const json_t *finding)
+static void print_cost(const json_t *finding, const json_t *session)
 {
+    char began[CELL_SIZE];
     double cost_ms = number_at(finding, "cost_ms");
     AUTO_FREE char *payers =
         json_at(finding, "share")
@@ -24,10 +25,12 @@ static void print_cost(const json_t *finding)
     AUTO_FREE char *cost = text_format(cost_ms < 1000 ? "cost %.3g ms%s" : "cost %.1f s%s",
                                        cost_ms < 1000 ? cost_ms : cost_ms / 1000, payers ?: "");
     const char *instance = json_string_value(json_at(finding, "instance"));
-    AUTO_FREE char *line =
-        text_format("%s%s%s, from %.1f s to %.1f s: %s", CELL(finding, "rule", NULL),
-                    instance ? " in " : "", instance ?: "", number_at(finding, "start_s"),
-                    number_at(finding, "end_s"), cost && cost_ms > 0 ? cost : "no added latency");
+    AUTO_FREE char *line = text_format(
+        "%s%s%s at %s, from %.1f s to %.1f s: %s", CELL(finding, "rule", NULL),
+        instance ? " in " : "", instance ?: "",
+        time_of_day(json_at(session, "started_at"), number_at(finding, "start_s"), began),
+        number_at(finding, "start_s"), number_at(finding, "end_s"),
+        cost && cost_ms > 0 ? cost : "no added latency");
 
     print_paragraph("", line);
 }
@@ -55,7 +58,7 @@ static void print_details(const json_t *finding)
     putchar('\n');
 }
 
-void findings_print(const json_t *findings, bool has_details)
+void findings_print(const json_t *findings, const json_t *session, bool has_details)
 {
     const json_t *finding;
     size_t i;
@@ -67,7 +70,7 @@ void findings_print(const json_t *findings, bool has_details)
                         : text_equal(severity, "info")   ? "Note"
                                                          : "Finding",
                         json_string_value(json_at(finding, "title")));
-        print_cost(finding);
+        print_cost(finding, session);
         if (has_details)
             print_details(finding);
     }

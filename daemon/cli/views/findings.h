@@ -5,4 +5,4 @@
 #include <stdbool.h>
 
 /* The severity, title and cost of each; then, if `has_details`, its evidence and advice. */
-void findings_print(const json_t *findings, bool has_details);
+void findings_print(const json_t *findings, const json_t *session, bool has_details);

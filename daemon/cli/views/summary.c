@@ -58,15 +58,31 @@ static void print_members(const struct column *columns, const json_t *object,
     print_section(columns, rows);
 }
 
-static void print_session(const json_t *summary)
+/* A trigger says what happened both in the name and in a label, and once is enough to read. */
+void cell_labels(const json_t *session, char cell[static CELL_SIZE])
 {
-    const char *name = json_string_value(json_at(summary, "session/name")) ?: "";
+    json_auto_t *labels = json_copy(json_at(session, "labels"));
+    const char *trigger = json_string_value(json_at(labels, "trigger"));
 
-    say(stdout, "Session     %s%s%s", FIELD("session/id"), name[0] ? "  " : "", name);
-    say(stdout, "Window      %s from %s, %s", CELL(summary, "session/duration_s", cell_seconds),
-        CELL(summary, "session/started_at", cell_time), FIELD("session/state"));
-    if (json_object_size(json_at(summary, "session/labels")) > 0)
-        say(stdout, "Labels      %s", FIELD("session/labels"));
+    if (trigger && json_equal(json_object_get(labels, trigger), json_at(session, "name")))
+        json_object_del(labels, trigger);
+    if (labels)
+        cell_plain(labels, cell);
+}
+
+void summary_print_session(const json_t *session)
+{
+    const char *name = json_string_value(json_at(session, "name")) ?: "";
+
+    say(stdout, "Session     %s%s%s", CELL(session, "id", NULL), name[0] ? "  " : "", name);
+    say(stdout, "Window      %s from %s, %s", CELL(session, "duration_s", cell_seconds),
+        CELL(session, "started_at", cell_time), CELL(session, "state", NULL));
+    if (json_object_size(json_at(session, "labels")) > 0)
+        say(stdout, "Labels      %s", CELL(session, "", cell_labels));
+}
+
+static void print_lone_instance(const json_t *summary)
+{
     if (json_array_size(json_at(summary, "instances")) == 1) {
         const json_t *instance = json_array_get(json_at(summary, "instances"), 0);
         const char *engine = json_string_value(json_at(instance, "engine"));
@@ -257,7 +273,8 @@ void summary_print(const json_t *summary)
     bool is_from_engines =
         !json_at(summary, "operators") || json_array_size(json_at(summary, "instances")) > 0;
 
-    print_session(summary);
+    summary_print_session(json_at(summary, "session"));
+    print_lone_instance(summary);
     if (is_from_engines)
         summary_print_headline(summary);
     histograms_print(json_at(summary, "histograms"));
@@ -271,7 +288,7 @@ void summary_print(const json_t *summary)
     operators_print_summary(summary);
     putchar('\n');
     print_resources(summary);
-    findings_print(json_at(summary, "findings"), false);
+    findings_print(json_at(summary, "findings"), json_at(summary, "session"), false);
     if (is_from_engines)
         say(stdout, "Receipt     %s events produced, %s stored, %s dropped",
             FIELD("receipt/events/produced"), FIELD("receipt/events/stored"),

@@ -24,3 +24,7 @@ cell_format cell_memory;
     { "MEMORY MiB", "metrics", cell_memory }, { "W", "metrics/npu.power_w", cell_whole }, \
     { "°C", "metrics/npu.temperature_c", cell_whole }
 // clang-format on
+
+/* These two take a session's description, as GET /sessions/{id} gives it. */
+void summary_print_session(const json_t *session);
+cell_format cell_labels;

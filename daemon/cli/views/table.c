@@ -213,16 +213,28 @@ void cell_bytes(const json_t *value, char cell[static CELL_SIZE])
     snprintf(cell, CELL_SIZE, "%.*f %s", unit > 0 && size < 100, size, units[unit]);
 }
 
-void cell_time(const json_t *value, char cell[static CELL_SIZE])
+__attribute__((format(strftime, 3, 0))) static bool
+print_local(const json_t *rfc3339, double later_s, const char *format, char cell[static CELL_SIZE])
 {
     struct tm parts = { 0 };
+    const char *fraction = strptime(json_string_value(rfc3339) ?: "", "%Y-%m-%dT%T", &parts);
 
-    if (!strptime(json_string_value(value) ?: "", "%Y-%m-%dT%T", &parts)) {
-        cell_plain(value, cell);
-        return;
-    }
+    if (!fraction || !(fabs(later_s) < INT32_MAX))
+        return false;
 
-    time_t seconds = timegm(&parts);
+    time_t seconds =
+        timegm(&parts) + (time_t)floor((*fraction == '.' ? strtod(fraction, NULL) : 0) + later_s);
     tzset();
-    strftime(cell, CELL_SIZE, "%F %T %Z", localtime_r(&seconds, &parts));
+    return localtime_r(&seconds, &parts) && strftime(cell, CELL_SIZE, format, &parts) > 0;
+}
+
+void cell_time(const json_t *value, char cell[static CELL_SIZE])
+{
+    if (!print_local(value, 0, "%F %T %Z", cell))
+        cell_plain(value, cell);
+}
+
+const char *time_of_day(const json_t *rfc3339, double later_s, char cell[static CELL_SIZE])
+{
+    return print_local(rfc3339, later_s, "%T", cell) ? cell : UNKNOWN;
 }

@@ -46,6 +46,9 @@ cell_format cell_seconds; /* as 12.3 s, 5m 07s or 2h 03m */
 cell_format cell_bytes;   /* as 1.5 MiB */
 cell_format cell_time;    /* from RFC 3339 to local time */
 
+/* The local time, as 03:12:07, so many seconds after a moment. */
+const char *time_of_day(const json_t *rfc3339, double later_s, char cell[static CELL_SIZE]);
+
 /* The value at `path` as text, for a sentence. It lasts to the end of the enclosing block. */
 #define CELL(root, path, format) cell_at(root, path, format, (char[CELL_SIZE]){ 0 })
 const char *cell_at(const json_t *root, const char *path, cell_format *format,

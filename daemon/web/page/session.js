@@ -6,7 +6,9 @@ function sessionHeading(session, summary) {
       .filter(Boolean)
       .join(" "),
   );
-  const labels = Object.entries(session.labels).map(([key, value]) => `${key}=${value}`);
+  const labels = Object.entries(session.labels)
+    .filter(([key, value]) => key !== session.labels.trigger || value !== session.name)
+    .map(([key, value]) => `${key}=${value}`);
   const facts = [
     date(session.started_at),
     withUnit("s")(session.duration_s),
