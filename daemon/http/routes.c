@@ -103,7 +103,7 @@ const struct route routes[] = {
     { "GET", "/", handle_page, .is_public = true },
     { "POST", "/start_profile", handle_start, PARAM_TABLES(window_params) },
     { "POST", "/stop_profile", handle_stop, PARAM_TABLES(stop_params, summary_params) },
-    { "POST", "/snapshot", handle_snapshot, PARAM_TABLES(snapshot_params) },
+    { "POST", "/snapshot", handle_snapshot, PARAM_TABLES(snapshot_params, summary_params) },
     { "POST", "/mark", handle_mark, PARAM_TABLES(mark_params) },
     { "GET", "/clock", clock_tell },
     { "POST", "/clock", clock_keep_reading, PARAM_TABLES(clock_reading_params) },

@@ -304,3 +304,10 @@ def test_the_command_says_once_what_a_trigger_saw(node, npuprof):
         shown = npuprof.using(daemon)(verb).stdout
         assert shown.count(session["name"]) == 1
         assert "trigger=ttft" in shown
+
+
+def test_a_snapshot_reports_goodput_as_a_stop_does(node, npuprof):
+    daemon, agent = node()
+    agent.run("serve('r')")
+
+    assert npuprof.using(daemon).json("snapshot", "--ttft-limit", "1h")["goodput"]["requests"] == 1

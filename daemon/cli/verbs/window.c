@@ -133,6 +133,8 @@ static int run_snapshot(const struct invocation *call, struct error *error)
     json_auto_t *params = options_of(call, snapshot_params);
     json_auto_t *summary = NULL;
 
+    if (json_object_update_new(params, options_of(call, summary_params)) < 0)
+        return error_no_memory(error);
     terminal_progress("Saving");
 
     int r = client_call("POST", "/snapshot", params, &summary, error);
@@ -144,6 +146,6 @@ static int run_snapshot(const struct invocation *call, struct error *error)
 const struct verb verb_snapshot = {
     .name = "snapshot",
     .summary = "Save the flight recorder's last seconds, and print their summary",
-    .options = { snapshot_params },
+    .options = { snapshot_params, summary_params },
     .run = run_snapshot,
 };
