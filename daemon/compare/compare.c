@@ -164,6 +164,14 @@ static struct estimate per_token_figure(const struct compared_run *run, const vo
     return (struct estimate){ 1000 * ratio(times->ms[choice->group], (double)times->tokens), NAN };
 }
 
+static struct estimate per_rank_figure(const struct compared_run *run, const void *context)
+{
+    const struct kernel_choice *choice = context;
+    const struct kernel_times *times = &run->kernels[choice->phase];
+
+    return (struct estimate){ ratio(times->ms[choice->group], (double)times->ranks), NAN };
+}
+
 static void add_kernel_rows(json_t *rows, const struct compared_side *a,
                             const struct compared_side *b, struct kernel_choice choice)
 {
@@ -175,6 +183,7 @@ static void add_kernel_rows(json_t *rows, const struct compared_side *a,
     } figures[] = {
         { "share_pct", share_figure, 0 },
         { "ms_per_step", per_step_figure, 1 },
+        { "ms_per_rank", per_rank_figure, 0 }, /* a longer capture is not a worse one */
         { "us_per_token", per_token_figure, 1 },
     };
     char name[64];

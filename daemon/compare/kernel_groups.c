@@ -55,8 +55,10 @@ static const char kernels_sql[] =
     "  FROM operator_rows o JOIN batch_rows b ON b.id = o.batch GROUP BY 1, 2"
     ") JOIN operator_kinds k ON k.id = kind WHERE activity IS NOT NULL";
 
+/* A rank with only the vendor's totals would add steps and free time, but none of its kernels. */
 static const char steps_sql[] =
-    "SELECT 0, total(free_ns), count(step), 0 FROM step_rows WHERE batch IS NULL "
+    "SELECT 0, total(free_ns), count(step), 0 FROM step_rows "
+    "WHERE batch IS NULL AND profile IN (SELECT profile FROM operator_kinds) "
     "UNION ALL SELECT " PHASE ", total(free_ns), count(*), total(prefill_tokens + decode_tokens) "
     "FROM step_rows s JOIN batch_rows b ON b.id = s.batch GROUP BY 1";
 
@@ -70,6 +72,9 @@ int kernel_times_read(struct kernel_times times[static KERNEL_PHASE_COUNT], stru
     while (r >= 0 && (r = session_step(session, kernels, error)) > 0)
         add(&times[sqlite3_column_int(kernels, 0)], group_of(row_text(kernels, 1) ?: ""),
             row_real(kernels, 2));
+    r = r
+            ?: rows_integer(session, "SELECT count(DISTINCT profile) FROM operator_kinds",
+                            &times[KERNELS_OF_ALL].ranks, error);
     r = r ?: session_prepare(session, &steps, steps_sql, error);
     while (r >= 0 && (r = session_step(session, steps, error)) > 0) {
         struct kernel_times *phase = &times[sqlite3_column_int(steps, 0)];

@@ -19,6 +19,7 @@ enum kernel_group {
 struct kernel_times {
     double ms[KERNEL_GROUP_COUNT], total_ms;
     int64_t steps, tokens; /* tokens are known only of a phase */
+    int64_t ranks;         /* that have kernels; known only of the whole */
 };
 
 /* A mixed batch counts as prefill. Only operators that are known to be a batch's have a phase. */

@@ -197,3 +197,23 @@ def test_an_interval_with_no_upper_end_is_not_printed_as_zero(npuprof, captures,
 
     assert (rows["queue_ms.p50"]["low_pct"], rows["queue_ms.p50"]["high_pct"]) == (-100, None)
     assert " to " not in next(line for line in lines if line.startswith("queue_ms.p50"))
+
+
+def test_a_rank_without_kernels_is_not_averaged_in(npuprof, tmp_path):
+    both = SHARED / "data/ascend/qwen3-level2"
+    npuprof("import", both, "-o", tmp_path / "a.db")
+    npuprof("import", both / "rank_0_ascend_pt", "-o", tmp_path / "b.db")
+    rows = npuprof.json("compare", tmp_path / "a.db", tmp_path / "b.db")["operators"]
+
+    assert rows
+    assert [row["a"] for row in rows] == pytest.approx([row["b"] for row in rows])
+
+
+def test_captures_without_steps_are_compared_by_their_time(npuprof, tmp_path):
+    a, b = (
+        imported(npuprof, tmp_path / f"{us}.db", [("m", "MatMul", "AI_CORE", 0, us)])
+        for us in (800, 200)
+    )
+    rows = {row["metric"]: row for row in npuprof.json("compare", a, b)["operators"]}
+
+    assert [rows["matmul.ms_per_rank"][side] for side in "ab"] == pytest.approx([0.8, 0.2])
