@@ -134,6 +134,7 @@ def test_a_session_goes_by_its_name_unless_another_has_it_too(cli, daemon):
 
     comparison = cli.json("compare", "old", "升级后 100%?#")
     assert [comparison[side][0]["id"] for side in "ab"] == ids[:2]
+    assert [run["id"] for run in cli.json("compare", "old", "twin")["b"]] == ids[2:4]
     assert daemon.get("/sessions/old")["id"] == ids[0]
     assert cli.json("show", "latest")["session"]["id"] == ids[5]
     assert f"{ids[3]} and {ids[2]}" in cli("rm", "twin", status=1).stderr

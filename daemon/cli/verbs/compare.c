@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "cli/files/source.h"
+#include "cli/remote/client.h"
 #include "cli/verbs.h"
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
@@ -32,6 +33,31 @@ static int add_run(struct compared_side *side, const char *source, struct error 
     return compared_run_read(&side->runs[side->count++], session, error);
 }
 
+static int add_namesakes(struct compared_side *side, const char *name, struct error *error)
+{
+    json_auto_t *reply = NULL;
+    int r = client_call("GET", "/sessions", NULL, &reply, error);
+    const json_t *sessions = json_at(reply, "sessions");
+
+    for (size_t i = json_array_size(sessions); r >= 0 && i-- > 0;) {
+        const json_t *session = json_array_get(sessions, i);
+        const char *own = json_string_value(json_at(session, "name"));
+
+        if (own && text_equal(own, name))
+            r = add_run(side, CELL(session, "id", NULL), error);
+    }
+    return r;
+}
+
+/* Reruns usually share a name, which then stands for them all. */
+static int add_runs(struct compared_side *side, const char *source, struct error *error)
+{
+    int r = add_run(side, source, error);
+
+    return r < 0 && text_equal(error->code, "ambiguous_name") ? add_namesakes(side, source, error)
+                                                              : r;
+}
+
 static int read_side(struct compared_side *side, char *sources, struct error *error)
 {
     if (access(sources, F_OK) == 0) /* a path may hold a comma */
@@ -40,7 +66,7 @@ static int read_side(struct compared_side *side, char *sources, struct error *er
     int r = 0;
     for (char *source; r >= 0 && (source = strsep(&sources, ","));)
         r = source[0]
-                ? add_run(side, source, error)
+                ? add_runs(side, source, error)
                 : error_usage(error, "a side is SESSION or SESSION,SESSION,... with none empty");
     return r;
 }
@@ -199,7 +225,8 @@ const struct verb verb_compare = {
     .name = "compare",
     .operands = "A B",
     .summary = "Say how B differs from A, and how sure that is",
-    .details = "A side is a SESSION, or several runs joined by commas. With --gate ttft_ms.p50:10, "
+    .details = "A side is a SESSION, several runs joined by commas, or a name that they share. "
+               "With --gate ttft_ms.p50:10, "
                "the exit status is 0 if B is at most 10 % worse, 1 if it is more, and 3 if the "
                "data cannot tell.",
     .min_operands = 2,
