@@ -365,3 +365,16 @@ def test_a_finding_has_its_local_time_of_day(npuprof, captures, verb):
 
     assert summary["session"]["id"] in shown
     assert f" at {began:%H:%M:%S}, from " in shown
+
+
+@pytest.mark.parametrize("folder", ["./prof_dir", "prof_dir"])
+def test_a_folder_with_one_session_below_it_is_that_session(
+    cli, npuprof, captures, tmp_path, folder
+):
+    (tmp_path / "prof_dir/0710-1733").mkdir(parents=True)
+    shutil.copy(captures["alpha"].path, tmp_path / "prof_dir/0710-1733/session.db")
+
+    for command in cli, npuprof:
+        assert command.json("show", folder, cwd=tmp_path)["session"]["name"] == "alpha"
+        assert command.json("diagnose", folder, cwd=tmp_path)["checked"]
+        assert command.json("sql", folder, "SELECT 1 AS n", cwd=tmp_path) == [{"n": 1}]

@@ -38,8 +38,8 @@ static int explain_folder(const char *folder, struct error *error)
 
     if (find_sessions(&found, folder, &ignored) >= 0)
         return error_set(error, -ENOENT, "no_such_session",
-                         "the folder %s holds %zu session%s; name one, such as %s", folder,
-                         found.count, found.count == 1 ? "" : "s", found.items[found.count - 1]);
+                         "the folder %s holds %zu sessions; name one, such as %s", folder,
+                         found.count, found.items[found.count - 1]);
     if (outputs_find(&outputs, folder, &ignored) >= 0 && outputs.all.count > 0 &&
         !outputs.all.items[0].failure)
         return error_set(error, -ENOENT, "no_such_session",
@@ -57,17 +57,16 @@ static int refuse_folder(const char *folder, struct error *error)
                      folder);
 }
 
-/* Passes on the daemon's result, unless the word that it could not resolve was meant as a folder.
- */
-static int blame_folder(int r, const char *source, struct error *error)
+/* Whether a word that the daemon could not resolve, with the result `r`, is a folder to look in. */
+static bool is_meant_as_folder(int r, const char *source, const struct error *error)
 {
+    struct error unused;
+
     if (r >= 0 || text_equal(source, "latest") || !is_folder(source))
-        return r;
+        return false;
     if (text_equal(error->code, "no_daemon"))
-        return explain_folder(source, error) ?: r;
-    if (!text_equal(error->code, "no_such_session"))
-        return r;
-    return explain_folder(source, error) ?: refuse_folder(source, error);
+        return explain_folder(source, &unused) < 0;
+    return text_equal(error->code, "no_such_session");
 }
 
 static int download(struct session **ret, const char *id, struct error *error)
@@ -83,10 +82,24 @@ static int download(struct session **ret, const char *id, struct error *error)
     return r < 0 ? r : session_open(ret, staging_hidden_path(staging), error);
 }
 
+/* An engine's profile folder has each capture in a folder of its own. */
+static int open_below(struct session **ret, const char *folder, struct error *error)
+{
+    CLEANUP(paths_clear) paths found = { 0 };
+    struct error ignored;
+
+    if (find_sessions(&found, folder, &ignored) >= 0 && found.count == 1)
+        return session_open(ret, found.items[0], error);
+    return explain_folder(folder, error) ?: refuse_folder(folder, error);
+}
+
 int source_open(struct session **ret, const char *source, struct error *error)
 {
-    if (!source_is_path(source))
-        return blame_folder(download(ret, source, error), source, error);
+    if (!source_is_path(source)) {
+        int r = download(ret, source, error);
+
+        return is_meant_as_folder(r, source, error) ? open_below(ret, source, error) : r;
+    }
     if (!is_folder(source))
         return session_open(ret, source, error);
 
@@ -94,7 +107,7 @@ int source_open(struct session **ret, const char *source, struct error *error)
     if (!path)
         return error_no_memory(error);
     if (access(path, F_OK) < 0 && errno == ENOENT)
-        return explain_folder(source, error) ?: refuse_folder(source, error);
+        return open_below(ret, source, error);
     return session_open(ret, path, error);
 }
 
@@ -104,8 +117,11 @@ int source_ask(const char *source, const char *route, session_question *build, c
     AUTO(session) session = NULL;
 
     terminal_progress("Reading %s", source);
-    if (!source_is_path(source))
-        return blame_folder(client_call_session("GET", source, route, params, ret, error), source,
-                            error);
-    return source_open(&session, source, error) ?: build(session, params, ret, error);
+    if (source_is_path(source))
+        return source_open(&session, source, error) ?: build(session, params, ret, error);
+
+    int r = client_call_session("GET", source, route, params, ret, error);
+    if (!is_meant_as_folder(r, source, error))
+        return r;
+    return open_below(&session, source, error) ?: build(session, params, ret, error);
 }
