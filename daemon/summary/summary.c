@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "diagnosis/findings.h"
 #include "store/fleet.h"
+#include "summary/burst.h"
 #include "summary/histograms.h"
 
 #define FINDINGS_USUAL 3
@@ -386,13 +387,20 @@ static int build_phases(const struct summary *summary, json_t **ret, struct erro
         if (group == WHOLE || (!phase->name && is_idle(&summary->groups[group])))
             continue;
 
-        json_auto_t *object =
-            json_pack("{s:s?, s:f, s:f}", "name", phase->name, "start_s", seconds(phase->start_ns),
-                      "duration_s", seconds(phase->end_ns - phase->start_ns));
+        json_auto_t *object = json_pack(
+            "{s:s?, s:f, s:f, s:o}", "name", phase->name, "start_s", seconds(phase->start_ns),
+            "duration_s", seconds(phase->end_ns - phase->start_ns), "opening_burst",
+            burst_describe(summary->workload, (struct scope){ SCOPE_ANY, (int)i }));
         if (add_group(object, summary, group, true) < 0 || json_array_append(*ret, object) < 0)
             return error_no_memory(error);
     }
     return 0;
+}
+
+static int build_burst(const struct summary *summary, json_t **ret, struct error *error)
+{
+    *ret = burst_describe(summary->workload, SCOPE_WHOLE);
+    return *ret ? 0 : error_no_memory(error);
 }
 
 static int build_histograms(const struct summary *summary, json_t **ret, struct error *error)
@@ -448,12 +456,19 @@ static const struct section {
     const char *name;
     int (*build)(const struct summary *summary, json_t **ret, struct error *error);
 } sections[] = {
-    { "histograms", build_histograms }, { "timeline", build_timeline },
-    { "devices", build_devices },       { "host", build_host },
-    { "nodes", build_nodes },           { "ranks", build_ranks },
-    { "operators", build_operators },   { "instances", build_instances },
-    { "phases", build_phases },         { "operator_captures", build_operator_captures },
-    { "findings", build_findings },     { "receipt", build_receipt },
+    { "opening_burst", build_burst },
+    { "histograms", build_histograms },
+    { "timeline", build_timeline },
+    { "devices", build_devices },
+    { "host", build_host },
+    { "nodes", build_nodes },
+    { "ranks", build_ranks },
+    { "operators", build_operators },
+    { "instances", build_instances },
+    { "phases", build_phases },
+    { "operator_captures", build_operator_captures },
+    { "findings", build_findings },
+    { "receipt", build_receipt },
 };
 
 static int describe(const struct summary *summary, json_t *result, struct error *error)

@@ -127,8 +127,14 @@ static void print_counts(const json_t *summary)
 static void print_latencies(const json_t *summary)
 {
     static const struct titled_key latencies[] = {
-        { "TTFT", "ttft_ms" },   { "TPOT", "tpot_ms" },      { "ITL", "itl_ms" },
-        { "Queue", "queue_ms" }, { "End to end", "e2e_ms" }, { 0 },
+        { "TTFT", "ttft_ms" },
+        { "  opening burst", "opening_burst/ttft_ms" },
+        { "  after it", "opening_burst/later_ttft_ms" },
+        { "TPOT", "tpot_ms" },
+        { "ITL", "itl_ms" },
+        { "Queue", "queue_ms" },
+        { "End to end", "e2e_ms" },
+        { 0 },
     };
     static const struct column columns[] = {
         { "LATENCY ms", "title" }, { "COUNT", "count" }, { "MEAN", "mean" },
@@ -175,6 +181,7 @@ static void print_groups(const char *title, const json_t *groups)
         { "OUT TOK/S", "throughput/output_tokens_per_s" },
         { "TTFT P50 ms", "ttft_ms/p50" },
         { "P99", "ttft_ms/p99" },
+        { "P99 AFTER BURST", "opening_burst/later_ttft_ms/p99", .is_optional = true },
         { "TPOT P50 ms", "tpot_ms/p50" },
         { "P99", "tpot_ms/p99" },
         { "GOOD", "goodput/share", cell_percent, .is_optional = true },

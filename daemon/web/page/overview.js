@@ -115,15 +115,21 @@ function histograms(all) {
 }
 
 function latencyTable(summary) {
-  const statistic = (key) => figure(t(key), ([of]) => duration(summary[of][key]));
+  const statistic = (key) => figure(t(key), ([of]) => duration(of[key]));
+  const [ttft, ...others] = LATENCIES.map(([key, name]) => [summary[key], name]);
+  const burst = summary.opening_burst;
+  const parts = burst && [
+    [burst.ttft_ms, "TTFT of the opening burst"],
+    [burst.later_ttft_ms, "TTFT after it"],
+  ];
 
   return table(
     [
       ["", ([, name]) => t(name)],
-      figure(t("count"), ([of]) => number(summary[of].count)),
+      figure(t("count"), ([of]) => number(of.count)),
       ...["mean", "min", "p50", "p90", "p99", "max"].map(statistic),
     ],
-    LATENCIES,
+    [ttft, ...(parts ?? []), ...others],
   );
 }
 

@@ -136,6 +136,8 @@ const CHINESE = new Map(
     "Energy per token": "每 token 能耗",
     "Queue time": "排队时间",
     "End to end": "端到端",
+    "TTFT of the opening burst": "起始突发的 TTFT",
+    "TTFT after it": "此后的 TTFT",
     Latency: "时延",
     Findings: "诊断结论",
     "Nothing stands out.": "未发现异常。",
