@@ -299,3 +299,24 @@ def test_a_long_session_keeps_its_spike_and_its_report_is_small(
     page.find(f"[data-id='{slowest}']").send_keys(ENTER)
     page.wait_for_text("#detail h3", f"{slowest} · 7,090 ms")
     assert [url for url in page.take_requests() if not url.startswith(("file:", "data:"))] == []
+
+
+def test_a_finding_has_its_cost_and_its_evidence(page, daemon, captures):
+    shelve(daemon, captures["alpha"].path, "alpha")
+    evidence = captures["alpha"].summary["findings"][0]["evidence"]
+    name = next(name for name, value in evidence.items() if isinstance(value, int))
+    page.open(f"{daemon.url}/#/session/alpha")
+
+    page.wait_for_text(".finding details", f"{name}: {evidence[name]}")
+    assert re.search(r"\d\d:\d\d:\d\d · cost [\d.,]+ m?s", page.texts(".finding")[0])
+
+
+def test_requests_that_still_wait_are_counted_beside_the_latencies(page, daemon, start_agent):
+    agent = start_agent(daemon)
+    daemon.wait_for_agents(1)
+    daemon.start()
+    agent.run("npuprof.request_arrived('a', 1); npuprof.request_arrived('b', 1)")
+    daemon.stop()
+    page.open(f"{daemon.url}/#/session/latest")
+
+    page.wait_for_text("#waiting", "2 requests had no token")

@@ -1,7 +1,7 @@
 // Two sessions side by side, as `npuprof compare` has them.
 
 function differenceTable(rows) {
-  const signed = (value) => `${value > 0 ? "+" : ""}${value.toFixed(1)}`;
+  const signed = (value) => (value > -0.05 ? "+" : "-") + Math.abs(value).toFixed(1);
   const tones = { better: "good", worse: "critical" };
 
   return table(

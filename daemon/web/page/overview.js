@@ -37,10 +37,35 @@ function headline(summary) {
   );
 }
 
-function findingItem(finding, showRange) {
+// These are in no percentile, and are often the worst.
+function waitingNote({ waiting, oldest_waiting_ms: oldest }) {
+  const text = "{} requests had no token yet at the end, the oldest after {}.";
+
+  return waiting > 0 && h("p.notice", { id: "waiting" }, t(text, number(waiting), duration(oldest)));
+}
+
+function evidenceList({ effects = [], ...clues }) {
+  const shown = (value) => (typeof value === "object" ? JSON.stringify(value) : value);
+  const lines = Object.entries(clues)
+    .filter(([, value]) => value != null)
+    .map(([name, value]) => `${name}: ${shown(value)}`);
+
+  return h(
+    "details.note",
+    h("summary", t("Evidence")),
+    h(
+      "ul",
+      [...lines, ...effects.map((effect) => effect.title)].map((line) => h("li", line)),
+    ),
+  );
+}
+
+function findingItem(finding, session, showRange) {
   const { start_s, end_s, share, requests } = finding;
   const facts = [
     finding.instance,
+    start_s != null && date(Date.parse(session.started_at) + 1000 * start_s),
+    finding.cost_ms > 0 && t("cost {}", duration(finding.cost_ms)),
     share != null && t("{} of the requests' time", percent(share)),
     requests != null && t("{} requests delayed", number(requests)),
   ];
@@ -55,15 +80,16 @@ function findingItem(finding, showRange) {
         end_s != null &&
         button(t("Show {} to {}", moment(start_s), moment(end_s)), () => showRange(start_s, end_s)),
     ),
+    evidenceList(finding.evidence),
   );
 }
 
-function findingList({ findings, checked, not_checked = [] }, showRange) {
+function findingList({ findings, checked, not_checked = [] }, session, showRange) {
   return [
     findings.length
       ? h(
           "ul.findings",
-          findings.map((finding) => findingItem(finding, showRange)),
+          findings.map((finding) => findingItem(finding, session, showRange)),
         )
       : note(t("Nothing stands out.")),
     checked &&

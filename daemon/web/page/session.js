@@ -43,6 +43,7 @@ function summaryTop(summary, findings) {
 
   return [
     hasRequests && headline(summary),
+    waitingNote(summary.requests),
     isEmpty && h("p.notice", { id: "empty" }, t("No request was recorded in this session.")),
     h(".pair", card("findings", t("Findings"), findings), receiptCard(summary.receipt)),
     hasRequests &&
@@ -94,7 +95,7 @@ async function showSession(main, session, source, signal) {
     fill(top, summaryTop(summary, findings));
     fill(bottom, summaryBottom(summary, source));
     if (summary.operators) fill(operators, operatorCards(await source.operators()));
-    fill(findings, findingList(await source.findings(), showRange));
+    fill(findings, findingList(await source.findings(), session, showRange));
   }
 
   fill(heading, sessionHeading(session));

@@ -144,6 +144,10 @@ const CHINESE = new Map(
     "Rules: {} checked, {} not": "已检查 {} 条规则，{} 条未检查",
     "{} of the requests' time": "占请求总耗时的 {}",
     "{} requests delayed": "{} 个请求被延迟",
+    "cost {}": "代价 {}",
+    Evidence: "依据",
+    "{} requests had no token yet at the end, the oldest after {}.":
+      "结束时仍有 {} 个请求未收到 token，最久的已等待 {}。",
     "Show {} to {}": "查看 {} 至 {}",
     Receipt: "采集回执",
     "Every event is accounted for.": "所有事件均已核对无误。",
