@@ -63,7 +63,7 @@ static int run(const struct import *import, struct error *error)
 
 const struct importer importer_operator_profiler = {
     .name = "torch_npu, msprof and PyTorch",
-    .looks_for = "*_ascend_pt and PROF_* folders, and *.pt.trace.json",
+    .looks_for = "*_ascend_pt and PROF_* folders, kernel_details.csv and *.pt.trace.json",
     .probe = probe,
     .run = run,
 };

@@ -17,6 +17,7 @@ import pytest
 
 from command import AWAITS_SIGNAL, HOSTILE, HOSTILE_SHOWN, Command
 from harness import ROOT, wait_until
+from profiles import kernel_table, write
 
 
 def verbs(npuprof):
@@ -378,3 +379,25 @@ def test_a_folder_with_one_session_below_it_is_that_session(
         assert command.json("show", folder, cwd=tmp_path)["session"]["name"] == "alpha"
         assert command.json("diagnose", folder, cwd=tmp_path)["checked"]
         assert command.json("sql", folder, "SELECT 1 AS n", cwd=tmp_path) == [{"n": 1}]
+
+
+def test_import_says_when_there_is_a_session_already(npuprof, captures, tmp_path):
+    (tmp_path / "prof_dir").mkdir()
+    session = shutil.copy(captures["alpha"].path, tmp_path / "prof_dir/session.db")
+
+    for path in session, tmp_path / "prof_dir":
+        refusal = npuprof("import", path, "-o", tmp_path / "out.db", status=1).stderr
+        assert f"{session} is a session already" in refusal
+
+
+def test_an_operator_profile_takes_the_words_of_the_manual(npuprof, tmp_path):
+    session, table = tmp_path / "a.db", write(tmp_path / "kernel_details.csv", kernel_table())
+    npuprof("import", f"--input-path={table}", "-o", session)
+
+    by_json_name = npuprof("operators", session, "--csv", "by_type").stdout
+    assert by_json_name == npuprof("operators", session, "--csv", "op_statistic").stdout
+    for name in set(npuprof.json("operators", session)) - {"profiles", "ranks", "models"}:
+        npuprof("operators", session, "--csv", name)
+    assert "no operator fits" in npuprof("operators", session, "--step", "77").stderr
+    assert not npuprof("operators", session).stderr
+    assert "Requests" not in npuprof("export", "-i", session, "-o", tmp_path / "out").stdout

@@ -176,3 +176,8 @@ def test_what_cannot_work_is_refused_before_the_job_runs(msprof, tmp_path):
     assert "refuses a path" in msprof(*job, output=tmp_path / "a;b", status=1).stderr
     assert "not an empty folder" in msprof(*job, output=tmp_path, status=1).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["cann"]
+
+
+def test_the_level_operator_means_what_it_does_in_a_window(msprof, tmp_path):
+    msprof("--level", "operator", "--", "true")
+    assert options_given(tmp_path)["task-time"] == "l1"

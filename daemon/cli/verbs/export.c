@@ -203,7 +203,7 @@ static int find_input(struct exporting *job, struct error *error)
     const char *operand = job->call->operands[0];
 
     if (!option == !operand)
-        return error_usage(error, "export needs either -i PATH or a SESSION");
+        return error_usage(error, "export needs either -i PATH or a SESSION, such as latest");
     job->input = option ?: operand;
     job->is_download = option ? text_equal(option, "latest") && access(option, F_OK) < 0
                               : !source_is_path(operand);

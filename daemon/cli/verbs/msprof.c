@@ -23,7 +23,7 @@
 #define PID_NAME "npuprof-pid"
 #define POLL_NS (50 * NS_PER_MS)
 
-static const char *const levels[] = { "Level0", "Level1", "Level2", NULL };
+static const char *const levels[] = { "Level0", "Level1", "Level2", "operator", NULL };
 static const char *const types[] = { "text", "db", NULL };
 
 static const struct param options[] = {
@@ -80,9 +80,9 @@ static void add_options(struct collecting *job)
     size_t i;
 
     add(job, text_format("--output=%s", job->folder));
-    if (json_object_get(given, "level"))
-        add(job,
-            text_format("--task-time=l%s", text_after(params_text(given, "level", ""), "Level")));
+    if (json_object_get(given, "level")) /* "operator" is Level1, as in a window */
+        add(job, text_format("--task-time=l%s",
+                             text_after(params_text(given, "level", ""), "Level") ?: "1"));
     if (json_object_get(given, "aic_metrics"))
         add(job, text_format("--aic-metrics=%s", params_text(given, "aic_metrics", "")));
     if (json_object_get(given, "type"))

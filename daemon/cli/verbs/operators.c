@@ -15,6 +15,22 @@ static const struct param options[] = {
     { 0 },
 };
 
+/* A table may also go by its name in the JSON, which is what the manual calls it. */
+static const char *file_of_table(const char *name)
+{
+    static const char *const files[][2] = {
+        { "steps", "step_trace_time" },       { "units", "operator_units" },
+        { "by_type", "op_statistic" },        { "by_name", "operator_names" },
+        { "by_shape", "operator_shapes" },    { "pipes", "operator_pipes" },
+        { "matrix", "communication_matrix" }, { "memory", "memory_peaks" },
+    };
+
+    for (size_t i = 0; i < LENGTH(files); i++)
+        if (text_equal(files[i][0], name))
+            return files[i][1];
+    return name;
+}
+
 static int find_table(const char *name, const struct product **ret, struct error *error)
 {
     char known[sizeof(error->message)] = "";
@@ -37,9 +53,19 @@ static int print_csv(const char *source, const char *name, const json_t *params,
 {
     AUTO(session) session = NULL;
     const struct product *table;
-    int r = find_table(name, &table, error) ?: source_open(&session, source, error);
+    int r = find_table(file_of_table(name), &table, error) ?: source_open(&session, source, error);
 
     return r < 0 ? r : table->write(session, params, stdout, error);
+}
+
+static void note_empty_choice(const json_t *report, const json_t *params)
+{
+    bool is_narrowed =
+        json_at(params, "step") || json_at(params, "batch") || json_at(params, "model");
+
+    if (is_narrowed && json_array_size(json_at(report, "units")) == 0)
+        say(stderr, "warning: no operator fits that --step, --batch or --model; without them, the "
+                    "output lists those that the session has");
 }
 
 static int run(const struct invocation *call, struct error *error)
@@ -63,6 +89,7 @@ static int run(const struct invocation *call, struct error *error)
                              : "; record with --level operator, or import a profile");
     terminal_progress_end();
     (call->wants_json ? terminal_json : operators_print)(report);
+    note_empty_choice(report, params);
     return 0;
 }
 

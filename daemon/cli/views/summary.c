@@ -145,8 +145,16 @@ static void print_latencies(const json_t *summary)
     print_members(columns, summary, latencies);
 }
 
+/* An imported operator profile has no requests or events to count. */
+static bool is_from_engines(const json_t *summary)
+{
+    return !json_at(summary, "operators") || json_array_size(json_at(summary, "instances")) > 0;
+}
+
 void summary_print_headline(const json_t *summary)
 {
+    if (!is_from_engines(summary))
+        return;
     print_counts(summary);
     print_latencies(summary);
 }
@@ -277,13 +285,9 @@ static void print_resources(const json_t *summary)
 
 void summary_print(const json_t *summary)
 {
-    bool is_from_engines =
-        !json_at(summary, "operators") || json_array_size(json_at(summary, "instances")) > 0;
-
     summary_print_session(json_at(summary, "session"));
     print_lone_instance(summary);
-    if (is_from_engines)
-        summary_print_headline(summary);
+    summary_print_headline(summary);
     histograms_print(json_at(summary, "histograms"));
     print_batches(summary);
     if (json_array_size(json_at(summary, "instances")) > 1)
@@ -296,7 +300,7 @@ void summary_print(const json_t *summary)
     putchar('\n');
     print_resources(summary);
     findings_print(json_at(summary, "findings"), json_at(summary, "session"), false);
-    if (is_from_engines)
+    if (is_from_engines(summary))
         say(stdout, "Receipt     %s events produced, %s stored, %s dropped",
             FIELD("receipt/events/produced"), FIELD("receipt/events/stored"),
             FIELD("receipt/events/dropped"));
