@@ -152,6 +152,29 @@ static bool match_path(struct exchange *exchange, const char *path, const char *
     return !*url || text_equal(url, "/");
 }
 
+static bool is_below_session(const char *url)
+{
+    const char *id = text_after(url, "/sessions/");
+
+    return id && strchr(id, '/');
+}
+
+static int no_such_route(const char *url, struct error *error)
+{
+    char known[sizeof(error->message)] = "";
+
+    if (!is_below_session(url))
+        return error_set(error, -ENOENT, "no_such_route",
+                         "there is nothing at %.200s; GET /openapi.json lists the routes", url);
+    for (const struct product *product = products; product->name; product++)
+        if (!product->is_of_operators && !product->data_sql)
+            text_append(known, sizeof(known), ", ", "%s", product->name);
+    return error_set(
+        error, -ENOENT, "no_such_route",
+        "there is nothing at %.200s; a session has %s, and more that GET /openapi.json lists", url,
+        known);
+}
+
 int routes_match(struct exchange *exchange, const char *method, const char *url,
                  struct error *error)
 {
@@ -173,6 +196,5 @@ int routes_match(struct exchange *exchange, const char *method, const char *url,
         return error_set(error, -EOPNOTSUPP, "method_not_allowed",
                          "%.100s takes %s, not %.16s; with curl, give -X", url, exchange->allow,
                          method);
-    return error_set(error, -ENOENT, "no_such_route",
-                     "there is nothing at %.200s; GET /openapi.json lists the routes", url);
+    return no_such_route(url, error);
 }

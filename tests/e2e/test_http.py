@@ -59,6 +59,7 @@ MISTAKES = [
     ("GET", "/stop", None, 404, "/openapi.json"),
     ("GET", "/sessions/absent/summary", None, 404, "no session 'absent'"),
     ("GET", "/sessions/absent/trace_view.json", None, 404, "no session 'absent'"),
+    ("GET", "/sessions/latest/diagnose", None, 404, "a session has summary, timeline, findings"),
     ("DELETE", "/sessions/..%2flock", None, 404, "nothing at"),
     ("GET", "/sessions/latest/requests?limit=-1", None, 400, "'limit'"),
 ]
