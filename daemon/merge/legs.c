@@ -56,9 +56,11 @@ static const char join_sql[] =
 
 static const char leftovers_sql[] =
     "INSERT INTO warnings SELECT 'lone_legs', printf('%d request%s seen only in prefill and %d "
-    "only in decode; they count as partial', prefills, iif(prefills = 1, ' was', 's were'), decodes) "
+    "only in decode; they count as partial. %d of the %d prefilled were joined', prefills, "
+    "  iif(prefills = 1, ' was', 's were'), decodes, joined, joined + prefills) "
     "FROM (SELECT count(*) FILTER (WHERE " IS_PREFILL_ALONE ") AS prefills, "
-    "  count(*) FILTER (WHERE " IS_DECODE_ALONE ") AS decodes FROM request_rows) "
+    "  count(*) FILTER (WHERE " IS_DECODE_ALONE ") AS decodes, "
+    "  (SELECT count(*) FROM joins) AS joined FROM request_rows) "
     "WHERE prefills + decodes > 0 AND " HAS_JOINS ";"
     "INSERT INTO warnings SELECT 'unjoined', 'no request could be followed from prefill to decode, "
     "so each side counts its own; merge both sides, behind a proxy that gives them one id' "
