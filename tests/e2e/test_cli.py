@@ -176,7 +176,7 @@ def test_the_remedy_for_a_refusal_is_a_verb(cli, daemon, tmp_path):
     table.parent.mkdir()
     table.write_text("Name,Start Time(us),Duration(us)\n" * 100)
     for words in ["operators", table], ["show", table.parent], ["export", "-i", table.parent]:
-        assert "'npuprof import'" in cli(*words, status=1).stderr
+        assert "npuprof import" in cli(*words, status=1).stderr
 
 
 def test_sessions_are_listed_pinned_and_deleted(cli, daemon):
