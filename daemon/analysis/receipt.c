@@ -50,8 +50,9 @@ static int check_window(struct receipt *receipt, struct error *error)
     if (partial == 0)
         return 0;
     return warn(receipt, error,
-                "the window cut %lld request%s (%lld unfinished at its end), which TPOT, "
+                "the window%s cut %lld request%s (%lld unfinished at its end), which TPOT, "
                 "end-to-end time, token counts and throughput leave out",
+                receipt->session->nodes.count ? ", or a missing prefill or decode leg," : "",
                 partial, partial == 1 ? "" : "s", unfinished);
 }
 

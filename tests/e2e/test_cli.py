@@ -401,3 +401,15 @@ def test_an_operator_profile_takes_the_words_of_the_manual(npuprof, tmp_path):
     assert "no operator fits" in npuprof("operators", session, "--step", "77").stderr
     assert not npuprof("operators", session).stderr
     assert "Requests" not in npuprof("export", "-i", session, "-o", tmp_path / "out").stdout
+
+
+def test_requests_in_flight_at_the_end_are_shown_with_their_age(cli, daemon, start_agent):
+    agent = start_agent(daemon)
+    daemon.wait_for_agents(1)
+    daemon.start()
+    agent.run("npuprof.request_arrived('a', 1); npuprof.request_tokens('a', 1)")
+    agent.run("npuprof.request_arrived('b', 1)")
+    shown = cli("stop").stdout
+
+    assert "Unfinished  2 in flight at the end, the oldest for " in shown
+    assert "Waiting     1 without a token" in shown

@@ -86,6 +86,7 @@ def test_a_request_is_followed_from_prefill_to_decode_and_counted_once(split):
     assert summary["itl_ms"]["count"] == tokens - COUNT + 2
     assert warned(summary, "1 request was seen only in prefill and 1 only in decode")
     assert warned(summary, f"{COUNT} of the {COUNT + 1} prefilled were joined")
+    assert warned(summary, "or a missing prefill or decode leg, cut 2 requests")
 
     sql = """SELECT queue_ms, ttft_ms, output_tokens, prefill_node, node,
              (SELECT count(*) FROM batch_requests WHERE request_serial = serial)

@@ -112,6 +112,9 @@ static void print_counts(const json_t *summary)
     say(stdout, "Requests    %s finished, %s aborted, %s failed, %s partial",
         FIELD("requests/finished"), FIELD("requests/aborted"), FIELD("requests/failed"),
         FIELD("requests/partial"));
+    if (number_at(summary, "requests/unfinished") > number_at(summary, "requests/waiting"))
+        say(stdout, "Unfinished  %s in flight at the end, the oldest for %s ms",
+            FIELD("requests/unfinished"), FIELD("requests/oldest_unfinished_ms"));
     if (number_at(summary, "requests/waiting") > 0)
         say(stdout, "Waiting     %s without a token at the end, the oldest for %s ms",
             FIELD("requests/waiting"), FIELD("requests/oldest_waiting_ms"));
