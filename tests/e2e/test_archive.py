@@ -122,7 +122,7 @@ def test_a_wide_tables_row_groups_are_bounded_in_bytes(archive, out, tmp_path):
     script = """
         WITH RECURSIVE n(i) AS (SELECT 100 UNION ALL SELECT i + 1 FROM n WHERE i < 60000)
         INSERT INTO batch_rows
-        SELECT i, 1, i, i, i, 1, 0, 8, 0, 8, 1, 0, 0.5, 9, 2, 1, 0, i FROM n"""
+        SELECT 1, i, i, i, i, 1, 0, 8, 0, 8, 1, 0, 0.5, 9, 2, 1, 0, i FROM n"""
     archive(variant(tmp_path / "wide.db", script), "--tables", "batches")
 
     sizes = duckdb.sql(f"SELECT row_group_bytes FROM parquet_metadata('{out}/batches/*/*.parquet')")
