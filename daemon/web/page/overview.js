@@ -41,7 +41,8 @@ function headline(summary) {
 function waitingNote({ waiting, oldest_waiting_ms: oldest }) {
   const text = "{} requests had no token yet at the end, the oldest after {}.";
 
-  return waiting > 0 && h("p.notice", { id: "waiting" }, t(text, number(waiting), duration(oldest)));
+  if (!waiting) return null;
+  return h("p.notice", { id: "waiting" }, t(text, number(waiting), duration(oldest)));
 }
 
 function evidenceList({ effects = [], ...clues }) {
