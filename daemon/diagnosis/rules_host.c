@@ -149,7 +149,7 @@ struct hunger {
 };
 
 struct cpu_dials {
-    struct dial cpu, waiting, periods, throttled;
+    struct dial cpu, waiting, busiest, periods, throttled;
 };
 
 /* The share of its time that a process lost; 0 below the rule's threshold; NAN if unknown. */
@@ -164,13 +164,20 @@ static double share_throttled(struct cpu_dials *dials, int64_t time_ns)
     return periods < 5 ? 0 : fmin(fmin(periods, dial_rate(&dials->throttled, time_ns)), 90) / 100;
 }
 
-/* Threads that a quota holds back count as waiting too, and those are the other rule's. */
+/*
+ * Idle threads that poll wait for each other, so only the busiest counts, if the session tells it
+ * apart. Threads that a quota holds back count as waiting too, and those are the other rule's.
+ */
 static double share_waiting(struct cpu_dials *dials, int64_t time_ns)
 {
     double waiting = dial_rate(&dials->waiting, time_ns), cpu = dial_rate(&dials->cpu, time_ns);
 
     if (isnan(waiting + cpu))
         return NAN;
+    if (dials->busiest.gauge) {
+        waiting = dial_rate(&dials->busiest, time_ns);
+        cpu = fmin(cpu, 100 - waiting);
+    }
     if (waiting < fmax(0.1 * cpu, 5) || share_throttled(dials, time_ns) > 0)
         return 0;
     return waiting / fmax(waiting + cpu, 100);
@@ -183,6 +190,7 @@ static struct hunger measure_hunger(struct inquiry *inquiry, const struct actor 
     struct cpu_dials dials = {
         gauges_dial(gauges, "process.cpu_pct", actor->node, COUNT_UNKNOWN, actor->pid),
         gauges_dial(gauges, "process.runqueue_wait_pct", actor->node, COUNT_UNKNOWN, actor->pid),
+        gauges_dial(gauges, "process.busiest_wait_pct", actor->node, COUNT_UNKNOWN, actor->pid),
         gauges_dial(gauges, "process.throttled_periods_pct", actor->node, COUNT_UNKNOWN,
                     actor->pid),
         gauges_dial(gauges, "process.throttled_time_pct", actor->node, COUNT_UNKNOWN, actor->pid),
@@ -291,7 +299,8 @@ const struct rule host_rules[] = {
       .remedies = REMEDIES({ ANY_ENGINE, "Raise the container's CPU limit" },
                            { ANY_ENGINE, "Cap OMP_NUM_THREADS", "!OMP_NUM_THREADS" }) },
     { "cpu_contention", check_contention, NEEDS_REQUESTS,
-      "process.runqueue_wait_pct process.cpu_pct", .explains = SLOWS_ALL " host_bound slow_rank",
+      "process.runqueue_wait_pct process.busiest_wait_pct process.cpu_pct",
+      .explains = SLOWS_ALL " host_bound slow_rank",
       .remedies = REMEDIES(
           { ANY_ENGINE, "Give the engine cores of its own, under the performance governor" },
           { VLLM, "Set enable_cpu_binding in --additional-config",

@@ -14,7 +14,12 @@ enum {
     STAT_RSS = 21
 };
 enum {
-    SCHEDSTAT_WAIT = 1
+    SCHEDSTAT_RUN,
+    SCHEDSTAT_WAIT
+};
+
+struct waits {
+    double total_ns, of_busiest_ns;
 };
 
 void process_clear(struct process *process)
@@ -67,9 +72,9 @@ static thread_waits read_threads(pid_t pid, struct round *round)
             tid > 0 ? round_read(round, "/proc/%d/task/%d/schedstat", pid, tid) : NULL;
 
         /* A kernel that does not keep these figures prints zeroes. */
-        if (number_at(text, 0) > 0)
-            (void)vector_push(&threads,
-                              (struct thread_wait){ tid, number_at(text, SCHEDSTAT_WAIT) });
+        if (number_at(text, SCHEDSTAT_RUN) > 0)
+            (void)vector_push(&threads, (struct thread_wait){ tid, number_at(text, SCHEDSTAT_RUN),
+                                                              number_at(text, SCHEDSTAT_WAIT) });
     }
     closedir(folder);
     if (threads.count)
@@ -78,19 +83,25 @@ static thread_waits read_threads(pid_t pid, struct round *round)
 }
 
 /* Thread by thread, because one that ends takes its count with it. */
-static double wait_between(const thread_waits *before, const thread_waits *after)
+static struct waits waits_between(const thread_waits *before, const thread_waits *after)
 {
-    double total_ns = 0;
+    struct waits waits = { 0 };
+    double most_run_ns = -1;
 
     if (!before->count || !after->count)
-        return NAN;
+        return (struct waits){ NAN, NAN };
     VECTOR_FOREACH (thread, after) {
         const struct thread_wait *old =
             bsearch(thread, before->items, before->count, sizeof(*thread), compare_tids);
+        bool is_same = old && old->wait_ns <= thread->wait_ns;
+        double run_ns = thread->run_ns - (is_same ? old->run_ns : 0);
+        double wait_ns = thread->wait_ns - (is_same ? old->wait_ns : 0);
 
-        total_ns += thread->wait_ns - (old && old->wait_ns <= thread->wait_ns ? old->wait_ns : 0);
+        waits.total_ns += wait_ns;
+        if (run_ns > most_run_ns)
+            most_run_ns = run_ns, waits.of_busiest_ns = wait_ns;
     }
-    return total_ns;
+    return waits;
 }
 
 void process_scan(struct process *process, struct round *round)
@@ -100,8 +111,11 @@ void process_scan(struct process *process, struct round *round)
 
     process->scanned_ns = round->now_ns;
     process->threads = read_threads(process->pid, round);
-    round_add(round, METRIC_PROCESS_RUNQUEUE_WAIT, process->pid,
-              100 * wait_between(&before, &process->threads) / elapsed_ns);
+
+    struct waits waits = waits_between(&before, &process->threads);
+    round_add(round, METRIC_PROCESS_RUNQUEUE_WAIT, process->pid, 100 * waits.total_ns / elapsed_ns);
+    round_add(round, METRIC_PROCESS_BUSIEST_WAIT, process->pid,
+              100 * waits.of_busiest_ns / elapsed_ns);
 
     struct throttling throttling = cgroup_scan(&process->cgroup, process->pid, round);
     if (!isnan(elapsed_ns) && throttling.periods > 0) {

@@ -5,7 +5,7 @@
 
 struct thread_wait {
     pid_t tid;
-    double wait_ns;
+    double run_ns, wait_ns;
 };
 
 typedef VECTOR(struct thread_wait) thread_waits;

@@ -145,12 +145,12 @@ def cpu_throttled(run, strength, rng):
     percent = starve(run, (0.1, 0.3, 0.5)[strength])
     run.sensors["process.throttled_periods_pct", None] = min(2 * percent, 95)
     run.sensors["process.throttled_time_pct", None] = percent
-    run.sensors["process.runqueue_wait_pct", None] = percent
+    run.sensors["process.busiest_wait_pct", None] = percent
 
 
 def cpu_contention(run, strength, rng):
     percent = starve(run, (0.15, 0.3, 0.5)[strength])
-    run.sensors["process.runqueue_wait_pct", None] = percent
+    run.sensors["process.busiest_wait_pct", None] = percent
     run.sensors["process.cpu_pct", None] = min(100 - percent, 60)
 
 
@@ -262,7 +262,8 @@ def add_sensors(path, run):
 
         for pid, rank, device in db.execute("SELECT pid, rank, device FROM processes").fetchall():
             add("process.cpu_pct", rank, None, pid, rng.uniform(30, 100 if rank else 80), 0.05)
-            add("process.runqueue_wait_pct", rank, None, pid, rng.uniform(0, 3), 0.3)
+            add("process.busiest_wait_pct", rank, None, pid, rng.uniform(0, 3), 0.3)
+            add("process.runqueue_wait_pct", rank, None, pid, 80, 0.3)  # threads that poll
             add("process.throttled_periods_pct", rank, None, pid, rng.choice([0, 2]), 0.3)
             add("process.throttled_time_pct", rank, None, pid, 0.5, 0.3)
             if device is not None:

@@ -21,6 +21,7 @@ FEW_BLOCKS = 128
 BLOCK_TOKENS = 16
 HOST_S = 0.004  # vLLM's own work in a step, roughly
 OPTIONS = f"--max-num-seqs {MAX_SEQS} --max-model-len 4096 --max-num-batched-tokens 4096"
+PLUG_IN = "[vllm.general_plugins]\nprovoke = vllm_provoke:poll_instead_of_spinning\n"
 SERVERS = {
     "plain": OPTIONS,
     "few blocks": f"{OPTIONS} --num-gpu-blocks-override {FEW_BLOCKS}",
@@ -31,9 +32,12 @@ SERVERS = {
 @contextlib.contextmanager
 def provokable(prefix, folder, options):
     """A daemon, and a warm server whose workers are vllm_provoke's."""
+    (package := folder / "provoke-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: provoke\nVersion: 1\n")
+    (package / "entry_points.txt").write_text(PLUG_IN)
     with contextlib.closing(Daemon(prefix, folder).launch()) as daemon:
         env = {**daemon.env, "VLLM_SERVER_DEV_MODE": "1"}
-        env["PYTHONPATH"] += f":{Path(__file__).parent}"
+        env["PYTHONPATH"] += f":{Path(__file__).parent}:{folder}"
         options = [*options.split(), "--worker-extension-cls", "vllm_provoke.Worker"]
         with Server(env, folder / "vllm.log", options) as server:
             server.wait_until_ready().complete("w3", 4)

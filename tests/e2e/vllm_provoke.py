@@ -6,6 +6,13 @@ import time
 from collections import Counter
 
 
+def poll_instead_of_spinning():
+    """A vLLM plug-in, since ranks and their scheduler may have fewer cores than they would spin on."""
+    from vllm.distributed.device_communicators.shm_broadcast import SpinTimer
+
+    SpinTimer.spin = lambda self: time.sleep(0.0005)
+
+
 class Worker:
     def provoke(self, text):
         """From now on this rank follows its entry in a JSON list; what that lacks is 0.

@@ -103,11 +103,13 @@ START_TEST(run_queue_wait_adds_up_threads_that_come_and_go)
     sample_at(1000);
     ck_assert_uint_eq(count_of("process.runqueue_wait_pct", HOST), 0);
 
-    rig_write("proc/42/task/42/schedstat", "6 1300000000 2\n");
+    rig_write("proc/42/task/42/schedstat", "8 1300000000 2\n");
     unlink(rig_path("proc/42/task/43/schedstat"));
     rig_write("proc/42/task/44/schedstat", "5 100000000 1\n");
     sample_at(3000);
     ck_assert_double_eq(latest("process.runqueue_wait_pct", HOST), 20);
+    ck_assert_double_eq(latest("process.busiest_wait_pct", HOST),
+                        5); /* 44 ran 5 ns, and 42 ran 3 */
 
     process_restart_scans(&process);
     sample_at(4000);
