@@ -184,10 +184,11 @@ bool account_settle(struct account *ret, const struct stay *stay)
     struct clerk clerk = { ret };
     int64_t handover_ns = life.start_ns;
 
-    *ret = (struct account){ 0 };
+    *ret = (struct account){ .queued_for_prefill_ns = TIME_UNKNOWN };
     if (stay->prefill) {
         handover_ns = MIN(stay->prefill->life.decode_ns, stay->life.prefill_ns);
         settle_stay(&clerk, stay->prefill, life.start_ns, handover_ns, CAUSE_FRONTEND);
+        ret->queued_for_prefill_ns = ret->time_ns[CAUSE_QUEUED];
     }
     settle_stay(&clerk, stay, handover_ns, life.end_ns, CAUSE_HANDOVER);
     for (enum cause cause = 0; cause < CAUSE_COUNT; cause++)

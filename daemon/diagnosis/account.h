@@ -27,7 +27,8 @@ struct blame {
 typedef VECTOR(struct blame) blames;
 
 struct account {
-    int64_t time_ns[CAUSE_COUNT]; /* their sum is the request's life */
+    int64_t time_ns[CAUSE_COUNT];  /* their sum is the request's life */
+    int64_t queued_for_prefill_ns; /* of CAUSE_QUEUED, if another node did that; or TIME_UNKNOWN */
     /* The costliest first. Stays for CAUSE_QUEUED and CAUSE_PREFILL_STALL, actors for LOSS_RANK. */
     blames blames[CAUSE_COUNT];
 };

@@ -1,6 +1,7 @@
 #include "diagnosis/explain.h"
 
 #include "analysis/describe.h"
+#include "base/text.h"
 #include "diagnosis/account.h"
 #include "diagnosis/stages.h"
 
@@ -9,6 +10,8 @@
 const struct param explain_params[] = {
     { "request", PARAM_TEXT, 1, 1024, .help = "the request's id, the engine's or the caller's" },
     { "slowest", PARAM_INTEGER, 1, 100, .help = "this many of the slowest requests instead" },
+    { "sort", PARAM_CHOICE, .choices = (const char *const[]){ "e2e", "ttft", NULL },
+      .help = "what makes a request the slowest; e2e unless given" },
     { 0 },
 };
 
@@ -19,6 +22,12 @@ static int64_t life_ns(const struct stay *stay)
     struct stretch life = account_life(stay);
 
     return life.end_ns - life.start_ns;
+}
+
+/* For a request that never got one, as long as it has waited. */
+static int64_t first_token_ns(const struct stay *stay)
+{
+    return stay->life.decode_ns - account_life(stay).start_ns;
 }
 
 static json_t *describe_ms(int64_t time_ns)
@@ -60,6 +69,9 @@ static json_t *describe_part(const struct scene *scene, const struct account *ac
         if (laggard->node_name)
             r |= json_object_set_new(part, "node", json_string(laggard->node_name));
     }
+    if (cause == CAUSE_QUEUED && account->queued_for_prefill_ns != TIME_UNKNOWN)
+        r |= json_object_set_new(part, "on_prefill_node_ms",
+                                 describe_ms(account->queued_for_prefill_ns));
     return r < 0 ? NULL : TAKE(part);
 }
 
@@ -106,7 +118,14 @@ static int compare_slowness(const void *a, const void *b)
     return ORDER(life_ns(right), life_ns(left)) ?: ORDER(left, right);
 }
 
-/* Those with the id, or all if it is NULL; the slowest first. */
+static int compare_first_tokens(const void *a, const void *b)
+{
+    return ORDER(first_token_ns(*(const struct stay *const *)b),
+                 first_token_ns(*(const struct stay *const *)a))
+               ?: compare_slowness(a, b);
+}
+
+/* Those with the id, or all if it is NULL. */
 static int find_stays(const struct scene *scene, const char *id, stay_list *ret,
                       struct error *error)
 {
@@ -125,7 +144,6 @@ static int find_stays(const struct scene *scene, const char *id, stay_list *ret,
         if (stay && !vector_push(ret, stay))
             return error_no_memory(error);
     }
-    vector_sort(ret, compare_slowness);
     return r;
 }
 
@@ -143,6 +161,7 @@ int explain_build(struct session *session, const json_t *params, json_t **ret, s
 {
     const char *id = params_text(params, "request", NULL);
     int64_t slowest = params_integer(params, "slowest", 1);
+    bool is_by_ttft = text_equal(params_text(params, "sort", "e2e"), "ttft");
     AUTO(workload) workload = NULL;
     AUTO(scene) scene = NULL;
     AUTO_VECTOR stay_list stays = { 0 };
@@ -164,6 +183,7 @@ int explain_build(struct session *session, const json_t *params, json_t **ret, s
                          "see some ids",
                          session->id, id);
 
+    vector_sort(&stays, is_by_ttft ? compare_first_tokens : compare_slowness);
     *ret = id ? describe_stay(scene, stays.items[0], stays.count)
               : describe_slowest(scene, &stays, slowest);
     return *ret ? 0 : error_no_memory(error);

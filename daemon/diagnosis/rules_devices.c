@@ -192,8 +192,10 @@ static const char *check_clocks(struct inquiry *inquiry)
 }
 
 const struct remedy slow_rank_remedies[] = {
-    { ANY_ENGINE, "Check that card's clock, and that process's CPUs and NUMA node" },
-    { ANY_ENGINE, "Swap two cards to tell whether it follows the card" },
+    { ANY_ENGINE,
+      "If it starts late or its host is slower, check that process's CPUs and NUMA node" },
+    { ANY_ENGINE, "If it ends late or its device is slower, check that card's clock, and swap two "
+                  "cards to tell whether it follows the card" },
     { 0 },
 };
 

@@ -22,11 +22,11 @@
     "kernels AS (SELECT * FROM operator_kinds JOIN ranks USING (profile) WHERE activity = 'computing') "
 
 /* The share of the rank where these kernels have the largest, and the one that takes longest. */
-#define SHARE_OF(is_one, is_known) \
+#define SHARE_OF(is_one, needed_column) \
     ", each AS (SELECT rank, who, total(iif(" is_one ", total_ns, 0)) AS lost, " \
     "  total(iif(" is_one ", total_ns, 0)) / total(total_ns) AS share, " \
     "  max(iif(" is_one ", total_ns, -1)), coalesce(type, name) AS operator, input_types " \
-    "  FROM kernels WHERE " is_known " GROUP BY profile ORDER BY share DESC) "
+    "  FROM kernels GROUP BY profile HAVING count(" needed_column ") ORDER BY share DESC) "
 
 /* With batches, the time between them may be for want of requests. */
 static const char idle_sql[] =
@@ -34,8 +34,8 @@ static const char idle_sql[] =
     "  total(free_ns) / total(computing_ns + communication_ns - overlapped_ns + free_ns) AS share "
     "  FROM step_rows JOIN ranks USING (profile) "
     "  WHERE (batch IS NOT NULL) = EXISTS (SELECT 1 FROM batch_rows) GROUP BY profile) "
-    "SELECT share >= 0.2, lost, printf('On %s the NPU had nothing to run for %.0f %% of the time.', "
-    "  who, 100 * share), rank, share AS free_share, 0.2 AS threshold FROM each ORDER BY share DESC";
+    "SELECT share >= 0.2, lost, printf('%s had nothing to run for %.0f %% of the time.', "
+    "  iif(rank IS NULL, 'The NPU', 'On ' || who || ' the NPU'), 100 * share), rank, share AS free_share, 0.2 AS threshold FROM each ORDER BY share DESC";
 
 /* The last to reach a collective waits least in it. */
 static const char laggard_sql[] =
@@ -45,13 +45,14 @@ static const char laggard_sql[] =
     "  WHERE type NOT LIKE '%send%' AND type NOT LIKE '%rec%v%' "
     "  GROUP BY name, group_id, step HAVING count(DISTINCT profile) = count(*) AND count(*) > 1), "
     "each AS (SELECT profile, count(*) AS last, total(lost) AS lost, "
-    "  (SELECT count(*) FROM calls) AS calls FROM calls GROUP BY profile) "
+    "  (SELECT count(*) FROM calls) AS calls FROM calls GROUP BY profile), "
+    "sided AS (SELECT *, iif(free - (SELECT avg(free) FROM ranks) > computing - (SELECT avg(computing) FROM ranks), "
+    "  'host', 'device') AS late_side FROM each JOIN ranks USING (profile)) "
     "SELECT last >= 0.7 * calls AND lost >= 0.05 * span, lost, "
-    "  printf('In %d of %d collectives the others waited for %s.', last, calls, who), rank, "
+    "  printf('In %d of %d collectives the others waited for %s, whose %s was slower.', "
+    "  last, calls, who, late_side), rank, "
     "  last AS late_collectives, calls AS collectives, lost / span AS time_share, 0.7 AS threshold, "
-    "  iif(free - (SELECT avg(free) FROM ranks) > computing - (SELECT avg(computing) FROM ranks), "
-    "      'host', 'device') AS late_side "
-    "FROM each JOIN ranks USING (profile) WHERE calls >= 10 ORDER BY last DESC";
+    "  late_side FROM sided WHERE calls >= 10 ORDER BY last DESC";
 
 /* On the rank with the least, and by each collective's shortest time: the rest may be waiting. */
 static const char communication_sql[] =
@@ -63,13 +64,13 @@ static const char communication_sql[] =
     "  (SELECT count(*) FROM ranks) AS ranks FROM ranks WHERE ranks > 1 ORDER BY exposed / span";
 
 static const char ai_cpu_sql[] =
-    SHARE_OF("unit = 'ai_cpu'", "core IS NOT NULL")
+    SHARE_OF("unit = 'ai_cpu'", "core")
     "SELECT share >= 0.05, lost, printf('%.0f %% of computing on %s runs on the AI CPU, most of all %.80s.', "
     "  100 * share, who, operator), rank, share AS computing_share, 0.05 AS threshold, operator, "
     "  input_types FROM each";
 
 static const char conversion_sql[] =
-    SHARE_OF("type IN ('Cast', 'TransData')", "type IS NOT NULL")
+    SHARE_OF("type IN ('Cast', 'TransData')", "type")
     "SELECT share >= 0.1, lost, printf('Cast and TransData take %.0f %% of computing on %s.', "
     "  100 * share, who), rank, share AS computing_share, 0.1 AS threshold, operator, input_types "
     "FROM each";

@@ -204,7 +204,9 @@ static const char *check_client(struct inquiry *inquiry)
     }
 
     double share = ratio(idle_ms, elapsed_ms(toll.start_ns, toll.end_ns));
-    if (lives.count >= 10 && share >= 0.2)
+    if (lives.count < 10)
+        return "there are too few requests";
+    if (share >= 0.2)
         report(inquiry, SEVERITY_INFO, toll,
                CLUES({ "idle_ms", idle_ms }, { "idle_share", share }, { "threshold", 0.2 }),
                "No request was in flight for %.0f %% of the time, so the throughput is the "

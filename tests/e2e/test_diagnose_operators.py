@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import json
 import random
 import sqlite3
 import uuid
@@ -139,3 +140,14 @@ def test_costs_in_real_captures_are_the_vendors_figures(diagnose, capture):
 
     costs_us = {f["rule"]: 1000 * f["cost_ms"] for f in diagnose(REAL / capture)}
     assert costs_us == pytest.approx(expected_us, abs=1)
+
+
+def test_kernels_of_an_unknown_core_count_as_computing(diagnose, tmp_path):
+    events = [
+        {"ph": "X", "pid": 1, "tid": 1, "name": name, "ts": 1736408883000000 + start, "dur": us}
+        | {"args": {"Task Type": core}}
+        for name, core, start, us in [("ArgMax", "AI_CPU", 0, 200), ("Add", "AI_CORE", 200, 800)]
+    ]
+    (tmp_path / "trace_view.json").write_text(json.dumps(events))
+    (finding,) = diagnose(tmp_path / "trace_view.json")
+    assert (finding["rule"], finding["evidence"]["computing_share"]) == ("aicpu_fallback", 0.2)

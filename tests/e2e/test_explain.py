@@ -123,3 +123,13 @@ def test_mistakes_are_named(daemon):
         assert reply.status == status and word in reply.error["message"]
     assert daemon.cli("explain", "latest", "nobody").returncode == 1
     assert daemon.cli("explain", "latest", "a", "--slowest", 2).returncode == 2
+
+
+def test_the_slowest_to_their_first_token(daemon, serve):
+    client = serve(requests=40, rate=30, input_tokens=300, output_tokens=40, max_seqs=4)
+    by_client = sorted(range(40), key=lambda n: -client["ttfts"][n])[:5]
+
+    def slowest(**parameters):
+        return [request["id"] for request in explain(daemon, slowest=5, **parameters)["requests"]]
+
+    assert slowest(sort="ttft") == [f"req-{n}" for n in by_client] != slowest()

@@ -138,6 +138,10 @@ def test_explain_covers_both_legs(npuprof, split):
     assert request["e2e_ms"] == approx(truth.e2e, abs=split.doubt)
     assert parts.get("handover", 0) == approx(3, abs=split.doubt)
     if split.doubt < 3:
+        (queued,) = (part for part in request["parts"] if part["cause"] == "queued")
+        assert (queued["on_prefill_node_ms"], queued["ms"]) == approx(
+            (truth.queue, truth.queue + 1)
+        )
         assert parts["kv_transfer"] == 4
         assert parts["prefill"] == approx(20 + STEP / MS)
 

@@ -99,10 +99,14 @@ static void print_explanation(const json_t *request)
             CELL(request, "prefill_node", NULL), CELL(request, "node", NULL));
     if (number_at(request, "matches") > 1)
         say(stdout, "It is the slowest of %s with this id.", CELL(request, "matches", NULL));
-    json_array_foreach (parts, i, part)
+    json_array_foreach (parts, i, part) {
         json_object_set_new(
             part, "share",
             json_number_or_null(number_at(part, "ms") / number_at(request, "e2e_ms")));
+        if (json_at(part, "on_prefill_node_ms"))
+            say(stdout, "It queued for %s ms, %s of them on the prefill node.",
+                CELL(part, "ms", NULL), CELL(part, "on_prefill_node_ms", NULL));
+    }
     table_print(columns, parts);
 }
 
