@@ -7,7 +7,9 @@ own work is most of a step, and `host_bound` is the true answer to every run.
 import contextlib
 import itertools
 import json
+import os
 import random
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -63,6 +65,7 @@ class Run:
     think_s: float = 0
     long_tokens: int = 0
     shared_tokens: int = 0  # of each prompt, in the run's first half
+    busy_processes: int = 0  # for each core
     fault: dict = field(default_factory=dict)
 
     def load(self, share):
@@ -71,10 +74,14 @@ class Run:
         self.rate = share / (steps_s + (self.input_tokens + self.output_tokens) * self.token_s)
         self.clients = self.clients and round(share * MAX_SEQS)
 
+    def use_two_ranks(self):
+        """For a model of twice the size, so that two cores are still enough for the host's work."""
+        self.server, self.step_s, self.rate = "two ranks", 2 * self.step_s, self.rate / 2
+
 
 def workload(rng):
     run = Run(
-        step_s=rng.uniform(0.02, 0.04),
+        step_s=rng.uniform(0.03, 0.05),
         token_s=rng.uniform(100e-6, 250e-6),
         input_tokens=rng.choice([16, 64, 128]),
         output_tokens=rng.choice([16, 32, 48]),
@@ -87,7 +94,7 @@ def workload(rng):
 
 def healthy(run, strength, rng):
     if strength == 1:
-        run.server = "two ranks"
+        run.use_two_ranks()
     if strength == 2:
         run.load(rng.choice([0.1, 0.7]))
 
@@ -108,16 +115,21 @@ def prefill_stall(run, strength, rng):
 
 
 def gc_pause(run, strength, rng):
-    run.fault = {"gc_steps": rng.randint(30, 60), "litter": (1, 2, 5)[strength] * 10**6}
+    run.fault = {"gc_steps": rng.randint(30, 60), "litter": (4, 8, 16)[strength] * 10**6}
 
 
 def slow_rank(run, strength, rng):
-    run.server, run.faulty_rank = "two ranks", rng.randrange(2)
+    run.use_two_ranks()
+    run.faulty_rank = rng.randrange(2)
     run.fault = {"lag_s": run.step_s * (0.3, 0.6, 1.2)[strength]}
 
 
 def host_bound(run, strength, rng):
     run.fault = {"lag_s": run.step_s * (0.5, 0.8, 1.5)[strength]}
+
+
+def cpu_contention(run, strength, rng):
+    run.busy_processes = (3, 5, 8)[strength]
 
 
 def engine_stall(run, strength, rng):
@@ -131,15 +143,17 @@ def prefix_cache_drop(run, strength, rng):
 
 
 def client_limited(run, strength, rng):
-    run.clients, run.output_tokens = 1, 16
-    run.think_s = run.output_tokens * run.step_s * (0.5, 1, 2)[strength]
+    run.clients, run.output_tokens = 1, 8
+    life_s = run.output_tokens * (run.step_s + HOST_S) + run.input_tokens * run.token_s
+    run.think_s = life_s * (0.4, 1, 2)[strength]
+    run.seconds = 14 * (life_s + run.think_s)
 
 
 CAUSES = {
     cause.__name__: cause
     for cause in (
         *(healthy, queue_saturated, kv_preemption, prefill_stall, gc_pause, slow_rank),
-        *(host_bound, engine_stall, prefix_cache_drop, client_limited),
+        *(host_bound, cpu_contention, engine_stall, prefix_cache_drop, client_limited),
     )
 }
 
@@ -187,12 +201,23 @@ class Load:
             time.sleep(self.rng.expovariate(self.run.rate))
 
 
+@contextlib.contextmanager
+def busy_neighbours(count):
+    """Each in its own session, since Linux may share the CPUs out by session."""
+    command = ["timeout", "120", "sh", "-c", "while :; do :; done"]
+    with contextlib.ExitStack() as stack:
+        for _ in range(count * len(os.sched_getaffinity(0))):
+            process = stack.enter_context(subprocess.Popen(command, start_new_session=True))
+            stack.callback(process.terminate)
+        yield
+
+
 def serve(daemon, server, run, rng):
     """Gives the findings."""
     device = {"step_s": run.step_s, "token_s": run.token_s}
     provoke(server, *(device | (run.fault if r == run.faulty_rank else {}) for r in range(2)))
     daemon.start()
-    with ThreadPoolExecutor(1000) as pool:
+    with busy_neighbours(run.busy_processes), ThreadPoolExecutor(1000) as pool:
         for job in [pool.submit(job) for job in Load(server, run, rng).jobs()]:
             job.result()
     assert daemon.stop()["receipt"]["events"]["dropped"] == 0

@@ -7,10 +7,10 @@ from collections import Counter
 
 
 def poll_instead_of_spinning():
-    """A vLLM plug-in, since ranks and their scheduler may have fewer cores than they would spin on."""
+    """A vLLM plug-in, as the ranks and their scheduler may not have a core each to spin on."""
     from vllm.distributed.device_communicators.shm_broadcast import SpinTimer
 
-    SpinTimer.spin = lambda self: time.sleep(0.0005)
+    SpinTimer.spin = lambda self: time.sleep(0.002)
 
 
 class Worker:
