@@ -84,14 +84,20 @@ def threads(pid):
     return Path(f"/proc/{pid}/task").iterdir()
 
 
+def read_threads(pid, name):
+    for thread in threads(pid):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            yield (thread / name).read_text()
+
+
 def family(pid):
-    children = [c for thread in threads(pid) for c in (thread / "children").read_text().split()]
+    children = " ".join(read_threads(pid, "children")).split()
     return [pid, *map(int, children)]
 
 
 def cpu_seconds(pid):
     """Of its living threads and children, to the nanosecond."""
-    times = [(t / "schedstat").read_text() for member in family(pid) for t in threads(member)]
+    times = [text for member in family(pid) for text in read_threads(member, "schedstat")]
     return sum(int(text.split()[0]) for text in times) / 1e9
 
 
