@@ -216,10 +216,10 @@ CAUSES = {
 }
 
 
-def plan(cause, strength, seed):
+def plan(cause, strength, seed, causes=CAUSES, workload=workload):
     rng = random.Random(f"{cause} {strength} {seed}")
     run = workload(rng)
-    CAUSES[cause](run, strength, rng)
+    causes[cause](run, strength, rng)
     return run
 
 

@@ -5,8 +5,8 @@ one the engine waits for a CPU, and is rightly told so. See docs/findings.md.
 from collections import defaultdict
 
 import vllm_server
-from injections import HEALTHY, SEEDS, STRENGTHS, assert_mostly_right, verdict
-from vllm_injections import CAUSES, SERVERS, plan, provokable, serve
+from injections import HEALTHY, SEEDS, STRENGTHS, assert_mostly_right, plan, verdict
+from vllm_injections import CAUSES, SERVERS, provokable, serve, workload
 
 HEALTHY_RUNS = 3  # for each one of a cause
 
@@ -16,7 +16,7 @@ def labelled_runs():
         for seed in SEEDS:
             for strength in STRENGTHS:
                 for repeat in range(HEALTHY_RUNS if cause == HEALTHY else 1):
-                    yield cause, *plan(cause, strength, f"{seed}.{repeat}")
+                    yield cause, plan(cause, strength, f"{seed}.{repeat}", CAUSES, workload)
 
 
 def test_the_provoked_cause_is_ranked_first(prefix, tmp_path_factory):
@@ -24,10 +24,10 @@ def test_the_provoked_cause_is_ranked_first(prefix, tmp_path_factory):
     verdicts = defaultdict(list)
     for name, options in SERVERS.items():
         with provokable(prefix, tmp_path_factory.mktemp("vllm"), options) as engine:
-            for cause, run, rng in labelled_runs():
+            for cause, run in labelled_runs():
                 if run.server != name:
                     continue
-                findings = serve(*engine, run, rng)
+                findings = serve(*engine, run)
                 verdicts[cause].append(verdict(cause, findings))
                 if verdicts[cause][-1] != cause:
                     print(cause, run, *(f"{f['rule']}: {f['title']}" for f in findings), sep="\n  ")

@@ -158,16 +158,9 @@ CAUSES = {
 }
 
 
-def plan(cause, strength, seed):
-    rng = random.Random(f"{cause} {strength} {seed}")
-    run = workload(rng)
-    CAUSES[cause](run, strength, rng)
-    return run, rng
-
-
 class Load:
-    def __init__(self, server, run, rng):
-        self.server, self.run, self.rng = server, run, rng
+    def __init__(self, server, run):
+        self.server, self.run, self.rng = server, run, random.Random(repr(run))
         self.start_s, self.shared = time.monotonic(), words(run.shared_tokens)
 
     def share_done(self):
@@ -212,13 +205,13 @@ def busy_neighbours(count):
         yield
 
 
-def serve(daemon, server, run, rng):
+def serve(daemon, server, run):
     """Gives the findings."""
     device = {"step_s": run.step_s, "token_s": run.token_s}
     provoke(server, *(device | (run.fault if r == run.faulty_rank else {}) for r in range(2)))
     daemon.start()
     with busy_neighbours(run.busy_processes), ThreadPoolExecutor(1000) as pool:
-        for job in [pool.submit(job) for job in Load(server, run, rng).jobs()]:
+        for job in [pool.submit(job) for job in Load(server, run).jobs()]:
             job.result()
     assert daemon.stop()["receipt"]["events"]["dropped"] == 0
     return daemon.get("/sessions/latest/findings")["findings"]
