@@ -2,6 +2,7 @@
 
 #define STALL_NS (5 * NS_PER_S)
 #define STALL_FACTOR 20
+#define TOKENS_IN_FIXED_COST 256.0 /* about where an NPU stops waiting for its weights */
 
 /* What the host seemed to have lost turns out to have another cause. */
 static void book_gap(struct slot *slot, enum loss loss, int64_t time_ns)
@@ -48,13 +49,21 @@ static bool book_pauses(struct replica *replica, enum activity activity, enum lo
     return true;
 }
 
-static void book_stall(struct slot *slot, int64_t usual_ns)
+/* Short prompts hide in a step's fixed cost, so their pace says nothing of a long one's. */
+static double least_prefill_ns(const struct replica *replica, const struct slot *slot)
+{
+    return slot->batch ? replica->least_step_ns * slot->batch->prefill_tokens / TOKENS_IN_FIXED_COST
+                       : 0;
+}
+
+static void book_stall(const struct replica *replica, struct slot *slot, int64_t usual_ns)
 {
     int64_t gap_ns = slot->begin_ns - slot->from_ns - slot->gap_lost_ns[LOSS_GC] -
                      slot->gap_lost_ns[LOSS_COMPILE];
     int64_t took_ns = gap_ns + slot_work_ns(slot);
 
-    if (took_ns < STALL_NS || took_ns / STALL_FACTOR < usual_ns)
+    if (took_ns < STALL_NS ||
+        (double)took_ns / STALL_FACTOR < fmax((double)usual_ns, least_prefill_ns(replica, slot)))
         return;
     book_gap(slot, LOSS_STALL, gap_ns);
     slot_book(slot, LOSS_STALL, slot_work_ns(slot) - usual_ns);
@@ -73,7 +82,7 @@ bool losses_book(struct replica *replica)
         if (replica->has_drops)
             slot->gap_lost_ns[LOSS_HOST] = 0;
         else
-            book_stall(slot, slot->batch ? slot->usual_ns : slot[-1].usual_ns);
+            book_stall(replica, slot, slot->batch ? slot->usual_ns : slot[-1].usual_ns);
 
     /* Again, now that each step's own work is known. */
     return ranks_book(replica) && pace_measure(replica);

@@ -68,6 +68,7 @@ bool pace_measure(struct replica *replica)
         values_add(&token_times, (double)extra_ns / slot->batch->prefill_tokens);
     }
     is_whole &= values_finish(&token_times, &token_ns);
+    replica->least_step_ns = usual_ns[0];
     replica->prefill_token_ns = token_ns.percentiles[P50];
 
     VECTOR_FOREACH (slot, &replica->slots)

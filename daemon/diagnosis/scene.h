@@ -108,6 +108,7 @@ struct replica {
     int64_t busy_ns;
     double request_ms;       /* the time that all its requests took */
     double prefill_token_ns; /* what one more prompt token adds to a step; NAN if unknown */
+    double least_step_ns;    /* of the smallest decode steps; NAN without any */
     int16_t node;            /* its scheduler's */
     struct tally decodes[SIZE_CLASSES]; /* slot_unpaused_ns(); only in a merged session */
 };

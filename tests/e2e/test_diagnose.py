@@ -176,6 +176,18 @@ def test_what_only_looks_like_a_cause(daemon, inject, cause, change):
     assert cause not in by_rule(daemon)
 
 
+def test_the_only_long_prompt_is_no_stall(daemon, inject):
+    inject("engine_stall", 0, token_us=1)
+    assert "engine_stall" in by_rule(daemon)
+
+    longest = "SELECT max(end_ns - start_ns) FROM batch_rows"
+    alter(
+        daemon,
+        f"UPDATE batch_rows SET prefill_tokens = 16000 WHERE end_ns - start_ns = ({longest})",
+    )
+    assert "engine_stall" not in by_rule(daemon)
+
+
 def test_a_stall_that_outlasts_the_window_names_the_open_spans(daemon, inject):
     inject("healthy", clients=4, ranks=2)
     alter(daemon, "UPDATE session SET duration_ns = duration_ns + 60e9")

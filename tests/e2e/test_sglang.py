@@ -320,8 +320,10 @@ def test_aborts_while_running_and_waiting(engine):
         stream, chunks = (json.loads(line[6:]) for line in response if b"meta_info" in line), []
         while len({chunk["meta_info"]["id"] for chunk in chunks}) < SEATS:
             chunks.append(next(stream))
-        engine.server.call("POST", "/abort_request", {"abort_all": True})
-        chunks += stream
+        for number, chunk in enumerate(stream):
+            if number % 50 == 0:  # again, since one can miss the requests that are being prefilled
+                engine.server.call("POST", "/abort_request", {"abort_all": True})
+            chunks.append(chunk)
     summary = engine.stop()
 
     ends = {chunk["meta_info"]["id"]: chunk["meta_info"] for chunk in chunks}
