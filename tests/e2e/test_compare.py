@@ -126,7 +126,12 @@ def test_wrong_usage_is_named(compare, b, gate, words):
     assert words in compare("base0", b, "--gate", gate, status=2, json=False).stderr
 
 
-@pytest.mark.skipif(not SHARED.exists(), reason="needs the real captures in ../shared")
+needs_captures = pytest.mark.skipif(
+    not SHARED.exists(), reason="needs the real captures in ../shared"
+)
+
+
+@needs_captures
 def test_operator_shares_add_up_and_agree_with_the_vendors_table(npuprof, tmp_path):
     table = min((SHARED / "data/ascend").rglob("op_statistic.csv"))
     npuprof("import", table.parent, "-o", tmp_path / "a.db")
@@ -199,6 +204,7 @@ def test_an_interval_with_no_upper_end_is_not_printed_as_zero(npuprof, captures,
     assert " to " not in next(line for line in lines if line.startswith("queue_ms.p50"))
 
 
+@needs_captures
 def test_a_rank_without_kernels_is_not_averaged_in(npuprof, tmp_path):
     both = SHARED / "data/ascend/qwen3-level2"
     npuprof("import", both, "-o", tmp_path / "a.db")
