@@ -303,11 +303,12 @@ def test_a_long_session_keeps_its_spike_and_its_report_is_small(
 
 def test_a_finding_has_its_cost_and_its_evidence(page, daemon, captures):
     shelve(daemon, captures["alpha"].path, "alpha")
-    evidence = captures["alpha"].summary["findings"][0]["evidence"]
-    name = next(name for name, value in evidence.items() if isinstance(value, int))
+    evidence = {f["rule"]: f["evidence"] for f in captures["alpha"].summary["findings"]}
     page.open(f"{daemon.url}/#/session/alpha")
 
-    page.wait_for_text(".finding details", f"{name}: {evidence[name]}")
+    page.wait_for_text(
+        ".finding details", f"preemptions: {evidence['kv_preemption']['preemptions']}"
+    )
     assert re.search(r"\d\d:\d\d:\d\d · cost [\d.,]+ m?s", page.texts(".finding")[0])
 
 
