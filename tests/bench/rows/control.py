@@ -106,7 +106,8 @@ def count_series(rig):
 
 def hour(rig):
     requests, series = REQUESTS_AN_HOUR // rig.pick(1, 60), count_series(rig)
-    runs = {n: [serve(rig, n * requests, series) for _ in range(k)] for n, k in ((1, 2), (10, 1))}
+    jobs = {n: partial(serve, rig, n * requests, series) for n in (1, 10)}
+    runs = rig.interleave(jobs, rounds=3)
     what = f"Stop after {rig.pick('an hour', 'a minute')}: {requests:,} requests, {series} series"
     yield judged(what, *figures(runs, "stop_s", "s"), 2, growth=10)
     usual, tenfold = figures(runs, "recording_mib", "MiB")
