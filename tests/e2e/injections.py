@@ -94,6 +94,10 @@ def queue_saturated(run, strength, rng):
         run.load((1.2, 1.6, 2.5)[strength])
 
 
+def arrival_burst(run, strength, rng):
+    run.set(rate=0, clients=0, requests=run["max_seqs"] * (3, 6, 12)[strength])
+
+
 def limit_cache(run, strength):
     run.set(input_tokens=min(run["input_tokens"], 200), output_tokens=128)
     run.set(clients=run["max_seqs"] * 0.9, requests=run["max_seqs"] * 6)
@@ -211,7 +215,7 @@ CAUSES = {
         *(healthy, queue_saturated, kv_preemption, kv_full, prefill_stall, gc_pause, graph_compile),
         *(slow_rank, npu_throttled, cpu_throttled, cpu_contention, host_bound, graph_miss),
         *(frontend_bound, engine_stall, dp_imbalance, kv_transfer_slow, prefix_cache_drop),
-        *(spec_decode_wasted, cold_start, client_limited),
+        *(spec_decode_wasted, cold_start, client_limited, arrival_burst),
     )
 }
 
