@@ -19,8 +19,8 @@ int web_check_page(struct error *error)
     if (web_page[0])
         return 0;
     return error_set(error, -ENOENT, "no_page",
-                     "this build has no web page, since uPlot was missing; install npm and build "
-                     "again with scripts/build");
+                     "this build has no web page, since uPlot was missing; build again with "
+                     "scripts/build, which gets it with npm");
 }
 
 static int gather(struct session *session, json_t **ret, struct error *error)
