@@ -88,7 +88,7 @@ def wait_until_tidy(daemon, scratch):
 @pytest.mark.vllm
 def test_vllms_operators_are_in_their_batches_twice_in_a_row(daemon, tmp_path, scratch):
     vllm_server.require()
-    prompt = words(23, seed=1)
+    prompt = words(23)
     # vLLM's sockets would follow TMPDIR, which may be too deep for a socket's path.
     env = {**daemon.env, "TMPDIR": str(scratch), "VLLM_RPC_BASE_PATH": str(daemon.socket.parent)}
     with Server(env, tmp_path / "vllm.log") as server:

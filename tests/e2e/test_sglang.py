@@ -297,7 +297,7 @@ def test_drafts(engine):
 
 
 def test_stop_strings_and_unchanged_text(engine):
-    prompt = words(6, seed=1)
+    prompt = "w140 w585 w870 w824 w785 w67"
     untraced = engine.server.complete(prompt, 12).text
     stop = untraced.split()[5]
     jobs = [{"prompt": prompt, "max_tokens": 12, "stop": stops} for stops in ([], [stop])]

@@ -1,6 +1,7 @@
 """Real vLLM servers from tests/rigs, and a client that keeps its own clock and counts."""
 
 import http.client
+import itertools
 import json
 import os
 import random
@@ -39,10 +40,14 @@ def python(release=None):
     return [RIGS / "vllm-releases/python.sh", release]
 
 
-def words(count, seed=None):
-    """A prompt of so many tokens, which shares no prefix with another unless the seed does."""
-    rng = random.Random(seed)
-    return " ".join(f"w{rng.randrange(3, 1024)}" for _ in range(count))
+# In turn, since SGLang's cache matches even one token. The lower ones are for fixed prompts.
+FIRST_WORDS = itertools.cycle(range(200, 1024))
+
+
+def words(count):
+    """A prompt of so many tokens, which shares no prefix with the hundreds before it."""
+    numbers = [next(FIRST_WORDS), *random.choices(range(3, 1024), k=count - 1)]
+    return " ".join(f"w{number}" for number in numbers)
 
 
 @dataclass
