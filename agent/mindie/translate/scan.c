@@ -152,7 +152,7 @@ struct datum scan_field(struct datum object, const char *name)
     struct datum key, item, found = { DATUM_NONE };
 
     while (scan_next(&object, &key, &item))
-        if (datum_is_key(key, name))
+        if (datum_is(key, name))
             found = item;
     return found;
 }

@@ -32,10 +32,12 @@ bool scan_object(const char *text, size_t size, enum syntax syntax, struct datum
 /* Takes the first item off a list or an object. False at the end. An object's item has a `key`. */
 bool scan_next(struct datum *rest, struct datum *key, struct datum *item);
 
-/* The last field of that name, or DATUM_NONE. A gauge's '=' is not part of its name. */
+/* The last field of that name, or DATUM_NONE. */
 struct datum scan_field(struct datum object, const char *name);
 
 bool datum_is(struct datum datum, const char *text);
+
+/* For a message's keys: a gauge's '=' is not part of its name. */
 bool datum_is_key(struct datum key, const char *name);
 
 /* true is 1, and false 0. */
