@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+from functools import partial
 
 from harness import query, wait_until
 from rig import output
@@ -48,5 +49,6 @@ def diagnose(rig):
     requests = rig.pick(100_000, 1000)
     with rig.daemon() as daemon:
         paths = [record(rig, daemon, n * requests) for n in (1, 10)]
-        times = [Figure([diagnose_s(daemon, path) for _ in range(3)], "s") for path in paths]
+        runs = rig.interleave({path: partial(diagnose_s, daemon, path) for path in paths}, rounds=5)
+    times = [Figure(runs[path], "s") for path in paths]
     yield judged(f"Diagnose {requests:,} requests, with 8 ranks' spans", *times, 5, growth=10)
