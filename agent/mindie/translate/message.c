@@ -52,6 +52,14 @@ bool message_read(struct message *message, const struct mindie_event *event)
     return read_fields(message, message->unwrapped);
 }
 
+/* A gauge's '=' is not part of its name. */
+static bool datum_is_key(struct datum key, const char *name)
+{
+    if (key.kind != DATUM_NONE && key.at < key.end && key.end[-1] == '=')
+        key.end--;
+    return datum_is(key, name);
+}
+
 struct datum message_field(const struct message *message, const char *name)
 {
     for (size_t i = message->field_count; i-- > 0;)

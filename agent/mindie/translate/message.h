@@ -21,7 +21,8 @@ struct message {
 /* If the text is unreadable this is false, and the message has no fields. */
 bool message_read(struct message *message, const struct mindie_event *event);
 
-/* As scan_field(). The last counts, so a request id that imitates a later field changes nothing. */
+/* The field or gauge of that name, or DATUM_NONE. The last counts, so a request id that imitates a
+ * later field changes nothing. */
 struct datum message_field(const struct message *message, const char *name);
 
 /* NPUPROF_UNKNOWN for anything but a count. */

@@ -165,13 +165,6 @@ bool datum_is(struct datum datum, const char *text)
            memcmp(datum.at, text, size) == 0;
 }
 
-bool datum_is_key(struct datum key, const char *name)
-{
-    if (key.kind != DATUM_NONE && key.at < key.end && key.end[-1] == '=')
-        key.end--;
-    return datum_is(key, name);
-}
-
 bool datum_integer(struct datum datum, int64_t *ret)
 {
     char word[WORD_MAX], *end;

@@ -37,9 +37,6 @@ struct datum scan_field(struct datum object, const char *name);
 
 bool datum_is(struct datum datum, const char *text);
 
-/* For a message's keys: a gauge's '=' is not part of its name. */
-bool datum_is_key(struct datum key, const char *name);
-
 /* true is 1, and false 0. */
 bool datum_integer(struct datum datum, int64_t *ret);
 bool datum_number(struct datum datum, double *ret);
