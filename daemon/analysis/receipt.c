@@ -201,16 +201,57 @@ static const char crowd_left_sql[] =
     "  GROUP BY instance ORDER BY n, min(left_ns) LIMIT " SQL_LEAVERS_SHOWN ") "
     "WHERE everyone > " SQL_LEAVERS_SHOWN " GROUP BY NULL";
 
+/* The code of the warning that the daemon stored about a limit or a failure that ended a window. */
+#define ENDING_CODE "iif(stop_reason = 'free_space', 'disk_full', stop_reason)"
+
+// clang-format off
+#define ENDED_EARLY                                                                              \
+    "(state = 'interrupted' OR stop_reason IN "                                                  \
+    "('shutdown', 'time_limit', 'size_limit', 'free_space', 'engine_gone'))"
+#define RECORDED_WARNINGS                                                                        \
+    "SELECT 'ended_early' AS code, printf('%s; it covers only the first %.1f s', coalesce("      \
+    "  (SELECT message FROM warnings WHERE code = " ENDING_CODE "), "                            \
+    "  'the capture ended early: ' || CASE "                                                     \
+    "    WHEN state = 'interrupted' THEN 'it was interrupted when npuprofd or its host died' "   \
+    "    WHEN stop_reason = 'shutdown' THEN 'npuprofd was stopped or restarted' "                \
+    "    WHEN stop_reason = 'engine_gone' THEN 'the engine that opened it has exited' "          \
+    "    ELSE stop_reason END), duration_ns / 1e9) AS message "                                  \
+    "FROM session WHERE " ENDED_EARLY " UNION ALL "                                              \
+    "SELECT code, message FROM (SELECT * FROM warnings ORDER BY rowid) WHERE NOT EXISTS "        \
+    "(SELECT 1 FROM session WHERE " ENDED_EARLY " AND code = " ENDING_CODE ")"
+/* A merged session of format 1 has only its nodes' states, and their warnings of limits. */
+#define UNFINISHED_NODES                                                                         \
+    "SELECT printf('the session of node %s %s, so its end is missing', name, "                   \
+    "iif(state = 'recording', 'was still open', 'was interrupted')) FROM nodes "                 \
+    "WHERE state = 'recording' OR state != 'complete' "                                          \
+    "AND NOT EXISTS (SELECT 1 FROM warnings WHERE code = 'ended_early')"
+// clang-format on
+
+const char receipt_recorded_warnings_sql[] = RECORDED_WARNINGS;
+
+int receipt_early_end(struct session *session, char **ret, struct error *error)
+{
+    AUTO_STATEMENT row = NULL;
+    int r = session_prepare(session, &row,
+                            "SELECT message FROM (" RECORDED_WARNINGS ") WHERE code IN "
+                            "('ended_early', 'time_limit', 'size_limit', 'disk_full') "
+                            "UNION ALL " UNFINISHED_NODES,
+                            error);
+
+    *ret = NULL;
+    r = r ?: session_step(session, row, error);
+    if (r > 0 && !(*ret = strdup(row_text(row, 0) ?: "")))
+        return error_no_memory(error);
+    return r;
+}
+
 /* A check is a query for its messages, or a function. */
 static const struct check {
     const char *sql;
     int (*run)(struct receipt *receipt, struct error *error);
 } checks[] = {
-    { "SELECT 'the session was interrupted before its window closed; it holds what was written "
-      "until then' FROM session WHERE state = 'interrupted'" },
-    { "SELECT printf('the session of node %s %s, so its end is missing', name, "
-      "iif(state = 'recording', 'was still open', 'was interrupted')) FROM nodes "
-      "WHERE state != 'complete'" },
+    { "SELECT message FROM (" RECORDED_WARNINGS ") WHERE code = 'ended_early'" },
+    { UNFINISHED_NODES },
     { "SELECT printf('%s placed by the wall clock alone, so the error of times between nodes is "
       "unknown; start and stop with --nodes to measure it', iif(count(*) = 1, 'node ' || name || "
       "' is', count(*) || ' nodes are')) FROM nodes WHERE bound_ns IS NULL GROUP BY NULL" },
@@ -219,7 +260,7 @@ static const struct check {
       "(SELECT name, max(start_ns) AS start_ns FROM nodes) b WHERE a.end_ns < b.start_ns" },
     { "SELECT printf('no agent was connected on node %s', name) FROM nodes WHERE EXISTS "
       "(SELECT 1 FROM processes) AND id NOT IN (SELECT " NODE_OF("id") " FROM processes)" },
-    { "SELECT message FROM warnings ORDER BY rowid" },
+    { "SELECT message FROM (" RECORDED_WARNINGS ") WHERE code != 'ended_early'" },
     { "SELECT 'no agent was connected, so there are no requests; start the engine with the "
       "npuprof package on its PYTHONPATH' WHERE NOT EXISTS (SELECT 1 FROM processes) "
       "AND NOT EXISTS (SELECT 1 FROM profiles)" },
@@ -308,6 +349,7 @@ int receipt_build(struct session *session, const struct request_figures *request
                   const struct counters *counters, json_t **ret, struct error *error)
 {
     json_auto_t *warnings = json_array(), *events = NULL, *processes = NULL;
+    AUTO_FREE char *early_end = NULL;
     struct receipt receipt = { session, requests, counters, warnings };
     int r = rows_objects(session,
                          "SELECT CAST(total(produced) AS INTEGER) AS produced, "
@@ -317,12 +359,14 @@ int receipt_build(struct session *session, const struct request_figures *request
 
     if (r >= 0)
         r = describe_processes(session, &processes, error);
+    if (r >= 0)
+        r = receipt_early_end(session, &early_end, error);
     for (const struct check *check = checks; r >= 0 && check < checks + LENGTH(checks); check++)
         r = check->sql ? run_query(&receipt, check->sql, error) : check->run(&receipt, error);
     if (r < 0)
         return r;
 
-    *ret = json_pack("{s:O, s:O, s:O}", "events", json_array_get(events, 0), "processes", processes,
-                     "warnings", warnings);
+    *ret = json_pack("{s:O, s:O, s:o, s:O}", "events", json_array_get(events, 0), "processes",
+                     processes, "ended_early", json_text_or_null(early_end), "warnings", warnings);
     return *ret ? 0 : error_no_memory(error);
 }

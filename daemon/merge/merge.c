@@ -1,5 +1,6 @@
 #include <sys/param.h>
 
+#include "analysis/receipt.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "merge/stages.h"
@@ -325,7 +326,7 @@ static int put_warnings(struct merger *merger, struct error *error)
     VECTOR_FOREACH (part, &merger->parts) {
         AUTO_STATEMENT row = NULL;
 
-        r = r ?: session_prepare(part->session, &row, "SELECT code, message FROM warnings", error);
+        r = r ?: session_prepare(part->session, &row, receipt_recorded_warnings_sql, error);
         while (r >= 0 && (r = session_step(part->session, row, error)) > 0)
             writer_put(merger->writer, "INSERT INTO all_warnings VALUES (?, ?, ?)",
                        TEXT(row_text(row, 0) ?: ""), TEXT(row_text(row, 1) ?: ""),

@@ -204,7 +204,7 @@ def test_a_node_that_died_in_the_window_is_merged_once_it_is_back(fleet):
     node = summary["nodes"][1]
     assert node["state"] == "interrupted"
     assert abs(node["clock_offset_ms"] - 4000) <= node["clock_bound_ms"] + 10
-    assert warned(summary, "the session of node b was interrupted")
+    assert warned(summary, "b: the capture ended early: it was interrupted")
 
 
 def test_a_node_that_missed_the_latest_capture_gives_no_older_session(fleet):
