@@ -121,6 +121,45 @@ def test_new_captures_are_picked_up_and_finished_ones_skipped(npuprof, place, tm
     assert skipped(export("--layers", "requests")) == [False, False]
 
 
+@pytest.mark.parametrize("name", ["trace_view.json", "request.csv", "service_summary.csv"])
+@pytest.mark.parametrize("was_exported_to", [False, True])
+def test_only_f_replaces_a_file_that_is_not_ours(
+    npuprof, captures, tmp_path, name, was_exported_to
+):
+    if was_exported_to:
+        npuprof("export", "-i", captures["beta"].path, "-o", tmp_path)
+    (tmp_path / name).write_text("the vendor's, or edited")
+    before = everything(tmp_path)
+    words = ["export", "-i", captures["alpha"].path, "-o", tmp_path]
+
+    assert f"{tmp_path / name} exists" in npuprof(*words, status=1).stderr
+    assert everything(tmp_path) == before
+    npuprof(*words, "-f")
+    assert "vendor's, or edited" not in (tmp_path / name).read_text()
+
+
+def test_a_file_with_the_same_bytes_is_not_in_the_way(npuprof, captures, tmp_path):
+    npuprof("export", "-i", captures["alpha"].path, "-o", tmp_path / "first")
+    shutil.copy(tmp_path / "first/batch.csv", tmp_path)
+
+    npuprof("export", "-i", captures["alpha"].path, "-o", tmp_path)
+    assert names(tmp_path) == FILES | {"first"}
+
+
+def test_no_file_of_the_last_session_stays_among_the_next_ones(npuprof, captures, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/kernel_details.csv").write_text("Name,Start Time(us),Duration(us)\nmm,1,2\n")
+    npuprof("import", tmp_path / "in", "-o", tmp_path / "operators.db")
+    out = tmp_path / "out"
+    for options in [], ["--gzip"]:
+        npuprof("export", tmp_path / "operators.db", "-o", out, *options)
+    assert {"op_statistic.csv", "trace_view.json", "trace_view.json.gz"} <= names(out)
+    (out / "operator_names.csv").write_text("edited")
+
+    npuprof("export", captures["alpha"].path, "-o", out)
+    assert names(out) == FILES | {"operator_names.csv"}
+
+
 def test_an_empty_table_is_written_and_explained(npuprof, captures, tmp_path):
     text = npuprof("export", "-i", captures["idle"].path, "-o", tmp_path).stdout
 

@@ -473,6 +473,18 @@ def test_a_damaged_session_is_named_and_nothing_is_written(npuprof, split, tmp_p
     assert "x.db" in error["message"]
 
 
+def test_an_overview_is_replaced_only_if_it_is_ours(npuprof, split, tmp_path):
+    overview = tmp_path / "overview_trace_view.json"
+    overview.write_text("the vendor's")
+    words = ["merge", *split.paths, "-o", tmp_path / "a.db"]
+
+    assert f"{overview} exists" in npuprof(*words, status=1).stderr
+    assert overview.read_text() == "the vendor's"
+    npuprof(*words, "-f")
+    npuprof("merge", *split.paths[:2], "-o", tmp_path / "b.db")
+    npuprof("export", tmp_path / "a.db", "--layers", "requests")
+
+
 def test_a_cut_or_foreign_file_is_refused(npuprof, split, tmp_path):
     whole = split.paths[1].read_bytes()
     for content, code in (whole[: len(whole) // 2], "damaged_session"), (b"a,b\n", "not_a_session"):

@@ -20,7 +20,8 @@ static const struct param options[] = {
     { "input_path", PARAM_TEXT, 1, 4096,
       .help = "A session file, its folder or any parent folder" },
     { "output_path", PARAM_TEXT, 1, 4096, .help = "Where to write. Default: beside each session" },
-    { "force_reparse", PARAM_BOOLEAN, .help = "Write again what has been exported before" },
+    { "force_reparse", PARAM_BOOLEAN,
+      .help = "Write again what has been exported, and replace any file in the way" },
     { "gzip", PARAM_BOOLEAN, .help = "Compress the traces" },
     { 0 },
 };

@@ -4,9 +4,10 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "base/json.h"
 #include "base/text.h"
+#include "cli/files/bundle.h"
 #include "cli/files/source.h"
-#include "cli/files/staging.h"
 #include "cli/options.h"
 #include "cli/verbs.h"
 #include "cli/views/summary.h"
@@ -16,12 +17,10 @@
 #include "store/fleet.h"
 #include "summary/summary.h"
 
-#define OVERVIEW_NAME "overview_trace_view.json"
-
 const struct param merge_output_options[] = {
     { "output_path", PARAM_TEXT, 1, 4096, .help = "The merged session to write" },
     { "force", PARAM_BOOLEAN, .help = "Replace that file if it exists" },
-    { "no_trace", PARAM_BOOLEAN, .help = "Leave out " OVERVIEW_NAME },
+    { "no_trace", PARAM_BOOLEAN, .help = "Leave out " BUNDLE_OVERVIEW_NAME },
     { 0 },
 };
 
@@ -52,13 +51,26 @@ static bool is_same_file(const char *path, const struct stat *other)
            status.st_ino == other->st_ino;
 }
 
+static struct bundle overview_in(const struct invocation *call, const char *folder)
+{
+    return (struct bundle){ folder, .is_overview = true,
+                            .is_forced = params_flag(call->options, "force", false) };
+}
+
 int merge_check_output(const struct invocation *call, struct error *error)
 {
     const char *output = output_of(call);
 
-    if (output && text_equal(path_name(output), OVERVIEW_NAME))
+    if (output && text_equal(path_name(output), BUNDLE_OVERVIEW_NAME))
         return error_usage(error, "-o takes the name of a session file, and %s is not one", output);
-    return staging_check_output(call, output, error);
+
+    int r = staging_check_output(call, output, error);
+    if (r < 0 || params_flag(call->options, "no_trace", false))
+        return r;
+
+    AUTO_FREE char *folder = path_folder(output);
+    struct bundle overview = overview_in(call, folder);
+    return folder ? bundle_check_overview(&overview, error) : error_no_memory(error);
 }
 
 /* Takes `session`. Messages call it `name`, since a download's path means nothing. */
@@ -100,15 +112,21 @@ static int open_operands(const struct invocation *call, inputs *all, struct erro
     return r;
 }
 
-static int write_overview(struct staging *staging, struct session *session, struct error *error)
+/* Commits `staging` with it. */
+static int write_overview(const struct invocation *call, struct staging *staging,
+                          struct session *session, struct error *error)
 {
-    struct stat status;
-    FILE *out;
-    int r = staging_begin(staging, OVERVIEW_NAME, &out, error);
+    AUTO_FREE char *folder = path_folder(output_of(call));
+    struct bundle overview = overview_in(call, folder);
+    json_auto_t *written = NULL;
 
-    r = r ?: staging_end(staging, trace_write(&session, 1, NULL, out, error), error);
-    if (r >= 0 && stat(staging_hidden_path(staging), &status) == 0 &&
-        status.st_size > TRACE_VIEWER_LIMIT_BYTES)
+    overview.sessions = &session;
+    overview.session_count = 1;
+    overview.staging = staging;
+
+    int r = folder ? bundle_write(&overview, &written, error) : error_no_memory(error);
+    const json_t *trace = json_array_get(json_at(written, "files"), 0);
+    if (json_integer_value(json_at(trace, "size_bytes")) > TRACE_VIEWER_LIMIT_BYTES)
         say(stderr, "warning: a browser may not open a trace of this size; cut one with npuprof "
                     "export --from, --to, --instance or --layers");
     return r;
@@ -127,10 +145,10 @@ static int write_files(const struct invocation *call, struct merge *merge, json_
     r = r ?: merge_run(merge, error);
     r = r ?: session_open(&merged, merge->output, error);
     r = r ?: summary_build(merged, params, ret_summary, error);
-    if (r >= 0 && !params_flag(call->options, "no_trace", false))
-        r = write_overview(staging, merged, error);
     terminal_progress_end();
-    return r ?: staging_commit(staging, error);
+    if (r < 0 || params_flag(call->options, "no_trace", false))
+        return r ?: staging_commit(staging, error);
+    return write_overview(call, staging, merged, error);
 }
 
 static int merge_inputs(const struct invocation *call, const inputs *all, const json_t *absences,
@@ -148,7 +166,8 @@ static int merge_inputs(const struct invocation *call, const inputs *all, const 
     if (!call->wants_json)
         say(stdout, "Written     %s%s", output_of(call),
             params_flag(call->options, "no_trace", false) ? ""
-                                                          : ", and " OVERVIEW_NAME " beside it");
+                                                          : ", and " BUNDLE_OVERVIEW_NAME
+                                                            " beside it");
     return 0;
 }
 
@@ -284,9 +303,10 @@ const struct verb verb_merge = {
     .name = "merge",
     .operands = "[SESSION...] -o FILE.db",
     .summary = "Put several nodes' sessions on one clock, as one session",
-    .details = "With --nodes, a capture's sessions are fetched from the daemons: by default the "
-               "latest capture's. " OVERVIEW_NAME " is written beside the new session, whose "
-               "summary is printed. If some nodes are missing, the exit status is 3.",
+    .details =
+        "With --nodes, a capture's sessions are fetched from the daemons: by default the "
+        "latest capture's. " BUNDLE_OVERVIEW_NAME " is written beside the new session, whose "
+        "summary is printed. If some nodes are missing, the exit status is 3.",
     .max_operands = OPERANDS_ANY,
     .options = { merge_output_options, nodes_options, capture_options, options, summary_params },
     .run = run,
