@@ -43,6 +43,21 @@ def variant(path, script=""):
     return edit(shutil.copy(KEPT, path), f"UPDATE session SET id = '{path.stem}'; {script}")
 
 
+def merged(path, *nodes, script="UPDATE session SET id = 'capture';"):
+    """As if merged from these nodes' sessions, with a mark for each that has the node's name."""
+    script += "DELETE FROM mark_rows;"
+    for number, node in enumerate(nodes, 1):
+        script += f"""
+            INSERT INTO nodes (id, name, session, state, start_ns, end_ns)
+                VALUES ({number}, '{node}', 'of-{node}', 'complete', 0, 1);
+            INSERT INTO mark_rows (time_ns, name) VALUES ({number}, '{node}');"""
+    return variant(path, script)
+
+
+def marks(folder):
+    return sorted(name for (name,) in read(folder, "marks", "name").fetchall())
+
+
 def read(folder, table, columns="*"):
     return duckdb.connect().sql(f"SELECT {columns} FROM '{folder}/{table}/*/*.parquet'")
 
@@ -201,10 +216,10 @@ def test_merged_sessions_are_kept_apart_from_their_parts(archive, out, tmp_path)
 
 def test_a_capture_merged_again_replaces_its_rows_across_midnight(archive, out, tmp_path):
     node = """INSERT INTO nodes (id, name, session, state, start_ns, end_ns)
-              VALUES ({0}, 'n{0}', 'part', 'complete', 0, 1);"""
+              VALUES ({0}, 'n{0}', 'part-{0}', 'complete', 0, 1);"""
     after, before = (f"UPDATE session SET origin_ns = {20000 * DAY_NS + ns};" for ns in (1, -1))
     whole = variant(tmp_path / "whole.db", node.format(1) + after)
-    archive(whole, variant(tmp_path / "other.db", node.format(1) + after), "--merged")
+    archive(whole, variant(tmp_path / "other.db", node.format(3) + after), "--merged")
     edit(whole, node.format(2) + before + "DELETE FROM mark_rows")
 
     assert archive(whole, "--merged") == ["written"]
@@ -213,6 +228,53 @@ def test_a_capture_merged_again_replaces_its_rows_across_midnight(archive, out, 
         ("other", datetime.date(2024, 10, 4)): 7,
     }
     assert read(out, "marks", "session_id").fetchall() == [("other",)]
+
+
+@pytest.mark.parametrize(("first", "second"), [([], ["--merged"]), (["--merged"], [])])
+def test_one_archive_never_holds_both_kinds(npuprof, archive, out, tmp_path, first, second):
+    variant(tmp_path / "in/of-a.db")
+    merged(tmp_path / "in/whole.db", "a")
+    archive(tmp_path / "in", *first)
+
+    refusal = npuprof("archive", tmp_path / "in", "-o", out, *second, status=1).stderr
+    assert "choose another folder" in refusal
+    assert len(read(out, "requests")) == 7
+
+
+@pytest.mark.parametrize("is_one_run", [True, False])
+@pytest.mark.parametrize(
+    ("merges", "results", "held"),
+    [
+        ("ab cd", "written written", "abcd"),  # a large fleet, merged in groups
+        ("ab cd cde", "written written written", "abcde"),
+        ("abc ab", "written unchanged", "abc"),  # the merge that lacked a late node
+        ("ab cd abcd", "written written unchanged", "abcd"),
+        ("ab bc", "written failed", "ab"),
+        ("ab cd abcde", "written written failed", "abcd"),
+    ],
+)
+def test_each_nodes_rows_are_there_once(archive, out, tmp_path, merges, results, held, is_one_run):
+    paths = [merged(tmp_path / f"{nodes}.db", *nodes) for nodes in merges.split()]
+
+    def run(*paths, status):
+        return archive(*paths, "--merged", "--tables", "marks", status=status)
+
+    if is_one_run:
+        found = run(*paths, status=int("failed" in results))
+    else:
+        found = [run(p, status=int(r == "failed"))[0] for p, r in zip(paths, results.split())]
+    assert found == results.split()
+    assert marks(out) == list(held)
+
+
+def test_a_mixed_merge_that_gains_a_node_has_another_id_and_replaces_its_rows(
+    archive, out, tmp_path
+):
+    archive(merged(tmp_path / "merged-1.db", *"ab", script=""), "--merged")
+    archive(merged(tmp_path / "merged-2.db", *"abc", script=""), "--merged", "--tables", "spans")
+
+    assert marks(out) == list("abc")
+    assert read(out, "sessions", "session_id").fetchall() == [("merged-2",)]
 
 
 def test_a_damaged_session_leaves_nothing_and_costs_no_other(archive, out, tmp_path):

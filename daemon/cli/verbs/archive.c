@@ -8,15 +8,13 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "cli/files/archive_index.h"
 #include "cli/files/find.h"
 #include "cli/files/source.h"
 #include "cli/files/staging.h"
 #include "cli/verbs.h"
 #include "cli/views/terminal.h"
 #include "proto/hash.h"
-
-#define STAMPS ".npuprof-archive"
-#define STEM_SIZE 96
 
 static const struct param options[] = {
     { "output_path", PARAM_TEXT, 1, 4096, .help = "The archive's folder" },
@@ -42,16 +40,17 @@ struct archiving {
     const json_t *options;
     const char *folder;
     json_t *results;
+    struct archive_index index;
     size_t counts[RESULT_COUNT];
 };
 
 /* One session's files. */
 struct entry {
-    const struct archiving *job;
+    struct archiving *job;
     struct session *session;
-    int64_t nodes; /* 0 unless it was merged */
-    char day[RFC3339_SIZE], stem[STEM_SIZE];
-    char stamp_name[sizeof(STAMPS) + STEM_SIZE];
+    json_t *parts; /* none unless it was merged */
+    char day[RFC3339_SIZE], stem[ARCHIVE_STEM_SIZE];
+    char stamp_name[sizeof(ARCHIVE_STAMPS) + ARCHIVE_STEM_SIZE];
     struct staging *staging;
     json_t *rows; /* by table */
 };
@@ -59,32 +58,49 @@ struct entry {
 static void entry_clear(struct entry *entry)
 {
     staging_free(entry->staging);
+    json_decref(entry->parts);
     json_decref(entry->rows);
+}
+
+static void job_clear(struct archiving *job)
+{
+    archive_index_clear(&job->index);
+}
+
+static bool is_merged(const struct entry *entry)
+{
+    return json_object_size(entry->parts) > 0;
 }
 
 /*
  * The id may be any text, and imported sessions may share one: the hash keeps them apart. A capture
- * that is merged again, with a late node, may start earlier and must keep its name.
+ * that is merged again, with a late node, may start earlier and must keep its name. Returns 0 if
+ * a fuller merge has its rows.
  */
-static void name_entry(struct entry *entry)
+static int name_entry(struct entry *entry, struct error *error)
 {
     const struct session *session = entry->session;
     uint64_t hash =
-        hash_bytes(entry->nodes ? 0 : session->origin_ns, session->id, strlen(session->id));
+        hash_bytes(is_merged(entry) ? 0 : session->origin_ns, session->id, strlen(session->id));
 
     snprintf(entry->stem, sizeof(entry->stem), "%.64s-%08x", session->id, (unsigned)hash);
     for (char *c = entry->stem; *c; c++)
         if (!isascii(*c) || !isalnum(*c))
             *c = c == entry->stem ? 'x' : '-';
-    snprintf(entry->stamp_name, sizeof(entry->stamp_name), STAMPS "/%s", entry->stem);
+
+    int r = archive_index_place(&entry->job->index, entry->parts, entry->stem, error);
+    snprintf(entry->stamp_name, sizeof(entry->stamp_name), ARCHIVE_STAMPS "/%s", entry->stem);
     text_rfc3339(entry->day, session->origin_ns);
     entry->day[strcspn(entry->day, "T")] = '\0';
+    return r;
 }
 
-static bool is_wanted(const struct archiving *job, const char *table)
+/* A table that is there already must not fall behind the others when its session changes. */
+static bool is_wanted(const struct archiving *job, const json_t *kept, const char *table)
 {
     return text_equal(table, ARCHIVE_SESSIONS) || !json_object_get(job->options, "tables") ||
-           params_has_item(job->options, "tables", table);
+           params_has_item(job->options, "tables", table) ||
+           json_object_get(json_object_get(kept, "rows"), table);
 }
 
 /* What the files are made from. A finished session may yet gain operators' profiles. */
@@ -96,20 +112,25 @@ static int make_stamp(const struct entry *entry, json_t **ret, struct error *err
     if (r < 0)
         return r;
     *ret = json_pack("[s, I, I, I]", entry->session->state, (json_int_t)entry->session->duration_ns,
-                     (json_int_t)profiles, (json_int_t)entry->nodes);
+                     (json_int_t)profiles, (json_int_t)json_object_size(entry->parts));
     return *ret ? 0 : error_no_memory(error);
 }
 
-/* The rows of each table that an earlier run wrote from the same session. */
-static json_t *recall(const struct entry *entry, const json_t *stamp)
+static json_t *read_stamp(const struct entry *entry)
 {
     AUTO_FREE char *path = path_join(entry->job->folder, entry->stamp_name);
-    json_auto_t *kept = path ? json_load_file(path, 0, NULL) : NULL;
+
+    return path ? json_load_file(path, 0, NULL) : NULL;
+}
+
+/* The rows of each table that an earlier run wrote from the same session. */
+static json_t *recall(const struct entry *entry, const json_t *kept, const json_t *stamp)
+{
     json_t *rows = json_object_get(kept, "rows");
     bool is_valid = json_is_object(rows) && json_equal(json_object_get(kept, "source"), stamp) &&
                     !params_flag(entry->job->options, "force", false);
 
-    return is_valid ? json_incref(rows) : json_object();
+    return is_valid ? json_copy(rows) : json_object();
 }
 
 static int begin_file(struct entry *entry, const char *name, FILE **ret, struct error *error)
@@ -175,7 +196,7 @@ static int retire_file(const struct entry *entry, const char *table, struct erro
     int r = days || errno == ENOENT ? 0 : -errno;
 
     for (struct dirent *day; r >= 0 && days && (day = readdir(days));) {
-        char old[sizeof(day->d_name) + STEM_SIZE + sizeof("/.parquet")];
+        char old[sizeof(day->d_name) + ARCHIVE_STEM_SIZE + sizeof("/.parquet")];
         int fd = dirfd(days);
 
         snprintf(old, sizeof(old), "%s/%s.parquet", day->d_name, entry->stem);
@@ -191,7 +212,8 @@ static int retire_file(const struct entry *entry, const char *table, struct erro
 /* Last, so that a run that is killed among the renames is made good by the next. */
 static int write_stamp(struct entry *entry, json_t *stamp, struct error *error)
 {
-    json_auto_t *kept = json_pack("{s:O, s:O}", "source", stamp, "rows", entry->rows);
+    json_auto_t *kept =
+        json_pack("{s:O, s:O, s:O}", "source", stamp, "parts", entry->parts, "rows", entry->rows);
     FILE *out = NULL;
     int r = begin_file(entry, entry->stamp_name, &out, error);
 
@@ -207,20 +229,21 @@ static int write_entry(struct entry *entry, struct error *error)
 
     if (r < 0)
         return r;
-    name_entry(entry);
-    entry->rows = recall(entry, stamp);
+
+    json_auto_t *kept = read_stamp(entry);
+    entry->rows = recall(entry, kept, stamp);
 
     json_auto_t *known = json_copy(entry->rows);
     if (!known)
         return error_no_memory(error);
     for (const char *const *table = archive_tables; r >= 0 && *table; table++)
-        if (is_wanted(entry->job, *table) && !json_object_get(entry->rows, *table))
+        if (is_wanted(entry->job, kept, *table) && !json_object_get(entry->rows, *table))
             r = write_table(entry, *table, error);
     if (r < 0 || json_object_size(entry->rows) == json_object_size(known))
         return r ?: RESULT_UNCHANGED;
 
     r = write_stamp(entry, stamp, error);
-    for (const char *const *table = archive_tables; r >= 0 && entry->nodes && *table; table++)
+    for (const char *const *table = archive_tables; r >= 0 && is_merged(entry) && *table; table++)
         if (json_object_get(entry->rows, *table) && !json_object_get(known, *table))
             r = retire_file(entry, *table, error);
     return r ?: staging_commit(entry->staging, error) ?: RESULT_WRITTEN;
@@ -229,14 +252,22 @@ static int write_entry(struct entry *entry, struct error *error)
 /* Gives an enum result. A merged session beside its parts would count each row twice. */
 static int take_entry(struct entry *entry, struct error *error)
 {
-    int r = rows_integer(entry->session, "SELECT count(*) FROM nodes", &entry->nodes, error);
+    int r = archive_parts_of(entry->session, &entry->parts, error);
 
     if (r < 0)
         return r;
-    if ((entry->nodes > 0) != params_flag(entry->job->options, "merged", false))
+    if (is_merged(entry) != params_flag(entry->job->options, "merged", false))
         return RESULT_OTHER_KIND;
-    return text_equal(entry->session->state, "recording") ? RESULT_RECORDING
-                                                          : write_entry(entry, error);
+    if (text_equal(entry->session->state, "recording"))
+        return RESULT_RECORDING;
+
+    r = name_entry(entry, error);
+    if (r <= 0)
+        return r ?: RESULT_UNCHANGED;
+    r = write_entry(entry, error);
+    if (r >= 0 && is_merged(entry))
+        archive_index_add(&entry->job->index, entry->parts, entry->stem);
+    return r;
 }
 
 static int archive_session(struct archiving *job, const char *source, json_t *result,
@@ -306,9 +337,12 @@ static void print_counts(const struct archiving *job)
 static int run(const struct invocation *call, struct error *error)
 {
     json_auto_t *reply = json_pack("{s:[]}", "sessions");
+    CLEANUP(job_clear)
     struct archiving job = { call->options, params_text(call->options, "output_path", NULL),
                              json_object_get(reply, "sessions") };
-    int r = job.folder ? 0 : error_usage(error, "archive needs -o DIR");
+    int r = job.folder ? archive_index_read(&job.index, job.folder,
+                                            params_flag(call->options, "merged", false), error)
+                       : error_usage(error, "archive needs -o DIR");
 
     for (int i = 0; r >= 0 && i < call->operand_count; i++)
         r = archive_operand(&job, call->operands[i], error);
