@@ -1,5 +1,7 @@
 #include "capture/member.h"
 
+#include <sys/param.h>
+
 #include "capture/census.h"
 #include "capture/tape.h"
 #include "proto/clock.h"
@@ -100,6 +102,21 @@ static void post_drops(struct member *member, int cause, int64_t events)
         member->was_held_back && (cause == AGENT_DROP_RING_FULL || cause == DROP_BACKLOG);
 }
 
+/* Keeps the records that fit in `room` bytes. Returns how many events that leaves out. */
+static int64_t cut_segment(struct segment **segment, size_t room)
+{
+    struct segment *whole = *segment;
+    int64_t kept = 0, events = whole->events;
+    size_t size = 0;
+
+    for (const struct record *record; (record = decode_next(whole->bytes, room, &size));)
+        kept += record_kind(record) != RECORD_PADDING && record_kind(record) != RECORD_THREAD;
+    whole->size = size;
+    whole->events = kept = MIN(kept, events);
+    *segment = realloc(whole, sizeof(*whole) + size) ?: whole;
+    return events - kept;
+}
+
 /* With no room, events wait in the ring; if that fills, the agent counts what it drops. */
 static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
 {
@@ -111,12 +128,12 @@ static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
     if (!size && !is_last)
         return 0;
 
-    bool has_room = scribe_has_room(member->scribe, member->source, size, is_last);
-    member->was_held_back |= !has_room;
-    if (!has_room && !is_last)
+    size_t room = scribe_room(member->scribe, member->source, is_last);
+    member->was_held_back |= size > room;
+    if (size > room && !is_last)
         return 0;
 
-    int r = tap_drain(tap, ring, has_room ? &segment : NULL, &events);
+    int r = tap_drain(tap, ring, room ? &segment : NULL, &events);
     if (r < 0)
         give_up(member);
     if (r <= 0)
@@ -131,6 +148,8 @@ static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
         return 0;
     }
     census_note_segment(member->peer, segment);
+    if (is_last && segment->size > room)
+        post_drops(member, DROP_BACKLOG, cut_segment(&segment, room));
     size = segment->size;
     POST(member, .type = PARCEL_SEGMENT, .segment = TAKE(segment), .size = size);
     return size;

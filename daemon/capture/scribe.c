@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "proto/clock.h"
 
@@ -28,6 +29,7 @@ struct scribe {
     _Atomic size_t notes, events, source_events[SOURCE_SLOTS]; /* bytes that wait */
     int64_t woken_ns;
     struct parcel last_resort; /* closes the capture when there is no memory for a parcel */
+    struct parcels this_round, last_round; /* the thread's own: segments taken, but not written */
 
     pthread_mutex_t lock; /* of what follows */
     pthread_cond_t has_mail;
@@ -83,6 +85,28 @@ static void discard(struct scribe *scribe, struct parcel *parcel)
         free(parcel);
 }
 
+static void discard_all(struct scribe *scribe, struct parcels *parcels)
+{
+    for (struct parcel *parcel; (parcel = STAILQ_FIRST(parcels));) {
+        STAILQ_REMOVE_HEAD(parcels, link);
+        discard(scribe, parcel);
+    }
+}
+
+/* The replay holds a segment until the end of the round after its own, so it waits until then. */
+static void retire(struct scribe *scribe, struct parcel *parcel)
+{
+    if (parcel->type == PARCEL_SEGMENT) {
+        STAILQ_INSERT_TAIL(&scribe->this_round, parcel, link);
+        return;
+    }
+    if (parcel->type == PARCEL_ROUND) {
+        discard_all(scribe, &scribe->last_round);
+        STAILQ_CONCAT(&scribe->last_round, &scribe->this_round);
+    }
+    discard(scribe, parcel);
+}
+
 static void *transcribe(void *context)
 {
     struct scribe *scribe = context;
@@ -106,8 +130,10 @@ static void *transcribe(void *context)
             progress.receipt.produced != earlier_events)
             publish(scribe, &progress);
         is_closed = parcel->type == PARCEL_CLOSE;
-        discard(scribe, parcel);
+        retire(scribe, parcel);
     }
+    discard_all(scribe, &scribe->last_round);
+    discard_all(scribe, &scribe->this_round);
     transcript_free(transcript);
     progress.is_finished = true;
     publish(scribe, &progress);
@@ -123,6 +149,8 @@ int scribe_new(struct scribe **ret, sd_event *event, const struct transcript_pla
         return error_no_memory(error);
     *scribe = (struct scribe){
         .plan = plan,
+        .this_round = STAILQ_HEAD_INITIALIZER(scribe->this_round),
+        .last_round = STAILQ_HEAD_INITIALIZER(scribe->last_round),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .has_mail = PTHREAD_COND_INITIALIZER,
         .mail = STAILQ_HEAD_INITIALIZER(scribe->mail),
@@ -216,15 +244,19 @@ struct progress scribe_progress(struct scribe *scribe)
     return progress;
 }
 
-bool scribe_has_room(struct scribe *scribe, uint32_t source, size_t size, bool is_last_drain)
+static size_t left_of(size_t limit, size_t used)
 {
-    size_t own = scribe->source_events[source % SOURCE_SLOTS];
+    return limit - MIN(used, limit);
+}
 
-    if (own + size <= SOURCE_EVENTS_ASSURED)
-        return true;
-    if (is_last_drain || own < SOURCE_EVENTS_ASSURED)
-        return scribe->events < EVENTS_AT_LAST_MAX;
-    return scribe->events < EVENTS_MAX && own < SOURCE_EVENTS_MAX;
+size_t scribe_room(struct scribe *scribe, uint32_t source, bool is_last_drain)
+{
+    size_t all = scribe->events, own = scribe->source_events[source % SOURCE_SLOTS];
+    size_t assured = left_of(SOURCE_EVENTS_ASSURED, own);
+
+    if (!is_last_drain && !assured && (all >= EVENTS_MAX || own >= SOURCE_EVENTS_MAX))
+        return 0;
+    return MAX(assured, left_of(EVENTS_AT_LAST_MAX, all));
 }
 
 bool scribe_is_swamped(struct scribe *scribe)

@@ -28,10 +28,10 @@ void scribe_post_samples(struct scribe *scribe, const struct sample *samples, si
 struct progress scribe_progress(struct scribe *scribe);
 
 /*
- * Whether `size` bytes of a source's events may be posted. What waits is bounded, and those that
+ * How many bytes of a source's events may be posted. What waits is bounded, and those that
  * flood cannot crowd out one that does not. A last drain may go further, since nothing it leaves
  * can be taken later.
  */
-bool scribe_has_room(struct scribe *scribe, uint32_t source, size_t size, bool is_last_drain);
+size_t scribe_room(struct scribe *scribe, uint32_t source, bool is_last_drain);
 /* Whether the disk is so far behind that even samples and marks should be left out. */
 bool scribe_is_swamped(struct scribe *scribe);

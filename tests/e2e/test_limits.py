@@ -11,7 +11,7 @@ import subprocess
 
 import pytest
 
-from faults import Disk, receipt_of, reload, warnings_with
+from faults import Disk, frozen, receipt_of, reload, warnings_with
 from harness import Daemon, assert_balanced, wait_until
 from harness.support import PATIENCE_S
 from test_guards import become, needs_root, window
@@ -126,7 +126,10 @@ def test_the_limit_on_requests_in_flight(daemon, start_agent, in_flight, oldest)
     assert bool(warnings_with(summary, "100000 requests were in flight")) == (oldest == "partial")
 
 
-def test_what_a_stop_has_no_room_for_is_counted_as_backlog(start_daemon, start_agent):
+@pytest.mark.parametrize("is_read_at_once", [False, True], ids=["in small rounds", "in one round"])
+def test_what_a_stop_has_no_room_for_is_counted_as_backlog(
+    start_daemon, start_agent, is_read_at_once
+):
     daemon = start_daemon(launch=False, dcmi="none", config="disk_timeout = 100ms")
     disk = Disk(daemon)
     agent = start_agent(daemon.launch(), env={"NPUPROF_RING_KIB": "16384"})
@@ -134,23 +137,24 @@ def test_what_a_stop_has_no_room_for_is_counted_as_backlog(start_daemon, start_a
     agent.wait_until_recording()
     wait_until(lambda: daemon.request("GET", "/sessions/latest").status == 200)
     with disk.being("hung"):
-        agent.run("""
-            def fill_a_ring():  # but not to the brim
-                for _ in range(15_000):
-                    npuprof.span_record("wide", npuprof.now(), attributes={"text": "x" * 1024})
-                all_have_rings.wait()
+        with frozen(daemon.process.pid) if is_read_at_once else contextlib.nullcontext():
+            agent.run("""
+                def fill_a_ring():  # but not to the brim
+                    for _ in range(15_000):
+                        npuprof.span_record("wide", npuprof.now(), attributes={"text": "x" * 1024})
+                    all_have_rings.wait()
 
-            all_have_rings = threading.Barrier(8 + 1, timeout=60)
-            for _ in range(8):
-                threading.Thread(target=fill_a_ring).start()
-            all_have_rings.wait()
-        """)
+                all_have_rings = threading.Barrier(8 + 1, timeout=60)
+                for _ in range(8):
+                    threading.Thread(target=fill_a_ring).start()
+                all_have_rings.wait()
+            """)
         assert daemon.request("POST", "/stop_profile").error["code"] == "disk_slow"
     daemon.wait_for_state("idle")
 
     receipt = receipt_of(daemon.stop(), agent.pid)
     assert receipt["dropped_by_cause"] == {"backlog": 8 * 15_000 - receipt["stored"]}
-    assert 70 * 1024 < receipt["stored"] < (80 + 16) * 1024
+    assert 70 * 1024 < receipt["stored"] < 80 * 1024
 
 
 def connect(daemon, message, *descriptors):

@@ -43,10 +43,10 @@ void scribe_post(struct scribe *scribe, const struct parcel *given)
     free(parcel.type == PARCEL_SEGMENT ? parcel.segment : NULL);
 }
 
-bool scribe_has_room(UNUSED struct scribe *scribe, UNUSED uint32_t source, UNUSED size_t size,
-                     UNUSED bool is_last_drain)
+/* Little enough at the end that the last segments are cut. */
+size_t scribe_room(UNUSED struct scribe *scribe, UNUSED uint32_t source, bool is_last_drain)
 {
-    return true;
+    return is_last_drain ? 256 : SIZE_MAX;
 }
 
 bool scribe_is_swamped(UNUSED struct scribe *scribe)
