@@ -54,6 +54,8 @@ int input_next(struct input *input, struct phrase *ret, struct error *error)
     if (!input->has_begun && phrase_starts(*ret, BYTE_ORDER_MARK))
         *ret = phrase_after(*ret, BYTE_ORDER_MARK);
     input->has_begun = true;
+    if (!input->loader)
+        return 1;
 
     int64_t before = input->offset;
     input->offset = gzoffset(input->file);

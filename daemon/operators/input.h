@@ -8,6 +8,7 @@
 
 struct input;
 
+/* `loader` is told the progress, and may be NULL. */
 int input_open(struct input **ret, struct loader *loader, const char *path, struct error *error);
 void input_free(struct input *input);
 DEFINE_AUTO(input)

@@ -153,6 +153,9 @@ static int take_data(struct sheet *sheet)
 
     /* The vendor ends every row, and fills every cell. */
     if (sheet->is_at_end && sheet->cell_count < row->column_count) {
+        if (!sheet->loader)
+            return error_bad_file(sheet->error, "%s is cut off in row %" PRId64, row->path,
+                                  row->number);
         writer_warn(sheet->loader->writer, "truncated_file",
                     "%s is cut off in row %" PRId64 "; the rows before it were imported", row->path,
                     row->number);
@@ -284,8 +287,12 @@ int sheet_read(struct loader *loader, const char *path, const struct sheet_field
     csv_fini(&sheet->parser, end_cell, end_row, sheet);
     if (!sheet->has_header && sheet->missing)
         return lacks_column(sheet);
-    if (!sheet->has_header || input_is_cut(input))
-        writer_warn(loader->writer, "truncated_file", "%s is %s", path,
-                    sheet->has_header ? "cut off" : "empty");
+    if (sheet->has_header && !input_is_cut(input))
+        return sheet->failure;
+
+    const char *state = sheet->has_header ? "cut off" : "empty";
+    if (!loader)
+        return error_bad_file(error, "%s is %s", path, state);
+    writer_warn(loader->writer, "truncated_file", "%s is %s", path, state);
     return sheet->failure;
 }

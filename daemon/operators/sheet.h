@@ -28,7 +28,10 @@ struct sheet_row {
 
 typedef int sheet_visitor(void *context, const struct sheet_row *row, struct error *error);
 
-/* A last row that breaks off is left out, with a warning. Cells have been through phrase_trim(). */
+/*
+ * A last row that breaks off is left out, with a warning; with no `loader` to warn, it is an error.
+ * Cells have been through phrase_trim().
+ */
 int sheet_read(struct loader *loader, const char *path, const struct sheet_field *fields,
                sheet_visitor *visit, void *context, struct error *error);
 
