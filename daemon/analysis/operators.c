@@ -1,6 +1,8 @@
 #include "analysis/operators.h"
 
 #include "analysis/rows.h"
+#include "analysis/superkernel.h"
+#include "base/text.h"
 
 #define TOP_DEFAULT 20
 #define TOP_OF_SKETCH 10
@@ -37,13 +39,18 @@ const struct param operator_params[] = {
     "CAST(total(count) AS INTEGER) AS count, " US("total_ns", "total_us") ", " \
     "total(total_ns) / total(total(total_ns)) OVER () AS share"
 
+/* `kinds` again as `labelled`, where each superkernel has a type of its own. */
+#define WITH_LABELS \
+    OPERATOR_WITH_KINDS ", labelled AS (SELECT kind, name, type_label(type, name) AS type, core, " \
+    "  input_shapes, input_types, count, total_ns, min_ns, max_ns, squares FROM kinds WHERE is_kernel) "
+
 /* As in the vendor's op_statistic, communication is not among these, nor in their shares. */
 #define RANKED_BY(columns) \
-    OPERATOR_WITH_KINDS "SELECT " columns ", " SHARE ", " \
+    WITH_LABELS "SELECT " columns ", " SHARE ", " \
     "total(total_ns) / total(count) / 1e3 AS mean_us, min(min_ns) / 1e3 AS min_us, " \
     "max(max_ns) / 1e3 AS max_us, " \
     "deviation(total(count), total(total_ns), total(squares)) / 1e3 AS deviation_us " \
-    "FROM kinds WHERE is_kernel GROUP BY " columns " ORDER BY total_us DESC, " columns " LIMIT :top"
+    "FROM labelled GROUP BY " columns " ORDER BY total_us DESC, " columns " LIMIT :top"
 
 static const struct {
     const char *name, *sql;
@@ -58,8 +65,13 @@ static const struct {
         "LEFT JOIN (SELECT profile AS id, count(step) AS steps FROM step_rows GROUP BY 1) USING (id) "
         "WHERE " OPERATOR_IS("rank") " ORDER BY rank, id" },
     [OPERATOR_RANKS] = { "ranks",
-        "SELECT rank, device, " TIMES AND_NODE " FROM step_rows" OF_PROFILE " AND " OPERATOR_IS("step")
-        " AND batch IS :batch AND :model IS NULL GROUP BY " EACH_RANK " ORDER BY " EACH_RANK },
+        OPERATOR_WITH_KINDS "SELECT rank, device, " TIMES ", "
+        KNOWN_US("fused_ns", "fused_communication_us") AND_NODE " FROM ("
+        "  SELECT profile, computing_ns, communication_ns, overlapped_ns, free_ns, bubble_ns, "
+        "  NULL AS fused_ns FROM step_rows WHERE " OPERATOR_IS("step") " AND batch IS :batch "
+        "  UNION ALL SELECT profile, 0, 0, 0, 0, NULL, total_ns FROM kinds "
+        "  WHERE unit = 'fused_communication')" OF_PROFILE
+        " AND :model IS NULL GROUP BY " EACH_RANK " ORDER BY " EACH_RANK },
     [OPERATOR_STEPS] = { "steps",
         "SELECT rank, device, step, batch, " SINCE_ORIGIN_S("start_ns") " AS start_s, " TIMES ", "
         "preparing_ns / 1e3 AS preparing_us" AND_NODE " FROM step_rows" OF_PROFILE " AND " OPERATOR_IS("step")
@@ -75,10 +87,10 @@ static const struct {
     [OPERATOR_NAMES] = { "by_name", RANKED_BY("name, type, core"), .is_in_sketch = true },
     [OPERATOR_SHAPES] = { "by_shape", RANKED_BY("type, core, input_shapes, input_types") },
     [OPERATOR_PIPES] = { "pipes",
-        OPERATOR_WITH_KINDS ", types AS (SELECT type, core, total(total_ns) AS type_ns FROM kinds "
+        WITH_LABELS ", types AS (SELECT type, core, total(total_ns) AS type_ns FROM labelled "
         "  WHERE kind IN (SELECT kind FROM operator_metrics) GROUP BY 1, 2 ORDER BY 3 DESC LIMIT :top) "
         "SELECT t.type, t.core, metric, total(value * total_ns) / total(total_ns) AS mean "
-        "FROM kinds k JOIN operator_metrics USING (kind) "
+        "FROM labelled k JOIN operator_metrics USING (kind) "
         "JOIN types t ON t.type IS k.type AND t.core IS k.core "
         "GROUP BY 1, 2, 3 HAVING mean != 0 ORDER BY type_ns DESC, 1, 2, 3" },
     [OPERATOR_COLLECTIVES] = { "collectives",
@@ -124,10 +136,25 @@ static void deviation(sqlite3_context *context, UNUSED int count, sqlite3_value 
                           sqrt(fmax(sqlite3_value_double(values[2]) / size - mean * mean, 0)));
 }
 
+/* Of a type and a name: the type, or for a superkernel SuperKernel(RmsNorm..MatMulV2). */
+static void type_label(sqlite3_context *context, UNUSED int count, sqlite3_value **values)
+{
+    const char *type = (const char *)sqlite3_value_text(values[0]) ?: "";
+    const char *name = (const char *)sqlite3_value_text(values[1]) ?: "";
+    char parts[SUPERKERNEL_PARTS_SIZE];
+
+    if (text_equal(type, SUPERKERNEL_TYPE) && superkernel_parts(name, parts))
+        sqlite3_result_text(context, sqlite3_mprintf("%s(%s)", type, parts), -1, sqlite3_free);
+    else
+        sqlite3_result_value(context, values[0]);
+}
+
 int operators_prepare(struct session *session, const char *sql, const json_t *params, int top,
                       sqlite3_stmt **ret, struct error *error)
 {
-    /* Defining it again fails while a statement runs, and does no harm. */
+    /* Defining them again fails while a statement runs, and does no harm. */
+    sqlite3_create_function(session->db, "type_label", 2, SQLITE_UTF8 | SQLITE_DETERMINISTIC, NULL,
+                            type_label, NULL, NULL);
     sqlite3_create_function(session->db, "deviation", 3, SQLITE_UTF8 | SQLITE_DETERMINISTIC, NULL,
                             deviation, NULL, NULL);
 

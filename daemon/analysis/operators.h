@@ -24,7 +24,10 @@ enum operator_table {
     OPERATOR_TABLE_COUNT
 };
 
-/* For queries. This is `kinds`: operator_kinds with their rank, counted over what is asked for. */
+/*
+ * For queries. This is `kinds`: operator_kinds with their rank, counted over what is asked for. A
+ * superkernel whose parts are there too would count their time again, and is left out.
+ */
 // clang-format off
 #define OPERATOR_WITH_KINDS \
     "WITH counted AS (SELECT id AS kind, count, total_ns, min_ns, max_ns, squares " \
@@ -33,10 +36,10 @@ enum operator_table {
     "  total(1.0 * duration_ns * duration_ns) FROM operator_rows " \
     "  WHERE coalesce(:step, :batch) IS NOT NULL " \
     "  AND " OPERATOR_IS("step") " AND " OPERATOR_IS("batch") " GROUP BY kind), " \
-    "kinds AS (SELECT counted.*, rank, p.node, name, type, core, unit, model, input_shapes, " \
-    "  input_types, activity IS NOT 'communication' AS is_kernel FROM counted " \
+    "kinds AS (SELECT counted.*, profile, rank, p.node, name, type, core, unit, model, " \
+    "  input_shapes, input_types, activity IS NOT 'communication' AS is_kernel FROM counted " \
     "  JOIN operator_kinds k ON k.id = kind JOIN profiles p ON p.id = profile " \
-    "  WHERE " OPERATOR_IS("rank") " AND " OPERATOR_IS("model") ") "
+    "  WHERE unit IS NOT 'enclosing' AND " OPERATOR_IS("rank") " AND " OPERATOR_IS("model") ") "
 // clang-format on
 #define OPERATOR_IS(param) "(:" param " IS NULL OR " param " = :" param ")"
 

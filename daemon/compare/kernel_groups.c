@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "analysis/rows.h"
+#include "analysis/superkernel.h"
 
 /* The first group with a word that is in the operator's type or unit. */
 static const struct {
@@ -44,16 +45,19 @@ static void add(struct kernel_times *times, enum kernel_group group, double ns)
     }
 }
 
-#define DESCRIPTION "coalesce(type, name) || ' ' || coalesce(unit, '')"
+/* A superkernel's name has its operators. One whose parts are listed too must not count again. */
+#define DESCRIPTION \
+    "coalesce(nullif(type, '" SUPERKERNEL_TYPE "'), name) || ' ' || coalesce(unit, '')"
+#define IS_COUNTED "activity IS NOT NULL AND unit IS NOT 'enclosing'"
 #define PHASE "iif(b.prefill_size > 0, 1, 2)"
 
 /* Each row has a phase first, as enum kernel_phase numbers it. */
 static const char kernels_sql[] =
-    "SELECT 0, " DESCRIPTION ", total_ns FROM operator_kinds WHERE activity IS NOT NULL "
+    "SELECT 0, " DESCRIPTION ", total_ns FROM operator_kinds WHERE " IS_COUNTED " "
     "UNION ALL SELECT phase, " DESCRIPTION ", ns FROM ("
     "  SELECT " PHASE " AS phase, kind, total(duration_ns) AS ns "
     "  FROM operator_rows o JOIN batch_rows b ON b.id = o.batch GROUP BY 1, 2"
-    ") JOIN operator_kinds k ON k.id = kind WHERE activity IS NOT NULL";
+    ") JOIN operator_kinds k ON k.id = kind WHERE " IS_COUNTED;
 
 /* A rank with only the vendor's totals would add steps and free time, but none of its kernels. */
 static const char steps_sql[] =

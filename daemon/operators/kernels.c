@@ -5,6 +5,7 @@
 #include <math.h>
 #include <sys/param.h>
 
+#include "analysis/superkernel.h"
 #include "base/text.h"
 #include "operators/periods.h"
 
@@ -24,6 +25,14 @@ static const struct {
     { "HCCL", "communication" },
     { "COMMUNICATION", "communication" },
     { "CPU", "cpu" },
+};
+
+/* In the types of kernels that exchange data with other ranks themselves, and so wait for them. */
+static const char *const fused_communication[] = {
+    "MoeDistribute",  "DistributeBarrier",  "MoeDispatchNormal",  "MoeCombineNormal",
+    "NotifyDispatch", "DispatchFFNCombine", "DispatchGmmCombine", "AttentionToFFN",
+    "FFNToAttention", "AllReduce",          "AllGather",          "ReduceScatter",
+    "AlltoAll",
 };
 
 void kernel_reset(struct kernel *kernel)
@@ -68,6 +77,10 @@ int kernels_metric(struct loader *loader, struct phrase name)
     if (metric && !metric->number) {
         *metric = spelt;
         metric->number = (int)loader->metrics.entries.count;
+        if (metric->number == METRICS_MAX + 1)
+            writer_warn(loader->writer, "rows_left_out",
+                        "%s has over %d core counters; those from %s on were left out",
+                        loader->now.output->path, METRICS_MAX, metric->text);
     }
     return metric && metric->number <= METRICS_MAX ? metric->number - 1 : -1;
 }
@@ -80,7 +93,26 @@ void kernel_set_metric(struct kernel *kernel, int index, double value)
     kernel->metrics[kernel->metric_count++].value = value;
 }
 
-static const char *unit_of(const struct kernel *kernel)
+static bool serves_collective(struct phrase name)
+{
+    return phrase_ends(name, "AicpuKernel") || phrase_ends(name, "AivKernel");
+}
+
+/* Level0 has no types, and a superkernel's says nothing; their names hold the types. */
+static bool is_fused_communication(const struct kernel *kernel)
+{
+    struct phrase name = kernel->texts[KERNEL_NAME], type = kernel->texts[KERNEL_TYPE];
+
+    if (serves_collective(name) || phrase_is(kernel->texts[KERNEL_CORE], "CPU"))
+        return false;
+    for (size_t i = 0; i < LENGTH(fused_communication); i++)
+        if (phrase_holds(type.size && !phrase_is(type, SUPERKERNEL_TYPE) ? type : name,
+                         fused_communication[i]))
+            return true;
+    return false;
+}
+
+static const char *listed_unit(const struct kernel *kernel)
 {
     struct phrase name = kernel->texts[KERNEL_NAME], core = kernel->texts[KERNEL_CORE];
 
@@ -93,14 +125,21 @@ static const char *unit_of(const struct kernel *kernel)
     return core.size ? "other" : NULL;
 }
 
+static const char *unit_of(const struct kernel *kernel)
+{
+    const char *unit = listed_unit(kernel);
+
+    if (unit && text_equal(unit, "communication"))
+        return unit;
+    return is_fused_communication(kernel) ? "fused_communication" : unit;
+}
+
 /* The kernels that carry out a collective would otherwise hide all of it behind "computing". */
 static const char *activity_of(const struct kernel *kernel, bool is_communication)
 {
-    struct phrase name = kernel->texts[KERNEL_NAME];
-
     if (is_communication)
         return "communication";
-    return phrase_ends(name, "AicpuKernel") || phrase_ends(name, "AivKernel") ? NULL : "computing";
+    return serves_collective(kernel->texts[KERNEL_NAME]) ? NULL : "computing";
 }
 
 static void store_kind(struct loader *loader, struct kernel_kind *kind,

@@ -33,6 +33,7 @@ static const char scratch_tables[] =
     "  to_member, bytes, is_main, collective INTEGER);"
     "CREATE TEMP TABLE vendor_steps (profile, step, computing_ns, communication_ns, overlapped_ns,"
     "  free_ns, bubble_ns, preparing_ns);"
+    "CREATE TEMP TABLE kind_times (kind INTEGER PRIMARY KEY, time_ns);"
     "CREATE TEMP TABLE stretches AS SELECT * FROM step_rows LIMIT 0;";
 
 static const char clear_scratch_tables[] =

@@ -1,6 +1,7 @@
 operators = declare_dependency(
   link_with: static_library('operators',
     'collectives.c',
+    'concurrency.c',
     'database.c',
     'dictionary.c',
     'input.c',
@@ -21,6 +22,7 @@ operators = declare_dependency(
     'sheet.c',
     'sightings.c',
     'steps.c',
+    'strays.c',
     'trace_events.c',
     'trace_threads.c',
     'vendor.c',

@@ -8,12 +8,14 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "operators/collectives.h"
+#include "operators/concurrency.h"
 #include "operators/input.h"
 #include "operators/kernels.h"
 #include "operators/periods.h"
 #include "operators/readers.h"
 #include "operators/sightings.h"
 #include "operators/steps.h"
+#include "operators/strays.h"
 #include "store/format.h"
 
 #define LISTED_RANKS_MAX 16
@@ -114,8 +116,10 @@ static int load_output(struct loader *loader, const struct output *output, struc
     if (loader->last_ids.operator_row < loader->now.first_operator)
         sightings_add_as_kernels(loader);
     kernels_flush(loader);
+    concurrency_note(loader);
     steps_compute(loader);
     collectives_finish(loader);
+    strays_drop(loader);
     store_profiles(loader);
     if (loader->last_ids.operator_row < loader->now.first_operator)
         warn_of_no_operators(loader);
@@ -196,6 +200,7 @@ static int load_outputs(struct loader *loader, const struct outputs *outputs, st
     if (first_ns <= last_ns)
         writer_put(loader->writer, "UPDATE session SET origin_ns = ?, duration_ns = ?",
                    INTEGER(first_ns), INTEGER(last_ns - first_ns));
+    strays_warn_of_gap(loader, last_ns - first_ns);
     warn_of_missing_ranks(loader);
     warn_of_repeated_ranks(loader);
     return 0;

@@ -22,7 +22,7 @@ struct pattern {
 static const struct pattern known_names[] = {
     { "profiler_info*.json", FILE_INFO, "torch_npu" },
     { "profiler_metadata.json", FILE_INFO },
-    { "info.json.[0-9]*", FILE_INFO },
+    { "info.json.+([0-9])", FILE_INFO },
     { "trace_view.json?(.gz)", FILE_TRACE, "torch_npu" },
     { "msprof?(_slice)+(_+([0-9])).json?(.gz)", FILE_TRACE, "msprof" },
     { "*trace.json?(.gz)", FILE_TRACE, PYTORCH },

@@ -49,7 +49,7 @@ static const struct sheet_field kernel_fields[] = {
 
 struct kernel_table {
     struct loader *loader;
-    int metrics[SHEET_COLUMNS_MAX];
+    int16_t metrics[SHEET_COLUMNS_MAX];
     int64_t rows, rounded_rows, timeless_rows, bad_counters;
 };
 
@@ -107,7 +107,7 @@ static int take_kernel(void *context, const struct sheet_row *row, struct error 
         return 0;
     }
     for (size_t i = 0; table->rows == 0 && i < row->column_count; i++)
-        table->metrics[i] = kernels_metric(table->loader, row->headings[i]);
+        table->metrics[i] = (int16_t)kernels_metric(table->loader, row->headings[i]);
     table->rows++;
 
     kernel_reset(&kernel);

@@ -177,8 +177,13 @@ static void end_cell(void *bytes, size_t size, void *context)
 {
     struct sheet *sheet = context;
 
-    if (sheet->cell_count == SHEET_COLUMNS_MAX || sheet->failure)
+    if (sheet->failure)
         return;
+    if (sheet->cell_count == SHEET_COLUMNS_MAX) {
+        sheet->failure = error_bad_file(sheet->error, "%s, row %" PRId64 " has over %d columns",
+                                        sheet->row.path, sheet->row.number + 1, SHEET_COLUMNS_MAX);
+        return;
+    }
     if (!vector_reserve(&sheet->text, size + 1)) {
         sheet->failure = error_no_memory(sheet->error);
         return;

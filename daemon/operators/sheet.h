@@ -7,7 +7,7 @@
 
 #include "operators/loader.h"
 
-#define SHEET_COLUMNS_MAX 256
+#define SHEET_COLUMNS_MAX 16384 /* as in a spreadsheet */
 #define SHEET_FIELDS_MAX 24
 
 /* A list of these ends with one that has no names. */

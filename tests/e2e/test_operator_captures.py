@@ -208,6 +208,12 @@ def test_msprofs_own_files_are_read(imported, name, count):
     assert query(imported(path).path, "SELECT count(*) FROM operators") == [(expected,)]
 
 
+def test_marks_that_were_added_to_a_database_later_are_not_in_its_window(imported):
+    path = DATA / "msprof-fragments/msprof_0.db"
+    ((start_ns, end_ns),) = query(path, "SELECT startTimeNs, endTimeNs FROM SESSION_TIME_INFO")
+    assert 0.1 < imported(path).summary["session"]["duration_s"] <= (end_ns - start_ns) / 1e9
+
+
 @pytest.mark.parametrize("capture", [TEXT[4], DATABASES[0]])
 def test_perfetto_reads_every_layer_and_arrow(npuprof, imported, tmp_path, capture):
     session = imported(DATA / capture)

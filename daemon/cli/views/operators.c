@@ -1,9 +1,29 @@
 #include "cli/views/operators.h"
 
+#include "analysis/superkernel.h"
+#include "base/text.h"
 #include "cli/views/table.h"
 
 #define METRIC_COLUMNS_MAX 16
 #define PEAKS_PER_RANK 4
+#define NAME_SHOWN_MAX 72
+#define NAME_TAIL 24
+
+/* A compiler's names run to hundreds of characters, and would push the figures off the screen. */
+static void cell_name(const json_t *value, char cell[static CELL_SIZE])
+{
+    const char *name = json_string_value(value) ?: "";
+    char parts[SUPERKERNEL_PARTS_SIZE];
+    size_t size = strlen(name), own_size = superkernel_parts(name, parts);
+
+    if (own_size)
+        text_append(cell, CELL_SIZE, "", "%.*s(%s)", (int)own_size, name, parts);
+    else if (size > NAME_SHOWN_MAX)
+        text_append(cell, CELL_SIZE, "", "%.*s...%s", NAME_SHOWN_MAX - NAME_TAIL - 3, name,
+                    name + size - NAME_TAIL);
+    else
+        cell_plain(value, cell);
+}
 
 // clang-format off
 #define RANK OPTIONAL("NODE", "node"), { "RANK", "rank" }
@@ -28,7 +48,11 @@ static const struct column profiles[] = {
     { "STEPS", "steps" },
     { 0 },
 };
-static const struct column ranks[] = { RANK, OPTIONAL("DEVICE", "device"), TIMES, { 0 } };
+static const struct column ranks[] = {
+    RANK,  OPTIONAL("DEVICE", "device"),
+    TIMES, OPTIONAL("FUSED COMMUNICATION IN COMPUTING", "fused_communication_us"),
+    { 0 },
+};
 static const struct column steps[] = {
     RANK,
     OPTIONAL("STEP", "step"),
@@ -43,7 +67,7 @@ static const struct column units[] = { { "UNIT", "unit" }, SHARE, { 0 } };
 static const struct column types[] = {
     { "OPERATOR TYPE", "type" }, OPTIONAL("CORE", "core"), SPREAD, { 0 }
 };
-static const struct column names[] = { { "OPERATOR", "name" }, SPREAD, { 0 } };
+static const struct column names[] = { { "OPERATOR", "name", cell_name }, SPREAD, { 0 } };
 static const struct column shapes[] = {
     { "OPERATOR TYPE", "type" },
     SPREAD,
@@ -154,6 +178,7 @@ void operators_print(const json_t *report)
 {
     table_print(profiles, json_at(report, "profiles"));
     print_rows(steps, json_at(report, "steps"), "");
+    print_rows(ranks, json_at(report, "ranks"), "fused_communication_us");
     print_rows(models, json_at(report, "models"), "");
     print_rows(units, json_at(report, "units"), "");
     print_rows(types, json_at(report, "by_type"), "type");
