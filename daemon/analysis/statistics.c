@@ -41,6 +41,11 @@ static double select_rank(double *values, ptrdiff_t first, ptrdiff_t last, ptrdi
     return values[rank];
 }
 
+double select_lower_median(double *values, size_t count)
+{
+    return select_rank(values, 0, (ptrdiff_t)count - 1, (ptrdiff_t)(count - 1) / 2);
+}
+
 static struct distribution describe(double *values, size_t count)
 {
     struct tally tally = { 0 };

@@ -30,6 +30,9 @@ struct position {
 /* As numpy's default, linear method has it. `count` is not 0. */
 struct position percentile_position(enum percentile percentile, uint64_t count);
 
+/* Of two middle values, the smaller. Reorders them, in linear time. `count` is not 0. */
+double select_lower_median(double *values, size_t count);
+
 /* A bag of values. All zeroes is an empty one. */
 struct values {
     VECTOR(double) all;

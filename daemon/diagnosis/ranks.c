@@ -2,16 +2,37 @@
  * Compares the "forward" spans of ranks that work in lockstep. Peers wait for a laggard inside the
  * collective, so it shows by starting after them; or, where they do not wait, by ending after them.
  */
+#include "analysis/statistics.h"
 #include "diagnosis/stages.h"
 
-#define PEERS_MAX 64
 #define LATE_SHARE 0.1
+
+enum edge {
+    EDGE_START,
+    EDGE_END,
+};
+
+struct peer {
+    const struct actor *actor;
+    const struct stretch *next, *end; /* its spans that are yet to be compared */
+};
 
 struct peers {
     size_t count;
-    const struct actor *actors[PEERS_MAX];
-    const struct stretch *next[PEERS_MAX], *end[PEERS_MAX];
+    struct peer *items;
+    double *scratch; /* a value for each */
 };
+
+static void peers_clear(struct peers *peers)
+{
+    free(peers->items);
+    free(peers->scratch);
+}
+
+static int64_t time_of(const struct peer *peer, enum edge edge)
+{
+    return edge == EDGE_START ? peer->next->start_ns : peer->next->end_ns;
+}
 
 static bool is_rank(const struct actor *actor)
 {
@@ -25,20 +46,16 @@ static bool are_peers(const struct actor *a, const struct actor *b)
            (a->node == b->node || (a->clock_bound_ns >= 0 && b->clock_bound_ns >= 0));
 }
 
-/* The median of all but the largest, and which that is. There are at least two. */
-static int64_t median_of_others(const int64_t *values, size_t count, size_t *ret_largest)
+/* The median time of that edge, and which peer is the last to reach it. */
+static int64_t median_ns(const struct peers *peers, enum edge edge, const struct peer **ret_last)
 {
-    int64_t sorted[PEERS_MAX];
-
-    *ret_largest = 0;
-    for (size_t i = 0, place; i < count; i++) {
-        for (place = i; place > 0 && sorted[place - 1] > values[i]; place--)
-            sorted[place] = sorted[place - 1];
-        sorted[place] = values[i];
-        if (place == i)
-            *ret_largest = i;
+    *ret_last = peers->items;
+    VECTOR_FOREACH (peer, peers) {
+        peers->scratch[peer - peers->items] = (double)time_of(peer, edge);
+        if (time_of(peer, edge) >= time_of(*ret_last, edge))
+            *ret_last = peer;
     }
-    return sorted[(count - 1) / 2];
+    return (int64_t)select_lower_median(peers->scratch, peers->count);
 }
 
 /* How much of a rank's lag could be the clocks'. */
@@ -46,72 +63,65 @@ static int64_t clock_doubt_ns(const struct peers *peers, const struct actor *lag
 {
     int64_t doubt_ns = 0;
 
-    for (size_t i = 0; i < peers->count; i++)
-        if (peers->actors[i]->node != laggard->node)
-            doubt_ns = MAX(doubt_ns, peers->actors[i]->clock_bound_ns + laggard->clock_bound_ns);
+    VECTOR_FOREACH (peer, peers)
+        if (peer->actor->node != laggard->node)
+            doubt_ns = MAX(doubt_ns, peer->actor->clock_bound_ns + laggard->clock_bound_ns);
     return doubt_ns;
 }
 
 /* Whether the node has several ranks, each of them that much later than any of another node. */
-static bool is_node_late(const struct peers *peers, int16_t node, const int64_t *times,
-                         int64_t by_ns)
+static bool is_node_late(const struct peers *peers, int16_t node, enum edge edge, int64_t by_ns)
 {
     int64_t own_ns = TIME_MAX, others_ns = -TIME_MAX;
     size_t count = 0;
 
-    for (size_t i = 0; i < peers->count; i++)
-        if (peers->actors[i]->node == node)
-            own_ns = MIN(own_ns, times[i]), count++;
+    VECTOR_FOREACH (peer, peers)
+        if (peer->actor->node == node)
+            own_ns = MIN(own_ns, time_of(peer, edge)), count++;
         else
-            others_ns = MAX(others_ns, times[i]);
+            others_ns = MAX(others_ns, time_of(peer, edge));
     return count > 1 && count < peers->count && own_ns - others_ns >= by_ns;
 }
 
 static void compare_round(const struct peers *peers, struct slot *slot)
 {
-    int64_t starts[PEERS_MAX] = { 0 }, ends[PEERS_MAX] = { 0 };
-    size_t starter, finisher;
-
-    for (size_t i = 0; i < peers->count; i++) {
-        starts[i] = peers->next[i]->start_ns;
-        ends[i] = peers->next[i]->end_ns;
-    }
-
-    int64_t start_ns = median_of_others(starts, peers->count, &starter);
-    int64_t end_ns = median_of_others(ends, peers->count, &finisher);
-    bool is_late_start = starts[starter] - start_ns >= (ends[finisher] - end_ns) / 2;
-    size_t laggard = is_late_start ? starter : finisher;
+    const struct peer *starter, *finisher;
+    int64_t start_ns = median_ns(peers, EDGE_START, &starter);
+    int64_t end_ns = median_ns(peers, EDGE_END, &finisher);
+    bool is_late_start =
+        starter->next->start_ns - start_ns >= (finisher->next->end_ns - end_ns) / 2;
+    const struct peer *laggard = is_late_start ? starter : finisher;
     int64_t paused_ns = slot->step_lost_ns[LOSS_GC] + slot->step_lost_ns[LOSS_COMPILE] +
                         slot->step_lost_ns[LOSS_STALL];
-    int64_t doubt_ns = clock_doubt_ns(peers, peers->actors[laggard]);
-    int64_t late_ns =
-        MAX(starts[laggard] - start_ns, ends[laggard] - end_ns) - paused_ns - doubt_ns;
+    int64_t doubt_ns = clock_doubt_ns(peers, laggard->actor);
+    int64_t late_ns = MAX(laggard->next->start_ns - start_ns, laggard->next->end_ns - end_ns) -
+                      paused_ns - doubt_ns;
 
     slot->is_compared = true;
-    slot->spans_nodes |= peers->actors[0]->node != peers->actors[peers->count - 1]->node;
+    slot->spans_nodes |= peers->items[0].actor->node != peers->items[peers->count - 1].actor->node;
     if (late_ns <= 0 || slot->laggard ||
         (double)late_ns < LATE_SHARE * (double)(slot_work_ns(slot) - late_ns))
         return;
     slot_book(slot, LOSS_RANK, late_ns);
-    slot->laggard = peers->actors[laggard];
+    slot->laggard = laggard->actor;
     slot->has_late_start = is_late_start;
-    slot->is_whole_node_late = is_node_late(peers, slot->laggard->node,
-                                            is_late_start ? starts : ends, doubt_ns + late_ns / 2);
+    slot->is_whole_node_late = is_node_late(
+        peers, slot->laggard->node, is_late_start ? EDGE_START : EDGE_END, doubt_ns + late_ns / 2);
 }
 
 /* Takes each rank's next span, or drops the earliest if their steps differ. False at the end. */
 static bool play_round(struct replica *replica, struct peers *peers, size_t *cursor)
 {
     int64_t first_start_ns = TIME_MAX, last_start_ns = -TIME_MAX;
-    size_t earliest = 0;
+    struct peer *earliest = peers->items;
 
-    for (size_t i = 0; i < peers->count; i++) {
-        if (peers->next[i] == peers->end[i])
+    VECTOR_FOREACH (peer, peers) {
+        if (peer->next == peer->end)
             return false;
-        first_start_ns = MIN(first_start_ns, peers->next[i]->start_ns);
-        last_start_ns = MAX(last_start_ns, peers->next[i]->start_ns);
-        if (peers->next[i]->end_ns < peers->next[earliest]->end_ns)
-            earliest = i;
+        first_start_ns = MIN(first_start_ns, peer->next->start_ns);
+        last_start_ns = MAX(last_start_ns, peer->next->start_ns);
+        if (peer->next->end_ns < earliest->next->end_ns)
+            earliest = peer;
     }
     while (*cursor + 1 < replica->slots.count &&
            replica->slots.items[*cursor].end_ns <= last_start_ns)
@@ -119,35 +129,34 @@ static bool play_round(struct replica *replica, struct peers *peers, size_t *cur
 
     struct slot *slot = &replica->slots.items[*cursor];
     bool is_in_step = slot->batch && !slot->is_overlapped && first_start_ns >= slot->begin_ns;
-    if (!is_in_step && last_start_ns >= peers->next[earliest]->end_ns) {
-        peers->next[earliest]++;
+    if (!is_in_step && last_start_ns >= earliest->next->end_ns) {
+        earliest->next++;
         return true;
     }
     if (slot->batch && last_start_ns >= slot->begin_ns)
         compare_round(peers, slot);
-    for (size_t i = 0; i < peers->count; i++)
-        peers->next[i]++;
+    VECTOR_FOREACH (peer, peers)
+        peer->next++;
     return true;
 }
 
 /* Does nothing unless `leader` is the first of its peers. */
-static void compare_peers(struct replica *replica, const struct actor *leader)
+static void compare_peers(struct replica *replica, const struct actor *leader, struct peers *peers)
 {
-    struct peers peers = { 0 };
     size_t cursor = 0;
 
+    peers->count = 0;
     VECTOR_FOREACH (actor, &replica->actors) {
         const stretches *spans = &(*actor)->spans[ACTIVITY_FORWARD];
 
-        if (!are_peers(*actor, leader) || peers.count == PEERS_MAX)
+        if (!are_peers(*actor, leader))
             continue;
         if (*actor < leader)
             return;
-        peers.actors[peers.count] = *actor;
-        peers.next[peers.count] = spans->items;
-        peers.end[peers.count++] = spans->items + spans->count;
+        peers->items[peers->count++] =
+            (struct peer){ *actor, spans->items, spans->items + spans->count };
     }
-    while (peers.count > 1 && play_round(replica, &peers, &cursor))
+    while (peers->count > 1 && play_round(replica, peers, &cursor))
         continue;
 }
 
@@ -175,9 +184,13 @@ static bool book_leads(struct replica *replica)
 
 bool ranks_book(struct replica *replica)
 {
-    if (!book_leads(replica))
+    CLEANUP(peers_clear)
+    struct peers peers = { .items = calloc(replica->actors.count + 1, sizeof(*peers.items)),
+                           .scratch = calloc(replica->actors.count + 1, sizeof(*peers.scratch)) };
+
+    if (!peers.items || !peers.scratch || !book_leads(replica))
         return false;
     VECTOR_FOREACH (actor, &replica->actors)
-        compare_peers(replica, *actor);
+        compare_peers(replica, *actor, &peers);
     return true;
 }

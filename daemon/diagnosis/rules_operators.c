@@ -118,25 +118,39 @@ static const char links_sql[] =
     "  (SELECT rank FROM group_members m WHERE m.group_id = w.group_id AND member = to_member) AS to_rank "
     "FROM worst w";
 
+/* The next two rules read so many rows. A rank's part of those stands for all of its own. */
+#define SAMPLE_ROWS "50000"
+
 /* A copy is in a run if it is one of four that follow each other within 50 µs. */
 static const char copies_sql[] =
     ", streams AS MATERIALIZED (SELECT id, profile FROM tracks JOIN ranks USING (profile) WHERE layer = 'hardware'), "
-    "copies AS (SELECT track, start_ns, duration_ns, coalesce(start_ns - lag(start_ns + duration_ns) "
-    "  OVER (PARTITION BY track ORDER BY start_ns) > 50000, 1) AS is_first FROM (SELECT * FROM slice_rows "
+    "every AS NOT MATERIALIZED (SELECT * FROM slice_rows "
     "  WHERE track BETWEEN (SELECT min(id) FROM streams) AND (SELECT max(id) FROM streams) " /* a quick sieve */
     "  AND label IN (SELECT id FROM slice_labels WHERE name LIKE '%memcpy%') "
-    "  AND track IN (SELECT id FROM streams) LIMIT 50000)), "
+    "  AND track IN (SELECT id FROM streams)), "
+    "copies AS MATERIALIZED (SELECT track, start_ns, duration_ns, coalesce(start_ns - lag(start_ns + duration_ns) "
+    "  OVER (PARTITION BY track ORDER BY start_ns) > 50000, 1) AS is_first "
+    "  FROM (SELECT * FROM every LIMIT " SAMPLE_ROWS ")), "
+    "weights AS MATERIALIZED (SELECT profile, 1.0 * all_rows / read_rows AS weight FROM "
+    "  (SELECT profile, count(*) AS read_rows FROM copies CROSS JOIN streams ON id = track GROUP BY 1) JOIN "
+    "  (SELECT profile, count(*) AS all_rows FROM (SELECT track FROM every "
+    "    LIMIT iif((SELECT count(*) FROM copies) < " SAMPLE_ROWS ", 0, -1)) " /* no second pass for nothing */
+    "    CROSS JOIN streams ON id = track GROUP BY 1) USING (profile)), "
     "runs AS (SELECT track, count(*) AS copies, total(duration_ns) AS time FROM (SELECT *, "
     "  sum(is_first) OVER (ORDER BY track, start_ns) AS run FROM copies) GROUP BY run HAVING count(*) >= 4), "
-    "each AS (SELECT rank, who, span, count(copies) AS runs, max(copies) AS longest, total(time) AS lost "
-    "  FROM streams JOIN ranks USING (profile) LEFT JOIN runs ON track = id GROUP BY profile) "
+    "each AS (SELECT rank, who, span, round(count(copies) * coalesce(weight, 1)) AS runs, max(copies) AS longest, "
+    "  total(time) * coalesce(weight, 1) AS lost FROM streams JOIN ranks USING (profile) "
+    "  LEFT JOIN weights USING (profile) LEFT JOIN runs ON track = id GROUP BY profile) "
     "SELECT lost >= 0.05 * span, lost, printf('Runs of up to %d copies take %.0f %% of the time on %s.', "
     "  longest, 100 * lost / span, who), rank, runs, longest AS longest_run, lost / span AS time_share, "
     "  0.05 AS threshold FROM each ORDER BY lost / span DESC";
 
 /* Two kernels that keep following each other, and are together busy for under 40 % of their span. */
 static const char fusion_sql[] =
-    ", sample AS (SELECT * FROM operator_rows LIMIT 50000), "
+    ", sample AS (SELECT * FROM operator_rows LIMIT " SAMPLE_ROWS "), "
+    "weights AS MATERIALIZED (SELECT profile, all_rows / read_rows AS weight FROM "
+    "  (SELECT profile, count(*) AS read_rows FROM sample CROSS JOIN operator_kinds k ON k.id = kind GROUP BY 1) "
+    "  JOIN (SELECT profile, total(count) AS all_rows FROM operator_kinds GROUP BY 1) USING (profile)), "
     "pairs AS (SELECT kind, duration_ns, lead(o.id) OVER next AS next_id, "
     "  max(start_ns + duration_ns) OVER next AS end_ns FROM sample o JOIN operator_kinds k ON k.id = kind "
     "  WINDOW next AS (PARTITION BY profile ORDER BY start_ns ROWS UNBOUNDED PRECEDING)), "
@@ -145,10 +159,11 @@ static const char fusion_sql[] =
     "kinds AS (SELECT kind, next_kind, total(is_idle) AS times, total(is_idle * gap) AS lost "
     "  FROM (SELECT *, busy < 0.4 * (busy + gap) AND gap < 1e6 AS is_idle FROM gaps) GROUP BY 1, 2), "
     "each AS (SELECT a.profile, coalesce(a.type, a.name) AS first, coalesce(b.type, b.name) AS second, "
-    "  total(times) AS times, total(lost) AS lost FROM kinds "
+    "  total(times) AS seen, round(total(times) * weight) AS times, total(lost) * weight AS lost FROM kinds "
     "  CROSS JOIN operator_kinds a ON a.id = kind CROSS JOIN operator_kinds b ON b.id = next_kind "
+    "  CROSS JOIN weights w ON w.profile = a.profile "
     "  WHERE a.activity = 'computing' AND b.activity = 'computing' GROUP BY 1, 2, 3) "
-    "SELECT times > 5 AND lost >= 0.01 * span, lost, "
+    "SELECT seen > 5 AND lost >= 0.01 * span, lost, "
     "  printf('%.80s is followed by %.80s %d times, with more gap than work.', first, second, times), "
     "  rank, first, second, times, lost / span AS time_share, 0.01 AS threshold "
     "FROM each JOIN ranks USING (profile) ORDER BY 1 DESC, lost DESC";

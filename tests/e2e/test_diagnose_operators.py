@@ -120,6 +120,31 @@ def test_the_injected_cause_comes_first(diagnose, tmp_path):
     )
 
 
+def test_a_share_does_not_shrink_in_a_capture_longer_than_the_sample(diagnose, tmp_path):
+    """Each 100 µs has two kernels of 5 µs that are 20 apart, a long one, and 4 copies of 2 µs."""
+    rounds = 25_000
+    with (tmp_path / "kernel_details.csv").open("w") as file:
+        file.write("Name,Start Time(us),Duration(us)\n")
+        file.writelines(
+            f"a,{t},5\nb,{t + 25},5\nc,{t + 30},70\n" for t in range(0, 100 * rounds, 100)
+        )
+
+    def add_copies(path):
+        with contextlib.closing(sqlite3.connect(path)) as db, db:
+            db.execute("INSERT INTO slice_labels VALUES (900, 'MEMCPY_ASYNC', NULL)")
+            db.execute("INSERT INTO tracks SELECT 900, id, 'hardware', '' FROM profiles")
+            starts_ns = ((n // 4 * 100_000 + n % 4 * 2000,) for n in range(4 * rounds))
+            db.executemany("INSERT INTO slice_rows VALUES (900, 900, ?, 2000)", starts_ns)
+            db.execute("UPDATE step_rows SET computing_ns = computing_ns + free_ns, free_ns = 0")
+
+    found = {
+        f["rule"]: f["evidence"] for f in diagnose(tmp_path / "kernel_details.csv", add_copies)
+    }
+    assert found["fusion_candidate"]["time_share"] == pytest.approx(0.2, rel=0.01)
+    assert found["copy_runs"]["time_share"] == pytest.approx(0.08, rel=0.01)
+    assert found["copy_runs"]["runs"] == rounds
+
+
 def vendors(capture, name):
     if not REAL.exists():
         pytest.skip(f"the real captures are not in {REAL}")

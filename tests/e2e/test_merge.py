@@ -315,6 +315,27 @@ def test_a_slow_rank_is_found_across_nodes(fleet):
     assert "rank 3 on b" in finding["title"]
 
 
+def test_a_slow_rank_is_found_among_hundreds(fleet, tmp_path):
+    """Rank 3, which lags, becomes the last of 384. The ranks before it are copies of rank 1."""
+    lockstep(fleet, [3])
+    sql = """
+        CREATE TEMP TABLE n AS WITH RECURSIVE n(i) AS
+            (SELECT 3 UNION ALL SELECT i + 1 FROM n WHERE i < 383) SELECT i FROM n;
+        CREATE TEMP TABLE model AS SELECT i, p.*, t.id AS thread
+            FROM n, processes p JOIN threads t ON t.process = p.id WHERE rank = iif(i = 383, 3, 1);
+        INSERT INTO processes (id, instance, pid, role, rank, joined_ns, produced, stored)
+            SELECT 1000 + i + (id >> 32 << 32), instance, i, role, i, joined_ns, 0, 0 FROM model;
+        INSERT INTO threads SELECT 1000 + i + (thread >> 32 << 32), 1000 + i + (id >> 32 << 32), i,
+            NULL FROM model;
+        INSERT INTO span_rows SELECT 1000 + i + (thread >> 32 << 32), name, start_ns, duration_ns,
+            NULL FROM model JOIN span_rows USING (thread);
+        DELETE FROM span_rows WHERE thread = (SELECT thread FROM model WHERE i = 383)"""
+    wide = altered(fleet.merged, tmp_path / "wide.db", sql)
+
+    findings = fleet.npuprof.json("diagnose", wide)["findings"]
+    assert [it["evidence"]["rank"] for it in findings if it["rule"] == "slow_rank"] == [383]
+
+
 def test_a_node_whose_ranks_all_lag_is_found(fleet):
     [(rule, finding)] = lockstep(fleet, [2, 3]).items()
 
