@@ -65,6 +65,35 @@ static void on_window_request(void *context, const struct window_request *reques
     node->handlers.on_window_request(node->handlers.context, request);
 }
 
+static bool is_front(const struct peer *peer)
+{
+    return strstr(peer_fact(peer, "role", ""), "front");
+}
+
+/* With its last process, or its last front end: the workers of a killed server can linger. */
+static bool dies_with(struct node *node, const struct selection *engine, const struct peer *leaver)
+{
+    struct peer *peer;
+
+    if (!leaver->tap || !selection_has(engine, leaver))
+        return false;
+    TAILQ_FOREACH (peer, listener_peers(node->shared.listener), link)
+        if (peer != leaver && peer->tap && selection_has(engine, peer) &&
+            (is_front(peer) || !is_front(leaver)))
+            return false;
+    return true;
+}
+
+/* Nobody would stop it, and it would keep out the operator's window and the next engine's. */
+static void close_orphaned_windows(struct node *node, const struct peer *leaver)
+{
+    struct capture *capture;
+
+    TAILQ_FOREACH (capture, &node->captures, link)
+        if (capture->has_scope && dies_with(node, &capture->selection, leaver))
+            capture_stop(capture, "engine_gone", NULL);
+}
+
 static void on_gone(void *context, struct peer *peer, const char *problem)
 {
     struct node *node = context;
@@ -76,6 +105,7 @@ static void on_gone(void *context, struct peer *peer, const char *problem)
         capture_warn_of_refusal(capture, refusal);
     if (peer->member)
         capture_note_departure(peer->member->capture, peer->member);
+    close_orphaned_windows(node, peer);
     if (node->shared.recorder)
         recorder_note_departure(node->shared.recorder, peer);
     if (peer->tap && peer->credentials.pid > 0)

@@ -47,8 +47,9 @@ static void answer(struct call *call, unsigned http_status, json_t *body)
 
     if (send_reply(engine_call, http_status, body) == -EMSGSIZE) {
         json_auto_t *brief =
-            json_pack("{s:O?, s:O?, s:[s]}", "session", json_object_get(body, "session"),
-                      "requests", json_object_get(body, "requests"), "warnings",
+            json_pack("{s:O?, s:O?, s:{s:O?}, s:[s]}", "session", json_object_get(body, "session"),
+                      "requests", json_object_get(body, "requests"), "receipt", "ended_early",
+                      json_at(body, "receipt/ended_early"), "warnings",
                       "the summary is too long for this reply; run npuprof show on the session");
 
         send_reply(engine_call, http_status, brief);

@@ -62,14 +62,15 @@ struct stop {
 /* The disk would not even take the news of its failure, so the file still says "recording". */
 static void tell_of_failure(json_t *summary, const struct error *cause)
 {
-    json_t *session = json_object_get(summary, "session");
+    json_t *session = json_object_get(summary, "session"),
+           *receipt = json_object_get(summary, "receipt");
+    json_t *warning = json_sprintf("the capture ended early: %s; it covers only the first %.1f s",
+                                   cause->message, params_number(session, "duration_s", 0));
 
     json_object_set_new(session, "state", json_string("interrupted"));
     json_object_set_new(session, "stop_reason", json_string(cause->code));
-    json_array_insert_new(
-        json_object_get(json_object_get(summary, "receipt"), "warnings"), 0,
-        json_sprintf("the capture ended early, and its last events are missing: %s",
-                     cause->message));
+    json_object_set(receipt, "ended_early", warning);
+    json_array_insert_new(json_object_get(receipt, "warnings"), 0, warning);
 }
 
 static void attach_file(struct stop *stop, const char *id)

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from harness import ROOT, wait_until
+
 SERVER = """
     import asyncio
     from pathlib import Path
@@ -68,3 +70,33 @@ def test_a_body_that_is_no_object_opens_nothing(daemon, post, body):
     status, reply = post("/start_profile", body)
     assert (status, reply["error"]["code"]) == (400, "bad_json")
     assert daemon.get("/sessions")["sessions"] == []
+
+
+def test_an_engines_route_takes_each_of_the_daemons_parameters(agent):
+    route = json.loads((ROOT / "proto/openapi.json").read_text())["paths"]["/start_profile"]["post"]
+    names = {parameter["$ref"].rpartition("/")[2] for parameter in route["parameters"]}
+
+    carried = agent.run("from npuprof.engines import windows; result = windows.PARAMETERS")
+    assert set(carried) == names - {"instances"}
+
+
+@pytest.mark.parametrize(
+    "routes", ["asgi.ProfileRoutes", "profile._Routes"], ids=["vllm", "sglang"]
+)
+def test_a_rate_of_zero_reaches_the_daemon(daemon, agent, post, tmp_path, routes):
+    def metrics():
+        return {metric for [metric] in daemon.sql("SELECT DISTINCT metric FROM samples")}
+
+    agent.run("from npuprof.engines.sglang import profile")
+    agent.run(f"app = {routes}(no_such_route, Path({str(tmp_path)!r}))")
+    thinned = {"host.memory_used_mib", "npu.hbm_used_mib"}
+
+    assert post("/start_profile")[0] == 200
+    wait_until(lambda: thinned <= metrics())
+    post("/stop_profile")
+    others = metrics() - thinned - {"host.cpu_pct", "npu.ddr_used_mib"}
+
+    assert post("/start_profile", '{"host_usage_hz": 0, "npu_memory_hz": 0}')[0] == 200
+    wait_until(lambda: {"host", "npu"} <= {metric.split(".")[0] for metric in metrics() & others})
+    post("/stop_profile")
+    assert not thinned & metrics()

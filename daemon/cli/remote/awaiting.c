@@ -49,13 +49,23 @@ int awaiting_wait(json_t **summary, const json_t *params, struct error *error)
     }
 }
 
-int awaiting_status(const json_t *summary)
+void awaiting_count(struct awaited *awaited, const json_t *summary)
 {
-    size_t failed = count_workers(summary, "failed");
+    awaited->wants_operators |= text_equal(CELL(summary, "session/level", NULL), "operator");
+    awaited->workers += count_workers(summary, NULL);
+    awaited->failures += count_workers(summary, "failed");
+}
 
-    if (!failed)
-        return EXIT_SUCCESS;
-    say(stderr, "npuprof: %zu of %zu workers gave no operators; the summary's warnings say why",
-        failed, count_workers(summary, NULL));
-    return EXIT_FAILURE;
+int awaiting_status(const struct awaited *awaited)
+{
+    if (awaited->failures) {
+        say(stderr, "npuprof: %zu of %zu workers gave no operators; the summary's warnings say why",
+            awaited->failures, awaited->workers);
+        return EXIT_FAILURE;
+    }
+    if (awaited->wants_operators && !awaited->workers) {
+        say(stderr, "npuprof: no worker recorded operators; the summary's warnings say why");
+        return EXIT_INCONCLUSIVE;
+    }
+    return EXIT_SUCCESS;
 }

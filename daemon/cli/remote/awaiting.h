@@ -8,5 +8,13 @@ extern const struct param wait_options[];
 /* Replaces `*summary` until none is awaited any more. Ctrl-C ends the command meanwhile. */
 int awaiting_wait(json_t **summary, const json_t *params, struct error *error);
 
-/* The exit status: a failure, said on stderr, if some worker's operators will never come. */
-int awaiting_status(const json_t *summary);
+/* How the waits of one or more nodes came out. */
+struct awaited {
+    bool wants_operators;
+    size_t workers, failures;
+};
+
+void awaiting_count(struct awaited *awaited, const json_t *summary);
+
+/* The exit status, and why on stderr: a failure if a worker failed, inconclusive if none came. */
+int awaiting_status(const struct awaited *awaited);

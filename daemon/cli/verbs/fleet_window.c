@@ -8,6 +8,7 @@
 #include "cli/remote/awaiting.h"
 #include "cli/verbs.h"
 #include "cli/verbs/merge.h"
+#include "cli/verbs/window.h"
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
 #include "proto/clock.h"
@@ -199,7 +200,7 @@ static void stop_node(struct fleet_node *node, UNUSED json_t *answer)
 /* All nodes import at once, so waiting for one after another takes no longer. */
 static int await_operators(struct fleet *fleet)
 {
-    int status = 0;
+    struct awaited awaited = { 0 };
 
     VECTOR_FOREACH (node, &fleet->nodes) {
         struct error error;
@@ -210,10 +211,10 @@ static int await_operators(struct fleet *fleet)
         if (awaiting_wait(&node->answer, fleet->params, &error) < 0)
             fleet_fail(node, error.code, "%s", error.message);
         else
-            status |= awaiting_status(node->answer);
+            awaiting_count(&awaited, node->answer);
     }
     client_aim(NULL);
-    return status;
+    return awaiting_status(&awaited);
 }
 
 static void print_stopped(const struct fleet *fleet, const struct invocation *call)
@@ -235,7 +236,8 @@ static void print_stopped(const struct fleet *fleet, const struct invocation *ca
             fleet->capture);
 }
 
-int fleet_close(struct fleet *fleet, const struct invocation *call, struct error *error)
+int fleet_close(struct fleet *fleet, const struct invocation *call, bool *ended_early,
+                struct error *error)
 {
     json_auto_t *params = options_of(call, summary_params);
     int status = 0;
@@ -253,6 +255,10 @@ int fleet_close(struct fleet *fleet, const struct invocation *call, struct error
     if (r < 0)
         return r;
 
+    *ended_early = false;
+    VECTOR_FOREACH (node, &fleet->nodes)
+        *ended_early |= !node->has_failed && window_tell_early_end(node->answer, node->entry->name);
+
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL); /* `run` has blocked them, and the windows are closed */
@@ -267,8 +273,9 @@ int fleet_close(struct fleet *fleet, const struct invocation *call, struct error
 int fleet_stop(const struct invocation *call, struct error *error)
 {
     AUTO(fleet) fleet = NULL;
+    bool ended_early; /* no failure of the stop's */
 
-    return fleet_new(&fleet, call, error) ?: fleet_close(fleet, call, error);
+    return fleet_new(&fleet, call, error) ?: fleet_close(fleet, call, &ended_early, error);
 }
 
 /* One call to each node, and a table of the answers. */

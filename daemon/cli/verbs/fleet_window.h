@@ -8,8 +8,10 @@ int fleet_check_options(const struct invocation *call, struct error *error);
 
 /* Prints only warnings and failures. */
 int fleet_open(struct fleet *fleet, const struct invocation *call, struct error *error);
-/* With -o, also merges. */
-int fleet_close(struct fleet *fleet, const struct invocation *call, struct error *error);
+/* With -o, also merges. Sets `*ended_early` if any node's window had ended before it was asked to.
+ */
+int fleet_close(struct fleet *fleet, const struct invocation *call, bool *ended_early,
+                struct error *error);
 
 int fleet_start(const struct invocation *call, struct error *error);
 int fleet_stop(const struct invocation *call, struct error *error);

@@ -32,12 +32,13 @@ static int run_command(const struct invocation *call, const struct signals *sign
     return failure == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
 }
 
-/* The command's failure comes before the stop's. */
-static int conclude(int status, int stopped, const struct error *error)
+/* The command's failure comes before the stop's, and that before a window that missed part of it.
+ */
+static int conclude(int status, int stopped, bool ended_early, const struct error *error)
 {
     if (stopped < 0 && status != 0)
         terminal_error(error);
-    return status ?: stopped;
+    return status ?: stopped ?: ended_early ? EXIT_INCONCLUSIVE : EXIT_SUCCESS;
 }
 
 static int run_on_fleet(const struct invocation *call, struct error *error)
@@ -56,7 +57,9 @@ static int run_on_fleet(const struct invocation *call, struct error *error)
         fleet->nodes.count - fleet_count_failures(fleet), fleet->nodes.count);
 
     int status = run_command(call, &signals);
-    return conclude(status, fleet_close(fleet, call, error), error);
+    bool ended_early = false;
+    r = fleet_close(fleet, call, &ended_early, error);
+    return conclude(status, r, ended_early, error);
 }
 
 static int run(const struct invocation *call, struct error *error)
@@ -75,17 +78,19 @@ static int run(const struct invocation *call, struct error *error)
     const char *id = CELL(reply, "session/id", NULL);
     say(stderr, "Session %s is %s.", id, CELL(reply, "session/state", NULL));
     int status = run_command(call, &signals);
-    return conclude(status, window_close(call, id, error), error);
+    bool ended_early = false;
+    r = window_close(call, id, &ended_early, error);
+    return conclude(status, r, ended_early, error);
 }
 
 const struct verb verb_run = {
     .name = "run",
     .operands = "-- COMMAND...",
     .summary = "Keep a window open while a command runs, and print the summary",
-    .details =
-        "The window closes however the command ends, on Ctrl-C too, and the exit status is "
-        "the command's. With --json, the command's output goes to stderr. With --nodes and -o, "
-        "the nodes' sessions are fetched and merged.",
+    .details = "The window closes however the command ends, on Ctrl-C too, and the exit status is "
+               "the command's, or 3 if that succeeded and the window ended early. With --json, the "
+               "command's output goes to stderr. With --nodes and -o, "
+               "the nodes' sessions are fetched and merged.",
     .min_operands = 1,
     .max_operands = OPERANDS_ANY,
     .takes_command = true,

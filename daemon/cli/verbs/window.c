@@ -23,8 +23,19 @@ int window_open(const struct invocation *call, json_t **ret, struct error *error
     return r;
 }
 
-int window_close(const struct invocation *call, const char *id, struct error *error)
+bool window_tell_early_end(const json_t *summary, const char *node)
 {
+    const char *early_end = json_string_value(json_at(summary, "receipt/ended_early"));
+
+    if (early_end)
+        say(stderr, "npuprof: %s%s%s", node ?: "", node ? ": " : "", early_end);
+    return early_end;
+}
+
+int window_close(const struct invocation *call, const char *id, bool *ended_early,
+                 struct error *error)
+{
+    struct awaited awaited = { 0 };
     json_auto_t *params = options_of(call, summary_params);
     json_auto_t *summary = NULL;
 
@@ -45,7 +56,10 @@ int window_close(const struct invocation *call, const char *id, struct error *er
     if (r < 0)
         return r;
     (call->wants_json ? terminal_json : summary_print)(summary);
-    return waits ? awaiting_status(summary) : 0;
+    *ended_early = window_tell_early_end(summary, NULL);
+    if (waits)
+        awaiting_count(&awaited, summary);
+    return awaiting_status(&awaited);
 }
 
 static int run_start(const struct invocation *call, struct error *error)
@@ -82,11 +96,12 @@ static const struct param stop_options[] = {
 
 static int run_stop(const struct invocation *call, struct error *error)
 {
+    bool ended_early; /* no failure of the stop's */
     int r = fleet_check_options(call, error);
 
     if (r < 0 || fleet_is_wanted(call))
         return r ?: fleet_stop(call, error);
-    return window_close(call, params_text(call->options, "session", NULL), error);
+    return window_close(call, params_text(call->options, "session", NULL), &ended_early, error);
 }
 
 const struct verb verb_stop = {

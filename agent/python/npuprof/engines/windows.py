@@ -16,22 +16,26 @@ import npuprof
 
 from .process import instance, logger
 
-# Only these leave the process: load testers post whole prompts to /start_profile.
+# Only these leave the process: load testers post whole prompts to /start_profile. They are all of
+# the daemon's but `instances`, since an engine's window is on its own instance.
 PARAMETERS = (
     "aic_metrics",
     "before",
     "delay",
     "duration",
+    "host_usage_hz",
     "labels",
     "level",
     "memory",
     "name",
+    "npu_memory_hz",
     "num_steps",
     "ranks",
     "sample_hz",
     "shapes",
     "stacks",
     "start_step",
+    "worker_spans",
 )
 
 
@@ -93,9 +97,14 @@ def stop(folder: Path) -> Answer:
 
 def ask(folder: Path | None, question: Callable[[Path], Answer]) -> None:
     """For an offline engine's methods, which have no result and must not end the job: only logs."""
+    if not folder:
+        return
     try:
-        if folder and (answer := question(folder)).status != 200:
-            logger.warning("npuprof: %s", answer.body["error"]["message"])
+        status, body = question(folder)
+        if status != 200:
+            logger.warning("npuprof: %s", body["error"]["message"])
+        elif early_end := body.get("receipt", {}).get("ended_early"):
+            logger.warning("npuprof: %s", early_end)
     except Exception:
         logger.exception("npuprof: the daemon's answer was not understood")
 

@@ -29,8 +29,12 @@ def _wants_own_profiler() -> bool:
 
 
 def _translate(fields: dict[str, Any]) -> dict[str, Any]:
-    """To SGLang a 0, a false and an empty value all mean that the field is not given."""
-    given = {name: value for name, value in fields.items() if value and value != "0"}
+    """To SGLang a 0, a false and an empty value mean "not given". To us a rate of 0 is a rate."""
+    given = {
+        name: value
+        for name, value in fields.items()
+        if (value and value != "0") or name.endswith("_hz")
+    }
     if "profile_prefix" in given:
         given.setdefault("name", given.pop("profile_prefix"))
     return given
