@@ -6,6 +6,8 @@
 #include "base/vector.h"
 
 #define METRIC_POWER "npu.power_w"
+/* At the slowest rate, that is two samples lost. */
+#define SENSOR_GAP_NS 2500000000
 
 struct reading {
     int64_t time_ns;

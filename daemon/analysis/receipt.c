@@ -8,8 +8,6 @@
 #define WARNINGS_PER_CHECK 20
 #define MISSING_RANKS_SHOWN 16
 #define LEAVERS_SHOWN 5
-/* At the slowest rate, that is two samples lost. */
-#define SENSOR_GAP_NS 2500000000
 
 #define STRING(x) #x
 #define NUMBER(x) STRING(x)
