@@ -18,11 +18,25 @@ static void warn_unreadable(const char *path, int number)
     say(stderr, "warning: cannot read %s: %s", path, strerror(number));
 }
 
-static bool is_session(const FTSENT *entry)
+static bool has_session_header(int fd)
 {
     char header[APPLICATION_ID_OFFSET + sizeof(uint32_t)];
     uint32_t id = htonl(SESSION_APPLICATION_ID);
 
+    return pread(fd, header, sizeof(header), 0) == sizeof(header) &&
+           memcmp(header, SQLITE_MAGIC, sizeof(SQLITE_MAGIC)) == 0 &&
+           memcmp(header + APPLICATION_ID_OFFSET, &id, sizeof(id)) == 0;
+}
+
+bool file_is_session(const char *path)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+
+    return fd >= 0 && has_session_header(fd);
+}
+
+static bool is_session(const FTSENT *entry)
+{
     /* If one of these is damaged beyond recognition, that must be said. */
     if (entry->fts_level == FTS_ROOTLEVEL || text_equal(entry->fts_name, SESSION_FILE_NAME))
         return true;
@@ -30,9 +44,7 @@ static bool is_session(const FTSENT *entry)
     AUTO_CLOSE int fd = open(entry->fts_path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         warn_unreadable(entry->fts_path, errno);
-    return fd >= 0 && read(fd, header, sizeof(header)) == sizeof(header) &&
-           memcmp(header, SQLITE_MAGIC, sizeof(SQLITE_MAGIC)) == 0 &&
-           memcmp(header + APPLICATION_ID_OFFSET, &id, sizeof(id)) == 0;
+    return fd >= 0 && has_session_header(fd);
 }
 
 /* A link to a file counts. A link to a folder could lead anywhere, and is not followed. */

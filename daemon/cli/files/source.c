@@ -16,18 +16,6 @@ static bool is_folder(const char *path)
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-/* A folder that is named after a session, as `export` makes one, does not hide the session. */
-bool source_is_path(const char *source)
-{
-    AUTO_FREE char *inside = path_join(source, SESSION_FILE_NAME);
-
-    if (text_equal(source, "latest"))
-        return false;
-    if (strchr(source, '/') || text_equal(strrchr(source, '.') ?: "", ".db"))
-        return true;
-    return access(inside && is_folder(source) ? inside : source, F_OK) == 0;
-}
-
 /* For a folder with no session of its own. 0 if nothing in it is known. */
 static int explain_folder(const char *folder, struct error *error)
 {
@@ -57,16 +45,32 @@ static int refuse_folder(const char *folder, struct error *error)
                      folder);
 }
 
-/* Whether a word that the daemon could not resolve, with the result `r`, is a folder to look in. */
-static bool is_meant_as_folder(int r, const char *source, const struct error *error)
+/* Whether `path` is a session's file, or the folder of one. */
+static bool is_session(const char *path)
 {
-    struct error unused;
+    AUTO_FREE char *inside = path_join(path, SESSION_FILE_NAME);
 
-    if (r >= 0 || text_equal(source, "latest") || !is_folder(source))
+    return is_folder(path) ? inside && access(inside, F_OK) == 0 : file_is_session(path);
+}
+
+/* Logs, results and exports are often named after their session, and must not hide it. */
+bool source_is_path(const char *source)
+{
+    json_auto_t *reply = NULL;
+    struct error error;
+
+    if (text_equal(source, "latest"))
         return false;
-    if (text_equal(error->code, "no_daemon"))
-        return explain_folder(source, &unused) < 0;
-    return text_equal(error->code, "no_such_session");
+    if (strchr(source, '/') || text_equal(strrchr(source, '.') ?: "", ".db") || is_session(source))
+        return true;
+    if (access(source, F_OK) < 0 ||
+        client_call_session("GET", source, "", NULL, &reply, &error) >= 0 ||
+        text_equal(error.code, "ambiguous_name"))
+        return false;
+
+    /* If the daemon did not answer, that is the error to report, unless the path explains more. */
+    return text_equal(error.code, "no_such_session") || !is_folder(source) ||
+           explain_folder(source, &error) < 0;
 }
 
 static int download(struct session **ret, const char *id, struct error *error)
@@ -93,13 +97,8 @@ static int open_below(struct session **ret, const char *folder, struct error *er
     return explain_folder(folder, error) ?: refuse_folder(folder, error);
 }
 
-int source_open(struct session **ret, const char *source, struct error *error)
+static int open_path(struct session **ret, const char *source, struct error *error)
 {
-    if (!source_is_path(source)) {
-        int r = download(ret, source, error);
-
-        return is_meant_as_folder(r, source, error) ? open_below(ret, source, error) : r;
-    }
     if (!is_folder(source))
         return session_open(ret, source, error);
 
@@ -111,17 +110,18 @@ int source_open(struct session **ret, const char *source, struct error *error)
     return session_open(ret, path, error);
 }
 
+int source_open(struct session **ret, const char *source, struct error *error)
+{
+    return (source_is_path(source) ? open_path : download)(ret, source, error);
+}
+
 int source_ask(const char *source, const char *route, session_question *build, const json_t *params,
                json_t **ret, struct error *error)
 {
     AUTO(session) session = NULL;
 
     terminal_progress("Reading %s", source);
-    if (source_is_path(source))
-        return source_open(&session, source, error) ?: build(session, params, ret, error);
-
-    int r = client_call_session("GET", source, route, params, ret, error);
-    if (!is_meant_as_folder(r, source, error))
-        return r;
-    return open_below(&session, source, error) ?: build(session, params, ret, error);
+    if (!source_is_path(source))
+        return client_call_session("GET", source, route, params, ret, error);
+    return open_path(&session, source, error) ?: build(session, params, ret, error);
 }

@@ -8,6 +8,7 @@
 /* What an engine calls the file in each capture's folder. */
 #define SESSION_FILE_NAME "session.db"
 
+/* Asks the daemon only about a word that also names something here which is not a session. */
 bool source_is_path(const char *source);
 
 /* The daemon's session is downloaded to a temporary file, which lasts as long as it is open. */

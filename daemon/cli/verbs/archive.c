@@ -311,7 +311,7 @@ static int archive_operand(struct archiving *job, const char *operand, struct er
 {
     CLEANUP(paths_clear) paths found = { 0 };
 
-    if (!source_is_path(operand) && access(operand, F_OK) < 0)
+    if (!source_is_path(operand))
         return archive_source(job, operand, error);
 
     int r = find_sessions(&found, operand, error);
