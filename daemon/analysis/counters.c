@@ -87,7 +87,8 @@ static void scan_sample(sqlite3_context *call, UNUSED int count, sqlite3_value *
 
     struct series *series = &scan->counters->series.items[index];
 
-    scan->visit(scan->context, series, time_ns, value);
+    if (scan->visit)
+        scan->visit(scan->context, series, time_ns, value);
     reach(series, time_ns);
     if (time_ns >= series->last_ns || series->tally.count == 0) {
         series->last_ns = time_ns;

@@ -43,7 +43,7 @@ size_t counters_first_of(const struct counters *counters, int64_t node);
 typedef void sample_visitor(void *context, const struct series *series, int64_t time_ns,
                             double value);
 
-/* Once only. */
+/* Once only. `visit` may be NULL. */
 int counters_scan(struct counters *counters, struct session *session, sample_visitor *visit,
                   void *context, struct error *error);
 

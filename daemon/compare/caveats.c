@@ -92,26 +92,51 @@ static void check_workloads(const struct compared_side *a, const struct compared
                          100 * a_lost, 100 * b_lost));
 }
 
-static void check_receipts(const struct compared_side *side, const char *level, json_t *warnings)
+static void check_levels(const struct compared_side *side, const char *level, json_t *warnings)
 {
-    for (const struct compared_run *run = side->runs; run < side->runs + side->count; run++) {
-        const char *id = text(run, "session.id");
-        double missing =
-            number(run, "receipt.events.produced") - number(run, "receipt.events.stored");
-
-        if (missing != 0)
-            json_array_append_new(
-                warnings, json_sprintf("the receipt of %s is not clean: %.0f events are missing",
-                                       id, missing));
-        if (!text_equal(text(run, "session.state"), "complete"))
-            json_array_append_new(warnings, json_sprintf("the receipt of %s is not clean: it is %s",
-                                                         id, text(run, "session.state")));
+    for (const struct compared_run *run = side->runs; run < side->runs + side->count; run++)
         if (!text_equal(text(run, "session.level"), level))
             json_array_append_new(
                 warnings,
                 json_sprintf(
                     "%s was recorded at level %s and A at %s, which costs the engine differently",
-                    id, text(run, "session.level"), level));
+                    text(run, "session.id"), text(run, "session.level"), level));
+}
+
+#define NOT_CLEAN "the receipt of %s is not clean: "
+
+static void check_receipt(const struct compared_run *run, json_t *warnings)
+{
+    const char *id = text(run, "session.id");
+    double missing = number(run, "receipt.events.produced") - number(run, "receipt.events.stored");
+    const json_t *loss;
+    size_t i;
+
+    if (missing != 0)
+        json_array_append_new(warnings,
+                              json_sprintf(NOT_CLEAN "%.0f events are missing", id, missing));
+    if (text(run, "receipt.ended_early")[0])
+        json_array_append_new(warnings, json_sprintf(NOT_CLEAN "it ended early", id));
+    json_array_foreach (run->losses.events, i, loss)
+        json_array_append_new(
+            warnings,
+            json_sprintf(NOT_CLEAN "%s", id, json_string_value(json_object_get(loss, "what"))));
+}
+
+static void check_receipts(const struct compared_side *side, struct caveats *caveats,
+                           json_t *warnings)
+{
+    for (const struct compared_run *run = side->runs; run < side->runs + side->count; run++) {
+        size_t before = json_array_size(warnings);
+
+        check_receipt(run, warnings);
+        caveats->is_incomplete |= json_array_size(warnings) > before;
+        if (run->losses.lacks_power && json_is_number(compared_run_at(run, "energy.joules"))) {
+            caveats->lacks_power = true;
+            json_array_append_new(warnings,
+                                  json_sprintf("the energy of %s lacks samples of a device's power",
+                                               text(run, "session.id")));
+        }
     }
 }
 
@@ -127,36 +152,84 @@ static void pass_on_warnings(const struct compared_side *side, json_t *warnings)
     }
 }
 
-bool caveats_find(const struct compared_side *a, const struct compared_side *b, json_t *warnings)
+struct caveats caveats_find(const struct compared_side *a, const struct compared_side *b,
+                            json_t *warnings)
 {
-    check_workloads(a, b, warnings);
-    check_receipts(a, text(a->runs, "session.level"), warnings);
-    check_receipts(b, text(a->runs, "session.level"), warnings);
+    struct caveats caveats = { 0 };
 
-    bool is_unsafe = json_array_size(warnings) > 0;
+    check_workloads(a, b, warnings);
+    check_levels(a, text(a->runs, "session.level"), warnings);
+    check_levels(b, text(a->runs, "session.level"), warnings);
+    caveats.is_confounded = json_array_size(warnings) > 0;
+    check_receipts(a, &caveats, warnings);
+    check_receipts(b, &caveats, warnings);
+
     if (a->count == 1 || b->count == 1)
         json_array_append_new(
-            warnings, json_string("with one run on a side, the intervals leave out how much reruns "
-                                  "differ; give three or more, joined by commas"));
+            warnings,
+            json_sprintf("one run cannot show how much reruns differ, so the intervals assume %.0f "
+                         "%% or more; three or more runs a side, joined by commas, measure it",
+                         100 * ASSUMED_RERUN_SPREAD));
     if (json_is_true(compared_run_at(a->runs, "energy.simulated")) ||
         json_is_true(compared_run_at(b->runs, "energy.simulated")))
         json_array_append_new(warnings, json_string("energy is from simulated devices"));
     pass_on_warnings(a, warnings);
     pass_on_warnings(b, warnings);
-    return is_unsafe;
+    return caveats;
+}
+
+const char *caveats_doubt(const struct caveats *caveats, const struct compared_metric *metric)
+{
+    if (caveats->is_incomplete)
+        return "a session ended early or lost events: see the warnings, and record it again";
+    if (caveats->lacks_power && text_after(metric->name, "energy."))
+        return "a session lacks samples of a device's power: see the warnings";
+    return caveats->is_confounded ? "something else could explain it: see the warnings" : NULL;
+}
+
+/* The values that a side's runs have for a fact, as the keys of an object. "" stands for none. */
+static json_t *values_of(const struct compared_side *side, const char *key)
+{
+    json_t *values = json_object();
+
+    for (size_t i = 0; i < side->count; i++)
+        json_object_set_new(values,
+                            json_string_value(json_object_get(side->runs[i].facts, key)) ?: "",
+                            json_true());
+    return values;
+}
+
+static json_t *join_values(json_t *values)
+{
+    json_t *joined = NULL, *unused;
+    const char *value;
+
+    json_object_foreach (values, value, unused) {
+        json_auto_t *earlier = joined;
+
+        if (earlier)
+            joined =
+                json_sprintf("%s / %s", json_string_value(earlier) ?: "-", value[0] ? value : "-");
+        else
+            joined = value[0] ? json_string(value) : json_null();
+    }
+    return joined;
 }
 
 json_t *caveats_list_changes(const struct compared_side *a, const struct compared_side *b)
 {
-    json_t *before = a->runs[0].facts, *after = b->runs[0].facts, *changes = json_array(), *value;
-    json_auto_t *either = json_copy(before);
+    json_auto_t *any = json_object();
+    json_t *changes = json_array(), *unused;
     const char *key;
 
-    json_object_update(either, after);
-    json_object_foreach (either, key, value)
-        if (!json_equal(json_object_get(before, key), json_object_get(after, key)))
-            json_array_append_new(changes, json_pack("{s:s, s:O?, s:O?}", "what", key, "a",
-                                                     json_object_get(before, key), "b",
-                                                     json_object_get(after, key)));
+    for (size_t i = 0; i < a->count + b->count; i++)
+        json_object_update(any, (i < a->count ? &a->runs[i] : &b->runs[i - a->count])->facts);
+    json_object_foreach (any, key, unused) {
+        json_auto_t *before = values_of(a, key), *after = values_of(b, key);
+
+        if (!json_equal(before, after))
+            json_array_append_new(changes, json_pack("{s:s, s:o, s:o}", "what", key, "a",
+                                                     join_values(before), "b", join_values(after)));
+    }
     return changes;
 }

@@ -3,8 +3,18 @@
 
 #include "compare/compare.h"
 
-/* Appends texts to `warnings`. Returns whether any of them makes a gate's answer unsafe. */
-bool caveats_find(const struct compared_side *a, const struct compared_side *b, json_t *warnings);
+struct caveats {
+    bool is_incomplete; /* a session ended early, or lost events */
+    bool lacks_power;
+    bool is_confounded;
+};
 
-/* The versions and settings that differ: an array of {"what", "a", "b"}. */
+/* Appends a text to `warnings` for each, and for what else a reader should know. */
+struct caveats caveats_find(const struct compared_side *a, const struct compared_side *b,
+                            json_t *warnings);
+
+/* Why a gate on this metric can give no verdict, or NULL. */
+const char *caveats_doubt(const struct caveats *caveats, const struct compared_metric *metric);
+
+/* The versions and settings that differ, in any run: an array of {"what", "a", "b"}. */
 json_t *caveats_list_changes(const struct compared_side *a, const struct compared_side *b);

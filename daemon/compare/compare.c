@@ -1,6 +1,5 @@
 #include "compare/compare.h"
 
-#include <string.h>
 #include <sys/param.h>
 
 #include "analysis/statistics.h"
@@ -8,29 +7,6 @@
 #include "compare/caveats.h"
 
 #define CLASS_STEPS_MIN 3
-
-static const char *const result_names[] = { "pass", "inconclusive", "fail" };
-
-int gate_parse(struct gate *ret, const char *text, struct error *error)
-{
-    const char *colon = strrchr(text, ':');
-    AUTO_FREE char *name = strndup(text, colon ? (size_t)(colon - text) : strlen(text));
-    char *end = NULL;
-
-    ret->limit_pct = colon ? strtod(colon + 1, &end) : NAN;
-    if (!end || end == colon + 1 || end[*end == '%'] || !isfinite(ret->limit_pct) ||
-        ret->limit_pct < 0)
-        return error_set(error, -EINVAL, "usage",
-                         "a gate is METRIC:PERCENT, such as ttft_ms.p50:10, not '%s'", text);
-    ret->metric = name ? compared_metric_find(name) : -1;
-    if (ret->metric < 0 || !compared_metrics[ret->metric].sign)
-        return error_set(
-            error, -EINVAL, "usage",
-            "'%s' cannot be gated; give ttft_ms, tpot_ms, itl_ms, queue_ms or e2e_ms with .mean, "
-            ".p50, .p90 or .p99, or a throughput, step time or energy as compare prints it",
-            name);
-    return 0;
-}
 
 typedef struct estimate run_figure(const struct compared_run *run, const void *context);
 
@@ -205,32 +181,17 @@ static json_t *describe_operators(const struct compared_side *a, const struct co
     return rows;
 }
 
-static const char *why_inconclusive(const struct difference *difference, bool is_unsafe)
-{
-    if (is_unsafe)
-        return "something else could explain it: see the warnings";
-    if (isnan(difference->change))
-        return "a side has no value for it";
-    return isnan(difference->low) ? "too few requests or runs for an interval"
-                                  : "noise could explain it; add runs or requests";
-}
-
-static json_t *judge(const struct gate *gate, struct difference difference, bool is_unsafe,
+static json_t *judge(const struct compared_side *a, const struct compared_side *b,
+                     const struct gate *gate, double confidence, const struct caveats *caveats,
                      enum gate_result *worst)
 {
     const struct compared_metric *metric = &compared_metrics[gate->metric];
-    enum gate_result result =
-        is_unsafe ? GATE_INCONCLUSIVE
-                  : difference_gate(&difference, metric->sign, gate->limit_pct / 100);
+    struct difference difference = difference_at(compare_metric(a, b, gate->metric), confidence);
     json_t *row = describe(metric->name, difference, metric->sign);
+    enum gate_result result =
+        gate_judge(gate, &difference, confidence, caveats_doubt(caveats, metric), row);
 
     *worst = MAX(*worst, result);
-    json_object_set_new(row, "limit_pct", json_real(gate->limit_pct));
-    json_object_set_new(row, "result", json_string(result_names[result]));
-    json_object_set_new(row, "reason",
-                        json_text_or_null(result == GATE_INCONCLUSIVE
-                                              ? why_inconclusive(&difference, is_unsafe)
-                                              : NULL));
     return row;
 }
 
@@ -247,14 +208,14 @@ json_t *compare_sides(const struct compared_side *a, const struct compared_side 
                       const struct gate *gates, size_t gate_count, enum gate_result *ret_result)
 {
     json_t *warnings = json_array(), *judged = json_array();
-    bool is_unsafe = caveats_find(a, b, warnings);
+    struct caveats caveats = caveats_find(a, b, warnings);
 
     *ret_result = GATE_PASS;
     for (size_t i = 0; i < gate_count; i++)
         json_array_append_new(
-            judged, judge(&gates[i], compare_metric(a, b, gates[i].metric), is_unsafe, ret_result));
+            judged, judge(a, b, &gates[i], gates_confidence(gate_count), &caveats, ret_result));
     return json_pack("{s:s?, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "result",
-                     gate_count ? result_names[*ret_result] : NULL, "gates", judged, "a",
+                     gate_count ? gate_result_names[*ret_result] : NULL, "gates", judged, "a",
                      list_sessions(a), "b", list_sessions(b), "metrics", describe_metrics(a, b),
                      "operators", describe_operators(a, b), "changes", caveats_list_changes(a, b),
                      "warnings", warnings);

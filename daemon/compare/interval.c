@@ -1,8 +1,15 @@
 #include "compare/interval.h"
 
 #include <math.h>
+#include <sys/param.h>
+
+#include "compare/student.h"
 
 #define BLOCK_OBSERVATIONS_MIN 2
+#define RUNS_ADVISED_MIN 3
+#define POWER 0.8
+
+const char *const gate_result_names[] = { "pass", "inconclusive", "fail" };
 
 /* For a percentile to mean anything, five observations must lie beyond it. */
 static const size_t observations_min[PERCENTILE_COUNT] = { [P50] = 10, [P90] = 50, [P99] = 500 };
@@ -53,22 +60,6 @@ double block_variance(observations *sample, int statistic)
     return relative_variance(blocks, statistic_of(sample->items, count, statistic));
 }
 
-/* The 97.5th percentile of Student's t, for one degree of freedom or more. */
-static double t_quantile(double degrees)
-{
-    static const double few[] = { 12.706, 4.303, 3.182, 2.776, 2.571, 2.447 };
-    size_t whole = (size_t)fmax(degrees, 1);
-
-    if (whole < LENGTH(few))
-        return few[whole - 1] * pow(few[whole] / few[whole - 1], degrees - (double)whole);
-    return 1.96 + 2.372 / degrees + 2.823 / pow(degrees, 2) + 2.556 / pow(degrees, 3);
-}
-
-/* In logarithms, where a ratio is a difference. */
-struct log_mean {
-    double mean, variance, degrees;
-};
-
 static struct log_mean side_of(const struct estimate *runs, size_t count)
 {
     double n = (double)count, mean = 0, within = 0, between = 0;
@@ -78,35 +69,74 @@ static struct log_mean side_of(const struct estimate *runs, size_t count)
         within += runs[i].relative_variance / n;
     }
     if (count == 1)
-        return (struct log_mean){ mean, within, BLOCKS - 1 };
+        return (struct log_mean){ count, mean, within, within, BLOCKS - 1 };
     for (size_t i = 0; i < count; i++)
         between += pow(log(runs[i].value) - mean, 2) / (n - 1);
 
     /* A few runs can agree by luck, but are never surer than each is of itself. */
-    return (struct log_mean){ mean, fmax(between, within) / n, n - 1 };
+    double seen = fmax(between, within);
+    return (struct log_mean){ count, mean, seen, seen / n, n - 1 };
+}
+
+/*
+ * What disturbs a host may last longer than a run, and then does not average out over its blocks:
+ * a lone run may be as far off as any one of them, and further by what none of them shows.
+ */
+static void allow_for_reruns(struct log_mean *lone, const struct log_mean *other)
+{
+    lone->variance = BLOCKS * lone->seen_variance + pow(ASSUMED_RERUN_SPREAD, 2);
+    if (other->runs > 1 && other->seen_variance > lone->variance)
+        lone->variance = other->seen_variance;
+}
+
+/* Welch's, in logarithms. */
+static double margin_of(const struct log_mean *a, const struct log_mean *b, double confidence)
+{
+    double variance = a->variance + b->variance;
+    double degrees =
+        pow(variance, 2) / (pow(a->variance, 2) / a->degrees + pow(b->variance, 2) / b->degrees);
+
+    return variance > 0 ? student_margin(confidence, degrees) * sqrt(variance) : variance;
+}
+
+struct difference difference_at(struct difference difference, double confidence)
+{
+    const struct log_mean *a = &difference.sides[0], *b = &difference.sides[1];
+    double change = b->mean - a->mean;
+
+    if (isfinite(change) && isfinite(a->variance + b->variance)) {
+        double margin = margin_of(a, b, confidence);
+
+        difference.low = expm1(change - margin);
+        difference.high = expm1(change + margin);
+    }
+    return difference;
+}
+
+static bool are_all_zero(const struct estimate *runs, size_t count)
+{
+    while (count > 0 && runs[count - 1].value == 0)
+        count--;
+    return count == 0;
 }
 
 struct difference difference_between(const struct estimate *a_runs, size_t a_count,
                                      const struct estimate *b_runs, size_t b_count)
 {
     struct log_mean a = side_of(a_runs, a_count), b = side_of(b_runs, b_count);
-    struct difference difference = { exp(a.mean), exp(b.mean), NAN, NAN, NAN };
-    double variance = a.variance + b.variance, change = b.mean - a.mean;
+    double change = expm1(b.mean - a.mean);
 
-    if (difference.a == 0 && difference.b == 0)
-        return (struct difference){ 0 };
-    if (isfinite(change) || change == -INFINITY) /* B is 0: all of A has gone */
-        difference.change = expm1(change);
-    if (!isfinite(change) || !isfinite(variance))
-        return difference;
+    if (a_count == 1 && !a_runs->is_input)
+        allow_for_reruns(&a, &b);
+    if (b_count == 1 && !b_runs->is_input)
+        allow_for_reruns(&b, &a);
 
-    /* Welch's interval. */
-    double degrees =
-        pow(variance, 2) / (pow(a.variance, 2) / a.degrees + pow(b.variance, 2) / b.degrees);
-    double margin = isfinite(degrees) ? t_quantile(degrees) * sqrt(variance) : 0;
-    difference.low = expm1(change - margin);
-    difference.high = expm1(change + margin);
-    return difference;
+    struct difference difference = {
+        exp(a.mean), exp(b.mean), isfinite(change) ? change : NAN, NAN, NAN, { a, b },
+    };
+    if (are_all_zero(a_runs, a_count) && are_all_zero(b_runs, b_count))
+        difference.change = difference.low = difference.high = 0;
+    return difference_at(difference, CONFIDENCE);
 }
 
 enum gate_result difference_gate(const struct difference *difference, int sign, double limit)
@@ -114,7 +144,25 @@ enum gate_result difference_gate(const struct difference *difference, int sign, 
     double least = sign > 0 ? difference->low : -difference->high;
     double most = sign > 0 ? difference->high : -difference->low;
 
-    if (most <= limit)
-        return GATE_PASS;
-    return sign * difference->change > limit && least > 0 ? GATE_FAIL : GATE_INCONCLUSIVE;
+    return most <= limit ? GATE_PASS : least > limit ? GATE_FAIL : GATE_INCONCLUSIVE;
+}
+
+size_t difference_runs_needed(const struct difference *difference, int sign, double limit,
+                              double confidence)
+{
+    const struct log_mean *a = &difference->sides[0], *b = &difference->sides[1];
+    double bound = log1p(sign * limit), distance = fabs(b->mean - a->mean - bound);
+    double variance = fmax(a->seen_variance, 0) + fmax(b->seen_variance, 0);
+    size_t runs = MAX(MIN(a->runs, b->runs) + 1, RUNS_ADVISED_MIN);
+
+    if (!(difference->low > 0 || difference->high < 0))
+        distance = fmax(distance, fabs(bound));
+    for (; runs < RUNS_NEEDED_MAX; runs += 1 + runs / 40) {
+        double degrees = 2 * ((double)runs - 1);
+        double t = student_margin(confidence, degrees) + student_margin(2 * POWER - 1, degrees);
+
+        if (!(t * sqrt(variance / (double)runs) > distance))
+            return runs;
+    }
+    return RUNS_NEEDED_MAX;
 }

@@ -40,7 +40,8 @@ _Static_assert(LENGTH(compared_metrics) <= COMPARED_METRICS_MAX, "no room for th
 
 struct samples {
     observations of[SAMPLE_COUNT];
-    double rates[2][BLOCKS]; /* of requests and of tokens */
+    double block_tokens[BLOCKS];
+    int64_t first_token_ns, last_token_ns;
     uint64_t gap_stride, gaps_owed;
     bool is_out_of_memory;
 };
@@ -94,10 +95,12 @@ static void observe_request(struct samples *samples, const struct request *reque
     }
 }
 
-static void observe_gaps(void *context, const struct token_run *run)
+static void observe_tokens(void *context, const struct token_run *run)
 {
     struct samples *samples = context;
 
+    samples->first_token_ns = MIN(samples->first_token_ns, run->time_ns);
+    samples->last_token_ns = MAX(samples->last_token_ns, run->time_ns);
     if (run->gap_ns == GAP_NONE)
         return;
     for (samples->gaps_owed += run->requests; samples->gaps_owed >= samples->gap_stride;
@@ -124,34 +127,15 @@ static void observe_batch(struct samples *samples, struct compared_run *run,
 }
 
 /* The first and last tenth are left out: every run ramps up and down, and that is no noise. */
-static double block_at(int64_t time_ns, int64_t span_ns)
+static void count_in_block(void *context, const struct token_run *run)
 {
-    return BLOCKS * ((double)time_ns / (double)span_ns - 0.1) / 0.8;
-}
+    struct samples *samples = context;
+    double place = ratio((double)(run->time_ns - samples->first_token_ns),
+                         (double)(samples->last_token_ns - samples->first_token_ns));
+    double block = BLOCKS * (place - 0.1) / 0.8;
 
-/* A request counts evenly over its life, or finishes that come in waves would look like noise. */
-static void spread_rates(struct samples *samples, const struct workload *workload)
-{
-    int64_t first_ns = INT64_MAX, last_ns = INT64_MIN;
-
-    VECTOR_FOREACH (request, &workload->requests)
-        if (request_e2e_ms(request) > 0) {
-            first_ns = MIN(first_ns, request->arrived_ns);
-            last_ns = MAX(last_ns, request->finished_ns);
-        }
-    VECTOR_FOREACH (request, &workload->requests) {
-        if (!(request_e2e_ms(request) > 0))
-            continue;
-
-        double from = block_at(request->arrived_ns - first_ns, last_ns - first_ns);
-        double to = block_at(request->finished_ns - first_ns, last_ns - first_ns);
-        for (int block = (int)fmax(from, 0); block < MIN(to, BLOCKS); block++) {
-            double share = ratio(fmin(to, block + 1) - fmax(from, block), to - from);
-
-            samples->rates[0][block] += share;
-            samples->rates[1][block] += share * MAX(request->output_tokens, 0);
-        }
-    }
+    if (block >= 0 && block < BLOCKS)
+        samples->block_tokens[(int)block] += (double)run->tokens;
 }
 
 static int by_edge(const void *a, const void *b)
@@ -206,14 +190,14 @@ static int gather(struct samples *samples, struct compared_run *run, struct sess
 
     samples->gap_stride = 1 + json_integer_value(compared_run_at(run, "itl_ms.count")) / GAPS_KEPT;
     r = r ?: tokens_new(&tokens, session, workload, error);
-    r = r ?: tokens_visit(tokens, observe_gaps, samples, error);
+    r = r ?: tokens_visit(tokens, observe_tokens, samples, error);
+    r = r ?: tokens_visit(tokens, count_in_block, samples, error);
     if (r < 0)
         return r;
     VECTOR_FOREACH (request, &workload->requests)
         observe_request(samples, request);
     VECTOR_FOREACH (batch, &workload->batches)
         observe_batch(samples, run, batch);
-    spread_rates(samples, workload);
 
     json_t *peak = json_number_or_null(sweep_arrivals(samples, workload));
     json_object_set_new(run->summary, "workload",
@@ -225,16 +209,27 @@ static int gather(struct samples *samples, struct compared_run *run, struct sess
     return samples->is_out_of_memory ? error_no_memory(error) : 0;
 }
 
+static double token_rate_variance(const struct samples *samples)
+{
+    double mean = 0;
+
+    for (int block = 0; block < BLOCKS; block++)
+        mean += samples->block_tokens[block] / BLOCKS;
+    if (samples->of[SAMPLE_TTFT].count < 2 * BLOCKS || mean == 0)
+        return NAN;
+    return relative_variance(samples->block_tokens, mean);
+}
+
 static double variance_of(struct samples *samples, const struct compared_metric *metric)
 {
-    if (metric->sample < SAMPLE_COUNT)
-        return block_variance(&samples->of[metric->sample], metric->statistic);
+    if (metric->sample == SAMPLE_TOKEN_RATE)
+        return token_rate_variance(samples);
 
-    const double *rates = samples->rates[metric->sample == SAMPLE_TOKEN_RATE];
-    double mean = 0;
-    for (int block = 0; block < BLOCKS; block++)
-        mean += rates[block] / BLOCKS;
-    return samples->of[SAMPLE_E2E].count < 2 * BLOCKS ? NAN : relative_variance(rates, mean);
+    /* As tokens over tokens a request: finishes come in waves, which would look like noise. */
+    if (metric->sample == SAMPLE_REQUEST_RATE)
+        return token_rate_variance(samples) +
+               block_variance(&samples->of[SAMPLE_OUTPUT_TOKENS], STATISTIC_MEAN);
+    return block_variance(&samples->of[metric->sample], metric->statistic);
 }
 
 static int read_facts(struct compared_run *run, struct session *session, struct error *error)
@@ -246,25 +241,30 @@ static int read_facts(struct compared_run *run, struct session *session, struct 
         "GLOB '*_version'"
         " UNION SELECT key, value FROM host_facts WHERE key NOT GLOB 'clock_reading.*'"
         " UNION SELECT 'device', model || iif(simulated, ' (simulated)', '') FROM devices"
+        " UNION SELECT DISTINCT 'setting.kv_blocks', CAST(kv_blocks AS TEXT) FROM batch_rows"
+        "  WHERE kv_blocks IS NOT NULL"
         " UNION SELECT 'instance', name FROM instances ORDER BY 1, 2) GROUP BY key",
         0, &run->facts, error);
 }
 
 int compared_run_read(struct compared_run *run, struct session *session, struct error *error)
 {
-    CLEANUP(samples_clear) struct samples samples = { 0 };
+    CLEANUP(samples_clear)
+    struct samples samples = { .first_token_ns = TIME_MAX, .last_token_ns = -TIME_MAX };
     json_auto_t *no_diagnosis = json_pack("{s:i}", "max_findings", 0);
     int r = summary_build(session, no_diagnosis, &run->summary, error);
 
     r = r ?: gather(&samples, run, session, error);
     r = r ?: read_facts(run, session, error);
+    r = r ?: losses_read(&run->losses, session, error);
     r = r ?: kernel_times_read(run->kernels, session, error);
     for (int i = 0; r >= 0 && compared_metrics[i].name; i++) {
         const json_t *value = compared_run_at(run, compared_metrics[i].name);
 
         run->estimates[i] =
             (struct estimate){ json_is_number(value) ? json_number_value(value) : NAN,
-                               variance_of(&samples, &compared_metrics[i]) };
+                               variance_of(&samples, &compared_metrics[i]),
+                               .is_input = text_after(compared_metrics[i].name, "workload.") };
     }
     return r;
 }
@@ -273,4 +273,5 @@ void compared_run_clear(struct compared_run *run)
 {
     json_decref(TAKE(run->summary));
     json_decref(TAKE(run->facts));
+    json_decref(TAKE(run->losses.events));
 }

@@ -3,8 +3,10 @@
 
 #include "compare/interval.h"
 #include "compare/kernel_groups.h"
+#include "compare/losses.h"
 #include "store/session.h"
 
+#define COMPARE_RUNS_MAX 32 /* on a side */
 #define STEP_SIZE_CLASSES 64
 
 enum sample_kind {
@@ -46,6 +48,7 @@ struct step_times {
 struct compared_run {
     json_t *summary;
     json_t *facts; /* versions and settings, as texts */
+    struct losses losses;
     struct estimate estimates[COMPARED_METRICS_MAX];
     struct step_times decode, prefill;
     struct kernel_times kernels[KERNEL_PHASE_COUNT];

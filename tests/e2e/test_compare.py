@@ -4,6 +4,7 @@ import contextlib
 import csv
 import shutil
 import sqlite3
+import uuid
 
 import pytest
 
@@ -21,7 +22,9 @@ for n in range({requests}):
     npuprof.request_arrived(id, {prompt}, time_ns=at(start))
     for token in range(3):
         members = [(id, 1, None, False)]
-        batch = npuprof.batch_begin(members, time_ns=at(first + token * slow - slow / 2))
+        batch = npuprof.batch_begin(
+            members, kv_blocks={blocks}, time_ns=at(first + token * slow - slow / 2)
+        )
         npuprof.batch_end(batch, time_ns=at(first + token * slow))
         npuprof.request_tokens(id, 1, time_ns=at(first + token * slow))
     npuprof.request_finished(id, "stop", time_ns=at(first + 2 * slow))
@@ -29,13 +32,16 @@ if {loses}:
     npuprof.span_record("ends before it starts", 2, 1)
 """
 USUAL = {"slow": 1, "requests": 300, "prompt": 100, "gap": 0.1, "version": "1.0", "loses": False}
+USUAL |= {"blocks": 512}
 RUNS = {
     **{f"base{n}": {} for n in range(6)},
     **{f"slow{n}": {"slow": 1.2, "version": "<b>2|@all"} for n in range(3)},
     **{f"wild{n}": {"slow": slow} for n, slow in enumerate((0.9, 1.2, 1.6))},
+    "gross": {"slow": 3},
     "few": {"slow": 1.2, "requests": 8},
     "long": {"slow": 1.2, "prompt": 200},
     "busy": {"slow": 1.2, "gap": 0.05},
+    "cramped": {"blocks": 64},
     "lossy": {"slow": 1.2, "loses": True},
 }
 
@@ -58,6 +64,15 @@ def compare(prefix, npuprof, tmp_path_factory):
         sides = [",".join(f"{folder}/{name}.db" for name in side.split()) for side in (a, b)]
         return (npuprof.json if json else npuprof)("compare", *sides, *options, status=status)
 
+    def altered(name, sql):
+        """The name of a copy of that run, with an id of its own."""
+        copy = uuid.uuid4().hex
+        path = shutil.copy(folder / f"{name}.db", folder / f"{copy}.db")
+        with contextlib.closing(sqlite3.connect(path)) as db:
+            db.executescript(f"UPDATE session SET id = '{copy}'; {sql}")
+        return copy
+
+    run.altered = altered
     return run
 
 
@@ -77,16 +92,120 @@ def test_each_figure_changes_by_what_was_injected(compare):
 @pytest.mark.parametrize(
     ("a", "b", "status"),
     [
-        ("base0", "base1", 0),
         ("base0 base1 base2", "base3 base4 base5", 0),
-        ("slow0", "base0", 0),
-        ("base0", "slow0", 1),
+        ("base0 base1 base2", "slow0 slow1 slow2", 1),
+        ("gross", "base0", 0),
     ],
 )
 def test_the_gate_decides(compare, a, b, status):
     result = compare(a, b, "--gate", "ttft_ms.p50:10", "--gate=tpot_ms.mean:30%", status=status)
 
     assert [gate["result"] for gate in result["gates"]] == [["pass", "fail"][status], "pass"]
+
+
+@pytest.mark.parametrize("b", ["base1", "slow0"])
+def test_one_run_a_side_settles_no_small_change(compare, b):
+    (gate,) = compare("base0", b, "--gate", "ttft_ms.p50:10", status=3)["gates"]
+
+    assert gate["low_pct"] < 10 < gate["high_pct"]
+    assert gate["runs_needed"] == 3
+    assert "3 runs a side" in gate["reason"]
+
+
+def test_a_failure_needs_the_whole_interval_beyond_the_limit(compare):
+    (gate,) = compare("base0 base1 base2", "slow0 slow1 slow2", "--gate=ttft_ms.p50:18", status=3)[
+        "gates"
+    ]
+
+    assert 0 < gate["low_pct"] < 18 < gate["change_pct"]
+    assert gate["runs_needed"] > 3
+    assert f"{gate['runs_needed']} runs a side" in gate["reason"]
+
+
+def test_many_gates_share_the_chance_of_a_wrong_verdict(compare):
+    names = [f"ttft_ms.{statistic}" for statistic in ("mean", "p50", "p90")] + ["e2e_ms.p50"]
+    result = compare("base0 base1 base2", "base3 base4 base5", *(f"--gate={n}:20" for n in names))
+    rows = {row["metric"]: row for row in result["metrics"]}
+
+    for gate in result["gates"]:
+        assert gate["confidence_pct"] == pytest.approx(97.5)
+        assert gate["high_pct"] > rows[gate["metric"]]["high_pct"]
+
+
+@pytest.mark.parametrize(
+    ("sql", "words"),
+    [
+        *(
+            (f"UPDATE session SET stop_reason = '{reason}'", "it ended early")
+            for reason in ("shutdown", "time_limit", "size_limit", "free_space")
+        ),
+        ("UPDATE session SET state = 'interrupted'", "it ended early"),
+        ("UPDATE session SET state = 'recording'", "still open"),
+        ("INSERT INTO warnings VALUES ('agent_late', '')", "joined late"),
+        ("INSERT INTO process_facts SELECT id, 'warning.hook.f', 'x' FROM processes", "a hook"),
+        (
+            """UPDATE processes SET left_ns = 1e12;
+               UPDATE request_rows SET outcome = 'partial', finished_ns = NULL WHERE id = 300""",
+            "left in the middle",
+        ),
+    ],
+)
+def test_a_part_of_a_run_gets_no_verdict(compare, sql, words):
+    cut = compare.altered("base0", sql)
+
+    for a, b in ("gross", cut), (cut, "gross"):
+        result = compare(a, b, "--gate", "ttft_ms.p50:10", status=3)
+        assert words in str(result["warnings"])
+        assert result["gates"][0]["runs_needed"] is None
+
+
+def test_a_job_that_exits_after_its_requests_is_whole(compare):
+    job = compare.altered("base0", "UPDATE processes SET left_ns = 1e12")
+
+    compare(job, "gross", "--gate", "ttft_ms.p50:10", status=1)
+
+
+def test_lost_power_samples_stop_only_the_gates_on_energy(compare):
+    powered = """
+        DELETE FROM sample_rows; DELETE FROM series; DELETE FROM devices;
+        UPDATE session SET duration_ns = 1e9;
+        INSERT INTO devices (id, simulated) VALUES (0, 1), (1, 1);
+        INSERT INTO series (id, metric, device) VALUES (1, 'npu.power_w', 0), (2, 'npu.power_w', 1);
+        INSERT INTO sample_rows VALUES (1, 0, 100), (2, 0, 100);
+    """
+    a, b = (" ".join(compare.altered(f"base{n}", powered) for n in side) for side in ("012", "34"))
+    gap = compare.altered("base5", f"{powered} UPDATE session SET duration_ns = 9e9")
+    gates = "--gate=energy.mean_power_w:10", "--gate=ttft_ms.p50:10"
+
+    compare(a, b, *gates)
+    result = compare(a, f"{b} {gap}", *gates, status=3)
+    assert [gate["result"] for gate in result["gates"]] == ["inconclusive", "pass"]
+
+
+@pytest.mark.parametrize(("b", "blocks"), [("cramped", "64"), ("base1 cramped", "512 / 64")])
+def test_the_size_of_the_kv_cache_is_a_setting_of_every_run(compare, b, blocks):
+    assert compare("base0", b)["changes"] == [
+        {"what": "setting.kv_blocks", "a": "512", "b": blocks}
+    ]
+
+
+@pytest.mark.parametrize("kind", ["folder", "file", "other sessions"])
+def test_what_shares_a_sessions_name_does_not_hide_it(cli, daemon, captures, tmp_path, kind):
+    ids = {"old": [], "new": []}
+    for name in "old", "old", "new":
+        daemon.start(name=name)
+        ids[name].append(daemon.stop()["session"]["id"])
+    for path in (tmp_path / name for name in ids):
+        path.write_text("a log") if kind == "file" else path.mkdir()
+        if kind == "other sessions":
+            shutil.copy(captures["alpha"].path, path)
+    result = cli.json("compare", "old", "new", cwd=tmp_path)
+
+    assert [[run["id"] for run in result[side]] for side in "ab"] == list(ids.values())
+    assert cli.json("show", "new", cwd=tmp_path)["session"]["id"] == ids["new"][0]
+    assert cli.json("sql", "new", "SELECT name FROM session", cwd=tmp_path) == [{"name": "new"}]
+    for verb in "archive", "export":
+        assert ids["new"][0] in cli(verb, "new", "-o", verb, "--json", cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize(
@@ -107,7 +226,8 @@ def test_the_gate_says_when_it_cannot_tell(compare, b, words):
 
 
 def test_markdown_keeps_other_peoples_text_as_text(compare):
-    text = compare("base0", "slow0", "--markdown", "--gate=ttft_ms.p50:10", status=1, json=False)
+    sides = "base0 base1 base2", "slow0 slow1 slow2"
+    text = compare(*sides, "--markdown", "--gate=ttft_ms.p50:10", status=1, json=False)
 
     assert text.stdout.startswith("### npuprof: B against A: fail")
     assert "| 1.0 | \\<b\\>2\\|@&#8203;all |" in text.stdout

@@ -60,7 +60,7 @@ static int add_runs(struct compared_side *side, const char *source, struct error
 
 static int read_side(struct compared_side *side, char *sources, struct error *error)
 {
-    if (access(sources, F_OK) == 0) /* a path may hold a comma */
+    if (access(sources, F_OK) == 0 && source_is_path(sources)) /* a path may hold a comma */
         return add_run(side, sources, error);
 
     int r = 0;
@@ -103,6 +103,8 @@ static const struct {
       { { "GATE", "metric" },
         { "LIMIT %", "limit_pct" },
         { "CHANGE", "change_pct", cell_change },
+        { "INTERVAL", "", cell_interval },
+        { "AT %", "confidence_pct" },
         { "RESULT", "result" },
         { "WHY", "reason", .is_optional = true } } },
 };
@@ -227,8 +229,8 @@ const struct verb verb_compare = {
     .summary = "Say how B differs from A, and how sure that is",
     .details = "A side is a SESSION, several runs joined by commas, or a name that they share. "
                "With --gate ttft_ms.p50:10, "
-               "the exit status is 0 if B is at most 10 % worse, 1 if it is more, and 3 if the "
-               "data cannot tell.",
+               "the exit status is 0 if B is at most 10 % worse, 1 if it is more, both with 95 % "
+               "confidence, and 3 if the runs cannot tell. Give three or more runs a side.",
     .min_operands = 2,
     .max_operands = 2,
     .options = { compare_options },

@@ -1,0 +1,14 @@
+/* What a session lacks, beyond the events that its receipt counts as dropped. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "store/session.h"
+
+struct losses {
+    json_t *events;   /* an array of {"what"} */
+    bool lacks_power; /* of a device, for a part of the window or all of it */
+};
+
+int losses_read(struct losses *losses, struct session *session, struct error *error);
