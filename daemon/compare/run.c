@@ -240,6 +240,7 @@ static int read_facts(struct compared_run *run, struct session *session, struct 
         " WHERE key IN ('engine', 'engine_version', 'world_size') OR key GLOB 'setting.*' OR key "
         "GLOB '*_version'"
         " UNION SELECT key, value FROM host_facts WHERE key NOT GLOB 'clock_reading.*'"
+        " AND key != 'opened_by'"
         " UNION SELECT 'device', model || iif(simulated, ' (simulated)', '') FROM devices"
         " UNION SELECT DISTINCT 'setting.kv_blocks', CAST(kv_blocks AS TEXT) FROM batch_rows"
         "  WHERE kv_blocks IS NOT NULL"
