@@ -21,13 +21,38 @@ static const struct latency_fields sglang_fields[TIMING_COUNT] = {
     LATENCY_FIELDS("e2e_latency"),
 };
 
-/* Both write 0 for a latency that they never measured. */
-static double read_latency(struct result_file *result, const json_t *run, const char *name)
+/* A request's gaps between chunks, of which a file has millions. */
+static json_t *add_up_gaps(const json_t *gaps)
 {
-    double ms = result_field(result, run, name);
+    struct result_file scratch = { 0 };
+    double sum = 0;
 
-    return ms > 0 ? ms : NAN;
+    if (!json_is_array(gaps))
+        return json_null();
+    for (size_t i = 0; i < json_array_size(gaps); i++) {
+        double gap = result_number(&scratch, json_array_get(gaps, i), "itls");
+
+        sum += gap >= 0 ? gap : INFINITY;
+    }
+    return isfinite(sum) ? json_real(sum) : json_string("");
 }
+
+static json_t *has_text(const json_t *text)
+{
+    return json_boolean(json_string_length(text) > 0);
+}
+
+static const struct result_list lists[] = {
+    { "start_times/#" },
+    { "input_lens/#" },
+    { "output_lens/#" },
+    { "ttfts/#" },
+    { "latencies/#" },
+    { "itls/#/#" },
+    { "itls/#", add_up_gaps },
+    { "errors/#", has_text },
+    { 0 },
+};
 
 /* Details are lists, each with an item for every request that was sent. */
 static const json_t *detail(struct result_file *result, const json_t *run, const char *name,
@@ -48,15 +73,9 @@ static double detail_number(struct result_file *result, const json_t *run, const
 
 static double read_e2e_s(struct result_file *result, const json_t *run, size_t i)
 {
-    const json_t *gaps = detail(result, run, "itls", i);
-
-    if (json_object_get(run, "latencies") || !json_is_array(gaps))
+    if (json_object_get(run, "latencies"))
         return detail_number(result, run, "latencies", i);
-
-    double sum = detail_number(result, run, "ttfts", i);
-    for (size_t gap = 0; gap < json_array_size(gaps); gap++)
-        sum += result_number(result, json_array_get(gaps, gap), "itls");
-    return sum;
+    return detail_number(result, run, "ttfts", i) + detail_number(result, run, "itls", i);
 }
 
 static int read_request(struct result_file *result, const json_t *run, size_t i,
@@ -72,7 +91,7 @@ static int read_request(struct result_file *result, const json_t *run, size_t i,
     };
 
     /* A failure does not always leave an error's text, but never has output. */
-    if (json_string_length(detail(result, run, "errors", i)) > 0 || request.output_tokens == 0)
+    if (json_is_true(detail(result, run, "errors", i)) || request.output_tokens == 0)
         return 0;
     return timed_requests_add(&result->test->requests, request, NULL, error);
 }
@@ -82,24 +101,22 @@ static int read_run(struct result_file *result, const json_t *run,
 {
     struct figures *figures = &result->test->figures;
     size_t sent = json_array_size(json_object_get(run, "ttfts"));
+    double prompts = sent ? (double)sent : result_field(result, run, "num_prompts");
     int r = 0;
 
-    figures->requests = result_count(result, run, "completed");
-    figures->input_tokens = result_count(result, run, "total_input_tokens");
-    figures->output_tokens = result_count(result, run, "total_output_tokens");
+    figures->requests = result_count_field(result, run, "completed");
+    figures->input_tokens = result_count_field(result, run, "total_input_tokens");
+    figures->output_tokens = result_count_field(result, run, "total_output_tokens");
     figures->duration_s = result_field(result, run, "duration");
     figures->failed = result_field(result, run, "failed");
-    if (isnan(figures->failed))
-        figures->failed =
-            (sent ? (double)sent : result_field(result, run, "num_prompts")) - figures->requests;
-    if (figures->failed < 0)
-        figures->failed = NAN; /* SGLang's conversations: several requests for each prompt */
+    if (isnan(figures->failed) && prompts >= figures->requests) /* a conversation has several */
+        figures->failed = prompts - figures->requests;
 
     for (int i = 0; i < TIMING_COUNT; i++)
         figures->ms[i] = (struct latency_figures){
-            read_latency(result, run, fields[i].mean),
-            read_latency(result, run, fields[i].p50),
-            read_latency(result, run, fields[i].p99),
+            result_field(result, run, fields[i].mean),
+            result_field(result, run, fields[i].p50),
+            result_field(result, run, fields[i].p99),
         };
     for (size_t i = 0; r >= 0 && i < sent; i++)
         r = read_request(result, run, i, error);
@@ -130,5 +147,5 @@ static int read_sglang(struct result_file *result, const json_t *run, struct err
     return read_run(result, run, sglang_fields, error);
 }
 
-const struct tester tester_vllm = { vllm_wrote, read_vllm };
-const struct tester tester_sglang = { sglang_wrote, read_sglang };
+const struct tester tester_vllm = { vllm_wrote, read_vllm, lists };
+const struct tester tester_sglang = { sglang_wrote, read_sglang, lists };

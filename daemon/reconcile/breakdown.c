@@ -25,14 +25,15 @@ struct offset {
 
 static bool bound_offset(const struct side *client, const struct side *server, struct offset *ret)
 {
-    AUTO_FREE double *sent = sorted_times_s(&client->requests, false);
-    AUTO_FREE double *arrived = sorted_times_s(&server->requests, false);
-    AUTO_FREE double *made = sorted_times_s(&server->requests, true);
-    AUTO_FREE double *received = sorted_times_s(&client->requests, true);
+    enum timing reply = breakdown_first_reply(&client->figures);
+    AUTO_FREE double *sent = sorted_times_s(&client->requests, TIMING_NONE);
+    AUTO_FREE double *arrived = sorted_times_s(&server->requests, TIMING_NONE);
+    AUTO_FREE double *made = sorted_times_s(&server->requests, reply);
+    AUTO_FREE double *received = sorted_times_s(&client->requests, reply);
     size_t count = server->requests.count;
     double extra_lag_s = 0;
 
-    if (client->requests.count != count || !sent || !arrived || !made || !received)
+    if (count == 0 || client->requests.count != count || !sent || !arrived || !made || !received)
         return false;
     *ret = (struct offset){ -INFINITY, INFINITY };
     for (size_t i = 0; i < count; i++) {
@@ -66,7 +67,7 @@ static double outside_ms(const struct side *client, const struct side *server, e
 static struct estimate estimate_before(const struct side *client, const struct side *server,
                                        int64_t origin_ns)
 {
-    double outside = outside_ms(client, server, TIMING_TTFT);
+    double outside = outside_ms(client, server, breakdown_first_reply(&client->figures));
     struct offset offset;
 
     if (!(outside >= 0))
@@ -90,7 +91,8 @@ static json_t *describe_estimate(struct estimate estimate)
 json_t *breakdown_describe(const struct side *client, const struct side *server, int64_t origin_ns)
 {
     const struct latency_figures *engine = server->figures.ms;
-    double outside = outside_ms(client, server, TIMING_TTFT), queue_ms = 0;
+    double outside = outside_ms(client, server, breakdown_first_reply(&client->figures)),
+           queue_ms = 0;
     struct estimate before = estimate_before(client, server, origin_ns);
     struct estimate after = { outside - before.value, outside - before.most,
                               outside - before.least };
@@ -107,7 +109,8 @@ json_t *breakdown_describe(const struct side *client, const struct side *server,
         { "queue_ms", queue_ms },
         { "prefill_ms", engine[TIMING_TTFT].mean - queue_ms },
         { "decode_ms", engine[TIMING_E2E].mean - engine[TIMING_TTFT].mean },
-        { "stream_lag_ms", outside_ms(client, server, TIMING_E2E) - outside },
+        { "stream_lag_ms",
+          outside_ms(client, server, TIMING_E2E) - outside_ms(client, server, TIMING_TTFT) },
         { "client_e2e_ms", client->figures.ms[TIMING_E2E].mean },
     };
     json_t *breakdown = json_pack("{s:I, s:o, s:o}", "requests", (json_int_t)server->requests.count,

@@ -120,18 +120,42 @@ static double part(const json_t *breakdown, const char *name)
     return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
+static void explain_client(const struct load_test *test, json_t *notes)
+{
+    if (test->is_unstreamed)
+        note(notes, "The client did not stream: it got each reply whole, so its TTFT and TPOT are "
+                    "not compared. The time outside the engine is the gap from end to end.");
+    VECTOR_FOREACH (kind, &test->impossible)
+        if (kind->requests)
+            note(notes,
+                 "Left out, as it cannot be true: the client's %s is %s for %zu request%s. The "
+                 "first is number %zu in the file.",
+                 kind->value, kind->problem, kind->requests, plural((double)kind->requests),
+                 kind->first + 1);
+        else
+            note(notes, "Left out, as it cannot be true: the %s in the client's summary is %s.",
+                 kind->value, kind->problem);
+    if (test->unread.code)
+        note(notes, "Only the client's summary is used: %s.", test->unread.message);
+}
+
 static void explain_latency(const json_t *breakdown, json_t *notes)
 {
-    double outside_share = part(breakdown, "outside_engine_ms") / part(breakdown, "client_ttft_ms");
+    bool has_ttft = !isnan(part(breakdown, "client_ttft_ms"));
+    double outside_share = part(breakdown, "outside_engine_ms") /
+                           part(breakdown, has_ttft ? "client_ttft_ms" : "client_e2e_ms");
 
-    if (outside_share < 0)
+    if (outside_share < 0 && has_ttft)
         note(notes, "The client's TTFT is below the server's. It timed a first chunk that held no "
                     "token, such as a role alone, or these are not the same requests.");
+    if (outside_share < 0 && !has_ttft)
+        note(notes, "The client's latency is below the server's, so these are not the same "
+                    "requests.");
     if (outside_share > OUTSIDE_SHARE_NOTED)
         note(notes,
-             "%.0f %% of the client's TTFT is spent outside the engine. The limit is the client, "
+             "%.0f %% of the client's %s is spent outside the engine. The limit is the client, "
              "the network, a proxy or the API server, not the model.",
-             100 * outside_share);
+             100 * outside_share, has_ttft ? "TTFT" : "latency");
     if (part(breakdown, "stream_lag_ms") >
         STREAM_LAG_SHARE_NOTED * part(breakdown, "client_e2e_ms"))
         note(notes, "Tokens reach the client more slowly than the engine makes them, which raises "
@@ -145,6 +169,7 @@ json_t *comparison_explain(const struct comparison *c, const json_t *breakdown)
     explain_requests(c, notes);
     explain_others(c, notes);
     explain_tokens(c, notes);
+    explain_client(c->test, notes);
     explain_latency(breakdown, notes);
     if (c->test->note)
         note(notes, "%s", c->test->note);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "reconcile/python_json.h"
 #include "reconcile/result.h"
+#include "reconcile/result_path.h"
 #include "store/foreign.h"
 
 #define AVERAGE_ROUNDING 0.00005
@@ -36,6 +37,7 @@ static const struct generation {
 static int read_request(struct load_test *test, sqlite3_stmt *row, struct error *error)
 {
     struct timed_request request = {
+        .number = (size_t)(test->figures.requests + test->figures.failed),
         .start_s = row_real(row, 1),
         .input_tokens = row_real(row, 2),
         .output_tokens = row_real(row, 3),
@@ -68,6 +70,8 @@ int evalscope_read_database(struct result_file *result, const char *path, struct
                            -1, &row, NULL);
     while (r >= 0 && row && sqlite3_step(row) == SQLITE_ROW)
         r = read_request(test, row, error);
+    if (r >= 0 && sqlite3_errcode(db) == SQLITE_NOMEM)
+        return error_no_memory(error);
     if (r >= 0 && sqlite3_errcode(db) != SQLITE_DONE)
         return error_set(error, -EBADMSG, "bad_result_file",
                          "cannot read %s as evalscope's benchmark_data.db: %s", path,
@@ -75,20 +79,35 @@ int evalscope_read_database(struct result_file *result, const char *path, struct
     return r;
 }
 
-/* Whether the database beside the summary is there, and is of the same run. */
-static bool read_sibling_database(struct result_file *result, double requests, double e2e_ms)
+static double mean_e2e_ms(const timed_requests *requests)
 {
-    AUTO_FREE char *path = result_sibling(result->path, "benchmark_data.db");
-    struct load_test *test = result->test;
-    struct error ignored;
+    double mean = 0;
 
-    if (path && evalscope_read_database(result, path, &ignored) >= 0 &&
-        figures_complete(&test->figures, &test->requests, &ignored) >= 0 &&
-        test->figures.requests == requests && fabs(test->figures.ms[TIMING_E2E].mean - e2e_ms) < 1)
-        return true;
+    VECTOR_FOREACH (request, requests)
+        mean += request->ms[TIMING_E2E] / (double)requests->count;
+    return mean;
+}
+
+/* 1 if the database beside the summary is there, and is of the same run; otherwise 0. */
+static int read_sibling_database(struct result_file *result, double requests, double e2e_ms,
+                                 struct error *error)
+{
+    AUTO_FREE char *path = result_path_sibling(result->path, "benchmark_data.db");
+    struct load_test *test = result->test;
+    if (!path)
+        return 0;
+
+    int r = evalscope_read_database(result, path, &test->unread);
+    if (r == -ENOMEM)
+        return error_no_memory(error);
+    if (r >= 0 && test->figures.requests == requests &&
+        !(fabs(mean_e2e_ms(&test->requests) - e2e_ms) >= 1))
+        return 1;
+    if (r >= 0)
+        error_write(&test->unread, "bad_result_file", "%s is of another run", path);
     timed_requests_clear(&test->requests);
     test->figures = FIGURES_UNKNOWN;
-    return false;
+    return 0;
 }
 
 static double percentile(struct result_file *result, const json_t *rows, const char *label,
@@ -103,13 +122,21 @@ static double percentile(struct result_file *result, const json_t *rows, const c
     return NAN;
 }
 
+static int keep_rows(void *context, const char *path, json_t **item, UNUSED struct error *error)
+{
+    json_t **rows = context;
+
+    if (text_equal(path, "") && !*rows)
+        *rows = TAKE(*item);
+    return 0;
+}
+
 static int read_latencies(struct result_file *result, const json_t *run,
                           const struct generation *names, struct error *error)
 {
-    AUTO_FREE char *path = result_sibling(result->path, "benchmark_percentile.json");
-    json_auto_t *values = NULL;
-    int r = path ? python_json_load(&values, path, error) : 0;
-    const json_t *rows = json_array_get(values, 0);
+    AUTO_FREE char *path = result_path_sibling(result->path, "benchmark_percentile.json");
+    json_auto_t *rows = NULL;
+    int r = path ? python_json_read(path, keep_rows, &rows, error) : 0;
 
     for (int i = 0; i < TIMING_COUNT; i++) {
         __auto_type latency = &names->latencies[i];
@@ -140,11 +167,12 @@ static int read_run(struct result_file *result, const json_t *run, struct error 
 {
     const struct generation *names = generation_of(run);
     struct load_test *test = result->test;
-    double requests = result_count(result, run, names->requests);
+    double requests = result_count_field(result, run, names->requests);
     double e2e_ms = 1e3 * result_field(result, run, names->latencies[TIMING_E2E].mean);
 
-    if (read_sibling_database(result, requests, e2e_ms))
-        return 0;
+    int r = read_sibling_database(result, requests, e2e_ms, error);
+    if (r != 0)
+        return r < 0 ? r : 0;
 
     test->tool = "evalscope";
     test->note = "evalscope does not interpolate percentiles. With the run's benchmark_data.db "

@@ -38,7 +38,8 @@ static bool complete_latency(struct latency_figures *figures, const timed_reques
     struct distribution distribution;
 
     VECTOR_FOREACH (request, requests)
-        values_add(&values, request->ms[latency]);
+        if (!request->is_untimed)
+            values_add(&values, request->ms[latency]);
     if (!values_finish(&values, &distribution))
         return false;
     complete(&figures->mean, distribution.mean);

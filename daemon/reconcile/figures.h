@@ -16,10 +16,11 @@ enum timing {
 /* A request that succeeded, as one side saw it. */
 struct timed_request {
     char *id;      /* the server's name for it, or NULL */
-    size_t number; /* its place among all that the client sent */
+    size_t number; /* its place among all that the client lists */
     double start_s, input_tokens, output_tokens;
     double ms[TIMING_COUNT];
     double queue_ms; /* the server's alone */
+    bool is_untimed; /* the client's times cannot be true, so neither side's latencies count it */
 };
 
 typedef VECTOR(struct timed_request) timed_requests;
@@ -43,6 +44,11 @@ void timed_requests_clear(timed_requests *requests);
 static inline double timed_request_end_s(const struct timed_request *request)
 {
     return request->start_s + request->ms[TIMING_E2E] / 1e3;
+}
+
+static inline bool is_count(double value)
+{
+    return isfinite(value) && value >= 0 && value == floor(value);
 }
 
 /* Works out those figures that are unknown. */

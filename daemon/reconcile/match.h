@@ -31,5 +31,6 @@ bool match_ids(struct match *match, const struct load_test *test, const timed_re
 bool match_stretch(struct match *match, const struct load_test *test, const timed_requests *served,
                    size_t *ret_first);
 
-/* When each request started, or got its first token: ascending. NULL if any is unknown. */
-double *sorted_times_s(const timed_requests *requests, bool of_first_token);
+/* When each request started, plus that latency of its own: ascending. NULL if any is unknown. */
+#define TIMING_NONE TIMING_COUNT
+double *sorted_times_s(const timed_requests *requests, enum timing latency);

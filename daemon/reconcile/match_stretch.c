@@ -103,7 +103,7 @@ bool match_stretch(struct match *match, const struct load_test *test, const time
 {
     AUTO_FREE struct totals *before = add_up(served);
     AUTO_FREE double *sent_s =
-        load_test_has_every_request(test) ? sorted_times_s(&test->requests, false) : NULL;
+        load_test_has_every_request(test) ? sorted_times_s(&test->requests, TIMING_NONE) : NULL;
     struct search search = { test, served, before, sent_s, (size_t)test->figures.requests };
     struct misfit best = { INFINITY };
     size_t earliest = 0;

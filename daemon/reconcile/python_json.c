@@ -1,135 +1,196 @@
 #include "reconcile/python_json.h"
 
-#include <iconv.h>
-#include <strings.h>
+#include <math.h>
+#include <yajl/yajl_parse.h>
 
 #include "base/text.h"
-#include "base/vector.h"
+#include "reconcile/python_text.h"
 
-#define FILE_MAX_MIB 512
-#define CHUNK_SIZE 65536
-#define WHITE_SPACE " \t\r\n"
+#define DEPTH_MAX 100
 
-typedef VECTOR(char) bytes;
+/* An object or a list that has begun. It joins its parent when it ends. */
+struct level {
+    json_t *value;
+    size_t path_size; /* up to the name of its members */
+};
 
-/* Leaves a NUL after the last byte. Reads pipes too. */
-static int read_file(bytes *text, const char *path, struct error *error)
+struct parser {
+    python_json_filter *filter;
+    void *context;
+    struct error *error;
+    int failure;
+    const char *problem; /* with the file */
+
+    yajl_handle yajl;
+    struct python_text text;
+    size_t depth;
+    struct level levels[DEPTH_MAX];
+    char path[DEPTH_MAX * (PYTHON_TEXT_MAX + 1) + 1]; /* to the value that comes next */
+};
+
+static void parser_free(struct parser *parser)
 {
-    AUTO_FCLOSE FILE *file = fopen(path, "re");
+    if (parser && parser->yajl)
+        yajl_free(parser->yajl);
+    while (parser && parser->depth > 0)
+        json_decref(parser->levels[--parser->depth].value);
+    free(parser);
+}
+DEFINE_AUTO(parser)
 
-    while (file && !feof(file) && !ferror(file)) {
-        if (text->count > (size_t)FILE_MAX_MIB << 20)
-            return error_set(error, -EFBIG, "bad_result_file",
-                             "%s is over %d MiB; save the result without each request's details",
-                             path, FILE_MAX_MIB);
-        if (!vector_reserve(text, CHUNK_SIZE + 1))
-            return error_no_memory(error);
-        text->count += fread(text->items + text->count, 1, CHUNK_SIZE, file);
-        text->items[text->count] = '\0';
-    }
-    if (!file || ferror(file) || !text->items)
-        return error_set(error, -errno, "bad_result_file", "cannot read %s: %m", path);
-    return 0;
+/* As in all of yajl's callbacks, false stops it. */
+static bool lack_memory(struct parser *parser)
+{
+    parser->failure = error_no_memory(parser->error);
+    return false;
 }
 
-/* PowerShell's `>` writes UTF-16. What cannot be converted is left for the parser to refuse. */
-static int convert_utf16(bytes *text, struct error *error)
+static bool add_member(struct parser *parser, const struct level *object, json_t *value)
 {
-    if (!text_after(text->items, "\xff\xfe") && !text_after(text->items, "\xfe\xff"))
+    const char *key = parser->path + object->path_size;
+
+    if (json_object_get(object->value, key)) {
+        parser->problem = "names a field twice";
+        return false;
+    }
+    return json_object_set_nocheck(object->value, key, value) == 0 || lack_memory(parser);
+}
+
+static bool add(struct parser *parser, json_t *new_value)
+{
+    const struct level *parent = parser->depth ? &parser->levels[parser->depth - 1] : NULL;
+    json_auto_t *value = new_value;
+
+    if (!value)
+        return lack_memory(parser);
+    if (parent && json_is_object(parent->value))
+        return add_member(parser, parent, value);
+    parser->failure = parser->filter(parser->context, parser->path, &value, parser->error);
+    if (parser->failure < 0)
+        return false;
+    return !parent || !value || json_array_append(parent->value, value) == 0 || lack_memory(parser);
+}
+
+static int add_null(void *parser)
+{
+    return add(parser, json_null());
+}
+
+static int add_boolean(void *parser, int value)
+{
+    return add(parser, json_boolean(value));
+}
+
+static int add_number(void *parser, const char *bytes, size_t size)
+{
+    char digits[PYTHON_TEXT_MAX + 1];
+    double number = strtod(text_copy_to(digits, sizeof(digits), bytes, size), NULL);
+
+    return add(parser, isfinite(number) ? json_real(number) : json_string(""));
+}
+
+static int add_string(void *parser, const unsigned char *bytes, size_t size)
+{
+    char text[PYTHON_TEXT_MAX + 1];
+
+    text_copy_to(text, sizeof(text), (const char *)bytes, size);
+    return add(parser, json_string_nocheck(text));
+}
+
+static int name_member(void *context, const unsigned char *bytes, size_t size)
+{
+    struct parser *parser = context;
+
+    text_copy_to(parser->path + parser->levels[parser->depth - 1].path_size, PYTHON_TEXT_MAX + 1,
+                 (const char *)bytes, size);
+    return true;
+}
+
+static bool begin(struct parser *parser, json_t *(*make)(void))
+{
+    size_t size = strlen(parser->path);
+
+    if (parser->depth == DEPTH_MAX) {
+        parser->problem = "is nested too deeply";
+        return false;
+    }
+    if (parser->depth > 0)
+        parser->path[size++] = '/';
+    memcpy(parser->path + size, "#", sizeof("#"));
+    parser->levels[parser->depth] = (struct level){ make(), size };
+    return parser->levels[parser->depth++].value || lack_memory(parser);
+}
+
+static int begin_object(void *parser)
+{
+    return begin(parser, json_object);
+}
+
+static int begin_list(void *parser)
+{
+    return begin(parser, json_array);
+}
+
+static int end(void *context)
+{
+    struct parser *parser = context;
+    const struct level *level = &parser->levels[--parser->depth];
+
+    parser->path[parser->depth ? level->path_size - 1 : 0] = '\0';
+    return add(parser, level->value);
+}
+
+static const yajl_callbacks callbacks = {
+    .yajl_null = add_null,
+    .yajl_boolean = add_boolean,
+    .yajl_number = add_number,
+    .yajl_string = add_string,
+    .yajl_map_key = name_member,
+    .yajl_start_map = begin_object,
+    .yajl_start_array = begin_list,
+    .yajl_end_map = end,
+    .yajl_end_array = end,
+};
+
+static int parse(struct parser *parser, FILE *file, const char *path)
+{
+    struct python_text *text = &parser->text;
+    yajl_status status = yajl_status_ok;
+
+    python_text_begin(text, file);
+    while (status == yajl_status_ok && python_text_advance(text))
+        status = yajl_parse(parser->yajl, (const unsigned char *)text->piece, text->size);
+
+    if (parser->failure < 0)
+        return parser->failure;
+    if (ferror(file))
+        return error_set(parser->error, -errno, "bad_result_file", "cannot read %s: %m", path);
+    if (status == yajl_status_ok && parser->depth == 0)
         return 0;
 
-    size_t in_left = text->count, capacity = 2 * text->count, out_left = capacity - 1;
-    char *converted = calloc(1, capacity), *in = text->items, *out = converted;
-    if (!converted)
+    bool is_cut = parser->depth > 0 && text->next == EOF &&
+                  (status == yajl_status_ok || text->size > 1); /* in a word or a string */
+    return error_set(parser->error, -EBADMSG, "bad_result_file",
+                     "%s %s at line %zu, column %zu; give the file as the load tester saved it",
+                     path, parser->problem ?: (is_cut ? "is cut short" : "is not valid JSON"),
+                     text->piece_line, text->piece_column);
+}
+
+int python_json_read(const char *path, python_json_filter *filter, void *context,
+                     struct error *error)
+{
+    AUTO(parser) parser = calloc(1, sizeof(*parser));
+
+    if (!parser || !(parser->yajl = yajl_alloc(&callbacks, NULL, parser)))
         return error_no_memory(error);
+    parser->filter = filter;
+    parser->context = context;
+    parser->error = error;
+    yajl_config(parser->yajl, yajl_allow_multiple_values, 1);
+    yajl_config(parser->yajl, yajl_dont_validate_strings, 1); /* what is kept is repaired */
 
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    if ((intptr_t)converter != -1) {
-        iconv(converter, &in, &in_left, &out, &out_left);
-        iconv_close(converter);
-    }
-    free(text->items);
-    *text = (bytes){ converted, out - converted, capacity };
-    return 0;
-}
-
-/* Generated text has NULs and halves of surrogate pairs, which jansson refuses. Returns its end. */
-static char *soften_string(char *text)
-{
-    for (text++; *(text += strcspn(text, "\"\\")) == '\\' && text[1]; text += 2) {
-        bool is_surrogate = strncasecmp(text, "\\ud", 3) == 0 && text[3] >= '8';
-
-        if ((is_surrogate || text_after(text, "\\u0000")) && strnlen(text, 6) == 6)
-            memset(text + 2, 'f', 4);
-    }
-    return text + (*text != '\0');
-}
-
-/* Returns the next place to look at. */
-static char *soften_word(char *text)
-{
-    static const struct {
-        const char *word, *replacement; /* of the same length */
-    } words[] = {
-        { "NaN", "\"\" " },
-        { "Infinity", "\"\"      " },
-        { "-Infinity", "\"\"       " },
-        { BYTE_ORDER_MARK, "   " },
-    };
-
-    for (size_t i = 0; i < LENGTH(words); i++)
-        if (text_after(text, words[i].word))
-            return mempcpy(text, words[i].replacement, strlen(words[i].word));
-    return text + 1;
-}
-
-static void soften(char *text)
-{
-    while (*(text += strcspn(text, "\"NI-\xef")))
-        text = *text == '"' ? soften_string(text) : soften_word(text);
-}
-
-static int refuse(const char *path, const char *text, const char *start, const json_error_t *cause,
-                  struct error *error)
-{
-    const char *problem = "is not valid JSON";
-    int line = cause->line;
-
-    for (; text < start; text++)
-        line += *text == '\n';
-    if (json_error_code(cause) == json_error_premature_end_of_input)
-        problem = "is cut short";
-    if (json_error_code(cause) == json_error_duplicate_key)
-        problem = "names a field twice";
-    return error_set(error, -EBADMSG, "bad_result_file",
-                     "%s %s at line %d, column %d; give the file as the load tester saved it", path,
-                     problem, line, cause->column);
-}
-
-int python_json_load(json_t **ret, const char *path, struct error *error)
-{
-    const size_t flags = JSON_DISABLE_EOF_CHECK | JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES;
-    json_auto_t *values = json_array();
-    AUTO_VECTOR bytes text = { 0 };
-    json_error_t cause;
-    int r = read_file(&text, path, error);
-
-    if (r >= 0)
-        r = convert_utf16(&text, error);
-    if (r < 0)
-        return r;
-    text_repair(text.items, text.count);
-    soften(text.items);
-
-    for (const char *next = text.items; *(next += strspn(next, WHITE_SPACE));
-         next += cause.position) {
-        json_t *value = json_loads(next, flags, &cause);
-
-        if (!value)
-            return refuse(path, text.items, next, &cause, error);
-        if (json_array_append_new(values, value) < 0)
-            return error_no_memory(error);
-    }
-    *ret = TAKE(values);
-    return 0;
+    AUTO_FCLOSE FILE *file = fopen(path, "re");
+    if (!file)
+        return error_set(error, -errno, "bad_result_file", "cannot read %s: %m", path);
+    return parse(parser, file, path);
 }

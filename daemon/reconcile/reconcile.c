@@ -83,38 +83,45 @@ static void side_clear(struct side *side)
 }
 
 /* Over the requests that ids joined, where they are not the whole test. */
-static int break_down_pairs(const struct comparison *c, int64_t origin_ns, json_t **ret,
-                            struct error *error)
+static int take_pairs(const struct match *match, struct side *client, struct side *server,
+                      struct error *error)
 {
-    CLEANUP(side_clear) struct side client = { FIGURES_UNKNOWN };
-    CLEANUP(side_clear) struct side server = { FIGURES_UNKNOWN };
-
-    VECTOR_FOREACH (pair, &c->match.pairs)
-        if (!vector_push(&client.requests, *pair->client) ||
-            !vector_push(&server.requests, *pair->server))
+    VECTOR_FOREACH (pair, &match->pairs)
+        if (!pair->client->is_untimed && (!vector_push(&client->requests, *pair->client) ||
+                                          !vector_push(&server->requests, *pair->server)))
             return error_no_memory(error);
 
-    int r = figures_complete(&client.figures, &client.requests, error);
-    if (r >= 0)
-        r = figures_complete(&server.figures, &server.requests, error);
-    if (r >= 0)
-        *ret = breakdown_describe(&client, &server, origin_ns);
-    return r;
+    int r = figures_complete(&client->figures, &client->requests, error);
+    return r < 0 ? r : figures_complete(&server->figures, &server->requests, error);
+}
+
+static int take_all(struct side *side, const struct figures *figures,
+                    const timed_requests *requests, struct error *error)
+{
+    side->figures = *figures;
+    VECTOR_FOREACH (request, requests)
+        if (!request->is_untimed && !vector_push(&side->requests, *request))
+            return error_no_memory(error);
+    return 0;
 }
 
 /* The means of different requests cannot be subtracted, so there may be no breakdown. */
 static int break_down(const struct comparison *c, int64_t origin_ns, json_t **ret,
                       struct error *error)
 {
-    struct side client = { c->test->figures, c->test->requests };
-    struct side server = { c->server, c->match.chosen };
+    CLEANUP(side_clear) struct side client = { FIGURES_UNKNOWN };
+    CLEANUP(side_clear) struct side server = { FIGURES_UNKNOWN };
+    size_t pair_count = c->match.pairs.count;
+    int r = 0;
 
-    if (c->match.pairs.count > 0 && (double)c->match.pairs.count < client.figures.requests)
-        return break_down_pairs(c, origin_ns, ret, error);
-    if (c->match.pairs.count > 0 || comparison_counts_agree(c))
-        *ret = breakdown_describe(&client, &server, origin_ns);
-    else
-        *ret = json_null();
+    if (pair_count > 0 && (double)pair_count < c->test->figures.requests)
+        r = take_pairs(&c->match, &client, &server, error);
+    else if (pair_count > 0 || comparison_counts_agree(c))
+        r = take_all(&client, &c->test->figures, &c->test->requests, error)
+                ?: take_all(&server, &c->server, &c->match.chosen, error);
+    if (r < 0)
+        return r;
+    *ret = server.requests.count ? breakdown_describe(&client, &server, origin_ns) : json_null();
     return 0;
 }
 
@@ -145,27 +152,44 @@ static json_t *describe_figures(const struct figures *figures)
 
 static json_t *describe_request(const struct timed_request *request)
 {
-    json_t *object = json_pack("{s:o, s:o}", "input_tokens", count_or_null(request->input_tokens),
-                               "output_tokens", count_or_null(request->output_tokens));
-
-    for (int i = 0; i < TIMING_COUNT; i++)
-        json_object_set_new(object, latency_names[i], json_number_or_null(request->ms[i]));
-    return object;
+    return json_pack("{s:o, s:o, s:o, s:o, s:o}", "input_tokens",
+                     count_or_null(request->input_tokens), "output_tokens",
+                     count_or_null(request->output_tokens), latency_names[TIMING_TTFT],
+                     json_number_or_null(request->ms[TIMING_TTFT]), latency_names[TIMING_TPOT],
+                     json_number_or_null(request->ms[TIMING_TPOT]), latency_names[TIMING_E2E],
+                     json_number_or_null(request->ms[TIMING_E2E]));
 }
 
-static json_t *describe_pairs(const struct match *match)
+/* NULL without memory. */
+static json_t *describe_pairs(const struct comparison *c)
 {
-    json_t *pairs = json_array();
+    enum timing reply = c->test->is_unstreamed ? TIMING_E2E : TIMING_TTFT;
+    json_auto_t *pairs = json_array();
 
-    VECTOR_FOREACH (pair, &match->pairs) {
-        double outside_ms = pair->client->ms[TIMING_TTFT] - pair->server->ms[TIMING_TTFT];
+    VECTOR_FOREACH (pair, &c->match.pairs) {
+        double outside_ms = pair->client->ms[reply] - pair->server->ms[reply];
+        json_t *row =
+            json_pack("{s:s, s:o, s:o, s:o}", "id", pair->server->id, "client",
+                      describe_request(pair->client), "server", describe_request(pair->server),
+                      "outside_engine_ms", json_number_or_null(outside_ms));
 
-        json_array_append_new(pairs, json_pack("{s:s, s:o, s:o, s:o}", "id", pair->server->id,
-                                               "client", describe_request(pair->client), "server",
-                                               describe_request(pair->server), "outside_engine_ms",
-                                               json_number_or_null(outside_ms)));
+        if (json_array_append_new(pairs, row) < 0)
+            return NULL;
     }
-    return pairs;
+    return TAKE(pairs);
+}
+
+static json_t *describe_impossible(const struct load_test *test)
+{
+    json_t *kinds = json_array();
+
+    VECTOR_FOREACH (kind, &test->impossible)
+        json_array_append_new(
+            kinds,
+            json_pack("{s:s, s:s, s:o, s:o}", "value", kind->value, "problem", kind->problem,
+                      "requests", count_or_null(kind->requests ? (double)kind->requests : NAN),
+                      "first", count_or_null(kind->requests ? (double)kind->first + 1 : NAN)));
+    return kinds;
 }
 
 static json_t *describe_others(const struct comparison *c)
@@ -196,12 +220,13 @@ int reconcile_build(struct session *session, const char *path, const json_t *par
 
     count_others(&c);
     c.server.failed = (double)c.others.unsuccessful;
-    *ret = json_pack("{s:s, s:s, s:I, s:I, s:b, s:s, s:o, s:o, s:o, s:O, s:o, s:o}", "session",
-                     session->id, "tool", c.test->tool, "run", (json_int_t)c.test->run, "runs",
-                     (json_int_t)c.test->run_count, "counts_agree", comparison_counts_agree(&c),
-                     "matched_by", c.match.method, "client", describe_figures(&c.test->figures),
-                     "server", describe_figures(&c.server), "left_out", describe_others(&c),
-                     "breakdown", breakdown, "notes", comparison_explain(&c, breakdown), "requests",
-                     describe_pairs(&c.match));
+    *ret = json_pack("{s:s, s:s, s:I, s:I, s:b, s:s, s:o, s:o, s:o, s:b, s:o, s:O, s:o, s:o}",
+                     "session", session->id, "tool", c.test->tool, "run", (json_int_t)c.test->run,
+                     "runs", (json_int_t)c.test->run_count, "counts_agree",
+                     comparison_counts_agree(&c), "matched_by", c.match.method, "client",
+                     describe_figures(&c.test->figures), "server", describe_figures(&c.server),
+                     "left_out", describe_others(&c), "streamed", !c.test->is_unstreamed,
+                     "impossible", describe_impossible(c.test), "breakdown", breakdown, "notes",
+                     comparison_explain(&c, breakdown), "requests", describe_pairs(&c));
     return *ret ? 0 : error_no_memory(error);
 }

@@ -73,14 +73,22 @@ static json_t *part_value(const json_t *part)
 
 static void print_breakdown(const json_t *breakdown)
 {
-    static const struct line lines[] = {
+    static const struct {
+        const char *title, *path;
+        enum {
+            ALWAYS,
+            WITH_TTFT,
+            WITHOUT_TTFT
+        } when;
+    } lines[] = {
         { "Before the engine: client, network, HTTP", "before_engine_ms" },
         { "In the engine: queue", "queue_ms" },
         { "In the engine: prefill", "prefill_ms" },
-        { "After the engine: first token to the client", "after_engine_ms" },
-        { "= TTFT", "client_ttft_ms" },
+        { "After the engine: first token to the client", "after_engine_ms", WITH_TTFT },
+        { "= TTFT", "client_ttft_ms", WITH_TTFT },
         { "In the engine: decode", "decode_ms" },
-        { "After the engine: further lag of the stream", "stream_lag_ms" },
+        { "After the engine: further lag of the stream", "stream_lag_ms", WITH_TTFT },
+        { "After the engine: the reply to the client", "after_engine_ms", WITHOUT_TTFT },
         { "= End to end", "client_e2e_ms" },
     };
     static const struct column columns[] = {
@@ -88,11 +96,13 @@ static void print_breakdown(const json_t *breakdown)
         { "MEAN ms", "ms" },
         { 0 },
     };
+    unsigned skipped = json_at(breakdown, "client_ttft_ms") ? WITHOUT_TTFT : WITH_TTFT;
     json_auto_t *rows = json_array();
 
     for (size_t i = 0; i < LENGTH(lines); i++)
-        json_array_append_new(rows, json_pack("{s:s, s:o?}", "title", lines[i].title, "ms",
-                                              part_value(json_at(breakdown, lines[i].path))));
+        if (lines[i].when != skipped)
+            json_array_append_new(rows, json_pack("{s:s, s:o?}", "title", lines[i].title, "ms",
+                                                  part_value(json_at(breakdown, lines[i].path))));
     putchar('\n');
     table_print(columns, rows);
     if (json_at(breakdown, "before_engine_ms/at_most") &&
@@ -106,12 +116,12 @@ static double outside_ms(const json_t *request)
     return fabs(json_number_value(json_at(request, "outside_engine_ms")));
 }
 
-static void print_worst(const json_t *requests)
+static void print_worst(const json_t *requests, bool is_streamed)
 {
-    static const struct column columns[] = {
-        { "LARGEST GAPS IN TTFT ms", "id" },
-        { "CLIENT", "client/ttft_ms" },
-        { "SERVER", "server/ttft_ms" },
+    const struct column columns[] = {
+        { is_streamed ? "LARGEST GAPS IN TTFT ms" : "LARGEST GAPS IN E2E ms", "id" },
+        { "CLIENT", is_streamed ? "client/ttft_ms" : "client/e2e_ms" },
+        { "SERVER", is_streamed ? "server/ttft_ms" : "server/e2e_ms" },
         { "DIFFERENCE", "outside_engine_ms" },
         { 0 },
     };
@@ -146,7 +156,7 @@ static void print_result(const json_t *result)
     if (json_at(result, "breakdown"))
         print_breakdown(json_at(result, "breakdown"));
     if (json_array_size(json_at(result, "requests")) > 0)
-        print_worst(json_at(result, "requests"));
+        print_worst(json_at(result, "requests"), json_is_true(json_at(result, "streamed")));
     if (json_array_size(json_at(result, "notes")) > 0)
         putchar('\n');
     terminal_list("- ", json_at(result, "notes"));
@@ -171,9 +181,11 @@ const struct verb verb_reconcile = {
     .name = "reconcile",
     .operands = "SESSION FILE",
     .summary = "Put a load tester's result beside the server's view",
-    .details = "FILE is from 'vllm bench serve --save-result', SGLang's bench_serving, evalscope "
-               "(benchmark_summary.json or its folder) or guidellm (benchmarks.json). The exit "
-               "status is 3 if the client's requests and output tokens are not all found.",
+    .details =
+        "FILE is from 'vllm bench serve --save-result', SGLang's bench_serving, evalscope "
+        "(benchmark_summary.json or its folder), guidellm (benchmarks.json) or AISBench (its "
+        "folder performances, or a file in it). The exit status is 3 if the client's requests and "
+        "output tokens are not all found.",
     .min_operands = 2,
     .max_operands = 2,
     .options = { reconcile_params },
