@@ -118,6 +118,9 @@ enum npuprof_request_kind {
     NPUPROF_REQUEST_PREEMPTED,
     NPUPROF_REQUEST_FINISHED,
     NPUPROF_REQUEST_UPDATED, /* carries counts alone */
+    /* These two are optional. They divide the time from the arrival to the scheduling. */
+    NPUPROF_REQUEST_SUBMITTED, /* the front end handed it to the scheduler's process */
+    NPUPROF_REQUEST_QUEUED,    /* the scheduler took it into its queue */
 };
 
 struct npuprof_request_event {

@@ -6,8 +6,7 @@
 
 #define ID_HASH_DIGITS 16
 
-_Static_assert((int)NPUPROF_REQUEST_UPDATED == REQUEST_UPDATED &&
-                   NPUPROF_UNKNOWN == RECORD_UNKNOWN &&
+_Static_assert((int)NPUPROF_REQUEST_QUEUED == REQUEST_QUEUED && NPUPROF_UNKNOWN == RECORD_UNKNOWN &&
                    (int)NPUPROF_GRAPH_REPLAYED == GRAPH_REPLAYED,
                "these are passed through");
 

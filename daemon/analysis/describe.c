@@ -150,16 +150,24 @@ static json_t *describe_hits(const char *tried_name, int64_t tried, const char *
                      rate_name, describe_share(hit, tried));
 }
 
+static json_t *describe_if_told(const struct distribution *distribution)
+{
+    return distribution->count ? describe_distribution(distribution) : json_null();
+}
+
 json_t *describe_figures(const struct workload *workload, const struct request_figures *requests,
                          const struct distribution *itl_ms, const struct batch_figures *batches,
                          struct limits limits)
 {
     // clang-format off
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:{s:I, s:I}, s:o, s:o}",
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:{s:I, s:I}, s:o,"
+                     " s:o}",
                      "requests", describe_requests(workload, requests),
                      "ttft_ms", describe_distribution(&requests->ttft_ms),
                      "tpot_ms", describe_distribution(&requests->tpot_ms),
                      "itl_ms", describe_distribution(itl_ms),
+                     "frontend_ms", describe_if_told(&requests->frontend_ms),
+                     "pickup_ms", describe_if_told(&requests->pickup_ms),
                      "queue_ms", describe_distribution(&requests->queue_ms),
                      "e2e_ms", describe_distribution(&requests->e2e_ms),
                      "throughput", describe_throughput(requests),

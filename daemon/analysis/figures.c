@@ -1,7 +1,8 @@
 #include "analysis/figures.h"
 
 struct request_values {
-    struct values ttft_ms, tpot_ms, queue_ms, e2e_ms, input_lengths, output_lengths;
+    struct values ttft_ms, tpot_ms, frontend_ms, pickup_ms, queue_ms, e2e_ms;
+    struct values input_lengths, output_lengths;
 };
 
 static int64_t count_or_zero(int32_t count)
@@ -64,6 +65,8 @@ static void add_values(struct request_values *values, const struct request *requ
 {
     values_add(&values->ttft_ms, request_ttft_ms(request));
     values_add(&values->tpot_ms, request_tpot_ms(request));
+    values_add(&values->frontend_ms, request_frontend_ms(request));
+    values_add(&values->pickup_ms, request_pickup_ms(request));
     values_add(&values->queue_ms, request_queue_ms(request));
     values_add(&values->e2e_ms, request_e2e_ms(request));
     if (request->outcome == OUTCOME_FINISHED) {
@@ -98,6 +101,8 @@ bool request_figures_compute(struct request_figures *ret, const struct workload 
 
     bool is_whole = values_finish(&values.ttft_ms, &ret->ttft_ms);
     is_whole &= values_finish(&values.tpot_ms, &ret->tpot_ms);
+    is_whole &= values_finish(&values.frontend_ms, &ret->frontend_ms);
+    is_whole &= values_finish(&values.pickup_ms, &ret->pickup_ms);
     is_whole &= values_finish(&values.queue_ms, &ret->queue_ms);
     is_whole &= values_finish(&values.e2e_ms, &ret->e2e_ms);
     is_whole &= values_finish(&values.input_lengths, &ret->input_lengths);

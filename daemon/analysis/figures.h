@@ -14,7 +14,7 @@ struct limits {
 struct request_figures {
     int64_t outcomes[OUTCOME_COUNT];
     int64_t reasons[WORKLOAD_REASONS_MAX + 1]; /* the last stands for all others */
-    struct distribution ttft_ms, tpot_ms, queue_ms, e2e_ms;
+    struct distribution ttft_ms, tpot_ms, frontend_ms, pickup_ms, queue_ms, e2e_ms;
     struct distribution input_lengths, output_lengths; /* of finished requests, as are the next */
     int64_t input_tokens, output_tokens;
     int64_t good_requests, good_output_tokens;

@@ -15,7 +15,8 @@ extern const char *const outcome_names[OUTCOME_COUNT + 1]; /* ends with NULL */
 
 struct request {
     int64_t id, instance_id;
-    int64_t arrived_ns, scheduled_ns, first_token_ns, last_token_ns, finished_ns;
+    int64_t arrived_ns, submitted_ns, queued_ns, scheduled_ns;
+    int64_t first_token_ns, last_token_ns, finished_ns;
     int64_t start_ns; /* its arrival, or else its earliest event: always known */
     int32_t input_tokens, output_tokens, cached_tokens, preemptions, logged_steps;
     enum outcome outcome;
@@ -28,14 +29,40 @@ struct request {
 #define REQUEST_COLUMNS                                                                   \
     "r.id, r.instance, r.arrived_ns, r.scheduled_ns, r.first_token_ns, r.last_token_ns, " \
     "r.finished_ns, r.first_seen_ns, r.input_tokens, r.output_tokens, r.cached_tokens, "  \
-    "r.preemptions, r.logged_steps, r.outcome, r.is_unordered, r.node"
-#define REQUEST_COLUMN_COUNT 16
+    "r.preemptions, r.logged_steps, r.outcome, r.is_unordered, r.node, r.submitted_ns, "  \
+    "r.queued_ns"
+#define REQUEST_COLUMN_COUNT 18
 
 struct request request_read(sqlite3_stmt *row);
 
+/*
+ * The next three add up to the time from the arrival to the first scheduling. Where the engine
+ * does not tell when one ends, it is unknown, and the next holds its time.
+ */
+
+static inline double request_frontend_ms(const struct request *request)
+{
+    if (request->scheduled_ns == TIME_UNKNOWN)
+        return NAN;
+    return elapsed_ms(request->arrived_ns, request->submitted_ns);
+}
+
+static inline double request_pickup_ms(const struct request *request)
+{
+    /* A scheduler that reports the arrival itself does not know how long the way to it took. */
+    bool is_unseen =
+        request->submitted_ns == TIME_UNKNOWN && request->arrived_ns == request->queued_ns;
+
+    if (request->scheduled_ns == TIME_UNKNOWN || is_unseen)
+        return NAN;
+    return elapsed_ms(time_or(request->submitted_ns, request->arrived_ns), request->queued_ns);
+}
+
 static inline double request_queue_ms(const struct request *request)
 {
-    return elapsed_ms(request->arrived_ns, request->scheduled_ns);
+    int64_t from_ns = time_or(request->submitted_ns, request->arrived_ns);
+
+    return elapsed_ms(time_or(request->queued_ns, from_ns), request->scheduled_ns);
 }
 
 static inline double request_ttft_ms(const struct request *request)
@@ -70,12 +97,12 @@ static inline bool request_counts_for_latency(const struct request *request)
 }
 
 /*
- * A request's life as three stages, back to back: it queues until `prefill_ns`, is prefilled until
- * `decode_ns` and decodes until `end_ns`. A stage that it did not reach, or that lay before the
- * window, is empty.
+ * A request's life as stages, back to back, each by its start: the front end, the pickup, the
+ * queue, the prefill and the decoding. A stage that it did not reach, that lay before the window or
+ * that the engine does not report is empty.
  */
 struct life {
-    int64_t queue_ns, prefill_ns, decode_ns, end_ns;
+    int64_t start_ns, pickup_ns, queue_ns, prefill_ns, decode_ns, end_ns;
 };
 
 struct life request_life(const struct request *request, int64_t window_end_ns);

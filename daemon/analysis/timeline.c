@@ -113,12 +113,12 @@ static double overlap_ns(const struct interval *interval, int64_t start_ns, int6
 static void add_life(struct timeline *timeline, struct life life)
 {
     struct interval *interval =
-        interval_at(timeline, clamp(life.queue_ns, timeline->from_ns, TIME_MAX));
+        interval_at(timeline, clamp(life.start_ns, timeline->from_ns, TIME_MAX));
 
     for (; interval && interval < timeline->intervals + timeline->count; interval++) {
         if (interval->start_ns >= life.end_ns)
             break;
-        interval->waiting_ns += overlap_ns(interval, life.queue_ns, life.prefill_ns);
+        interval->waiting_ns += overlap_ns(interval, life.start_ns, life.prefill_ns);
         interval->running_ns += overlap_ns(interval, life.prefill_ns, life.end_ns);
     }
 }

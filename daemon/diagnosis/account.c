@@ -1,12 +1,13 @@
 /*
- * All of a request's time starts out as queued, prefill or decode. Whatever has a better name is
- * then moved from there, in whole nanoseconds, so the sum cannot change.
+ * All of a request's time starts out as pickup, queued, prefill or decode. Whatever has a better
+ * name is then moved from there, in whole nanoseconds, so the sum cannot change.
  */
 #include "diagnosis/account.h"
 
 const char *const cause_names[CAUSE_COUNT] = {
     [CAUSE_FRONTEND] = "frontend",
     [CAUSE_HANDOVER] = "handover",
+    [CAUSE_PICKUP] = "pickup",
     [CAUSE_KV_TRANSFER] = "kv_transfer",
     [CAUSE_QUEUED] = "queued",
     [CAUSE_PREFILL] = "prefill",
@@ -56,7 +57,8 @@ static void move_losses(struct clerk *clerk, const struct slot *slot, const int6
 /* The step's prompts share its prefill time by their tokens. */
 static void move_work(struct clerk *clerk, const struct slot *slot, double share)
 {
-    enum cause cause = clerk->stage == CAUSE_QUEUED ? CAUSE_QUEUED : CAUSE_PREFILL_STALL;
+    bool is_waiting = clerk->stage == CAUSE_PICKUP || clerk->stage == CAUSE_QUEUED;
+    enum cause cause = is_waiting ? clerk->stage : CAUSE_PREFILL_STALL;
     bool is_member = false;
 
     for (const struct chunk *chunk = clerk->chunks; chunk < clerk->chunks_end; chunk++)
@@ -155,16 +157,18 @@ static void settle_stay(struct clerk *clerk, const struct stay *stay, int64_t fr
                         int64_t to_ns, enum cause before)
 {
     int64_t *time_ns = clerk->account->time_ns;
-    int64_t queue_ns = clamp(stay->life.queue_ns, from_ns, to_ns);
+    int64_t start_ns = clamp(stay->life.start_ns, from_ns, to_ns);
     int64_t handed_ns = clamp(stay->handed_ns, from_ns, to_ns);
-    int64_t ready_ns = clamp(stay->ready_ns, from_ns, to_ns);
+    int64_t queue_ns = clamp(stay->life.queue_ns, handed_ns, to_ns);
+    int64_t ready_ns = clamp(stay->ready_ns, queue_ns, to_ns);
     int64_t prefill_ns = clamp(stay->life.prefill_ns, from_ns, to_ns);
     int64_t decode_ns = clamp(stay->life.decode_ns, from_ns, to_ns);
 
     clerk->stay = stay;
-    time_ns[before] += queue_ns - from_ns;
-    time_ns[CAUSE_FRONTEND] += handed_ns - queue_ns;
-    time_ns[CAUSE_KV_TRANSFER] += ready_ns - handed_ns;
+    time_ns[before] += start_ns - from_ns;
+    time_ns[CAUSE_FRONTEND] += handed_ns - start_ns;
+    settle_stage(clerk, CAUSE_PICKUP, handed_ns, queue_ns);
+    time_ns[CAUSE_KV_TRANSFER] += ready_ns - queue_ns;
     settle_stage(clerk, CAUSE_QUEUED, ready_ns, prefill_ns);
     settle_stage(clerk, CAUSE_PREFILL, prefill_ns, decode_ns);
     settle_stage(clerk, CAUSE_DECODE, decode_ns, to_ns);
@@ -174,7 +178,7 @@ struct stretch account_life(const struct stay *stay)
 {
     const struct stay *first = stay->prefill ?: stay;
 
-    return (struct stretch){ MIN(first->life.queue_ns, stay->life.queue_ns), stay->life.end_ns };
+    return (struct stretch){ MIN(first->life.start_ns, stay->life.start_ns), stay->life.end_ns };
 }
 
 /* A decode leg may wait from the very start. Until the prompt is computed, it waits for that. */

@@ -6,6 +6,7 @@
 enum cause {
     CAUSE_FRONTEND,
     CAUSE_HANDOVER,
+    CAUSE_PICKUP,
     CAUSE_KV_TRANSFER,
     CAUSE_QUEUED,
     CAUSE_PREFILL,
@@ -29,7 +30,7 @@ typedef VECTOR(struct blame) blames;
 struct account {
     int64_t time_ns[CAUSE_COUNT];  /* their sum is the request's life */
     int64_t queued_for_prefill_ns; /* of CAUSE_QUEUED, if another node did that; or TIME_UNKNOWN */
-    /* The costliest first. Stays for CAUSE_QUEUED and CAUSE_PREFILL_STALL, actors for LOSS_RANK. */
+    /* The costliest first. Actors for LOSS_RANK, and stays for the other causes. */
     blames blames[CAUSE_COUNT];
 };
 

@@ -140,7 +140,7 @@ static int compare_handovers(const void *a, const void *b)
 /* Ids recur, so a request's is the first with its id that follows its arrival. */
 static void find_handover(const struct span_reader *reader, struct stay *stay)
 {
-    struct handover wanted = { stay->name_hash, stay->life.queue_ns };
+    struct handover wanted = { stay->name_hash, stay->life.start_ns };
     const struct handover *all = reader->handovers.items;
     size_t next =
         vector_count_before(&reader->handovers, each, compare_handovers(each, &wanted) < 0);
@@ -149,7 +149,19 @@ static void find_handover(const struct span_reader *reader, struct stay *stay)
                          all[next].time_ns <= stay->life.end_ns;
     if (stay->has_handover)
         stay->handed_ns = MIN(all[next].time_ns, stay->life.prefill_ns);
-    stay->ready_ns = MIN(stay->handed_ns + MAX(stay->remote_kv_ns, 0), stay->life.prefill_ns);
+}
+
+/* An engine that reports no submission may still have a span of the tokenizing. */
+static void place_handover(const struct span_reader *reader, struct stay *stay)
+{
+    stay->has_handover = stay->request->submitted_ns != TIME_UNKNOWN;
+    if (stay->has_handover)
+        stay->handed_ns = stay->life.pickup_ns;
+    else
+        find_handover(reader, stay);
+
+    int64_t kv_ns = MAX(stay->handed_ns, stay->life.queue_ns) + MAX(stay->remote_kv_ns, 0);
+    stay->ready_ns = stay->remote_kv_ns > 0 ? MIN(kv_ns, stay->life.prefill_ns) : stay->handed_ns;
 }
 
 int activities_load(struct scene *scene, struct error *error)
@@ -167,7 +179,7 @@ int activities_load(struct scene *scene, struct error *error)
             sort_spans(&actor->spans[activity]);
     vector_sort(&reader.handovers, compare_handovers);
     for (size_t i = 0; i < scene->stay_count; i++)
-        find_handover(&reader, &scene->stays[i]);
+        place_handover(&reader, &scene->stays[i]);
     vector_clear(&reader.threads);
     vector_clear(&reader.handovers);
     return r;

@@ -60,7 +60,7 @@ static json_t *describe_part(const struct scene *scene, const struct account *ac
                                   describe_ms(account->time_ns[cause]));
     int r = 0;
 
-    if (cause == CAUSE_QUEUED || cause == CAUSE_PREFILL_STALL) {
+    if (cause == CAUSE_PICKUP || cause == CAUSE_QUEUED || cause == CAUSE_PREFILL_STALL) {
         r = json_object_set_new(part, "behind", describe_culprits(scene, culprits));
     } else if (culprits->count > 0) {
         const struct actor *laggard = culprits->items[0].culprit;

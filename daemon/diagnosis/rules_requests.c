@@ -7,7 +7,7 @@
 
 static double ttft_ms(const struct stay *stay)
 {
-    return elapsed_ms(stay->life.queue_ns, stay->life.decode_ns);
+    return elapsed_ms(stay->life.start_ns, stay->life.decode_ns);
 }
 
 static double span_ms(const struct actor *actor, enum activity activity)
@@ -29,12 +29,12 @@ static bool check_front(struct inquiry *inquiry, const struct actor *front, bool
 
     VECTOR_FOREACH (each, &inquiry->replica->stays) {
         const struct stay *stay = *each;
-        double percent = dial_rate(&dial, stay->life.queue_ns);
+        double percent = dial_rate(&dial, stay->life.start_ns);
 
         if (!stay->has_handover || !(percent >= 90))
             continue;
-        toll_charge(&toll, 0, elapsed_ms(stay->life.queue_ns, stay->handed_ns));
-        toll_extend(&toll, stay->life.queue_ns, stay->handed_ns);
+        toll_charge(&toll, 0, elapsed_ms(stay->life.start_ns, stay->handed_ns));
+        toll_extend(&toll, stay->life.start_ns, stay->handed_ns);
         tally_add(&cpu, percent);
         tally_add(&ttfts, ttft_ms(stay));
     }
@@ -114,7 +114,7 @@ static size_t mark_blocks(const struct replica *replica,
 
         if (request->cached_tokens < 0 || request->input_tokens <= 0)
             continue;
-        sum.time_ns = (*stay)->life.queue_ns;
+        sum.time_ns = (*stay)->life.start_ns;
         if ((size_t)sum.requests % size == 0)
             marks[count++] = sum;
         sum.requests++;
@@ -195,7 +195,7 @@ static const char *check_client(struct inquiry *inquiry)
             const struct life *life = &replica->stays.items[i]->life;
 
             inquiry->is_out_of_memory |=
-                !vector_push(&lives, (struct stretch){ life->queue_ns, life->end_ns });
+                !vector_push(&lives, (struct stretch){ life->start_ns, life->end_ns });
         }
     vector_sort(&lives, stretch_compare);
     VECTOR_FOREACH (life, &lives) {

@@ -34,13 +34,13 @@ static struct backlog read_backlog(struct inquiry *inquiry, size_t *index)
         const struct stay *stay = stays[(*index)++];
 
         toll_charge(&backlog.toll, 0, stay_wait_ms(stay));
-        toll_extend(&backlog.toll, stay->life.queue_ns, stay->life.prefill_ns);
+        toll_extend(&backlog.toll, stay->life.start_ns, stay->life.prefill_ns);
         values_add(&waits, stay_wait_ms(stay));
-        values_add(&ttfts, elapsed_ms(stay->life.queue_ns, stay->life.decode_ns));
-    } while (*index < replica->stays.count && stays[*index]->life.queue_ns <= backlog.toll.end_ns);
+        values_add(&ttfts, elapsed_ms(stay->life.start_ns, stay->life.decode_ns));
+    } while (*index < replica->stays.count && stays[*index]->life.start_ns <= backlog.toll.end_ns);
 
     int64_t arrivals_ns =
-        stays[first + (*index - first) * 3 / 4]->life.queue_ns - backlog.toll.start_ns;
+        stays[first + (*index - first) * 3 / 4]->life.start_ns - backlog.toll.start_ns;
     backlog.is_burst = arrivals_ns < (backlog.toll.end_ns - backlog.toll.start_ns) / 20;
     backlog.wait_ms = inquiry_median(inquiry, &waits);
     backlog.ttft_ms = inquiry_median(inquiry, &ttfts);

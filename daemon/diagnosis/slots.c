@@ -105,7 +105,7 @@ static void place_stay(struct replica *replica, struct stay *stay, const struct 
     count_over(census->running, stay->first, stay->end);
     count_over(census->carried, stay->first + 1, stay->end);
     count_over(census->waiting, ready, stay->first);
-    replica->request_ms += ms((double)(leaves_ns - stay->life.queue_ns));
+    replica->request_ms += ms((double)(leaves_ns - stay->life.start_ns));
 
     /* An idle engine has work from the moment that a request is ready. */
     if (ready < stay->end) {

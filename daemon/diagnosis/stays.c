@@ -36,7 +36,7 @@ static struct stay new_stay(const struct scene *scene, const struct request *req
     struct life life = request_life(request, scene_end_ns(scene, request->node));
 
     struct stay stay = {
-        request, life, life.queue_ns, life.queue_ns, TIME_UNKNOWN, .whole = whole,
+        request, life, life.start_ns, life.start_ns, TIME_UNKNOWN, .whole = whole,
     };
 
     return stay;
@@ -108,7 +108,7 @@ static int compare_starts(const void *a, const void *b)
 {
     const struct stay *left = *(struct stay *const *)a, *right = *(struct stay *const *)b;
 
-    return ORDER(left->life.queue_ns, right->life.queue_ns) ?: ORDER(left, right);
+    return ORDER(left->life.start_ns, right->life.start_ns) ?: ORDER(left, right);
 }
 
 static bool hand_out(struct scene *scene)

@@ -50,7 +50,9 @@ static int select_all(struct session *session, const char *name, sqlite3_stmt **
     AUTO_FREE char *sql =
         text_format("SELECT * FROM %s", text_equal(name, ARCHIVE_SESSIONS) ? session_sql : name);
 
-    return sql ? views_prepare(session, ret, sql, error) : error_no_memory(error);
+    if (!sql)
+        return error_no_memory(error);
+    return views_define(session, error) ?: session_prepare(session, ret, sql, error);
 }
 
 int archive_has_rows(struct session *session, const char *table, struct error *error)

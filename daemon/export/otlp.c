@@ -247,7 +247,7 @@ static void put_request(struct exporter *exporter, const struct request *request
     const char *operation = text_after(id, "chatcmpl-") ? "chat" : "text_completion";
     bool has_failed = request->outcome == OUTCOME_FAILED;
 
-    begin_span(exporter, request, 0, life->queue_ns, life->end_ns);
+    begin_span(exporter, request, 0, life->start_ns, life->end_ns);
     stream_put(exporter->out, operation);
     stream_put(exporter->out, " ");
     stream_escaped(exporter->out, model);
@@ -268,16 +268,23 @@ static void put_request(struct exporter *exporter, const struct request *request
 
 static void put_trace(struct exporter *exporter, const struct request *request)
 {
-    static const char *const stages[] = { "queue", "prefill", "decode" };
     struct life life = request_life(request, time_clamp(exporter->session->duration_ns));
-    const int64_t edges[] = { life.queue_ns, life.prefill_ns, life.decode_ns, life.end_ns };
+    /* A span's id follows from its place here, and a second export must give the same. */
+    const struct {
+        const char *name;
+        int64_t start_ns, end_ns;
+    } stages[] = {
+        { "queue", life.queue_ns, life.prefill_ns }, { "prefill", life.prefill_ns, life.decode_ns },
+        { "decode", life.decode_ns, life.end_ns },   { "frontend", life.start_ns, life.pickup_ns },
+        { "pickup", life.pickup_ns, life.queue_ns },
+    };
 
     put_request(exporter, request, &life);
     for (int i = 0; i < (int)LENGTH(stages); i++) {
-        if (edges[i] == edges[i + 1])
+        if (stages[i].start_ns == stages[i].end_ns)
             continue;
-        begin_span(exporter, request, i + 1, edges[i], edges[i + 1]);
-        stream_put(exporter->out, stages[i]);
+        begin_span(exporter, request, i + 1, stages[i].start_ns, stages[i].end_ns);
+        stream_put(exporter->out, stages[i].name);
         stream_put(exporter->out, "\"}");
     }
 }

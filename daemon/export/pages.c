@@ -74,6 +74,8 @@ static int write_latencies(struct page *page, sqlite3_stmt *row, UNUSED struct e
 {
     struct request request = request_read(row);
 
+    write_number(page->stream, "frontend_ms", request_frontend_ms(&request));
+    write_number(page->stream, "pickup_ms", request_pickup_ms(&request));
     write_number(page->stream, "queue_ms", request_queue_ms(&request));
     write_number(page->stream, "ttft_ms", request_ttft_ms(&request));
     write_number(page->stream, "tpot_ms", request_tpot_ms(&request));
@@ -94,7 +96,7 @@ static const struct listing requests = {
     "WHERE coalesce(arrived_ns, first_seen_ns) BETWEEN :from_ns AND :to_ns - 1 "
     "AND (:instance IS NULL OR i.name = :instance) AND (:outcome IS NULL OR outcome = :outcome) "
     "AND (:id IS NULL OR :id IN (r.name, caller_id))",
-    "CASE WHEN :sort = 'queue' THEN scheduled_ns - arrived_ns "
+    "CASE WHEN :sort = 'queue' THEN scheduled_ns - coalesce(queued_ns, submitted_ns, arrived_ns) "
     "WHEN :sort = 'ttft' THEN first_token_ns - arrived_ns WHEN outcome != 'finished' THEN NULL "
     "WHEN :sort = 'tpot' THEN 1.0 * (last_token_ns - first_token_ns) / (output_tokens - 1) "
     "WHEN :sort = 'e2e' THEN finished_ns - arrived_ns END DESC, "

@@ -66,11 +66,15 @@ static void write_request(struct tracer *tracer, struct track track, sqlite3_stm
     tracer_number(tracer, "cached_tokens", count_or_nan(request->cached_tokens));
     tracer_number(tracer, "output_tokens", count_or_nan(request->output_tokens));
     tracer_number(tracer, "preemptions", count_or_nan(request->preemptions));
+    tracer_number(tracer, "frontend_ms", request_frontend_ms(request));
+    tracer_number(tracer, "pickup_ms", request_pickup_ms(request));
     tracer_number(tracer, "queue_ms", request_queue_ms(request));
     tracer_number(tracer, "ttft_ms", request_ttft_ms(request));
     tracer_number(tracer, "tpot_ms", request_tpot_ms(request));
     tracer_number(tracer, "e2e_ms", request_e2e_ms(request));
     tracer_end(tracer);
+    write_stage(tracer, track, "frontend", id, (struct range){ life.start_ns, life.pickup_ns });
+    write_stage(tracer, track, "pickup", id, (struct range){ life.pickup_ns, life.queue_ns });
     write_stage(tracer, track, "queue", id, (struct range){ life.queue_ns, life.prefill_ns });
     write_stage(tracer, track, "prefill", id, (struct range){ life.prefill_ns, life.decode_ns });
     write_stage(tracer, track, "decode", id, (struct range){ life.decode_ns, life.end_ns });
@@ -94,7 +98,7 @@ static bool write_row(struct tracer *tracer, struct group *group, sqlite3_stmt *
 {
     struct request request = request_read(row);
     struct life life = request_life(&request, tracer->window_end_ns);
-    struct range slice = { life.queue_ns, life.end_ns };
+    struct range slice = { life.start_ns, life.end_ns };
     int64_t preempted_ns = row_time(row, COLUMN_PREEMPTED);
     bool is_new_group =
         !group->pid || group->instance_id != request.instance_id || group->node != request.node;

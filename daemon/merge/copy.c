@@ -42,7 +42,7 @@ static const struct table {
                       "finish_reason, at(arrived_ns), at(scheduled_ns), at(first_token_ns), "
                       "at(last_token_ns), at(finished_ns), at(first_seen_ns), input_tokens, "
                       "output_tokens, cached_tokens, preemptions, remote_kv_ns, logged_steps, "
-                      "is_unordered, :node" },
+                      "is_unordered, :node, at(submitted_ns), at(queued_ns)" },
     { "preemption_rows", ":request + request, at(time_ns)" },
     { "token_log", "at(min_ns), at(max_ns), new_entries(entries)", " ORDER BY rowid" },
     { "schedulers", ":scheduler + id, " ON_NODE("process") ", number" },

@@ -23,6 +23,7 @@ static const char find_sql[] =
 /* The core's first event is its first scheduling, unless it knew of the arrival. */
 static const char fuse_sql[] =
     "UPDATE request_rows AS c SET arrived_ns = coalesce(f.arrived_ns, c.arrived_ns), "
+    "  submitted_ns = coalesce(f.submitted_ns, c.submitted_ns), "
     "  first_seen_ns = min(f.first_seen_ns, c.first_seen_ns), "
     "  scheduled_ns = coalesce(c.scheduled_ns, iif(f.arrived_ns >= n.start_ns "
     "    AND c.arrived_ns IS NULL AND c.logged_steps > 0, c.first_seen_ns, NULL)), "

@@ -35,10 +35,12 @@ static const char join_sql[] =
     "INSERT INTO leg_rows SELECT decode, instance, name, caller_id, outcome, finish_reason, "
     "  arrived_ns, scheduled_ns, first_token_ns, last_token_ns, finished_ns, first_seen_ns, "
     "  input_tokens, output_tokens, cached_tokens, preemptions, remote_kv_ns, logged_steps, "
-    "  is_unordered, node, 1 FROM joins CROSS JOIN request_rows ON id = prefill;"
+    "  is_unordered, node, submitted_ns, queued_ns, 1 "
+    "FROM joins CROSS JOIN request_rows ON id = prefill;"
     "DELETE FROM request_rows WHERE id IN (SELECT prefill FROM joins);"
     "UPDATE request_rows AS r SET arrived_ns = " EARLIER("arrived_ns") ", "
     "  scheduled_ns = " EARLIER("scheduled_ns") ", first_seen_ns = " EARLIER("first_seen_ns") ", "
+    "  submitted_ns = p.submitted_ns, queued_ns = p.queued_ns, "
     "  outcome = iif(p.outcome = 'partial' AND (p.arrived_ns IS NULL OR p.finished_ns IS NOT NULL), "
     "    'partial', r.outcome), input_tokens = coalesce(p.input_tokens, r.input_tokens), "
     "  cached_tokens = p.cached_tokens, preemptions = p.preemptions + r.preemptions "
@@ -47,6 +49,13 @@ static const char join_sql[] =
     "WHERE request IN (SELECT prefill FROM joins);"
     "UPDATE preemption_rows SET request = (SELECT decode FROM joins WHERE prefill = request) "
     "WHERE request IN (SELECT prefill FROM joins)";
+
+/* A request's way to its queue may now span two nodes, whose clocks can disagree on the order. */
+static const char order_sql[] =
+    "UPDATE request_rows SET queued_ns = max(arrived_ns, min(queued_ns, "
+    "  coalesce(scheduled_ns, queued_ns))) WHERE queued_ns NOT BETWEEN arrived_ns AND scheduled_ns;"
+    "UPDATE request_rows SET submitted_ns = coalesce(queued_ns, scheduled_ns) "
+    "WHERE submitted_ns > coalesce(queued_ns, scheduled_ns)";
 
 /* Alone, a prefill leg would pass for a short request, and a decode leg for one with no prompt. */
 #define IS_PREFILL_ALONE \
@@ -144,5 +153,6 @@ void legs_join(struct merger *merger)
             writer_fail_for_memory(merger->writer);
     close_namesakes(merger, &legs);
     writer_execute(merger->writer, join_sql);
+    writer_execute(merger->writer, order_sql);
     writer_execute(merger->writer, leftovers_sql);
 }

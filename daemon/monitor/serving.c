@@ -26,7 +26,7 @@ struct family {
 };
 
 static const struct family histograms[LATENCY_COUNT] = {
-    [LATENCY_QUEUE] = { "npuprof_queue_time_seconds", "From arrival to first scheduling" },
+    [LATENCY_QUEUE] = { "npuprof_queue_time_seconds", "In the scheduler's queue, at first" },
     [LATENCY_TTFT] = { "npuprof_time_to_first_token_seconds", "From arrival to the first token" },
     [LATENCY_ITL] = { "npuprof_inter_token_latency_seconds",
                       "Between two steps that gave a request tokens" },

@@ -18,6 +18,8 @@ struct pending_request *request_new(int64_t row, const struct mention *mention)
         .instance = mention->instance,
         .since_ns = UNKNOWN,
         .arrived_ns = UNKNOWN,
+        .submitted_ns = UNKNOWN,
+        .queued_ns = UNKNOWN,
         .scheduled_ns = UNKNOWN,
         .first_token_ns = UNKNOWN,
         .last_token_ns = UNKNOWN,
@@ -106,6 +108,12 @@ void request_apply(struct pending_request *request, const struct mention *mentio
     case REQUEST_ARRIVED:
         keep_earliest(&request->arrived_ns, mention->time_ns);
         request->arrival_source = mention->source;
+        break;
+    case REQUEST_SUBMITTED:
+        keep_earliest(&request->submitted_ns, mention->time_ns);
+        break;
+    case REQUEST_QUEUED:
+        keep_earliest(&request->queued_ns, mention->time_ns);
         break;
     case REQUEST_SCHEDULED:
         keep_earliest(&request->scheduled_ns, mention->time_ns);
@@ -237,15 +245,27 @@ static int64_t output_tokens(const struct pending_request *request)
     return is_whole && !text_equal(outcome(request), "finished") ? 0 : UNKNOWN;
 }
 
+/* Several processes report the way to the queue. Kept in order, no stage of it is negative. */
+static int64_t on_the_way(const struct pending_request *request, int64_t time_ns, int64_t next_ns)
+{
+    if (time_ns == UNKNOWN)
+        return UNKNOWN;
+    time_ns = MAX(time_ns, request->arrived_ns);
+    return next_ns == UNKNOWN ? time_ns : MIN(time_ns, next_ns);
+}
+
 void request_write(const struct pending_request *request, struct writer *writer)
 {
     bool is_whole = start_was_seen(request);
+    int64_t queued_ns = on_the_way(request, request->queued_ns, request->scheduled_ns);
+    int64_t submitted_ns = on_the_way(request, request->submitted_ns,
+                                      queued_ns == UNKNOWN ? request->scheduled_ns : queued_ns);
     char name[RECORD_ID_MAX + 1];
 
     text_copy_to(name, sizeof(name), request->id, request->id_size);
     writer_put(writer,
                "REPLACE INTO request_rows VALUES "
-               "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
+               "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?, ?)",
                INTEGER(request->row), INTEGER(request->instance), TEXT(name),
                TEXT(request->caller_id), TEXT(outcome(request)), TEXT(request->reason),
                INTEGER(request->arrived_ns), INTEGER(is_whole ? request->scheduled_ns : UNKNOWN),
@@ -254,5 +274,6 @@ void request_write(const struct pending_request *request, struct writer *writer)
                INTEGER(request->first_seen_ns), INTEGER(request->input_tokens),
                INTEGER(output_tokens(request)), INTEGER(request->cached_tokens),
                INTEGER(request->preemptions), INTEGER(request->remote_kv_ns),
-               INTEGER(request->logged_steps), INTEGER(request->is_unordered));
+               INTEGER(request->logged_steps), INTEGER(request->is_unordered),
+               INTEGER(submitted_ns), INTEGER(queued_ns));
 }

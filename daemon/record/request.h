@@ -21,7 +21,8 @@ struct pending_request {
     uint64_t hash;
     int64_t row, instance;
     int64_t since_ns; /* when the last request with this id finished */
-    int64_t arrived_ns, scheduled_ns, first_token_ns, last_token_ns, finished_ns, first_seen_ns;
+    int64_t arrived_ns, submitted_ns, queued_ns, scheduled_ns;
+    int64_t first_token_ns, last_token_ns, finished_ns, first_seen_ns;
     int64_t counted_tokens, stated_tokens, logged_steps;
     int64_t input_tokens, cached_tokens, remote_kv_ns, preemptions;
     int64_t arrival_source, others_joined_ns; /* the latter: the last of the other reporters */

@@ -3,6 +3,7 @@ store = declare_dependency(
     'bulk.c',
     'fleet.c',
     'foreign.c',
+    'migration.c',
     'retention.c',
     'session.c',
     'session_id.c',

@@ -92,7 +92,9 @@ CREATE TABLE request_rows (
     remote_kv_ns   INTEGER,
     logged_steps   INTEGER NOT NULL,    -- its earliest entries in token_log that reached the client
     is_unordered   INTEGER NOT NULL,    -- whether its entries there are out of time order
-    node           INTEGER NOT NULL DEFAULT 0
+    node           INTEGER NOT NULL DEFAULT 0,
+    submitted_ns   INTEGER,             -- when the front end handed it to the scheduler's process,
+    queued_ns      INTEGER              -- and the scheduler took it in; from arrival to scheduling
 );
 
 -- A request that one instance prefilled and another decoded is one row above, with the latter's
@@ -118,6 +120,8 @@ CREATE TABLE leg_rows (
     logged_steps   INTEGER NOT NULL,
     is_unordered   INTEGER NOT NULL,
     node           INTEGER NOT NULL,
+    submitted_ns   INTEGER,
+    queued_ns      INTEGER,
     is_prefill     INTEGER NOT NULL,
     PRIMARY KEY (id, is_prefill)
 ) WITHOUT ROWID;
@@ -316,7 +320,7 @@ SELECT r.name AS id, i.name AS instance,
        origin_ns + first_token_ns AS first_token_ns,
        origin_ns + finished_ns AS finished_ns,
        input_tokens, output_tokens, finish_reason,
-       (scheduled_ns - arrived_ns) / 1e6 AS queue_ms,
+       (scheduled_ns - coalesce(queued_ns, submitted_ns, arrived_ns)) / 1e6 AS queue_ms,
        (first_token_ns - arrived_ns) / 1e6 AS ttft_ms,
        CASE WHEN outcome = 'finished' AND output_tokens > 1
             THEN (last_token_ns - first_token_ns) / 1e6 / (output_tokens - 1) END AS tpot_ms,
@@ -328,7 +332,11 @@ SELECT r.name AS id, i.name AS instance,
        r.id AS serial,
        (SELECT name FROM nodes WHERE id = r.node) AS node,
        (SELECT n.name FROM leg_rows l JOIN nodes n ON n.id = l.node
-        WHERE l.id = r.id AND is_prefill) AS prefill_node
+        WHERE l.id = r.id AND is_prefill) AS prefill_node,
+       CASE WHEN scheduled_ns NOT NULL THEN (submitted_ns - arrived_ns) / 1e6 END AS frontend_ms,
+       CASE WHEN scheduled_ns NOT NULL
+            THEN (queued_ns - coalesce(submitted_ns, nullif(arrived_ns, queued_ns))) / 1e6
+       END AS pickup_ms
 FROM session CROSS JOIN request_rows r JOIN instances i ON i.id = r.instance;
 
 CREATE VIEW batches AS

@@ -9,6 +9,7 @@
 #include "store/fleet.h"
 #include "store/foreign.h"
 #include "store/format.h"
+#include "store/migration.h"
 
 #define LONGEST_VALUE (16 << 20)
 #define BUSY_TIMEOUT_MS 2000
@@ -72,6 +73,11 @@ int session_prepare(struct session *session, sqlite3_stmt **ret, const char *sql
     return 0;
 }
 
+int session_execute(struct session *session, const char *sql, struct error *error)
+{
+    return sqlite3_exec(session->db, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : fail(session, error);
+}
+
 int session_step(struct session *session, sqlite3_stmt *statement, struct error *error)
 {
     int status = sqlite3_step(statement);
@@ -111,10 +117,8 @@ static int begin_reading(struct session *session, const char *name, int flags, s
         return fail(session, error);
     session_distrust(session->db);
     sqlite3_busy_timeout(session->db, BUSY_TIMEOUT_MS);
-    if (sqlite3_exec(session->db, "PRAGMA cell_size_check = ON; PRAGMA mmap_size = 0; BEGIN", NULL,
-                     NULL, NULL) != SQLITE_OK)
-        return fail(session, error);
-    return 0;
+    return session_execute(session, "PRAGMA cell_size_check = ON; PRAGMA mmap_size = 0; BEGIN",
+                           error);
 }
 
 static int check_format(struct session *session, struct error *error)
@@ -127,11 +131,14 @@ static int check_format(struct session *session, struct error *error)
         return r;
     if (sqlite3_column_int(row, 0) != SESSION_APPLICATION_ID)
         return not_a_session(session->path, error);
-    if (sqlite3_column_int(row, 1) > SESSION_FORMAT_VERSION)
+
+    int format = sqlite3_column_int(row, 1);
+    if (format > SESSION_FORMAT_VERSION)
         return error_set(error, -EBADMSG, "newer_format",
                          "%s has format %d and this npuprof reads up to %d; upgrade npuprof",
-                         session->path, sqlite3_column_int(row, 1), SESSION_FORMAT_VERSION);
-    return 0;
+                         session->path, format, SESSION_FORMAT_VERSION);
+    sqlite3_reset(row);
+    return migration_apply(session, format, error);
 }
 
 /* To read an unfinished file SQLite writes an index beside it, which a failed disk refuses. */

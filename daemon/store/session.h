@@ -53,6 +53,8 @@ static inline void sqlite3_finalizep(sqlite3_stmt **statement)
 int session_prepare(struct session *session, sqlite3_stmt **ret, const char *sql,
                     struct error *error);
 
+int session_execute(struct session *session, const char *sql, struct error *error);
+
 /* 1 for a row, 0 at the end. */
 int session_step(struct session *session, sqlite3_stmt *statement, struct error *error);
 

@@ -17,11 +17,11 @@ static int define_view(struct session *session, const char *definition, struct e
                ?: session_step(session, statement, error);
 }
 
-int views_prepare(struct session *session, sqlite3_stmt **ret, const char *sql, struct error *error)
+int views_define(struct session *session, struct error *error)
 {
     int r = 0;
 
     for (const char *at = session_schema; r >= 0 && (at = strstr(at, VIEW_START));)
         r = define_view(session, at += strlen(VIEW_START), error);
-    return r ?: session_prepare(session, ret, sql, error);
+    return r;
 }

@@ -3,6 +3,5 @@
 
 #include "store/session.h"
 
-/* Prepares `sql`, in which the views' names mean this release's definitions. */
-int views_prepare(struct session *session, sqlite3_stmt **ret, const char *sql,
-                  struct error *error);
+/* From now on, the views' names mean this release's definitions. */
+int views_define(struct session *session, struct error *error);

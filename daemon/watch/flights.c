@@ -16,7 +16,8 @@ static bool is_better_lost(const struct flight *a, const struct flight *b)
 
 void flight_restart(struct flight *flight)
 {
-    flight->arrived_ns = flight->scheduled_ns = flight->first_token_ns = UNKNOWN;
+    flight->arrived_ns = flight->queued_ns = flight->scheduled_ns = flight->first_token_ns =
+        UNKNOWN;
     flight->token_ns = flight->finished_ns = UNKNOWN;
     flight->input_tokens = 0;
     flight->is_given_up = false;

@@ -10,7 +10,7 @@ struct flight {
     uint64_t key, instance;
     int64_t arrived_ns, first_token_ns, token_ns, finished_ns;
     int64_t seen_ns; /* its latest event; 0 in an empty slot */
-    int64_t scheduled_ns;
+    int64_t queued_ns, scheduled_ns;
     uint32_t input_tokens; /* 0 until seen */
     bool is_given_up;      /* aborted or failed */
 };

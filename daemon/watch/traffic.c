@@ -116,7 +116,8 @@ static void count_arrival(const struct counting *in, struct flight *flight, int6
     if (flight->finished_ns != UNKNOWN && time_ns >= flight->finished_ns) /* an id used again */
         flight_restart(flight);
     if (flight->arrived_ns == UNKNOWN) {
-        count_wait(in, LATENCY_QUEUE, time_ns, flight->scheduled_ns);
+        if (flight->queued_ns == UNKNOWN)
+            count_wait(in, LATENCY_QUEUE, time_ns, flight->scheduled_ns);
         count_wait(in, LATENCY_TTFT, time_ns, flight->first_token_ns);
         count_wait(in, LATENCY_E2E, time_ns, flight->is_given_up ? UNKNOWN : flight->finished_ns);
     }
@@ -124,12 +125,19 @@ static void count_arrival(const struct counting *in, struct flight *flight, int6
         flight->arrived_ns = time_ns;
 }
 
+static void count_queueing(struct flight *flight, int64_t time_ns)
+{
+    if (flight->scheduled_ns == UNKNOWN && flight->queued_ns == UNKNOWN)
+        flight->queued_ns = time_ns;
+}
+
 static void count_scheduling(const struct counting *in, struct flight *flight, int64_t time_ns)
 {
     if (flight->scheduled_ns != UNKNOWN)
         return;
     flight->scheduled_ns = time_ns;
-    count_wait(in, LATENCY_QUEUE, flight->arrived_ns, time_ns);
+    count_wait(in, LATENCY_QUEUE,
+               flight->queued_ns == UNKNOWN ? flight->arrived_ns : flight->queued_ns, time_ns);
 }
 
 static enum ending ending_of(const char *reason, size_t size)
@@ -167,6 +175,8 @@ static void count_request(const struct counting *in, const struct record_request
     struct flight *flight = flight_of(in, mention);
     if (event == REQUEST_ARRIVED)
         count_arrival(in, flight, mention->time_ns);
+    else if (event == REQUEST_QUEUED)
+        count_queueing(flight, mention->time_ns);
     else if (event == REQUEST_SCHEDULED)
         count_scheduling(in, flight, mention->time_ns);
     else if (event == REQUEST_FINISHED)

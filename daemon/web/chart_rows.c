@@ -79,7 +79,7 @@ static json_t *describe_request(const struct chart *chart, const void *item, voi
         "id", json_text_or_null(sqlite3_step(name) == SQLITE_ROW ? row_text(name, 0) : NULL),
         "instance", describe_instance(chart, request->instance),
         "outcome", outcome_names[request->outcome],
-        "stages_s", seconds(life.queue_ns), seconds(life.prefill_ns), seconds(life.decode_ns),
+        "stages_s", seconds(life.start_ns), seconds(life.prefill_ns), seconds(life.decode_ns),
             seconds(life.end_ns),
         "input_tokens", describe_count(count_or_nan(request->input_tokens)),
         "output_tokens", describe_count(count_or_nan(request->output_tokens)));
@@ -94,7 +94,7 @@ int chart_add_requests(struct chart *chart, struct error *error)
     VECTOR_FOREACH (request, &chart->workload->requests) {
         struct life life = request_life(request, chart->workload->duration_ns);
 
-        if (!offer(chart, &all, request, life.queue_ns, life.end_ns))
+        if (!offer(chart, &all, request, life.start_ns, life.end_ns))
             return error_no_memory(error);
     }
 

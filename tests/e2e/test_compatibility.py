@@ -55,6 +55,20 @@ def test_a_kept_session_gives_the_same_figures(daemon, path, tmp_path):
     assert sum(event.get("name") == "forward" for event in trace["traceEvents"]) == 20
 
 
+def test_format_1_is_read_as_todays_and_left_as_it_is(daemon, tmp_path):
+    path = shutil.copy(KEPT[0], tmp_path / "old.db")
+    path.chmod(0o444)
+    parts = "SELECT frontend_ms, pickup_ms, queue_ms FROM requests WHERE id = 'request-3'"
+
+    assert daemon.cli("sql", "--csv", path, parts).stdout.splitlines()[1:] == [",,15.0"]
+    summary = json.loads(daemon.cli("show", "--json", path).stdout)
+    assert (summary["frontend_ms"], summary["pickup_ms"]) == (None, None)
+    merged = daemon.cli("merge", path, KEPT[-1], "-o", tmp_path / "both.db")
+    assert merged.returncode == 0, merged.stderr
+    assert set(query(tmp_path / "both.db", parts)) == {(None, None, 15), (3, 3, 9)}
+    assert path.read_bytes() == KEPT[0].read_bytes()
+
+
 def test_an_agent_of_the_first_release_is_served(daemon):
     command = [helper(daemon.prefix, "protocol-1-agent"), daemon.socket]
     output = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=60).stdout

@@ -18,7 +18,7 @@ import pytest
 import sglang_server
 from harness import Daemon, assert_balanced, query, wait_until
 from sglang_server import Server
-from vllm_server import words
+from vllm_server import TIMES, words
 
 pytestmark = pytest.mark.sglang
 
@@ -197,10 +197,11 @@ def test_counts_and_times_agree_with_the_client(engine):
     if not engine.mode.speculates:  # the gaps come from the steps, not from the stated totals
         assert summary["itl_ms"]["count"] == sum(outputs) - 24
     for generation, *counts in zip(generations, inputs, outputs):
-        columns = "input_tokens, output_tokens, finish_reason, queue_ms, ttft_ms, e2e_ms"
-        *stored, queue_ms, ttft_ms, e2e_ms = engine.row(generation.id, columns)
+        columns = "input_tokens, output_tokens, finish_reason, " + TIMES
+        *stored, shortest_ms, wait_ms, ttft_ms, e2e_ms = engine.row(generation.id, columns)
         assert stored == [*counts, "length"]
-        assert 0 < queue_ms < ttft_ms <= (generation.first_token_s - generation.sent_s) * 1000
+        assert 0 < shortest_ms < wait_ms
+        assert wait_ms < ttft_ms <= (generation.first_token_s - generation.sent_s) * 1000
         assert ttft_ms <= e2e_ms <= (generation.done_s - generation.sent_s) * 1000
 
 

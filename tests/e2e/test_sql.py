@@ -56,7 +56,9 @@ def test_the_manual_names_every_view_and_column(npuprof, capture):
 
     assert {"requests", "batches", "spans", "samples"} <= {view["name"] for view in views}
     for view in views:
-        section = re.search(rf"^### {view['name']}\n[^#]*|^\| `{view['name']}`.*", MANUAL, re.M)
+        section = re.search(
+            rf"^### {view['name']}\n(?:(?!#).*\n)*|^\| `{view['name']}`.*", MANUAL, re.M
+        )
         assert view["columns"]
         assert [name for name in view["columns"] if f"`{name}`" not in section[0]] == []
     assert "\nbatch_requests\n    batch_id, request_id" in npuprof("sql", capture.path).stdout

@@ -10,7 +10,7 @@ from pytest import approx
 from scripted import Stage
 from workloads import MS, US
 
-LATENCIES = ("ttft_ms", "tpot_ms", "queue_ms", "e2e_ms")
+LATENCIES = ("ttft_ms", "tpot_ms", "frontend_ms", "pickup_ms", "queue_ms", "e2e_ms")
 LIMITS = {"ttft_limit": "2ms", "tpot_limit": "0.35ms"}
 
 
@@ -284,7 +284,7 @@ def test_views_and_pages_agree_with_the_raw_events(stage):
 
 def test_pages_filter_and_sort(stage):
     workload = stage.capture(seed=9)
-    for name in LATENCIES:
+    for name in "ttft_ms", "tpot_ms", "queue_ms", "e2e_ms":
         values = [getattr(request, name) for request in workload.requests]
         slowest = sorted((value for value in values if value is not None), reverse=True)[:5]
         page = stage.json("requests", sort=name[: -len("_ms")], limit=5)

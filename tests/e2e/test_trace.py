@@ -65,8 +65,10 @@ def events(stage, phase, **parameters):
 
 def stages(request, end):
     first_token = request.steps[0][0] if request.steps else None
-    edges = [request.arrived, request.scheduled, first_token, request.finished or end]
-    for i, name in enumerate(["queue", "prefill", "decode"]):
+    submitted = request.submitted or request.arrived
+    edges = [request.arrived, submitted, request.queued or submitted, request.scheduled]
+    edges += [first_token, request.finished or end]
+    for i, name in enumerate(["frontend", "pickup", "queue", "prefill", "decode"]):
         until = edges[i + 1] or edges[-1]
         if edges[i] and until > edges[i]:
             yield name, edges[i], until - edges[i]

@@ -13,7 +13,7 @@ import pytest
 
 import vllm_server
 from harness import Daemon, assert_balanced, wait_until
-from vllm_server import Server, words
+from vllm_server import TIMES, Server, words
 
 pytestmark = pytest.mark.vllm
 
@@ -117,10 +117,11 @@ def assert_agrees_with_client(engine, completions, summary):
         "output_tokens": sum(c.output_tokens for c in completions),
     }
     for completion in completions:
-        columns = "input_tokens, output_tokens, finish_reason, queue_ms, ttft_ms, e2e_ms"
-        [(*counts, queue_ms, ttft_ms, e2e_ms)] = engine.rows(completion, columns)
+        columns = "input_tokens, output_tokens, finish_reason, " + TIMES
+        [(*counts, shortest_ms, wait_ms, ttft_ms, e2e_ms)] = engine.rows(completion, columns)
         assert counts == [completion.input_tokens, completion.output_tokens, completion.reasons[0]]
-        assert 0 < queue_ms < ttft_ms <= (completion.first_token_s - completion.sent_s) * 1e3
+        assert 0 < shortest_ms < wait_ms
+        assert wait_ms < ttft_ms <= (completion.first_token_s - completion.sent_s) * 1e3
         assert ttft_ms <= e2e_ms <= (completion.done_s - completion.sent_s) * 1e3
 
 

@@ -261,7 +261,7 @@ def make_long_session(source, path):
                   FROM n)
             INSERT INTO request_rows SELECT i, 1, printf('chatcmpl-%032d', i), NULL, 'finished',
                 'stop', at, first - 5000000, first, first + 90000000, first + 90000000, at, 100,
-                10, NULL, 0, NULL, 0, 0, 0 FROM r;
+                10, NULL, 0, NULL, 0, 0, 0, NULL, NULL FROM r;
             INSERT INTO batch_rows (scheduler, step, id, start_ns, end_ns, prefill_size,
                 decode_size, prefill_tokens, decode_tokens, running, waiting, kv_usage)
             SELECT 1, id, id, arrived_ns, arrived_ns + 5000000, id % 2, 9, 100 * (id % 2), 9, 9,

@@ -23,6 +23,8 @@ RIGS = ROOT / "tests/rigs"
 RIG_DIR = Path(os.environ.get("VLLM_RIG_DIR") or Path.home() / ".cache/vllm-rig")
 RELEASES_DIR = Path(os.environ.get("VLLM_RELEASES_DIR") or Path.home() / ".cache/vllm-releases")
 PATIENCE_S = 300
+# Columns of `requests`: the shortest part of the way to the first step, their sum, TTFT and all.
+TIMES = "min(frontend_ms, pickup_ms, queue_ms), frontend_ms + pickup_ms + queue_ms, ttft_ms, e2e_ms"
 
 
 def require(release=None):

@@ -1,5 +1,6 @@
 """Seeded random serving workloads: the agent calls that report one, and what truly happened."""
 
+import math
 import random
 from dataclasses import dataclass, field
 from typing import Optional
@@ -18,6 +19,8 @@ class Request:
     input_tokens: Optional[int]
     arrived: Optional[int]
     cached_tokens: Optional[int] = None
+    submitted: Optional[int] = None
+    queued: Optional[int] = None
     scheduled: Optional[int] = None
     steps: list = field(default_factory=list)  # (time, tokens) that reached the client
     finished: Optional[int] = None
@@ -36,8 +39,16 @@ class Request:
         return sum(tokens for _, tokens in self.steps)
 
     @property
+    def frontend_ms(self):
+        return self.scheduled and elapsed_ms(self.arrived, self.submitted)
+
+    @property
+    def pickup_ms(self):
+        return self.scheduled and elapsed_ms(self.submitted or self.arrived, self.queued)
+
+    @property
     def queue_ms(self):
-        return elapsed_ms(self.arrived, self.scheduled)
+        return elapsed_ms(self.queued or self.submitted or self.arrived, self.scheduled)
 
     @property
     def ttft_ms(self):
@@ -147,6 +158,10 @@ class Workload:
         reason = rng.choice(["stop"] * 4 + ["length"] * 3 + ["abort", "error"])
         job = Job(request, rng.choice([1, 2, rng.randint(3, 40)]), reason, is_disordered)
         self._report(job, "request_arrived", time, name, request.input_tokens)
+        for share, stage in (0.25, "submitted"), (0.5, "queued"):
+            if len(self.requests) % (3 if stage == "submitted" else 4):  # either may be unreported
+                setattr(request, stage, time + math.ceil(share * (self.now - time)))
+                self._report(job, f"request_{stage}", getattr(request, stage), name)
         self.requests.append(request)
         self._waiting.append(job)
 

@@ -16,8 +16,8 @@ sys.path.insert(0, str(HERE.parent / "e2e"))
 
 from harness import ROOT, Agent, Daemon, query, wait_until  # noqa: E402
 
-# Request n arrives at 100 n ms, is scheduled 5 n ms later, and gets a token every 10 ms, 4 in all.
-# So its queue time is 5 n, its TTFT 5 n + 10, its TPOT 10, and it takes 5 n + 40.
+# Request n arrives at 100 n ms, spends n ms in the front end, n in pickup and 3 n in the queue, and
+# gets a token every 10 ms, 4 in all. So its TTFT is 5 n + 10, its TPOT 10, and it takes 5 n + 40.
 WORKLOAD = """
     npuprof.describe("engine", "scripted")
     npuprof.describe("setting.max_num_seqs", "8")
@@ -27,6 +27,8 @@ WORKLOAD = """
     for n in range(5):
         id, now = f"request-{n}", 105 * n
         npuprof.request_arrived(id, 20 + n, time_ns=at(100 * n))
+        npuprof.request_submitted(id, time_ns=at(101 * n))
+        npuprof.request_queued(id, time_ns=at(102 * n))
         for step in range(4):
             member = id, 1 if step else 20 + n, 20 + n + step, step == 0
             batch = npuprof.batch_begin([member], time_ns=at(now), kv_usage=0.25, running=1)
@@ -40,7 +42,7 @@ WORKLOAD = """
     npuprof.request_arrived("cut", 7, time_ns=at(600))
     npuprof.counter("depth", 2.5)
 """
-EVENTS = 5 * (2 + 4 * 4) + 4
+EVENTS = 5 * (4 + 4 * 4) + 4
 
 EXPECTED = {
     "summary": {
@@ -53,7 +55,9 @@ EXPECTED = {
             "input_tokens": 110,
             "output_tokens": 20,
         },
-        "queue_ms": {"count": 5, "mean": 10, "min": 0, "p50": 10, "p90": 18, "max": 20},
+        "frontend_ms": {"count": 5, "mean": 2, "min": 0, "max": 4},
+        "pickup_ms": {"count": 5, "mean": 2, "min": 0, "max": 4},
+        "queue_ms": {"count": 5, "mean": 6, "min": 0, "p50": 6, "p90": 10.8, "max": 12},
         "ttft_ms": {"count": 5, "mean": 20, "min": 10, "p50": 20, "p90": 28, "max": 30},
         "tpot_ms": {"count": 5, "min": 10, "max": 10},
         "itl_ms": {"count": 15, "min": 10, "max": 10},
@@ -65,6 +69,7 @@ EXPECTED = {
     },
     "sql": {
         "SELECT ttft_ms, e2e_ms FROM requests WHERE id = 'request-3'": [[25, 55]],
+        "SELECT frontend_ms, pickup_ms, queue_ms FROM requests WHERE serial = 4": [[3, 3, 9]],
         "SELECT phase, count(*), sum(tokens) FROM batches GROUP BY 1": [
             ["decode", 15, 15],
             ["prefill", 5, 110],

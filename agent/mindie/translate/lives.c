@@ -137,7 +137,7 @@ void life_on_encode(struct translator *translator, const struct message *message
     begin(translator, life);
     read_input_tokens(message, life);
     if (life->story.arrived_ns)
-        tell(translator, life, NPUPROF_REQUEST_UPDATED, message->event->end_ns);
+        tell(translator, life, NPUPROF_REQUEST_SUBMITTED, message->event->end_ns);
 }
 
 void life_on_arrival(struct translator *translator, const struct message *message,
@@ -147,6 +147,8 @@ void life_on_arrival(struct translator *translator, const struct message *messag
     read_input_tokens(message, life);
     life->story.arrived_ns = message->event->start_ns;
     tell(translator, life, NPUPROF_REQUEST_ARRIVED, life->story.arrived_ns);
+    if (message->event->end_ns > life->story.arrived_ns) /* MindIE 3's covers the tokenizing */
+        tell(translator, life, NPUPROF_REQUEST_SUBMITTED, message->event->end_ns);
 }
 
 void life_on_remote_arrival(struct translator *translator, const struct message *message,
@@ -160,10 +162,14 @@ void life_on_remote_arrival(struct translator *translator, const struct message 
 void life_on_enqueue(struct translator *translator, const struct message *message,
                      const struct entrant *entrant, struct life *life)
 {
-    life->story.is_probe = strncmp(life->id, OWN_ID_PREFIX, strlen(OWN_ID_PREFIX)) == 0 &&
-                           message_field(message, "status").kind == DATUM_TEXT &&
-                           !life->story.is_known &&
-                           mindie_has_domain(translator->domains, "Request");
+    struct story *story = &life->story;
+
+    story->is_probe = strncmp(life->id, OWN_ID_PREFIX, strlen(OWN_ID_PREFIX)) == 0 &&
+                      message_field(message, "status").kind == DATUM_TEXT && !story->is_known &&
+                      mindie_has_domain(translator->domains, "Request");
+    /* A decode node has it enter `running`, once its KV cache is there. */
+    if (story->arrived_ns && !story->was_scheduled && !story->is_remote && !is_over(life))
+        tell(translator, life, NPUPROF_REQUEST_QUEUED, message->event->end_ns);
 }
 
 void life_on_execution(struct translator *translator, const struct message *message,

@@ -34,7 +34,9 @@ __all__ = [
     "request_arrived",
     "request_finished",
     "request_preempted",
+    "request_queued",
     "request_scheduled",
+    "request_submitted",
     "request_tokens",
     "request_updated",
     "span",
@@ -47,7 +49,7 @@ __all__ = [
 ]
 
 # enum npuprof_request_kind and enum npuprof_graph_mode
-_ARRIVED, _SCHEDULED, _PREEMPTED, _FINISHED, _UPDATED = range(5)
+_ARRIVED, _SCHEDULED, _PREEMPTED, _FINISHED, _UPDATED, _SUBMITTED, _QUEUED = range(7)
 _GRAPH_MODES = {None: 0, False: 1, True: 2}
 
 
@@ -120,6 +122,16 @@ def request_arrived(
 ) -> None:
     """The server saw a request. Of several arrivals, the earliest counts."""
     _agent.request_record(_ARRIVED, id, time_ns, input_tokens, None, None, None, caller_id)
+
+
+def request_submitted(id: str, *, time_ns: int | None = None) -> None:
+    """The front end handed a request to the scheduler's process."""
+    _agent.request_record(_SUBMITTED, id, time_ns)
+
+
+def request_queued(id: str, *, time_ns: int | None = None) -> None:
+    """The scheduler took a request into its queue."""
+    _agent.request_record(_QUEUED, id, time_ns)
 
 
 def request_scheduled(

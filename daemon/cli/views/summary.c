@@ -135,6 +135,8 @@ static void print_latencies(const json_t *summary)
         { "  after it", "opening_burst/later_ttft_ms" },
         { "TPOT", "tpot_ms" },
         { "ITL", "itl_ms" },
+        { "Front end", "frontend_ms" },
+        { "Pickup", "pickup_ms" },
         { "Queue", "queue_ms" },
         { "End to end", "e2e_ms" },
         { 0 },

@@ -3,6 +3,8 @@
 const LATENCIES = [
   ["ttft_ms", "TTFT"],
   ["tpot_ms", "TPOT"],
+  ["frontend_ms", "Front end"],
+  ["pickup_ms", "Pickup"],
   ["queue_ms", "Queue time"],
   ["e2e_ms", "End to end"],
   ["itl_ms", "ITL"],
@@ -143,7 +145,9 @@ function histograms(all) {
 
 function latencyTable(summary) {
   const statistic = (key) => figure(t(key), ([of]) => duration(of[key]));
-  const [ttft, ...others] = LATENCIES.map(([key, name]) => [summary[key], name]);
+  const [ttft, ...others] = LATENCIES.flatMap(([key, name]) =>
+    summary[key] ? [[summary[key], name]] : [],
+  );
   const burst = summary.opening_burst;
   const parts = burst && [
     [burst.ttft_ms, "TTFT of the opening burst"],

@@ -8,6 +8,7 @@ const causeColour = (cause) =>
   ({
     frontend: "teal",
     handover: "teal",
+    pickup: "teal",
     kv_transfer: "teal",
     queued: "grey",
     prefill: "orange",

@@ -13,6 +13,7 @@ function t(text, ...values) {
 const ENGLISH = new Map(
   Object.entries({
     frontend: "parsing and tokenizing",
+    pickup: "waiting to be taken in",
     kv_transfer: "KV transfer",
     prefill_stall: "others' prompts",
     gc_pause: "garbage collection",
@@ -28,6 +29,7 @@ const CHINESE = new Map(
     frontend: "解析与分词",
     handover: "转交",
     kv_transfer: "KV 传输",
+    pickup: "等待调度器接收",
     queued: "排队",
     prefill: "预填充",
     decode: "解码",
@@ -134,6 +136,8 @@ const CHINESE = new Map(
     "Requests finished": "完成的请求",
     "Output tokens/s": "输出 token/秒",
     "Energy per token": "每 token 能耗",
+    "Front end": "前端处理",
+    Pickup: "等待调度器接收",
     "Queue time": "排队时间",
     "End to end": "端到端",
     "TTFT of the opening burst": "起始突发的 TTFT",

@@ -28,6 +28,7 @@ class Front:
             ids = tokenized_obj.input_ids
             count = None if ids is None else len(ids)
             npuprof.request_arrived(tokenized_obj.rid, count, time_ns=_arrived_ns.get())
+            npuprof.request_submitted(tokenized_obj.rid)
 
     def send_many(self, tokenized_objs: Any, *args: Any, **kwargs: Any) -> None:
         for tokenized_obj in tokenized_objs:

@@ -46,13 +46,18 @@ class SchedulerRecorder:
         self.is_pipeline = settings["pp_size"] > 1
         self.speculates = bool(settings["speculative_algorithm"])
         self.verified_tokens = settings["speculative_num_draft_tokens"] if self.speculates else 1
+        self.states_arrivals = not _front_is_recorded(scheduler, settings)
         self.launches: dict[int, Launch] = {}
         self.ended: list[Any] | None = None  # within a result, to follow its tokens
         self.streamed_ns = 0
 
     def add_request(self, req: Any, *args: Any, **kwargs: Any) -> None:
-        if not req.retracted_stain and not requests.is_probe(req.rid):
-            npuprof.request_arrived(req.rid, len(req.origin_input_ids))
+        if req.retracted_stain or requests.is_probe(req.rid):
+            return
+        now_ns = npuprof.now()
+        if self.states_arrivals:
+            npuprof.request_arrived(req.rid, len(req.origin_input_ids), time_ns=now_ns)
+        npuprof.request_queued(req.rid, time_ns=now_ns)
 
     def send_abort(self, output: Any, *args: Any, **kwargs: Any) -> None:
         """A request that ends in a queue is never streamed."""
@@ -225,8 +230,7 @@ def watch(scheduler: Any, layout: Layout, settings: Mapping[str, Any]) -> None:
     _recorder = SchedulerRecorder(scheduler, layout, settings)
     hooks.attach(scheduler, STEP_HOOKS, _recorder)
     hooks.attach(layout.abort_sender(scheduler), _SENDER_HOOKS, _recorder)
-    if not _front_is_recorded(scheduler, settings):
-        hooks.attach(scheduler, _ARRIVAL_HOOKS, _recorder)
+    hooks.attach(scheduler, _ARRIVAL_HOOKS, _recorder)
 
 
 def _front_is_recorded(scheduler: Any, settings: Mapping[str, Any]) -> bool:

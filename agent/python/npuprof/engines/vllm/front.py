@@ -31,7 +31,9 @@ class V1Front:
             time_ns=arrived_ns,
             caller_id=getattr(request, "external_req_id", None),
         )
-        npuprof.span_record("tokenize", arrived_ns, None, {"request": request.request_id})
+        now_ns = npuprof.now()  # the caller sends it to the core next
+        npuprof.span_record("tokenize", arrived_ns, now_ns, {"request": request.request_id})
+        npuprof.request_submitted(request.request_id, time_ns=now_ns)
 
     def process_outputs(self, *args: Any, **kwargs: Any) -> Around:
         return hooks.span("detokenize")
@@ -66,6 +68,7 @@ class V0Front:
         arrived_ns = asgi.arrival_ns(request_id, self.queues)
         for sample_id in v0.sample_ids(request_id, params):
             npuprof.request_arrived(sample_id, time_ns=arrived_ns)
+            npuprof.request_submitted(sample_id)
 
 
 def _join_v1(engine: Any, *args: Any, **kwargs: Any) -> Around:

@@ -40,6 +40,7 @@ class SchedulerRecorder:
         arrived_ns = process.from_wall_clock(seq_group.arrival_time)
         input_tokens = len(seq_group.prompt_token_ids)
         npuprof.request_arrived(seq_group.request_id, input_tokens, time_ns=arrived_ns)
+        npuprof.request_queued(seq_group.request_id, time_ns=arrived_ns)  # as V0's own metric does
 
     def abort_seq_group(self, *args: Any, **kwargs: Any) -> Around:
         earlier = len(self.scheduler._finished_requests_ids)

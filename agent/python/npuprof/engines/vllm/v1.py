@@ -49,6 +49,10 @@ class SchedulerRecorder:
     def add_request(self, request: Any, *args: Any, **kwargs: Any) -> None:
         arrived_ns = process.from_wall_clock(request.arrival_time)
         npuprof.request_arrived(request.request_id, request.num_prompt_tokens, time_ns=arrived_ns)
+        self.enqueue(request)
+
+    def enqueue(self, request: Any, *args: Any, **kwargs: Any) -> None:
+        npuprof.request_queued(request.request_id)
 
     def count_step(self, output: Any) -> None:
         self.is_current = False
@@ -236,6 +240,13 @@ _BATCH_READS = (
 )
 
 SCHEDULER_HOOKS = (
+    Hook(
+        f"{_SCHEDULER}.add_request",
+        SchedulerRecorder.enqueue,
+        (f"{_REQUEST}.request_id",),
+        since=V1_RECORDED,
+        before=CORE_ARRIVAL,
+    ),
     Hook(
         f"{_SCHEDULER}.add_request",
         SchedulerRecorder.add_request,
