@@ -41,6 +41,16 @@ spec:
     spec:
       nodeSelector:
         workerselector: dls-worker-node # the label that the vendor's npu-exporter goes by
+      # The daemon holds /dev/davinci_manager open, which blocks an upgrade of the driver, and a
+      # drain leaves it running. For the upgrade: kubectl label node NODE npuprof=off
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - key: npuprof
+                    operator: NotIn
+                    values: ["off"]
       tolerations:
         - operator: Exists
           effect: NoSchedule
