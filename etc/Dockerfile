@@ -15,7 +15,10 @@ RUN package=$(ls -v /dist/npuprof_*_"$(dpkg --print-architecture)".deb | tail -n
     && rm -rf /var/lib/apt/lists/* /dist
 
 # Where the host's driver is mounted. Its library needs others from these folders.
-ENV LD_LIBRARY_PATH=/usr/local/Ascend/driver/lib64/driver:/usr/local/Ascend/driver/lib64/common
+ENV LD_LIBRARY_PATH=/usr/local/Ascend/driver/lib64/driver:/usr/local/Ascend/driver/lib64/common:/usr/local/Ascend/driver/lib64
+
+# With no token, the daemon lets in members of the host's groups, not the image's.
+ENV NPUPROF_ACCOUNTS_DIR=/proc/1/root/etc
 
 VOLUME /var/lib/npuprof
 EXPOSE 9910

@@ -65,6 +65,8 @@ static void gather(struct exam *exam)
 
     exam->libdir = exam_text(exam, "%s/" PRIVATE_LIBDIR, program ? dirname(dirname(program)) : "");
     exam->socket = params_text(exam->input->status, "socket", socket);
+    exam->is_user_refused =
+        !exam->input->status && text_equal(exam->input->silence->code, "user_not_allowed");
     exam->socket_result = knock(exam->socket, &exam->daemon_pid);
     exam->has_daemon_credentials =
         credentials_of_process(&exam->daemon_credentials, exam->daemon_pid) ||

@@ -40,6 +40,14 @@ static void check_engine(struct exam *exam, const struct engine_kind *kind, pid_
         return;
     }
 
+    if (exam->is_user_refused) {
+        conclude(exam, CHECK_UNKNOWN, remedy_look_as_root(exam),
+                 "npuprofd does not tell this user whether %s has an agent; if it has none, only "
+                 "root can see why",
+                 label);
+        return;
+    }
+
     CLEANUP(engine_close) struct engine engine;
     int r = engine_open(&engine, kind, pid);
     if (r == -EACCES || r == -EPERM)

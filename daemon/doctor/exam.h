@@ -28,7 +28,8 @@ struct exam {
     pid_t daemon_pid;  /* 0 if not known */
     struct credentials daemon_credentials;
     bool has_daemon_credentials;
-    const char *sudo; /* goes before a command that needs root */
+    bool is_user_refused; /* the daemon runs, and will not tell this user what it knows */
+    const char *sudo;     /* goes before a command that needs root */
 
     const char *check; /* these two label the next finding */
     pid_t pid;

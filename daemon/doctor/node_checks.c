@@ -45,6 +45,18 @@ static const char *remedy_token(struct exam *exam)
                 : "export NPUPROF_TOKEN=...";
 }
 
+/* The daemon's refusal ends with the command that lets the user in, if there is one. */
+static void tell_of_refusal(struct exam *exam, const char *message)
+{
+    const char *command = strstr(message, ": sudo ");
+
+    if (command)
+        conclude(exam, CHECK_UNKNOWN, command + strlen(": "), "%.*s", (int)(command - message),
+                 message);
+    else
+        conclude(exam, CHECK_UNKNOWN, remedy_look_as_root(exam), "%s", message);
+}
+
 void check_daemon(struct exam *exam)
 {
     const struct doctor_input *input = exam->input;
@@ -60,6 +72,8 @@ void check_daemon(struct exam *exam)
         conclude(
             exam, CHECK_FAILED, exam_text(exam, "%ssystemctl enable --now npuprofd", exam->sudo),
             "no daemon answers at %s; if it failed, 'journalctl -u npuprofd' says why", input->url);
+    else if (exam->is_user_refused)
+        tell_of_refusal(exam, input->silence->message);
     else
         conclude(exam, CHECK_FAILED,
                  strstr(code, "token")            ? remedy_token(exam)
@@ -149,6 +163,8 @@ void check_driver(struct exam *exam)
                *problem = params_text(driver, "problem", "");
     intmax_t devices = params_integer(driver, "devices", 0);
 
+    if (exam->is_user_refused) /* the files are no stand-in for a daemon that knows */
+        return;
     if (!driver)
         check_driver_files(exam);
     else if (text_equal(state, "off"))

@@ -18,7 +18,7 @@ struct network {
 struct access {
     char *token;
     VECTOR(struct network) networks;
-    json_t *hosts;
+    json_t *hosts, *groups;
 };
 
 static struct in6_addr mapped(struct in_addr ipv4)
@@ -82,19 +82,23 @@ void access_free(struct access *access)
     free(access->token);
     vector_clear(&access->networks);
     json_decref(access->hosts);
+    json_decref(access->groups);
     free(access);
 }
 
-int access_new(struct access **ret, const char *token, const json_t *networks, const json_t *hosts,
-               struct error *error)
+int access_new(struct access **ret, const char *token, const json_t *config, struct error *error)
 {
+    const json_t *networks = json_object_get(config, "allow_from");
+    const json_t *groups = json_object_get(config, "allow_groups");
     AUTO(access) access = calloc(1, sizeof(*access));
 
     if (!access)
         return error_no_memory(error);
     access->token = token ? strdup(token) : NULL;
-    access->hosts = json_deep_copy(hosts);
-    if (token && !access->token)
+    access->hosts = json_deep_copy(json_object_get(config, "allow_hosts"));
+    access->groups =
+        groups ? json_deep_copy(groups) : json_pack("[s, s, s]", "npuprof", "sudo", "wheel");
+    if ((token && !access->token) || !access->groups)
         return error_no_memory(error);
     for (size_t i = 0; i < json_array_size(networks); i++) {
         const char *text = json_string_value(json_array_get(networks, i));
@@ -109,6 +113,16 @@ int access_new(struct access **ret, const char *token, const json_t *networks, c
 
     *ret = TAKE(access);
     return 0;
+}
+
+bool access_has_token(const struct access *access)
+{
+    return access->token;
+}
+
+const json_t *access_groups(const struct access *access)
+{
+    return access->groups;
 }
 
 int access_check_exposure(const struct access *access, const struct sockaddr *listening,

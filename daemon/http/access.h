@@ -9,11 +9,14 @@
 
 struct access;
 
-/* `token` may be NULL. `networks` and `hosts` are arrays of texts, or NULL. */
-int access_new(struct access **ret, const char *token, const json_t *networks, const json_t *hosts,
-               struct error *error);
+/* `token` may be NULL. `config` has allow_from, allow_hosts and allow_groups, or is NULL. */
+int access_new(struct access **ret, const char *token, const json_t *config, struct error *error);
 void access_free(struct access *access);
 DEFINE_AUTO(access)
+
+bool access_has_token(const struct access *access);
+/* An array of names. */
+const json_t *access_groups(const struct access *access);
 
 /* Whether `text` is an address, or a network such as 10.0.0.0/8. */
 bool access_is_network(const char *text);

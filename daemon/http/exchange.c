@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "http/local_users.h"
 #include "http/routes.h"
 
 #define ALL_BODIES_MAX (64u << 20)
@@ -61,8 +62,10 @@ static void answer(struct call *call, unsigned status, json_t *body)
     exchange_reply_json_text((struct exchange *)call, status, text, size);
 }
 
-static int check_access(const struct exchange *exchange, struct error *error)
+static int check_access(struct exchange *exchange, struct error *error)
 {
+    const struct access *access = exchange->server->access;
+    enum audience audience = exchange->route ? exchange->route->audience : AUDIENCE_OPERATORS;
     struct visitor visitor = {
         .address = MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
                        ->client_addr,
@@ -71,9 +74,11 @@ static int check_access(const struct exchange *exchange, struct error *error)
         .fetch_site = header(exchange, "Sec-Fetch-Site"),
         .authorization = header(exchange, "Authorization"),
     };
+    int r = access_check(access, &visitor, audience != AUDIENCE_ANYONE, error);
 
-    return access_check(exchange->server->access, &visitor,
-                        !exchange->route || !exchange->route->is_public, error);
+    if (r < 0 || audience != AUDIENCE_OPERATORS || access_has_token(access))
+        return r;
+    return local_users_check(exchange, error);
 }
 
 static int too_large(struct error *error)
@@ -204,7 +209,6 @@ static int admit_reader(struct exchange *exchange)
 
 static void dispatch(struct exchange *exchange)
 {
-    exchange->is_dispatched = true;
     if (!exchange->refusal)
         exchange->refusal = service_check_running(exchange->server->service, &exchange->error);
     if (!exchange->refusal)
@@ -219,8 +223,13 @@ static void dispatch(struct exchange *exchange)
 
 enum MHD_Result exchange_proceed(struct exchange *exchange)
 {
-    if (!exchange->is_dispatched)
-        dispatch(exchange);
+    if (!exchange->is_dispatched) {
+        exchange->is_dispatched = true;
+        if (exchange->has_stranger && exchange->refusal != -EMSGSIZE) /* which cannot wait */
+            local_users_check_groups(exchange, dispatch);
+        else
+            dispatch(exchange);
+    }
     if (exchange->is_replied)
         return exchange->response
                    ? MHD_queue_response(exchange->connection, exchange->status, exchange->response)

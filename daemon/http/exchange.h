@@ -17,7 +17,9 @@ struct exchange {
     char session[PATH_SESSION_SIZE]; /* the {id} of the path; too long a one stays too long */
     char allow[32];                  /* for a 405 */
     VECTOR(char) body;
-    int refusal; /* found while the body was arriving */
+    bool has_stranger; /* a local user whose groups have yet to be read */
+    uid_t uid;         /* of a local user */
+    int refusal;       /* found while the body was arriving */
     struct error error;
     bool is_dispatched, is_reader, is_suspended, is_replied;
     unsigned status;

@@ -1,10 +1,13 @@
 http = declare_dependency(
   link_with: static_library('http',
     'access.c',
+    'accounts.c',
+    'caller.c',
     'clock.c',
     'download.c',
     'endpoint.c',
     'exchange.c',
+    'local_users.c',
     'routes.c',
     'server.c',
     'sessions.c',

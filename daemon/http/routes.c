@@ -100,7 +100,7 @@ static void handle_page(struct exchange *exchange)
 }
 
 const struct route routes[] = {
-    { "GET", "/", handle_page, .is_public = true },
+    { "GET", "/", handle_page, .audience = AUDIENCE_ANYONE },
     { "POST", "/start_profile", handle_start, PARAM_TABLES(window_params) },
     { "POST", "/stop_profile", handle_stop, PARAM_TABLES(stop_params, summary_params) },
     { "POST", "/snapshot", handle_snapshot, PARAM_TABLES(snapshot_params, summary_params) },
@@ -111,8 +111,8 @@ const struct route routes[] = {
     { "GET", "/devices", handle_devices },
     { "GET", "/agents", handle_agents },
     { "GET", "/engines", handle_engines },
-    { "GET", "/healthz", handle_health, .is_public = true },
-    { "GET", "/metrics", handle_metrics },
+    { "GET", "/healthz", handle_health, .audience = AUDIENCE_ANYONE },
+    { "GET", "/metrics", handle_metrics, .audience = AUDIENCE_MONITORS },
     { "GET", "/openapi.json", handle_openapi },
     { "GET", "/sessions", sessions_list },
     { "GET", "/sessions/{id}", sessions_describe },

@@ -3,12 +3,19 @@
 
 #include "http/exchange.h"
 
+/* Who may call a route, of those whose address is allowed. */
+enum audience {
+    AUDIENCE_OPERATORS, /* with the token; if none is set, the local users who are allowed */
+    AUDIENCE_MONITORS,  /* with the token; if none is set, anyone */
+    AUDIENCE_ANYONE,
+};
+
 struct route {
     const char *method;
     const char *path; /* {id} is a session, and {product} a row of export/product.h */
     void (*handle)(struct exchange *exchange);
     struct param_tables params;
-    bool is_public; /* needs no token */
+    enum audience audience;
 };
 
 /* Ends with a row that has no path. */

@@ -221,6 +221,7 @@ int server_new(struct server **ret, sd_event *event, struct service *service,
     r = r ?: alarm_new(&server->sweep, event, sweep, server, error);
     r = r ?: jobs_new(&server->answer_jobs, event, ANSWER_THREADS, error);
     r = r ?: jobs_new(&server->download_jobs, event, DOWNLOAD_THREADS, error);
+    r = r ?: jobs_new(&server->lookup_jobs, event, 1, error); /* one: see accounts.h */
     r = r ?: start_daemon(server, settings, error);
     if (r < 0)
         return r;
@@ -235,6 +236,7 @@ void server_free(struct server *server)
     if (!server)
         return;
     sd_event_source_disable_unref(server->source);
+    jobs_free(TAKE(server->lookup_jobs));
     downloads_abandon(server);
     jobs_free(TAKE(server->answer_jobs));
     jobs_free(TAKE(server->download_jobs));

@@ -21,11 +21,12 @@ struct server {
     struct MHD_Daemon *daemon;
     sd_event_source *source;
     struct alarm *turn, *sweep;
-    struct jobs *answer_jobs, *download_jobs;
+    struct jobs *answer_jobs, *download_jobs, *lookup_jobs;
     int64_t timeout_ns;
     TAILQ_HEAD(, connection) awaited; /* those that owe a request, longest first */
     unsigned connections;
     unsigned readers;  /* requests under /sessions that are being served, or wait to be */
+    unsigned lookups;  /* requests that wait for their users' groups */
     size_t body_bytes; /* held by all requests together */
     LIST_HEAD(, download) downloads;
 };

@@ -24,6 +24,7 @@ const struct param config_params[] = {
     { "token_file", PARAM_TEXT, 1, PATH_MAX },
     { "allow_from", PARAM_LIST, 1, 64 },
     { "allow_hosts", PARAM_LIST, 1, 255 },
+    { "allow_groups", PARAM_LIST, 1, 64 },
     { "tls_certificate", PARAM_TEXT, 1, PATH_MAX },
     { "tls_key", PARAM_TEXT, 1, PATH_MAX },
     { "http_timeout", PARAM_DURATION, 1, 3600 },

@@ -89,9 +89,7 @@ static int load_access(struct settings *settings, struct error *error)
     AUTO_FREE char *token = NULL;
     int r = path ? read_token(&token, path, error) : 0;
 
-    r = r
-            ?: access_new(&settings->access, token, json_object_get(settings->config, "allow_from"),
-                          json_object_get(settings->config, "allow_hosts"), error);
+    r = r ?: access_new(&settings->access, token, settings->config, error);
     return r ?: access_check_exposure(settings->access, &settings->server.endpoint.address, error);
 }
 

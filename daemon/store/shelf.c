@@ -389,6 +389,22 @@ static void delete_drafts(const struct shelf *shelf)
     closedir(folder);
 }
 
+static bool is_open_to_all(const char *folder)
+{
+    struct stat status;
+
+    return stat(folder, &status) == 0 && (status.st_mode & S_IXOTH);
+}
+
+/* The unit makes a state folder that others cannot enter, but a container's volume is open. */
+static void shut_others_out(const struct shelf *shelf, const char *state_dir)
+{
+    if (is_open_to_all(state_dir) && is_open_to_all(shelf->folder) &&
+        chmod(shelf->folder, 0700) < 0)
+        log_warning("every user can read the sessions in %s, whose mode cannot be changed: %m",
+                    shelf->folder);
+}
+
 static int claim_folder(struct shelf *shelf, const char *state_dir, struct error *error)
 {
     AUTO_FREE char *lock_path = text_format("%s/lock", state_dir);
@@ -430,6 +446,7 @@ int shelf_new(struct shelf **ret, const char *state_dir, struct error *error)
     int r = claim_folder(shelf, state_dir, error);
     if (r < 0)
         return r;
+    shut_others_out(shelf, state_dir);
     delete_drafts(shelf);
     resume_ids(shelf);
     shelf_tidy(shelf, &(struct retention){ 0 });

@@ -29,7 +29,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     int r = config_read(config, file, "npuprofd.conf", &error);
     require_explained(r, &error);
     REQUIRE(r == 0 || text_after(error.message, "npuprofd.conf, line "));
-    REQUIRE(r < 0 || access_new(&access, NULL, json_object_get(config, "allow_from"),
-                                json_object_get(config, "allow_hosts"), &error) == 0);
+    REQUIRE(r < 0 || access_new(&access, NULL, config, &error) == 0);
     return 0;
 }

@@ -50,7 +50,7 @@ static void read_as_headers(const char *token, const uint8_t *data, size_t size)
     visitor.host = strsep(&rest, "\n");
     visitor.origin = strsep(&rest, "\n");
     visitor.fetch_site = strsep(&rest, "\n");
-    REQUIRE(access_new(&access, token, NULL, NULL, &error) == 0);
+    REQUIRE(access_new(&access, token, NULL, &error) == 0);
 
     int r = access_check(access, &visitor, true, &error);
     require_explained(r, &error);

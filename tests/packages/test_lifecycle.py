@@ -116,12 +116,22 @@ def assert_installed(node):
     assert list(node.path("/usr/share/zsh").glob("*/_npuprof"))
 
 
+def assert_only_members_get_in(node):
+    node.shell("useradd alice; useradd --groups sudo admin")
+    assert node.succeeds("runuser -u admin npuprof sessions")
+    assert not node.succeeds("runuser -u alice ls /var/lib/npuprof/sessions")
+    refusal = node.shell("! runuser -u alice npuprof sessions 2>&1")
+    node.shell(refusal.partition(": sudo ")[2])
+    assert node.succeeds("runuser -u alice npuprof sessions")
+
+
 @pytest.mark.parametrize("kind", [Deb, pytest.param(Rpm, marks=pytest.mark.release)])
 def test_install_upgrade_and_removal(kind, node, oldest, start_agent, use_python, tmp_path):
     package = kind(node, tmp_path)
     node.boot(f"--bind-ro={oldest}:/opt/oldest")
     package.install()
     assert_installed(node)
+    assert_only_members_get_in(node)
     node.shell(f"printf 'dcmi = sim\nagent_timeout = 20s\n' >>{CONFIG}; systemctl restart npuprofd")
     edited = node.path(CONFIG).read_text()
 

@@ -28,7 +28,7 @@ static const struct {
 static int visit(const char *network, const char *token, const char *address,
                  const char *authorization)
 {
-    json_auto_t *networks = json_pack("[s]", network);
+    json_auto_t *config = json_pack("{s:[s]}", "allow_from", network);
     AUTO(access) access = NULL;
     struct sockaddr_in ipv4 = { AF_INET };
     struct sockaddr_in6 ipv6 = { AF_INET6 };
@@ -39,7 +39,7 @@ static int visit(const char *network, const char *token, const char *address,
         ck_assert_int_eq(inet_pton(AF_INET6, address, &ipv6.sin6_addr), 1);
         visitor.address = (struct sockaddr *)&ipv6;
     }
-    ck_assert_int_eq(access_new(&access, token, networks, NULL, &error), 0);
+    ck_assert_int_eq(access_new(&access, token, config, &error), 0);
     return access_check(access, &visitor, true, &error);
 }
 

@@ -77,9 +77,23 @@ function openView(main, signal) {
   return liveView(main, signal);
 }
 
+// The daemon's refusal ends with the command that lets the user in, if there is one.
+function refusalCard({ message }) {
+  const [reason, command] = message.split(/: (?=sudo )/);
+
+  return card(
+    "failure",
+    t("This cannot be shown"),
+    problem({ message: reason }),
+    command && h("p", h("code", command)),
+    button(t("Refresh"), render),
+  );
+}
+
 function failureCard(error) {
   const isGone = error.code === "no_such_session";
 
+  if (error.code === "user_not_allowed") return refusalCard(error);
   return card(
     "failure",
     t(isGone ? "This session does not exist, or was deleted" : "This cannot be shown"),
