@@ -135,7 +135,7 @@ def test_devices_have_the_hosts_ids(start_daemon, start_engine, tmp_path):
     script = tmp_path / "npus"
     script.write_text("")
     daemon = start_daemon(env={"NPUPROF_SIM_FILE": str(script)})
-    told = start_engine(daemon, setup="touch dev/davinci5 dev/davinci7 dev/davinci_manager")
+    told = start_engine(daemon, setup="mknod dev/davinci0 c 1 5; mknod dev/davinci1 c 1 7")
     silent = start_engine(daemon)
 
     told.run("""

@@ -391,8 +391,10 @@ def test_collections_are_spans_in_an_engines_processes(daemon, hooked):
 
 
 def test_a_device_index_becomes_the_hosts_id(hooked, tmp_path):
-    for name in "davinci4", "davinci10", "davinci5", "davinci_manager":
-        (tmp_path / name).touch()
+    minors = {3: "/dev/null", 5: "/dev/zero", 7: "/dev/full", 8: "/dev/random"}
+    for name, minor in {"davinci0": 7, "davinci10": 3, "davinci5": 5, "davinci_manager": 8}.items():
+        (tmp_path / name).symlink_to(minors[minor])
+    (tmp_path / "davinci1").mkdir()  # what Docker makes of a volume that the host lacks
     result = hooked.run(f"""
         import pathlib
         result = []
@@ -400,7 +402,7 @@ def test_a_device_index_becomes_the_hosts_id(hooked, tmp_path):
             os.environ["ASCEND_RT_VISIBLE_DEVICES"] = visible
             result.append(process.physical_device(index, pathlib.Path({str(tmp_path)!r})))
     """)
-    assert result == [4, 10, None, 5, None, None, None]
+    assert result == [3, 7, None, 5, None, None, None]
 
 
 def test_the_toolkits_version_is_read_where_there_is_one(hooked, tmp_path):

@@ -125,8 +125,10 @@ def physical_device(index: int, nodes: Path = Path("/dev")) -> int | None:
     """The host's id of torch's npu:INDEX, where this process can work it out.
 
     The runtime numbers the device nodes that it is given from 0, and the variable picks from those.
+    A node's minor number is the host's id, under whatever name the node is mounted.
     """
-    ids = sorted(int(n.name[7:]) for n in nodes.iterdir() if re.fullmatch(r"davinci\d+", n.name))
+    paths = (path for path in nodes.iterdir() if re.fullmatch(r"davinci\d+", path.name))
+    ids = sorted({os.minor(path.stat().st_rdev) for path in paths if path.is_char_device()})
     visible = os.environ.get("ASCEND_RT_VISIBLE_DEVICES")
     try:
         logical = int(visible.split(",")[index]) if visible else index
