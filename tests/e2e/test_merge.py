@@ -7,6 +7,7 @@ import json
 import random
 import resource
 import shutil
+import signal
 import sqlite3
 import subprocess
 from types import SimpleNamespace
@@ -280,6 +281,19 @@ def test_a_request_that_one_node_received_and_another_computed_is_one(fleet):
     assert query(fleet.merged, sql) == [
         ("finished", approx(100, abs=doubt), approx(102, abs=doubt), 2, 210, 5, "b")
     ]
+
+
+def test_a_node_that_is_slow_to_stop_is_not_left_out(fleet):
+    node = fleet.add("slow", config="agent_timeout = 3s")
+    frozen = node.engine().engine.agent.process
+    fleet.start()
+    frozen.send_signal(signal.SIGSTOP)
+    try:
+        summary = fleet("stop", "--timeout", "2s", "-o", fleet.merged)
+    finally:
+        frozen.send_signal(signal.SIGCONT)
+
+    assert [node["name"] for node in summary["nodes"]] == ["slow"]
 
 
 def lockstep(fleet, late_ranks):

@@ -1,5 +1,6 @@
 #include "cli/remote/fleet.h"
 
+#include <sys/param.h>
 #include <sys/resource.h>
 
 #include "base/json.h"
@@ -10,6 +11,7 @@
 #include "store/fleet.h"
 
 #define PATIENCE_NS (10 * NS_PER_S)
+#define LONG_PATIENCE_NS (300 * NS_PER_S)
 
 /* The shortest round trip counts. A few are enough unless all of them were slow. */
 #define ROUNDS_MIN 8
@@ -72,7 +74,7 @@ int fleet_new(struct fleet **ret, const struct invocation *call, struct error *e
         return r;
     VECTOR_FOREACH (entry, &fleet->list) {
         entry->target.patience_ns = params_ns(call->options, "timeout", PATIENCE_NS);
-        if (!vector_push(&fleet->nodes, (struct fleet_node){ fleet, entry }))
+        if (!vector_push(&fleet->nodes, (struct fleet_node){ fleet, entry, entry->target }))
             return error_no_memory(error);
     }
     fleet_allow_descriptors(fleet->nodes.count);
@@ -96,8 +98,8 @@ void fleet_fail(struct fleet_node *node, const char *code, const char *format, .
 static void send_call(struct fleet_node *node, const char *method, const char *route,
                       const json_t *params, client_callback *done)
 {
-    struct client_request request = { &node->entry->target, method, route, params,
-                                      node->download,       done,   node };
+    struct client_request request = { &node->target,  method, route, params,
+                                      node->download, done,   node };
 
     client_pool_send(node->fleet->pool, &request);
 }
@@ -106,6 +108,7 @@ static void on_reply(void *context, const struct client_reply *reply)
 {
     struct fleet_node *node = context;
 
+    node->target.patience_ns = node->entry->target.patience_ns;
     if (reply->result >= 0 || (node->may_refuse && reply->result == -EREMOTEIO))
         node->next(node, reply->body);
     else
@@ -118,6 +121,13 @@ void fleet_ask(struct fleet_node *node, const char *method, const char *route, c
     node->next = next;
     node->may_refuse = false;
     send_call(node, method, route, params, on_reply);
+}
+
+void fleet_ask_patiently(struct fleet_node *node, const char *method, const char *route,
+                         const json_t *params, fleet_step *next)
+{
+    node->target.patience_ns = MAX(node->target.patience_ns, LONG_PATIENCE_NS);
+    fleet_ask(node, method, route, params, next);
 }
 
 void fleet_try(struct fleet_node *node, const char *method, const char *route, const json_t *params,

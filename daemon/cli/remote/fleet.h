@@ -22,6 +22,7 @@ typedef void fleet_step(struct fleet_node *node, json_t *answer);
 struct fleet_node {
     struct fleet *fleet;
     const struct listed_node *entry;
+    struct client_target target; /* the entry's, with the patience for the call under way */
     char session[FLEET_ID_SIZE], capture[FLEET_ID_SIZE]; /* empty until they are known */
     long place;                                          /* that its session was started under */
     bool was_open;
@@ -70,7 +71,10 @@ fleet_step fleet_done;
 /* If the call fails, so does the node. */
 void fleet_ask(struct fleet_node *node, const char *method, const char *route, const json_t *params,
                fleet_step *next);
-/* As that, but a refusal only leaves `next` without an answer. */
+/* As that, for work that may take minutes, of a node that has just shown that it answers. */
+void fleet_ask_patiently(struct fleet_node *node, const char *method, const char *route,
+                         const json_t *params, fleet_step *next);
+/* As fleet_ask(), but a refusal only leaves `next` without an answer. */
 void fleet_try(struct fleet_node *node, const char *method, const char *route, const json_t *params,
                fleet_step *next);
 void fleet_fail(struct fleet_node *node, const char *code, const char *format, ...) PRINTF(3);

@@ -169,7 +169,7 @@ static void send_stop(struct fleet_node *node, UNUSED json_t *answer)
     if (json_object_set_new(params, "session", json_string(node->session)) < 0)
         fleet_fail(node, "out_of_memory", "out of memory");
     else
-        fleet_ask(node, "POST", "/stop_profile", params, take_answer);
+        fleet_ask_patiently(node, "POST", "/stop_profile", params, take_answer);
 }
 
 static void after_last_reading(struct fleet_node *node, UNUSED json_t *answer)
