@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -69,6 +70,11 @@ def agent(daemon, start_agent):
     agent = start_agent(daemon)
     daemon.wait_for_agents(1)
     return agent
+
+
+def pytest_runtest_setup(item):
+    """Each test draws the same numbers in every run, and other ones than the next test."""
+    random.seed(item.nodeid)
 
 
 def pytest_sessionfinish(session):

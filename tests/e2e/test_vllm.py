@@ -99,9 +99,8 @@ def close_window(engine):
 
 def crowd(count=12):
     """Needs about three times the small cache."""
-    rng = random.Random()
     return [
-        {"prompt": words(rng.randint(20, 70)), "max_tokens": rng.randint(40, 60)}
+        {"prompt": words(random.randint(20, 70)), "max_tokens": random.randint(40, 60)}
         for _ in range(count)
     ]
 
