@@ -15,6 +15,7 @@ analysis = declare_dependency(
     'rows.c',
     'sieve.c',
     'statistics.c',
+    'stepless.c',
     'superkernel.c',
     'timeline.c',
     'tokens.c',

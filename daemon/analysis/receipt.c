@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 
+#include "analysis/stepless.h"
 #include "base/json.h"
 #include "base/text.h"
 
@@ -104,7 +105,7 @@ static int check_ranks(struct receipt *receipt, struct error *error)
     AUTO_STATEMENT row = NULL;
     int r = session_prepare(receipt->session, &row,
                             "SELECT id, name, size FROM instances JOIN " WORLD_SIZES " USING (id) "
-                            "WHERE size > 1 LIMIT " SQL_INSTANCES_MAX,
+                            "WHERE size > 0 LIMIT " SQL_INSTANCES_MAX,
                             error);
 
     while (r >= 0 && (r = session_step(receipt->session, row, error)) > 0)
@@ -285,6 +286,7 @@ static const struct check {
       "FROM (SELECT max(pause_ms) AS longest FROM " OPERATOR_CAPTURES ") "
       "WHERE longest IS NOT NULL" },
     { .run = check_ranks },
+    { stepless_ranks_sql },
     { .run = check_window },
     { "SELECT printf('%d span%s had not ended when recording stopped; the oldest is ''%s'', from "
       "%.3f s', n, CASE n WHEN 1 THEN '' ELSE 's' END, name, first / 1e9) FROM (SELECT count(*) "
