@@ -1,9 +1,11 @@
 """npuprof msprof, against a stand-in that behaves as the vendor's manual and source describe."""
 
+import contextlib
 import json
 import os
 import pty
 import signal
+import socket
 import stat
 import subprocess
 import sys
@@ -160,14 +162,33 @@ def test_msprofs_silent_failures_are_noticed(msprof, tmp_path, fault, cause):
     assert bool(list((tmp_path / "out").iterdir())) == (fault == "export")
 
 
-def test_it_attaches_only_to_a_process_that_was_started_for_it(msprof, tmp_path):
-    assert "PROFILING_MODE=dynamic" in msprof("--pid", os.getpid(), status=1).stderr
-    env = os.environ | {"PROFILING_MODE": "dynamic"}
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env=env) as target:
+@contextlib.contextmanager
+def worker(address):
+    """It listens as CANN does. Its environment shows no variable, as under a process title."""
+    with (
+        socket.socket(socket.AF_UNIX) as listener,
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={}) as process,
+    ):
+        listener.bind(address.format(process.pid))
+        listener.listen()
+        yield process
+
+
+@pytest.mark.parametrize("home", [".", "\0"])
+def test_it_attaches_to_a_worker_that_changed_its_title(msprof, tmp_path, monkeypatch, home):
+    monkeypatch.chdir(tmp_path)  # its whole path may be too long for a socket
+    with worker(home + "/dynamic_profiling_socket_{}") as target:
         result = msprof("--json", "--pid", target.pid, "--duration", 1)
     assert times(json.loads(result.stdout)["ranks"][0]) == TIMES
     given = options_given(tmp_path)
     assert (given["pid"], given["prompt"]) == (str(target.pid), ["start", "stop", "quit"])
+
+
+def test_it_attaches_only_to_a_process_that_waits_for_it(msprof, tmp_path):
+    with worker("\0/dynamic_profiling_socket_{}0") as target:
+        assert "PROFILING_MODE=dynamic" in msprof("--pid", target.pid, status=1).stderr
+    assert "there is none" in msprof("--pid", target.pid, status=1).stderr
+    assert not (tmp_path / "out").exists()
 
 
 def test_what_cannot_work_is_refused_before_the_job_runs(msprof, tmp_path):

@@ -3,6 +3,7 @@
  * spaces. So it is given a script, which runs the command as it was typed and notes its pid
  * and its status.
  */
+#include <ctype.h>
 #include <fcntl.h>
 #include <sys/wait.h>
 
@@ -187,22 +188,29 @@ static int launch(struct collecting *job, struct error *error)
     return status > 0 ? status : status < 0 || collector_status > 0;
 }
 
+/*
+ * msprof connects to a socket that CANN opens in the target: a file in the home folder, or in some
+ * releases an abstract name. The variable that asks for it cannot be read from outside, because
+ * vLLM and SGLang write their processes' titles over the environment.
+ */
 static int check_target(pid_t pid, struct error *error)
 {
-    AUTO_FREE char *path = text_format("/proc/%d/environ", pid), *variable = NULL;
-    AUTO_FCLOSE FILE *in = path ? fopen(path, "re") : NULL;
-    size_t size = 0;
+    AUTO_FREE char *sockets = proc_read(pid, "net/unix", NULL);
+    char name[64];
 
-    if (!in)
+    if (!sockets)
         return error_set(error, -errno, "cannot_attach", "cannot attach to process %d: %s", pid,
                          errno == ENOENT ? "there is none" : strerror(errno));
-    while (getdelim(&variable, &size, '\0', in) > 0)
-        if (text_equal(variable, "PROFILING_MODE=dynamic"))
+
+    int length = snprintf(name, sizeof(name), "/dynamic_profiling_socket_%d", pid);
+    for (const char *at = sockets; (at = strstr(at, name)); at += length)
+        if (!isdigit(at[length]))
             return 0;
     return error_set(
         error, -EINVAL, "cannot_attach",
-        "msprof attaches only to a process that was started with PROFILING_MODE=dynamic, "
-        "and %d was not; a served model needs only 'npuprof start --level operator'",
+        "process %d is not waiting for msprof: it must have been started with "
+        "PROFILING_MODE=dynamic, have begun to use an NPU, and be in this container; a served "
+        "model needs only 'npuprof start --level operator'",
         pid);
 }
 
