@@ -171,7 +171,7 @@ int operators_prepare(struct session *session, const char *sql, const json_t *pa
     return 0;
 }
 
-/* `*ret` is the caller's even after a failure. */
+/* Returns 1 if it has more than ROWS_MAX. `*ret` is the caller's even after a failure. */
 static int list(struct session *session, enum operator_table table, const json_t *params, int top,
                 json_t **ret, struct error *error)
 {
@@ -179,11 +179,11 @@ static int list(struct session *session, enum operator_table table, const json_t
     int r = operators_prepare(session, tables[table].sql, params, top, &row, error);
 
     *ret = json_array();
-    while (r >= 0 && json_array_size(*ret) < ROWS_MAX &&
-           (r = session_step(session, row, error)) > 0)
+    while (r >= 0 && (r = session_step(session, row, error)) > 0 &&
+           json_array_size(*ret) < ROWS_MAX)
         if (json_array_append_new(*ret, row_object(row, sqlite3_column_count(row))) < 0)
             return error_no_memory(error);
-    return r < 0 ? r : 0;
+    return r;
 }
 
 int operators_list(struct session *session, enum operator_table table, const json_t *params,
@@ -194,13 +194,13 @@ int operators_list(struct session *session, enum operator_table table, const jso
 
     if (r >= 0)
         *ret = TAKE(rows);
-    return r;
+    return r < 0 ? r : 0;
 }
 
 static int collect(struct session *session, const json_t *params, bool is_sketch, json_t **ret,
                    struct error *error)
 {
-    json_auto_t *report = json_object();
+    json_auto_t *report = json_object(), *cut = json_array();
 
     for (enum operator_table table = 0; table < OPERATOR_TABLE_COUNT; table++) {
         json_auto_t *rows = NULL;
@@ -213,7 +213,11 @@ static int collect(struct session *session, const json_t *params, bool is_sketch
             return r;
         if (json_object_set(report, tables[table].name, rows) < 0)
             return error_no_memory(error);
+        if (r > 0)
+            json_array_append_new(cut, json_string(tables[table].name));
     }
+    if (!is_sketch && json_object_set(report, "cut_tables", cut) < 0)
+        return error_no_memory(error);
     *ret = TAKE(report);
     return 0;
 }

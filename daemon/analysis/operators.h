@@ -52,7 +52,7 @@ int operators_prepare(struct session *session, const char *sql, const json_t *pa
 int operators_list(struct session *session, enum operator_table table, const json_t *params,
                    json_t **ret, struct error *error);
 
-/* Every table, by name. */
+/* Every table, by name; and as "cut_tables" the names of those that were too long. */
 int operators_report(struct session *session, const json_t *params, json_t **ret,
                      struct error *error);
 

@@ -40,6 +40,18 @@ def operators(session):
     return query(session.path, "SELECT name, start_ns, duration_ns FROM operators ORDER BY 2")
 
 
+@pytest.mark.parametrize(("steps", "cut"), [(10_000, []), (10_001, ["steps"])])
+def test_a_table_that_is_cut_short_is_named(npuprof, tmp_path, steps, cut):
+    rows = "".join(f"{n},mm,{10 * n},5\n" for n in range(1, steps + 1))
+    write(tmp_path / "in/kernel_details.csv", "Step Id,Name,Start Time(us),Duration(us)\n" + rows)
+    npuprof("import", tmp_path / "in", "-o", tmp_path / "long.db")
+    result = npuprof("operators", tmp_path / "long.db", "--json")
+
+    report = json.loads(result.stdout)
+    assert (len(report["steps"]), report["cut_tables"]) == (10_000, cut)
+    assert ("table steps is cut short" in result.stderr) == bool(cut)
+
+
 def test_a_folder_of_ranks_is_analysed(npuprof, imported, tmp_path):
     for rank in 0, 2:
         torch_folder(tmp_path / "run", rank, trace_view_json=trace())

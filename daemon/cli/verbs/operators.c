@@ -68,6 +68,17 @@ static void note_empty_choice(const json_t *report, const json_t *params)
                     "output lists those that the session has");
 }
 
+static void note_cut_tables(const json_t *report)
+{
+    const json_t *name;
+    size_t i;
+
+    json_array_foreach (json_at(report, "cut_tables"), i, name)
+        say(stderr,
+            "warning: the table %s is cut short; --csv has every row, and --rank narrows it",
+            CELL(name, "", NULL));
+}
+
 static int run(const struct invocation *call, struct error *error)
 {
     const char *source = call->operands[0] ?: "latest",
@@ -90,6 +101,7 @@ static int run(const struct invocation *call, struct error *error)
     terminal_progress_end();
     (call->wants_json ? terminal_json : operators_print)(report);
     note_empty_choice(report, params);
+    note_cut_tables(report);
     return 0;
 }
 
