@@ -32,6 +32,7 @@ struct summary {
     struct result_file *result;
     const json_t *totals;
     const char *stage;
+    bool has_row[TIMING_COUNT];
 };
 
 /* Of a text such as "779.0 ms", as result_number() would give it. False if it is no such text. */
@@ -86,15 +87,17 @@ static int read_cell(const struct sheet_row *row, size_t column, double *ret, st
 
 static int read_row(void *context, const struct sheet_row *row, struct error *error)
 {
-    const struct summary *summary = context;
+    struct summary *summary = context;
 
     if (row->has_field[COLUMN_STAGE] && !phrase_is(row->fields[COLUMN_STAGE], summary->stage))
         return 0;
     for (int i = 0; i < TIMING_COUNT; i++) {
         struct latency_figures *ms = &summary->result->test->figures.ms[i];
 
-        if (phrase_is(row->fields[COLUMN_METRIC], metric_names[i]))
-            return read_cell(row, COLUMN_MEAN, &ms->mean, error)
+        if (!phrase_is(row->fields[COLUMN_METRIC], metric_names[i]))
+            continue;
+        summary->has_row[i] = true;
+        return read_cell(row, COLUMN_MEAN, &ms->mean, error)
                        ?: read_cell(row, COLUMN_P50, &ms->p50, error)
                        ?: read_cell(row, COLUMN_P99, &ms->p99, error);
     }
@@ -116,8 +119,13 @@ static int read_latencies(struct summary *summary, struct error *error)
     int r = sheet_read(NULL, path, columns, read_row, summary, error);
     if (r < 0 && r != -ENOMEM)
         error->code = "bad_result_file";
+    if (r >= 0 && !summary->has_row[TIMING_E2E])
+        return error_set(error, -EBADMSG, "bad_result_file",
+                         "%s has no row E2EL for the stage of the summary beside it; give the "
+                         "files as AISBench saved them",
+                         path);
     /* Newer releases leave both rows out where other testers write 0: without a stream. */
-    if (isnan(ms[TIMING_TTFT].mean) && isnan(ms[TIMING_TPOT].mean) && ms[TIMING_E2E].mean > 0)
+    if (!summary->has_row[TIMING_TTFT] && !summary->has_row[TIMING_TPOT] && ms[TIMING_E2E].mean > 0)
         ms[TIMING_TTFT].mean = 0;
     return r;
 }

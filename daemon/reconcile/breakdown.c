@@ -81,6 +81,24 @@ static struct estimate estimate_before(const struct side *client, const struct s
     };
 }
 
+static double zero_if_unknown(double ms)
+{
+    return isnan(ms) ? 0 : ms;
+}
+
+/* Over all the requests, so that the three add up even where only some engines tell them apart. */
+static double mean_wait_ms(const timed_requests *requests, enum wait wait)
+{
+    double sum = NAN;
+
+    VECTOR_FOREACH (request, requests)
+        if (!isnan(request->wait_ms[wait]))
+            sum = zero_if_unknown(sum) + request->wait_ms[wait];
+        else if (wait == WAIT_QUEUE)
+            return NAN; /* no later part holds its time */
+    return sum / (double)requests->count;
+}
+
 static json_t *describe_estimate(struct estimate estimate)
 {
     return json_pack("{s:o, s:o, s:o}", "mean", json_number_or_null(estimate.value), "at_least",
@@ -91,14 +109,14 @@ static json_t *describe_estimate(struct estimate estimate)
 json_t *breakdown_describe(const struct side *client, const struct side *server, int64_t origin_ns)
 {
     const struct latency_figures *engine = server->figures.ms;
-    double outside = outside_ms(client, server, breakdown_first_reply(&client->figures)),
-           queue_ms = 0;
+    double outside = outside_ms(client, server, breakdown_first_reply(&client->figures));
+    double frontend_ms = mean_wait_ms(&server->requests, WAIT_FRONTEND);
+    double pickup_ms = mean_wait_ms(&server->requests, WAIT_PICKUP);
+    double queue_ms = mean_wait_ms(&server->requests, WAIT_QUEUE);
+    double waits_ms = zero_if_unknown(frontend_ms) + zero_if_unknown(pickup_ms) + queue_ms;
     struct estimate before = estimate_before(client, server, origin_ns);
     struct estimate after = { outside - before.value, outside - before.most,
                               outside - before.least };
-
-    VECTOR_FOREACH (request, &server->requests)
-        queue_ms += request->queue_ms / (double)server->requests.count;
 
     const struct {
         const char *name;
@@ -106,8 +124,10 @@ json_t *breakdown_describe(const struct side *client, const struct side *server,
     } parts[] = {
         { "client_ttft_ms", client->figures.ms[TIMING_TTFT].mean },
         { "outside_engine_ms", outside },
+        { "frontend_ms", frontend_ms },
+        { "pickup_ms", pickup_ms },
         { "queue_ms", queue_ms },
-        { "prefill_ms", engine[TIMING_TTFT].mean - queue_ms },
+        { "prefill_ms", engine[TIMING_TTFT].mean - waits_ms },
         { "decode_ms", engine[TIMING_E2E].mean - engine[TIMING_TTFT].mean },
         { "stream_lag_ms",
           outside_ms(client, server, TIMING_E2E) - outside_ms(client, server, TIMING_TTFT) },

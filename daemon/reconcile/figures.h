@@ -13,13 +13,21 @@ enum timing {
     TIMING_COUNT
 };
 
+/* From arrival to the first scheduling. An unknown one's time is in the next. */
+enum wait {
+    WAIT_FRONTEND,
+    WAIT_PICKUP,
+    WAIT_QUEUE,
+    WAIT_COUNT
+};
+
 /* A request that succeeded, as one side saw it. */
 struct timed_request {
     char *id;      /* the server's name for it, or NULL */
     size_t number; /* its place among all that the client lists */
     double start_s, input_tokens, output_tokens;
     double ms[TIMING_COUNT];
-    double queue_ms; /* the server's alone */
+    double wait_ms[WAIT_COUNT]; /* the server's alone */
     bool is_untimed; /* the client's times cannot be true, so neither side's latencies count it */
 };
 

@@ -1,14 +1,18 @@
 #include "reconcile/reconcile.h"
 
-#include "analysis/rows.h"
+#include "analysis/request.h"
 #include "base/json.h"
-#include "base/text.h"
 #include "reconcile/comparison.h"
 
 const struct param reconcile_params[] = {
     { "run", PARAM_INTEGER, 1, 1e9, .help = "Which of the file's runs, from 1. Default: the last" },
     { "instances", PARAM_LIST, 1, 255, .help = "Look only at these served models" },
     { 0 },
+};
+
+enum {
+    COLUMN_ID = REQUEST_COLUMN_COUNT,
+    COLUMN_INSTANCE
 };
 
 static const char *const latency_names[TIMING_COUNT] = { "ttft_ms", "tpot_ms", "e2e_ms" };
@@ -27,20 +31,22 @@ static const char *text_column(sqlite3_stmt *row, int index)
 
 static int read_request(struct comparison *c, sqlite3_stmt *row, struct error *error)
 {
+    struct request served = request_read(row);
     struct timed_request request = {
-        .start_s = row_real(row, 3),
-        .input_tokens = row_real(row, 4),
-        .output_tokens = row_real(row, 5),
-        .queue_ms = row_real(row, 6),
-        .ms = { row_real(row, 7), row_real(row, 8), row_real(row, 9) },
+        .start_s = elapsed_ms(0, served.arrived_ns) / 1e3,
+        .input_tokens = served.input_tokens < 0 ? NAN : (double)served.input_tokens,
+        .output_tokens = served.output_tokens < 0 ? NAN : (double)served.output_tokens,
+        .ms = { request_ttft_ms(&served), request_tpot_ms(&served), request_e2e_ms(&served) },
+        .wait_ms = { request_frontend_ms(&served), request_pickup_ms(&served),
+                     request_queue_ms(&served) },
     };
 
-    if (text_equal(text_column(row, 2), "partial") || isnan(request.start_s))
+    if (served.outcome == OUTCOME_PARTIAL || isnan(request.start_s))
         c->others.partial++;
-    else if (!text_equal(text_column(row, 2), "finished"))
+    else if (served.outcome != OUTCOME_FINISHED)
         c->others.unsuccessful++;
     else
-        return timed_requests_add(&c->served, request, text_column(row, 0), error);
+        return timed_requests_add(&c->served, request, text_column(row, COLUMN_ID), error);
     return 0;
 }
 
@@ -50,16 +56,13 @@ static int read_requests(struct comparison *c, struct session *session, const js
     AUTO_STATEMENT row = NULL;
     int r = session_prepare(
         session, &row,
-        "SELECT r.name, i.name, outcome, arrived_ns / 1e9, input_tokens, output_tokens,"
-        " (scheduled_ns - arrived_ns) / 1e6, (first_token_ns - arrived_ns) / 1e6,"
-        " (last_token_ns - first_token_ns) / 1e6 / (output_tokens - 1),"
-        " (finished_ns - arrived_ns) / 1e6"
+        "SELECT " REQUEST_COLUMNS ", r.name, i.name"
         " FROM request_rows r JOIN instances i ON i.id = r.instance ORDER BY arrived_ns",
         error);
 
     while (r >= 0 && (r = session_step(session, row, error)) > 0)
         if (!json_object_get(params, "instances") ||
-            params_has_item(params, "instances", text_column(row, 1)))
+            params_has_item(params, "instances", text_column(row, COLUMN_INSTANCE)))
             r = read_request(c, row, error);
     return r;
 }

@@ -30,6 +30,8 @@ class Call:
     back_ms: float
     outcome: str = "finished"
     prefill_ms: float = PREFILL_MS
+    submitted_ms: float = None  # after its arrival, if the engine tells
+    queued_ms: float = None
 
     @property
     def ttft_s(self):
@@ -58,7 +60,7 @@ def calls(count=12, start_s=1.0, ids="cmpl-benchmark-serving{}-0", seed=1, outpu
 def write_session(path, served, origin_s=ORIGIN_S):
     with closing(sqlite3.connect(path)) as db, db:
         db.executescript(
-            "PRAGMA synchronous = OFF; PRAGMA application_id = 0x4e505550; PRAGMA user_version = 1;"
+            "PRAGMA synchronous = OFF; PRAGMA application_id = 0x4e505550; PRAGMA user_version = 2;"
             + (ROOT / "daemon/store/schema.sql").read_text()
         )
         db.execute(
@@ -77,6 +79,8 @@ def write_session(path, served, origin_s=ORIGIN_S):
                 "outcome": call.outcome,
                 "arrived_ns": arrived,
                 "first_seen_ns": arrived,
+                "submitted_ns": call.submitted_ms and arrived + round(call.submitted_ms * 1e6),
+                "queued_ns": call.queued_ms and arrived + round(call.queued_ms * 1e6),
                 "scheduled_ns": arrived + QUEUE_MS * 10**6,
                 "first_token_ns": first,
                 "last_token_ns": last,

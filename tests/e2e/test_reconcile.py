@@ -4,6 +4,7 @@ import json
 import subprocess
 import time
 from dataclasses import replace
+from itertools import cycle
 from statistics import mean
 
 import numpy as np
@@ -62,6 +63,30 @@ def test_each_testers_file_gives_the_known_figures(reconcile, tmp_path, form):
     assert parts["stream_lag_ms"] == approx(0, abs=1e-6)
     assert parts["before_engine_ms"]["at_least"] <= there <= parts["before_engine_ms"]["at_most"]
     assert parts["after_engine_ms"]["at_least"] <= back <= parts["after_engine_ms"]["at_most"]
+
+
+@pytest.mark.parametrize(
+    ("told", "expected"),
+    [
+        ([(0.5, 2)], (0.5, 1.5, 1)),
+        ([(None, 2)], (None, 2, 1)),
+        ([(0.5, None)], (0.5, None, 2.5)),
+        ([(None, None)], (None, None, 3)),
+        ([(0.5, 2), (None, None)], (0.25, 0.75, 2)),
+    ],
+)
+def test_the_three_waits_add_up_whatever_the_engine_tells(reconcile, tmp_path, told, expected):
+    served = [
+        replace(call, submitted_ms=submitted, queued_ms=queued)
+        for call, (submitted, queued) in zip(calls(), cycle(told))
+    ]
+    result = reconcile(served, WRITERS["vllm"](tmp_path, served))
+    parts = result["breakdown"]
+
+    assert (parts["frontend_ms"], parts["pickup_ms"], parts["queue_ms"]) == approx(expected)
+    assert parts["prefill_ms"] == approx(PREFILL_MS)
+    assert ("front end" in result["text"]) == (expected[0] is not None)
+    assert ("pickup" in result["text"]) == (expected[1] is not None)
 
 
 @pytest.mark.parametrize("clock", ["wall", "monotonic"])

@@ -190,6 +190,10 @@ def test_a_folder_with_several_results_or_parts_of_one_says_so(reconcile, tmp_pa
     first, second = (shutil.copytree(CASES / AISBENCH, run / model) for model in "ab")
     assert f"give one, such as {first}/synthetic.json or {second}/" in refusal(run)
 
+    (second / "synthetic_details.jsonl").unlink()
+    (second / "synthetic.csv").write_text("Performance Parameters,Stage\nE2EL,stable\n")
+    assert "has no row E2EL for the stage" in refusal(second)
+
     (first / "synthetic.json").unlink()
     assert "holds no result" in refusal(first)
     assert "give the JSON file" in refusal(first / "synthetic.csv")

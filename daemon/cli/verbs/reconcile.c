@@ -77,11 +77,14 @@ static void print_breakdown(const json_t *breakdown)
         const char *title, *path;
         enum {
             ALWAYS,
+            IF_KNOWN,
             WITH_TTFT,
             WITHOUT_TTFT
         } when;
     } lines[] = {
         { "Before the engine: client, network, HTTP", "before_engine_ms" },
+        { "In the engine: front end", "frontend_ms", IF_KNOWN },
+        { "In the engine: pickup", "pickup_ms", IF_KNOWN },
         { "In the engine: queue", "queue_ms" },
         { "In the engine: prefill", "prefill_ms" },
         { "After the engine: first token to the client", "after_engine_ms", WITH_TTFT },
@@ -100,7 +103,8 @@ static void print_breakdown(const json_t *breakdown)
     json_auto_t *rows = json_array();
 
     for (size_t i = 0; i < LENGTH(lines); i++)
-        if (lines[i].when != skipped)
+        if (lines[i].when != skipped &&
+            (lines[i].when != IF_KNOWN || json_at(breakdown, lines[i].path)))
             json_array_append_new(rows, json_pack("{s:s, s:o?}", "title", lines[i].title, "ms",
                                                   part_value(json_at(breakdown, lines[i].path))));
     putchar('\n');
