@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -51,6 +52,18 @@ int folder_make(const char *path)
             return -errno;
     }
     return 0;
+}
+
+bool path_expand(const char *typed, char path[static PATH_MAX])
+{
+    static const char *const spellings[] = { "~", "$HOME", "${HOME}" };
+    const char *home = getenv("HOME") ?: "", *rest = typed;
+    size_t size = strcspn(typed, "/");
+
+    for (size_t i = 0; home[0] && i < sizeof(spellings) / sizeof(spellings[0]); i++)
+        if (strlen(spellings[i]) == size && memcmp(typed, spellings[i], size) == 0)
+            rest = typed + size;
+    return snprintf(path, PATH_MAX, "%s%s", rest == typed ? "" : home, rest) < PATH_MAX;
 }
 
 void report(const char *format, ...)

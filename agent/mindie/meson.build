@@ -21,6 +21,7 @@ mindie_translator = declare_dependency(
 mindie_parts = declare_dependency(
   link_with: static_library('mindie-parts',
     'config.c',
+    'files.c',
     'inbox.c',
     include_directories: root_includes,
     gnu_symbol_visibility: 'hidden',
@@ -32,7 +33,6 @@ mindie_parts = declare_dependency(
 # It exports abi.h alone, so that another copy of the agent in the process is left to itself.
 mindie_drop_in = shared_library('ms_service_profiler',
   'abi.c',
-  'files.c',
   'identity.c',
   'process.c',
   'relay.c',

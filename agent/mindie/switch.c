@@ -231,10 +231,10 @@ static void start_thread(void)
 /* Absolute, since MindIE may change its folder. */
 static bool find_path(char path[static PATH_MAX])
 {
-    const char *given = getenv(PATH_VARIABLE) ?: "";
-    char folder[PATH_MAX] = "";
+    char given[PATH_MAX], folder[PATH_MAX] = "";
     bool is_found =
-        given[0] && (given[0] == '/' || getcwd(folder, sizeof(folder))) &&
+        path_expand(getenv(PATH_VARIABLE) ?: "", given) && given[0] &&
+        (given[0] == '/' || getcwd(folder, sizeof(folder))) &&
         snprintf(path, PATH_MAX, "%s%s%s", folder, folder[0] ? "/" : "", given) < PATH_MAX;
 
     if (!is_found)

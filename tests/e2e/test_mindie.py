@@ -375,6 +375,40 @@ def test_the_level_the_domains_and_the_frequencies_are_honoured(daemon, start_sw
     assert_batches(daemon.session_path(), truth)
 
 
+def test_domains_are_understood_as_people_type_them(start_switched, switch):
+    engine = start_switched()
+    names = ["Request", "KVCache", "Schedule", "BatchSchedule", "Engine"]
+    spellings = [
+        ("Request;\tKVCache\n;", names[:2]),
+        ("request, kvcache", names[:2]),
+        ("Request\uff1bKVCache", names[:2]),
+        (["Request", "KVCache"], names[:2]),
+        ("BatchSchedule", names[2:4]),
+        (None, names),
+        ("Reqest;Engine", ["Engine"]),
+    ]
+    for count, (typed, meant) in enumerate(spellings, 1):
+        assert "has no domain" not in engine.log
+        switch.turn_on(engine, domain=typed)
+        assert engine.ask(f"[d for d in {names} if library.IsValidDomain(d.encode())]") == meant
+        switch.write(0)
+        switch.wait_for_results(count)
+    assert 'MindIE has no domain "Reqest"' in engine.log
+
+
+@pytest.mark.parametrize("home", ["~", "$HOME", " ${HOME}"])
+def test_paths_may_begin_with_the_home_folder(start_engine, tmp_path, home):
+    switch = Switch(tmp_path)
+    engine = start_engine(
+        {"HOME": str(tmp_path), "SERVICE_PROF_CONFIG_PATH": f"~/{switch.path.name}"}
+    )
+    wait_until(switch.path.exists, "the default file")
+    switch.turn_on(engine, prof_dir=f"{home}/prof ")
+    switch.write(0)
+    (folder,) = switch.wait_for_results()
+    assert (folder / "session.db").exists()
+
+
 @pytest.mark.parametrize(("host", "npu"), [(2, 50), (50, 2), (-1, 50), (50, -1), (51, 50)])
 def test_each_frequency_governs_its_own_counters(daemon, start_switched, switch, host, npu):
     def count(metric):
