@@ -301,6 +301,7 @@ def test_one_daemon_under_two_addresses_counts_once(fleet):
         (b"root@127.0.0.1", "is not an address"),
         (b"node[1-4]", "is not an address"),
         (b"127.0.0.1 token_file=/no/such", "cannot read /no/such"),
+        (b"127.0.0.1 token_file=/dev/null", "line 1: the token file /dev/null is empty"),
         ("127.0.0.1\n".encode("utf-16"), "save it as UTF-8"),
         ("".join(f"127.0.0.1:{n}\n" for n in range(1, 5000)).encode(), "up to 4096 nodes"),
         (b"#" * (2 << 20), "over 1 MiB"),
@@ -311,6 +312,23 @@ def test_a_bad_file_of_nodes_starts_nothing(npuprof, tmp_path, content, complain
     (tmp_path / "nodes").write_bytes(content)
 
     assert complaint in npuprof("start", "--nodes", tmp_path / "nodes", status=1).stderr
+
+
+def test_a_token_is_read_as_the_daemon_reads_its_own(fleet, tmp_path):
+    (tmp_path / "token").write_text(" " + "s" * 32 + " \r\n")
+    node = fleet.add("locked", args=["--token-file", tmp_path / "token"])
+    npuprof = fleet.npuprof.using(node, HOME=str(tmp_path), NPUPROF_TOKEN="s" * 32 + " ")
+
+    for option in " token_file=~/token", "":
+        answer = npuprof.json("status", "--nodes", f"127.0.0.1:{node.port}{option}")
+        assert answer["nodes"][0]["status"]["state"] == "idle"
+
+
+@pytest.mark.parametrize("nodes", ["127.0.0.1:1 token=hush", "http://me:hush@127.0.0.1:1"])
+def test_a_secret_in_the_wrong_place_is_not_echoed(npuprof, nodes):
+    complaint = npuprof("status", "--nodes", nodes, status=1).stderr
+    assert "an address" in complaint
+    assert "hush" not in complaint
 
 
 def test_options_that_need_nodes(npuprof):

@@ -177,11 +177,13 @@ static bool set_body(struct transfer *transfer, const json_t *params)
 static int set_token(struct transfer *transfer, struct error *error)
 {
     const char *token = transfer->target->token ?: getenv("NPUPROF_TOKEN") ?: "";
-    size_t length = strcspn(token, "\r\n");
     AUTO_FREE char *header = NULL;
 
-    if (token[length + strspn(token + length, "\r\n")])
-        return error_set(error, -EINVAL, "bad_token", "%s must be a single line",
+    token += strspn(token, " \t\r\n"); /* as the daemon reads its own */
+
+    size_t length = strcspn(token, " \t\r\n");
+    if (token[length + strspn(token + length, " \t\r\n")])
+        return error_set(error, -EINVAL, "bad_token", "%s must be one word on a single line",
                          token_setting(transfer));
     if (length > 0 && (asprintf(&header, "Authorization: Bearer %.*s", (int)length, token) < 0 ||
                        !add_header(transfer, header)))

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <curl/curl.h>
 #include <netdb.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "base/text.h"
@@ -132,17 +133,24 @@ static bool look_up(const char *host, int family, numbers *ret)
     return ok;
 }
 
+/* What follows '=' may be a token that was put in the wrong place. */
+static int shown_size(const char *word)
+{
+    return (int)MIN(strcspn(word, "=") + 1, 100);
+}
+
 static int add_address(struct reader *reader, const char *text, struct error *error)
 {
     CLEANUP(address_clear) struct address address = { 0 };
     AUTO_VECTOR numbers all = { 0 };
+    const char *host = strrchr(text, '@') ?: text; /* without a password */
     int r = 0;
 
     if (!address_parse(&address, text))
         return error_nodes(error,
-                           "%s: '%.100s' is not an address such as node1, 10.0.0.1:9910, [fd00::1] "
+                           "%s: '%.*s' is not an address such as node1, 10.0.0.1:9910, [fd00::1] "
                            "or https://node1",
-                           reader->where, text);
+                           reader->where, shown_size(host), host);
     if (reader->expands_names && address.host[0] != '[' &&
         !(look_up(address.host, AF_INET, &all) &&
           (all.count > 0 || look_up(address.host, AF_INET6, &all))))
@@ -173,6 +181,17 @@ static int read_text(const char *path, char **ret, struct error *error)
     return *ret ? 0 : error_no_memory(error);
 }
 
+static int read_token(struct reader *reader, const char *typed, char **ret, struct error *error)
+{
+    const char *home = getenv("HOME"), *rest = home ? text_after(typed, "~/") : NULL;
+    AUTO_FREE char *path = rest ? text_format("%s/%s", home, rest) : strdup(typed);
+    int r = path ? read_text(path, ret, error) : error_no_memory(error);
+
+    if (r >= 0 && !(*ret)[strspn(*ret, BLANKS "\r\n")])
+        return error_nodes(error, "%s: the token file %s is empty", reader->where, path);
+    return r;
+}
+
 /* `slots` is there so that MPI's host files serve as they are. */
 static int set_option(struct reader *reader, const char *word, struct error *error)
 {
@@ -186,14 +205,15 @@ static int set_option(struct reader *reader, const char *word, struct error *err
     }
     if (token_file) {
         free(TAKE(entry->target.token));
-        return read_text(token_file, &entry->target.token, error);
+        return read_token(reader, token_file, &entry->target.token, error);
     }
-    if (text_after(word, "slots=") || text_after(word, "max_slots="))
+    if (text_after(word, "slots=") || text_after(word, "max_slots=") ||
+        text_after(word, "max-slots="))
         return 0;
     return error_nodes(error,
-                       "%s: '%.100s' follows an address, where only name=NAME (up to %d bytes) and "
+                       "%s: '%.*s' follows an address, where only name=NAME (up to %d bytes) and "
                        "token_file=PATH may; put a comma or a new line between nodes",
-                       reader->where, word, FLEET_NAME_MAX);
+                       reader->where, shown_size(word), word, FLEET_NAME_MAX);
 }
 
 /* Nodes with commas between them, each an address and then its options. */
