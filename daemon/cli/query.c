@@ -1,6 +1,7 @@
 #include "cli/query.h"
 
 #include "base/text.h"
+#include "cli/temporary_files.h"
 #include "proto/clock.h"
 
 #define HEAP_LIMIT_MIB 1024
@@ -37,6 +38,16 @@ static int refuse_write(struct error *error)
                      "a session is read-only: the query must be a SELECT");
 }
 
+static int refuse_sort(const struct query *query, struct error *error)
+{
+    return error_set(error, -ENOSPC, "query_too_large",
+                     "the query needs more than %.0f MiB of temporary files; narrow it, or %s",
+                     (double)query->temporary_room / (1 << 20),
+                     query->temporary_room < query->limits.temporary_bytes
+                         ? "set TMPDIR to a folder with more room, since half of it is left free"
+                         : "raise --temp-size");
+}
+
 static int fail(const struct query *query, struct error *error)
 {
     const char *cause = sqlite3_errmsg(query->session->db);
@@ -47,7 +58,9 @@ static int fail(const struct query *query, struct error *error)
     case SQLITE_INTERRUPT:
         return error_set(error, -ETIMEDOUT, "query_timeout",
                          "the query was stopped after %g s; narrow it, or raise --timeout",
-                         query->limit_s);
+                         query->limits.processor_s);
+    case SQLITE_FULL:
+        return refuse_sort(query, error);
     case SQLITE_NOMEM:
         return error_set(error, -ENOMEM, "out_of_memory",
                          "the query needs more than %d MiB of memory; narrow it", HEAP_LIMIT_MIB);
@@ -72,14 +85,17 @@ static void restrict_session(struct query *query)
     sqlite3_hard_heap_limit64((int64_t)HEAP_LIMIT_MIB << 20);
 }
 
-int query_begin(struct query *query, struct session *session, const char *sql, double limit_s,
-                struct error *error)
+int query_begin(struct query *query, struct session *session, const char *sql,
+                struct query_limits limits, struct error *error)
 {
     AUTO_STATEMENT second = NULL;
 
-    *query = (struct query){ .session = session,
-                             .limit_s = limit_s,
-                             .deadline_ns = processor_ns() + (int64_t)(limit_s * NS_PER_S) };
+    *query =
+        (struct query){ .session = session,
+                        .limits = limits,
+                        .temporary_room =
+                            temporary_files_limit(session->db, limits.temporary_bytes),
+                        .deadline_ns = processor_ns() + (int64_t)(limits.processor_s * NS_PER_S) };
     restrict_session(query);
     if (sqlite3_prepare_v2(session->db, sql, -1, &query->statement, &sql) != SQLITE_OK ||
         sqlite3_prepare_v2(session->db, sql, -1, &second, NULL) != SQLITE_OK)

@@ -156,6 +156,22 @@ def test_a_bad_query_is_named(npuprof, capture, sql, message):
     assert message in answer["error"]["message"]
 
 
+@pytest.mark.parametrize(
+    "ending", ["n ORDER BY -i", "(SELECT DISTINCT i, b FROM n) LIMIT 1 OFFSET 300"]
+)
+def test_temporary_files_are_bounded(npuprof, capture, ending):
+    sql = (
+        "WITH RECURSIVE n(i, b) AS (SELECT 1, 0 UNION ALL "
+        f"SELECT i + 1, randomblob(100000) FROM n LIMIT 300) SELECT i, b FROM {ending}"
+    )
+    error = npuprof.json("sql", capture.path, sql, "--temp-size", "8M", status=1)["error"]
+
+    assert error["code"] == "query_too_large"
+    assert "8 MiB of temporary files; narrow it, or raise --temp-size" in error["message"]
+    rows = npuprof.json("sql", capture.path, sql)
+    assert [row["i"] for row in rows] == (list(range(300, 0, -1)) if "ORDER" in sql else [])
+
+
 def test_a_files_own_endless_view_is_stopped(npuprof, capture, tmp_path):
     path = shutil.copy(capture.path, tmp_path)
     with closing(sqlite3.connect(path)) as db:

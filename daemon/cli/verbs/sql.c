@@ -4,20 +4,30 @@
 #include "base/text.h"
 #include "cli/files/source.h"
 #include "cli/query.h"
+#include "cli/temporary_files.h"
 #include "cli/verbs.h"
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
 #include "export/csv.h"
 
 #define DEFAULT_TIMEOUT_S 60
+#define DEFAULT_TEMP_SIZE (INT64_C(2) << 30)
 #define QUERY_SIZE_MAX (1 << 20)
 
 static const struct param options[] = {
     { "csv", PARAM_BOOLEAN, .help = "Print the result as CSV" },
     { "timeout", PARAM_DURATION, 0.001, 86400,
       .help = "Give up after this much processor time. Default: 60s" },
+    { "temp_size", PARAM_SIZE, 1 << 20, INT64_C(1) << 50,
+      .help = "Give up if sorting needs more than this on disk. Default: 2G" },
     { 0 },
 };
+
+static struct query_limits limits_of(const json_t *given)
+{
+    return (struct query_limits){ params_number(given, "timeout", DEFAULT_TIMEOUT_S),
+                                  params_integer(given, "temp_size", DEFAULT_TEMP_SIZE) };
+}
 
 /* NULL for NULL. A blob is no text, and may be long. */
 static const char *column_text(sqlite3_stmt *row, int column, char buffer[static CELL_SIZE])
@@ -147,7 +157,7 @@ static json_t *describe_view(struct session *session, const char *name)
     json_t *columns = json_array();
     struct error ignored;
 
-    if (sql && query_begin(&query, session, sql, DEFAULT_TIMEOUT_S, &ignored) >= 0)
+    if (sql && query_begin(&query, session, sql, limits_of(NULL), &ignored) >= 0)
         for (int i = 0; i < sqlite3_column_count(query.statement); i++)
             json_array_append_new(columns,
                                   json_text_or_null(sqlite3_column_name(query.statement, i)));
@@ -198,6 +208,7 @@ static int run(const struct invocation *call, struct error *error)
 
     if (wants_csv && call->wants_json)
         return error_usage(error, "choose one of --csv and --json");
+    temporary_files_count();
 
     int r = source_open(&session, call->operands[0], error);
     if (r >= 0 && !sql)
@@ -205,8 +216,7 @@ static int run(const struct invocation *call, struct error *error)
     if (r >= 0 && text_equal(sql, "-"))
         r = read_query(&typed, error);
     if (r >= 0)
-        r = query_begin(&query, session, typed ?: sql,
-                        params_number(call->options, "timeout", DEFAULT_TIMEOUT_S), error);
+        r = query_begin(&query, session, typed ?: sql, limits_of(call->options), error);
     if (r < 0)
         return r;
 
