@@ -75,19 +75,16 @@ static json_t *describe_requests(const struct workload *workload,
     // clang-format on
 }
 
-static json_t *describe_rate(const struct request_figures *figures, int64_t count)
+static json_t *describe_throughput(const struct throughput *throughput)
 {
-    return describe_number(request_figures_rate(figures, count));
-}
+    const struct work *work = &throughput->work;
 
-static json_t *describe_throughput(const struct request_figures *figures)
-{
     // clang-format off
     return json_pack("{s:o, s:o, s:o, s:o}",
-                     "requests_per_s", describe_rate(figures, figures->outcomes[OUTCOME_FINISHED]),
-                     "input_tokens_per_s", describe_rate(figures, figures->input_tokens),
-                     "output_tokens_per_s", describe_rate(figures, figures->output_tokens),
-                     "duration_s", describe_number(request_figures_busy_s(figures)));
+        "requests_per_s", describe_number(throughput_rate(throughput, work->requests)),
+        "input_tokens_per_s", describe_number(throughput_rate(throughput, work->input_tokens)),
+        "output_tokens_per_s", describe_number(throughput_rate(throughput, work->output_tokens)),
+        "duration_s", describe_number(throughput_duration_s(throughput)));
     // clang-format on
 }
 
@@ -96,7 +93,17 @@ static json_t *describe_share(int64_t part, int64_t whole)
     return describe_number(ratio((double)part, (double)whole));
 }
 
-static json_t *describe_goodput(const struct request_figures *figures, struct limits limits)
+/* Only whole requests can be judged. Under live traffic they stand for the others. */
+static json_t *describe_good_rate(const struct throughput *throughput, int64_t good, int64_t judged,
+                                  int64_t all)
+{
+    double scale = throughput->is_live ? ratio((double)all, (double)judged) : 1;
+
+    return describe_number(throughput_rate(throughput, good) * scale);
+}
+
+static json_t *describe_goodput(const struct request_figures *figures,
+                                const struct throughput *throughput, struct limits limits)
 {
     const int64_t *outcomes = figures->outcomes;
     int64_t ended =
@@ -110,8 +117,11 @@ static json_t *describe_goodput(const struct request_figures *figures, struct li
                      "tpot_limit_ms", describe_number(limits.tpot_ms),
                      "requests", (json_int_t)figures->good_requests,
                      "share", describe_share(figures->good_requests, ended),
-                     "requests_per_s", describe_rate(figures, figures->good_requests),
-                     "output_tokens_per_s", describe_rate(figures, figures->good_output_tokens));
+                     "requests_per_s", describe_good_rate(throughput, figures->good_requests,
+                         outcomes[OUTCOME_FINISHED], throughput->work.requests),
+                     "output_tokens_per_s", describe_good_rate(throughput,
+                         figures->good_output_tokens, figures->output_tokens,
+                         throughput->work.output_tokens));
     // clang-format on
 }
 
@@ -156,8 +166,8 @@ static json_t *describe_if_told(const struct distribution *distribution)
 }
 
 json_t *describe_figures(const struct workload *workload, const struct request_figures *requests,
-                         const struct distribution *itl_ms, const struct batch_figures *batches,
-                         struct limits limits)
+                         const struct throughput *throughput, const struct distribution *itl_ms,
+                         const struct batch_figures *batches, struct limits limits)
 {
     // clang-format off
     return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:{s:I, s:I}, s:o,"
@@ -170,8 +180,8 @@ json_t *describe_figures(const struct workload *workload, const struct request_f
                      "pickup_ms", describe_if_told(&requests->pickup_ms),
                      "queue_ms", describe_distribution(&requests->queue_ms),
                      "e2e_ms", describe_distribution(&requests->e2e_ms),
-                     "throughput", describe_throughput(requests),
-                     "goodput", describe_goodput(requests, limits),
+                     "throughput", describe_throughput(throughput),
+                     "goodput", describe_goodput(requests, throughput, limits),
                      "batches", describe_batches(batches),
                      "preemptions",
                          "count", (json_int_t)requests->preemptions,

@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "analysis/figures.h"
+#include "analysis/throughput.h"
 
 /* Rounded to a nanosecond in a millisecond, which is all that the clocks give. NAN is null. */
 json_t *describe_number(double value);
@@ -15,5 +16,5 @@ json_t *describe_tally(const struct tally *tally);
 
 /* What a summary, an instance and a phase all have. */
 json_t *describe_figures(const struct workload *workload, const struct request_figures *requests,
-                         const struct distribution *itl_ms, const struct batch_figures *batches,
-                         struct limits limits);
+                         const struct throughput *throughput, const struct distribution *itl_ms,
+                         const struct batch_figures *batches, struct limits limits);

@@ -5,11 +5,6 @@ struct request_values {
     struct values input_lengths, output_lengths;
 };
 
-static int64_t count_or_zero(int32_t count)
-{
-    return count == COUNT_UNKNOWN ? 0 : count;
-}
-
 static bool is_good(const struct request *request, struct limits limits)
 {
     bool has_tpot_limit = !isnan(limits.tpot_ms) && request->output_tokens > 1;
@@ -27,15 +22,6 @@ static void count_finished(struct request_figures *figures, const struct request
         figures->good_requests++;
         figures->good_output_tokens += count_or_zero(request->output_tokens);
     }
-}
-
-static void count_whole(struct request_figures *figures, const struct request *request)
-{
-    figures->reasons[request->reason]++;
-    if (request->start_ns < time_or(figures->first_arrival_ns, INT64_MAX))
-        figures->first_arrival_ns = request->start_ns;
-    if (request->finished_ns > figures->last_finish_ns)
-        figures->last_finish_ns = request->finished_ns;
 }
 
 static void count_unfinished(struct request_figures *figures, const struct request *request,
@@ -80,10 +66,7 @@ bool request_figures_compute(struct request_figures *ret, const struct workload 
 {
     struct request_values values = { 0 };
 
-    *ret = (struct request_figures){ .first_arrival_ns = TIME_UNKNOWN,
-                                     .last_finish_ns = TIME_UNKNOWN,
-                                     .oldest_unfinished_ms = NAN,
-                                     .oldest_waiting_ms = NAN };
+    *ret = (struct request_figures){ .oldest_unfinished_ms = NAN, .oldest_waiting_ms = NAN };
     VECTOR_FOREACH (request, &workload->requests) {
         if (!scope_holds(scope, request))
             continue;
@@ -92,7 +75,7 @@ bool request_figures_compute(struct request_figures *ret, const struct workload 
         if (request->outcome == OUTCOME_FINISHED)
             count_finished(ret, request, limits);
         if (request->outcome != OUTCOME_PARTIAL)
-            count_whole(ret, request);
+            ret->reasons[request->reason]++;
         else if (request->finished_ns == TIME_UNKNOWN)
             count_unfinished(ret, request, workload->duration_ns);
         if (request_counts_for_latency(request))

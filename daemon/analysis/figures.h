@@ -18,7 +18,6 @@ struct request_figures {
     struct distribution input_lengths, output_lengths; /* of finished requests, as are the next */
     int64_t input_tokens, output_tokens;
     int64_t good_requests, good_output_tokens;
-    int64_t first_arrival_ns, last_finish_ns; /* of requests that are not partial */
     int64_t preemptions, preempted_requests;
     int64_t cached_tokens, cacheable_tokens; /* of requests that state both */
     int64_t unfinished, waiting;             /* at the window's end; the latter have no token yet */
@@ -41,14 +40,3 @@ bool request_figures_compute(struct request_figures *ret, const struct workload 
                              struct scope scope, struct limits limits);
 bool batch_figures_compute(struct batch_figures *ret, const struct workload *workload,
                            struct scope scope);
-
-/* From first arrival to last finish: what a load tester divides by. */
-static inline double request_figures_busy_s(const struct request_figures *figures)
-{
-    return elapsed_ms(figures->first_arrival_ns, figures->last_finish_ns) / 1000;
-}
-
-static inline double request_figures_rate(const struct request_figures *figures, int64_t count)
-{
-    return ratio((double)count, request_figures_busy_s(figures));
-}

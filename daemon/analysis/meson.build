@@ -17,6 +17,7 @@ analysis = declare_dependency(
     'statistics.c',
     'stepless.c',
     'superkernel.c',
+    'throughput.c',
     'timeline.c',
     'tokens.c',
     'workload.c',

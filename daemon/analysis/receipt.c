@@ -50,7 +50,7 @@ static int check_window(struct receipt *receipt, struct error *error)
         return 0;
     return warn(receipt, error,
                 "the window%s cut %lld request%s (%lld unfinished at its end), which TPOT, "
-                "end-to-end time, token counts and throughput leave out",
+                "end-to-end time and the counts of requests leave out; rates include their work",
                 receipt->session->nodes.count ? ", or a missing prefill or decode leg," : "",
                 partial, partial == 1 ? "" : "s", unfinished);
 }

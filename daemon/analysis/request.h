@@ -13,16 +13,28 @@ enum outcome {
 
 extern const char *const outcome_names[OUTCOME_COUNT + 1]; /* ends with NULL */
 
+/* The widest kind of edge that lies within a request's life. */
+enum crossing {
+    CROSSES_NOTHING,
+    CROSSES_MARK,
+    CROSSES_WINDOW
+};
+
 struct request {
     int64_t id, instance_id;
     int64_t arrived_ns, submitted_ns, queued_ns, scheduled_ns;
     int64_t first_token_ns, last_token_ns, finished_ns;
     int64_t start_ns; /* its arrival, or else its earliest event: always known */
     int32_t input_tokens, output_tokens, cached_tokens, preemptions, logged_steps;
-    enum outcome outcome;
+    enum outcome outcome : 8;
     bool is_unordered;
     int16_t node;
-    int16_t instance, phase, reason; /* indexes in the workload, if it is part of one */
+
+    /* The rest is known only in a workload. */
+    int16_t instance, phase, reason; /* indexes there */
+    enum crossing crossing : 8;
+    bool is_completed;        /* it ended, partial or not, and was neither aborted nor failed */
+    int32_t prefilled_tokens; /* in the window, of a partial request with no first token there */
 };
 
 /* What request_read() takes from `request_rows r` or `leg_rows r`. A query's own follow. */

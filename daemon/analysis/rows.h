@@ -45,6 +45,11 @@ static inline double count_or_nan(int64_t count)
     return count == COUNT_UNKNOWN ? NAN : (double)count;
 }
 
+static inline int64_t count_or_zero(int64_t count)
+{
+    return count == COUNT_UNKNOWN ? 0 : count;
+}
+
 /* NULL is TIME_UNKNOWN. */
 int64_t row_time(sqlite3_stmt *row, int column);
 /* NULL and negative numbers are COUNT_UNKNOWN. */

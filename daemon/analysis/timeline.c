@@ -139,7 +139,7 @@ static void add_request(struct timeline *timeline, const struct request *request
 
     if (arrival)
         arrival->arrived++;
-    if (finish && request->outcome == OUTCOME_FINISHED)
+    if (finish && request->is_completed)
         finish->finished++;
     if (!request_counts_for_latency(request))
         return;

@@ -11,12 +11,13 @@ struct cursor {
     int64_t last_ns;
     int32_t steps_left;
     int16_t instance, phase, node;
-    bool has_gaps;
+    enum crossing crossing : 4;
     enum {
         TAKE_NOW,
         TAKE_SORTED,
         TAKE_NOT
-    } take : 8;
+    } take : 4;
+    bool has_gaps;
 };
 
 struct step {
@@ -99,10 +100,15 @@ static inline void take_step(struct tokens *tokens, struct cursor *cursor, int64
     cursor->steps_left--;
     cursor->last_ns = time_ns;
     if (run->time_ns != time_ns || run->gap_ns != gap_ns || run->instance != cursor->instance ||
-        run->phase != cursor->phase || run->node != cursor->node) {
+        run->phase != cursor->phase || run->node != cursor->node ||
+        run->crossing != cursor->crossing) {
         end_run(tokens);
-        *run = (struct token_run){ time_ns,          gap_ns,        0,           0,
-                                   cursor->instance, cursor->phase, cursor->node };
+        *run = (struct token_run){ .time_ns = time_ns,
+                                   .gap_ns = gap_ns,
+                                   .instance = cursor->instance,
+                                   .phase = cursor->phase,
+                                   .node = cursor->node,
+                                   .crossing = cursor->crossing };
     }
     run->tokens += count;
     run->requests++;
@@ -182,6 +188,7 @@ static size_t plan_reading(struct tokens *tokens, size_t first)
                                    .instance = request->instance,
                                    .phase = request->phase,
                                    .node = request->node,
+                                   .crossing = request->crossing,
                                    .has_gaps = request_counts_for_latency(request),
                                    .take = first == 0 ? TAKE_NOW : TAKE_NOT };
         if (!request->is_unordered)

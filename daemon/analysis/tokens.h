@@ -12,13 +12,14 @@
 
 #define GAP_NONE (-1)
 
-/* Requests of one instance, phase and node that got tokens at the same time, after the same gap. */
+/* Requests that are alike in all of this, and got tokens at the same time after the same gap. */
 struct token_run {
     int64_t time_ns;
     int64_t gap_ns; /* GAP_NONE at a request's first step, and for one that failed */
     uint64_t tokens;
     uint32_t requests;
     int16_t instance, phase, node;
+    enum crossing crossing : 8;
 };
 
 struct tokens;

@@ -1,5 +1,7 @@
 #include "analysis/workload.h"
 
+#include <sys/param.h>
+
 #include "base/text.h"
 
 struct scheduler {
@@ -10,6 +12,7 @@ struct scheduler {
 struct loader {
     struct workload *workload;
     VECTOR(struct scheduler) schedulers;
+    bool has_cut_prefills;
 };
 
 void workload_free(struct workload *workload)
@@ -46,7 +49,9 @@ static bool add_instance(struct loader *loader, sqlite3_stmt *row)
 
     AUTO_FREE char *name = copy_text(row, 1);
     return name && vector_push(&workload->instances,
-                               (struct instance){ sqlite3_column_int64(row, 0), TAKE(name) });
+                               (struct instance){ sqlite3_column_int64(row, 0), TAKE(name),
+                                                  time_or(row_time(row, 2), 0),
+                                                  time_or(row_time(row, 3), 0), TIME_UNKNOWN });
 }
 
 static bool add_mark(struct loader *loader, sqlite3_stmt *row)
@@ -65,7 +70,7 @@ static bool add_mark(struct loader *loader, sqlite3_stmt *row)
                                (struct phase){ time_ns, workload->duration_ns, TAKE(name) });
 }
 
-static int16_t phase_at(const struct workload *workload, int64_t time_ns)
+int16_t workload_phase_at(const struct workload *workload, int64_t time_ns)
 {
     size_t begun = vector_count_before(&workload->phases, phase, phase->start_ns <= time_ns);
 
@@ -87,15 +92,58 @@ static int16_t number_reason(struct workload *workload, const char *text)
     return (int16_t)(workload->reasons.count - 1);
 }
 
+/* After a preemption, a prefill would be the prompt and the output over again. */
+static bool may_have_cut_prefill(const struct request *request)
+{
+    return request->outcome == OUTCOME_PARTIAL && request->first_token_ns == TIME_UNKNOWN &&
+           request->preemptions <= 0;
+}
+
+static enum crossing find_crossing(const struct workload *workload, const struct request *request)
+{
+    if (request->outcome == OUTCOME_PARTIAL)
+        return CROSSES_WINDOW;
+    return workload_phase_at(workload, request->finished_ns) > request->phase ? CROSSES_MARK
+                                                                              : CROSSES_NOTHING;
+}
+
+static bool is_completed(const struct request *request, const char *reason)
+{
+    if (request->outcome != OUTCOME_PARTIAL)
+        return request->outcome == OUTCOME_FINISHED;
+    return request->finished_ns != TIME_UNKNOWN && !text_equal(reason, "abort") &&
+           !text_equal(reason, "error");
+}
+
 static bool add_request(struct loader *loader, sqlite3_stmt *row)
 {
     struct workload *workload = loader->workload;
     struct request request = request_read(row);
+    const char *reason = row_text(row, REQUEST_COLUMN_COUNT) ?: "unknown";
 
     request.instance = (int16_t)rows_find(&workload->instances, request.instance_id);
-    request.phase = phase_at(workload, request.start_ns);
-    request.reason = number_reason(workload, row_text(row, REQUEST_COLUMN_COUNT) ?: "unknown");
+    request.phase = workload_phase_at(workload, request.start_ns);
+    request.reason = number_reason(workload, reason);
+    request.crossing = find_crossing(workload, &request);
+    request.is_completed = is_completed(&request, reason);
+    if (request.instance >= 0) {
+        int64_t *last_ns = &workload->instances.items[request.instance].last_token_ns;
+
+        *last_ns = MAX(*last_ns, request.last_token_ns);
+    }
+    loader->has_cut_prefills |= may_have_cut_prefill(&request);
     return request.reason >= 0 && vector_push(&workload->requests, request);
+}
+
+static bool add_prefill(struct loader *loader, sqlite3_stmt *row)
+{
+    ptrdiff_t index = rows_find(&loader->workload->requests, sqlite3_column_int64(row, 0));
+    struct request *request = index < 0 ? NULL : &loader->workload->requests.items[index];
+
+    if (request && may_have_cut_prefill(request))
+        request->prefilled_tokens = (int32_t)clamp(
+            request->prefilled_tokens + count_or_zero(row_count(row, 1)), 0, INT32_MAX);
+    return true;
 }
 
 static bool add_scheduler(struct loader *loader, sqlite3_stmt *row)
@@ -115,7 +163,7 @@ static bool add_batch(struct loader *loader, sqlite3_stmt *row)
 
     batch.instance = (int16_t)(scheduler < 0 ? -1 : loader->schedulers.items[scheduler].instance);
     batch.node = (int16_t)(scheduler < 0 ? 0 : loader->schedulers.items[scheduler].node);
-    batch.phase = phase_at(loader->workload, batch.start_ns);
+    batch.phase = workload_phase_at(loader->workload, batch.start_ns);
     return vector_push(&loader->workload->batches, batch);
 }
 
@@ -123,6 +171,12 @@ static bool add_batch(struct loader *loader, sqlite3_stmt *row)
 static const char schedulers_sql[] =
     "SELECT s.id, instance, " NODE_OF("p.id") " FROM schedulers s "
     "JOIN processes p ON p.id = process ORDER BY s.id";
+static const char instances_sql[] =
+    "SELECT id, name, joined_ns, left_ns FROM instances LEFT JOIN "
+    "  (SELECT instance, min(joined_ns) AS joined_ns, max(coalesce(left_ns, "
+    "     (SELECT end_ns FROM nodes WHERE nodes.id = " NODE_OF("p.id") "), "
+    "     (SELECT duration_ns FROM session))) AS left_ns FROM processes p GROUP BY instance) "
+    "ON instance = id ORDER BY id";
 // clang-format on
 
 /* Each may refer to those above it. */
@@ -130,11 +184,16 @@ static const struct part {
     bool (*add)(struct loader *loader, sqlite3_stmt *row); /* false without memory */
     const char *sql;
 } parts[] = {
-    { add_instance, "SELECT id, name FROM instances ORDER BY id" },
+    { add_instance, instances_sql },
     { add_mark, "SELECT time_ns, name FROM mark_rows ORDER BY time_ns, rowid" },
     { add_request, "SELECT " REQUEST_COLUMNS ", finish_reason FROM request_rows r ORDER BY id" },
     { add_scheduler, schedulers_sql },
     { add_batch, "SELECT " BATCH_COLUMNS " FROM batch_rows b ORDER BY scheduler, step" },
+};
+
+/* A pass over a large table, which only a session with such requests needs. */
+static const struct part prefills = {
+    add_prefill, "SELECT request, tokens * steps FROM batch_runs WHERE is_prefill"
 };
 
 static int load_part(struct loader *loader, struct session *session, const struct part *part,
@@ -161,6 +220,8 @@ int workload_load(struct workload **ret, struct session *session, struct error *
     workload->duration_ns = duration_ns;
     for (size_t i = 0; r >= 0 && i < LENGTH(parts); i++)
         r = load_part(&loader, session, &parts[i], error);
+    if (r >= 0 && loader.has_cut_prefills)
+        r = load_part(&loader, session, &prefills, error);
     vector_clear(&loader.schedulers);
     if (r < 0)
         return r;

@@ -17,6 +17,8 @@
 struct instance {
     int64_t id;
     char *name;
+    int64_t joined_ns, left_ns; /* while any of its processes was being recorded */
+    int64_t last_token_ns;      /* of all its requests, or TIME_UNKNOWN */
 };
 
 /* From one mark to the next. The first phase precedes every mark, and has no name. */
@@ -37,6 +39,9 @@ struct workload {
 int workload_load(struct workload **ret, struct session *session, struct error *error);
 void workload_free(struct workload *workload);
 DEFINE_AUTO(workload)
+
+/* An index in `phases`. */
+int16_t workload_phase_at(const struct workload *workload, int64_t time_ns);
 
 /* A part of a workload: two indexes, either of which may be SCOPE_ANY; and a node, or 0 for any. */
 struct scope {

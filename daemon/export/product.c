@@ -63,9 +63,10 @@ static int write_trace_gzip(struct session *session, const json_t *params, FILE 
 #define NEEDS_BATCHES "SELECT 1 FROM batch_rows", "the engine reported no batch"
 #define NEEDS_KV_USAGE \
     "SELECT 1 FROM batch_rows WHERE kv_usage IS NOT NULL", "the engine reported no KV-cache use"
-#define NEEDS_FINISHED_REQUESTS                              \
-    "SELECT 1 FROM request_rows WHERE outcome = 'finished'", \
-        "no request both arrived and finished while the window was open"
+#define NEEDS_WORK                                                                      \
+    "SELECT 1 FROM request_rows WHERE outcome = 'finished' OR outcome = 'partial' AND " \
+    "output_tokens > 0",                                                                \
+        "no request finished or was being answered while the window was open"
 
 // clang-format off
 #define OPERATOR_CSV(name, write) \
@@ -93,8 +94,7 @@ const struct product products[] = {
     { "kvcache.csv", TYPE_CSV, NULL, true, table_write_kvcache, NEEDS_KV_USAGE },
     { "request_summary.csv", TYPE_CSV, NULL, true, table_write_request_summary, NEEDS_REQUESTS },
     { "batch_summary.csv", TYPE_CSV, NULL, true, table_write_batch_summary, NEEDS_BATCHES },
-    { "service_summary.csv", TYPE_CSV, NULL, true, table_write_service_summary,
-      NEEDS_FINISHED_REQUESTS },
+    { "service_summary.csv", TYPE_CSV, NULL, true, table_write_service_summary, NEEDS_WORK },
     OPERATOR_CSV("kernel_details.csv", operator_write_kernels),
     OPERATOR_CSV("op_statistic.csv", operator_write_statistics),
     OPERATOR_CSV("step_trace_time.csv", operator_write_steps),

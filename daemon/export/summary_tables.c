@@ -2,7 +2,7 @@
 
 #include "analysis/figures.h"
 #include "analysis/roster.h"
-#include "analysis/tokens.h"
+#include "analysis/throughput.h"
 #include "export/csv.h"
 
 #define DISTRIBUTION_HEADER "Metric,Average,Max,Min,P50,P90,P99\n"
@@ -163,21 +163,22 @@ static int write_batch_rows(struct csv *csv, UNUSED struct session *session,
     return 0;
 }
 
-static int write_service_rows(struct csv *csv, UNUSED struct session *session,
+static int write_service_rows(struct csv *csv, struct session *session,
                               const struct workload *workload, struct error *error)
 {
-    struct request_figures figures;
+    struct throughput throughput;
+    int r = throughput_of_session(&throughput, session, workload, error);
 
-    if (!request_figures_compute(&figures, workload, SCOPE_WHOLE, LIMITS_NONE))
-        return error_no_memory(error);
+    if (r < 0)
+        return r;
 
-    int64_t input = figures.input_tokens, output = figures.output_tokens;
+    int64_t input = throughput.work.input_tokens, output = throughput.work.output_tokens;
     stream_put(csv->stream, "Metric,Value\n");
     write_value(csv, "total_input_token_num", (double)input);
     write_value(csv, "total_generated_token_num", (double)output);
-    write_value(csv, "generate_token_speed (token/s)", request_figures_rate(&figures, output));
+    write_value(csv, "generate_token_speed (token/s)", throughput_rate(&throughput, output));
     write_value(csv, "generate_all_token_speed (token/s)",
-                request_figures_rate(&figures, input + output));
+                throughput_rate(&throughput, input + output));
     return 0;
 }
 

@@ -29,6 +29,7 @@ struct extent {
 struct group {
     struct extent requests_at, batches_at; /* where its own lie, if it is a node or an instance */
     struct request_figures requests;
+    struct throughput throughput;
     struct batch_figures batches;
 };
 
@@ -119,19 +120,20 @@ static void locate_groups(struct summary *summary)
 
 static bool compute_group(struct summary *summary, size_t index, struct scope scope)
 {
-    struct request_figures *requests = &summary->groups[index].requests;
+    struct group *group = &summary->groups[index];
     struct workload part = *summary->workload;
 
     if (scope.instance != SCOPE_ANY || scope.node) {
-        narrow(&part.requests, summary->groups[index].requests_at);
-        narrow(&part.batches, summary->groups[index].batches_at);
+        narrow(&part.requests, group->requests_at);
+        narrow(&part.batches, group->batches_at);
     }
-    if (!request_figures_compute(requests, &part, scope, summary->limits))
+    if (!request_figures_compute(&group->requests, &part, scope, summary->limits))
         return false;
+    group->throughput = throughput_count(&part, scope);
     if (index < summary->meters.count)
         summary->meters.items[index] =
-            meter_over(requests->first_arrival_ns, requests->last_finish_ns);
-    return batch_figures_compute(&summary->groups[index].batches, &part, scope);
+            meter_over(group->throughput.span.from_ns, group->throughput.span.to_ns);
+    return batch_figures_compute(&group->batches, &part, scope);
 }
 
 static int compute_groups(struct summary *summary, struct error *error)
@@ -180,6 +182,33 @@ static void add_gap(void *context, const struct token_run *run)
         sieve_add(&summary->gaps[node], run->gap_ns, run->requests);
 }
 
+static void add_work(void *context, const struct token_run *run)
+{
+    struct summary *summary = context;
+
+    if (run->crossing == CROSSES_NOTHING)
+        return;
+
+    size_t groups[] = {
+        run->instance < 0 ? WHOLE : instance_group(summary, run->instance),
+        phase_group(summary, workload_phase_at(summary->workload, run->time_ns)),
+        node_group(summary, run->node),
+    };
+
+    throughput_add_run(&summary->groups[WHOLE].throughput, run);
+    for (size_t i = 0; i < LENGTH(groups); i++)
+        if (groups[i] != WHOLE)
+            throughput_add_run(&summary->groups[groups[i]].throughput, run);
+}
+
+static int finish_throughputs(struct summary *summary, struct error *error)
+{
+    for (size_t i = 0; i < summary->group_count; i++)
+        if (summary->groups[i].throughput.is_live)
+            return tokens_visit(summary->tokens, add_work, summary, error);
+    return 0;
+}
+
 static void add_sample(void *context, const struct series *series, int64_t time_ns, double value)
 {
     struct summary *summary = context;
@@ -212,6 +241,8 @@ static int compute(struct summary *summary, struct error *error)
         r = tokens_sift(summary->tokens, summary->gaps, summary->group_count, add_gap, summary,
                         error);
     if (r >= 0)
+        r = finish_throughputs(summary, error);
+    if (r >= 0)
         r = counters_load(&summary->counters, session, error);
     if (r >= 0)
         r = scan_samples(summary, error);
@@ -223,7 +254,7 @@ static int compute(struct summary *summary, struct error *error)
 static json_t *describe_energy(const struct summary *summary, size_t group)
 {
     const struct meter *meter = &summary->meters.items[group];
-    double tokens = (double)summary->groups[group].requests.output_tokens;
+    double tokens = (double)summary->groups[group].throughput.work.output_tokens;
 
     if (isnan(meter->joules))
         return json_null();
@@ -241,8 +272,8 @@ static int add_group(json_t *object, const struct summary *summary, size_t index
 {
     const struct group *group = &summary->groups[index];
     struct distribution itl_ms = sieve_result(&summary->gaps[index], NS_PER_MS);
-    json_auto_t *figures = describe_figures(summary->workload, &group->requests, &itl_ms,
-                                            &group->batches, summary->limits);
+    json_auto_t *figures = describe_figures(summary->workload, &group->requests, &group->throughput,
+                                            &itl_ms, &group->batches, summary->limits);
 
     if (json_object_update(object, figures) < 0)
         return -1;
@@ -374,7 +405,7 @@ static bool is_idle(const struct group *group)
     for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
         if (group->requests.outcomes[outcome] > 0)
             return false;
-    return group->batches.count == 0;
+    return group->batches.count == 0 && !group->throughput.is_live;
 }
 
 static int build_phases(const struct summary *summary, json_t **ret, struct error *error)

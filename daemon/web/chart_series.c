@@ -63,7 +63,7 @@ static void plot(struct canvas *canvas, size_t line, int64_t time_ns, double val
 static void plot_request(struct canvas *canvas, const struct request *request)
 {
     plot(canvas, ARRIVED, request->arrived_ns, 1);
-    if (request->outcome == OUTCOME_FINISHED)
+    if (request->is_completed)
         plot(canvas, FINISHED, request->finished_ns, 1);
     if (!request_counts_for_latency(request))
         return;

@@ -52,7 +52,6 @@ def check_requests(figures, requests):
     whole = [request for request in requests if request.outcome != "partial"]
     finished = [request for request in requests if request.outcome == "finished"]
     good = [r for r in finished if r.ttft_ms <= 2 and (r.tpot_ms or 0) <= 0.35]
-    busy_s = (max(r.finished for r in whole) - min(r.arrived for r in whole)) / 1e9
     tokens = {
         "input_tokens": sum(request.input_tokens for request in finished),
         "output_tokens": sum(request.output_tokens for request in finished),
@@ -64,23 +63,39 @@ def check_requests(figures, requests):
     for name in LATENCIES:
         assert figures[name] == distribution(getattr(request, name) for request in counted), name
     assert figures["itl_ms"] == distribution(ms for _, ms in gaps(requests))
-    assert figures["throughput"] == close_to(
-        {
-            "requests_per_s": len(finished) / busy_s,
-            **{f"{name}_per_s": count / busy_s for name, count in tokens.items()},
-            "duration_s": busy_s,
-        }
-    )
+    rates = figures["throughput"]
+    good_tokens = sum(request.output_tokens for request in good)
     assert 0 < len(good) < len(finished)
-    assert figures["goodput"] == close_to(
+    assert figures["goodput"] == approx(
         {
             "ttft_limit_ms": 2,
             "tpot_limit_ms": 0.35,
             "requests": len(good),
             "share": len(good) / len(whole),
-            "requests_per_s": len(good) / busy_s,
-            "output_tokens_per_s": sum(request.output_tokens for request in good) / busy_s,
-        }
+            "requests_per_s": rates["requests_per_s"] * len(good) / len(finished),
+            "output_tokens_per_s": rates["output_tokens_per_s"]
+            * good_tokens
+            / tokens["output_tokens"],
+        },
+        abs=1e-5,
+    )
+
+
+def check_work(figures, requests, batches):
+    """Each workload is cut off in full swing, so this is live traffic."""
+    unanswered = [r for r in requests if not r.steps and not r.finished and not r.preempted]
+    chunks = [tokens for b in batches for r, tokens, *_ in b.members if r in unanswered]
+    prompts = [
+        r.input_tokens if r.steps else r.cached_tokens if r in unanswered else 0 for r in requests
+    ]
+    work = {
+        "requests": sum(request.is_completed for request in requests),
+        "input_tokens": sum(filter(None, prompts)) + sum(chunks),
+        "output_tokens": sum(request.output_tokens for request in requests),
+    }
+    rates = figures["throughput"]
+    assert {name: rates[f"{name}_per_s"] * rates["duration_s"] for name in work} == approx(
+        work, abs=0.1
     )
 
 
@@ -113,7 +128,9 @@ def check_engine(figures, requests, batches):
 def check_figures(figures, workloads):
     requests = [request for workload in workloads for request in workload.requests]
     check_requests(figures, requests)
-    check_engine(figures, requests, [batch for each in workloads for batch in each.batches])
+    batches = [batch for workload in workloads for batch in workload.batches]
+    check_work(figures, requests, batches)
+    check_engine(figures, requests, batches)
 
 
 def test_scripted_times_give_the_figures_of_arithmetic(stage):
@@ -217,7 +234,7 @@ def check_interval(interval, workload, origin):
 
     assert interval["arrivals_per_s"] == per_s(sum(holds(r.arrived) for r in requests))
     assert interval["requests_per_s"] == per_s(
-        sum(holds(r.finished) for r in requests if r.outcome == "finished")
+        sum(holds(r.finished) for r in requests if r.is_completed)
     )
     assert interval["output_tokens_per_s"] == per_s(
         sum(tokens for r in requests for moment, tokens in r.steps if holds(moment))
@@ -318,11 +335,9 @@ def test_a_page_of_a_metric_that_the_session_lacks_says_which_it_has(stage):
 
 
 def test_energy_and_device_figures_agree_with_the_samples(stage):
-    workload = stage.capture(seed=10, wait_for_power=True)
+    stage.capture(seed=10, wait_for_power=True)
     summary = stage.json("summary")
-    whole = [request for request in workload.requests if request.outcome != "partial"]
-    moments = np.arange(min(r.arrived for r in whole), max(r.finished for r in whole), US)
-    moments_s = (moments - stage.origin(workload)) / 1e9
+    moments_s = np.arange(0, summary["throughput"]["duration_s"], US / 1e9)  # one is older
 
     watts = 0
     for device in summary["devices"]:

@@ -12,7 +12,7 @@ PREFILL_CHUNK = 64
 KV_BLOCKS = 200
 
 
-@dataclass
+@dataclass(eq=False)
 class Request:
     id: str
     instance: str
@@ -33,6 +33,10 @@ class Request:
         if self.is_cut or self.finished is None:
             return "partial"
         return {"abort": "aborted", "error": "failed"}.get(self.reason, "finished")
+
+    @property
+    def is_completed(self):
+        return self.finished is not None and self.reason not in ("abort", "error")
 
     @property
     def output_tokens(self):
