@@ -19,13 +19,14 @@
     "  FROM step_rows JOIN profiles f ON f.id = profile LEFT JOIN processes p ON p.id = f.process " \
     "  WHERE batch IS NULL AND format != 'pytorch' AND coalesce(p.instance = ?1, ?2) " \
     "  GROUP BY profile HAVING span > 0), " \
-    "kernels AS (SELECT * FROM operator_kinds JOIN ranks USING (profile) WHERE activity = 'computing') "
+    "kernels AS (SELECT * FROM operator_kinds JOIN ranks USING (profile) " \
+    "  WHERE activity = 'computing' AND unit IS NOT 'enclosing') "
 
-/* The share of the rank where these kernels have the largest, and the one that takes longest. */
-#define SHARE_OF(is_one, needed_column) \
-    ", each AS (SELECT rank, who, total(iif(" is_one ", total_ns, 0)) AS lost, " \
-    "  total(iif(" is_one ", total_ns, 0)) / total(total_ns) AS share, " \
-    "  max(iif(" is_one ", total_ns, -1)), coalesce(type, name) AS operator, input_types " \
+/* The share of the rank where these kernels cost the largest, and the one that costs most. */
+#define SHARE_OF(is_one, cost, needed_column) \
+    ", each AS (SELECT rank, who, total(iif(" is_one ", " cost ", 0)) AS lost, " \
+    "  total(iif(" is_one ", " cost ", 0)) / computing AS share, " \
+    "  max(iif(" is_one ", " cost ", -1)), coalesce(type, name) AS operator, input_types " \
     "  FROM kernels GROUP BY profile HAVING count(" needed_column ") ORDER BY share DESC) "
 
 /* With batches, the time between them may be for want of requests. */
@@ -63,14 +64,35 @@ static const char communication_sql[] =
     "  100 * exposed / span), exposed / span AS least_share, 0.3 AS threshold, "
     "  (SELECT count(*) FROM ranks) AS ranks FROM ranks WHERE ranks > 1 ORDER BY exposed / span";
 
+/*
+ * A fused kernel's wait for its peers is not recorded. Its shortest call shows what the work takes,
+ * and a mean of twice that is more than the load explains.
+ */
+static const char peer_wait_sql[] =
+    ", shapes AS (SELECT profile, rank, who, span, type, input_shapes, total(count) AS calls, "
+    "  total(total_ns) AS time, min(min_ns) AS least, max(max_ns) AS most FROM kernels "
+    "  WHERE unit = 'fused_communication' AND input_shapes IS NOT NULL "
+    "  GROUP BY profile, name, input_shapes, input_types HAVING calls >= 10), "
+    "judged AS (SELECT *, iif(time >= 2 * calls * least, time - calls * least, 0) AS extra FROM shapes), "
+    "each AS (SELECT *, total(extra) AS lost, max(extra) FROM judged GROUP BY profile) "
+    "SELECT lost >= 0.1 * span, lost, "
+    "  printf('About %.0f %% of the time on %s goes to waiting for other ranks: %.80s takes from "
+    "%.0f to %.0f µs for the same shapes.', 100 * lost / span, who, type, least / 1e3, most / 1e3), "
+    "  rank, type AS operator, input_shapes, calls, lost / span AS time_share, 0.1 AS threshold, "
+    "  (SELECT rank FROM each AS other WHERE other.lost < each.lost / 2 ORDER BY other.lost) "
+    "  AS least_waiting_rank FROM each ORDER BY lost / span DESC";
+
+/* The AI CPU costs nothing while another operator runs beside it. */
 static const char ai_cpu_sql[] =
-    SHARE_OF("unit = 'ai_cpu'", "core")
-    "SELECT share >= 0.05, lost, printf('%.0f %% of computing on %s runs on the AI CPU, most of all %.80s.', "
+    SHARE_OF("unit = 'ai_cpu'",
+             "total_ns * (1 - coalesce((SELECT value FROM operator_metrics "
+             "WHERE kind = kernels.id AND metric = 'hidden_ratio'), 0))", "core")
+    "SELECT share >= 0.05, lost, printf('%.0f %% of computing on %s runs on the AI CPU alone, most of all %.80s.', "
     "  100 * share, who, operator), rank, share AS computing_share, 0.05 AS threshold, operator, "
     "  input_types FROM each";
 
 static const char conversion_sql[] =
-    SHARE_OF("type IN ('Cast', 'TransData')", "type")
+    SHARE_OF("type IN ('Cast', 'TransData')", "total_ns", "type")
     "SELECT share >= 0.1, lost, printf('Cast and TransData take %.0f %% of computing on %s.', "
     "  100 * share, who), rank, share AS computing_share, 0.1 AS threshold, operator, input_types "
     "FROM each";
@@ -241,7 +263,7 @@ const struct rule operator_rules[] = {
     { "host_bound", check_query, .query = { idle_sql, "no operator was traced to a batch" },
       .explains = SLOWS_ALL " fusion_candidate", .remedies = host_bound_remedies },
     { "slow_rank", check_query, .query = { laggard_sql, "no two ranks share 10 collectives" },
-      .explains = SLOWS_ALL, .remedies = slow_rank_remedies },
+      .explains = SLOWS_ALL " peer_wait", .remedies = slow_rank_remedies },
     { "comm_bound", check_query,
       .query = { communication_sql, "one rank cannot tell communication from waiting" },
       .explains = SLOWS_ALL,
@@ -249,6 +271,12 @@ const struct rule operator_rules[] = {
           REMEDIES({ ANY_ENGINE, "Set HCCL_OP_EXPANSION_MODE=AIV", "!HCCL_OP_EXPANSION_MODE=AIV" },
                    { ANY_ENGINE, "Use less tensor and more data parallelism, and keep tensor "
                                  "parallelism within one node" }) },
+    { "peer_wait", check_query,
+      .query = { peer_wait_sql, "no fused communication kernel with known shapes ran 10 times" },
+      .explains = SLOWS_ALL,
+      .remedies = REMEDIES(
+          { ANY_ENGINE, "Capture every rank and look at the one that waits least: the others wait "
+                        "for its host, its larger batch or its busier experts" }) },
     { "aicpu_fallback", check_query, .query = { ai_cpu_sql, NEEDS_LEVEL_1 }, .explains = SLOWS_ALL,
       .remedies = REMEDIES({ ANY_ENGINE, "Give that operator a data type that the AI Core "
                                          "supports, replace it, or upgrade CANN" }) },
@@ -264,7 +292,7 @@ const struct rule operator_rules[] = {
           REMEDIES({ ANY_ENGINE, "Look at what runs beside the slow calls: communication and "
                                  "copies share the memory's bandwidth. Check the clock too" }) },
     { "expert_imbalance", check_query, .query = { experts_sql, "no two ranks ran experts" },
-      .explains = SLOWS_ALL " slow_rank comm_bound",
+      .explains = SLOWS_ALL " slow_rank comm_bound peer_wait",
       .remedies = REMEDIES({ VLLM, "Turn on --enable-eplb",
                              "enable_eplb=false !additional_config~dynamic_eplb\":?true" },
                            { SGLANG, "Turn on --enable-eplb", "enable_eplb=false" },
