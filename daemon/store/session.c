@@ -141,10 +141,15 @@ static int check_format(struct session *session, struct error *error)
     return migration_apply(session, format, error);
 }
 
-/* To read an unfinished file SQLite writes an index beside it, which a failed disk refuses. */
+/*
+ * To read an unfinished file SQLite writes an index beside it, and a log if it has none. A failed
+ * disk refuses that, and so does someone else's folder.
+ */
 static int reopen_without_writing(struct session *session)
 {
-    AUTO_FREE char *uri = foreign_uri(session->path, "readonly_shm=1");
+    AUTO_FREE char *log = text_format("%s-wal", session->path);
+    bool has_log = !log || access(log, F_OK) == 0;
+    AUTO_FREE char *uri = foreign_uri(session->path, has_log ? "readonly_shm=1" : "immutable=1");
     struct error ignored;
     int r = uri ? begin_reading(session, uri, SQLITE_OPEN_URI, &ignored) : -ENOMEM;
 
@@ -248,6 +253,16 @@ int session_open(struct session **ret, const char *path, struct error *error)
 
     *ret = TAKE(session);
     return 0;
+}
+
+/* Reading such a copy makes an empty log. */
+bool session_lacks_log(const struct session *session)
+{
+    const char *log = sqlite3_filename_wal(sqlite3_db_filename(session->db, "main"));
+    struct stat status;
+
+    return text_equal(session->state, "recording") &&
+           (stat(log, &status) < 0 || status.st_size == 0);
 }
 
 static int read_labels(struct session *session, json_t *labels, struct error *error)

@@ -40,6 +40,9 @@ int session_open(struct session **ret, const char *path, struct error *error);
 void session_free(struct session *session);
 DEFINE_AUTO(session)
 
+/* Whether it was copied while it was being recorded, without the -wal file that has its end. */
+bool session_lacks_log(const struct session *session);
+
 /* Turns off whatever would let the file run code of its own. */
 void session_distrust(sqlite3 *db);
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from command import HOSTILE, HOSTILE_SHOWN
-from harness import query
+from harness import query, wait_until
 from manual import DOCS
 
 MANUAL = DOCS["sql.md"].path.read_text()
@@ -179,6 +179,25 @@ def test_a_files_own_endless_view_is_stopped(npuprof, capture, tmp_path):
 
     result = npuprof("sql", path, "SELECT * FROM requests", "--timeout=0.1", status=1)
     assert "--timeout" in result.stderr
+
+
+def test_a_copy_without_its_wal_file_is_named_as_such(npuprof, daemon, tmp_path):
+    daemon.start()
+    daemon.post("/mark", {"name": "one"})
+    live, copy = daemon.session_path(), tmp_path / "copy.db"
+    wait_until(lambda: query(live, "SELECT 1 FROM marks, session WHERE duration_ns > 0"))
+    shutil.copy(live, copy)
+
+    for verb in "show", "diagnose", "sql":
+        assert "without its -wal file, which has all" in npuprof(verb, copy, status=1).stderr
+    shutil.copy(f"{live}-wal", f"{copy}-wal")
+    assert npuprof("sql", copy, "SELECT name FROM marks").stderr == ""
+
+    with closing(sqlite3.connect(copy)) as db:  # as the daemon does after some megabytes
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    result = npuprof("sql", copy, "SELECT name FROM marks")
+    assert "one" in result.stdout
+    assert "without its -wal file, so it has only the first" in result.stderr
 
 
 def test_a_session_of_the_daemon_leaves_no_copy(npuprof, daemon, tmp_path):

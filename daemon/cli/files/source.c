@@ -8,6 +8,7 @@
 #include "cli/remote/client.h"
 #include "cli/views/terminal.h"
 #include "operators/vendor.h"
+#include "proto/clock.h"
 
 static bool is_folder(const char *path)
 {
@@ -86,6 +87,28 @@ static int download(struct session **ret, const char *id, struct error *error)
     return r < 0 ? r : session_open(ret, staging_hidden_path(staging), error);
 }
 
+#define LACKS_LOG "%s was copied while it was being recorded, without its -wal file"
+#define COPY_AGAIN "copy both files, or stop the window and use 'npuprof export'"
+
+/* SQLite moves rows from the log to the file only every few megabytes. */
+static int open_file(struct session **ret, const char *path, struct error *error)
+{
+    AUTO(session) session = NULL;
+    int r = session_open(&session, path, error);
+
+    if (r < 0)
+        return r;
+    if (session_lacks_log(session)) {
+        if (session->duration_ns == 0)
+            return error_set(error, -EBADMSG, "missing_wal",
+                             LACKS_LOG ", which has all of its data; " COPY_AGAIN, path);
+        say(stderr, "warning: " LACKS_LOG ", so it has only the first %.1f s; " COPY_AGAIN, path,
+            (double)session->duration_ns / NS_PER_S);
+    }
+    *ret = TAKE(session);
+    return 0;
+}
+
 /* An engine's profile folder has each capture in a folder of its own. */
 static int open_below(struct session **ret, const char *folder, struct error *error)
 {
@@ -93,21 +116,21 @@ static int open_below(struct session **ret, const char *folder, struct error *er
     struct error ignored;
 
     if (find_sessions(&found, folder, &ignored) >= 0 && found.count == 1)
-        return session_open(ret, found.items[0], error);
+        return open_file(ret, found.items[0], error);
     return explain_folder(folder, error) ?: refuse_folder(folder, error);
 }
 
 static int open_path(struct session **ret, const char *source, struct error *error)
 {
     if (!is_folder(source))
-        return session_open(ret, source, error);
+        return open_file(ret, source, error);
 
     AUTO_FREE char *path = path_join(source, SESSION_FILE_NAME);
     if (!path)
         return error_no_memory(error);
     if (access(path, F_OK) < 0 && errno == ENOENT)
         return open_below(ret, source, error);
-    return session_open(ret, path, error);
+    return open_file(ret, path, error);
 }
 
 int source_open(struct session **ret, const char *source, struct error *error)
