@@ -279,6 +279,8 @@ static int make_plan(struct capture *capture, const json_t *params, enum session
         .id = capture->id,
         .params = json_deep_copy(capture->params), /* the scribe's own */
         .is_midstream = shared->recorder,
+        .shelf = shared->shelf,
+        .retention = shared->limits.retention,
         .max_bytes = shared->limits.max_bytes,
         .min_free_bytes = shared->limits.min_free_bytes,
         .calibration = shared->calibration,

@@ -20,6 +20,7 @@ struct capture_limits {
     int64_t max_duration_ns, max_bytes, min_free_bytes;
     int64_t agent_timeout_ns, disk_timeout_ns;
     unsigned sample_hz; /* when the window does not say */
+    struct retention retention;
 };
 
 /* What all captures work with. */

@@ -62,7 +62,8 @@ static int check_free_space(const struct transcript_plan *plan, struct error *er
 static int create(struct transcript *transcript, struct error *error)
 {
     const struct transcript_plan *plan = transcript->plan;
-    int r = recording_new(&transcript->recording, plan->path, plan->id, plan->params, error);
+    int r = shelf_check_room(plan->shelf, &plan->retention, plan->id, error)
+                ?: recording_new(&transcript->recording, plan->path, plan->id, plan->params, error);
 
     if (r < 0)
         return r;

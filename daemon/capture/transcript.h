@@ -2,12 +2,15 @@
 #pragma once
 
 #include "capture/parcel.h"
+#include "store/shelf.h"
 
 struct transcript_plan {
     char *path;
     const char *id;
     json_t *params;    /* of the window */
     bool is_midstream; /* the flight recorder is on */
+    struct shelf *shelf;
+    struct retention retention;
     int64_t max_bytes, min_free_bytes;
     struct clock_pair calibration; /* an early reading, so that the first ticks convert well */
 };

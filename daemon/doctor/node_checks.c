@@ -8,6 +8,7 @@
 #define MIB (INT64_C(1) << 20)
 #define MANAGER "/dev/davinci_manager"
 #define CLOCK_FOLDER "/sys/devices/system/clocksource/clocksource0"
+#define DELETE_SESSIONS "npuprof sessions && npuprof rm ..."
 #define INSTALL_DRIVER "./Ascend-hdk-*-npu-driver_*.run --full"
 
 void check_configuration(struct exam *exam)
@@ -219,11 +220,16 @@ static void check_free_space(struct exam *exam, const char *folder, int64_t free
     const json_t *storage = json_object_get(exam->input->status, "storage");
     int64_t least = params_integer(storage, "min_free_bytes",
                                    params_integer(exam->config, "min_free_space", 512 * MIB));
+    const char *problem = params_text(storage, "problem", NULL);
+    bool is_full = params_integer(storage, "kept_bytes", 0) >=
+                   params_integer(storage, "max_kept_bytes", INT64_MAX);
 
     if (free_bytes < least)
-        conclude(exam, CHECK_FAILED, "npuprof sessions && npuprof rm ...",
+        conclude(exam, CHECK_FAILED, DELETE_SESSIONS,
                  "%s has %jd MiB free, and no capture starts below min_free_space, %jd MiB", folder,
                  (intmax_t)(free_bytes / MIB), (intmax_t)(least / MIB));
+    else if (problem)
+        conclude(exam, is_full ? CHECK_FAILED : CHECK_WARNING, DELETE_SESSIONS, "%s", problem);
     else
         conclude(exam, CHECK_OK, NULL, "%s has %jd MiB free", folder, (intmax_t)(free_bytes / MIB));
 }

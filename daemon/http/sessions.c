@@ -11,6 +11,7 @@ struct task {
     int (*work)(struct task *task, struct error *error);
     char id[SESSION_ID_SIZE];
     int result;
+    bool has_changed_shelf;
     json_t *body; /* or: */
     char *text;
     size_t size;
@@ -31,6 +32,8 @@ static void finish_task(struct job *job)
     AUTO_FREE struct task *task = (struct task *)job;
     AUTO_FREE char *text = task->text;
 
+    if (task->has_changed_shelf)
+        service_do_chores(task->exchange->server->service);
     if (task->result >= 0 && text)
         exchange_reply_json_text(task->exchange, MHD_HTTP_OK, TAKE(text), task->size);
     else
@@ -68,17 +71,20 @@ static int describe(struct task *task, struct error *error)
 
 static int delete_session(struct task *task, struct error *error)
 {
+    task->has_changed_shelf = true;
     task->body = json_pack("{s:s, s:b}", "id", task->id, "deleted", true);
     return shelf_delete(task->shelf, task->id, error);
 }
 
 static int pin(struct task *task, struct error *error)
 {
+    task->has_changed_shelf = true;
     return shelf_pin(task->shelf, task->id, true, error) ?: describe(task, error);
 }
 
 static int unpin(struct task *task, struct error *error)
 {
+    task->has_changed_shelf = true;
     return shelf_pin(task->shelf, task->id, false, error) ?: describe(task, error);
 }
 

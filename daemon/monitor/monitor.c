@@ -80,10 +80,16 @@ static void expose_recorder(struct exposition *out, const struct node *node)
 
 static void expose_disk(struct exposition *out, const struct service *service)
 {
+    int64_t max_kept_bytes = retention_max_kept_bytes(&service->policy.limits.retention);
+
     exposition_single(out, "npuprof_disk_free_bytes", "Free space where sessions are kept",
                       service->free_bytes < 0 ? NAN : (double)service->free_bytes);
     exposition_single(out, "npuprof_disk_min_free_bytes", "With less than this, no window opens",
                       (double)service->policy.limits.min_free_bytes);
+    exposition_single(out, "npuprof_disk_kept_bytes", "Sessions that people started, unpinned",
+                      (double)service->kept.all.bytes);
+    exposition_single(out, "npuprof_disk_max_kept_bytes", "With this much kept, no window opens",
+                      max_kept_bytes ? (double)max_kept_bytes : NAN);
 }
 
 static bool expose(FILE *file, struct service *service)

@@ -133,6 +133,15 @@ static struct trigger_policy triggers_from(const json_t *config)
     return policy;
 }
 
+static struct retention retention_from(const json_t *config)
+{
+    return (struct retention){
+        { params_integer(config, "keep_size", 16 * GIB), json_object_get(config, "keep_size") },
+        { params_integer(config, "keep_sessions", 200), json_object_get(config, "keep_sessions") },
+        { params_ns(config, "keep_for", 30 * 24 * HOUR_NS), json_object_get(config, "keep_for") },
+    };
+}
+
 static struct service_policy policy_from(const json_t *config)
 {
     return (struct service_policy){
@@ -143,14 +152,10 @@ static struct service_policy policy_from(const json_t *config)
             .agent_timeout_ns = params_ns(config, "agent_timeout", NS_PER_S),
             .disk_timeout_ns = params_ns(config, "disk_timeout", 20 * NS_PER_S),
             .sample_hz = params_integer(config, "sample_hz", 10),
-        },
-        .retention = {
-            .max_total_bytes = params_integer(config, "keep_size", 16 * GIB),
-            .max_sessions = params_integer(config, "keep_sessions", 200),
-            .max_age_ns = params_ns(config, "keep_for", 30 * 24 * HOUR_NS),
+            .retention = retention_from(config),
         },
         .triggers = triggers_from(config),
-.engines_may_open_windows = params_flag(config, "engine_windows", true),
+        .engines_may_open_windows = params_flag(config, "engine_windows", true),
     };
 }
 
@@ -167,7 +172,7 @@ static struct service_settings service_from(const json_t *config)
             .max_peers_per_user = params_integer(config, "max_agents_per_user", 512),
         },
         .recorder = { params_ns(config, "recorder", 0), params_integer(config, "recorder_size", 64 * MIB) },
-.policy = policy_from(config),
+        .policy = policy_from(config),
     };
 }
 

@@ -44,16 +44,20 @@ static int send_reply(const struct engine_call *engine_call, unsigned http_statu
 static void answer(struct call *call, unsigned http_status, json_t *body)
 {
     AUTO_FREE struct engine_call *engine_call = (struct engine_call *)call;
+    const char *id = json_string_value(json_at(body, "session/id"));
+    int r = send_reply(engine_call, http_status, body);
 
-    if (send_reply(engine_call, http_status, body) == -EMSGSIZE) {
+    if (r == -EMSGSIZE) {
         json_auto_t *brief =
             json_pack("{s:O?, s:O?, s:{s:O?}, s:[s]}", "session", json_object_get(body, "session"),
                       "requests", json_object_get(body, "requests"), "receipt", "ended_early",
                       json_at(body, "receipt/ended_early"), "warnings",
                       "the summary is too long for this reply; run npuprof show on the session");
 
-        send_reply(engine_call, http_status, brief);
+        r = send_reply(engine_call, http_status, brief);
     }
+    if (r >= 0 && id && call->session_fd >= 0)
+        service_note_handover(engine_call->service, id, TAKE_FD(call->session_fd));
     json_decref(body);
     call_clear(call);
     close(engine_call->fd);

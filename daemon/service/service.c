@@ -15,13 +15,14 @@ struct chores {
     struct service *service;
     struct retention retention;
     int64_t free_bytes;
+    struct kept_sessions kept;
 };
 
 static void run_chores(struct job *job)
 {
     struct chores *chores = (struct chores *)job;
 
-    shelf_tidy(chores->service->shelf, &chores->retention);
+    chores->kept = shelf_tidy(chores->service->shelf, &chores->retention);
     chores->free_bytes = shelf_free_bytes(chores->service->shelf);
     malloc_trim(0); /* an idle daemon should not keep what a capture needed */
 }
@@ -32,6 +33,7 @@ static void after_chores(struct job *job)
     struct service *service = chores->service;
 
     service->free_bytes = chores->free_bytes;
+    service->kept = chores->kept;
     service->is_doing_chores = false;
     alarm_set_at_latest(service->chore_alarm, service->are_chores_due ? 0 : CHORE_INTERVAL_NS);
 }
@@ -49,9 +51,50 @@ static void start_chores(void *context)
         alarm_set(service->chore_alarm, CHORE_INTERVAL_NS);
         return;
     }
-    *chores = (struct chores){ { run_chores, after_chores }, service, service->policy.retention };
+    *chores =
+        (struct chores){ { run_chores, after_chores }, service, service->policy.limits.retention };
     service->is_doing_chores = true;
     jobs_submit(service->chores, &chores->job);
+}
+
+void service_do_chores(struct service *service)
+{
+    alarm_set(service->chore_alarm, 0);
+}
+
+struct handover {
+    struct job job;
+    struct service *service;
+    char id[SESSION_ID_SIZE];
+    int fd;
+};
+
+static void run_handover(struct job *job)
+{
+    struct handover *handover = (struct handover *)job;
+
+    shelf_note_handover(handover->service->shelf, handover->id, handover->fd);
+    close(handover->fd);
+}
+
+static void after_handover(struct job *job)
+{
+    AUTO_FREE struct handover *handover = (struct handover *)job;
+
+    alarm_set_at_latest(handover->service->chore_alarm, NS_PER_S);
+}
+
+void service_note_handover(struct service *service, const char *id, int fd)
+{
+    struct handover *handover = malloc(sizeof(*handover));
+
+    if (!handover) {
+        close(fd);
+        return;
+    }
+    *handover = (struct handover){ { run_handover, after_handover }, service, .fd = fd };
+    snprintf(handover->id, sizeof(handover->id), "%s", id);
+    jobs_submit(service->chores, &handover->job);
 }
 
 static void on_capture_finished(void *context, const struct capture *capture)
@@ -142,7 +185,7 @@ void service_set_policy(struct service *service, const struct service_policy *po
 {
     service->policy = *policy;
     node_set_limits(service->node, &policy->limits);
-    alarm_set(service->chore_alarm, 0);
+    service_do_chores(service);
 }
 
 void service_shut_down(struct service *service)
@@ -174,15 +217,38 @@ static const char *state_name(const struct capture *capture)
     return capture->opened_ns ? "recording" : "waiting";
 }
 
+static json_t *describe_storage(const struct service *service)
+{
+    const struct capture_limits *limits = &service->policy.limits;
+    int64_t max_kept_bytes = retention_max_kept_bytes(&limits->retention);
+    struct error problem;
+    /* An engine is the first to run out of room. */
+    bool is_ample =
+        retention_room(&limits->retention, &service->kept, OPENER_ENGINE, &problem) == ROOM_AMPLE;
+
+    // clang-format off
+    return json_pack("{s:o, s:o, s:I, s:I, s:o, s:s?}",
+                     "path", json_text_or_null(shelf_folder(service->shelf)),
+                     "free_bytes", json_count_or_null(service->free_bytes),
+                     "min_free_bytes", (json_int_t)limits->min_free_bytes,
+                     "kept_bytes", (json_int_t)service->kept.all.bytes,
+                     "max_kept_bytes", json_count_or_null(max_kept_bytes ?: -1),
+                     "problem", is_ample ? NULL : problem.message);
+    // clang-format on
+}
+
 json_t *service_status(struct service *service)
 {
     struct capture *first = node_first_capture(service->node);
-    json_t *windows = json_array();
+    json_t *windows = json_array(), *warnings = node_warnings(service->node);
+    json_t *storage = describe_storage(service), *problem = json_object_get(storage, "problem");
 
+    if (json_is_string(problem))
+        json_array_append(warnings, problem);
     for (struct capture *capture = first; capture; capture = TAILQ_NEXT(capture, link))
         json_array_append_new(windows, capture_describe(capture));
     // clang-format off
-    return json_pack("{s:s, s:s, s:f, s:i, s:O?, s:o, s:o, s:o, s:o, s:{s:o, s:o, s:I}, s:o}",
+    return json_pack("{s:s, s:s, s:f, s:i, s:O?, s:o, s:o, s:o, s:o, s:o, s:o}",
                      "state", state_name(first),
                      "version", NPUPROF_VERSION,
                      "uptime_s", (double)(monotonic_ns() - service->started_ns) / NS_PER_S,
@@ -192,10 +258,7 @@ json_t *service_status(struct service *service)
                      "recorder", node_describe_recorder(service->node),
                      "driver", sampler_describe_driver(node_sampler(service->node)),
                      "socket", json_text_or_null(node_socket(service->node)),
-                     "storage",
-                         "path", json_text_or_null(shelf_folder(service->shelf)),
-                         "free_bytes", json_count_or_null(service->free_bytes),
-                         "min_free_bytes", (json_int_t)service->policy.limits.min_free_bytes,
-                     "warnings", node_warnings(service->node));
+                     "storage", storage,
+                     "warnings", warnings);
     // clang-format on
 }

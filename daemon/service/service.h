@@ -10,7 +10,6 @@
 /* Those that a reload can change. */
 struct service_policy {
     struct capture_limits limits;
-    struct retention retention;
     struct trigger_policy triggers;
     bool engines_may_open_windows;
 };
@@ -43,6 +42,7 @@ struct service {
     struct alarm *chore_alarm;
     bool is_doing_chores, are_chores_due, is_shutting_down;
     int64_t started_ns, free_bytes;
+    struct kept_sessions kept; /* as of the last chores */
     struct {
         uint64_t count, failures;
         struct receipt receipt;
@@ -58,6 +58,11 @@ void service_free(struct service *service);
 DEFINE_AUTO(service)
 
 void service_set_policy(struct service *service, const struct service_policy *policy);
+
+/* After a change to the folder of sessions, so that the status follows it. */
+void service_do_chores(struct service *service);
+/* An engine has been sent `fd`, the file of the session `id`. Takes `fd` over. */
+void service_note_handover(struct service *service, const char *id, int fd);
 
 /* Closes the open windows, and runs the event loop until they and their callers are done. */
 void service_shut_down(struct service *service);

@@ -53,7 +53,8 @@ static int scan(const struct shelf *shelf, session_files *ret, struct error *err
     bool has_memory = true;
 
     if (!folder)
-        return error_set(error, -EIO, "storage", "cannot list %s: %m", shelf->folder);
+        return error_set(error, -EIO, "storage", "cannot list %s: %m; check the state folder",
+                         shelf->folder);
     for (struct dirent *file; has_memory && (file = readdir(folder));) {
         size_t size = session_id_span(file->d_name);
         struct session_file entry = { 0 };
@@ -263,7 +264,7 @@ int shelf_pin(struct shelf *shelf, const char *id, bool is_pinned, struct error 
 
 int shelf_delete(struct shelf *shelf, const char *id, struct error *error)
 {
-    static const char *const companions[] = { ".db-wal", ".db-shm", ".db-journal" };
+    static const char *const companions[] = { ".db-wal", ".db-shm", ".db-journal", ".handed" };
     char path[PATH_MAX];
 
     if (shelf_is_held(shelf, id))
@@ -284,11 +285,12 @@ int shelf_delete(struct shelf *shelf, const char *id, struct error *error)
 
 int shelf_replace(struct shelf *shelf, const char *id, const char *draft, struct error *error)
 {
-    char path[PATH_MAX];
+    char path[PATH_MAX], mark[PATH_MAX];
     int r = files_sync(draft);
 
     path_of(shelf, id, ".db", path);
     pthread_mutex_lock(&shelf->deletion);
+    unlink(path_of(shelf, id, ".handed", mark)); /* the engine's copy lacks what is being added */
     if (r >= 0 && (access(path, F_OK) < 0 || rename(draft, path) < 0))
         r = -errno;
     pthread_mutex_unlock(&shelf->deletion);
@@ -298,6 +300,20 @@ int shelf_replace(struct shelf *shelf, const char *id, const char *draft, struct
                    : error_set(error, -EIO, "storage", "cannot write %s: %s", path, strerror(-r));
     files_sync(shelf->folder);
     return 0;
+}
+
+/* If the mark cannot be made, the session is only kept for longer. */
+void shelf_note_handover(struct shelf *shelf, const char *id, int fd)
+{
+    char path[PATH_MAX];
+    struct stat ours, theirs;
+    AUTO_CLOSE int mark = -1;
+
+    pthread_mutex_lock(&shelf->deletion);
+    if (stat(path_of(shelf, id, ".db", path), &ours) == 0 && fstat(fd, &theirs) == 0 &&
+        ours.st_ino == theirs.st_ino)
+        mark = open(path_of(shelf, id, ".handed", path), O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    pthread_mutex_unlock(&shelf->deletion);
 }
 
 int64_t shelf_free_bytes(const struct shelf *shelf)
@@ -344,27 +360,55 @@ int shelf_open_file(struct shelf *shelf, const char *id, struct error *error)
     return fd;
 }
 
-void shelf_tidy(struct shelf *shelf, const struct retention *retention)
+/* Leaves the files that count against the limits, and says which of them are kept. */
+static void select_counted(struct shelf *shelf, session_files *files)
+{
+    size_t counted = 0;
+
+    VECTOR_FOREACH (file, files) {
+        enum session_opener opener = session_id_opener(file->id);
+
+        if (file->id_ms < 0 || shelf_is_held(shelf, file->id) || exists(shelf, file->id, ".pinned"))
+            continue;
+        file->is_kept = opener == OPENER_OPERATOR ||
+                        (opener == OPENER_ENGINE && !exists(shelf, file->id, ".handed"));
+        files->items[counted++] = *file;
+    }
+    files->count = counted;
+}
+
+struct kept_sessions shelf_tidy(struct shelf *shelf, const struct retention *retention)
 {
     AUTO_VECTOR session_files all = { 0 };
     struct error error;
-    size_t counted = 0;
 
     if (scan(shelf, &all, &error) < 0)
         log_warning("%s", error.message);
-    VECTOR_FOREACH (entry, &all) {
-        if (shelf_is_held(shelf, entry->id))
-            continue;
-        recover(shelf, entry->id);
-        if (entry->id_ms >= 0 && !exists(shelf, entry->id, ".pinned"))
-            all.items[counted++] = *entry;
-    }
-    all.count = counted;
+    VECTOR_FOREACH (entry, &all)
+        if (!shelf_is_held(shelf, entry->id))
+            recover(shelf, entry->id);
 
+    select_counted(shelf, &all);
     retention_judge(retention, &all, clock_ns(CLOCK_REALTIME));
     VECTOR_FOREACH (entry, &all)
         if (entry->exceeded && shelf_delete(shelf, entry->id, &error) == 0)
             log_info("session %s expired under %s", entry->id, entry->exceeded);
+    return retention_sum_kept(&all);
+}
+
+int shelf_check_room(struct shelf *shelf, const struct retention *retention, const char *id,
+                     struct error *error)
+{
+    AUTO_VECTOR session_files all = { 0 };
+    int r = retention_max_kept_bytes(retention) ? scan(shelf, &all, error) : 0;
+
+    if (r < 0)
+        return r;
+    select_counted(shelf, &all);
+
+    struct kept_sessions kept = retention_sum_kept(&all);
+    return retention_room(retention, &kept, session_id_opener(id), error) == ROOM_NONE ? -ENOSPC
+                                                                                       : 0;
 }
 
 /* Else a clock that was set back would make the newest sessions the first to expire. */

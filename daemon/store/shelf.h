@@ -1,5 +1,6 @@
 /*
- * The folder of sessions: STATE/sessions/ID.db, with ID.pinned beside those that must not expire.
+ * The folder of sessions: STATE/sessions/ID.db, with ID.pinned beside those that must not expire,
+ * and ID.handed beside those of which an engine has a copy.
  * Any thread may call these. All but shelf_hold(), _release() and _is_held() wait for the disk.
  */
 #pragma once
@@ -44,8 +45,14 @@ int shelf_delete(struct shelf *shelf, const char *id, struct error *error);
 /* Makes `draft`, a file in the folder, the session. -ENOENT if that has been deleted. */
 int shelf_replace(struct shelf *shelf, const char *id, const char *draft, struct error *error);
 
+/* An engine has been handed `fd`. If that is still the whole session, ours may now expire. */
+void shelf_note_handover(struct shelf *shelf, const char *id, int fd);
+
 /* Finishes files that were left open, and deletes the oldest sessions past the limits. */
-void shelf_tidy(struct shelf *shelf, const struct retention *retention);
+struct kept_sessions shelf_tidy(struct shelf *shelf, const struct retention *retention);
+/* Refuses the new session `id` if those that are kept leave no room for it. */
+int shelf_check_room(struct shelf *shelf, const struct retention *retention, const char *id,
+                     struct error *error);
 
 /* Negative if unknown. */
 int64_t shelf_free_bytes(const struct shelf *shelf);

@@ -88,3 +88,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: npuprofd on {{ $labels.instance }} will soon refuse to record; free some disk space
+      - alert: NpuprofSessionsNearlyFull
+        expr: npuprof_disk_kept_bytes >= 0.75 * npuprof_disk_max_kept_bytes
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: npuprofd on {{ $labels.instance }} will soon refuse to record; see `npuprof status`

@@ -139,3 +139,14 @@ tests:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 11m
         exp_samples: [{labels: '{alertname="NpuprofDiskLow", instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'npuprof_disk_kept_bytes{instance="bad"}', values: 75+0x20}
+      - {series: 'npuprof_disk_max_kept_bytes{instance="bad"}', values: 100+0x20}
+      - {series: 'npuprof_disk_kept_bytes{instance="good"}', values: 74+0x20}
+      - {series: 'npuprof_disk_max_kept_bytes{instance="good"}', values: 100+0x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 11m
+        exp_samples: [{labels: '{alertname="NpuprofSessionsNearlyFull", instance="bad"}', value: 1}]

@@ -329,3 +329,21 @@ def test_parameters_that_cannot_work_are_refused(daemon, agent):
         assert (reply.status, cause in reply.error["message"]) == (400, True), reply.body
     assert "no worker" in daemon.start(level="operator")["warnings"][0]
     assert daemon.stop()["operator_captures"] == []
+
+
+def test_a_session_that_gains_operators_after_its_engines_stop_is_kept(daemon, start_worker, hold):
+    worker = start_worker(daemon)
+    hold.touch()
+    worker.run("npuprof.window_open(level='operator', num_steps=2)")
+    worker.wait_until_recording()
+    worker.run("run_steps(12); npuprof.window_close()")
+    wait_for_states(daemon, "parsing")
+    worker.run("npuprof.window_close()")
+    handed = daemon.session_path().with_suffix(".handed")
+    wait_until(handed.exists, "the engine's copy to be noted")
+
+    hold.unlink()
+    wait_for_states(daemon, "imported")
+    assert not handed.exists()
+    worker.run("npuprof.window_close()")
+    wait_until(handed.exists, "the whole copy to be noted")

@@ -1,4 +1,4 @@
-"""A forgotten capture ends, and old sessions expire."""
+"""A forgotten capture ends, and old sessions expire, but by default none that a person started."""
 
 import os
 import shutil
@@ -6,10 +6,13 @@ import time
 
 import pytest
 
+import doctor
 from faults import assert_sound, reload, warnings_with
-from harness import wait_until
+from harness import ROOT, wait_until
 
 DAY_S = 86400
+GIB = 1 << 30
+SHIPPED = (ROOT / "etc/npuprofd.conf").read_text()
 
 
 @pytest.fixture
@@ -40,6 +43,30 @@ def age(path, days):
     os.utime(path, (then, then))
 
 
+def restore(daemon, count, suffix="", year=2020):
+    """Copies of the latest session under older ids, newest first."""
+    source = daemon.session_path()
+    ids = [f"{year}0101-000000-{number:03}abcd{suffix}" for number in reversed(range(count))]
+    for each in ids:
+        shutil.copy(source, source.with_name(f"{each}.db"))
+    return ids
+
+
+def grow(daemon, session, gib):
+    """By a hole, which takes no room on the disk."""
+    path = daemon.session_path(session)
+    os.truncate(path, max(round(gib * 1024) << 20, path.stat().st_size))
+
+
+def storage_after_reload(daemon, kept_gib):
+    def counted():
+        storage = daemon.get("/status")["storage"]
+        return storage["kept_bytes"] / GIB == pytest.approx(kept_gib, abs=0.01) and storage
+
+    reload(daemon)
+    return wait_until(counted, f"{kept_gib} GiB to be counted")
+
+
 def test_by_count(start_daemon):
     daemon = start_daemon(dcmi="none", config="keep_sessions = 3")
     ids = record(daemon, 5)
@@ -56,18 +83,128 @@ def test_by_size_but_never_the_newest(daemon):
     expect(daemon, ids[:1])
 
 
-def test_by_age_and_count_by_default(daemon):
-    young, old = record(daemon, 2)
+def test_by_default_nothing_that_a_person_started_expires(start_daemon, start_agent):
+    daemon = start_daemon(dcmi="none", config=SHIPPED + "recorder = 1s\ntriggers = none\n")
+    agent = start_agent(daemon)
+    daemon.wait_for_agents(1)
+    record(daemon)
+    daemon.post("/snapshot")
+    agent.run("npuprof.window_open(duration=0.1)")  # which it never asks for
+    daemon.wait_for_state("idle")
+    agent.run("npuprof.window_open()")
+    daemon.stop()
+    ids = listed(daemon)
+    assert len(ids) == 4
+
+    ids += restore(daemon, 205) + restore(daemon, 1, "-engine", year=2019)
+    for path in daemon.state.glob("sessions/*.db"):
+        age(path, 1000)  # a restored file's date, or a step of the clock
+    restore(daemon, 1, "-trigger", year=2018)  # whose end shows that they have been judged
+    reload(daemon)
+    expect(daemon, ids)
+
+
+def test_what_triggers_saved_expires_by_default(daemon):
+    ids = record(daemon)
+    young, old = restore(daemon, 2, "-trigger", year=2021)
     age(daemon.session_path(young), 29)
     age(daemon.session_path(old), 31)
     reload(daemon)
-    expect(daemon, [young])
+    expect(daemon, [*ids, young])
 
-    copies = [f"20200101-000000-{number:03}abcd" for number in reversed(range(205))]
-    for copy in copies:
-        os.link(daemon.session_path(young), daemon.state / "sessions" / f"{copy}.db")
+    copies = restore(daemon, 205, "-trigger")
     reload(daemon)
-    expect(daemon, [young, *copies[:199]])
+    expect(daemon, [*ids, young, *copies[:198]])
+
+    grow(daemon, copies[0], 16)
+    reload(daemon)
+    expect(daemon, [*ids, young])
+
+
+def test_what_an_engine_was_handed_expires_even_after_a_restart(daemon, agent):
+    agent.run("npuprof.window_open(); npuprof.window_close()")
+    path = daemon.session_path()
+    daemon.terminate()
+    age(path, 31)
+    daemon.launch()
+    wait_until(lambda: not list(path.parent.iterdir()), "the session to expire")
+
+
+@pytest.mark.parametrize(
+    ("setting", "left"),
+    [("keep_for = 30d", 200), ("keep_sessions = 200", 200), ("keep_size = 16G", 2)],
+)
+def test_a_limit_that_was_written_applies_to_all_and_the_others_do_not(daemon, setting, left):
+    ids = record(daemon) + restore(daemon, 204)
+    for each in ids[200:]:
+        age(daemon.session_path(each), 31)
+    grow(daemon, ids[2], 0 if left == 200 else 16)
+    reload(daemon, setting)
+    expect(daemon, ids[:left])
+    record(daemon)
+
+
+def test_sessions_that_fill_keep_size_refuse_a_start_after_a_warning(start_daemon):
+    daemon = start_daemon(dcmi="none", config=SHIPPED + "recorder = 1s\n")
+    ids = record(daemon) + restore(daemon, 2)
+    grow(daemon, ids[2], 3)
+    grow(daemon, ids[1], 8.9)
+    assert storage_after_reload(daemon, 11.9)["problem"] is None
+    doctor.expect(daemon, "disk", "ok", "free")
+
+    grow(daemon, ids[1], 9)
+    storage = storage_after_reload(daemon, 12)
+    assert "take 12.0 GiB, and a start will be refused" in storage["problem"]
+    assert storage["problem"] in daemon.get("/status")["warnings"]
+    assert f"npuprof rm {ids[1]}" in " ".join(daemon.cli("status").stdout.split())
+    assert "npuprof rm" in doctor.expect(daemon, "disk", "warning", "keep_size, 16 GiB")
+    metrics = dict(
+        line.split(" ", 1) for line in daemon.ok("GET", "/metrics").body.decode().splitlines()
+    )
+    assert float(metrics["npuprof_disk_kept_bytes"]) == storage["kept_bytes"]
+    assert float(metrics["npuprof_disk_max_kept_bytes"]) == storage["max_kept_bytes"] == 16 * GIB
+    ids = record(daemon) + ids
+
+    grow(daemon, ids[2], 13)
+    for route in ("/start_profile", "/snapshot"):
+        reply = daemon.request("POST", route)
+        assert (reply.status, reply.error["code"]) == (507, "sessions_full")
+        assert f"'npuprof rm {ids[2]}'" in reply.error["message"]
+    storage_after_reload(daemon, 16)
+    doctor.expect(daemon, "disk", "failed", "a start is refused")
+    assert listed(daemon) == ids
+
+    assert daemon.cli("rm", ids.pop(2)).returncode == 0
+    assert record(daemon) + ids == listed(daemon)
+    wait_until(lambda: daemon.get("/status")["storage"]["problem"] is None)
+
+
+def test_a_full_folder_takes_triggers_and_no_limit_takes_all(start_daemon, start_agent):
+    daemon = start_daemon(
+        dcmi="none", config="recorder = 1s\ntrigger_delay = 0\ntrigger_stall = 0.1"
+    )
+    ids = record(daemon) + restore(daemon, 1)
+    grow(daemon, ids[1], 20)
+    agent = start_agent(daemon)
+    agent.wait_until_recording()
+    agent.run("npuprof.request_arrived('stalled', 1); npuprof.span_begin('forward')")
+    wait_until(lambda: "-trigger stopped" in daemon.log, "a trigger's session")
+    ids.insert(0, listed(daemon)[0])
+    assert daemon.request("POST", "/start_profile").status == 507
+
+    reload(daemon, "recorder = 1s\nkeep_size = 0")
+    assert record(daemon) + ids == listed(daemon)
+    assert daemon.get("/status")["storage"]["max_kept_bytes"] is None
+
+
+def test_engines_cannot_use_up_the_operators_room(daemon, agent):
+    record(daemon)
+    (unfetched,) = restore(daemon, 1, "-engine")
+    grow(daemon, unfetched, 8)
+    status, body = agent.run("result = npuprof.window_open()[:2]")
+    assert (status, body["error"]["code"]) == (507, "sessions_full")
+    assert "half of keep_size, 8 GiB" in storage_after_reload(daemon, 8)["problem"]
+    record(daemon)
 
 
 def test_a_pin_outlasts_every_limit_and_a_restart(daemon):
