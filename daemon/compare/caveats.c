@@ -8,6 +8,7 @@
 #define WORKLOAD_TOLERANCE 0.10
 #define HIT_RATE_TOLERANCE 0.10
 #define UNFINISHED_TOLERANCE 0.02
+#define CPU_WAIT_TOLERANCE 0.02
 
 static double number(const struct compared_run *run, const char *path)
 {
@@ -52,6 +53,22 @@ static double unfinished_share(const struct compared_run *run)
     double lost = number(run, "requests.aborted") + number(run, "requests.failed");
 
     return lost / fmax(lost + number(run, "requests.finished"), 1);
+}
+
+static double cpu_wait(const struct compared_run *run)
+{
+    return run->losses.cpu_wait;
+}
+
+static void check_hosts(const struct compared_side *a, const struct compared_side *b, json_t *warnings)
+{
+    double a_wait = mean_over_runs(a, cpu_wait), b_wait = mean_over_runs(b, cpu_wait);
+
+    if (fabs(a_wait - b_wait) > CPU_WAIT_TOLERANCE)
+        json_array_append_new(
+            warnings, json_sprintf("the engine waited for a CPU for %.0f %% of A's time and %.0f %% "
+                                   "of B's; the intervals allow for what that could explain",
+                                   100 * a_wait, 100 * b_wait));
 }
 
 static void check_workloads(const struct compared_side *a, const struct compared_side *b,
@@ -163,6 +180,7 @@ struct caveats caveats_find(const struct compared_side *a, const struct compared
     caveats.is_confounded = json_array_size(warnings) > 0;
     check_receipts(a, &caveats, warnings);
     check_receipts(b, &caveats, warnings);
+    check_hosts(a, b, warnings);
 
     if (a->count == 1 || b->count == 1)
         json_array_append_new(

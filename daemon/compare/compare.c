@@ -91,7 +91,7 @@ static struct estimate step_figure(const struct compared_run *run, const void *c
             ms += mix->weights[size] * times->ms[size] / times->count[size];
             weight += mix->weights[size];
         }
-    return (struct estimate){ ratio(ms, weight), NAN };
+    return (struct estimate){ ratio(ms, weight), NAN, compared_run_host_effect(run) };
 }
 
 static json_t *describe_metrics(const struct compared_side *a, const struct compared_side *b)

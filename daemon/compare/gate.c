@@ -31,7 +31,15 @@ double gates_confidence(size_t count)
     return 1 - (1 - CONFIDENCE) / fmax((double)count / 2, 1);
 }
 
-static json_t *advise(const struct difference *difference, size_t runs)
+/* Whether there would be a verdict, had the host been as busy on one side as on the other. */
+static bool is_host_in_the_way(struct difference difference, int sign, double limit, double confidence)
+{
+    difference.sides[0].host_effect = difference.sides[1].host_effect = 0;
+    difference = difference_at(difference, confidence);
+    return difference_gate(&difference, sign, limit) != GATE_INCONCLUSIVE;
+}
+
+static json_t *advise(const struct difference *difference, size_t runs, bool is_the_host)
 {
     bool is_lone = difference->sides[0].runs == 1 || difference->sides[1].runs == 1;
 
@@ -39,6 +47,9 @@ static json_t *advise(const struct difference *difference, size_t runs)
         return json_sprintf("noise could explain it, and it would take %s %zu runs a side; a side "
                             "may have %d, so make the runs longer or the host quieter",
                             runs < RUNS_NEEDED_MAX ? "about" : "over", runs, COMPARE_RUNS_MAX);
+    if (is_the_host)
+        return json_sprintf("a busy host could explain it; about %zu runs a side on a quiet one "
+                            "would settle it", runs);
     if (!is_lone)
         return json_sprintf("noise could explain it; about %zu runs a side would settle it", runs);
     return json_sprintf("%s; it takes %zu runs a side or more to settle it",
@@ -62,14 +73,17 @@ enum gate_result gate_judge(const struct gate *gate, const struct difference *di
     double limit = gate->limit_pct / 100;
     enum gate_result result = doubt ? GATE_INCONCLUSIVE : difference_gate(difference, sign, limit);
     const char *obstacle = result == GATE_INCONCLUSIVE ? doubt ?: why_no_change(difference) : NULL;
-    size_t runs = result == GATE_INCONCLUSIVE && !obstacle
-                      ? difference_runs_needed(difference, sign, limit, confidence)
-                      : 0;
+    json_t *reason = json_text_or_null(obstacle), *runs_needed = json_null();
 
+    if (result == GATE_INCONCLUSIVE && !obstacle) {
+        size_t runs = difference_runs_needed(difference, sign, limit, confidence);
+
+        reason = advise(difference, runs, is_host_in_the_way(*difference, sign, limit, confidence));
+        runs_needed = json_integer((json_int_t)runs);
+    }
     json_object_update_new(
         row, json_pack("{s:f, s:f, s:s, s:o, s:o}", "limit_pct", gate->limit_pct, "confidence_pct",
-                       100 * confidence, "result", gate_result_names[result], "reason",
-                       runs ? advise(difference, runs) : json_text_or_null(obstacle), "runs_needed",
-                       runs ? json_integer((json_int_t)runs) : json_null()));
+                       100 * confidence, "result", gate_result_names[result], "reason", reason,
+                       "runs_needed", runs_needed));
     return result;
 }

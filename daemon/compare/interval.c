@@ -62,20 +62,21 @@ double block_variance(observations *sample, int statistic)
 
 static struct log_mean side_of(const struct estimate *runs, size_t count)
 {
-    double n = (double)count, mean = 0, within = 0, between = 0;
+    double n = (double)count, mean = 0, host = 0, within = 0, between = 0;
 
     for (size_t i = 0; i < count; i++) {
         mean += log(runs[i].value) / n;
+        host += runs[i].host_effect / n;
         within += runs[i].relative_variance / n;
     }
     if (count == 1)
-        return (struct log_mean){ count, mean, within, within, BLOCKS - 1 };
+        return (struct log_mean){ count, mean, host, within, within, BLOCKS - 1 };
     for (size_t i = 0; i < count; i++)
         between += pow(log(runs[i].value) - mean, 2) / (n - 1);
 
     /* A few runs can agree by luck, but are never surer than each is of itself. */
     double seen = fmax(between, within);
-    return (struct log_mean){ count, mean, seen, seen / n, n - 1 };
+    return (struct log_mean){ count, mean, host, seen, seen / n, n - 1 };
 }
 
 /*
@@ -102,13 +103,13 @@ static double margin_of(const struct log_mean *a, const struct log_mean *b, doub
 struct difference difference_at(struct difference difference, double confidence)
 {
     const struct log_mean *a = &difference.sides[0], *b = &difference.sides[1];
-    double change = b->mean - a->mean;
+    double change = b->mean - a->mean, host = b->host_effect - a->host_effect;
 
     if (isfinite(change) && isfinite(a->variance + b->variance)) {
         double margin = margin_of(a, b, confidence);
 
-        difference.low = expm1(change - margin);
-        difference.high = expm1(change + margin);
+        difference.low = expm1(change - margin - fmax(host, 0));
+        difference.high = expm1(change + margin - fmin(host, 0));
     }
     return difference;
 }

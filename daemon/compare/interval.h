@@ -21,6 +21,7 @@
 struct estimate {
     double value;
     double relative_variance; /* of the figure, within its run */
+    double host_effect;       /* how far a busy host may have moved the figure's logarithm */
     bool is_input;            /* the load tester chose it, so the host cannot change it */
 };
 
@@ -41,7 +42,7 @@ double relative_variance(const double blocks[static BLOCKS], double overall);
 /* A side's figure in logarithms, where a ratio is a difference. */
 struct log_mean {
     size_t runs;
-    double mean;
+    double mean, host_effect;
     double seen_variance;     /* of one run, as far as the runs show it */
     double variance, degrees; /* of the mean */
 };
@@ -52,7 +53,7 @@ struct difference {
     struct log_mean sides[2];
 };
 
-/* The interval is at CONFIDENCE. */
+/* The interval is at CONFIDENCE, and reaches further by what a busier host could explain. */
 struct difference difference_between(const struct estimate *a, size_t a_count,
                                      const struct estimate *b, size_t b_count);
 struct difference difference_at(struct difference difference, double confidence);

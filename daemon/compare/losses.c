@@ -1,6 +1,7 @@
 #include "compare/losses.h"
 
 #include "analysis/counters.h"
+#include "base/text.h"
 
 /* Events that were never produced, so that the receipt's counts add up without them. */
 static const char lost_events_sql[] =
@@ -24,11 +25,15 @@ int losses_read(struct losses *losses, struct session *session, struct error *er
     r = r ?: rows_integer(session, "SELECT count(*) FROM devices", &devices, error);
     r = r ?: counters_load(&counters, session, error);
     r = r ?: counters_scan(counters, session, NULL, NULL, error);
-    if (r < 0)
+    if (r != 0)
         return r;
-    VECTOR_FOREACH (series, &counters->series)
-        devices -=
-            series->is_power && series->tally.count > 0 && series->longest_gap_ns <= SENSOR_GAP_NS;
+    losses->cpu_wait = NAN;
+    VECTOR_FOREACH (series, &counters->series) {
+        if (series->is_power && series->tally.count > 0 && series->longest_gap_ns <= SENSOR_GAP_NS)
+            devices--;
+        if (text_equal(series->metric, "process.busiest_wait_pct"))
+            losses->cpu_wait = fmax(losses->cpu_wait, tally_mean(&series->tally) / 100);
+    }
     losses->lacks_power = devices > 0;
     return 0;
 }

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "summary/summary.h"
 
+#define CPU_WAIT_MAX 0.95
 #define GAPS_KEPT 200000 /* enough to judge ITL's error; its value is the summary's */
 
 // clang-format off
@@ -22,13 +23,13 @@ const struct compared_metric compared_metrics[] = {
     LATENCY("itl_ms", SAMPLE_ITL),
     LATENCY("queue_ms", SAMPLE_QUEUE),
     LATENCY("e2e_ms", SAMPLE_E2E),
-    { "throughput.requests_per_s", SAMPLE_REQUEST_RATE, .sign = -1 },
-    { "throughput.output_tokens_per_s", SAMPLE_TOKEN_RATE, .sign = -1 },
+    { "throughput.requests_per_s", SAMPLE_REQUEST_RATE, .sign = -1, .is_rate = true },
+    { "throughput.output_tokens_per_s", SAMPLE_TOKEN_RATE, .sign = -1, .is_rate = true },
     { "batches.prefill.step_ms.p50", SAMPLE_PREFILL_STEP, P50, 1 },
     { "batches.decode.step_ms.p50", SAMPLE_DECODE_STEP, P50, 1 },
     { "batches.decode.size.mean", SAMPLE_DECODE_SIZE, STATISTIC_MEAN },
     { "energy.joules_per_output_token", .sign = 1 },
-    { "energy.mean_power_w", .sign = 1 },
+    { "energy.mean_power_w", .sign = 1, .is_rate = true },
     { "workload.input_tokens", SAMPLE_INPUT_TOKENS, STATISTIC_MEAN },
     { "workload.output_tokens", SAMPLE_OUTPUT_TOKENS, STATISTIC_MEAN },
     { "workload.arrival_gap_ms", SAMPLE_ARRIVAL_GAP, STATISTIC_MEAN },
@@ -248,6 +249,29 @@ static int read_facts(struct compared_run *run, struct session *session, struct 
         0, &run->facts, error);
 }
 
+/*
+ * A thread that waits for a share w of the time takes 1 / (1 - w) times as long. That counts twice,
+ * since a request may wait for the front end as well as the scheduler, and behind other requests.
+ */
+double compared_run_host_effect(const struct compared_run *run)
+{
+    return isnan(run->losses.cpu_wait) ? NAN : -2 * log1p(-fmin(fmax(run->losses.cpu_wait, 0), CPU_WAIT_MAX));
+}
+
+static struct estimate estimate_of(struct samples *samples, const struct compared_run *run,
+                                   const struct compared_metric *metric)
+{
+    const json_t *value = compared_run_at(run, metric->name);
+    int direction = metric->is_rate ? -1 : metric->sign;
+
+    return (struct estimate){
+        .value = json_is_number(value) ? json_number_value(value) : NAN,
+        .relative_variance = variance_of(samples, metric),
+        .host_effect = direction * compared_run_host_effect(run),
+        .is_input = text_after(metric->name, "workload."),
+    };
+}
+
 int compared_run_read(struct compared_run *run, struct session *session, struct error *error)
 {
     CLEANUP(samples_clear)
@@ -259,14 +283,8 @@ int compared_run_read(struct compared_run *run, struct session *session, struct 
     r = r ?: read_facts(run, session, error);
     r = r ?: losses_read(&run->losses, session, error);
     r = r ?: kernel_times_read(run->kernels, session, error);
-    for (int i = 0; r >= 0 && compared_metrics[i].name; i++) {
-        const json_t *value = compared_run_at(run, compared_metrics[i].name);
-
-        run->estimates[i] =
-            (struct estimate){ json_is_number(value) ? json_number_value(value) : NAN,
-                               variance_of(&samples, &compared_metrics[i]),
-                               .is_input = text_after(compared_metrics[i].name, "workload.") };
-    }
+    for (int i = 0; r >= 0 && compared_metrics[i].name; i++)
+        run->estimates[i] = estimate_of(&samples, run, &compared_metrics[i]);
     return r;
 }
 

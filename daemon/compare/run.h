@@ -32,6 +32,7 @@ struct compared_metric {
     enum sample_kind sample;
     int statistic;
     int sign; /* 1 where more is worse, -1 where less is, 0 where neither is */
+    bool is_rate;
 };
 
 /* Ends with a row that has no name. */
@@ -56,6 +57,9 @@ struct compared_run {
 
 int compared_run_read(struct compared_run *run, struct session *session, struct error *error);
 void compared_run_clear(struct compared_run *run);
+
+/* How far waiting for a CPU may have raised the logarithm of a time, or lowered that of a rate. */
+double compared_run_host_effect(const struct compared_run *run);
 
 /* At a path with dots, or NULL. */
 json_t *compared_run_at(const struct compared_run *run, const char *path);
