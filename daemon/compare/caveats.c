@@ -26,6 +26,12 @@ static struct difference named(const struct compared_side *a, const struct compa
     return compare_metric(a, b, compared_metric_find(name));
 }
 
+/* A's runs, then B's. */
+static const struct compared_run *run_of_either(const struct compared_side *a, const struct compared_side *b, size_t index)
+{
+    return index < a->count ? &a->runs[index] : &b->runs[index - a->count];
+}
+
 /* Beyond the tolerance, and beyond chance where that is known. */
 static bool differs(struct difference difference)
 {
@@ -157,6 +163,23 @@ static void check_receipts(const struct compared_side *side, struct caveats *cav
     }
 }
 
+/* Whether some runs have a value at `path`, and others none. */
+static bool only_some_have(const struct compared_side *a, const struct compared_side *b, const char *path)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < a->count + b->count; i++)
+        count += json_is_number(compared_run_at(run_of_either(a, b, i), path));
+    return count > 0 && count < a->count + b->count;
+}
+
+bool caveats_mean_unlike(const struct compared_side *a, const struct compared_side *b,
+                         const struct compared_metric *metric)
+{
+    return (metric->sample == SAMPLE_PICKUP || metric->sample == SAMPLE_QUEUE) &&
+           (only_some_have(a, b, "frontend_ms.mean") || only_some_have(a, b, "pickup_ms.mean"));
+}
+
 static void pass_on_warnings(const struct compared_side *side, json_t *warnings)
 {
     for (const struct compared_run *run = side->runs; run < side->runs + side->count; run++) {
@@ -181,6 +204,10 @@ struct caveats caveats_find(const struct compared_side *a, const struct compared
     check_receipts(a, &caveats, warnings);
     check_receipts(b, &caveats, warnings);
     check_hosts(a, b, warnings);
+    if (caveats_mean_unlike(a, b, &compared_metrics[compared_metric_find("queue_ms.mean")]))
+        json_array_append_new(
+            warnings, json_string("only some runs report frontend_ms and pickup_ms apart from "
+                                  "queue_ms, so the parts are not compared; ttft_ms holds them all"));
 
     if (a->count == 1 || b->count == 1)
         json_array_append_new(
@@ -241,7 +268,7 @@ json_t *caveats_list_changes(const struct compared_side *a, const struct compare
     const char *key;
 
     for (size_t i = 0; i < a->count + b->count; i++)
-        json_object_update(any, (i < a->count ? &a->runs[i] : &b->runs[i - a->count])->facts);
+        json_object_update(any, run_of_either(a, b, i)->facts);
     json_object_foreach (any, key, unused) {
         json_auto_t *before = values_of(a, key), *after = values_of(b, key);
 

@@ -31,7 +31,11 @@ static struct estimate metric_figure(const struct compared_run *run, const void 
 struct difference compare_metric(const struct compared_side *a, const struct compared_side *b,
                                  int metric)
 {
-    return compare_figure(a, b, metric_figure, &metric);
+    struct difference difference = compare_figure(a, b, metric_figure, &metric);
+
+    if (caveats_mean_unlike(a, b, &compared_metrics[metric]))
+        return (struct difference){ difference.a, difference.b, NAN, NAN, NAN, { { .mean = NAN } } };
+    return difference;
 }
 
 static const char *verdict(const struct difference *difference, int sign)
@@ -188,8 +192,10 @@ static json_t *judge(const struct compared_side *a, const struct compared_side *
     const struct compared_metric *metric = &compared_metrics[gate->metric];
     struct difference difference = difference_at(compare_metric(a, b, gate->metric), confidence);
     json_t *row = describe(metric->name, difference, metric->sign);
-    enum gate_result result =
-        gate_judge(gate, &difference, confidence, caveats_doubt(caveats, metric), row);
+    const char *doubt = caveats_mean_unlike(a, b, metric)
+                            ? "it does not mean the same in all runs: see the warnings"
+                            : caveats_doubt(caveats, metric);
+    enum gate_result result = gate_judge(gate, &difference, confidence, doubt, row);
 
     *worst = MAX(*worst, result);
     return row;

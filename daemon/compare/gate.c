@@ -19,8 +19,9 @@ int gate_parse(struct gate *ret, const char *text, struct error *error)
     if (ret->metric < 0 || !compared_metrics[ret->metric].sign)
         return error_set(
             error, -EINVAL, "usage",
-            "'%s' cannot be gated; give ttft_ms, tpot_ms, itl_ms, queue_ms or e2e_ms with .mean, "
-            ".p50, .p90 or .p99, or a throughput, step time or energy as compare prints it",
+            "'%s' cannot be gated; give ttft_ms, tpot_ms, itl_ms, frontend_ms, pickup_ms, queue_ms "
+            "or e2e_ms with .mean, .p50, .p90 or .p99, or a throughput, step time or energy as "
+            "compare prints it",
             name);
     return 0;
 }

@@ -21,6 +21,8 @@ const struct compared_metric compared_metrics[] = {
     LATENCY("ttft_ms", SAMPLE_TTFT),
     LATENCY("tpot_ms", SAMPLE_TPOT),
     LATENCY("itl_ms", SAMPLE_ITL),
+    LATENCY("frontend_ms", SAMPLE_FRONTEND),
+    LATENCY("pickup_ms", SAMPLE_PICKUP),
     LATENCY("queue_ms", SAMPLE_QUEUE),
     LATENCY("e2e_ms", SAMPLE_E2E),
     { "throughput.requests_per_s", SAMPLE_REQUEST_RATE, .sign = -1, .is_rate = true },
@@ -88,6 +90,8 @@ static void observe_request(struct samples *samples, const struct request *reque
         return;
     observe(samples, SAMPLE_TTFT, time_ns, request_ttft_ms(request));
     observe(samples, SAMPLE_TPOT, time_ns, request_tpot_ms(request));
+    observe(samples, SAMPLE_FRONTEND, time_ns, request_frontend_ms(request));
+    observe(samples, SAMPLE_PICKUP, time_ns, request_pickup_ms(request));
     observe(samples, SAMPLE_QUEUE, time_ns, request_queue_ms(request));
     observe(samples, SAMPLE_E2E, time_ns, request_e2e_ms(request));
     if (request->outcome == OUTCOME_FINISHED) {

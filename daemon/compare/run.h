@@ -14,6 +14,8 @@ enum sample_kind {
     SAMPLE_TTFT,
     SAMPLE_TPOT,
     SAMPLE_ITL,
+    SAMPLE_FRONTEND,
+    SAMPLE_PICKUP,
     SAMPLE_QUEUE,
     SAMPLE_E2E,
     SAMPLE_DECODE_STEP,
@@ -37,7 +39,7 @@ struct compared_metric {
 
 /* Ends with a row that has no name. */
 extern const struct compared_metric compared_metrics[];
-#define COMPARED_METRICS_MAX 40
+#define COMPARED_METRICS_MAX 48
 
 /* -1 if there is none. */
 int compared_metric_find(const char *name);

@@ -56,7 +56,9 @@ def compare(prefix, npuprof, tmp_path_factory):
         daemon.start()
         agent.run(RUN.format(seed=seed, **USUAL | options))
         daemon.stop()
-        shutil.copy(daemon.session_path(), folder / f"{name}.db")
+        path = shutil.copy(daemon.session_path(), folder / f"{name}.db")
+        with contextlib.closing(sqlite3.connect(path)) as db:  # scripted times ignore the host
+            db.executescript("DELETE FROM sample_rows")
     agent.close()
     daemon.close()
 
@@ -157,6 +159,44 @@ def test_a_part_of_a_run_gets_no_verdict(compare, sql, words):
         result = compare(a, b, "--gate", "ttft_ms.p50:10", status=3)
         assert words in str(result["warnings"])
         assert result["gates"][0]["runs_needed"] is None
+
+
+def test_a_busy_host_is_not_taken_for_a_regression(compare):
+    def side(prefix, wait_pct):
+        sql = f"""
+            INSERT INTO series (id, metric, pid) VALUES (9999, 'process.busiest_wait_pct', 1);
+            INSERT INTO sample_rows VALUES (9999, 0, {wait_pct})"""
+        return " ".join(compare.altered(f"{prefix}{n}", sql) for n in range(3))
+
+    gate = "--gate=ttft_ms.p50:10"
+    result = compare(side("base", 0), side("slow", 20), gate, status=3)
+
+    assert "a busy host could explain it" in result["gates"][0]["reason"]
+    assert "0 % of A's time and 20 % of B's" in str(result["warnings"])
+    compare(side("base", 20), side("slow", 20), gate, status=1)
+    compare(side("base", 20), side("slow", 0), gate, status=1)
+    compare(side("base", 20), side("base", 0), gate, status=3)  # it could hide one, too
+
+
+def test_a_split_queue_time_is_compared_only_with_its_like(compare):
+    def split(name, frontend_ns):
+        return compare.altered(
+            name,
+            f"""UPDATE request_rows SET submitted_ns = arrived_ns + {frontend_ns},
+                queued_ns = arrived_ns + {frontend_ns} + 2000""",
+        )
+
+    a, b = split("base0", 1000), split("base1", 3000)
+    alike = compare(a, b, "--gate=frontend_ms.p50:10", status=1)
+    unlike = compare("base0", b, "--gate=queue_ms.p50:500", status=3)
+    changes = [{row["metric"]: row["change_pct"] for row in r["metrics"]} for r in (alike, unlike)]
+
+    assert [changes[0][f"{part}_ms.mean"] for part in ("frontend", "pickup")] == pytest.approx(
+        [200, 0]
+    )
+    assert changes[0]["queue_ms.mean"] is not None
+    assert changes[1]["queue_ms.mean"] is None
+    assert "does not mean the same" in unlike["gates"][0]["reason"]
 
 
 def test_a_job_that_exits_after_its_requests_is_whole(compare):
