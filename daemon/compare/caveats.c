@@ -27,7 +27,8 @@ static struct difference named(const struct compared_side *a, const struct compa
 }
 
 /* A's runs, then B's. */
-static const struct compared_run *run_of_either(const struct compared_side *a, const struct compared_side *b, size_t index)
+static const struct compared_run *run_of_either(const struct compared_side *a,
+                                                const struct compared_side *b, size_t index)
 {
     return index < a->count ? &a->runs[index] : &b->runs[index - a->count];
 }
@@ -66,15 +67,17 @@ static double cpu_wait(const struct compared_run *run)
     return run->losses.cpu_wait;
 }
 
-static void check_hosts(const struct compared_side *a, const struct compared_side *b, json_t *warnings)
+static void check_hosts(const struct compared_side *a, const struct compared_side *b,
+                        json_t *warnings)
 {
     double a_wait = mean_over_runs(a, cpu_wait), b_wait = mean_over_runs(b, cpu_wait);
 
     if (fabs(a_wait - b_wait) > CPU_WAIT_TOLERANCE)
         json_array_append_new(
-            warnings, json_sprintf("the engine waited for a CPU for %.0f %% of A's time and %.0f %% "
-                                   "of B's; the intervals allow for what that could explain",
-                                   100 * a_wait, 100 * b_wait));
+            warnings,
+            json_sprintf("the engine waited for a CPU for %.0f %% of A's time and %.0f %% "
+                         "of B's; the intervals allow for what that could explain",
+                         100 * a_wait, 100 * b_wait));
 }
 
 static void check_workloads(const struct compared_side *a, const struct compared_side *b,
@@ -164,7 +167,8 @@ static void check_receipts(const struct compared_side *side, struct caveats *cav
 }
 
 /* Whether some runs have a value at `path`, and others none. */
-static bool only_some_have(const struct compared_side *a, const struct compared_side *b, const char *path)
+static bool only_some_have(const struct compared_side *a, const struct compared_side *b,
+                           const char *path)
 {
     size_t count = 0;
 
@@ -206,8 +210,9 @@ struct caveats caveats_find(const struct compared_side *a, const struct compared
     check_hosts(a, b, warnings);
     if (caveats_mean_unlike(a, b, &compared_metrics[compared_metric_find("queue_ms.mean")]))
         json_array_append_new(
-            warnings, json_string("only some runs report frontend_ms and pickup_ms apart from "
-                                  "queue_ms, so the parts are not compared; ttft_ms holds them all"));
+            warnings,
+            json_string("only some runs report frontend_ms and pickup_ms apart from "
+                        "queue_ms, so the parts are not compared; ttft_ms holds them all"));
 
     if (a->count == 1 || b->count == 1)
         json_array_append_new(

@@ -15,7 +15,7 @@ struct caveats caveats_find(const struct compared_side *a, const struct compared
 
 /* Whether `metric` holds, in some runs, a wait that other runs report apart. */
 bool caveats_mean_unlike(const struct compared_side *a, const struct compared_side *b,
- const struct compared_metric *metric);
+                         const struct compared_metric *metric);
 
 /* Why a gate on this metric can give no verdict, or NULL. */
 const char *caveats_doubt(const struct caveats *caveats, const struct compared_metric *metric);

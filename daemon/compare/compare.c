@@ -34,7 +34,8 @@ struct difference compare_metric(const struct compared_side *a, const struct com
     struct difference difference = compare_figure(a, b, metric_figure, &metric);
 
     if (caveats_mean_unlike(a, b, &compared_metrics[metric]))
-        return (struct difference){ difference.a, difference.b, NAN, NAN, NAN, { { .mean = NAN } } };
+        return (
+            struct difference){ difference.a, difference.b, NAN, NAN, NAN, { { .mean = NAN } } };
     return difference;
 }
 

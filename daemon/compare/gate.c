@@ -33,7 +33,8 @@ double gates_confidence(size_t count)
 }
 
 /* Whether there would be a verdict, had the host been as busy on one side as on the other. */
-static bool is_host_in_the_way(struct difference difference, int sign, double limit, double confidence)
+static bool is_host_in_the_way(struct difference difference, int sign, double limit,
+                               double confidence)
 {
     difference.sides[0].host_effect = difference.sides[1].host_effect = 0;
     difference = difference_at(difference, confidence);
@@ -50,7 +51,8 @@ static json_t *advise(const struct difference *difference, size_t runs, bool is_
                             runs < RUNS_NEEDED_MAX ? "about" : "over", runs, COMPARE_RUNS_MAX);
     if (is_the_host)
         return json_sprintf("a busy host could explain it; about %zu runs a side on a quiet one "
-                            "would settle it", runs);
+                            "would settle it",
+                            runs);
     if (!is_lone)
         return json_sprintf("noise could explain it; about %zu runs a side would settle it", runs);
     return json_sprintf("%s; it takes %zu runs a side or more to settle it",
@@ -82,9 +84,9 @@ enum gate_result gate_judge(const struct gate *gate, const struct difference *di
         reason = advise(difference, runs, is_host_in_the_way(*difference, sign, limit, confidence));
         runs_needed = json_integer((json_int_t)runs);
     }
-    json_object_update_new(
-        row, json_pack("{s:f, s:f, s:s, s:o, s:o}", "limit_pct", gate->limit_pct, "confidence_pct",
-                       100 * confidence, "result", gate_result_names[result], "reason", reason,
-                       "runs_needed", runs_needed));
+    json_object_update_new(row, json_pack("{s:f, s:f, s:s, s:o, s:o}", "limit_pct", gate->limit_pct,
+                                          "confidence_pct", 100 * confidence, "result",
+                                          gate_result_names[result], "reason", reason,
+                                          "runs_needed", runs_needed));
     return result;
 }

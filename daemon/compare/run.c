@@ -259,7 +259,9 @@ static int read_facts(struct compared_run *run, struct session *session, struct 
  */
 double compared_run_host_effect(const struct compared_run *run)
 {
-    return isnan(run->losses.cpu_wait) ? NAN : -2 * log1p(-fmin(fmax(run->losses.cpu_wait, 0), CPU_WAIT_MAX));
+    return isnan(run->losses.cpu_wait)
+               ? NAN
+               : -2 * log1p(-fmin(fmax(run->losses.cpu_wait, 0), CPU_WAIT_MAX));
 }
 
 static struct estimate estimate_of(struct samples *samples, const struct compared_run *run,
