@@ -116,8 +116,12 @@ def start(start_daemon, etc, monkeypatch):
 @pytest.fixture(params=["on the host", "in the image"])
 def daemon(request, start, etc):
     if request.param == "on the host":
-        return start()
-    return start(wrapper=[], env={"NPUPROF_ACCOUNTS_DIR": str(etc)})
+        yield start()
+        return
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*with_etc(etc), "sh", "-c", "echo; cat"], **pipes) as hosts_init:
+        hosts_init.stdout.readline()
+        yield start(wrapper=[], env={"NPUPROF_ACCOUNTS_DIR": f"/proc/{hosts_init.pid}/root/etc"})
 
 
 def refuse_sock_diag():

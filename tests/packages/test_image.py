@@ -40,3 +40,8 @@ def test_the_image_does_the_main_job(node, oldest, start_agent, use_python):
     python = under_glibc_2_28("/opt/oldest", "/opt/oldest/bin/python3")
     use_python(*node.enter, "env PYTHONPATH=/usr/lib/npuprof/python", *python)
     job.profile(node, start_agent(node))
+
+    node.shell("useradd alice; useradd --groups sudo admin")  # here the daemon is process 1 itself
+    assert node.succeeds("runuser -u admin npuprof sessions")
+    assert "usermod" in node.shell("! runuser -u alice npuprof sessions 2>&1")
+    assert not node.succeeds("runuser -u alice ls /var/lib/npuprof/sessions")
