@@ -84,7 +84,7 @@ spec:
       containers:
         - name: npuprofd
           image: npuprof:0.1.0
-          args: [--listen, "0.0.0.0:9910", --token-file, /etc/npuprof/secret/token]
+          args: [--listen, "0.0.0.0:9910", --token-file, /run/secrets/npuprof/token]
           env:
             - name: NPUPROF_TOKEN # for the command, under kubectl exec
               valueFrom:
@@ -124,7 +124,10 @@ spec:
             - name: sessions
               mountPath: /var/lib/npuprof
             - name: token
-              mountPath: /etc/npuprof/secret
+              mountPath: /run/secrets/npuprof
+              readOnly: true
+            - name: config
+              mountPath: /etc/npuprof
               readOnly: true
             - name: driver
               mountPath: /usr/local/Ascend/driver
@@ -150,6 +153,10 @@ spec:
         - name: token
           secret:
             secretName: npuprof
+        - name: config # with no npuprofd.conf in it, the defaults hold
+          configMap:
+            name: npuprof
+            optional: true
         - name: driver
           hostPath:
             path: /usr/local/Ascend/driver
