@@ -142,6 +142,38 @@ int read_kernels(struct loader *loader, const char *path, struct error *error)
     return r;
 }
 
+/* A table that only adds to the operators. Its sound rows count, and the first bad one is named. */
+struct side_table {
+    struct loader *loader;
+    const struct sheet_field *fields;
+    void (*take)(struct loader *loader, const struct sheet_row *row);
+    int failure;
+};
+
+static int take_if_sound(void *context, const struct sheet_row *row, struct error *error)
+{
+    struct side_table *table = context;
+
+    for (size_t i = 0; table->fields[i].names; i++) {
+        bool is_needed = table->fields[i].is_required || row->fields[i].size;
+
+        if (table->fields[i].is_number && is_needed && !isfinite(phrase_real(row->fields[i]))) {
+            if (!table->failure)
+                table->failure = sheet_refuse(row, table->fields, i, "a plain number", error);
+            return 0;
+        }
+    }
+    table->take(table->loader, row);
+    return 0;
+}
+
+static int read_side_table(struct side_table table, const char *path, struct error *error)
+{
+    int r = sheet_read(table.loader, path, table.fields, take_if_sound, &table, error);
+
+    return r ?: table.failure;
+}
+
 enum {
     MEMORY_OWNER,
     MEMORY_TIME,
@@ -161,7 +193,7 @@ static const struct sheet_field memory_fields[] = {
     { 0 },
 };
 
-static int take_memory(void *loader, const struct sheet_row *row, UNUSED struct error *error)
+static void take_memory(struct loader *loader, const struct sheet_row *row)
 {
     static const struct {
         const char *what;
@@ -181,12 +213,11 @@ static int take_memory(void *loader, const struct sheet_row *row, UNUSED struct 
                           is_process ? "HBM" : amounts[i].what,
                           phrase_fixed(fields[MEMORY_TIME], 3),
                           phrase_real(fields[MEMORY_FIRST_AMOUNT + i]) / amounts[i].per_mib);
-    return 0;
 }
 
 int read_memory(struct loader *loader, const char *path, struct error *error)
 {
-    return sheet_read(loader, path, memory_fields, take_memory, loader, error);
+    return read_side_table((struct side_table){ loader, memory_fields, take_memory }, path, error);
 }
 
 static const struct sheet_field step_fields[] = {
@@ -201,14 +232,13 @@ static const struct sheet_field step_fields[] = {
     { 0 },
 };
 
-static int take_step(void *loader, const struct sheet_row *row, UNUSED struct error *error)
+static void take_step(struct loader *loader, const struct sheet_row *row)
 {
     steps_note_vendors(loader, phrase_index(row->fields[STEP_FIGURE_COUNT]),
                        phrase_index(row->fields[STEP_FIGURE_COUNT + 1]), row->fields);
-    return 0;
 }
 
 int read_steps(struct loader *loader, const char *path, struct error *error)
 {
-    return sheet_read(loader, path, step_fields, take_step, loader, error);
+    return read_side_table((struct side_table){ loader, step_fields, take_step }, path, error);
 }

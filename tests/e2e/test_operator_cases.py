@@ -12,6 +12,7 @@ from profiles import (
     Imported,
     event,
     kernel_table,
+    stamp,
     torch_folder,
     trace,
     write,
@@ -65,6 +66,19 @@ def test_the_limits_on_columns_and_counters_are_named(npuprof, imported, tmp_pat
     assert "over 48 core counters; those from c48_ratio on" in imported(table(50)).warnings
     result = npuprof("import", table(16384), "-o", tmp_path / "wide.db", status=1)
     assert "row 1 has over 16384 columns" in result.stderr
+
+
+def test_a_bad_number_in_a_table_of_steps_or_memory_is_named(npuprof, imported, tmp_path):
+    memory = ["Component,Timestamp(us),Total Reserved(MB)"]
+    memory += [f"PTA,{stamp(i)},{mib}" for i, mib in enumerate([10, "2 110", 30])]
+    session = imported(torch_folder(tmp_path, 0, memory_record_csv="\n".join(memory)))
+    assert "row 3: Total Reserved(MB) is '2 110', which is not a plain number" in session.warnings
+    assert [row["peak_mib"] for row in session.report()["memory"]] == [30]
+
+    steps = "Computing,Communication,Overlapped,Free\n#DIV/0!,1,0,1\n"
+    path = write(tmp_path / "step_trace_time.csv", steps)
+    result = npuprof("import", path, "-o", tmp_path / "steps.db", status=1)
+    assert "row 2: Computing is '#DIV/0!'" in result.stderr
 
 
 def test_fused_communication_is_shown_apart_and_its_waiting_is_found(npuprof, imported):
