@@ -33,7 +33,7 @@ struct npuprof_options {
     int32_t rank;            /* negative: none */
     uint32_t ring_size;      /* bytes for each recording thread: 64 KiB to 64 MiB, default 4 MiB */
     const char *socket_path; /* default: $NPUPROF_SOCKET, then /run/npuprof/agent.sock */
-    const char *instance_id; /* tells apart two copies that are served under one name */
+    const char *instance_id; /* which copy of the model; default: worked out by the daemon */
 };
 
 #define NPUPROF_OPTIONS_INIT                                          \
@@ -55,7 +55,8 @@ void npuprof_close(void);
 /*
  * States a fact about this process, for every session that it joins. The daemon understands
  * "engine", "engine_version", "device" (the host's physical id), "world_size", "dp_rank" and
- * "pp_rank". "setting.NAME" is an engine setting; "warning.NAME" goes into the receipt.
+ * "pp_rank". "setting.NAME" is an engine setting; "warning.NAME" goes into the receipt. URLs
+ * lose their credentials and queries, and a value that is named as a secret becomes "***".
  */
 void npuprof_describe(const char *key, const char *value);
 

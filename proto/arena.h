@@ -57,10 +57,19 @@ struct ring {
     OWN_CACHE_LINE _Atomic uint32_t tail; /* the daemon's */
 };
 
+/* What a process has reported since it began, in a window or not. It shows its part in an engine.
+ */
+enum activity {
+    ACTIVITY_ARRIVALS = 1,
+    ACTIVITY_STEPS = 2,  /* a scheduling, a batch or tokens */
+    ACTIVITY_FORKED = 4, /* it was forked, and connected by recording, as part of its parent */
+};
+
 struct arena {
     _Atomic uint32_t rings_used;                /* rings from this index on were never claimed */
     _Atomic uint32_t catalog_used;              /* bytes; whole entries only */
     _Atomic uint64_t dropped[AGENT_DROP_SLOTS]; /* by threads that have no ring */
+    _Atomic uint32_t activities;                /* enum activity bits */
     struct ring rings[ARENA_RINGS];
 };
 

@@ -28,3 +28,8 @@ static inline uint64_t hash_bytes(uint64_t seed, const char *bytes, size_t size)
     memcpy(&word, bytes + size - sizeof(word), sizeof(word));
     return hash_mix(hash, word);
 }
+
+static inline uint64_t hash_text(uint64_t seed, const char *text)
+{
+    return hash_bytes(seed, text, strlen(text));
+}

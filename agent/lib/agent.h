@@ -45,6 +45,16 @@ extern struct shared_memory shared;
 int arena_create(uint32_t ring_size);
 void arena_forget(void); /* in a forked child */
 
+/* Also while no window is open. After the first time, it only reads. */
+static inline void arena_note_activity(enum activity activity)
+{
+    struct arena *arena = shared.arena;
+
+    if (arena &&
+        UNLIKELY(!(atomic_load_explicit(&arena->activities, memory_order_relaxed) & activity)))
+        arena->activities |= activity;
+}
+
 /* catalog.c */
 
 void catalog_lock(void);

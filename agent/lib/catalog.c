@@ -5,6 +5,7 @@
 
 #include "agent.h"
 #include "proto/hash.h"
+#include "proto/redact.h"
 
 #define SLOTS (2 * CATALOG_NAMES_MAX)
 #define ROOM_FOR_FACTS (128u << 10) /* that names may not take */
@@ -132,13 +133,14 @@ static const char *find_fact(const char *key, size_t key_size, size_t *ret_size)
     return value;
 }
 
-bool catalog_set_fact(const char *key, const char *value)
+bool catalog_set_fact(const char *key, const char *given)
 {
-    struct catalog_entry entry = { CATALOG_FACT, strnlen(key, CATALOG_KEY_MAX),
-                                   strnlen(value, CATALOG_VALUE_MAX) };
+    static char value[CATALOG_VALUE_MAX + 1]; /* under the lock: the caller's stack may be small */
     size_t earlier_size;
 
     catalog_lock();
+    redact_fact(value, sizeof(value), key, given);
+    struct catalog_entry entry = { CATALOG_FACT, strnlen(key, CATALOG_KEY_MAX), strlen(value) };
     const char *earlier = find_fact(key, entry.key_size, &earlier_size);
     bool is_new = earlier_size != entry.value_size || memcmp(earlier, value, earlier_size) != 0;
     bool changed = is_new && append(entry, key, value, ARENA_CATALOG_SIZE);

@@ -184,7 +184,7 @@ static int make_bell(void)
     return descriptor_adopt(&self.ear, ends[1]) && has_bell ? 0 : -EMFILE;
 }
 
-static int start(void)
+static int start(bool is_forked)
 {
     int r = self.initialization ?: arena_create(self.ring_size);
 
@@ -193,6 +193,8 @@ static int start(void)
     if (r < 0)
         return r;
 
+    if (is_forked)
+        arena_note_activity(ACTIVITY_FORKED);
     self.must_stop = false;
     try_to_connect();
     if (self.socket.fd && poll(&(struct pollfd){ self.socket.fd, POLLIN }, 1, FIRST_ANSWER_MS) > 0)
@@ -253,7 +255,7 @@ bool npuprof_gate_resolve(void)
 
         pthread_mutex_lock(&self.lock);
         if (__atomic_load_n(&npuprof_gate, __ATOMIC_RELAXED) == GATE_FORKED)
-            start();
+            start(true);
         pthread_mutex_unlock(&self.lock);
         errno = saved_errno;
     }
@@ -347,7 +349,7 @@ int npuprof_open(const struct npuprof_options *given)
     describe_process(&options);
     if (!self.is_open) {
         self.ring_size = options.ring_size;
-        r = make_address(&self.address, options.socket_path) ?: start();
+        r = make_address(&self.address, options.socket_path) ?: start(false);
     }
     pthread_mutex_unlock(&self.lock);
     errno = saved_errno;

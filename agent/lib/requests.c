@@ -76,9 +76,12 @@ void npuprof_request_record(const struct npuprof_request_event *given)
     struct npuprof_request_event event = NPUPROF_REQUEST_EVENT_INIT;
     struct producer *producer = producer_get(true);
 
+    READ_SIZED(&event, given);
+    if (event.kind == NPUPROF_REQUEST_ARRIVED || event.kind == NPUPROF_REQUEST_SCHEDULED)
+        arena_note_activity(event.kind == NPUPROF_REQUEST_ARRIVED ? ACTIVITY_ARRIVALS
+                                                                  : ACTIVITY_STEPS);
     if (!producer)
         return;
-    READ_SIZED(&event, given);
     if (event.id && event.kind < REQUEST_EVENT_COUNT)
         write_request(producer, &event);
     else
@@ -137,6 +140,7 @@ void npuprof_tokens_record(uint64_t time_ns, const struct npuprof_output *output
     uint64_t size = sizeof(struct record_tokens);
     bool is_valid = outputs || !count;
 
+    arena_note_activity(ACTIVITY_STEPS);
     if (!producer)
         return;
     for (size_t i = 0; is_valid && i < count; i++) {
@@ -164,6 +168,8 @@ void npuprof_request_tokens(const char *id, uint32_t count)
 {
     if (NPUPROF_GATE_IS_SET())
         npuprof_tokens_record(0, &(struct npuprof_output){ id, strlen(id ?: ""), count }, 1);
+    else
+        arena_note_activity(ACTIVITY_STEPS);
 }
 
 static void put_members(char *out, const struct npuprof_member *member, size_t count)
@@ -189,6 +195,7 @@ uint64_t npuprof_batch_begin(const struct npuprof_batch *given,
     uint64_t size = sizeof(struct record_batch);
     bool is_valid = members || !count;
 
+    arena_note_activity(ACTIVITY_STEPS);
     if (!producer)
         return 0;
     for (size_t i = 0; is_valid && i < count; i++) {

@@ -112,7 +112,7 @@ void AddMetaInfo(const char *key, const char *value)
     int saved_errno = errno;
     char fact[128];
 
-    if (!key || !value || mindie_is_private(key))
+    if (!key || !value || !mindie_is_setting(key))
         return;
     if (strcmp(key, MINDIE_KV_BLOCKS_KEY) == 0)
         relay_set_kv_blocks(strtoul(value, NULL, 10));

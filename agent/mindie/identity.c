@@ -9,6 +9,8 @@
 
 #include "agent/npuprof.h"
 #include "files.h"
+#include "proto/arena.h"
+#include "proto/redact.h"
 #include "translate/scan.h"
 
 #define SERVER_COMM "mindieservice_d\n" /* as the kernel shortens it */
@@ -146,10 +148,11 @@ static void learn_from_configuration(struct identity *identity, pid_t server)
     char *text = malloc(FILE_SIZE_MAX);
     ssize_t size = text ? read_configuration(server, text) : -1;
     struct datum configuration;
+    char name[CATALOG_VALUE_MAX];
 
     if (size > 0 && scan_object(text, size, SYNTAX_JSON, &configuration)) {
-        datum_copy(search(configuration, "modelName"), identity->instance,
-                   sizeof(identity->instance));
+        datum_copy(search(configuration, "modelName"), name, sizeof(name));
+        redact(identity->instance, sizeof(identity->instance), name); /* before it is cut */
         if (!identity->is_worker)
             describe_settings(configuration);
     }

@@ -84,6 +84,7 @@ json_t *census_describe_engines(struct peers *peers)
 
         if (!peer->tap)
             continue;
+        peer_read_facts(peer);
         peer->feed.instance = peer_instance(peer);
         snprintf(key, sizeof(key), "%jx", (uintmax_t)peer->feed.instance);
         if (!json_object_get(by_instance, key) &&

@@ -5,6 +5,7 @@
 #include "capture/census.h"
 #include "capture/tape.h"
 #include "proto/clock.h"
+#include "record/sources.h"
 
 #define POST(member, ...) \
     scribe_post((member)->scribe, &(struct parcel){ __VA_ARGS__, .source = (member)->source })
@@ -24,6 +25,16 @@ static void give_up(struct member *member)
     warn(member, "damaged_ring", MEMBER_DAMAGED);
 }
 
+static void post_copy(struct member *member)
+{
+    static const char *const keys[] = { FACT_COPY, FACT_COPY_WARNING };
+
+    member->copy_changes = member->peer->membership.changes;
+    for (size_t i = 0; i < LENGTH(keys); i++)
+        POST(member, .type = PARCEL_FACT, .text = keys[i],
+             .detail = peer_fact(member->peer, keys[i], ""));
+}
+
 /* After reading records: the catalog then has every name they use, and says whose they are. */
 static void read_catalog(struct member *member)
 {
@@ -32,7 +43,9 @@ static void read_catalog(struct member *member)
 
     if (!peer_read_facts(peer))
         give_up(member);
-    if (member->is_over || member->catalog_offset == peer->catalog_offset)
+
+    bool has_moved = member->copy_changes != peer->membership.changes;
+    if (member->is_over || (member->catalog_offset == peer->catalog_offset && !has_moved))
         return;
     member->is_over = !selection_has(member->selection, peer);
     if (member->is_over) {
@@ -41,6 +54,10 @@ static void read_catalog(struct member *member)
         POST(member, .type = PARCEL_WARNING, .text = warning.code, .detail = warning.message);
         return;
     }
+    if (has_moved)
+        post_copy(member);
+    if (member->catalog_offset == peer->catalog_offset)
+        return;
 
     AUTO_FREE char *entries =
         tap_copy_catalog(peer->tap, member->catalog_offset, peer->catalog_offset);

@@ -10,6 +10,7 @@ struct member {
     const struct selection *selection;
     struct peer *peer;
     uint32_t source, window, catalog_offset;
+    unsigned copy_changes; /* of the peer's, that the scribe has been told */
     int device;
     bool is_over; /* damaged, or part of another instance now: nothing more is read from it */
     bool was_held_back, was_outpaced; /* the scribe had no room; and that cost events */

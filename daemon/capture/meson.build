@@ -15,6 +15,7 @@ capture = declare_dependency(
     'capture.c',
     'catalog.c',
     'census.c',
+    'copies.c',
     'host_facts.c',
     'host_tids.c',
     'listener.c',

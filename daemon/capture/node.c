@@ -19,14 +19,28 @@ struct node {
     unsigned sample_hz;
 };
 
-static bool offer_to_captures(struct node *node, struct peer *peer)
+static void offer_to_captures(struct node *node, struct peer *peer)
 {
     struct capture *capture;
 
     TAILQ_FOREACH (capture, &node->captures, link)
         if (members_offer(capture, peer))
-            return true;
-    return false;
+            return;
+}
+
+/* Any may only now have named its instance, or have become part of another through a namesake. */
+static void reassign_peers(struct node *node)
+{
+    struct peer *peer;
+
+    TAILQ_FOREACH (peer, listener_peers(node->shared.listener), link) {
+        if (peer->member && !selection_has(peer->member->selection, peer)) {
+            peer_set_window(peer, false, 0);
+            capture_note_departure(peer->member->capture, peer->member);
+        }
+        if (peer->tap)
+            offer_to_captures(node, peer);
+    }
 }
 
 static void on_hello(void *context, struct peer *peer)
@@ -34,22 +48,19 @@ static void on_hello(void *context, struct peer *peer)
     struct node *node = context;
 
     peer->feed.traffic = &node->traffic;
+    copies_join(listener_peers(node->shared.listener), peer);
     if (node->shared.recorder)
         recorder_note_arrival(node->shared.recorder, peer);
-    if (!offer_to_captures(node, peer))
+    reassign_peers(node);
+    if (!peer->member)
         peer_set_window(peer, false, 0); /* it is waiting to hear either way */
     if (peer->credentials.pid > 0)
         sampler_watch(node->shared.sampler, peer->credentials.pid);
 }
 
-/* It may only now have named its instance, or have become part of another. */
-static void on_facts(void *context, struct peer *peer)
+static void on_facts(void *context, UNUSED struct peer *peer)
 {
-    if (peer->member && !selection_has(peer->member->selection, peer)) {
-        peer_set_window(peer, false, 0);
-        capture_note_departure(peer->member->capture, peer->member);
-    }
-    offer_to_captures(context, peer);
+    reassign_peers(context);
 }
 
 static void on_acknowledge(UNUSED void *context, struct peer *peer)
@@ -61,8 +72,11 @@ static void on_acknowledge(UNUSED void *context, struct peer *peer)
 static void on_window_request(void *context, const struct window_request *request)
 {
     struct node *node = context;
+    struct window_request resolved = *request;
 
-    node->handlers.on_window_request(node->handlers.context, request);
+    copies_resolve(listener_peers(node->shared.listener), &resolved);
+    reassign_peers(node);
+    node->handlers.on_window_request(node->handlers.context, &resolved);
 }
 
 static bool is_front(const struct peer *peer)
@@ -110,6 +124,7 @@ static void on_gone(void *context, struct peer *peer, const char *problem)
         recorder_note_departure(node->shared.recorder, peer);
     if (peer->tap && peer->credentials.pid > 0)
         sampler_unwatch(node->shared.sampler, peer->credentials.pid);
+    copies_leave(peer);
     listener_drop(node->shared.listener, peer);
 }
 

@@ -8,6 +8,7 @@
 #include "proto/clock.h"
 #include "proto/datagram.h"
 #include "proto/hash.h"
+#include "proto/redact.h"
 #include "record/sources.h"
 
 union message {
@@ -30,12 +31,20 @@ void peer_free(struct peer *peer)
     free(peer);
 }
 
-static void keep_fact(void *context, enum catalog_kind kind, const char *key, const char *value)
+bool is_daemons_fact(const char *key)
 {
+    return container_owns_fact(key) || copies_own_fact(key);
+}
+
+static void keep_fact(void *context, enum catalog_kind kind, const char *key, const char *given)
+{
+    char value[CATALOG_VALUE_MAX + 1];
     json_t *facts = context;
 
-    if (kind != CATALOG_FACT || container_owns_fact(key))
+    if (kind != CATALOG_FACT || is_daemons_fact(key))
         return;
+    redact_fact(value, sizeof(value), key, given);
+    text_repair(value, strlen(value));
     if (!value[0])
         json_object_del(facts, key);
     else if (json_object_size(facts) < SOURCE_FACTS_MAX || json_object_get(facts, key))
@@ -46,11 +55,13 @@ bool peer_read_facts(struct peer *peer)
 {
     uint32_t start = peer->catalog_offset, end = tap_catalog_size(peer->tap);
     AUTO_FREE char *entries = tap_copy_catalog(peer->tap, start, end);
+    bool is_sound =
+        entries ? catalog_visit(entries, end - start, keep_fact, peer->facts) : end == start;
 
-    if (!entries)
-        return end == start;
-    peer->catalog_offset = end;
-    return catalog_visit(entries, end - start, keep_fact, peer->facts);
+    if (entries)
+        peer->catalog_offset = end;
+    copies_update(peer);
+    return is_sound;
 }
 
 const char *peer_fact(const struct peer *peer, const char *key, const char *fallback)
@@ -58,17 +69,10 @@ const char *peer_fact(const struct peer *peer, const char *key, const char *fall
     return params_text(peer->facts, key, fallback);
 }
 
-static uint64_t hash_fact(uint64_t seed, const struct peer *peer, const char *key)
-{
-    const char *value = peer_fact(peer, key, "");
-
-    return hash_bytes(seed, value, strlen(value));
-}
-
 uint64_t peer_instance(const struct peer *peer)
 {
-    return hash_fact(hash_fact(peer->credentials.uid, peer, "instance"), peer,
-                     peer_fact(peer, "instance_id", NULL) ? "instance_id" : "container.id");
+    return hash_text(hash_text(peer->credentials.uid, peer_fact(peer, "instance", "")),
+                     facts_copy(peer->facts));
 }
 
 static int64_t own_clock_offset_ns(void)
@@ -120,7 +124,11 @@ static int take_hello(struct peer *peer, const struct control_hello *hello, size
 
 static void copy_name(char out[static CONTROL_INSTANCE_MAX], const char *name)
 {
-    text_copy_to(out, CONTROL_INSTANCE_MAX, name, strnlen(name, CONTROL_INSTANCE_MAX));
+    char given[CONTROL_INSTANCE_MAX];
+
+    text_copy_to(given, sizeof(given), name, strnlen(name, CONTROL_INSTANCE_MAX));
+    redact(out, CONTROL_INSTANCE_MAX, given);
+    text_repair(out, strlen(out));
 }
 
 /* The connection goes with the request, so this peer is over. */
@@ -138,10 +146,8 @@ static int take_window_request(struct peer *peer, const union message *message, 
         .sender = peer->credentials,
         .file = file,
     };
-    struct container container = container_of(peer->credentials.pid);
-    memcpy(request.scope.container, container.id, sizeof(request.scope.container));
     copy_name(request.scope.instance, message->request.instance);
-    copy_name(request.scope.instance_id, message->request.instance_id);
+    copy_name(request.scope.copy, message->request.instance_id);
     peer->source = sd_event_source_disable_unref(peer->source);
     request.fd = TAKE_FD(peer->fd);
     peer->handlers->on_window_request(peer->context, &request);

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <systemd/sd-event.h>
 
+#include "capture/copies.h"
 #include "capture/scope.h"
 #include "capture/tap.h"
 #include "watch/traffic.h"
@@ -47,6 +48,7 @@ struct peer {
     struct member *member; /* while it is in a capture */
     struct track *track;   /* while the flight recorder is on */
     struct feed feed;
+    struct membership membership;
     TAILQ_ENTRY(peer) link;
 };
 
@@ -64,7 +66,10 @@ DEFINE_AUTO(peer)
  */
 void peer_set_window(struct peer *peer, bool is_recording, uint32_t detail);
 
-/* False if its catalog is damaged. */
+/* Whether that fact is the daemon's to state, and not an agent's. */
+bool is_daemons_fact(const char *key);
+
+/* Also works out which copy of its model it belongs to. False if its catalog is damaged. */
 bool peer_read_facts(struct peer *peer);
 /* `fallback` if the agent has not said. */
 const char *peer_fact(const struct peer *peer, const char *key, const char *fallback);

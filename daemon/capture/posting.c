@@ -1,5 +1,5 @@
 /* Kinds of post that captures and the tape both make. */
-#include "capture/container.h"
+#include "capture/peer.h"
 #include "capture/scribe.h"
 
 void scribe_post_about(struct scribe *scribe, uint32_t source, const struct parcel *given)
@@ -18,7 +18,7 @@ void scribe_post_join(struct scribe *scribe, uint32_t source, const struct parce
 
     scribe_post_about(scribe, source, join);
     json_object_foreach (facts, key, value)
-        if (container_owns_fact(key))
+        if (is_daemons_fact(key))
             scribe_post(scribe, &(struct parcel){ PARCEL_FACT, source, .text = key,
                                                   .detail = json_string_value(value) });
 }

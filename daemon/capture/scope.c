@@ -7,8 +7,7 @@
 
 bool scope_equal(const struct engine_scope *a, const struct engine_scope *b)
 {
-    return a->uid == b->uid && text_equal(a->instance, b->instance) &&
-           is_same_copy(a->instance_id, a->container, b->instance_id, b->container);
+    return a->uid == b->uid && text_equal(a->instance, b->instance) && text_equal(a->copy, b->copy);
 }
 
 bool selection_takes(const struct selection *selection, uid_t uid, const json_t *facts)
@@ -19,8 +18,7 @@ bool selection_takes(const struct selection *selection, uid_t uid, const json_t 
 
     if (scope)
         return uid == scope->uid && text_equal(name, scope->instance) &&
-               is_same_copy(copy_id, params_text(facts, "container.id", ""), scope->instance_id,
-                            scope->container);
+               text_equal(facts_copy(facts), scope->copy);
     return !json_array_size(json_object_get(selection->params, "instances")) ||
            params_has_item(selection->params, "instances", name) ||
            params_has_item(selection->params, "instances", copy_id);

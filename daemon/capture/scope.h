@@ -5,7 +5,6 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "capture/container.h"
 #include "proto/control.h"
 
 struct peer;
@@ -13,8 +12,8 @@ struct peer;
 /* A served model, as the scope of a window that its engine opens. */
 struct engine_scope {
     uid_t uid; /* anyone can claim a name, so a window takes only its opener's own agents */
-    char instance[CONTROL_INSTANCE_MAX], instance_id[CONTROL_INSTANCE_MAX];
-    char container[CONTAINER_ID_SIZE];
+    char instance[CONTROL_INSTANCE_MAX];
+    char copy[CONTROL_INSTANCE_MAX]; /* as facts_copy() gives it */
 };
 
 bool scope_equal(const struct engine_scope *a, const struct engine_scope *b);

@@ -73,6 +73,11 @@ static bool copy_out(const struct tap *tap, void *buffer, size_t size, size_t of
     return size == 0 || pread(tap->fd, buffer, size, (off_t)offset) == (ssize_t)size;
 }
 
+unsigned tap_activities(struct tap *tap)
+{
+    return tap->arena->activities & (ACTIVITY_ARRIVALS | ACTIVITY_STEPS | ACTIVITY_FORKED);
+}
+
 uint32_t tap_catalog_size(struct tap *tap)
 {
     return atomic_load_explicit(&tap->arena->catalog_used, memory_order_acquire);

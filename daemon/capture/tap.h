@@ -19,6 +19,9 @@ int tap_new(struct tap **ret, int fd, uint32_t ring_size, struct error *error);
 void tap_free(struct tap *tap);
 DEFINE_AUTO(tap)
 
+/* Bits of enum activity. */
+unsigned tap_activities(struct tap *tap);
+
 uint32_t tap_catalog_size(struct tap *tap);
 /* The entries between two of those sizes, from malloc(). NULL if they are damaged. */
 char *tap_copy_catalog(struct tap *tap, uint32_t start, uint32_t end);

@@ -191,8 +191,9 @@ bool track_begin(struct tape *tape, struct peer *peer)
 
 void track_end(struct track *track)
 {
-    struct peer *peer = TAKE(track->peer);
+    identify(track);
 
+    struct peer *peer = TAKE(track->peer);
     peer->track = NULL;
     track->catalog_size = peer->catalog_offset;
     track->catalog = tap_copy_catalog(peer->tap, 0, track->catalog_size);

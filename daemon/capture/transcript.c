@@ -5,8 +5,8 @@
 
 #include "base/params.h"
 #include "capture/catalog.h"
-#include "capture/container.h"
 #include "capture/host_tids.h"
+#include "capture/peer.h"
 #include "proto/clock.h"
 #include "sampling/metrics.h"
 
@@ -232,7 +232,7 @@ static void take_entry(void *context, enum catalog_kind kind, const char *key, c
 
     if (kind == CATALOG_NAME && owner->source->names.count <= CATALOG_NAMES_MAX)
         source_add_name(owner->sources, owner->source, key);
-    else if (kind == CATALOG_FACT && !container_owns_fact(key))
+    else if (kind == CATALOG_FACT && !is_daemons_fact(key))
         source_set_fact(owner->sources, owner->source, key, value);
 }
 

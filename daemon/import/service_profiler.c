@@ -107,7 +107,7 @@ static int find_files(struct raw_capture *capture, struct error *error)
     return r;
 }
 
-/* Old captures name no parents. There, a host's files in one folder are taken for one engine. */
+/* Old captures name no parents. There, a parent is an older process with a file in its folder. */
 static bool may_be_parent(const struct raw_file *other, const struct raw_file *file)
 {
     return other != file && text_equal(other->host, file->host) &&
@@ -115,14 +115,37 @@ static bool may_be_parent(const struct raw_file *other, const struct raw_file *f
                              : other->pid < file->pid && text_equal(other->folder, file->folder));
 }
 
+static bool ran_at_once(const struct raw_file *a, const struct raw_file *b)
+{
+    return a->first_ns != UNKNOWN && b->first_ns != UNKNOWN && a->first_ns <= b->last_ns &&
+           b->first_ns <= a->last_ns;
+}
+
+/* A pid recurs in another container, and after a restart. */
+static int closeness(const struct raw_file *a, const struct raw_file *b)
+{
+    return 2 * text_equal(a->folder, b->folder) + ran_at_once(a, b);
+}
+
+/* The latest to start of the servers that it may belong to; with no server, the oldest process. */
+static bool is_likelier(const struct raw_file *a, const struct raw_file *b,
+                        const struct raw_file *file)
+{
+    if (a->pid == b->pid)
+        return closeness(a, file) > closeness(b, file);
+    if (a->takes_requests != b->takes_requests)
+        return a->takes_requests;
+    return a->takes_requests == (a->pid > b->pid);
+}
+
 static struct raw_file *find_parent(struct raw_capture *capture, struct raw_file *file)
 {
-    struct raw_file *oldest = NULL;
+    struct raw_file *best = NULL;
 
     VECTOR_FOREACH (other, &capture->files)
-        if (may_be_parent(other, file) && (!oldest || other->pid < oldest->pid))
-            oldest = other;
-    return oldest;
+        if (may_be_parent(other, file) && (!best || is_likelier(other, best, file)))
+            best = other;
+    return best && best->takes_requests && file->takes_requests ? NULL : best;
 }
 
 static struct raw_file *find_server(struct raw_capture *capture, struct raw_file *file)
@@ -142,6 +165,15 @@ static struct raw_file *find_server(struct raw_capture *capture, struct raw_file
     return file; /* its parents go round in a circle */
 }
 
+/* Servers with one host name and pid are one engine's captures, unless they ran at once. */
+static void number_server(struct raw_capture *capture, struct raw_file *server)
+{
+    for (const struct raw_file *other = capture->files.items; other < server; other++)
+        if (other->pid == server->pid && text_equal(other->host, server->host) &&
+            ran_at_once(other, server))
+            server->copy = MAX(server->copy, other->copy + 1);
+}
+
 static int add_source(struct raw_capture *capture, struct raw_file *file, struct error *error)
 {
     struct sources *sources = &capture->recording->sources;
@@ -156,6 +188,8 @@ static int add_source(struct raw_capture *capture, struct raw_file *file, struct
         return error_no_memory(error);
 
     snprintf(text, sizeof(text), "%d", file->server->pid);
+    if (file->server->copy)
+        text_append(text, sizeof(text), "#", "%d", file->server->copy + 1);
     source_set_fact(sources, file->source, "instance", file->host);
     source_set_fact(sources, file->source, "instance_id", text);
     if (file->server != file && file->parent_pid)
@@ -219,6 +253,7 @@ static int play_engine(struct raw_capture *capture, const struct raw_file *serve
         r = play_event(capture, translator, file, error) ?: raw_file_step(file, error);
     if (r >= 0)
         translator_finish(translator, capture->last_ns);
+    requests_retire_all(capture->recording->requests);
     return r;
 }
 
@@ -228,6 +263,8 @@ static int run(const struct import *import, struct error *error)
     int r = find_files(&capture, error);
 
     r = r ?: import_begin(&capture.recording, import, FORMAT_NAME, capture.first_ns, error);
+    VECTOR_FOREACH (file, &capture.files)
+        number_server(&capture, file);
     VECTOR_FOREACH (file, &capture.files)
         r = r ?: add_source(&capture, file, error);
     VECTOR_FOREACH (file, &capture.files)

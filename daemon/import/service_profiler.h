@@ -13,7 +13,9 @@ struct raw_file {
     pid_t pid, parent_pid; /* 0 if unknown */
     json_t *meta;
     int64_t first_ns, last_ns; /* Unix times; UNKNOWN if it has no event */
-    struct raw_file *server;   /* the first process of its engine */
+    bool takes_requests;
+    struct raw_file *server; /* the first process of its engine */
+    int copy;                /* from 0, among those with its host name and pid */
     struct recording *recording;
     struct source *source;
     uint64_t batches;

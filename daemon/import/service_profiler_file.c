@@ -77,7 +77,7 @@ static int read_meta(struct raw_file *file, struct error *error)
                            -1, &row, NULL) != SQLITE_OK)
         return damaged(file, error);
     while (json_object_size(file->meta) < META_MAX && (result = sqlite3_step(row)) == SQLITE_ROW)
-        if (!mindie_is_private(text_at(row, 0)))
+        if (mindie_is_setting(text_at(row, 0)))
             json_object_set_new(file->meta, text_at(row, 0), json_text_or_null(text_at(row, 1)));
     return result == SQLITE_DONE || result == SQLITE_ROW ? 0 : damaged(file, error);
 }
@@ -86,7 +86,8 @@ static int read_extent(struct raw_file *file, struct error *error)
 {
     AUTO_STATEMENT row = NULL;
     int r = query_events(file, &row,
-                         "min(iif(" START_IS_SOUND ", start_ns, end_ns)), max(end_ns), max(pid)",
+                         "min(iif(" START_IS_SOUND ", start_ns, end_ns)), max(end_ns), max(pid), "
+                         "max(name = 'httpReq' OR instr(text, 'httpReq') > 0)",
                          "WHERE " END_IS_SOUND, error);
 
     if (r < 0)
@@ -98,6 +99,7 @@ static int read_extent(struct raw_file *file, struct error *error)
     file->first_ns = has_events ? sqlite3_column_int64(row, 0) : UNKNOWN;
     file->last_ns = has_events ? sqlite3_column_int64(row, 1) : UNKNOWN;
     file->pid = sqlite3_column_int(row, 2) ?: file->pid;
+    file->takes_requests = sqlite3_column_int(row, 3);
     return 0;
 }
 

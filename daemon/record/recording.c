@@ -44,10 +44,10 @@ int recording_new(struct recording **ret, const char *path, const char *id, cons
         return r;
 
     struct writer *writer = recording->writer;
-    recording->requests = requests_new(writer);
+    recording->sources.writer = recording->spans.writer = recording->samples.writer = writer;
+    recording->requests = requests_new(&recording->sources);
     if (!recording->requests)
         return error_no_memory(error);
-    recording->sources.writer = recording->spans.writer = recording->samples.writer = writer;
     recording->batches = (struct batches){ .writer = writer, .requests = recording->requests };
     store_description(writer, params);
     recording_set_host_fact(recording, "npuprof_version", NPUPROF_VERSION);

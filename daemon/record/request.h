@@ -19,7 +19,7 @@ struct batch_run {
 struct pending_request {
     LIST_ENTRY(pending_request) bucket;
     uint64_t hash;
-    int64_t row, instance;
+    int64_t row, instance, first_source;
     int64_t since_ns; /* when the last request with this id finished */
     int64_t arrived_ns, submitted_ns, queued_ns, scheduled_ns;
     int64_t first_token_ns, last_token_ns, finished_ns, first_seen_ns;

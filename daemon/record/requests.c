@@ -4,8 +4,11 @@
 #include <sys/param.h>
 #include <sys/random.h>
 
+#include "base/params.h"
+#include "base/text.h"
 #include "proto/hash.h"
 #include "record/request.h"
+#include "record/sources.h"
 #include "store/token_log.h"
 
 #define BUCKETS (1u << 16)
@@ -28,6 +31,7 @@ struct token_blob {
 };
 
 struct requests {
+    const struct sources *sources;
     struct writer *writer;
     uint64_t seed; /* ids are clients' text */
     int64_t rows, run_rows;
@@ -67,13 +71,14 @@ static void forget_beyond(struct request_queue *queue, size_t count)
     }
 }
 
-struct requests *requests_new(struct writer *writer)
+struct requests *requests_new(const struct sources *sources)
 {
     struct requests *requests = calloc(1, sizeof(*requests));
 
     if (!requests)
         return NULL;
-    requests->writer = writer;
+    requests->sources = sources;
+    requests->writer = sources->writer;
     (void)!getrandom(&requests->seed, sizeof(requests->seed), GRND_NONBLOCK);
     TAILQ_INIT(&requests->unfinished.oldest_first);
     TAILQ_INIT(&requests->just_finished.oldest_first);
@@ -81,13 +86,18 @@ struct requests *requests_new(struct writer *writer)
     return requests;
 }
 
+static void forget_all(struct requests *requests)
+{
+    forget_beyond(&requests->unfinished, 0);
+    forget_beyond(&requests->just_finished, 0);
+    forget_beyond(&requests->finished, 0);
+}
+
 void requests_free(struct requests *requests)
 {
     if (!requests)
         return;
-    forget_beyond(&requests->unfinished, 0);
-    forget_beyond(&requests->just_finished, 0);
-    forget_beyond(&requests->finished, 0);
+    forget_all(requests);
     free(requests);
 }
 
@@ -167,6 +177,12 @@ static void make_room(struct requests *requests)
                 UNFINISHED_MAX);
 }
 
+void requests_retire_all(struct requests *requests)
+{
+    write_dirty(requests);
+    forget_all(requests);
+}
+
 void requests_flush(struct requests *requests)
 {
     write_dirty(requests);
@@ -206,25 +222,80 @@ static struct pending_request *add(struct requests *requests, const struct menti
     make_room(requests);
     requests->rows++;
     request->hash = hash;
+    request->first_source = mention->source;
     request->since_ns = since_ns;
     LIST_INSERT_HEAD(&requests->buckets[hash % BUCKETS], request, bucket);
     enqueue(&requests->unfinished, request);
     return request;
 }
 
-/* After a finish, the first signs of life mean a new request; anything else is a straggler. */
+/* How early in a request's life an event is. */
+enum stage {
+    STAGE_ARRIVAL,
+    STAGE_SCHEDULING,
+    STAGE_LATER
+};
+
+static enum stage stage_of(enum request_event event)
+{
+    if (event == REQUEST_ARRIVED)
+        return STAGE_ARRIVAL;
+    return event == REQUEST_SCHEDULED ? STAGE_SCHEDULING : STAGE_LATER;
+}
+
+static const char *role_of(const struct source *source)
+{
+    return params_text(source->facts, "role", "");
+}
+
+/*
+ * Whether the reporter has taken the place of the process that first told of the request. It may
+ * have been started before that one ended: then it shows itself by an arrival, in the same role.
+ */
+static bool is_from_successor(const struct requests *requests,
+                              const struct pending_request *request, const struct mention *mention,
+                              enum stage stage)
+{
+    const struct source *earlier = requests->sources->all.items[request->first_source - 1];
+    const struct source *reporter = requests->sources->all.items[mention->source - 1];
+
+    if (earlier->left_ns == UNKNOWN || reporter->row <= earlier->row)
+        return false;
+
+    int64_t time_ns = reporter->joined_ns + (mention->time_ns - mention->source_joined_ns);
+    return reporter->joined_ns >= earlier->left_ns ||
+           (stage == STAGE_ARRIVAL && time_ns >= earlier->left_ns &&
+            text_equal(role_of(reporter), role_of(earlier)));
+}
+
+/*
+ * If the event begins another request with this one's id, the time from which the id is the new
+ * one's; otherwise UNKNOWN. That is after a finish, or after a restart that left this unfinished.
+ */
+static int64_t reused_since(const struct requests *requests, const struct pending_request *request,
+                            const struct mention *mention, enum stage stage)
+{
+    if (stage == STAGE_LATER || mention->time_ns <= request->first_seen_ns)
+        return UNKNOWN;
+    if (request_is_finished(request))
+        return mention->time_ns >= request->finished_ns ? request->finished_ns : UNKNOWN;
+
+    bool is_repeated = stage == STAGE_ARRIVAL || request->scheduled_ns != UNKNOWN ||
+                       request->first_token_ns != UNKNOWN;
+    if (!is_repeated || !is_from_successor(requests, request, mention, stage))
+        return UNKNOWN;
+    return MIN(MAX(request->first_seen_ns, request->last_token_ns) + 1, mention->time_ns);
+}
+
 static struct pending_request *touch(struct requests *requests, const struct mention *mention,
-                                     bool is_early_event)
+                                     enum stage stage)
 {
     uint64_t hash = hash_of(requests, mention);
     struct pending_request *request = find(requests, mention, hash);
+    int64_t since_ns = request ? reused_since(requests, request, mention, stage) : UNKNOWN;
 
-    if (!request)
-        request = add(requests, mention, hash, UNKNOWN);
-    else if (is_early_event && request_is_finished(request) &&
-             mention->time_ns >= request->finished_ns && mention->time_ns > request->first_seen_ns)
-        request = add(requests, mention, hash, request->finished_ns);
-
+    if (!request || since_ns != UNKNOWN)
+        request = add(requests, mention, hash, since_ns);
     if (request && !request->is_dirty) {
         request->is_dirty = true;
         SLIST_INSERT_HEAD(&requests->dirty, request, dirty);
@@ -235,8 +306,7 @@ static struct pending_request *touch(struct requests *requests, const struct men
 void requests_note(struct requests *requests, const struct mention *mention,
                    const struct request_news *news)
 {
-    struct pending_request *request = touch(
-        requests, mention, news->event == REQUEST_ARRIVED || news->event == REQUEST_SCHEDULED);
+    struct pending_request *request = touch(requests, mention, stage_of(news->event));
 
     if (!request)
         return;
@@ -253,7 +323,7 @@ void requests_note(struct requests *requests, const struct mention *mention,
 
 void requests_note_tokens(struct requests *requests, const struct mention *mention, uint32_t count)
 {
-    struct pending_request *request = touch(requests, mention, false);
+    struct pending_request *request = touch(requests, mention, STAGE_LATER);
     int64_t time_ns = request ? request_add_tokens(request, mention, count) : UNKNOWN;
 
     if (time_ns != UNKNOWN)
@@ -272,7 +342,8 @@ void requests_note_turn(struct requests *requests, const struct mention *mention
                         const struct turn *turn)
 {
     bool is_first = turn->is_prefill && !announces_scheduling(requests, mention);
-    struct pending_request *request = touch(requests, mention, is_first);
+    struct pending_request *request =
+        touch(requests, mention, is_first ? STAGE_SCHEDULING : STAGE_LATER);
 
     if (!request || request_add_turn(request, mention, turn))
         return;

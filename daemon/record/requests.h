@@ -31,9 +31,10 @@ struct turn {
 };
 
 struct requests;
+struct sources;
 
 /* NULL without memory. */
-struct requests *requests_new(struct writer *writer);
+struct requests *requests_new(const struct sources *sources);
 void requests_free(struct requests *requests);
 
 void requests_note(struct requests *requests, const struct mention *mention,
@@ -41,6 +42,9 @@ void requests_note(struct requests *requests, const struct mention *mention,
 void requests_note_tokens(struct requests *requests, const struct mention *mention, uint32_t count);
 void requests_note_turn(struct requests *requests, const struct mention *mention,
                         const struct turn *turn);
+
+/* Their engine has ended: whatever is heard of their ids from now on is about other requests. */
+void requests_retire_all(struct requests *requests);
 
 /* Writes what changed, so that a commit holds every request as far as it has got. */
 void requests_flush(struct requests *requests);

@@ -2,6 +2,8 @@
 
 #include "base/params.h"
 #include "base/text.h"
+#include "proto/arena.h"
+#include "proto/redact.h"
 
 const char *const drop_cause_names[DROP_CAUSE_COUNT] = {
     [AGENT_DROP_RING_FULL] = "ring_full",
@@ -56,8 +58,8 @@ struct source *sources_add(struct sources *sources, pid_t pid, int64_t joined_ns
 static void instance_clear(struct served_copy *instance)
 {
     free(instance->name);
-    free(instance->copy_id);
-    free(instance->container);
+    free(instance->copy);
+    free(instance->label);
 }
 
 void sources_clear(struct sources *sources)
@@ -81,9 +83,13 @@ void source_add_name(struct sources *sources, struct source *source, const char 
 }
 
 void source_set_fact(struct sources *sources, struct source *source, const char *key,
-                     const char *value)
+                     const char *given)
 {
-    if (json_object_size(source->facts) >= SOURCE_FACTS_MAX &&
+    char value[CATALOG_VALUE_MAX + 1];
+
+    redact_fact(value, sizeof(value), key, given);
+    text_repair(value, strlen(value));
+    if (value[0] && json_object_size(source->facts) >= SOURCE_FACTS_MAX &&
         !json_object_get(source->facts, key)) {
         writer_warn(sources->writer, "too_many_facts",
                     "pid %d stated more than %d facts; the rest are left out", source->pid,
@@ -97,68 +103,123 @@ void source_set_fact(struct sources *sources, struct source *source, const char 
         writer_put(sources->writer, "DELETE FROM process_facts WHERE process = ? AND key = ?",
                    INTEGER(source->row), TEXT(key));
     }
-    if (text_equal(key, "instance") || text_equal(key, "instance_id"))
-        source->instance = 0;
+    source->is_misplaced |=
+        text_equal(key, "instance") || text_equal(key, "instance_id") || text_equal(key, FACT_COPY);
     source->is_dirty = true;
 }
 
-/* A second copy that is served under a name is called NAME#2. */
-static int64_t add_instance(struct sources *sources, const char *name, const char *copy_id,
-                            const char *container, int copies)
+const char *facts_copy(const json_t *facts)
 {
-    struct served_copy instance = { strdup(name), strdup(copy_id), strdup(container) };
-
-    if (!instance.name || !instance.copy_id || !instance.container ||
-        !vector_push(&sources->instances, instance)) {
-        instance_clear(&instance);
-        writer_fail_for_memory(sources->writer);
-        return 0;
-    }
-
-    AUTO_FREE char *label = copies ? text_format("%s#%d", name, copies + 1) : strdup(name);
-    int64_t row = (int64_t)sources->instances.count;
-    writer_put(sources->writer,
-               "INSERT OR IGNORE INTO instances SELECT ?1, iif(EXISTS (SELECT 1 FROM instances "
-               "WHERE name = ?2), ?2 || '#' || hex(randomblob(4)), ?2)",
-               INTEGER(row), TEXT(label));
-    return row;
+    return params_text(facts, "instance_id",
+                       params_text(facts, FACT_COPY, params_text(facts, "container.id", "")));
 }
 
-bool is_same_copy(const char *id, const char *container, const char *other_id,
-                  const char *other_container)
+/* All its processes turned out to belong to others. It has no row, and its label is free. */
+static bool is_vacant(const struct served_copy *instance)
 {
-    return id[0] && other_id[0] ? text_equal(id, other_id) : text_equal(container, other_container);
+    return !instance->processes && !instance->has_requests;
 }
 
-static int64_t find_or_add_instance(struct sources *sources, const char *name, const char *copy_id,
-                                    const char *container)
+static void write_instance(struct sources *sources, const struct served_copy *instance)
 {
-    int copies = 0;
+    int64_t row = instance - sources->instances.items + 1;
+
+    if (is_vacant(instance))
+        writer_put(sources->writer, "DELETE FROM instances WHERE id = ?", INTEGER(row));
+    else
+        writer_put(sources->writer,
+                   "INSERT OR IGNORE INTO instances SELECT ?1, iif(EXISTS (SELECT 1 FROM instances "
+                   "WHERE name = ?2), ?2 || '#' || hex(randomblob(4)), ?2)",
+                   INTEGER(row), TEXT(instance->label));
+}
+
+/* These give NULL without memory. */
+
+static struct served_copy *add_instance(struct sources *sources, const char *name, const char *copy,
+                                        int namesakes)
+{
+    struct served_copy instance = { strdup(name), strdup(copy),
+                                    namesakes ? text_format("%s#%d", name, namesakes + 1)
+                                              : strdup(name) };
+
+    if (instance.name && instance.copy && instance.label &&
+        vector_push(&sources->instances, instance))
+        return &sources->instances.items[sources->instances.count - 1];
+    instance_clear(&instance);
+    return NULL;
+}
+
+static struct served_copy *reuse_instance(struct served_copy *instance, const char *copy)
+{
+    char *kept = strdup(copy);
+
+    if (!kept)
+        return NULL;
+    free(instance->copy);
+    instance->copy = kept;
+    return instance;
+}
+
+static struct served_copy *find_instance(struct sources *sources, const char *name,
+                                         const char *copy)
+{
+    struct served_copy *vacant = NULL;
+    int namesakes = 0;
 
     VECTOR_FOREACH (instance, &sources->instances) {
         if (!text_equal(instance->name, name))
             continue;
-        copies++;
-        if (!is_same_copy(copy_id, container, instance->copy_id, instance->container))
-            continue;
-
-        char *adopted = instance->copy_id[0] ? NULL : strdup(copy_id);
-        if (adopted) {
-            free(instance->copy_id);
-            instance->copy_id = adopted;
-        }
-        return instance - sources->instances.items + 1;
+        if (is_vacant(instance))
+            vacant = vacant ?: instance;
+        else if (text_equal(instance->copy, copy))
+            return instance;
+        namesakes++;
     }
-    return add_instance(sources, name, copy_id, container, copies);
+    return vacant ? reuse_instance(vacant, copy) : add_instance(sources, name, copy, namesakes);
+}
+
+static void leave_instance(struct sources *sources, struct source *source)
+{
+    struct served_copy *instance = &sources->instances.items[source->instance - 1];
+
+    source->instance = 0;
+    instance->processes--;
+    if (is_vacant(instance))
+        write_instance(sources, instance);
+}
+
+static void enter_instance(struct sources *sources, struct source *source)
+{
+    struct served_copy *instance = find_instance(
+        sources, params_text(source->facts, "instance", "unnamed"), facts_copy(source->facts));
+
+    if (!instance) {
+        writer_fail_for_memory(sources->writer);
+        return;
+    }
+    source->instance = instance - sources->instances.items + 1;
+    source->is_misplaced = false;
+    if (instance->processes++ == 0)
+        write_instance(sources, instance);
+}
+
+/* All leave before any enters, so that a copy that moves as a whole keeps its label. */
+static void place_all(struct sources *sources)
+{
+    VECTOR_FOREACH (source, &sources->all)
+        if ((*source)->instance && (*source)->is_misplaced)
+            leave_instance(sources, *source);
+    VECTOR_FOREACH (source, &sources->all)
+        if (!(*source)->instance)
+            enter_instance(sources, *source);
 }
 
 int64_t source_instance(struct sources *sources, struct source *source)
 {
-    if (!source->instance)
-        source->instance =
-            find_or_add_instance(sources, params_text(source->facts, "instance", "unnamed"),
-                                 params_text(source->facts, "instance_id", ""),
-                                 params_text(source->facts, "container.id", ""));
+    if (!source->instance || source->is_misplaced)
+        place_all(sources);
+    if (source->instance)
+        sources->instances.items[source->instance - 1].has_requests = true;
     return source->instance;
 }
 
@@ -174,12 +235,11 @@ int64_t facts_number(const json_t *facts, const char *key)
 static void flush_source(struct sources *sources, struct source *source, int64_t origin_ns)
 {
     const struct receipt *receipt = &source->receipt;
-    int64_t instance = source_instance(sources, source);
 
     writer_put(
         sources->writer,
         "REPLACE INTO processes VALUES (?, ?, ?, ?, ?, ?, max(?, 0), max(?, 0), ?, ?)",
-        INTEGER(source->row), INTEGER(instance), INTEGER(source->pid),
+        INTEGER(source->row), INTEGER(source->instance), INTEGER(source->pid),
         TEXT(params_text(source->facts, "role", NULL)),
         INTEGER(facts_number(source->facts, "rank")),
         INTEGER(source->device >= 0 ? source->device : facts_number(source->facts, "device")),
@@ -195,6 +255,7 @@ static void flush_source(struct sources *sources, struct source *source, int64_t
 
 void sources_flush(struct sources *sources, int64_t origin_ns)
 {
+    place_all(sources);
     VECTOR_FOREACH (each, &sources->all) {
         struct source *source = *each;
 
@@ -222,6 +283,5 @@ void sources_retreat(struct sources *sources)
     }
     /* Their rows may have gone with the commit. */
     VECTOR_FOREACH (instance, &sources->instances)
-        writer_put(sources->writer, "INSERT OR IGNORE INTO instances VALUES (?, ?)",
-                   INTEGER(instance - sources->instances.items + 1), TEXT(instance->name));
+        write_instance(sources, instance);
 }

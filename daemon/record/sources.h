@@ -9,6 +9,7 @@
 #include "store/writer.h"
 
 #define SOURCE_FACTS_MAX 512
+#define FACT_COPY "copy"
 
 struct receipt {
     int64_t produced, stored, dropped[DROP_CAUSE_COUNT];
@@ -43,7 +44,8 @@ struct source {
     int64_t clock_offset_ns;
     bool has_counter_ticks;
     json_t *facts;
-    int64_t instance; /* 0 until source_instance() works it out */
+    int64_t instance;  /* 0 until it is worked out */
+    bool is_misplaced; /* its facts may name another instance by now */
     VECTOR(struct source_name) names;
     VECTOR(struct source_thread) threads;          /* by ring */
     VECTOR(struct source_thread) ringless_threads; /* in the order of their ids */
@@ -53,7 +55,10 @@ struct source {
 };
 
 struct served_copy {
-    char *name, *copy_id, *container;
+    char *name, *copy;
+    char *label; /* in `instances`: a second copy that is served under a name is called NAME#2 */
+    size_t processes;
+    bool has_requests;
 };
 
 struct sources {
@@ -76,14 +81,14 @@ void sources_retreat(struct sources *sources);
 void source_set_fact(struct sources *sources, struct source *source, const char *key,
                      const char *value);
 void source_add_name(struct sources *sources, struct source *source, const char *text);
+/* The instance whose requests it reports. */
 int64_t source_instance(struct sources *sources, struct source *source);
 
 /*
- * Whether two processes that serve under one name are of one copy: by their instance_id if both
- * give one, and otherwise by their container. What is not known is empty.
+ * What the processes of one copy of a model share, and those of another copy lack: the stated
+ * instance_id, or else the daemon's FACT_COPY, which a container's first copy goes without.
  */
-bool is_same_copy(const char *id, const char *container, const char *other_id,
-                  const char *other_container);
+const char *facts_copy(const json_t *facts);
 
 /* A fact such as a rank or a device, or UNKNOWN. */
 int64_t facts_number(const json_t *facts, const char *key);

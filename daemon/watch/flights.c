@@ -14,16 +14,17 @@ static bool is_better_lost(const struct flight *a, const struct flight *b)
     return is_flying(a) != is_flying(b) ? is_flying(b) : a->seen_ns < b->seen_ns;
 }
 
-void flight_restart(struct flight *flight)
+void flight_restart(struct flight *flight, const void *reporter)
 {
     flight->arrived_ns = flight->queued_ns = flight->scheduled_ns = flight->first_token_ns =
         UNKNOWN;
     flight->token_ns = flight->finished_ns = UNKNOWN;
     flight->input_tokens = 0;
     flight->is_given_up = false;
+    flight->reporter = reporter;
 }
 
-struct flight *flights_find(struct flights *flights, uint64_t instance,
+struct flight *flights_find(struct flights *flights, uint64_t instance, const void *reporter,
                             const struct mention *mention)
 {
     uint64_t key = hash_bytes(instance, mention->id, mention->id_size);
@@ -38,8 +39,15 @@ struct flight *flights_find(struct flights *flights, uint64_t instance,
             victim = flight;
     }
     *victim = (struct flight){ key, instance, .seen_ns = mention->time_ns };
-    flight_restart(victim);
+    flight_restart(victim, reporter);
     return victim;
+}
+
+void flights_forget(struct flights *flights, const void *reporter)
+{
+    for (struct flight *flight = flights->slots; flight < flights->slots + FLIGHTS; flight++)
+        if (flight->reporter == reporter)
+            *flight = (struct flight){ 0 };
 }
 
 unsigned flights_count(const struct flights *flights, uint64_t instance, int64_t before_ns)

@@ -8,6 +8,7 @@
 /* Times are UNKNOWN until seen. A finished one stays for its stragglers while there is room. */
 struct flight {
     uint64_t key, instance;
+    const void *reporter; /* the process that first told of it */
     int64_t arrived_ns, first_token_ns, token_ns, finished_ns;
     int64_t seen_ns; /* its latest event; 0 in an empty slot */
     int64_t queued_ns, scheduled_ns;
@@ -20,11 +21,14 @@ struct flights {
 };
 
 /* Never NULL: it takes the place of another if need be. */
-struct flight *flights_find(struct flights *flights, uint64_t instance,
+struct flight *flights_find(struct flights *flights, uint64_t instance, const void *reporter,
                             const struct mention *mention);
 
 /* Forgets all that was seen of it. */
-void flight_restart(struct flight *flight);
+void flight_restart(struct flight *flight, const void *reporter);
+
+/* A process has gone, and the one that replaces it may use the same ids. */
+void flights_forget(struct flights *flights, const void *reporter);
 
 /* Those of an instance that were last heard of before a time. */
 unsigned flights_count(const struct flights *flights, uint64_t instance, int64_t before_ns);

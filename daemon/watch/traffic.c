@@ -65,8 +65,12 @@ void feed_end(struct feed *feed)
 {
     struct tally *tally = TAKE(feed->tally), **link;
 
-    if (!tally || --tally->feeds > 0)
+    if (!tally)
         return;
+    if (--tally->feeds > 0) {
+        flights_forget(feed->traffic->flights, feed);
+        return;
+    }
     for (link = &feed->traffic->tallies; *link != tally;)
         link = &(*link)->next;
     *link = tally->next;
@@ -97,7 +101,7 @@ static struct slot *current_slot(struct feed *feed, int64_t now_ns)
 
 static struct flight *flight_of(const struct counting *in, const struct mention *mention)
 {
-    return flights_find(in->feed->traffic->flights, in->feed->tally->serial, mention);
+    return flights_find(in->feed->traffic->flights, in->feed->tally->serial, in->feed, mention);
 }
 
 /* Rings are drained in turn, so a wait is counted when its second end is seen, whichever it is. */
@@ -114,7 +118,7 @@ static void count_wait(const struct counting *in, enum latency latency, int64_t 
 static void count_arrival(const struct counting *in, struct flight *flight, int64_t time_ns)
 {
     if (flight->finished_ns != UNKNOWN && time_ns >= flight->finished_ns) /* an id used again */
-        flight_restart(flight);
+        flight_restart(flight, in->feed);
     if (flight->arrived_ns == UNKNOWN) {
         if (flight->queued_ns == UNKNOWN)
             count_wait(in, LATENCY_QUEUE, time_ns, flight->scheduled_ns);

@@ -131,14 +131,14 @@ static void see_request(struct watch *watch, const struct watched *process,
         (record->argument != REQUEST_ARRIVED && record->argument != REQUEST_FINISHED))
         return;
 
-    struct flight *flight = flights_find(&watch->flights, process->instance, mention);
+    struct flight *flight = flights_find(&watch->flights, process->instance, process, mention);
     bool is_over = flight->finished_ns != UNKNOWN;
     if (record->argument == REQUEST_FINISHED && !is_over) {
         check_wait(watch, process, flight, mention->time_ns); /* the worst are those given up on */
         flight->finished_ns = mention->time_ns;
     } else if (record->argument == REQUEST_ARRIVED && is_over &&
                mention->time_ns >= flight->finished_ns) {
-        flight_restart(flight);
+        flight_restart(flight, process);
         flight->arrived_ns = mention->time_ns;
     } else if (record->argument == REQUEST_ARRIVED &&
                (flight->arrived_ns == UNKNOWN || mention->time_ns < flight->arrived_ns)) {
@@ -156,7 +156,7 @@ static void see_tokens(struct watch *watch, const struct watched *process,
         if (!output->tokens)
             continue;
 
-        struct flight *flight = flights_find(&watch->flights, process->instance, mention);
+        struct flight *flight = flights_find(&watch->flights, process->instance, process, mention);
         if (flight->finished_ns == UNKNOWN)
             check_wait(watch, process, flight, mention->time_ns);
         flight->token_ns = mention->time_ns;
@@ -284,6 +284,7 @@ void watch_departure(struct watch *watch, const struct watched *process)
     if (waiting)
         fire(watch, TRIGGER_DEAD_WORKER, "%s went away with requests in flight (%u)",
              process->label, waiting);
+    flights_forget(&watch->flights, process);
 }
 
 static void see_throttling(struct watch *watch, const struct sample *sample)

@@ -406,7 +406,8 @@ def test_a_device_index_becomes_the_hosts_id(hooked, tmp_path):
 
 
 def test_the_toolkits_version_is_read_where_there_is_one(hooked, tmp_path):
-    ask = f"os.environ['ASCEND_HOME_PATH'] = {str(tmp_path)!r}; result = process.cann_version()"
+    hooked.run("from npuprof.engines import settings")
+    ask = f"os.environ['ASCEND_HOME_PATH'] = {str(tmp_path)!r}; result = settings.cann_version()"
     assert hooked.run(ask) is None
     info = tmp_path / f"{platform.machine()}-linux/ascend_toolkit_install.info"
     info.parent.mkdir()

@@ -19,7 +19,7 @@ static void on_news(UNUSED void *context, struct peer *peer)
 
 static void on_window_request(UNUSED void *context, const struct window_request *request)
 {
-    json_auto_t *scope = json_pack("[s, s]", request->scope.instance, request->scope.instance_id);
+    json_auto_t *scope = json_pack("[s, s]", request->scope.instance, request->scope.copy);
     struct error error = { 0 };
     struct call call;
 

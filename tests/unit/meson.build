@@ -13,6 +13,7 @@ unit_suites = {
   'openapi': [http],
   'operators': [operators],
   'params': [base],
+  'redact': [base],
   'step_model': [watch],
   'text': [base],
   'ticks': [record],

@@ -84,6 +84,20 @@ bool mindie_has_domain(const char *domains, const char *domain)
     return !domains;
 }
 
+bool mindie_is_setting(const char *key)
+{
+    static const char *const keys[] = {
+        MINDIE_KV_BLOCKS_KEY, "dpRankId", "hostIpList",  "hostname", "isMaster",
+        "masterIP",           "msRole",   "npuBlockNum", "ppid",     "rankHostIp",
+        "reservedBlockNum",   "Role",
+    };
+
+    for (size_t i = 0; i < sizeof(keys) / sizeof(*keys); i++)
+        if (strcmp(key, keys[i]) == 0)
+            return true;
+    return false;
+}
+
 struct translator *translator_new(const struct mindie_sink *sink, const char *domains)
 {
     struct translator *translator = calloc(1, sizeof(*translator));

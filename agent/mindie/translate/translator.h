@@ -69,3 +69,7 @@ bool mindie_has_domain(const char *domains, const char *domain);
 
 /* Whether text under this key could be a prompt, an output or token ids. */
 bool mindie_is_private(const char *key);
+
+/* Whether a key of AddMetaInfo() is recorded: it is one that MindIE or the vendor's library sets.
+ */
+bool mindie_is_setting(const char *key);

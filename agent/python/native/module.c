@@ -1,6 +1,9 @@
 /* npuprof._agent: libnpuprof for Python. This file has the set-up and the windows. */
 #include "module.h"
 
+#include "proto/arena.h"
+#include "proto/redact.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -44,6 +47,17 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *arguments)
         return NULL;
     npuprof_describe(key, value);
     return new_reference(Py_None);
+}
+
+static PyObject *redact_text(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    char buffer[CATALOG_VALUE_MAX + 1];
+    const char *text;
+
+    if (!to_text(argument, &text))
+        return NULL;
+    redact(buffer, sizeof(buffer), text);
+    return PyUnicode_DecodeUTF8(buffer, (Py_ssize_t)strlen(buffer), "replace");
 }
 
 static PyObject *enabled(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
@@ -123,6 +137,7 @@ static PyMethodDef functions[] = {
     { "close", agent_close, METH_NOARGS,
       "close()\n--\n\nDisconnect. What was recorded stays with the daemon." },
     { "describe", describe, METH_VARARGS },
+    { "redact", redact_text, METH_O },
     { "enabled", enabled, METH_NOARGS, "enabled()\n--\n\nWhether a window is open." },
     { "detail", detail, METH_NOARGS },
     { "now", now, METH_NOARGS, "now()\n--\n\nThe monotonic clock, in nanoseconds." },

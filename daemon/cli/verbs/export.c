@@ -26,13 +26,25 @@ static const struct param options[] = {
     { 0 },
 };
 
+#define FACT(key) "(SELECT value FROM process_facts WHERE process = p.id AND key = '" key "')"
+
+/* What tells an instance from all others, whichever session it is in and whatever its label there.
+ */
+// clang-format off
+static const char instances_sql[] =
+    "SELECT min(printf('%Q %Q %Q', coalesce((SELECT value FROM node_facts WHERE node = " NODE_OF("p.id")
+    "  AND key = 'hostname'), (SELECT value FROM host_facts WHERE key = 'hostname')), "
+    FACT("instance") ", coalesce(" FACT("instance_id") ", " FACT("copy") ", " FACT("container.id")
+    "))), 1 FROM processes p GROUP BY instance";
+// clang-format on
+
 struct exporting {
     const struct invocation *call;
     const char *input, *output; /* `output` may be NULL */
     bool is_download;
     paths found, folders;              /* a folder for each that was found */
     VECTOR(struct session *) sessions; /* those exported, up to one more than an overview holds */
-    int64_t instance_count;
+    json_t *instances;                 /* the set of those in all the sessions */
     size_t passed_over;
     json_t *trace_params, *result;
     int status;
@@ -45,6 +57,7 @@ static void job_clear(struct exporting *job)
     vector_clear(&job->sessions);
     paths_clear(&job->found);
     paths_clear(&job->folders);
+    json_decref(job->instances);
     json_decref(job->trace_params);
     json_decref(job->result);
 }
@@ -126,7 +139,7 @@ static int export_one(struct exporting *job, const char *source, const char *fol
                       struct error *error)
 {
     AUTO(session) session = NULL;
-    int64_t instances;
+    json_auto_t *instances = NULL;
     int r = (job->is_download ? source_open : session_open)(&session, source, error);
 
     if (r >= 0)
@@ -134,13 +147,13 @@ static int export_one(struct exporting *job, const char *source, const char *fol
     if (r == -EINVAL && ++job->passed_over < job->found.count)
         return 0; /* --instance asks for another session's */
     if (r >= 0)
-        r = rows_integer(session, "SELECT count(*) FROM instances", &instances, error);
+        r = rows_pairs(session, instances_sql, 0, &instances, error);
     if (r >= 0)
         r = write_session(job, session, source, folder, error);
     if (r < 0)
         return r;
 
-    job->instance_count += instances;
+    json_object_update(job->instances, instances);
     if (job->sessions.count > OVERVIEW_SESSIONS_MAX)
         return 0;
     if (!vector_reserve(&job->sessions, 1))
@@ -175,7 +188,7 @@ static int write_overview(struct exporting *job, struct error *error)
     struct bundle bundle = bundle_in(job, job->output ?: top);
     json_auto_t *written = NULL;
 
-    if (job->instance_count < 2 || json_at(job->trace_params, "instance"))
+    if (json_object_size(job->instances) < 2 || json_at(job->trace_params, "instance"))
         return 0;
     if (job->sessions.count > OVERVIEW_SESSIONS_MAX) {
         say(stderr, "warning: no overview, which holds up to %d sessions; give a folder with fewer",
@@ -192,7 +205,7 @@ static int write_overview(struct exporting *job, struct error *error)
     json_object_set(job->result, "overview", written);
     if (!job->call->wants_json) {
         say(stdout, "%s", "");
-        say(stdout, "Overview    %lld instances on one clock", (long long)job->instance_count);
+        say(stdout, "Overview    %zu instances on one clock", json_object_size(job->instances));
         print_bundle(written);
     }
     return 0;
@@ -221,6 +234,7 @@ static int run(const struct invocation *call, struct error *error)
     struct exporting job = {
         .call = call,
         .output = params_text(call->options, "output_path", NULL),
+        .instances = json_object(),
         .trace_params = options_of(call, trace_params),
         .result = json_pack("{s:[], s:n}", "sessions", "overview"),
     };

@@ -8,14 +8,14 @@ import importlib.metadata
 import json
 import logging
 import os
-import platform
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import npuprof
+from npuprof._agent import redact
 
 from . import imports
 
@@ -34,7 +34,8 @@ def warn(name: str, message: str) -> None:
     """Put a message in the receipt of every session, and once in the engine's log."""
     if name not in _warned:
         _warned.add(name)
-        npuprof.describe(f"warning.{name}", message.encode(errors="replace").decode())
+        message = redact(message.encode(errors="replace").decode())
+        npuprof.describe(f"warning.{name}", message)
         logger.warning("npuprof: %s", message)
 
 
@@ -64,7 +65,8 @@ def entry_point(engine: str) -> Callable[[Callable[[], None]], Callable[[], None
 
 def instance() -> str:
     """The name that the daemon knows this process's instance by."""
-    return os.environ.get("NPUPROF_INSTANCE") or _instance
+    name = os.environ.get("NPUPROF_INSTANCE") or _instance
+    return redact(name.encode(errors="replace").decode())
 
 
 def join(role: str, instance: str, instance_id: str, rank: int | None = None) -> None:
@@ -86,22 +88,9 @@ def describe(facts: Mapping[str, object], prefix: str = "") -> None:
     """State the facts that are known, that is, not None."""
     for key, value in facts.items():
         if isinstance(value, (bool, list, tuple, dict)):
-            value = json.dumps(value, default=str)
+            value = json.dumps(value)
         if value is not None:
             npuprof.describe(prefix + key, value)
-
-
-def describe_settings(
-    settings: Mapping[str, object], packages: Iterable[str], variables: Iterable[str]
-) -> None:
-    """State the engine's settings, the versions of CANN and these packages, and these variables."""
-    facts = {
-        **settings,
-        "cann_version": cann_version(),
-        **{f"{name}_version": package_version(name) for name in packages},
-        **{name: os.environ.get(name) for name in variables},
-    }
-    describe(facts, prefix="setting.")
 
 
 def lookup(root: object, paths: str) -> Any:
@@ -142,17 +131,6 @@ def package_version(name: str) -> str | None:
         return importlib.metadata.version(name)
     except importlib.metadata.PackageNotFoundError:
         return None
-
-
-def cann_version() -> str | None:
-    """The version of the toolkit that set_env.sh chose."""
-    try:
-        folder = Path(os.environ["ASCEND_HOME_PATH"], f"{platform.machine()}-linux")
-        text = (folder / "ascend_toolkit_install.info").read_text(errors="replace")
-    except (KeyError, OSError):
-        return None
-    match = re.search(r"^version=(\S+)", text, re.MULTILINE)
-    return match[1] if match else None
 
 
 def _time_collection(phase: str, info: dict[str, int]) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import process
+from ..settings import describe
 
 # By SGLang's names for them. One that a release lacks is left out.
 SETTINGS = (
@@ -56,6 +57,19 @@ SETTINGS = (
     "tokenizer_worker_num",
     "tp_size",
 )
+# Within cuda_graph_config.
+NESTED_KEYS = (
+    "backend",
+    "bs",
+    "decode",
+    "full_prefill_max_req",
+    "full_prefill_prefix_chunk_tokens",
+    "max_bs",
+    "max_context_size",
+    "max_seq_len",
+    "prefill",
+    "tc_compiler",
+)
 VARIABLES = (
     "HCCL_OP_EXPANSION_MODE",
     "OMP_NUM_THREADS",
@@ -87,4 +101,4 @@ def describe_settings(settings: Mapping[str, Any], scheduler: Any) -> None:
     facts["context_length"] = scheduler.model_config.context_len
     facts["max_running_requests"] = scheduler.max_running_requests
     facts["max_total_tokens"] = scheduler.max_total_num_tokens
-    process.describe_settings(facts, PACKAGES, VARIABLES)
+    describe(facts, NESTED_KEYS, PACKAGES, VARIABLES)

@@ -6,8 +6,9 @@ import multiprocessing
 import os
 from typing import Any
 
-from .. import process
+from .. import process, settings
 from ..hooks import Around, Hook
+from . import additional_config
 
 # Each has the places in VllmConfig where releases have kept it. One that is in none is left out.
 SETTINGS = {
@@ -69,9 +70,9 @@ def join(role: str, config: Any, rank: int | None = None) -> None:
 
 
 def describe_settings(config: Any, scheduler: object) -> None:
-    settings = {name: process.lookup(config, paths) for name, paths in SETTINGS.items()}
-    settings["scheduler_cls"] = f"{type(scheduler).__module__}.{type(scheduler).__name__}"
-    process.describe_settings(settings, PACKAGES, VARIABLES)
+    facts = {name: process.lookup(config, paths) for name, paths in SETTINGS.items()}
+    facts["scheduler_cls"] = f"{type(scheduler).__module__}.{type(scheduler).__name__}"
+    settings.describe(facts, additional_config.KEYS, PACKAGES, VARIABLES)
 
 
 def _is_one_of_several_servers() -> bool:
