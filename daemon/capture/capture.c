@@ -285,6 +285,7 @@ static int make_plan(struct capture *capture, const json_t *params, enum session
         .min_free_bytes = shared->limits.min_free_bytes,
         .calibration = shared->calibration,
     };
+    scope_text(capture->selection.scope, capture->plan.opener);
     return capture->plan.path && capture->plan.params ? 0 : error_no_memory(error);
 }
 

@@ -10,6 +10,14 @@ bool scope_equal(const struct engine_scope *a, const struct engine_scope *b)
     return a->uid == b->uid && text_equal(a->instance, b->instance) && text_equal(a->copy, b->copy);
 }
 
+void scope_text(const struct engine_scope *scope, char text[static SCOPE_TEXT_SIZE])
+{
+    text[0] = '\0';
+    if (scope)
+        snprintf(text, SCOPE_TEXT_SIZE, "uid %u: %s (%s)", scope->uid, scope->instance,
+                 scope->copy);
+}
+
 bool selection_takes(const struct selection *selection, uid_t uid, const json_t *facts)
 {
     const struct engine_scope *scope = selection->scope;

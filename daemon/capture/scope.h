@@ -18,6 +18,11 @@ struct engine_scope {
 
 bool scope_equal(const struct engine_scope *a, const struct engine_scope *b);
 
+#define SCOPE_TEXT_SIZE (2 * CONTROL_INSTANCE_MAX + 32)
+
+/* Empty for NULL. The uid comes first, so that no name can pose as another user's engine. */
+void scope_text(const struct engine_scope *scope, char text[static SCOPE_TEXT_SIZE]);
+
 struct selection {
     const struct engine_scope *scope; /* NULL in an operator's window, which goes by: */
     const json_t *params;

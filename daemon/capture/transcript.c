@@ -67,6 +67,8 @@ static int create(struct transcript *transcript, struct error *error)
 
     if (r < 0)
         return r;
+    if (plan->opener[0])
+        recording_set_host_fact(transcript->recording, HOST_FACT_OPENER, plan->opener);
     replay_init(&transcript->replay, transcript->recording,
                 params_integer(plan->params, "start_step", 0),
                 params_integer(plan->params, "num_steps", 0));

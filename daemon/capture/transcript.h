@@ -2,7 +2,11 @@
 #pragma once
 
 #include "capture/parcel.h"
+#include "capture/scope.h"
 #include "store/shelf.h"
+
+/* Lets the next daemon answer an engine's stop with that engine's session, and no other's. */
+#define HOST_FACT_OPENER "opened_by"
 
 struct transcript_plan {
     char *path;
@@ -13,6 +17,7 @@ struct transcript_plan {
     struct retention retention;
     int64_t max_bytes, min_free_bytes;
     struct clock_pair calibration; /* an early reading, so that the first ticks convert well */
+    char opener[SCOPE_TEXT_SIZE];  /* as scope_text() */
 };
 
 /* What the event loop needs to know. */

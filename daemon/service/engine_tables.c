@@ -71,21 +71,12 @@ static void answer_fetch(struct job *job)
     call_finish(fetch->call, fetch->result, json_object(), &fetch->error);
 }
 
-static bool is_own_session(const struct service *service, const struct engine_scope *scope,
-                           const char *id)
-{
-    VECTOR_FOREACH (stopped, &service->stopped)
-        if (text_equal(stopped->id, id))
-            return stopped->has_scope && scope_equal(scope, &stopped->scope);
-    return false;
-}
-
 static int check_fetch(const struct service *service, const struct engine_scope *scope,
                        const struct table_job *fetch, struct error *error)
 {
     if (!fetch->table || !fetch->table->data_sql)
         return error_set(error, -ENOENT, "no_such_table", "there is no such table");
-    if (!is_own_session(service, scope, fetch->id))
+    if (!stopped_find(&service->stopped, scope, fetch->id))
         return error_set(error, -ENOENT, "no_such_session",
                          "this engine has closed no session '%s' of late", fetch->id);
     return 0;

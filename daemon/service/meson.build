@@ -7,6 +7,7 @@ service = declare_dependency(
     'engine_tables.c',
     'harvest.c',
     'service.c',
+    'stopped.c',
     'triggers.c',
     'windows.c',
     dependencies: [analysis, capture, export, operators],

@@ -5,7 +5,6 @@
 #include "base/json.h"
 #include "proto/clock.h"
 #include "service/engine_calls.h"
-#include "service/windows.h"
 
 #define CHORE_INTERVAL_NS (60 * NS_PER_S)
 #define SUMMARY_THREADS 2
@@ -104,7 +103,7 @@ static void on_capture_finished(void *context, const struct capture *capture)
     service->finished.count++;
     service->finished.failures += capture->progress.failure != 0;
     receipt_add(&service->finished.receipt, &capture->progress.receipt);
-    windows_remember(service, capture);
+    stopped_remember(&service->stopped, capture);
     deliveries_note_finish(service->deliveries, capture->id);
     alarm_set_at_latest(service->chore_alarm, NS_PER_S); /* after its summary, with luck */
 }
@@ -158,6 +157,7 @@ int service_new(struct service **ret, sd_event *event, const struct service_sett
                              error);
     if (r < 0)
         return r;
+    stopped_recall(&service->stopped, service->shelf);
     service->free_bytes = shelf_free_bytes(service->shelf);
     alarm_set(service->chore_alarm, 0);
 

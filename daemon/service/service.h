@@ -5,6 +5,7 @@
 #include "capture/node.h"
 #include "service/call.h"
 #include "service/deliveries.h"
+#include "service/stopped.h"
 #include "service/triggers.h"
 
 /* Those that a reload can change. */
@@ -19,15 +20,6 @@ struct service_settings {
     struct listener_settings socket;
     struct recorder_settings recorder;
     struct service_policy policy;
-};
-
-/* The last session that someone stopped, for when they ask again. */
-struct stopped {
-    bool has_scope;
-    struct engine_scope scope;
-    char id[SESSION_ID_SIZE];
-    int failure;
-    struct error error;
 };
 
 struct service {
@@ -48,7 +40,7 @@ struct service {
         struct receipt receipt;
     } finished; /* the sessions since the daemon started */
     unsigned engine_calls;
-    VECTOR(struct stopped) stopped; /* oldest first */
+    stopped_windows stopped;
 };
 
 int service_new(struct service **ret, sd_event *event, const struct service_settings *settings,

@@ -4,8 +4,6 @@
 #include "capture/window.h"
 #include "summary/summary.h"
 
-#define STOPPED_MAX 64
-
 const struct param mark_params[] = {
     { "name", PARAM_TEXT, 1, WINDOW_TEXT_MAX, .help = "What begins now" },
     { 0 },
@@ -122,16 +120,6 @@ static void answer_stop(struct job *job)
     call_finish(stop->call, stop->result, stop->summary, &stop->error);
 }
 
-static struct stopped stopped_from(const struct capture *capture)
-{
-    struct stopped stopped = { capture->has_scope, capture->scope,
-                               .failure = capture->progress.failure,
-                               .error = capture->progress.error };
-
-    memcpy(stopped.id, capture->id, sizeof(stopped.id));
-    return stopped;
-}
-
 static void on_stopped(struct waiter *waiter, const struct capture *capture)
 {
     struct stop *stop = (struct stop *)((char *)waiter - offsetof(struct stop, waiter));
@@ -149,17 +137,6 @@ static void on_stopped(struct waiter *waiter, const struct capture *capture)
     jobs_submit(stop->service->summaries, &stop->job);
 }
 
-void windows_remember(struct service *service, const struct capture *capture)
-{
-    struct stopped *items = service->stopped.items;
-
-    if ((!capture->progress.is_created && !capture->has_outlasted_waiters) || capture->is_snapshot)
-        return;
-    if (service->stopped.count == STOPPED_MAX)
-        memmove(items, items + 1, --service->stopped.count * sizeof(*items));
-    (void)vector_push(&service->stopped, stopped_from(capture));
-}
-
 static struct capture *find_open(struct service *service, const struct engine_scope *scope,
                                  const char *id)
 {
@@ -173,19 +150,15 @@ static struct capture *find_open(struct service *service, const struct engine_sc
 static int find_stopped(struct service *service, const struct engine_scope *scope, const char *id,
                         struct stopped *ret, struct error *error)
 {
-    for (size_t i = service->stopped.count; i-- > 0;) {
-        const struct stopped *stopped = &service->stopped.items[i];
+    const struct stopped *stopped = stopped_find(&service->stopped, scope, id);
 
-        if (id ? text_equal(stopped->id, id)
-               : !scope || (stopped->has_scope && scope_equal(scope, &stopped->scope))) {
-            *ret = *stopped;
-            return 0;
-        }
+    if (stopped) {
+        *ret = *stopped;
+        return 0;
     }
     if (!id)
         return error_set(error, -EBUSY, "not_recording",
-                         "no window is open; 'npuprof start' or POST /start_profile opens one. If "
-                         "npuprofd restarted during one, it is the session 'latest'");
+                         "no window is open; 'npuprof start' or POST /start_profile opens one");
     snprintf(ret->id, sizeof(ret->id), "%s", id);
     return 0;
 }

@@ -11,6 +11,3 @@ void windows_start(struct service *service, const struct engine_scope *scope, st
 void windows_stop(struct service *service, const struct engine_scope *scope, struct call *call);
 void windows_snapshot(struct service *service, struct call *call);
 void windows_mark(struct service *service, struct call *call);
-
-/* So that a second stop, or one after the window closed by itself, gets the same summary. */
-void windows_remember(struct service *service, const struct capture *capture);

@@ -250,6 +250,11 @@ int shelf_list(struct shelf *shelf, json_t **ret, struct error *error)
     return 0;
 }
 
+int shelf_files(struct shelf *shelf, session_files *ret, struct error *error)
+{
+    return scan(shelf, ret, error);
+}
+
 int shelf_pin(struct shelf *shelf, const char *id, bool is_pinned, struct error *error)
 {
     char path[PATH_MAX];

@@ -38,6 +38,8 @@ int shelf_open_file(struct shelf *shelf, const char *id, struct error *error);
 int shelf_describe(struct shelf *shelf, const char *id, json_t **ret, struct error *error);
 /* Newest first. A file that cannot be read is listed with its error. */
 int shelf_list(struct shelf *shelf, json_t **ret, struct error *error);
+/* Newest first, and without opening any. */
+int shelf_files(struct shelf *shelf, session_files *ret, struct error *error);
 
 int shelf_pin(struct shelf *shelf, const char *id, bool is_pinned, struct error *error);
 /* Refuses one that is pinned or being recorded. */

@@ -44,6 +44,57 @@ def run_until(npuprof, options, event):
 
 
 @pytest.mark.parametrize("how", RESTARTS)
+def test_a_stop_after_a_restart_answers_with_the_session(daemon, how):
+    session = daemon.start()["session"]["id"]
+    restart(daemon, how)
+    restart(daemon, how)
+
+    summary = daemon.stop()
+    assert (summary["session"]["id"], summary["already_stopped"]) == (session, True)
+    assert_ended_early(summary, RESTARTS[how])
+
+    daemon.start()
+    assert daemon.stop()["receipt"]["ended_early"] is None
+    restart(daemon, how)
+    assert daemon.request("POST", "/stop_profile").error["code"] == "not_recording"
+
+
+def test_a_snapshot_is_no_answer_to_a_stop(start_daemon):
+    daemon = start_daemon(dcmi="none", config="recorder = 5s")
+    session = daemon.start()["session"]["id"]
+    daemon.post("/snapshot")
+    restart(daemon)
+
+    assert daemon.stop()["session"]["id"] == session
+
+
+@pytest.mark.parametrize("how", RESTARTS)
+def test_after_a_restart_each_engine_gets_its_own_session(daemon, start_agent, how):
+    scopes = ("a", "1"), ("a", "2"), ("b", "1"), ("b", "2"), ("a", "3")
+    *openers, stopper, stranger = engines = [
+        start_agent(daemon, instance=name, instance_id=copy) for name, copy in scopes
+    ]
+    daemon.wait_for_agents(len(engines))
+    ids = [e.run("result = npuprof.window_open().json['session']['id']") for e in openers]
+    assert (stopper.run(OPEN), stopper.run(CLOSE)[0]) == (200, 200)
+    restart(daemon, how)
+
+    for engine, session in zip(openers, ids):
+        status, summary = engine.run(CLOSE)
+        assert (status, summary["session"]["id"]) == (200, session)
+        assert engine.run("result = reply.session_file.read(6).decode()") == "SQLite"
+        assert_ended_early(summary, RESTARTS[how])
+    assert stopper.run(CLOSE)[0] == stranger.run(CLOSE)[0] == 409
+
+
+def test_no_engine_gets_the_operators_session_after_a_restart(daemon, agent):
+    daemon.start()
+    restart(daemon)
+
+    assert agent.run(CLOSE)[0] == 409
+
+
+@pytest.mark.parametrize("how", RESTARTS)
 def test_run_is_inconclusive_across_a_restart(cli, daemon, how):
     status, summary, stderr = run_until(cli, [], lambda: restart(daemon, how))
 
