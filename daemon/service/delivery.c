@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "proto/clock.h"
+#include "proto/redact.h"
 
 /* Workers report at least each second, except while their profiler keeps Python from running. */
 #define ABSENCE_NS (5 * NS_PER_S)
@@ -44,8 +45,10 @@ void delivery_close_files(struct delivery *delivery)
 
 static void fail(struct delivery *delivery, const char *message)
 {
+    char cause[sizeof(delivery->failure.message)];
+
     delivery->state = DELIVERY_FAILED;
-    error_write(&delivery->failure, "no_operators", "%s", message);
+    error_write(&delivery->failure, "no_operators", "%s", redact(cause, sizeof(cause), message));
     delivery_close_files(delivery);
 }
 

@@ -3,11 +3,13 @@
 import contextlib
 import os
 import sqlite3
+import subprocess
 import sys
 
 import pytest
 
 import mindie
+import vllm_server
 from harness import query, wait_until
 
 ARRIVE = "for n in range({count}): npuprof.request_arrived(str(n), {size})"
@@ -239,8 +241,8 @@ def test_two_captures_of_one_engine_export_as_one_instance(daemon, start_agent, 
         return npuprof("export", "-i", tmp_path, "-o", tmp_path / ".out").stdout
 
     capture(a, "first.db")
-    assert "instances" not in capture(a, "second.db")
-    assert "2 instances on one clock" in capture(b, "third.db")
+    assert "2 sessions of 1 instance on one clock" in capture(a, "second.db")
+    assert "3 sessions of 2 instances on one clock" in capture(b, "third.db")
 
 
 def raw_capture(folder, sql=""):
@@ -281,3 +283,33 @@ def test_an_imported_restart_inherits_no_request(npuprof, tmp_path):
     raw_capture(tmp_path / "b", "UPDATE slice SET pid = 7")
 
     assert imported(npuprof, tmp_path) == [("node-a", "finished", 4), ("node-a", "partial", 1)]
+
+
+TWO_LLMS = """
+import os
+from vllm import LLM, SamplingParams
+
+if __name__ == "__main__":
+    options = dict(enforce_eager=True, dtype="float32")
+    options["additional_config"] = {"enable_cpu_binding": False, "password": "hunter2"}
+    first, second = (LLM(os.environ["VLLM_RIG_MODEL"], **options) for _ in range(2))
+    first.generate("w5 w6", SamplingParams(max_tokens=3, temperature=0))
+    second.generate("w7 w8 w9", SamplingParams(max_tokens=4, temperature=0))
+"""
+
+
+@pytest.mark.vllm
+def test_two_real_engines_in_one_script_stay_apart(daemon, tmp_path):
+    vllm_server.require(None)
+    (tmp_path / "job.py").write_text(TWO_LLMS)
+    daemon.start()
+    command = [*vllm_server.python(), tmp_path / "job.py"]
+    subprocess.run(command, env=daemon.env, check=True, timeout=vllm_server.PATIENCE_S)
+    summary = daemon.stop()
+
+    rows = daemon.sql(SERVED)
+    assert [row[1:] for row in rows] == [(2, 3, "finished", 1), (3, 4, "finished", 1)]
+    assert rows[0][0] != rows[1][0]
+    settings = [each["settings"]["additional_config"] for each in summary["instances"]]
+    assert settings == ['{"enable_cpu_binding": false}'] * 2
+    assert b"hunter2" not in daemon.session_path().read_bytes()

@@ -45,6 +45,7 @@ struct exporting {
     paths found, folders;              /* a folder for each that was found */
     VECTOR(struct session *) sessions; /* those exported, up to one more than an overview holds */
     json_t *instances;                 /* the set of those in all the sessions */
+    size_t instance_rows;              /* one that is in two sessions has two */
     size_t passed_over;
     json_t *trace_params, *result;
     int status;
@@ -154,6 +155,7 @@ static int export_one(struct exporting *job, const char *source, const char *fol
         return r;
 
     json_object_update(job->instances, instances);
+    job->instance_rows += json_object_size(instances);
     if (job->sessions.count > OVERVIEW_SESSIONS_MAX)
         return 0;
     if (!vector_reserve(&job->sessions, 1))
@@ -182,13 +184,24 @@ static int export_all(struct exporting *job, struct error *error)
     return 0;
 }
 
+static void print_overview(const struct exporting *job)
+{
+    size_t count = json_object_size(job->instances);
+
+    if (count == job->instance_rows)
+        say(stdout, "Overview    %zu instances on one clock", count);
+    else
+        say(stdout, "Overview    %zu sessions of %zu instance%s on one clock", job->sessions.count,
+            count, count == 1 ? "" : "s");
+}
+
 static int write_overview(struct exporting *job, struct error *error)
 {
     const char *top = job->found.count == 1 ? job->folders.items[0] : job->input;
     struct bundle bundle = bundle_in(job, job->output ?: top);
     json_auto_t *written = NULL;
 
-    if (json_object_size(job->instances) < 2 || json_at(job->trace_params, "instance"))
+    if (job->instance_rows < 2 || json_at(job->trace_params, "instance"))
         return 0;
     if (job->sessions.count > OVERVIEW_SESSIONS_MAX) {
         say(stderr, "warning: no overview, which holds up to %d sessions; give a folder with fewer",
@@ -205,7 +218,7 @@ static int write_overview(struct exporting *job, struct error *error)
     json_object_set(job->result, "overview", written);
     if (!job->call->wants_json) {
         say(stdout, "%s", "");
-        say(stdout, "Overview    %zu instances on one clock", json_object_size(job->instances));
+        print_overview(job);
         print_bundle(written);
     }
     return 0;
@@ -258,9 +271,10 @@ const struct verb verb_export = {
     .name = "export",
     .operands = "-i PATH | SESSION",
     .summary = "Write the trace and the CSV tables",
-    .details = "One session's files go straight into the output folder; of several, each gets a "
-               "folder. Several instances also get overview_trace_view.json. What has been "
-               "exported before is skipped. --from, --to, --instance and --layers cut the traces.",
+    .details =
+        "One session's files go straight into the output folder; of several, each gets a "
+        "folder. Several sessions or instances also get overview_trace_view.json. What has been "
+        "exported before is skipped. --from, --to, --instance and --layers cut the traces.",
     .max_operands = 1,
     .options = { options, trace_params, summary_params },
     .run = run,

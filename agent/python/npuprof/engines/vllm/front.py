@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import npuprof
@@ -13,10 +14,11 @@ from .releases import LAUNCHERS, V0_REMOVED, V1_RECORDED
 
 
 class V1Front:
-    """Watches an OutputProcessor."""
+    """Watches an OutputProcessor. Once the process has a later engine, its core speaks alone."""
 
     def __init__(self, processor: Any, config: Any) -> None:
         self.states = processor.request_states
+        self.instance_id = config.instance_id
         parallel = config.parallel_config
         # A core on another node tells its own daemon, so ours would never hear of the end.
         self.has_remote_cores = parallel.data_parallel_size_local < parallel.data_parallel_size
@@ -24,6 +26,8 @@ class V1Front:
     def add_request(self, request: Any, *args: Any, **kwargs: Any) -> Around:
         arrived_ns = asgi.arrival_ns(request.request_id, self.states)
         yield
+        if not identity.is_current(self.instance_id):
+            return
         arrived_ns = arrived_ns or process.from_wall_clock(request.arrival_time)
         npuprof.request_arrived(
             request.request_id,
@@ -40,6 +44,8 @@ class V1Front:
 
     def finish(self, req_state: Any, finish_reason: Any, *args: Any, **kwargs: Any) -> None:
         """The core takes a stop string for an abort or a full length, and may run past it."""
+        if not identity.is_current(self.instance_id):
+            return
         reason, detokenizer = str(finish_reason), req_state.detokenizer
         if self.has_remote_cores or (reason == "stop" and getattr(detokenizer, "stop", None)):
             tokens = len(detokenizer.output_token_ids) if detokenizer else None
@@ -47,13 +53,15 @@ class V1Front:
 
     def abort_requests(self, *args: Any, **kwargs: Any) -> Around:
         aborted = yield
-        for request_id in aborted if self.has_remote_cores else ():
-            npuprof.request_finished(request_id, "abort")
+        self._end(aborted if self.has_remote_cores else (), "abort")
 
     def propagate_error(self, *args: Any, **kwargs: Any) -> None:
         """The core has died."""
-        for request_id in self.states:
-            npuprof.request_finished(request_id, "error")
+        self._end(self.states, "error")
+
+    def _end(self, request_ids: Iterable[str], reason: str) -> None:
+        for request_id in request_ids if identity.is_current(self.instance_id) else ():
+            npuprof.request_finished(request_id, reason)
 
 
 class V0Front:

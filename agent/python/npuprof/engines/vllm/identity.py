@@ -54,10 +54,13 @@ PACKAGES = ("vllm_ascend", "torch", "torch_npu")
 
 _INHERITED_ID = "NPUPROF_VLLM_INSTANCE_ID"
 
+_joined_id = ""
+
 
 def join(role: str, config: Any, rank: int | None = None) -> None:
+    global _joined_id
     instance = str(config.model_config.served_model_name)
-    instance_id = config.instance_id
+    instance_id = _joined_id = config.instance_id
     if _is_one_of_several_servers():
         instance_id = os.environ.get(_INHERITED_ID, instance_id)
     if role != "front":
@@ -67,6 +70,11 @@ def join(role: str, config: Any, rank: int | None = None) -> None:
         job_rank = dp_rank * size + rank % size if dp_rank and rank is not None else None
         process.describe({"world_size": size, "dp_rank": dp_rank, "job_rank": job_rank})
     process.join(role, instance, instance_id, rank)
+
+
+def is_current(instance_id: str) -> bool:
+    """A process is part of one instance: of several LLM() objects, the latest."""
+    return instance_id == _joined_id
 
 
 def describe_settings(config: Any, scheduler: object) -> None:
