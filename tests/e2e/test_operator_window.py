@@ -21,7 +21,7 @@ WORKER = """
     import torch, torch_npu
     from npuprof import operators
     from torch_npu.profiler import calls
-    operators.offer()
+    operators.offer(lambda frame: frame.f_back is None)  # it waits for the test's next line
 
     def run_steps(count):
         for _ in range(count):

@@ -256,6 +256,19 @@ def test_every_rank_is_there_with_a_forward_for_each_batch(engine):
     assert facts["setting.attention_backend"] == "torch_native"
 
 
+def test_a_rank_that_falls_idle_gives_its_operators(engine):
+    engine.daemon.start(level="operator")
+    engine.server.complete(words(5), 4)
+    engine.stop()
+
+    rows = json.loads(engine.daemon.cli("stop", "--wait", "--json").stdout)["operator_captures"]
+    forwards = engine.daemon.sql(
+        "SELECT pid, count(*) FROM spans WHERE name = 'forward' GROUP BY 1"
+    )
+    imported = [(row["pid"], row["steps"]) for row in rows if row["state"] == "imported"]
+    assert sorted(imported) == forwards != []
+
+
 def test_prefix_hits_and_cache_use(engine):
     prefix = words(50)
     for _ in engine.mode.ranks:  # each replica has a cache of its own

@@ -6,14 +6,14 @@ import random
 import threading
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 
 import pytest
 
 import vllm_server
 from harness import Daemon, assert_balanced, wait_until
-from vllm_server import TIMES, Server, words
+from vllm_server import RAY, TIMES, Server, ray_cluster, words
 
 pytestmark = pytest.mark.vllm
 
@@ -84,8 +84,11 @@ def engine(request, prefix, tmp_path_factory):
     """One server for all the tests of a mode, since a start takes 20 to 40 s."""
     mode, folder = request.cls.mode, tmp_path_factory.mktemp("vllm")
     vllm_server.require(mode.release)
-    with closing(Daemon(prefix, folder).launch()) as daemon:
-        env = {**daemon.env, **mode.env}
+    with (
+        closing(Daemon(prefix, folder).launch()) as daemon,
+        ray_cluster(daemon.env) if mode.release == RAY else nullcontext({}) as cluster,
+    ):
+        env = {**daemon.env, **mode.env, **cluster}
         with Server(env, folder / "vllm.log", mode.options.split(), mode.release) as server:
             server.wait_until_ready().complete("w3", 1)
             yield Engine(mode, daemon, server)
@@ -275,11 +278,24 @@ class EveryMode:
         facts = engine.facts("%")
         assert (facts["engine"], facts["engine_version"]) == (
             "vllm",
-            engine.mode.release or "0.10.2",
+            (engine.mode.release or "0.10.2").partition("+")[0],
         )
         assert facts["setting.block_size"] == "16"
         assert int(facts["world_size"]) == world_size
         assert ("ascend" in facts["setting.scheduler_cls"]) == engine.mode.has(ASCEND)
+
+
+class Operators:
+    def test_a_worker_that_falls_idle_gives_its_operators(self, engine):
+        engine.daemon.start(level="operator")
+        engine.server.complete(words(5), 4, ignore_eos=True)
+        engine.stop()
+
+        rows = json.loads(engine.daemon.cli("stop", "--wait", "--json").stdout)["operator_captures"]
+        [(batches,)] = engine.daemon.sql("SELECT count(*) FROM batches")  # V0 runs one too many
+        assert [(row["state"], row["steps"]) for row in rows] == [("imported", batches)] * 2
+        sql = "SELECT count(DISTINCT batch_id) >= 4 FROM operators WHERE name = ? GROUP BY rank"
+        assert engine.daemon.sql(sql, "aten::linear") == [(1,), (1,)]
 
 
 class Prefixes:
@@ -371,8 +387,12 @@ class TestOneRank(EveryMode, Prefixes, Steps, Arrivals, Cycles):
     mode = Mode(TIGHT)
 
 
-class TestTensorParallel(EveryMode, Cycles):
+class TestTensorParallel(EveryMode, Cycles, Operators):
     mode = Mode(f"{TIGHT} -tp 2", [(0, 0, 0), (1, 0, 0)])
+
+
+class TestRay(EveryMode, Operators):
+    mode = Mode(f"{CHUNKED} -tp 2 --distributed-executor-backend ray", [(0, 0, 0), (1, 0, 0)], RAY)
 
 
 @only_with_all_modes
@@ -412,7 +432,7 @@ class TestAscendDecodeNode:
             assert rows == [(outcome, completion.output_tokens)]
 
 
-class TestOldestRelease(EveryMode, Prefixes, Arrivals):
+class TestOldestRelease(EveryMode, Prefixes, Arrivals, Operators):
     # With a prefix cache and preemption at once, V0's text differs between runs of one prompt.
     mode = Mode("--enable-prefix-caching -tp 2", [(0, 0, None), (1, 0, None)], "0.7.3")
 

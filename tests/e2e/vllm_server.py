@@ -8,6 +8,7 @@ import random
 import re
 import signal
 import subprocess
+import tempfile
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,8 @@ from harness import ROOT, free_port
 RIGS = ROOT / "tests/rigs"
 RIG_DIR = Path(os.environ.get("VLLM_RIG_DIR") or Path.home() / ".cache/vllm-rig")
 RELEASES_DIR = Path(os.environ.get("VLLM_RELEASES_DIR") or Path.home() / ".cache/vllm-releases")
+RAY_DIR = Path(os.environ.get("VLLM_RAY_DIR") or Path.home() / ".cache/vllm-ray")
+RAY = "0.10.2+ray"  # in place of a release
 PATIENCE_S = 300
 # Columns of `requests`: the shortest part of the way to the first step, their sum, TTFT and all.
 TIMES = "min(frontend_ms, pickup_ms, queue_ms), frontend_ms + pickup_ms + queue_ms, ttft_ms, e2e_ms"
@@ -30,7 +33,10 @@ TIMES = "min(frontend_ms, pickup_ms, queue_ms), frontend_ms + pickup_ms + queue_
 def require(release=None):
     if not (RIG_DIR / "model.stamp").exists():
         pytest.skip("real vLLM is not installed: run tests/rigs/vllm-cpu/setup.sh")
-    if release and not (RELEASES_DIR / release / "ready").exists():
+    if release == RAY:
+        if not (RAY_DIR / "ready").exists():
+            pytest.skip("Ray is not installed: run tests/rigs/vllm-ray/setup.sh")
+    elif release and not (RELEASES_DIR / release / "ready").exists():
         pytest.skip(f"vLLM {release} is not installed: run tests/rigs/vllm-releases/setup.sh")
 
 
@@ -39,7 +45,22 @@ def python(release=None):
     require(None if release == "0.10.2" else release)
     if release is None:
         return [RIGS / "vllm-cpu/python.sh"]
+    if release == RAY:
+        return [RIGS / "vllm-ray/python.sh"]
     return [RIGS / "vllm-releases/python.sh", release]
+
+
+@contextmanager
+def ray_cluster(env):
+    """Yields the variables that lead to it. Its workers get `env` from it, not from the server."""
+    address = {"RAY_ADDRESS": f"127.0.0.1:{free_port()}"}
+    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as folder:  # short, for sockets
+        command = [*python(RAY), RIGS / "vllm-ray/head.py", folder]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, env=env | address, **pipes) as head:
+            assert b"ready\n" in head.stdout, "Ray did not start"
+            yield address
+            head.communicate()
 
 
 # In turn, since SGLang's cache matches even one token. The lower ones are for fixed prompts.

@@ -1,8 +1,10 @@
 """The operator tier in a worker: runs the profiler for a few steps, when a window asks for it.
 
 A profiler's state belongs to the thread that started it, so all that touches one runs on the
-model's thread, at the edge of a step. A watcher thread talks to the daemon. If the worker falls
-idle with the profiler on, the watcher wakes it with a signal, whose handler stops the profiler.
+model's thread. Starting or stopping it synchronises the device, which hangs a model whose graph
+is waiting for the host. So it happens only where the engine is known to be between steps: where it
+says so, or where its stack shows that it waits for work. A watcher thread talks to the daemon, and
+ends such a wait with a signal, whose handler stops the profiler.
 """
 
 from __future__ import annotations
@@ -14,58 +16,72 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from types import FrameType
 from typing import Any
 
 from . import _agent, operators_courier
 from .operators_profilers import Profiler, RefusalError, choose_profiler
 
 WAKE_SIGNAL = signal.SIGURG  # ignored by default, so a late one does no harm
-IDLE_NS = 500_000_000
 WATCH_INTERVAL_S = 0.25
 UNDELIVERED_MAX = 4
 
 _latest: _Run | None = None
 _undelivered: set[_Run] = set()
+_is_waiting: Callable[[FrameType], bool] | None = None
 
 
-def offer() -> None:
-    """Tell the daemon that this process wraps its steps in step()."""
+def offer(is_waiting: Callable[[FrameType], bool] | None = None) -> None:
+    """Tell the daemon that this process marks its steps.
+
+    is_waiting is for an engine that blocks while it has no work. It gets the innermost frame of the
+    model's thread, and is true only if that thread is in such a wait.
+    """
+    global _is_waiting
+    _is_waiting = is_waiting
     _agent.describe("takes_operator_orders", "1")
 
 
+def begin_step() -> None:
+    """The last step is over, and the next is about to run. The profiler may stop or start."""
+    global _latest
+    between_steps()
+    order = _agent.operator_order()
+    if order and not (_latest and (_latest.order_text == order or _latest.profiler)):
+        _latest = _Run(order)
+        _latest.start()
+    if _latest and _latest.profiler:
+        _latest.steps += 1
+        _latest.is_in_step = True
+
+
+def continue_step() -> None:
+    """The step goes on in a later call, so a wait for that call is not between steps."""
+    if _latest:
+        _latest.is_in_step = True
+
+
+def between_steps() -> None:
+    """The host has launched all of the last step, and none of the next. The profiler may stop."""
+    if _latest and _latest.profiler:
+        _latest.is_in_step = False
+        if _latest.is_due():
+            _latest.stop()
+
+
 def step(name: str) -> Generator[None, Any, None]:
-    """A span around a step of the model. The profiler starts before one and stops after one."""
-    run = _run_for_step()
+    """A hook's handler for a call that is a whole step. One that raises may leave it half done."""
+    begin_step()
     _agent.span_begin(name)
     try:
         yield
     finally:
         _agent.span_end()
-        if run:
-            run.end_step()
-
-
-def after_unwatched_step(recorder: object = None, result: object = None) -> None:
-    """For the steps that run while no window is open."""
-    if _latest and _latest.profiler:
-        _latest.stop()
-
-
-def _run_for_step() -> _Run | None:
-    global _latest
-    order = _agent.operator_order()
-    if _latest and _latest.profiler and _latest.is_due():
-        _latest.stop()
-    if order and not (_latest and (_latest.order_text == order or _latest.profiler)):
-        _latest = _Run(order)
-        _latest.start()
-    if not (_latest and _latest.profiler):
-        return None
-    _latest.is_in_step = True
-    return _latest
+    between_steps()
 
 
 def _describe(error: Exception) -> str:
@@ -83,7 +99,7 @@ class _Run:
         self.profiler: Profiler | None = None  # while it is on
         self.courier: subprocess.Popen[bytes] | None = None
         self.folder = self.failure = ""
-        self.steps = self.pause_ns = self.started_ns = self.stepped_ns = 0
+        self.steps = self.pause_ns = self.started_ns = 0
         self.is_in_step = self.can_be_woken = self.is_over = False
         self.is_announced, self.has_news = threading.Event(), threading.Event()
 
@@ -96,7 +112,7 @@ class _Run:
             self._listen_for_wake()
         except Exception as error:
             self.failure = _describe(error)
-        self.started_ns = self.stepped_ns = self._note_pause("operator_profiler_start", began_ns)
+        self.started_ns = self._note_pause("operator_profiler_start", began_ns)
         self.is_over = not self.profiler
         self.has_news.set()
 
@@ -106,13 +122,6 @@ class _Run:
             or _agent.now() - self.started_ns >= self.order["seconds"] * 1e9
             or _agent.operator_order() != self.order_text
         )
-
-    def end_step(self) -> None:
-        self.steps += 1
-        self.stepped_ns = _agent.now()
-        self.is_in_step = False
-        if self.is_due():
-            self.stop()
 
     def stop(self) -> None:
         if threading.get_ident() != self.thread:
@@ -152,7 +161,7 @@ class _Run:
 
     def _listen_for_wake(self) -> None:
         is_main = self.thread == threading.main_thread().ident
-        if is_main and signal.getsignal(WAKE_SIGNAL) == signal.SIG_DFL:
+        if _is_waiting and is_main and signal.getsignal(WAKE_SIGNAL) == signal.SIG_DFL:
             signal.signal(WAKE_SIGNAL, self._on_wake)
             self.can_be_woken = True
 
@@ -161,11 +170,13 @@ class _Run:
         if signal.getsignal(WAKE_SIGNAL) == self._on_wake:
             signal.signal(WAKE_SIGNAL, signal.SIG_DFL)
 
-    def _is_idle_and_due(self) -> bool:
-        return not self.is_in_step and _agent.now() - self.stepped_ns >= IDLE_NS and self.is_due()
+    def _can_stop_at(self, frame: FrameType | None) -> bool:
+        if not self.steps or self.is_in_step or not self.is_due():
+            return False
+        return bool(frame and _is_waiting and _is_waiting(frame))
 
-    def _on_wake(self, *unused: object) -> None:
-        if self._is_idle_and_due():
+    def _on_wake(self, number: int, frame: FrameType | None) -> None:
+        if self._can_stop_at(frame):  # the wait may have ended since the watcher looked
             self.stop()
 
     def _watch(self) -> None:
@@ -191,8 +202,13 @@ class _Run:
             if is_over:
                 return
             self.has_news.wait(WATCH_INTERVAL_S)
-            if self.can_be_woken and self.started_ns and self._is_idle_and_due():
+            if self.can_be_woken and self._can_stop_at(sys._current_frames().get(self.thread)):
                 signal.pthread_kill(self.thread, WAKE_SIGNAL)
+
+
+def _stop_at_exit() -> None:
+    if _latest:
+        _latest.stop()
 
 
 def _forget() -> None:
@@ -201,5 +217,5 @@ def _forget() -> None:
     _undelivered.clear()
 
 
-atexit.register(after_unwatched_step)
+atexit.register(_stop_at_exit)
 os.register_at_fork(after_in_child=_forget)

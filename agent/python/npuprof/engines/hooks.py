@@ -93,11 +93,11 @@ def attach(target: object, table: Iterable[Hook], recorder: object) -> None:
             _report(hook, "does not fit", error)
 
 
-def span(name: str) -> Around:
+def span(name: str) -> Generator[None, Any, Any]:
     """A span around the call. It nests, so the daemon can see it open in a stalled rank."""
     _agent.span_begin(name)
     try:
-        yield
+        return (yield)
     finally:
         _agent.span_end()
 

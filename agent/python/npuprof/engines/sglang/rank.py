@@ -20,8 +20,16 @@ class RankRecorder:
         mode = batch.forward_mode
         if mode.is_prebuilt():  # another instance computed it
             return None
+        operators.begin_step()
         # An idle data-parallel rank keeps in step with the busy ones.
-        return operators.step("dummy_forward" if mode.is_idle() else "forward")
+        return hooks.span("dummy_forward" if mode.is_idle() else "forward")
+
+    def process_input_requests(self, *args: Any, **kwargs: Any) -> None:
+        """Each turn of each event loop begins here, even an idle or a paused one.
+
+        This is where SGLang stops its own profiler. When run_batch() returns, sampling may be due.
+        """
+        operators.between_steps()
 
 
 def _is_first_of_group(ranks: Any) -> bool:
@@ -75,6 +83,6 @@ ATTACHED = (
         f"{SCHEDULER}.run_batch",
         RankRecorder.run_batch,
         attributes(scheduler.FORWARD_MODE, "is_prebuilt is_idle"),
-        while_off=operators.after_unwatched_step,
     ),
+    Hook(f"{SCHEDULER}.process_input_requests", RankRecorder.process_input_requests, always=True),
 )

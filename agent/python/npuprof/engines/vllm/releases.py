@@ -9,4 +9,6 @@ V0_REMOVED = "0.11.0"
 ASCEND_SCHEDULER_COPY = "0.11.0", "0.11.1"  # its RecomputeScheduler is no subclass of vLLM's
 PREEMPT_METHOD = "0.12.0"  # Scheduler._preempt_request
 SAMPLE_TOKENS = "0.11.1"  # a worker's step is two calls
+RAY_MOVED = "0.11.1"  # Ray's worker wrapper moves to vllm.v1.executor
+RAY_GRAPH_REMOVED = "0.33.0"  # from 0.21.0 it is no longer the default executor for Ray
 LAUNCHERS = "0.29.0"  # the API server moves to vllm.entrypoints.launchers

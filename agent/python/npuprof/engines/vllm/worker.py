@@ -7,7 +7,7 @@ from typing import Any
 from ... import operators
 from .. import hooks, process
 from ..hooks import Around, Hook, attributes
-from . import identity
+from . import identity, ray_graph, waits
 from .releases import SAMPLE_TOKENS, V0_REMOVED, V1_RECORDED
 
 _v0_instances: set[str] = set()
@@ -16,10 +16,16 @@ _v0_instances: set[str] = set()
 class WorkerRecorder:
     def __init__(self, worker: Any) -> None:
         self.worker = worker
+        self.samples_apart = False
 
     def init_v1_device(self, *args: Any, **kwargs: Any) -> Around:
         yield
-        hooks.attach(self.worker, V1_STEP_HOOKS, self)
+        is_pooling = self.worker.vllm_config.model_config.runner_type == "pooling"
+        self.samples_apart = hasattr(self.worker, "sample_tokens") and not is_pooling
+        if actor := ray_graph.calling_actor():
+            ray_graph.watch(actor, self.worker)
+        else:
+            hooks.attach(self.worker, V1_STEP_HOOKS, self)
         self._join()
 
     def init_v0_device(self, *args: Any, **kwargs: Any) -> Around:
@@ -29,17 +35,32 @@ class WorkerRecorder:
         self._join()
 
     def execute_v1(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Around | None:
-        return operators.step("forward") if scheduler_output.total_num_scheduled_tokens else None
+        return self._forward() if scheduler_output.total_num_scheduled_tokens else None
+
+    def after_execute_v1(self, output: Any) -> None:
+        if output is None and self.samples_apart:
+            operators.continue_step()
+        else:
+            operators.between_steps()
 
     def execute_v0(self, *args: Any, **kwargs: Any) -> Around:
         return operators.step("forward")
 
     def sample_tokens(self, *args: Any, **kwargs: Any) -> Around:
-        return hooks.span("sample")
+        yield from hooks.span("sample")
+        operators.between_steps()
 
     def execute_dummy_batch(self, *args: Any, **kwargs: Any) -> Around:
         """An idle data-parallel rank keeps in step with the busy ones."""
         return operators.step("dummy_forward")
+
+    def after_step(self, output: Any) -> None:
+        operators.between_steps()
+
+    def _forward(self) -> Around:
+        operators.begin_step()
+        output = yield from hooks.span("forward")
+        self.after_execute_v1(output)
 
     def _join(self) -> None:
         config, rank = self.worker.vllm_config, self.worker.rank
@@ -53,7 +74,7 @@ class WorkerRecorder:
             "device": process.physical_device(device.index) if is_npu else None,
         }
         process.describe(facts)
-        operators.offer()
+        operators.offer(waits.is_waiting)
         identity.join("worker", config, rank)
 
 
@@ -77,7 +98,11 @@ _V1_START_HOOKS = (
     Hook(
         f"{_V1_BASE}.init_device",
         WorkerRecorder.init_v1_device,
-        attributes(_V1_BASE, "vllm_config rank device"),
+        (
+            *attributes(_V1_BASE, "vllm_config rank device"),
+            "vllm.config:ModelConfig.runner_type",
+            *waits.V1_READS,
+        ),
         since=V1_RECORDED,
         always=True,
     ),
@@ -88,11 +113,19 @@ V1_STEP_HOOKS = (
         WorkerRecorder.execute_v1,
         ("vllm.v1.core.sched.output:SchedulerOutput.total_num_scheduled_tokens",),
         since=V1_RECORDED,
-        while_off=operators.after_unwatched_step,
+        while_off=WorkerRecorder.after_execute_v1,
     ),
-    Hook(f"{_V1_BASE}.sample_tokens", WorkerRecorder.sample_tokens, since=SAMPLE_TOKENS),
     Hook(
-        f"{_V1_WORKER}.execute_dummy_batch", WorkerRecorder.execute_dummy_batch, since=V1_RECORDED
+        f"{_V1_BASE}.sample_tokens",
+        WorkerRecorder.sample_tokens,
+        since=SAMPLE_TOKENS,
+        while_off=WorkerRecorder.after_step,
+    ),
+    Hook(
+        f"{_V1_WORKER}.execute_dummy_batch",
+        WorkerRecorder.execute_dummy_batch,
+        since=V1_RECORDED,
+        while_off=WorkerRecorder.after_step,
     ),
 )
 _V0_START_HOOKS = (
@@ -109,7 +142,7 @@ _V0_STEP_HOOKS = (
         "vllm.worker.model_runner_base:ModelRunnerBase.execute_model",
         WorkerRecorder.execute_v0,
         before=V0_REMOVED,
-        while_off=operators.after_unwatched_step,
+        while_off=WorkerRecorder.after_step,
     ),
 )
 
@@ -118,4 +151,4 @@ ANCHORS = (
     Hook(f"{_V1_BASE}.__init__", _watch_v1, since=V1_RECORDED, always=True),
     Hook(f"{_V0_BASE}.__init__", _watch_v0, before=V0_REMOVED, always=True),
 )
-ATTACHED = (*_V1_START_HOOKS, *V1_STEP_HOOKS, *_V0_START_HOOKS, *_V0_STEP_HOOKS)
+ATTACHED = (*_V1_START_HOOKS, *V1_STEP_HOOKS, *_V0_START_HOOKS, *_V0_STEP_HOOKS, *ray_graph.HOOKS)

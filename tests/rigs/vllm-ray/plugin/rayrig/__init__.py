@@ -1,0 +1,2 @@
+def register() -> str:
+    return "rayrig.platform.RayPlatform"
