@@ -16,6 +16,7 @@ struct reading {
 
 struct series {
     int64_t id;
+    int64_t instance_id; /* see meters_assign_cards(); otherwise 0 */
     char *metric;
     int32_t device, pid; /* or COUNT_UNKNOWN */
     int16_t node;

@@ -1,5 +1,5 @@
 /*
- * The energy that all devices drew in a span of time. No I/O. Power is taken to change evenly
+ * The energy that devices drew in a span of time. Power is taken to change evenly
  * between two samples, and to stay level before a device's first and after its last.
  */
 #pragma once
@@ -8,7 +8,8 @@
 
 struct meter {
     int64_t from_ns, to_ns;
-    double joules; /* NAN until a device reports its power */
+    double joules;       /* NAN until a device reports its power */
+    int64_t instance_id; /* only the cards that are this instance's; or 0 for all */
 };
 
 struct meters {
@@ -20,6 +21,12 @@ static inline struct meter meter_over(int64_t from_ns, int64_t to_ns)
 {
     return (struct meter){ from_ns, to_ns, NAN };
 }
+
+/*
+ * Gives each series of power the instance whose workers run on its card. An instance gets none if
+ * it shares a card, since power is measured by card, or if a worker's device is unknown.
+ */
+int meters_assign_cards(struct counters *counters, struct session *session, struct error *error);
 
 /* A sample_visitor, whose context is a struct meters. */
 void meters_add_sample(void *context, const struct series *series, int64_t time_ns, double value);

@@ -218,11 +218,22 @@ static void add_sample(void *context, const struct series *series, int64_t time_
         gauges_add_sample(summary->gauges, series, time_ns, value);
 }
 
+/* A lone instance has a meter of its own too, since it may leave cards idle. */
+static void set_instance_meters(struct summary *summary)
+{
+    for (size_t i = 0; i < summary->workload->instances.count; i++) {
+        summary->meters.items[1 + i] = summary->meters.items[instance_group(summary, i)];
+        summary->meters.items[1 + i].instance_id = summary->workload->instances.items[i].id;
+    }
+}
+
 static int scan_samples(struct summary *summary, struct error *error)
 {
+    set_instance_meters(summary);
     if (summary->max_findings > 0 && !(summary->gauges = findings_new_gauges(summary->counters)))
         return error_no_memory(error);
-    return counters_scan(summary->counters, summary->session, add_sample, summary, error);
+    return meters_assign_cards(summary->counters, summary->session, error)
+               ?: counters_scan(summary->counters, summary->session, add_sample, summary, error);
 }
 
 static int compute(struct summary *summary, struct error *error)
@@ -251,9 +262,9 @@ static int compute(struct summary *summary, struct error *error)
     return r;
 }
 
-static json_t *describe_energy(const struct summary *summary, size_t group)
+static json_t *describe_energy(const struct summary *summary, size_t group,
+                               const struct meter *meter)
 {
-    const struct meter *meter = &summary->meters.items[group];
     double tokens = (double)summary->groups[group].throughput.work.output_tokens;
 
     if (isnan(meter->joules))
@@ -267,8 +278,9 @@ static json_t *describe_energy(const struct summary *summary, size_t group)
     // clang-format on
 }
 
-/* Negative without memory. Instances may share devices, so they get no energy. */
-static int add_group(json_t *object, const struct summary *summary, size_t index, bool has_energy)
+/* Negative without memory. `meter` may be NULL. */
+static int add_group(json_t *object, const struct summary *summary, size_t index,
+                     const struct meter *meter)
 {
     const struct group *group = &summary->groups[index];
     struct distribution itl_ms = sieve_result(&summary->gaps[index], NS_PER_MS);
@@ -277,7 +289,8 @@ static int add_group(json_t *object, const struct summary *summary, size_t index
 
     if (json_object_update(object, figures) < 0)
         return -1;
-    return has_energy ? json_object_set_new(object, "energy", describe_energy(summary, index)) : 0;
+    return meter ? json_object_set_new(object, "energy", describe_energy(summary, index, meter))
+                 : 0;
 }
 
 /* The statistics of each metric of `device`, or with COUNT_UNKNOWN of the host. */
@@ -351,7 +364,7 @@ static int build_nodes(const struct summary *summary, json_t **ret, struct error
         json_auto_t *host = NULL;
 
         r = describe_host(summary, node, &host, error);
-        if (r >= 0 && (add_group(object, summary, node_group(summary, node), false) < 0 ||
+        if (r >= 0 && (add_group(object, summary, node_group(summary, node), NULL) < 0 ||
                        json_object_set(object, "host", host) < 0))
             return error_no_memory(error);
     }
@@ -384,7 +397,8 @@ static int append_instance(const struct summary *summary, size_t index, json_t *
                                     "engine_version", json_object_get(facts, "engine_version"),
                                     "settings", settings);
     // clang-format on
-    if (add_group(object, summary, instance_group(summary, index), false) < 0 ||
+    if (add_group(object, summary, instance_group(summary, index),
+                  &summary->meters.items[1 + index]) < 0 ||
         json_array_append(instances, object) < 0)
         return error_no_memory(error);
     return 0;
@@ -422,7 +436,8 @@ static int build_phases(const struct summary *summary, json_t **ret, struct erro
             "{s:s?, s:f, s:f, s:o}", "name", phase->name, "start_s", seconds(phase->start_ns),
             "duration_s", seconds(phase->end_ns - phase->start_ns), "opening_burst",
             burst_describe(summary->workload, (struct scope){ SCOPE_ANY, (int)i }));
-        if (add_group(object, summary, group, true) < 0 || json_array_append(*ret, object) < 0)
+        if (add_group(object, summary, group, &summary->meters.items[group]) < 0 ||
+            json_array_append(*ret, object) < 0)
             return error_no_memory(error);
     }
     return 0;
@@ -508,7 +523,7 @@ static int describe(const struct summary *summary, json_t *result, struct error 
     int r = session_describe(summary->session, &session, error);
 
     if (r >= 0 && (json_object_set_new(result, "session", session) < 0 ||
-                   add_group(result, summary, WHOLE, true) < 0))
+                   add_group(result, summary, WHOLE, &summary->meters.items[WHOLE]) < 0))
         return error_no_memory(error);
     for (size_t i = 0; r >= 0 && i < LENGTH(sections); i++) {
         json_auto_t *section = NULL;

@@ -134,3 +134,22 @@ def test_an_engine_that_hangs_is_not_idle(stage):
 
     assert rates["duration_s"] >= 0.4
     assert rates["output_tokens_per_s"] * rates["duration_s"] == approx(30)
+
+
+def test_an_instance_has_the_energy_of_its_own_cards(stage):
+    devices = {"solo": 1, "sharing": 2, "sharing too": 2}
+    engines = [stage.engine(name, {"device": device}) for name, device in devices.items()]
+    engines.append(stage.engine("somewhere"))
+    stage.start()
+    start = time.monotonic_ns()
+    for engine in engines:
+        engine.play(life("r", start, 10, "stop"))
+    power = "FROM samples WHERE metric = 'npu.power_w' AND device = 1"
+    wait_until(lambda: stage.sql(f"SELECT 1 {power}"))
+    energy = {each["name"]: each["energy"] for each in stage.stop()["instances"]}
+
+    ((least_w, most_w),) = stage.sql(f"SELECT min(value), max(value) {power}")
+    assert least_w - 1e-3 <= energy["solo"]["mean_power_w"] <= most_w + 1e-3
+    assert energy["solo"]["joules_per_output_token"] == approx(energy["solo"]["joules"] / 10)
+    assert [name for name in energy if energy[name]] == ["solo"]
+    assert "W on the cards of solo alone" in stage.daemon.cli("show", "latest").stdout

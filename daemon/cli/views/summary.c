@@ -107,6 +107,22 @@ static void print_goodput(const json_t *summary)
         CELL(summary, "goodput/share", cell_percent), limits);
 }
 
+static void print_energy(const json_t *summary)
+{
+    const json_t *instance;
+    size_t i;
+
+    say(stdout, "Energy      %s J for each output token, at %s W%s",
+        FIELD("energy/joules_per_output_token"), CELL(summary, "energy/mean_power_w", cell_whole),
+        simulated_mark(json_at(summary, "energy")));
+    json_array_foreach (json_at(summary, "instances"), i, instance)
+        if (json_at(instance, "energy") &&
+            !json_equal(json_at(instance, "energy"), json_at(summary, "energy")))
+            say(stdout, "            %s J at %s W on the cards of %s alone",
+                CELL(instance, "energy/joules_per_output_token", NULL),
+                CELL(instance, "energy/mean_power_w", cell_whole), CELL(instance, "name", NULL));
+}
+
 static void print_counts(const json_t *summary)
 {
     say(stdout, "Requests    %s finished, %s aborted, %s failed, %s partial",
@@ -278,10 +294,7 @@ static void print_resources(const json_t *summary)
         say(stdout, "Drafts      %s accepted",
             CELL(summary, "speculation/acceptance_rate", cell_percent));
     if (json_at(summary, "energy"))
-        say(stdout, "Energy      %s J for each output token, at %s W%s",
-            FIELD("energy/joules_per_output_token"),
-            CELL(summary, "energy/mean_power_w", cell_whole),
-            simulated_mark(json_at(summary, "energy")));
+        print_energy(summary);
     if (json_at(summary, "host/counters/host.cpu_pct"))
         say(stdout, "Host CPU    %s %% on average, %s %% at most",
             CELL(summary, "host/counters/host.cpu_pct/mean", cell_whole),
