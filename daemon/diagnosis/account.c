@@ -21,10 +21,10 @@ const char *const cause_names[CAUSE_COUNT] = {
     [CAUSE_LOSS + LOSS_HOST] = "host_gap",
 };
 
-struct clerk {
+struct attribution {
     struct account *account;
-    const struct stay *stay;
-    const struct chunk *chunks, *chunks_end; /* of the slot at hand */
+    const struct request_timeline *timeline;
+    const struct chunk *chunks, *chunks_end; /* of the step at hand */
     enum cause stage;
     bool is_out_of_memory;
 };
@@ -34,97 +34,103 @@ static int64_t part_of(int64_t whole, double share)
     return share >= 1 ? whole : share > 0 ? (int64_t)((double)whole * share) : 0;
 }
 
-static void move(struct clerk *clerk, enum cause cause, int64_t time_ns, const void *culprit)
+static void move(struct attribution *attribution, enum cause cause, int64_t time_ns,
+                 const void *culprit)
 {
-    struct account *account = clerk->account;
+    struct account *account = attribution->account;
 
-    time_ns = MIN(time_ns, account->time_ns[clerk->stage]);
-    account->time_ns[clerk->stage] -= time_ns;
+    time_ns = MIN(time_ns, account->time_ns[attribution->stage]);
+    account->time_ns[attribution->stage] -= time_ns;
     account->time_ns[cause] += time_ns;
     if (culprit && time_ns > 0)
-        clerk->is_out_of_memory |=
+        attribution->is_out_of_memory |=
             !vector_push(&account->blames[cause], (struct blame){ culprit, time_ns });
 }
 
-static void move_losses(struct clerk *clerk, const struct slot *slot, const int64_t *lost_ns,
-                        double share)
+static void move_losses(struct attribution *attribution, const struct step *step,
+                        const int64_t *lost_ns, double share)
 {
     for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
-        move(clerk, CAUSE_LOSS + loss, part_of(lost_ns[loss], share),
-             loss == LOSS_RANK ? slot->laggard : NULL);
+        move(attribution, CAUSE_LOSS + loss, part_of(lost_ns[loss], share),
+             loss == LOSS_RANK ? step->straggler : NULL);
 }
 
 /* The step's prompts share its prefill time by their tokens. */
-static void move_work(struct clerk *clerk, const struct slot *slot, double share)
+static void move_work(struct attribution *attribution, const struct step *step, double share)
 {
-    bool is_waiting = clerk->stage == CAUSE_PICKUP || clerk->stage == CAUSE_QUEUED;
-    enum cause cause = is_waiting ? clerk->stage : CAUSE_PREFILL_STALL;
+    bool is_waiting = attribution->stage == CAUSE_PICKUP || attribution->stage == CAUSE_QUEUED;
+    enum cause cause = is_waiting ? attribution->stage : CAUSE_PREFILL_STALL;
     bool is_member = false;
 
-    for (const struct chunk *chunk = clerk->chunks; chunk < clerk->chunks_end; chunk++)
-        if (chunk->stay == clerk->stay)
+    for (const struct chunk *chunk = attribution->chunks; chunk < attribution->chunks_end; chunk++)
+        if (chunk->timeline == attribution->timeline)
             is_member = true;
         else
-            move(clerk, cause,
-                 part_of(slot->prefill_ns,
-                         share * ratio(chunk->tokens, slot->batch->prefill_tokens)),
-                 chunk->stay);
+            move(attribution, cause,
+                 part_of(step->prefill_ns,
+                         share * ratio(chunk->tokens, step->batch->prefill_tokens)),
+                 chunk->timeline);
 
     /* Admitted, and yet passed over. */
-    if (clerk->stage == CAUSE_PREFILL && !is_member && clerk->stay->replica->chunks.count > 0)
-        move(clerk, CAUSE_QUEUED, part_of(slot_work_ns(slot) - slot->prefill_ns, share), NULL);
+    if (attribution->stage == CAUSE_PREFILL && !is_member &&
+        attribution->timeline->replica->chunks.count > 0)
+        move(attribution, CAUSE_QUEUED, part_of(step_work_ns(step) - step->prefill_ns, share),
+             NULL);
 }
 
-static void settle_slot(struct clerk *clerk, const struct slot *slot, struct stretch seen)
+static void settle_step(struct attribution *attribution, const struct step *step,
+                        struct time_range seen)
 {
     double gap =
-        ratio((double)overlap_ns(seen.start_ns, seen.end_ns, slot->from_ns, slot->begin_ns),
-              (double)(slot->begin_ns - slot->from_ns));
-    double step =
-        ratio((double)overlap_ns(seen.start_ns, seen.end_ns, slot->begin_ns, slot->end_ns),
-              (double)(slot->end_ns - slot->begin_ns));
+        ratio((double)overlap_ns(seen.start_ns, seen.end_ns, step->from_ns, step->begin_ns),
+              (double)(step->begin_ns - step->from_ns));
+    double work =
+        ratio((double)overlap_ns(seen.start_ns, seen.end_ns, step->begin_ns, step->end_ns),
+              (double)(step->end_ns - step->begin_ns));
 
-    move_losses(clerk, slot, slot->gap_lost_ns, gap);
-    move_losses(clerk, slot, slot->step_lost_ns, step);
-    if (slot->batch)
-        move_work(clerk, slot, step);
+    move_losses(attribution, step, step->gap_lost_ns, gap);
+    move_losses(attribution, step, step->step_lost_ns, work);
+    if (step->batch)
+        move_work(attribution, step, work);
 }
 
-static const struct chunk *first_chunk_from(const struct replica *replica, uint32_t slot)
+static const struct chunk *first_chunk_from(const struct replica *replica, uint32_t step)
 {
-    return replica->chunks.items + vector_count_before(&replica->chunks, chunk, chunk->slot < slot);
+    return replica->chunks.items + vector_count_before(&replica->chunks, chunk, chunk->step < step);
 }
 
-static void settle_stretch(struct clerk *clerk, int64_t start_ns, int64_t end_ns)
+static void settle_time_range(struct attribution *attribution, int64_t start_ns, int64_t end_ns)
 {
-    const struct replica *replica = clerk->stay->replica;
-    uint32_t index = replica_slot_at(replica, start_ns);
+    const struct replica *replica = attribution->timeline->replica;
+    uint32_t index = replica_step_at(replica, start_ns);
 
-    clerk->chunks_end = first_chunk_from(replica, index);
-    for (; index < replica->slots.count && replica->slots.items[index].from_ns < end_ns; index++) {
-        clerk->chunks = clerk->chunks_end;
-        clerk->chunks_end = first_chunk_from(replica, index + 1);
-        settle_slot(clerk, &replica->slots.items[index], (struct stretch){ start_ns, end_ns });
+    attribution->chunks_end = first_chunk_from(replica, index);
+    for (; index < replica->steps.count && replica->steps.items[index].from_ns < end_ns; index++) {
+        attribution->chunks = attribution->chunks_end;
+        attribution->chunks_end = first_chunk_from(replica, index + 1);
+        settle_step(attribution, &replica->steps.items[index],
+                    (struct time_range){ start_ns, end_ns });
     }
 }
 
-static void settle_stage(struct clerk *clerk, enum cause stage, int64_t start_ns, int64_t end_ns)
+static void settle_stage(struct attribution *attribution, enum cause stage, int64_t start_ns,
+                         int64_t end_ns)
 {
-    clerk->stage = stage;
-    clerk->account->time_ns[stage] += end_ns - start_ns;
-    if (!clerk->stay->replica)
+    attribution->stage = stage;
+    attribution->account->time_ns[stage] += end_ns - start_ns;
+    if (!attribution->timeline->replica)
         return;
 
-    VECTOR_FOREACH (eviction, &clerk->stay->replica->evictions) {
-        if (eviction->stay != clerk->stay)
+    VECTOR_FOREACH (preemption, &attribution->timeline->replica->preemptions) {
+        if (preemption->timeline != attribution->timeline)
             continue;
 
-        int64_t out_ns = clamp(eviction->start_ns, start_ns, end_ns);
-        settle_stretch(clerk, start_ns, out_ns);
-        start_ns = clamp(eviction->end_ns, out_ns, end_ns);
-        move(clerk, CAUSE_PREEMPTED, start_ns - out_ns, NULL);
+        int64_t out_ns = clamp(preemption->start_ns, start_ns, end_ns);
+        settle_time_range(attribution, start_ns, out_ns);
+        start_ns = clamp(preemption->end_ns, out_ns, end_ns);
+        move(attribution, CAUSE_PREEMPTED, start_ns - out_ns, NULL);
     }
-    settle_stretch(clerk, start_ns, end_ns);
+    settle_time_range(attribution, start_ns, end_ns);
 }
 
 static int compare_culprits(const void *a, const void *b)
@@ -152,52 +158,56 @@ static void rank_culprits(blames *all)
     vector_sort(all, compare_times);
 }
 
-/* The part of a stay that lies between those times. What precedes the stay is `before`'s. */
-static void settle_stay(struct clerk *clerk, const struct stay *stay, int64_t from_ns,
-                        int64_t to_ns, enum cause before)
+/* The part of a timeline that lies between those times. What precedes the timeline is `before`'s.
+ */
+static void settle_timeline(struct attribution *attribution,
+                            const struct request_timeline *timeline, int64_t from_ns, int64_t to_ns,
+                            enum cause before)
 {
-    int64_t *time_ns = clerk->account->time_ns;
-    int64_t start_ns = clamp(stay->life.start_ns, from_ns, to_ns);
-    int64_t handed_ns = clamp(stay->handed_ns, from_ns, to_ns);
-    int64_t queue_ns = clamp(stay->life.queue_ns, handed_ns, to_ns);
-    int64_t ready_ns = clamp(stay->ready_ns, queue_ns, to_ns);
-    int64_t prefill_ns = clamp(stay->life.prefill_ns, from_ns, to_ns);
-    int64_t decode_ns = clamp(stay->life.decode_ns, from_ns, to_ns);
+    int64_t *time_ns = attribution->account->time_ns;
+    int64_t start_ns = clamp(timeline->life.start_ns, from_ns, to_ns);
+    int64_t handed_ns = clamp(timeline->handed_ns, from_ns, to_ns);
+    int64_t queue_ns = clamp(timeline->life.queue_ns, handed_ns, to_ns);
+    int64_t ready_ns = clamp(timeline->ready_ns, queue_ns, to_ns);
+    int64_t prefill_ns = clamp(timeline->life.prefill_ns, from_ns, to_ns);
+    int64_t decode_ns = clamp(timeline->life.decode_ns, from_ns, to_ns);
 
-    clerk->stay = stay;
+    attribution->timeline = timeline;
     time_ns[before] += start_ns - from_ns;
     time_ns[CAUSE_FRONTEND] += handed_ns - start_ns;
-    settle_stage(clerk, CAUSE_PICKUP, handed_ns, queue_ns);
+    settle_stage(attribution, CAUSE_PICKUP, handed_ns, queue_ns);
     time_ns[CAUSE_KV_TRANSFER] += ready_ns - queue_ns;
-    settle_stage(clerk, CAUSE_QUEUED, ready_ns, prefill_ns);
-    settle_stage(clerk, CAUSE_PREFILL, prefill_ns, decode_ns);
-    settle_stage(clerk, CAUSE_DECODE, decode_ns, to_ns);
+    settle_stage(attribution, CAUSE_QUEUED, ready_ns, prefill_ns);
+    settle_stage(attribution, CAUSE_PREFILL, prefill_ns, decode_ns);
+    settle_stage(attribution, CAUSE_DECODE, decode_ns, to_ns);
 }
 
-struct stretch account_life(const struct stay *stay)
+struct time_range account_life(const struct request_timeline *timeline)
 {
-    const struct stay *first = stay->prefill ?: stay;
+    const struct request_timeline *first = timeline->prefill ?: timeline;
 
-    return (struct stretch){ MIN(first->life.start_ns, stay->life.start_ns), stay->life.end_ns };
+    return (struct time_range){ MIN(first->life.start_ns, timeline->life.start_ns),
+                                timeline->life.end_ns };
 }
 
 /* A decode leg may wait from the very start. Until the prompt is computed, it waits for that. */
-bool account_settle(struct account *ret, const struct stay *stay)
+bool account_settle(struct account *ret, const struct request_timeline *timeline)
 {
-    struct stretch life = account_life(stay);
-    struct clerk clerk = { ret };
+    struct time_range life = account_life(timeline);
+    struct attribution attribution = { ret };
     int64_t handover_ns = life.start_ns;
 
     *ret = (struct account){ .queued_for_prefill_ns = TIME_UNKNOWN };
-    if (stay->prefill) {
-        handover_ns = MIN(stay->prefill->life.decode_ns, stay->life.prefill_ns);
-        settle_stay(&clerk, stay->prefill, life.start_ns, handover_ns, CAUSE_FRONTEND);
+    if (timeline->prefill) {
+        handover_ns = MIN(timeline->prefill->life.decode_ns, timeline->life.prefill_ns);
+        settle_timeline(&attribution, timeline->prefill, life.start_ns, handover_ns,
+                        CAUSE_FRONTEND);
         ret->queued_for_prefill_ns = ret->time_ns[CAUSE_QUEUED];
     }
-    settle_stay(&clerk, stay, handover_ns, life.end_ns, CAUSE_HANDOVER);
+    settle_timeline(&attribution, timeline, handover_ns, life.end_ns, CAUSE_HANDOVER);
     for (enum cause cause = 0; cause < CAUSE_COUNT; cause++)
         rank_culprits(&ret->blames[cause]);
-    return !clerk.is_out_of_memory;
+    return !attribution.is_out_of_memory;
 }
 
 void account_clear(struct account *account)

@@ -1,7 +1,7 @@
 /* Where one request's time went. No I/O. */
 #pragma once
 
-#include "diagnosis/scene.h"
+#include "diagnosis/deployment.h"
 
 enum cause {
     CAUSE_FRONTEND,
@@ -30,13 +30,13 @@ typedef VECTOR(struct blame) blames;
 struct account {
     int64_t time_ns[CAUSE_COUNT];  /* their sum is the request's life */
     int64_t queued_for_prefill_ns; /* of CAUSE_QUEUED, if another node did that; or TIME_UNKNOWN */
-    /* The costliest first. Actors for LOSS_RANK, and stays for the other causes. */
+    /* The costliest first. Processes for LOSS_RANK, and timelines for the other causes. */
     blames blames[CAUSE_COUNT];
 };
 
 /* From the start of its first leg to the end of its last. */
-struct stretch account_life(const struct stay *stay);
+struct time_range account_life(const struct request_timeline *timeline);
 
 /* False without memory. Clear it in either case. */
-bool account_settle(struct account *ret, const struct stay *stay);
+bool account_settle(struct account *ret, const struct request_timeline *timeline);
 void account_clear(struct account *account);

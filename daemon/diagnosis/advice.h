@@ -1,7 +1,7 @@
 /* Advice that fits the engine that is running, as it is set up. */
 #pragma once
 
-#include "diagnosis/scene.h"
+#include "diagnosis/deployment.h"
 
 #define VLLM "vllm"
 #define SGLANG "sglang"

@@ -25,28 +25,29 @@ struct gauges *findings_new_gauges(const struct counters *counters)
     return gauges_new(counters, is_read);
 }
 
-static const char *ask(struct inquiry *inquiry)
+static const char *ask(struct evaluation *evaluation)
 {
-    enum need needs = inquiry->rule->needs;
+    enum need needs = evaluation->rule->needs;
 
-    VECTOR_FOREACH (verdict, &inquiry->verdicts->all)
-        if (verdict->replica == inquiry->replica &&
-            text_equal(verdict->rule->name, inquiry->rule->name))
+    VECTOR_FOREACH (verdict, &evaluation->verdicts->all)
+        if (verdict->replica == evaluation->replica &&
+            text_equal(verdict->rule->name, evaluation->rule->name))
             return CHECKED;
-    if (needs & NEEDS_REQUESTS && inquiry->replica->stays.count == 0)
+    if (needs & NEEDS_REQUESTS && evaluation->replica->timelines.count == 0)
         return "the session has no requests";
-    if (needs & NEEDS_STEPS && !inquiry->replica->has_steps)
+    if (needs & NEEDS_STEPS && !evaluation->replica->has_steps)
         return "the engine reported no batches";
-    return inquiry->rule->check(inquiry);
+    return evaluation->rule->check(evaluation);
 }
 
 /* A rule has null if it was checked anywhere; otherwise the reason of each of its rows. */
-static bool note_reason(json_t *reasons, const struct inquiry *inquiry, const char *reason)
+static bool note_reason(json_t *reasons, const struct evaluation *evaluation, const char *reason)
 {
-    const char *name = inquiry->rule->name;
+    const char *name = evaluation->rule->name;
     const json_t *known = json_object_get(reasons, name);
 
-    if (reason && (json_is_null(known) || inquiry->replica != inquiry->scene->replicas.items))
+    if (reason &&
+        (json_is_null(known) || evaluation->replica != evaluation->deployment->replicas.items))
         return true;
     if (reason && known && strstr(json_string_value(known), reason))
         return true;
@@ -57,22 +58,22 @@ static bool note_reason(json_t *reasons, const struct inquiry *inquiry, const ch
                                    : json_string(reason)) == 0;
 }
 
-static bool ask_all(struct inquiry *inquiry, json_t *reasons)
+static bool ask_all(struct evaluation *evaluation, json_t *reasons)
 {
-    VECTOR_FOREACH (replica, &inquiry->scene->replicas) {
-        AUTO_FREE double *lost_ns = calloc(replica->slots.count + 1, sizeof(*lost_ns));
+    VECTOR_FOREACH (replica, &evaluation->deployment->replicas) {
+        AUTO_FREE double *lost_ns = calloc(replica->steps.count + 1, sizeof(*lost_ns));
 
         if (!lost_ns)
             return false;
-        inquiry->replica = replica;
-        inquiry->lost_ns = lost_ns;
+        evaluation->replica = replica;
+        evaluation->lost_ns = lost_ns;
         RULES_FOREACH (rule) {
-            inquiry->rule = rule;
-            if (!note_reason(reasons, inquiry, ask(inquiry)))
+            evaluation->rule = rule;
+            if (!note_reason(reasons, evaluation, ask(evaluation)))
                 return false;
         }
     }
-    return !inquiry->is_out_of_memory;
+    return !evaluation->is_out_of_memory;
 }
 
 /* Takes `findings`. */
@@ -98,21 +99,21 @@ static json_t *describe(json_t *findings, json_t *reasons)
 int findings_build_from(struct preparation *preparation, const struct gauges *gauges, json_t **ret,
                         struct error *error)
 {
-    struct scene *scene;
+    struct deployment *deployment;
     CLEANUP(verdicts_clear) struct verdicts verdicts = { 0 };
     json_auto_t *reasons = json_object();
-    int r = preparation_finish(preparation, &scene, error);
+    int r = preparation_finish(preparation, &deployment, error);
 
     if (r < 0)
         return r;
-    scene->gauges = gauges;
+    deployment->gauges = gauges;
 
-    struct inquiry inquiry = { scene, .verdicts = &verdicts, .error = error };
-    if (!gauges_are_whole(gauges) || !ask_all(&inquiry, reasons))
+    struct evaluation evaluation = { deployment, .verdicts = &verdicts, .error = error };
+    if (!gauges_are_whole(gauges) || !ask_all(&evaluation, reasons))
         return error_no_memory(error);
-    if (inquiry.failure < 0)
-        return inquiry.failure;
-    *ret = describe(verdicts_describe(&verdicts, scene), reasons);
+    if (evaluation.failure < 0)
+        return evaluation.failure;
+    *ret = describe(verdicts_describe(&verdicts, deployment), reasons);
     return *ret ? 0 : error_no_memory(error);
 }
 

@@ -46,8 +46,8 @@ bool gauges_are_whole(const struct gauges *gauges)
     return !gauges->is_out_of_memory;
 }
 
-struct dial gauges_dial(const struct gauges *gauges, const char *metric, int16_t node,
-                        int32_t device, int32_t pid)
+struct gauge_cursor gauges_cursor(const struct gauges *gauges, const char *metric, int16_t node,
+                                  int32_t device, int32_t pid)
 {
     size_t end = counters_first_of(gauges->counters, node + 1);
 
@@ -56,33 +56,33 @@ struct dial gauges_dial(const struct gauges *gauges, const char *metric, int16_t
 
         if (gauge->readings.count > 0 && gauge->series->device == device &&
             gauge->series->pid == pid && text_equal(gauge->series->metric, metric))
-            return (struct dial){ gauge };
+            return (struct gauge_cursor){ gauge };
     }
-    return (struct dial){ 0 };
+    return (struct gauge_cursor){ 0 };
 }
 
 /* `back` is 1 for the last sample up to that time, and 0 for the first after it. */
-static double read_dial(struct dial *dial, int64_t time_ns, size_t back)
+static double read_gauge(struct gauge_cursor *cursor, int64_t time_ns, size_t back)
 {
-    if (!dial->gauge)
+    if (!cursor->gauge)
         return NAN;
 
-    const struct reading *readings = dial->gauge->readings.items;
-    size_t count = dial->gauge->readings.count;
+    const struct reading *readings = cursor->gauge->readings.items;
+    size_t count = cursor->gauge->readings.count;
 
-    while (dial->next < count && readings[dial->next].time_ns <= time_ns)
-        dial->next++;
+    while (cursor->next < count && readings[cursor->next].time_ns <= time_ns)
+        cursor->next++;
 
-    const struct reading *reading = &readings[MIN(MAX(dial->next, back) - back, count - 1)];
+    const struct reading *reading = &readings[MIN(MAX(cursor->next, back) - back, count - 1)];
     return llabs(reading->time_ns - time_ns) <= STALE_NS ? reading->value : NAN;
 }
 
-double dial_level(struct dial *dial, int64_t time_ns)
+double gauge_level(struct gauge_cursor *cursor, int64_t time_ns)
 {
-    return read_dial(dial, time_ns, 1);
+    return read_gauge(cursor, time_ns, 1);
 }
 
-double dial_rate(struct dial *dial, int64_t time_ns)
+double gauge_rate(struct gauge_cursor *cursor, int64_t time_ns)
 {
-    return read_dial(dial, time_ns, 0);
+    return read_gauge(cursor, time_ns, 0);
 }

@@ -22,17 +22,17 @@ void gauges_add_sample(void *context, const struct series *series, int64_t time_
 bool gauges_are_whole(const struct gauges *gauges);
 
 /* Reads a gauge at times that never go back. It gives NAN throughout if there is no such gauge. */
-struct dial {
+struct gauge_cursor {
     const struct gauge *gauge;
     size_t next;
 };
 
 /* A device's or a process's, with COUNT_UNKNOWN for the other; the host's with that for both. */
-struct dial gauges_dial(const struct gauges *gauges, const char *metric, int16_t node,
-                        int32_t device, int32_t pid);
+struct gauge_cursor gauges_cursor(const struct gauges *gauges, const char *metric, int16_t node,
+                                  int32_t device, int32_t pid);
 
 /* The value at that time: the latest sample, unless it is stale. */
-double dial_level(struct dial *dial, int64_t time_ns);
+double gauge_level(struct gauge_cursor *cursor, int64_t time_ns);
 
 /* The rate around that time: the next sample, since each covers the time since the one before. */
-double dial_rate(struct dial *dial, int64_t time_ns);
+double gauge_rate(struct gauge_cursor *cursor, int64_t time_ns);

@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include "base/text.h"
-#include "diagnosis/scene.h"
+#include "diagnosis/deployment.h"
 
 #define LONG_SESSION_BATCHES 2000
 
@@ -12,7 +12,7 @@ struct preparation {
     const struct workload *workload;
     pthread_t thread;
     bool has_thread;
-    struct scene *scene;
+    struct deployment *deployment;
     int result;
     struct error error;
 };
@@ -21,8 +21,9 @@ static void *prepare(void *context)
 {
     struct preparation *preparation = context;
 
-    preparation->result = scene_new(&preparation->scene, preparation->twin ?: preparation->session,
-                                    preparation->workload, &preparation->error);
+    preparation->result =
+        deployment_new(&preparation->deployment, preparation->twin ?: preparation->session,
+                       preparation->workload, &preparation->error);
     return NULL;
 }
 
@@ -60,12 +61,13 @@ void preparation_free(struct preparation *preparation)
         return;
     if (preparation->has_thread)
         pthread_join(preparation->thread, NULL);
-    scene_free(preparation->scene);
+    deployment_free(preparation->deployment);
     session_free(preparation->twin);
     free(preparation);
 }
 
-int preparation_finish(struct preparation *preparation, struct scene **ret, struct error *error)
+int preparation_finish(struct preparation *preparation, struct deployment **ret,
+                       struct error *error)
 {
     if (preparation->has_thread)
         pthread_join(preparation->thread, NULL);
@@ -74,6 +76,6 @@ int preparation_finish(struct preparation *preparation, struct scene **ret, stru
     preparation->has_thread = false;
     if (preparation->result < 0)
         *error = preparation->error;
-    *ret = preparation->scene;
+    *ret = preparation->deployment;
     return preparation->result;
 }

@@ -1,6 +1,7 @@
 /*
- * Compares the "forward" spans of ranks that work in lockstep. Peers wait for a laggard inside the
- * collective, so it shows by starting after them; or, where they do not wait, by ending after them.
+ * Compares the "forward" spans of ranks that work in lockstep. Peers wait for a straggler inside
+ * the collective, so it shows by starting after them; or, where they do not wait, by ending after
+ * them.
  */
 #include "analysis/statistics.h"
 #include "diagnosis/stages.h"
@@ -13,8 +14,8 @@ enum edge {
 };
 
 struct peer {
-    const struct actor *actor;
-    const struct stretch *next, *end; /* its spans that are yet to be compared */
+    const struct engine_process *process;
+    const struct time_range *next, *end; /* its spans that are yet to be compared */
 };
 
 struct peers {
@@ -34,13 +35,13 @@ static int64_t time_of(const struct peer *peer, enum edge edge)
     return edge == EDGE_START ? peer->next->start_ns : peer->next->end_ns;
 }
 
-static bool is_rank(const struct actor *actor)
+static bool is_rank(const struct engine_process *process)
 {
-    return actor->spans[ACTIVITY_FORWARD].count > 0;
+    return process->spans[ACTIVITY_FORWARD].count > 0;
 }
 
 /* Times on two nodes can be compared only if both clocks were measured. */
-static bool are_peers(const struct actor *a, const struct actor *b)
+static bool are_peers(const struct engine_process *a, const struct engine_process *b)
 {
     return is_rank(a) && is_rank(b) && a->pp_rank == b->pp_rank && a->dp_rank == b->dp_rank &&
            (a->node == b->node || (a->clock_bound_ns >= 0 && b->clock_bound_ns >= 0));
@@ -59,13 +60,13 @@ static int64_t median_ns(const struct peers *peers, enum edge edge, const struct
 }
 
 /* How much of a rank's lag could be the clocks'. */
-static int64_t clock_doubt_ns(const struct peers *peers, const struct actor *laggard)
+static int64_t clock_doubt_ns(const struct peers *peers, const struct engine_process *straggler)
 {
     int64_t doubt_ns = 0;
 
     VECTOR_FOREACH (peer, peers)
-        if (peer->actor->node != laggard->node)
-            doubt_ns = MAX(doubt_ns, peer->actor->clock_bound_ns + laggard->clock_bound_ns);
+        if (peer->process->node != straggler->node)
+            doubt_ns = MAX(doubt_ns, peer->process->clock_bound_ns + straggler->clock_bound_ns);
     return doubt_ns;
 }
 
@@ -76,37 +77,39 @@ static bool is_node_late(const struct peers *peers, int16_t node, enum edge edge
     size_t count = 0;
 
     VECTOR_FOREACH (peer, peers)
-        if (peer->actor->node == node)
+        if (peer->process->node == node)
             own_ns = MIN(own_ns, time_of(peer, edge)), count++;
         else
             others_ns = MAX(others_ns, time_of(peer, edge));
     return count > 1 && count < peers->count && own_ns - others_ns >= by_ns;
 }
 
-static void compare_round(const struct peers *peers, struct slot *slot)
+static void compare_round(const struct peers *peers, struct step *step)
 {
     const struct peer *starter, *finisher;
     int64_t start_ns = median_ns(peers, EDGE_START, &starter);
     int64_t end_ns = median_ns(peers, EDGE_END, &finisher);
     bool is_late_start =
         starter->next->start_ns - start_ns >= (finisher->next->end_ns - end_ns) / 2;
-    const struct peer *laggard = is_late_start ? starter : finisher;
-    int64_t paused_ns = slot->step_lost_ns[LOSS_GC] + slot->step_lost_ns[LOSS_COMPILE] +
-                        slot->step_lost_ns[LOSS_STALL];
-    int64_t doubt_ns = clock_doubt_ns(peers, laggard->actor);
-    int64_t late_ns = MAX(laggard->next->start_ns - start_ns, laggard->next->end_ns - end_ns) -
+    const struct peer *straggler = is_late_start ? starter : finisher;
+    int64_t paused_ns = step->step_lost_ns[LOSS_GC] + step->step_lost_ns[LOSS_COMPILE] +
+                        step->step_lost_ns[LOSS_STALL];
+    int64_t doubt_ns = clock_doubt_ns(peers, straggler->process);
+    int64_t late_ns = MAX(straggler->next->start_ns - start_ns, straggler->next->end_ns - end_ns) -
                       paused_ns - doubt_ns;
 
-    slot->is_compared = true;
-    slot->spans_nodes |= peers->items[0].actor->node != peers->items[peers->count - 1].actor->node;
-    if (late_ns <= 0 || slot->laggard ||
-        (double)late_ns < LATE_SHARE * (double)(slot_work_ns(slot) - late_ns))
+    step->is_compared = true;
+    step->spans_nodes |=
+        peers->items[0].process->node != peers->items[peers->count - 1].process->node;
+    if (late_ns <= 0 || step->straggler ||
+        (double)late_ns < LATE_SHARE * (double)(step_work_ns(step) - late_ns))
         return;
-    slot_book(slot, LOSS_RANK, late_ns);
-    slot->laggard = laggard->actor;
-    slot->has_late_start = is_late_start;
-    slot->is_whole_node_late = is_node_late(
-        peers, slot->laggard->node, is_late_start ? EDGE_START : EDGE_END, doubt_ns + late_ns / 2);
+    step_book(step, LOSS_RANK, late_ns);
+    step->straggler = straggler->process;
+    step->has_late_start = is_late_start;
+    step->is_whole_node_late =
+        is_node_late(peers, step->straggler->node, is_late_start ? EDGE_START : EDGE_END,
+                     doubt_ns + late_ns / 2);
 }
 
 /* Takes each rank's next span, or drops the earliest if their steps differ. False at the end. */
@@ -123,38 +126,39 @@ static bool play_round(struct replica *replica, struct peers *peers, size_t *cur
         if (peer->next->end_ns < earliest->next->end_ns)
             earliest = peer;
     }
-    while (*cursor + 1 < replica->slots.count &&
-           replica->slots.items[*cursor].end_ns <= last_start_ns)
+    while (*cursor + 1 < replica->steps.count &&
+           replica->steps.items[*cursor].end_ns <= last_start_ns)
         ++*cursor;
 
-    struct slot *slot = &replica->slots.items[*cursor];
-    bool is_in_step = slot->batch && !slot->is_overlapped && first_start_ns >= slot->begin_ns;
+    struct step *step = &replica->steps.items[*cursor];
+    bool is_in_step = step->batch && !step->is_overlapped && first_start_ns >= step->begin_ns;
     if (!is_in_step && last_start_ns >= earliest->next->end_ns) {
         earliest->next++;
         return true;
     }
-    if (slot->batch && last_start_ns >= slot->begin_ns)
-        compare_round(peers, slot);
+    if (step->batch && last_start_ns >= step->begin_ns)
+        compare_round(peers, step);
     VECTOR_FOREACH (peer, peers)
         peer->next++;
     return true;
 }
 
 /* Does nothing unless `leader` is the first of its peers. */
-static void compare_peers(struct replica *replica, const struct actor *leader, struct peers *peers)
+static void compare_peers(struct replica *replica, const struct engine_process *leader,
+                          struct peers *peers)
 {
     size_t cursor = 0;
 
     peers->count = 0;
-    VECTOR_FOREACH (actor, &replica->actors) {
-        const stretches *spans = &(*actor)->spans[ACTIVITY_FORWARD];
+    VECTOR_FOREACH (process, &replica->processes) {
+        const time_ranges *spans = &(*process)->spans[ACTIVITY_FORWARD];
 
-        if (!are_peers(*actor, leader))
+        if (!are_peers(*process, leader))
             continue;
-        if (*actor < leader)
+        if (*process < leader)
             return;
         peers->items[peers->count++] =
-            (struct peer){ *actor, spans->items, spans->items + spans->count };
+            (struct peer){ *process, spans->items, spans->items + spans->count };
     }
     while (peers->count > 1 && play_round(replica, peers, &cursor))
         continue;
@@ -163,21 +167,21 @@ static void compare_peers(struct replica *replica, const struct actor *leader, s
 /* With no other step in flight, the devices idle from a step's start until a rank takes it up. */
 static bool book_leads(struct replica *replica)
 {
-    AUTO_FREE size_t *cursors = calloc(replica->actors.count + 1, sizeof(*cursors));
+    AUTO_FREE size_t *cursors = calloc(replica->processes.count + 1, sizeof(*cursors));
 
-    VECTOR_FOREACH (slot, &replica->slots) {
-        int64_t taken_ns = slot->end_ns;
+    VECTOR_FOREACH (step, &replica->steps) {
+        int64_t taken_ns = step->end_ns;
 
-        for (size_t i = 0; cursors && i < replica->actors.count; i++) {
-            const stretches *spans = &replica->actors.items[i]->spans[ACTIVITY_FORWARD];
+        for (size_t i = 0; cursors && i < replica->processes.count; i++) {
+            const time_ranges *spans = &replica->processes.items[i]->spans[ACTIVITY_FORWARD];
 
-            while (cursors[i] < spans->count && spans->items[cursors[i]].end_ns <= slot->begin_ns)
+            while (cursors[i] < spans->count && spans->items[cursors[i]].end_ns <= step->begin_ns)
                 cursors[i]++;
             if (cursors[i] < spans->count)
                 taken_ns = MIN(taken_ns, spans->items[cursors[i]].start_ns);
         }
-        if (taken_ns < slot->end_ns && !slot->is_overlapped)
-            slot_book(slot, LOSS_HOST, taken_ns - slot->begin_ns - losses_sum(slot->step_lost_ns));
+        if (taken_ns < step->end_ns && !step->is_overlapped)
+            step_book(step, LOSS_HOST, taken_ns - step->begin_ns - losses_sum(step->step_lost_ns));
     }
     return cursors;
 }
@@ -185,12 +189,13 @@ static bool book_leads(struct replica *replica)
 bool ranks_book(struct replica *replica)
 {
     CLEANUP(peers_clear)
-    struct peers peers = { .items = calloc(replica->actors.count + 1, sizeof(*peers.items)),
-                           .scratch = calloc(replica->actors.count + 1, sizeof(*peers.scratch)) };
+    struct peers peers = { .items = calloc(replica->processes.count + 1, sizeof(*peers.items)),
+                           .scratch =
+                               calloc(replica->processes.count + 1, sizeof(*peers.scratch)) };
 
     if (!peers.items || !peers.scratch || !book_leads(replica))
         return false;
-    VECTOR_FOREACH (actor, &replica->actors)
-        compare_peers(replica, *actor, &peers);
+    VECTOR_FOREACH (process, &replica->processes)
+        compare_peers(replica, *process, &peers);
     return true;
 }

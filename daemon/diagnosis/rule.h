@@ -2,7 +2,7 @@
 #pragma once
 
 #include "diagnosis/advice.h"
-#include "diagnosis/toll.h"
+#include "diagnosis/cost.h"
 
 enum severity {
     SEVERITY_INFO,
@@ -16,10 +16,10 @@ enum need {
 };
 
 /* One rule, put to one replica. */
-struct inquiry {
-    const struct scene *scene;
+struct evaluation {
+    const struct deployment *deployment;
     const struct replica *replica;
-    double *lost_ns; /* zeroes, for toll_of_slots() */
+    double *lost_ns; /* zeroes, for cost_of_steps() */
     const struct rule *rule;
     struct verdicts *verdicts;
     bool is_out_of_memory;
@@ -36,7 +36,7 @@ struct inquiry {
 struct rule {
     const char *name;
     /* Returns CHECKED, or why it could not check. */
-    const char *(*check)(struct inquiry *inquiry);
+    const char *(*check)(struct evaluation *evaluation);
     enum need needs;
     const char *metrics;  /* those that it reads, with spaces between */
     const char *explains; /* the rules whose findings can be its effects, likewise */
@@ -52,58 +52,60 @@ extern const struct rule scheduler_rules[], step_rules[], host_rules[], device_r
 extern const struct remedy host_bound_remedies[], slow_rank_remedies[];
 
 /* A piece of evidence: JSON, which is taken, if there is any; or else a number. */
-struct clue {
+struct evidence {
     const char *name;
     double number;
     json_t *json;
 };
 
-#define CLUES(...) ((const struct clue[]){ __VA_ARGS__, { 0 } })
+#define EVIDENCE(...) ((const struct evidence[]){ __VA_ARGS__, { 0 } })
 
 /* Reports a finding. A warning that cost next to nothing becomes an info. */
-void report(struct inquiry *inquiry, enum severity severity, struct toll toll,
-            const struct clue *clues, const char *title, ...) PRINTF(5);
+void report(struct evaluation *evaluation, enum severity severity, struct cost cost,
+            const struct evidence *items, const char *title, ...) PRINTF(5);
 
-/* The toll of what the rule has put in `lost_ns`. */
-static inline struct toll inquiry_toll(struct inquiry *inquiry, enum payers payers)
+/* The cost of what the rule has put in `lost_ns`. */
+static inline struct cost evaluation_cost(struct evaluation *evaluation, enum payers payers)
 {
-    return toll_of_slots(inquiry->replica, inquiry->lost_ns, payers);
+    return cost_of_steps(evaluation->replica, evaluation->lost_ns, payers);
 }
 
-static inline void inquiry_lose(struct inquiry *inquiry, const struct slot *slot, double time_ns)
+static inline void evaluation_lose(struct evaluation *evaluation, const struct step *step,
+                                   double time_ns)
 {
-    double *lost_ns = &inquiry->lost_ns[slot - inquiry->replica->slots.items];
+    double *lost_ns = &evaluation->lost_ns[step - evaluation->replica->steps.items];
 
     *lost_ns = fmax(*lost_ns, time_ns);
 }
 
 /* Frees the values. NAN if there are none. */
-static inline double inquiry_median(struct inquiry *inquiry, struct values *values)
+static inline double evaluation_median(struct evaluation *evaluation, struct values *values)
 {
     struct distribution distribution;
 
-    inquiry->is_out_of_memory |= !values_finish(values, &distribution);
+    evaluation->is_out_of_memory |= !values_finish(values, &distribution);
     return distribution.percentiles[P50];
 }
 
-/* The toll of all that was booked as this loss. */
-struct toll inquiry_toll_of(struct inquiry *inquiry, enum loss loss);
+/* The cost of all that was booked as this loss. */
+struct cost evaluation_cost_of(struct evaluation *evaluation, enum loss loss);
 
 /* For a rule about a whole instance, which is put to each of its replicas. */
-bool inquiry_is_first_of_instance(const struct inquiry *inquiry);
+bool evaluation_is_first_of_instance(const struct evaluation *evaluation);
 
-#define ACTOR_NAME_SIZE 160
+#define PROCESS_NAME_SIZE 160
 
 /* "rank 3", "the scheduler on node7" or the like. It lasts to the end of the enclosing block. */
-#define ACTOR_NAME(actor) actor_name(actor, (char[ACTOR_NAME_SIZE]){ 0 })
-const char *actor_name(const struct actor *actor, char buffer[static ACTOR_NAME_SIZE]);
+#define PROCESS_NAME(process) process_name(process, (char[PROCESS_NAME_SIZE]){ 0 })
+const char *process_name(const struct engine_process *process,
+                         char buffer[static PROCESS_NAME_SIZE]);
 
 /* Without one, a finding names the node of its scheduler. */
 // clang-format off
-#define NODE_CLUE(name) { "node", NAN, json_string(name) }
-#define ACTOR_CLUES(actor) \
-    { "rank", count_or_nan((actor)->rank) }, { "pid", count_or_nan((actor)->pid) }, \
-    NODE_CLUE((actor)->node_name), { "device", count_or_nan((actor)->device) }
+#define NODE_EVIDENCE(name) { "node", NAN, json_string(name) }
+#define PROCESS_EVIDENCE(process) \
+    { "rank", count_or_nan((process)->rank) }, { "pid", count_or_nan((process)->pid) }, \
+    NODE_EVIDENCE((process)->node_name), { "device", count_or_nan((process)->device) }
 // clang-format on
 
 static inline const char *plural(double count)

@@ -4,7 +4,7 @@
 
 struct pauses {
     double count, longest_ms;
-    const struct actor *worst;
+    const struct engine_process *worst;
     bool are_recorded;
 };
 
@@ -12,83 +12,84 @@ struct pauses {
  * Counts those with a request in flight, and gives what they cost. One in the API server does not
  * stop the steps, so only the requests in flight pay for it, as their tokens are held back.
  */
-static struct toll toll_of_pauses(struct inquiry *inquiry, enum activity activity, enum loss loss,
-                                  struct pauses *ret)
+static struct cost cost_of_pauses(struct evaluation *evaluation, enum activity activity,
+                                  enum loss loss, struct pauses *ret)
 {
-    const struct replica *replica = inquiry->replica;
-    struct toll toll = inquiry_toll_of(inquiry, loss);
+    const struct replica *replica = evaluation->replica;
+    struct cost cost = evaluation_cost_of(evaluation, loss);
 
     *ret = (struct pauses){ 0 };
-    VECTOR_FOREACH (actor, &replica->actors)
-        VECTOR_FOREACH (pause, &(*actor)->spans[activity]) {
-            uint32_t index = replica_slot_at(replica, pause->start_ns);
-            const struct slot *slot =
-                index < replica->slots.count ? &replica->slots.items[index] : NULL;
+    VECTOR_FOREACH (process, &replica->processes)
+        VECTOR_FOREACH (pause, &(*process)->spans[activity]) {
+            uint32_t index = replica_step_at(replica, pause->start_ns);
+            const struct step *step =
+                index < replica->steps.count ? &replica->steps.items[index] : NULL;
             double pause_ms = elapsed_ms(pause->start_ns, pause->end_ns);
 
             ret->are_recorded = true;
-            if (!slot || slot->from_ns >= pause->end_ns || slot->running + slot->waiting == 0)
+            if (!step || step->from_ns >= pause->end_ns || step->running + step->waiting == 0)
                 continue;
-            if (actor_only_fronts(*actor))
-                toll_merge(&toll,
-                           (struct toll){ pause_ms * slot->running, 0, pause_ms, 0, slot->running,
+            if (process_only_fronts(*process))
+                cost_merge(&cost,
+                           (struct cost){ pause_ms * step->running, 0, pause_ms, 0, step->running,
                                           pause->start_ns, pause->end_ns, true });
             ret->count++;
             if (pause_ms > ret->longest_ms)
-                ret->longest_ms = pause_ms, ret->worst = *actor;
+                ret->longest_ms = pause_ms, ret->worst = *process;
         }
-    return toll;
+    return cost;
 }
 
 /* False if the engine would not have told of a pause. Our plug-ins for two engines always do. */
-static bool check_pauses(struct inquiry *inquiry, enum activity activity, enum loss loss,
+static bool check_pauses(struct evaluation *evaluation, enum activity activity, enum loss loss,
                          const char *what)
 {
-    const struct replica *replica = inquiry->replica;
+    const struct replica *replica = evaluation->replica;
     struct pauses pauses;
-    struct toll toll = toll_of_pauses(inquiry, activity, loss, &pauses);
-    double share = ratio(toll.lost_ms, ms((double)replica->busy_ns));
+    struct cost cost = cost_of_pauses(evaluation, activity, loss, &pauses);
+    double share = ratio(cost.lost_ms, ms((double)replica->busy_ns));
 
     if (pauses.worst && (pauses.longest_ms >= 50 || share >= 0.02))
-        report(inquiry, SEVERITY_WARNING, toll,
-               CLUES({ "pauses", pauses.count }, { "longest_ms", pauses.longest_ms },
-                     { "threshold_ms", 50 }, { "busy_share", share }, ACTOR_CLUES(pauses.worst)),
+        report(evaluation, SEVERITY_WARNING, cost,
+               EVIDENCE({ "pauses", pauses.count }, { "longest_ms", pauses.longest_ms },
+                        { "threshold_ms", 50 }, { "busy_share", share },
+                        PROCESS_EVIDENCE(pauses.worst)),
                "%s paused the engine %.0f time%s, for up to %.0f ms in %s.", what, pauses.count,
-               plural(pauses.count), pauses.longest_ms, ACTOR_NAME(pauses.worst));
+               plural(pauses.count), pauses.longest_ms, PROCESS_NAME(pauses.worst));
     return pauses.are_recorded || text_equal(replica->engine, VLLM) ||
            text_equal(replica->engine, SGLANG);
 }
 
-static const char *check_gc(struct inquiry *inquiry)
+static const char *check_gc(struct evaluation *evaluation)
 {
-    return check_pauses(inquiry, ACTIVITY_GC, LOSS_GC, "Garbage collection")
+    return check_pauses(evaluation, ACTIVITY_GC, LOSS_GC, "Garbage collection")
                ? CHECKED
                : "the engine reported no gc spans";
 }
 
-static const char *check_compile(struct inquiry *inquiry)
+static const char *check_compile(struct evaluation *evaluation)
 {
-    return check_pauses(inquiry, ACTIVITY_COMPILE, LOSS_COMPILE, "Compiling a graph")
+    return check_pauses(evaluation, ACTIVITY_COMPILE, LOSS_COMPILE, "Compiling a graph")
                ? CHECKED
                : "the engine reported no compile spans";
 }
 
-static const char *check_host_gaps(struct inquiry *inquiry)
+static const char *check_host_gaps(struct evaluation *evaluation)
 {
-    const struct replica *replica = inquiry->replica;
-    double steps = (double)replica->slots.count - 1;
+    const struct replica *replica = evaluation->replica;
+    double steps = (double)replica->steps.count - 1;
 
     if (replica->has_drops || steps < 20)
         return replica->has_drops ? "the scheduler dropped events" : "there are too few steps";
 
-    struct toll toll = inquiry_toll_of(inquiry, LOSS_HOST);
-    double share = ratio(toll.lost_ms, ms((double)replica->busy_ns));
+    struct cost cost = evaluation_cost_of(evaluation, LOSS_HOST);
+    double share = ratio(cost.lost_ms, ms((double)replica->busy_ns));
     if (share >= 0.2)
-        report(inquiry, SEVERITY_WARNING, toll,
-               CLUES({ "busy_share", share }, { "threshold", 0.2 },
-                     { "gap_ms_per_step", toll.lost_ms / steps }),
+        report(evaluation, SEVERITY_WARNING, cost,
+               EVIDENCE({ "busy_share", share }, { "threshold", 0.2 },
+                        { "gap_ms_per_step", cost.lost_ms / steps }),
                "The devices waited for the host %.0f %% of the time, %.1f ms for each step.",
-               100 * share, toll.lost_ms / steps);
+               100 * share, cost.lost_ms / steps);
     return CHECKED;
 }
 
@@ -102,165 +103,174 @@ static const char open_spans_sql[] =
 // clang-format on
 
 /* What each process was doing at that time: [{"pid", "rank", "span", "node"}]. */
-static json_t *describe_open_spans(const struct inquiry *inquiry, int64_t time_ns)
+static json_t *describe_open_spans(const struct evaluation *evaluation, int64_t time_ns)
 {
     json_t *spans = NULL;
     struct error ignored; /* evidence that cannot be read is null */
 
-    rows_objects(inquiry->scene->session, open_spans_sql, time_ns, &spans, &ignored);
+    rows_objects(evaluation->deployment->session, open_spans_sql, time_ns, &spans, &ignored);
     return spans ?: json_null();
 }
 
-static const char *check_stall(struct inquiry *inquiry)
+static const char *check_stall(struct evaluation *evaluation)
 {
-    const struct slot *worst = inquiry->replica->slots.items;
+    const struct step *worst = evaluation->replica->steps.items;
     double count = 0;
 
-    if (inquiry->replica->has_drops)
+    if (evaluation->replica->has_drops)
         return "the scheduler dropped events";
-    VECTOR_FOREACH (slot, &inquiry->replica->slots) {
-        count += slot_lost_ns(slot, LOSS_STALL) > 0;
-        if (slot_lost_ns(slot, LOSS_STALL) > slot_lost_ns(worst, LOSS_STALL))
-            worst = slot;
+    VECTOR_FOREACH (step, &evaluation->replica->steps) {
+        count += step_lost_ns(step, LOSS_STALL) > 0;
+        if (step_lost_ns(step, LOSS_STALL) > step_lost_ns(worst, LOSS_STALL))
+            worst = step;
     }
     if (count == 0)
         return CHECKED;
 
-    const struct slot *last = worst->batch ? worst : worst - 1;
+    const struct step *last = worst->batch ? worst : worst - 1;
     bool is_open = !worst->batch || worst->batch->end_ns == TIME_UNKNOWN;
-    double stalled_s = seconds(slot_lost_ns(worst, LOSS_STALL));
-    report(inquiry, SEVERITY_CRITICAL, inquiry_toll_of(inquiry, LOSS_STALL),
-           CLUES({ "stalls", count }, { "longest_s", stalled_s }, { "threshold_s", 5 },
-                 { "usual_step_ms", ms((double)last->usual_ns) },
-                 { "kv_usage", last->batch->kv_usage },
-                 { "open_spans",
-                   .json = describe_open_spans(inquiry, worst->from_ns + slot_ns(worst) / 2) }),
+    double stalled_s = seconds(step_lost_ns(worst, LOSS_STALL));
+    report(evaluation, SEVERITY_CRITICAL, evaluation_cost_of(evaluation, LOSS_STALL),
+           EVIDENCE({ "stalls", count }, { "longest_s", stalled_s }, { "threshold_s", 5 },
+                    { "usual_step_ms", ms((double)last->usual_ns) },
+                    { "kv_usage", last->batch->kv_usage },
+                    { "open_spans", .json = describe_open_spans(
+                                        evaluation, worst->from_ns + step_ns(worst) / 2) }),
            "No step ended for %.1f s although requests were in flight%s.", stalled_s,
            is_open ? ", up to the window's end" : "");
     return CHECKED;
 }
 
 /* The process that went shortest of CPU, and how short on average while it did. */
-struct hunger {
-    const struct actor *actor;
+struct starvation {
+    const struct engine_process *process;
     struct tally shares;
     double time_ns;
     bool is_sampled;
 };
 
-struct cpu_dials {
-    struct dial cpu, waiting, busiest, periods, throttled;
+struct cpu_cursors {
+    struct gauge_cursor cpu, waiting, busiest, periods, throttled;
 };
 
 /* The share of its time that a process lost; 0 below the rule's threshold; NAN if unknown. */
-typedef double hunger_meter(struct cpu_dials *dials, int64_t time_ns);
+typedef double starvation_meter(struct cpu_cursors *cursors, int64_t time_ns);
 
-static double share_throttled(struct cpu_dials *dials, int64_t time_ns)
+static double share_throttled(struct cpu_cursors *cursors, int64_t time_ns)
 {
-    double periods = dial_rate(&dials->periods, time_ns);
+    double periods = gauge_rate(&cursors->periods, time_ns);
 
     if (isnan(periods))
         return NAN;
-    return periods < 5 ? 0 : fmin(fmin(periods, dial_rate(&dials->throttled, time_ns)), 90) / 100;
+    return periods < 5 ? 0
+                       : fmin(fmin(periods, gauge_rate(&cursors->throttled, time_ns)), 90) / 100;
 }
 
 /*
  * Idle threads that poll wait for each other, so only the busiest counts, if the session tells it
  * apart. Threads that a quota holds back count as waiting too, and those are the other rule's.
  */
-static double share_waiting(struct cpu_dials *dials, int64_t time_ns)
+static double share_waiting(struct cpu_cursors *cursors, int64_t time_ns)
 {
-    double waiting = dial_rate(&dials->waiting, time_ns), cpu = dial_rate(&dials->cpu, time_ns);
+    double waiting = gauge_rate(&cursors->waiting, time_ns),
+           cpu = gauge_rate(&cursors->cpu, time_ns);
 
     if (isnan(waiting + cpu))
         return NAN;
-    if (dials->busiest.gauge) {
-        waiting = dial_rate(&dials->busiest, time_ns);
+    if (cursors->busiest.gauge) {
+        waiting = gauge_rate(&cursors->busiest, time_ns);
         cpu = fmin(cpu, 100 - waiting);
     }
-    if (waiting < fmax(0.1 * cpu, 5) || share_throttled(dials, time_ns) > 0)
+    if (waiting < fmax(0.1 * cpu, 5) || share_throttled(cursors, time_ns) > 0)
         return 0;
     return waiting / fmax(waiting + cpu, 100);
 }
 
-static struct hunger measure_hunger(struct inquiry *inquiry, const struct actor *actor,
-                                    hunger_meter *meter)
+static struct starvation measure_starvation(struct evaluation *evaluation,
+                                            const struct engine_process *process,
+                                            starvation_meter *meter)
 {
-    const struct gauges *gauges = inquiry->scene->gauges;
-    struct cpu_dials dials = {
-        gauges_dial(gauges, "process.cpu_pct", actor->node, COUNT_UNKNOWN, actor->pid),
-        gauges_dial(gauges, "process.runqueue_wait_pct", actor->node, COUNT_UNKNOWN, actor->pid),
-        gauges_dial(gauges, "process.busiest_wait_pct", actor->node, COUNT_UNKNOWN, actor->pid),
-        gauges_dial(gauges, "process.throttled_periods_pct", actor->node, COUNT_UNKNOWN,
-                    actor->pid),
-        gauges_dial(gauges, "process.throttled_time_pct", actor->node, COUNT_UNKNOWN, actor->pid),
+    const struct gauges *gauges = evaluation->deployment->gauges;
+    struct cpu_cursors cursors = {
+        gauges_cursor(gauges, "process.cpu_pct", process->node, COUNT_UNKNOWN, process->pid),
+        gauges_cursor(gauges, "process.runqueue_wait_pct", process->node, COUNT_UNKNOWN,
+                      process->pid),
+        gauges_cursor(gauges, "process.busiest_wait_pct", process->node, COUNT_UNKNOWN,
+                      process->pid),
+        gauges_cursor(gauges, "process.throttled_periods_pct", process->node, COUNT_UNKNOWN,
+                      process->pid),
+        gauges_cursor(gauges, "process.throttled_time_pct", process->node, COUNT_UNKNOWN,
+                      process->pid),
     };
-    struct hunger hunger = { actor };
+    struct starvation starvation = { process };
     int64_t next_look_ns = -TIME_MAX;
     double share = NAN;
 
-    VECTOR_FOREACH (slot, &inquiry->replica->slots) {
-        if (slot->from_ns >= next_look_ns) {
-            share = meter(&dials, slot->from_ns);
-            next_look_ns = slot->from_ns + 100 * NS_PER_MS;
-            hunger.is_sampled |= !isnan(share);
+    VECTOR_FOREACH (step, &evaluation->replica->steps) {
+        if (step->from_ns >= next_look_ns) {
+            share = meter(&cursors, step->from_ns);
+            next_look_ns = step->from_ns + 100 * NS_PER_MS;
+            starvation.is_sampled |= !isnan(share);
         }
-        if (!(share > 0) || slot->running == 0)
+        if (!(share > 0) || step->running == 0)
             continue;
 
-        int64_t paused_ns = slot_lost_ns(slot, LOSS_GC) + slot_lost_ns(slot, LOSS_COMPILE);
-        inquiry_lose(inquiry, slot, share * (double)(slot_ns(slot) - paused_ns));
-        tally_add(&hunger.shares, share);
-        hunger.time_ns += (double)slot_ns(slot);
+        int64_t paused_ns = step_lost_ns(step, LOSS_GC) + step_lost_ns(step, LOSS_COMPILE);
+        evaluation_lose(evaluation, step, share * (double)(step_ns(step) - paused_ns));
+        tally_add(&starvation.shares, share);
+        starvation.time_ns += (double)step_ns(step);
     }
-    return hunger;
+    return starvation;
 }
 
-static double mean_cpu_pressure(const struct inquiry *inquiry, int16_t node)
+static double mean_cpu_pressure(const struct evaluation *evaluation, int16_t node)
 {
-    struct dial dial = gauges_dial(inquiry->scene->gauges, "host.cpu_pressure_pct", node,
-                                   COUNT_UNKNOWN, COUNT_UNKNOWN);
+    struct gauge_cursor cursor =
+        gauges_cursor(evaluation->deployment->gauges, "host.cpu_pressure_pct", node, COUNT_UNKNOWN,
+                      COUNT_UNKNOWN);
 
-    return dial.gauge ? tally_mean(&dial.gauge->series->tally) : NAN;
+    return cursor.gauge ? tally_mean(&cursor.gauge->series->tally) : NAN;
 }
 
 /* False if no process has the samples. */
-static bool check_hunger(struct inquiry *inquiry, hunger_meter *meter, const char *how)
+static bool check_starvation(struct evaluation *evaluation, starvation_meter *meter,
+                             const char *how)
 {
-    struct hunger worst = { 0 };
+    struct starvation worst = { 0 };
     bool is_sampled = false;
 
-    VECTOR_FOREACH (actor, &inquiry->replica->actors) {
-        if (actor_only_fronts(*actor))
+    VECTOR_FOREACH (process, &evaluation->replica->processes) {
+        if (process_only_fronts(*process))
             continue;
 
-        struct hunger hunger = measure_hunger(inquiry, *actor, meter);
-        is_sampled |= hunger.is_sampled;
-        if (hunger.shares.sum > worst.shares.sum)
-            worst = hunger;
+        struct starvation starvation = measure_starvation(evaluation, *process, meter);
+        is_sampled |= starvation.is_sampled;
+        if (starvation.shares.sum > worst.shares.sum)
+            worst = starvation;
     }
 
-    struct toll toll = inquiry_toll(inquiry, PAID_BY_ALL);
+    struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
     double share = tally_mean(&worst.shares), short_s = worst.time_ns / NS_PER_S;
-    if (worst.actor && short_s >= 2)
-        report(inquiry, SEVERITY_WARNING, toll,
-               CLUES({ "lost_share", share }, { "short_s", short_s }, ACTOR_CLUES(worst.actor),
-                     { "host_cpu_pressure_pct", mean_cpu_pressure(inquiry, worst.actor->node) }),
-               "For %.0f s, %s lost %.0f %% of its time %s.", short_s, ACTOR_NAME(worst.actor),
+    if (worst.process && short_s >= 2)
+        report(evaluation, SEVERITY_WARNING, cost,
+               EVIDENCE(
+                   { "lost_share", share }, { "short_s", short_s }, PROCESS_EVIDENCE(worst.process),
+                   { "host_cpu_pressure_pct", mean_cpu_pressure(evaluation, worst.process->node) }),
+               "For %.0f s, %s lost %.0f %% of its time %s.", short_s, PROCESS_NAME(worst.process),
                100 * share, how);
     return is_sampled;
 }
 
-static const char *check_throttling(struct inquiry *inquiry)
+static const char *check_throttling(struct evaluation *evaluation)
 {
-    return check_hunger(inquiry, share_throttled, "to its cgroup's CPU quota")
+    return check_starvation(evaluation, share_throttled, "to its cgroup's CPU quota")
                ? CHECKED
                : "no throttling was sampled, as when there is no CPU quota";
 }
 
-static const char *check_contention(struct inquiry *inquiry)
+static const char *check_contention(struct evaluation *evaluation)
 {
-    return check_hunger(inquiry, share_waiting, "waiting for a CPU")
+    return check_starvation(evaluation, share_waiting, "waiting for a CPU")
                ? CHECKED
                : "run-queue wait was not sampled";
 }

@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "diagnosis/rule.h"
 
-#define FIRST_CLUE 3
-#define CLUES_MAX 8
+#define FIRST_EVIDENCE 3
+#define EVIDENCE_MAX 8
 
 // clang-format off
 /* `ranks` are the instance's profiles, with their time; `kernels` their computing operators. */
@@ -39,7 +39,7 @@ static const char idle_sql[] =
     "  iif(rank IS NULL, 'The NPU', 'On ' || who || ' the NPU'), 100 * share), rank, share AS free_share, 0.2 AS threshold FROM each ORDER BY share DESC";
 
 /* The last to reach a collective waits least in it. */
-static const char laggard_sql[] =
+static const char straggler_sql[] =
     ", calls AS MATERIALIZED (SELECT profile, min(duration_ns) AS least, "
     "  (total(duration_ns) - min(duration_ns)) / (count(*) - 1) - min(duration_ns) AS lost "
     "  FROM collective_rows JOIN ranks USING (profile) "
@@ -196,64 +196,65 @@ static const char range_sql[] =
 // clang-format on
 
 /* The statement at its first row, or NULL. A profile without an agent is the first replica's. */
-static sqlite3_stmt *query(struct inquiry *inquiry, const char *sql)
+static sqlite3_stmt *query(struct evaluation *evaluation, const char *sql)
 {
-    const struct scene *scene = inquiry->scene;
-    int instance = inquiry->replica->instance;
+    const struct deployment *deployment = evaluation->deployment;
+    int instance = evaluation->replica->instance;
     AUTO_FREE char *whole = text_format("%s%s", WITH_RANKS, sql);
     AUTO_STATEMENT row = NULL;
-    int r = whole ? session_prepare(scene->session, &row, whole, inquiry->error)
-                  : error_no_memory(inquiry->error);
+    int r = whole ? session_prepare(deployment->session, &row, whole, evaluation->error)
+                  : error_no_memory(evaluation->error);
 
     if (r >= 0) {
         sqlite3_bind_int64(row, 1,
-                           instance < 0 ? 0 : scene->workload->instances.items[instance].id);
-        sqlite3_bind_int(row, 2, inquiry->replica == scene->replicas.items);
-        r = session_step(scene->session, row, inquiry->error);
+                           instance < 0 ? 0 : deployment->workload->instances.items[instance].id);
+        sqlite3_bind_int(row, 2, evaluation->replica == deployment->replicas.items);
+        r = session_step(deployment->session, row, evaluation->error);
     }
-    inquiry->failure = MIN(inquiry->failure, r);
+    evaluation->failure = MIN(evaluation->failure, r);
     return r > 0 ? TAKE(row) : NULL;
 }
 
-/* The loss is spread evenly over the capture. With no request in that, it is its own toll. */
-static struct toll toll_over(struct inquiry *inquiry, double lost_ns, int64_t start_ns,
+/* The loss is spread evenly over the capture. With no request in that, it is its own cost. */
+static struct cost cost_over(struct evaluation *evaluation, double lost_ns, int64_t start_ns,
                              int64_t span_ns)
 {
     int64_t end_ns = start_ns + span_ns;
 
-    VECTOR_FOREACH (slot, &inquiry->replica->slots)
-        inquiry_lose(inquiry, slot,
-                     ratio(lost_ns, (double)span_ns) *
-                         (double)overlap_ns(slot->from_ns, slot->end_ns, start_ns, end_ns));
+    VECTOR_FOREACH (step, &evaluation->replica->steps)
+        evaluation_lose(evaluation, step,
+                        ratio(lost_ns, (double)span_ns) *
+                            (double)overlap_ns(step->from_ns, step->end_ns, start_ns, end_ns));
 
-    struct toll toll = inquiry_toll(inquiry, PAID_BY_ALL);
-    if (toll.requests > 0)
-        return toll;
-    return (struct toll){ ms(lost_ns), 0, ms(lost_ns), ms(lost_ns), 0, start_ns, end_ns, true };
+    struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
+    if (cost.requests > 0)
+        return cost;
+    return (struct cost){ ms(lost_ns), 0, ms(lost_ns), ms(lost_ns), 0, start_ns, end_ns, true };
 }
 
-static const char *check_query(struct inquiry *inquiry)
+static const char *check_query(struct evaluation *evaluation)
 {
-    const struct rule *rule = inquiry->rule;
-    AUTO_STATEMENT range = inquiry_is_first_of_instance(inquiry) ? query(inquiry, range_sql) : NULL;
-    AUTO_STATEMENT row = range ? query(inquiry, rule->query.sql) : NULL;
-    struct clue clues[CLUES_MAX + 1] = { 0 };
+    const struct rule *rule = evaluation->rule;
+    AUTO_STATEMENT range =
+        evaluation_is_first_of_instance(evaluation) ? query(evaluation, range_sql) : NULL;
+    AUTO_STATEMENT row = range ? query(evaluation, rule->query.sql) : NULL;
+    struct evidence evidence[EVIDENCE_MAX + 1] = { 0 };
 
     if (!row)
         return range ? rule->query.lacks : "the session has no NPU operators";
     if (!sqlite3_column_int(row, 0))
         return CHECKED;
-    for (int i = 0; i < MIN(sqlite3_column_count(row) - FIRST_CLUE, CLUES_MAX); i++) {
-        bool is_text = sqlite3_column_type(row, FIRST_CLUE + i) == SQLITE_TEXT;
+    for (int i = 0; i < MIN(sqlite3_column_count(row) - FIRST_EVIDENCE, EVIDENCE_MAX); i++) {
+        bool is_text = sqlite3_column_type(row, FIRST_EVIDENCE + i) == SQLITE_TEXT;
 
-        clues[i] =
-            (struct clue){ sqlite3_column_name(row, FIRST_CLUE + i), row_real(row, FIRST_CLUE + i),
-                           is_text ? row_json(row, FIRST_CLUE + i) : NULL };
+        evidence[i] = (struct evidence){ sqlite3_column_name(row, FIRST_EVIDENCE + i),
+                                         row_real(row, FIRST_EVIDENCE + i),
+                                         is_text ? row_json(row, FIRST_EVIDENCE + i) : NULL };
     }
-    report(inquiry, rule->query.is_hint ? SEVERITY_INFO : SEVERITY_WARNING,
-           toll_over(inquiry, fmax(row_real(row, 1), 0), time_or(row_time(range, 0), 0),
+    report(evaluation, rule->query.is_hint ? SEVERITY_INFO : SEVERITY_WARNING,
+           cost_over(evaluation, fmax(row_real(row, 1), 0), time_or(row_time(range, 0), 0),
                      MAX(row_time(range, 1), 0)),
-           clues, "%s", row_text(row, 2) ?: "");
+           evidence, "%s", row_text(row, 2) ?: "");
     return CHECKED;
 }
 
@@ -262,7 +263,7 @@ static const char *check_query(struct inquiry *inquiry)
 const struct rule operator_rules[] = {
     { "host_bound", check_query, .query = { idle_sql, "no operator was traced to a batch" },
       .explains = SLOWS_ALL " fusion_candidate", .remedies = host_bound_remedies },
-    { "slow_rank", check_query, .query = { laggard_sql, "no two ranks share 10 collectives" },
+    { "slow_rank", check_query, .query = { straggler_sql, "no two ranks share 10 collectives" },
       .explains = SLOWS_ALL " peer_wait", .remedies = slow_rank_remedies },
     { "comm_bound", check_query,
       .query = { communication_sql, "one rank cannot tell communication from waiting" },

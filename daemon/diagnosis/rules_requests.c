@@ -5,92 +5,93 @@
 #define CACHE_BLOCKS 20
 #define CACHE_BLOCK_REQUESTS_MIN 5
 
-static double ttft_ms(const struct stay *stay)
+static double ttft_ms(const struct request_timeline *timeline)
 {
-    return elapsed_ms(stay->life.start_ns, stay->life.decode_ns);
+    return elapsed_ms(timeline->life.start_ns, timeline->life.decode_ns);
 }
 
-static double span_ms(const struct actor *actor, enum activity activity)
+static double span_ms(const struct engine_process *process, enum activity activity)
 {
     double sum = 0;
 
-    VECTOR_FOREACH (span, &actor->spans[activity])
+    VECTOR_FOREACH (span, &process->spans[activity])
         sum += elapsed_ms(span->start_ns, span->end_ns);
-    return actor->spans[activity].count ? sum : NAN;
+    return process->spans[activity].count ? sum : NAN;
 }
 
 /* False if its CPU was not sampled. */
-static bool check_front(struct inquiry *inquiry, const struct actor *front, bool *ret_is_bound)
+static bool check_front(struct evaluation *evaluation, const struct engine_process *front,
+                        bool *ret_is_bound)
 {
-    struct dial dial = gauges_dial(inquiry->scene->gauges, "process.cpu_pct", front->node,
-                                   COUNT_UNKNOWN, front->pid);
+    struct gauge_cursor cursor = gauges_cursor(evaluation->deployment->gauges, "process.cpu_pct",
+                                               front->node, COUNT_UNKNOWN, front->pid);
     struct tally cpu = { 0 }, ttfts = { 0 };
-    struct toll toll = { 0 };
+    struct cost cost = { 0 };
 
-    VECTOR_FOREACH (each, &inquiry->replica->stays) {
-        const struct stay *stay = *each;
-        double percent = dial_rate(&dial, stay->life.start_ns);
+    VECTOR_FOREACH (each, &evaluation->replica->timelines) {
+        const struct request_timeline *timeline = *each;
+        double percent = gauge_rate(&cursor, timeline->life.start_ns);
 
-        if (!stay->has_handover || !(percent >= 90))
+        if (!timeline->has_handover || !(percent >= 90))
             continue;
-        toll_charge(&toll, 0, elapsed_ms(stay->life.start_ns, stay->handed_ns));
-        toll_extend(&toll, stay->life.start_ns, stay->handed_ns);
+        cost_charge(&cost, 0, elapsed_ms(timeline->life.start_ns, timeline->handed_ns));
+        cost_extend(&cost, timeline->life.start_ns, timeline->handed_ns);
         tally_add(&cpu, percent);
-        tally_add(&ttfts, ttft_ms(stay));
+        tally_add(&ttfts, ttft_ms(timeline));
     }
 
-    double share = ratio(toll.queue_ms, ttfts.sum);
-    *ret_is_bound = toll.requests >= 10 && share >= TTFT_SHARE;
+    double share = ratio(cost.queue_ms, ttfts.sum);
+    *ret_is_bound = cost.requests >= 10 && share >= TTFT_SHARE;
     if (*ret_is_bound)
-        report(inquiry, SEVERITY_WARNING, toll,
-               CLUES({ "pid", front->pid }, NODE_CLUE(front->node_name),
-                     { "cpu_pct", tally_mean(&cpu) }, { "ttft_share", share },
-                     { "threshold", TTFT_SHARE },
-                     { "mean_tokenize_ms", toll.queue_ms / (double)toll.requests },
-                     { "detokenize_ms", span_ms(front, ACTIVITY_DETOKENIZE) }),
+        report(evaluation, SEVERITY_WARNING, cost,
+               EVIDENCE({ "pid", front->pid }, NODE_EVIDENCE(front->node_name),
+                        { "cpu_pct", tally_mean(&cpu) }, { "ttft_share", share },
+                        { "threshold", TTFT_SHARE },
+                        { "mean_tokenize_ms", cost.queue_ms / (double)cost.requests },
+                        { "detokenize_ms", span_ms(front, ACTIVITY_DETOKENIZE) }),
                "The API server used %.0f %% of a core, and %.0f %% of TTFT passed before requests "
                "reached the engine.",
                tally_mean(&cpu), 100 * share);
-    return dial.gauge;
+    return cursor.gauge;
 }
 
-static const char *check_frontend(struct inquiry *inquiry)
+static const char *check_frontend(struct evaluation *evaluation)
 {
     bool has_handovers = false, has_cpu = false, is_bound = false;
 
-    VECTOR_FOREACH (stay, &inquiry->replica->stays)
-        has_handovers |= (*stay)->has_handover;
+    VECTOR_FOREACH (timeline, &evaluation->replica->timelines)
+        has_handovers |= (*timeline)->has_handover;
     if (!has_handovers)
         return "the engine reported no tokenize spans";
-    VECTOR_FOREACH (actor, &inquiry->replica->actors)
-        if ((*actor)->is_front && !is_bound)
-            has_cpu |= check_front(inquiry, *actor, &is_bound);
+    VECTOR_FOREACH (process, &evaluation->replica->processes)
+        if ((*process)->is_front && !is_bound)
+            has_cpu |= check_front(evaluation, *process, &is_bound);
     return has_cpu ? CHECKED : "the API server's CPU was not sampled";
 }
 
-static const char *check_kv_transfer(struct inquiry *inquiry)
+static const char *check_kv_transfer(struct evaluation *evaluation)
 {
     struct tally ttfts = { 0 };
-    struct toll toll = { 0 };
+    struct cost cost = { 0 };
 
-    VECTOR_FOREACH (each, &inquiry->replica->stays) {
-        const struct stay *stay = *each;
+    VECTOR_FOREACH (each, &evaluation->replica->timelines) {
+        const struct request_timeline *timeline = *each;
 
-        if (stay->remote_kv_ns <= 0)
+        if (timeline->remote_kv_ns <= 0)
             continue;
-        toll_charge(&toll, 0, elapsed_ms(stay->handed_ns, stay->ready_ns));
-        toll_extend(&toll, stay->handed_ns, stay->ready_ns);
-        tally_add(&ttfts, ttft_ms(stay));
+        cost_charge(&cost, 0, elapsed_ms(timeline->handed_ns, timeline->ready_ns));
+        cost_extend(&cost, timeline->handed_ns, timeline->ready_ns);
+        tally_add(&ttfts, ttft_ms(timeline));
     }
     if (ttfts.count == 0)
         return "no request waited for another node's KV cache";
 
-    double share = ratio(toll.queue_ms, ttfts.sum), mean_ms = toll.queue_ms / (double)ttfts.count;
+    double share = ratio(cost.queue_ms, ttfts.sum), mean_ms = cost.queue_ms / (double)ttfts.count;
     /* A decode node's TTFT is little but the transfer, so a quick one is no finding. */
     if (share >= TTFT_SHARE && mean_ms >= 50)
-        report(inquiry, SEVERITY_WARNING, toll,
-               CLUES({ "mean_transfer_ms", mean_ms }, { "longest_transfer_ms", toll.worst_ms },
-                     { "ttft_share", share }, { "threshold", TTFT_SHARE }),
+        report(evaluation, SEVERITY_WARNING, cost,
+               EVIDENCE({ "mean_transfer_ms", mean_ms }, { "longest_transfer_ms", cost.worst_ms },
+                        { "ttft_share", share }, { "threshold", TTFT_SHARE }),
                "Requests waited %.0f ms for their KV cache from another node, %.0f %% of TTFT.",
                mean_ms, 100 * share);
     return CHECKED;
@@ -106,15 +107,16 @@ struct cache_mark {
 static size_t mark_blocks(const struct replica *replica,
                           struct cache_mark marks[static CACHE_BLOCKS + 1])
 {
-    size_t size = MAX(replica->stays.count / CACHE_BLOCKS + 1, CACHE_BLOCK_REQUESTS_MIN), count = 0;
+    size_t size = MAX(replica->timelines.count / CACHE_BLOCKS + 1, CACHE_BLOCK_REQUESTS_MIN),
+           count = 0;
     struct cache_mark sum = { 0 };
 
-    VECTOR_FOREACH (stay, &replica->stays) {
-        const struct request *request = (*stay)->request;
+    VECTOR_FOREACH (timeline, &replica->timelines) {
+        const struct request *request = (*timeline)->request;
 
         if (request->cached_tokens < 0 || request->input_tokens <= 0)
             continue;
-        sum.time_ns = (*stay)->life.start_ns;
+        sum.time_ns = (*timeline)->life.start_ns;
         if ((size_t)sum.requests % size == 0)
             marks[count++] = sum;
         sum.requests++;
@@ -130,10 +132,10 @@ static double hit_rate(const struct cache_mark *from, const struct cache_mark *t
     return ratio(to->cached_tokens - from->cached_tokens, to->input_tokens - from->input_tokens);
 }
 
-static const char *check_prefix_cache(struct inquiry *inquiry)
+static const char *check_prefix_cache(struct evaluation *evaluation)
 {
     struct cache_mark marks[CACHE_BLOCKS + 1];
-    const struct cache_mark *end = marks + mark_blocks(inquiry->replica, marks), *from = NULL,
+    const struct cache_mark *end = marks + mark_blocks(evaluation->replica, marks), *from = NULL,
                             *to = NULL;
     double most_tokens = 0;
 
@@ -153,62 +155,64 @@ static const char *check_prefix_cache(struct inquiry *inquiry)
         return CHECKED;
 
     double before = hit_rate(marks, from), after = hit_rate(from, to);
-    VECTOR_FOREACH (slot, &inquiry->replica->slots)
-        if (slot->end_ns > from->time_ns && slot->begin_ns <= to->time_ns)
-            inquiry_lose(inquiry, slot, (double)slot->prefill_ns * (before - after) / (1 - after));
-    report(inquiry, SEVERITY_WARNING, inquiry_toll(inquiry, PAID_BY_ALL),
-           CLUES({ "hit_rate_before", before }, { "hit_rate", after }, { "threshold", 0.2 },
-                 { "extra_tokens", round(most_tokens) }),
+    VECTOR_FOREACH (step, &evaluation->replica->steps)
+        if (step->end_ns > from->time_ns && step->begin_ns <= to->time_ns)
+            evaluation_lose(evaluation, step,
+                            (double)step->prefill_ns * (before - after) / (1 - after));
+    report(evaluation, SEVERITY_WARNING, evaluation_cost(evaluation, PAID_BY_ALL),
+           EVIDENCE({ "hit_rate_before", before }, { "hit_rate", after }, { "threshold", 0.2 },
+                    { "extra_tokens", round(most_tokens) }),
            "The prefix cache's share of input tokens fell from %.0f %% to %.0f %%.", 100 * before,
            100 * after);
     return CHECKED;
 }
 
 /* Where requests pass from one instance to another, a client waits while any of them works. */
-static bool shares_clients(const struct inquiry *inquiry, const struct replica *other)
+static bool shares_clients(const struct evaluation *evaluation, const struct replica *other)
 {
-    return inquiry->scene->legs.count > 0 || replica_is_sibling(other, inquiry->replica);
+    return evaluation->deployment->legs.count > 0 || replica_is_sibling(other, evaluation->replica);
 }
 
-static bool is_first_for_clients(const struct inquiry *inquiry)
+static bool is_first_for_clients(const struct evaluation *evaluation)
 {
-    const struct replica *first = inquiry->scene->replicas.items;
+    const struct replica *first = evaluation->deployment->replicas.items;
 
-    if (inquiry->scene->legs.count == 0)
-        return inquiry_is_first_of_instance(inquiry);
-    while (first->stays.count == 0)
+    if (evaluation->deployment->legs.count == 0)
+        return evaluation_is_first_of_instance(evaluation);
+    while (first->timelines.count == 0)
         first++;
-    return first == inquiry->replica;
+    return first == evaluation->replica;
 }
 
 /* It adds no latency, so it costs nothing: it is the throughput that misleads. */
-static const char *check_client(struct inquiry *inquiry)
+static const char *check_client(struct evaluation *evaluation)
 {
-    AUTO_VECTOR stretches lives = { 0 };
-    struct toll toll = { 0 };
+    AUTO_VECTOR time_ranges lives = { 0 };
+    struct cost cost = { 0 };
     double idle_ms = 0;
 
-    if (!is_first_for_clients(inquiry))
+    if (!is_first_for_clients(evaluation))
         return CHECKED;
-    VECTOR_FOREACH (replica, &inquiry->scene->replicas)
-        for (size_t i = 0; shares_clients(inquiry, replica) && i < replica->stays.count; i++) {
-            const struct life *life = &replica->stays.items[i]->life;
+    VECTOR_FOREACH (replica, &evaluation->deployment->replicas)
+        for (size_t i = 0; shares_clients(evaluation, replica) && i < replica->timelines.count;
+             i++) {
+            const struct life *life = &replica->timelines.items[i]->life;
 
-            inquiry->is_out_of_memory |=
-                !vector_push(&lives, (struct stretch){ life->start_ns, life->end_ns });
+            evaluation->is_out_of_memory |=
+                !vector_push(&lives, (struct time_range){ life->start_ns, life->end_ns });
         }
-    vector_sort(&lives, stretch_compare);
+    vector_sort(&lives, time_range_compare);
     VECTOR_FOREACH (life, &lives) {
-        idle_ms += toll.has_range ? fmax(elapsed_ms(toll.end_ns, life->start_ns), 0) : 0;
-        toll_extend(&toll, life->start_ns, life->end_ns);
+        idle_ms += cost.has_range ? fmax(elapsed_ms(cost.end_ns, life->start_ns), 0) : 0;
+        cost_extend(&cost, life->start_ns, life->end_ns);
     }
 
-    double share = ratio(idle_ms, elapsed_ms(toll.start_ns, toll.end_ns));
+    double share = ratio(idle_ms, elapsed_ms(cost.start_ns, cost.end_ns));
     if (lives.count < 10)
         return "there are too few requests";
     if (share >= 0.2)
-        report(inquiry, SEVERITY_INFO, toll,
-               CLUES({ "idle_ms", idle_ms }, { "idle_share", share }, { "threshold", 0.2 }),
+        report(evaluation, SEVERITY_INFO, cost,
+               EVIDENCE({ "idle_ms", idle_ms }, { "idle_share", share }, { "threshold", 0.2 }),
                "No request was in flight for %.0f %% of the time, so the throughput is the "
                "client's.",
                100 * share);

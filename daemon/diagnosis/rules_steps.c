@@ -6,90 +6,92 @@
 #define COLD_STEPS 20
 #define COLD_FACTOR 5
 
-/* The longest prompt that was prefilled in the slots that lost time so far, or NULL. */
-static const struct stay *longest_prompt(const struct inquiry *inquiry, const struct stay *longest)
+/* The longest prompt that was prefilled in the steps that lost time so far, or NULL. */
+static const struct request_timeline *longest_prompt(const struct evaluation *evaluation,
+                                                     const struct request_timeline *longest)
 {
-    VECTOR_FOREACH (chunk, &inquiry->replica->chunks)
-        if (inquiry->lost_ns[chunk->slot] > 0 &&
-            (!longest || chunk->stay->request->input_tokens > longest->request->input_tokens))
-            longest = chunk->stay;
+    VECTOR_FOREACH (chunk, &evaluation->replica->chunks)
+        if (evaluation->lost_ns[chunk->step] > 0 &&
+            (!longest || chunk->timeline->request->input_tokens > longest->request->input_tokens))
+            longest = chunk->timeline;
     return longest;
 }
 
 /* Marks the prefills in long token gaps. Where prefill has its own steps, a gap has several. */
-static void lose_token_gaps(struct inquiry *inquiry, double limit_ns)
+static void lose_token_gaps(struct evaluation *evaluation, double limit_ns)
 {
-    const struct slot *first = inquiry->replica->slots.items;
+    const struct step *first = evaluation->replica->steps.items;
     double gap_ns = 0;
 
-    VECTOR_FOREACH (slot, &inquiry->replica->slots) {
-        gap_ns += (double)slot_work_ns(slot);
-        if (slot->batch && slot->batch->decode_size == 0 && slot[1].from_ns == slot->end_ns)
+    VECTOR_FOREACH (step, &evaluation->replica->steps) {
+        gap_ns += (double)step_work_ns(step);
+        if (step->batch && step->batch->decode_size == 0 && step[1].from_ns == step->end_ns)
             continue;
-        for (; first <= slot; first++)
+        for (; first <= step; first++)
             if (gap_ns >= limit_ns)
-                inquiry_lose(inquiry, first, (double)first->prefill_ns);
+                evaluation_lose(evaluation, first, (double)first->prefill_ns);
         gap_ns = 0;
     }
 }
 
 /* Every prompt must be prefilled some time. Only an outsized one is to blame for a queue. */
-static void lose_long_prompts(struct inquiry *inquiry)
+static void lose_long_prompts(struct evaluation *evaluation)
 {
-    const struct replica *replica = inquiry->replica;
+    const struct replica *replica = evaluation->replica;
     struct values lengths = { 0 };
 
-    VECTOR_FOREACH (stay, &replica->stays)
-        values_add(&lengths, count_or_nan((*stay)->request->input_tokens));
+    VECTOR_FOREACH (timeline, &replica->timelines)
+        values_add(&lengths, count_or_nan((*timeline)->request->input_tokens));
 
-    double long_tokens = LONG_PROMPT_FACTOR * inquiry_median(inquiry, &lengths);
+    double long_tokens = LONG_PROMPT_FACTOR * evaluation_median(evaluation, &lengths);
     VECTOR_FOREACH (chunk, &replica->chunks) {
-        const struct slot *slot = &replica->slots.items[chunk->slot];
+        const struct step *step = &replica->steps.items[chunk->step];
 
-        if (chunk->stay->request->input_tokens >= long_tokens)
-            inquiry_lose(inquiry, slot,
-                         (double)slot->prefill_ns *
-                             ratio(chunk->tokens, slot->batch->prefill_tokens));
+        if (chunk->timeline->request->input_tokens >= long_tokens)
+            evaluation_lose(evaluation, step,
+                            (double)step->prefill_ns *
+                                ratio(chunk->tokens, step->batch->prefill_tokens));
     }
 }
 
-static const char *check_prefill_stall(struct inquiry *inquiry)
+static const char *check_prefill_stall(struct evaluation *evaluation)
 {
     struct values steps = { 0 };
     double decode_ms = 0;
 
-    VECTOR_FOREACH (slot, &inquiry->replica->slots)
-        if (slot->batch && slot->batch->decode_size > 0)
-            values_add(&steps, (double)slot_work_ns(slot));
-    VECTOR_FOREACH (stay, &inquiry->replica->stays)
-        decode_ms += elapsed_ms((*stay)->life.decode_ns, (*stay)->life.end_ns);
+    VECTOR_FOREACH (step, &evaluation->replica->steps)
+        if (step->batch && step->batch->decode_size > 0)
+            values_add(&steps, (double)step_work_ns(step));
+    VECTOR_FOREACH (timeline, &evaluation->replica->timelines)
+        decode_ms += elapsed_ms((*timeline)->life.decode_ns, (*timeline)->life.end_ns);
 
-    double usual_ns = inquiry_median(inquiry, &steps);
+    double usual_ns = evaluation_median(evaluation, &steps);
     if (isnan(usual_ns))
         return "no request was decoding";
-    lose_token_gaps(inquiry, fmax(5 * usual_ns, 100 * NS_PER_MS));
+    lose_token_gaps(evaluation, fmax(5 * usual_ns, 100 * NS_PER_MS));
 
-    const struct stay *longest = longest_prompt(inquiry, NULL);
-    struct toll toll = inquiry_toll(inquiry, PAID_IN_DECODE);
-    double share = ratio(toll.running_ms, decode_ms);
+    const struct request_timeline *longest = longest_prompt(evaluation, NULL);
+    struct cost cost = evaluation_cost(evaluation, PAID_IN_DECODE);
+    double share = ratio(cost.running_ms, decode_ms);
 
-    lose_long_prompts(inquiry);
-    longest = longest_prompt(inquiry, longest);
-    toll_merge(&toll, inquiry_toll(inquiry, PAID_IN_QUEUE));
-    if (!longest || !(share >= 0.05 || toll.worst_ms >= 2000))
+    lose_long_prompts(evaluation);
+    longest = longest_prompt(evaluation, longest);
+    cost_merge(&cost, evaluation_cost(evaluation, PAID_IN_QUEUE));
+    if (!longest || !(share >= 0.05 || cost.worst_ms >= 2000))
         return CHECKED;
 
     char length[48] = "";
     if (longest->request->input_tokens > 0)
         snprintf(length, sizeof(length), " of up to %ld tokens",
                  (long)longest->request->input_tokens);
-    report(inquiry, SEVERITY_WARNING, toll,
-           CLUES({ "decode_share", share }, { "threshold", 0.05 },
-                 { "usual_step_ms", ms(usual_ns) }, { "worst_request_ms", toll.worst_ms },
-                 { "longest_prompt", .json = scene_request_name(inquiry->scene, longest) },
-                 { "longest_prompt_tokens", count_or_nan(longest->request->input_tokens) }),
+    report(evaluation, SEVERITY_WARNING, cost,
+           EVIDENCE({ "decode_share", share }, { "threshold", 0.05 },
+                    { "usual_step_ms", ms(usual_ns) }, { "worst_request_ms", cost.worst_ms },
+                    { "longest_prompt",
+                      .json = deployment_request_name(evaluation->deployment, longest) },
+                    { "longest_prompt_tokens", count_or_nan(longest->request->input_tokens) }),
            "%ld request%s stood still for up to %.0f ms while others' prompts%s were prefilled.",
-           (long)toll.requests, plural((double)toll.requests), toll.worst_ms, length);
+           (long)cost.requests, plural((double)cost.requests), cost.worst_ms, length);
     return CHECKED;
 }
 
@@ -144,16 +146,16 @@ struct jump {
 };
 
 /* The sharpest rise in step time that the rise in size does not account for. */
-static struct jump find_jump(struct inquiry *inquiry, struct size_times *sizes)
+static struct jump find_jump(struct evaluation *evaluation, struct size_times *sizes)
 {
     struct jump best = { 0, 1, 0 };
 
-    VECTOR_FOREACH (slot, &inquiry->replica->slots)
-        if (slot_only_decodes(slot) && slot->batch->decode_tokens < SIZES_MAX)
-            values_add(&sizes[slot->batch->decode_tokens].values, (double)slot_work_ns(slot));
+    VECTOR_FOREACH (step, &evaluation->replica->steps)
+        if (step_only_decodes(step) && step->batch->decode_tokens < SIZES_MAX)
+            values_add(&sizes[step->batch->decode_tokens].values, (double)step_work_ns(step));
     for (int size = 0; size < SIZES_MAX; size++) {
         sizes[size].steps = (double)sizes[size].values.all.count;
-        sizes[size].median_ns = inquiry_median(inquiry, &sizes[size].values);
+        sizes[size].median_ns = evaluation_median(evaluation, &sizes[size].values);
     }
     for (int size = 1; size < SIZES_MAX; size++) {
         if (sizes[size].steps == 0 || !is_jump(sizes, size))
@@ -167,27 +169,28 @@ static struct jump find_jump(struct inquiry *inquiry, struct size_times *sizes)
     return best;
 }
 
-static const char *check_graph_miss(struct inquiry *inquiry)
+static const char *check_graph_miss(struct evaluation *evaluation)
 {
     AUTO_FREE struct size_times *sizes = calloc(SIZES_MAX, sizeof(*sizes));
-    struct jump jump = sizes ? find_jump(inquiry, sizes) : (struct jump){ 0 };
+    struct jump jump = sizes ? find_jump(evaluation, sizes) : (struct jump){ 0 };
     double above = 0, slow = 0;
 
-    inquiry->is_out_of_memory |= !sizes;
-    VECTOR_FOREACH (slot, &inquiry->replica->slots) {
-        if (!jump.size || !slot->batch || slot->batch->decode_tokens <= jump.size)
+    evaluation->is_out_of_memory |= !sizes;
+    VECTOR_FOREACH (step, &evaluation->replica->steps) {
+        if (!jump.size || !step->batch || step->batch->decode_tokens <= jump.size)
             continue;
         above++;
-        slow += (double)slot_work_ns(slot) >= 1.5 * jump.below_ns;
-        inquiry_lose(inquiry, slot, jump.above_ns - jump.below_ns);
+        slow += (double)step_work_ns(step) >= 1.5 * jump.below_ns;
+        evaluation_lose(evaluation, step, jump.above_ns - jump.below_ns);
     }
 
-    struct toll toll = inquiry_toll(inquiry, PAID_BY_ALL);
+    struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
     if (ratio(slow, above) >= 0.9)
-        report(inquiry, SEVERITY_WARNING, toll,
-               CLUES({ "largest_fast_tokens", jump.size }, { "step_ms_below", ms(jump.below_ns) },
-                     { "step_ms_above", ms(jump.above_ns) }, { "threshold", 2 },
-                     { "slow_steps", slow }),
+        report(evaluation, SEVERITY_WARNING, cost,
+               EVIDENCE({ "largest_fast_tokens", jump.size },
+                        { "step_ms_below", ms(jump.below_ns) },
+                        { "step_ms_above", ms(jump.above_ns) }, { "threshold", 2 },
+                        { "slow_steps", slow }),
                "Decode steps jump from %.1f ms to %.1f ms above %d tokens, as when no graph was "
                "captured for them.",
                ms(jump.below_ns), ms(jump.above_ns), jump.size);
@@ -195,50 +198,51 @@ static const char *check_graph_miss(struct inquiry *inquiry)
 }
 
 /* What a step took beyond the usual, if that was several times the usual. */
-static double spike_ns(const struct slot *slot)
+static double spike_ns(const struct step *step)
 {
     int64_t took_ns =
-        slot_work_ns(slot) + slot->step_lost_ns[LOSS_COMPILE] + slot->step_lost_ns[LOSS_STALL];
+        step_work_ns(step) + step->step_lost_ns[LOSS_COMPILE] + step->step_lost_ns[LOSS_STALL];
 
-    return slot->batch && took_ns / COLD_FACTOR >= slot->usual_ns
-               ? (double)(took_ns - slot->usual_ns)
+    return step->batch && took_ns / COLD_FACTOR >= step->usual_ns
+               ? (double)(took_ns - step->usual_ns)
                : 0;
 }
 
-static const char *check_cold_start(struct inquiry *inquiry)
+static const char *check_cold_start(struct evaluation *evaluation)
 {
-    const struct replica *replica = inquiry->replica;
+    const struct replica *replica = evaluation->replica;
     double first_ns = 0, later_ns = 0, steps = 0;
 
-    if (replica->slots.count < 3 * COLD_STEPS)
+    if (replica->steps.count < 3 * COLD_STEPS)
         return "there are too few steps";
-    for (size_t i = 0; i < replica->slots.count; i++) {
-        double spike = spike_ns(&replica->slots.items[i]);
+    for (size_t i = 0; i < replica->steps.count; i++) {
+        double spike = spike_ns(&replica->steps.items[i]);
 
         if (i >= COLD_STEPS) {
             later_ns = fmax(later_ns, spike);
         } else if (spike > 0) {
             first_ns = fmax(first_ns, spike);
-            inquiry->lost_ns[i] = spike;
+            evaluation->lost_ns[i] = spike;
             steps++;
         }
     }
 
-    struct toll toll = inquiry_toll(inquiry, PAID_BY_ALL);
-    if (toll.lost_ms >= 100 && later_ns < first_ns / 2)
-        report(inquiry, SEVERITY_INFO, toll,
-               CLUES({ "steps", steps }, { "lost_ms", toll.lost_ms }, { "threshold", COLD_FACTOR }),
-               "%.0f of the first steps took %.0f ms more than later ones like them.", steps,
-               toll.lost_ms);
+    struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
+    if (cost.lost_ms >= 100 && later_ns < first_ns / 2)
+        report(
+            evaluation, SEVERITY_INFO, cost,
+            EVIDENCE({ "steps", steps }, { "lost_ms", cost.lost_ms }, { "threshold", COLD_FACTOR }),
+            "%.0f of the first steps took %.0f ms more than later ones like them.", steps,
+            cost.lost_ms);
     return CHECKED;
 }
 
-static const char *check_speculation(struct inquiry *inquiry)
+static const char *check_speculation(struct evaluation *evaluation)
 {
     double steps = 0, drafted = 0, accepted = 0;
 
-    VECTOR_FOREACH (slot, &inquiry->replica->slots) {
-        const struct batch *batch = slot->batch;
+    VECTOR_FOREACH (step, &evaluation->replica->steps) {
+        const struct batch *batch = step->batch;
 
         if (!batch || batch->draft_tokens <= 0 || batch->accepted_tokens < 0)
             continue;
@@ -248,19 +252,19 @@ static const char *check_speculation(struct inquiry *inquiry)
         drafted += batch->draft_tokens;
         accepted += batch->accepted_tokens;
         /* Checking a draft token costs what a prompt token does. Drafting it is not seen. */
-        inquiry_lose(inquiry, slot,
-                     rejected *
-                         fmin(inquiry->replica->prefill_token_ns,
-                              ratio((double)slot_work_ns(slot), (double)batch_tokens(batch))));
+        evaluation_lose(evaluation, step,
+                        rejected *
+                            fmin(evaluation->replica->prefill_token_ns,
+                                 ratio((double)step_work_ns(step), (double)batch_tokens(batch))));
     }
 
-    struct toll toll = inquiry_toll(inquiry, PAID_BY_ALL);
+    struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
     if (steps < 200)
         return steps ? "fewer than 200 steps had draft tokens" : "no step had draft tokens";
     if (accepted < 0.3 * drafted)
-        report(inquiry, SEVERITY_WARNING, toll,
-               CLUES({ "acceptance_rate", accepted / drafted }, { "threshold", 0.3 },
-                     { "draft_tokens", drafted }, { "steps", steps }),
+        report(evaluation, SEVERITY_WARNING, cost,
+               EVIDENCE({ "acceptance_rate", accepted / drafted }, { "threshold", 0.3 },
+                        { "draft_tokens", drafted }, { "steps", steps }),
                "Only %.0f %% of draft tokens were accepted.", 100 * accepted / drafted);
     return CHECKED;
 }

@@ -47,7 +47,7 @@ static bool blames_another_node(const struct verdict *root, const struct verdict
 
 static bool explains(const struct verdict *root, const struct verdict *effect)
 {
-    const struct toll *cause = &root->toll, *symptom = &effect->toll;
+    const struct cost *cause = &root->cost, *symptom = &effect->cost;
     double explained_ms =
         fmin(cause->running_ms, symptom->running_ms) + fmin(cause->queue_ms, symptom->queue_ms);
 
@@ -55,7 +55,7 @@ static bool explains(const struct verdict *root, const struct verdict *effect)
            !names_another(root, effect, "rank") && !blames_another_node(root, effect) &&
            words_have(root->rule->explains, effect->rule->name) &&
            cause->start_ns <= symptom->end_ns && symptom->start_ns <= cause->end_ns &&
-           explained_ms >= EXPLAINED_SHARE * toll_ms(symptom);
+           explained_ms >= EXPLAINED_SHARE * cost_ms(symptom);
 }
 
 static const struct verdict *deepest_root(const struct verdict *verdict)
@@ -88,7 +88,7 @@ static bool is_same_cause(const struct verdict *a, const struct verdict *b)
 struct finding {
     const struct verdict *verdict;
     enum severity severity;
-    struct toll toll;
+    struct cost cost;
     int64_t replicas;
     json_t *effects;
 };
@@ -100,43 +100,43 @@ static bool gather(struct finding *finding, const struct verdicts *verdicts)
             continue;
         finding->severity = MAX(finding->severity, other->severity);
         if (!other->root) {
-            int64_t requests = finding->toll.requests + other->toll.requests;
+            int64_t requests = finding->cost.requests + other->cost.requests;
 
-            toll_merge(&finding->toll, other->toll);
-            finding->toll.requests = requests;
+            cost_merge(&finding->cost, other->cost);
+            finding->cost.requests = requests;
             finding->replicas++;
         } else if (json_array_append_new(finding->effects,
                                          json_pack("{s:s, s:O, s:o}", "rule", other->rule->name,
                                                    "title", other->title, "cost_ms",
-                                                   describe_ms(toll_ms(&other->toll)))) < 0) {
+                                                   describe_ms(cost_ms(&other->cost)))) < 0) {
             return false;
         }
     }
     return true;
 }
 
-static double instance_request_ms(const struct scene *scene, const struct replica *one)
+static double instance_request_ms(const struct deployment *deployment, const struct replica *one)
 {
     double sum = 0;
 
-    VECTOR_FOREACH (replica, &scene->replicas)
+    VECTOR_FOREACH (replica, &deployment->replicas)
         sum += replica_is_sibling(replica, one) ? replica->request_ms : 0;
     return sum;
 }
 
 static json_t *describe_finding(const struct verdicts *verdicts, const struct verdict *verdict,
-                                const struct scene *scene)
+                                const struct deployment *deployment)
 {
     const struct replica *replica = verdict->replica;
     json_auto_t *effects = json_array();
     struct finding finding = { verdict, .effects = effects };
-    const struct toll *toll = &finding.toll;
+    const struct cost *cost = &finding.cost;
     json_t *evidence = verdict->evidence;
 
     if (!gather(&finding, verdicts) ||
         (finding.replicas > 1 &&
          json_object_set_new(evidence, "replicas", json_integer(finding.replicas)) < 0) ||
-        json_object_set_new(evidence, "queue_cost_ms", describe_ms(toll->queue_ms)) < 0 ||
+        json_object_set_new(evidence, "queue_cost_ms", describe_ms(cost->queue_ms)) < 0 ||
         json_object_set(evidence, "effects", effects) < 0)
         return NULL;
     // clang-format off
@@ -144,12 +144,12 @@ static json_t *describe_finding(const struct verdicts *verdicts, const struct ve
                      "rule", verdict->rule->name,
                      "severity", severity_names[finding.severity],
                      "title", verdict->title,
-                     "cost_ms", describe_ms(toll_ms(toll)),
-                     "share", describe_number(ratio(toll_ms(toll), instance_request_ms(scene, replica))),
-                     "requests", describe_count(replica->stays.count ? (double)toll->requests : NAN),
-                     "instance", scene_instance_name(scene, replica->instance),
-                     "start_s", seconds(toll->start_ns),
-                     "end_s", seconds(toll->end_ns),
+                     "cost_ms", describe_ms(cost_ms(cost)),
+                     "share", describe_number(ratio(cost_ms(cost), instance_request_ms(deployment, replica))),
+                     "requests", describe_count(replica->timelines.count ? (double)cost->requests : NAN),
+                     "instance", deployment_instance_name(deployment, replica->instance),
+                     "start_s", seconds(cost->start_ns),
+                     "end_s", seconds(cost->end_ns),
                      "evidence", evidence,
                      "advice", advice_write(verdict->rule->remedies, replica));
     // clang-format on
@@ -159,7 +159,7 @@ static int compare_costs(const void *a, const void *b)
 {
     const struct verdict *left = a, *right = b;
 
-    return ORDER(toll_ms(&right->toll), toll_ms(&left->toll))
+    return ORDER(cost_ms(&right->cost), cost_ms(&left->cost))
                ?: strcmp(left->rule->name, right->rule->name) ?: ORDER(left->replica, right->replica);
 }
 
@@ -175,7 +175,7 @@ static int insert_by_cost(json_t *findings, json_t *finding)
     return json_array_insert_new(findings, place, finding);
 }
 
-json_t *verdicts_describe(struct verdicts *verdicts, const struct scene *scene)
+json_t *verdicts_describe(struct verdicts *verdicts, const struct deployment *deployment)
 {
     json_auto_t *findings = json_array();
 
@@ -186,7 +186,8 @@ json_t *verdicts_describe(struct verdicts *verdicts, const struct scene *scene)
 
         for (const struct verdict *other = verdicts->all.items; other < verdict; other++)
             is_told |= is_same_cause(other, verdict);
-        if (!is_told && insert_by_cost(findings, describe_finding(verdicts, verdict, scene)) < 0)
+        if (!is_told &&
+            insert_by_cost(findings, describe_finding(verdicts, verdict, deployment)) < 0)
             return NULL;
     }
     return TAKE(findings);

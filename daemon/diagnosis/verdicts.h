@@ -7,7 +7,7 @@ struct verdict {
     const struct rule *rule;
     const struct replica *replica;
     enum severity severity;
-    struct toll toll;
+    struct cost cost;
     json_t *title, *evidence;
     const struct verdict *root; /* that explains it, or NULL */
 };
@@ -19,7 +19,7 @@ struct verdicts {
 void verdicts_clear(struct verdicts *verdicts);
 
 /* The findings, the costliest first. NULL without memory. */
-json_t *verdicts_describe(struct verdicts *verdicts, const struct scene *scene);
+json_t *verdicts_describe(struct verdicts *verdicts, const struct deployment *deployment);
 
 /* Whether `word` is among the space-separated `words`, which may be NULL. */
 bool words_have(const char *words, const char *word);

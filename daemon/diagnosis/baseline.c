@@ -21,10 +21,10 @@ static bool measure_decodes(const struct replica *replica, double usual_ns[stati
     struct values classes[CLASSES] = { 0 };
     bool is_whole = true;
 
-    VECTOR_FOREACH (slot, &replica->slots)
-        if (slot_only_decodes(slot))
-            values_add(&classes[size_class(slot->batch->decode_tokens)],
-                       (double)slot_work_ns(slot));
+    VECTOR_FOREACH (step, &replica->steps)
+        if (step_only_decodes(step))
+            values_add(&classes[size_class(step->batch->decode_tokens)],
+                       (double)step_work_ns(step));
     for (int i = 0; i < CLASSES; i++) {
         struct distribution times;
 
@@ -40,42 +40,42 @@ static bool measure_decodes(const struct replica *replica, double usual_ns[stati
 }
 
 /* Without decode steps to go by, a step's time is shared out by tokens. */
-static double decode_part_ns(const struct slot *slot, const double usual_ns[static CLASSES])
+static double decode_part_ns(const struct step *step, const double usual_ns[static CLASSES])
 {
-    const struct batch *batch = slot->batch;
+    const struct batch *batch = step->batch;
     double usual = usual_ns[size_class(batch->decode_tokens)];
 
     if (!isnan(usual))
         return usual;
-    return (double)slot_work_ns(slot) * batch->decode_tokens / (double)MAX(batch_tokens(batch), 1);
+    return (double)step_work_ns(step) * batch->decode_tokens / (double)MAX(batch_tokens(batch), 1);
 }
 
-bool pace_measure(struct replica *replica)
+bool baseline_measure(struct replica *replica)
 {
     double usual_ns[CLASSES];
     struct values token_times = { 0 };
     struct distribution token_ns;
     bool is_whole = measure_decodes(replica, usual_ns);
 
-    VECTOR_FOREACH (slot, &replica->slots) {
-        if (!slot->batch || slot->batch->prefill_tokens == 0)
+    VECTOR_FOREACH (step, &replica->steps) {
+        if (!step->batch || step->batch->prefill_tokens == 0)
             continue;
 
-        int64_t work_ns = slot_work_ns(slot);
-        int64_t extra_ns = MAX(work_ns - (int64_t)decode_part_ns(slot, usual_ns), 0);
+        int64_t work_ns = step_work_ns(step);
+        int64_t extra_ns = MAX(work_ns - (int64_t)decode_part_ns(step, usual_ns), 0);
 
-        slot->prefill_ns = slot->batch->decode_size > 0 ? extra_ns : work_ns;
-        values_add(&token_times, (double)extra_ns / slot->batch->prefill_tokens);
+        step->prefill_ns = step->batch->decode_size > 0 ? extra_ns : work_ns;
+        values_add(&token_times, (double)extra_ns / step->batch->prefill_tokens);
     }
     is_whole &= values_finish(&token_times, &token_ns);
     replica->least_step_ns = usual_ns[0];
     replica->prefill_token_ns = token_ns.percentiles[P50];
 
-    VECTOR_FOREACH (slot, &replica->slots)
-        if (slot->batch)
-            slot->usual_ns =
-                (int64_t)fmin(decode_part_ns(slot, usual_ns) +
-                                  fmax(replica->prefill_token_ns * slot->batch->prefill_tokens, 0),
+    VECTOR_FOREACH (step, &replica->steps)
+        if (step->batch)
+            step->usual_ns =
+                (int64_t)fmin(decode_part_ns(step, usual_ns) +
+                                  fmax(replica->prefill_token_ns * step->batch->prefill_tokens, 0),
                               (double)TIME_MAX);
     return is_whole;
 }
