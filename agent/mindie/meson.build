@@ -9,6 +9,7 @@ mindie_translator = declare_dependency(
     'translate/scan.c',
     'translate/spans.c',
     'translate/steps.c',
+    'translate/tokens.c',
     'translate/translator.c',
     c_args: mindie_args,
     include_directories: root_includes,

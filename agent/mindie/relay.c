@@ -43,9 +43,9 @@ static void record_request(void *process, const struct npuprof_request_event *ev
     npuprof_request_record(event);
 }
 
-static void record_token(void *process, const char *id, uint64_t time_ns)
+static void record_tokens(void *process, const char *id, uint64_t time_ns, uint32_t count)
 {
-    npuprof_tokens_record(time_ns, &(struct npuprof_output){ id, strlen(id), 1 }, 1);
+    npuprof_tokens_record(time_ns, &(struct npuprof_output){ id, strlen(id), count }, 1);
 }
 
 static uint64_t begin_batch(void *process, const struct npuprof_batch *batch,
@@ -70,7 +70,7 @@ static void count_unreadable(void *process)
 }
 
 static const struct mindie_sink sink = {
-    record_span, record_counter, record_request, record_token,
+    record_span, record_counter, record_request, record_tokens,
     begin_batch, end_batch,      describe,       count_unreadable,
 };
 

@@ -98,12 +98,12 @@ static void add_request(void *process, const struct npuprof_request_event *event
     requests_note(file->recording->requests, &mention, &news);
 }
 
-static void add_token(void *process, const char *id, uint64_t time_ns)
+static void add_tokens(void *process, const char *id, uint64_t time_ns, uint32_t count)
 {
     struct raw_file *file = process;
     struct mention mention = mention_of(file, id, strlen(id), time_ns);
 
-    requests_note_tokens(file->recording->requests, &mention, 1);
+    requests_note_tokens(file->recording->requests, &mention, count);
 }
 
 static void count_drop(struct raw_file *file, enum drop_cause cause)
@@ -162,6 +162,6 @@ static void count_unreadable(void *process)
 }
 
 const struct mindie_sink raw_file_sink = {
-    add_span,    add_counter, add_request, add_token,
+    add_span,    add_counter, add_request, add_tokens,
     begin_batch, end_batch,   describe,    count_unreadable,
 };

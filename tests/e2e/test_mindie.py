@@ -96,6 +96,39 @@ def test_a_window_holds_what_the_engine_did(daemon, start_engine, generation, di
     assert_no_secret(daemon.state)
 
 
+def tokens_in_timeline(daemon):
+    intervals = daemon.get("/sessions/latest/timeline")["intervals"]
+    return sum(i["output_tokens_per_s"] * (i["end_s"] - i["start_s"]) for i in intervals)
+
+
+@pytest.mark.parametrize(("drafts", "in_flight"), [(1, 1), (3, 1), (3, 2)])
+def test_speculation_gives_several_tokens_in_a_response(daemon, start_engine, drafts, in_flight):
+    engine = start_engine()
+    load = [*LOAD, {"id": "long", "input": 5, "output": 90}]
+    daemon.start()
+    truth = engine.serve(load, drafts=drafts, in_flight=in_flight)
+    summary = daemon.stop()
+
+    assert_requests(daemon.session_path(), truth, load)
+    assert tokens_in_timeline(daemon) == pytest.approx(sum(r["output"] for r in load), abs=0.5)
+    responses = sum("response" in name for each in truth["requests"].values() for name in each)
+    assert summary["itl_ms"]["count"] == responses - len(load)
+
+
+@pytest.mark.parametrize("in_flight", [1, 2])
+def test_speculation_counts_in_requests_that_cross_an_edge(daemon, start_engine, in_flight):
+    engine = start_engine()
+    options = {"drafts": 3, "in_flight": in_flight}
+    load = [{"id": "ends", "input": 5, "output": 400}, {"id": "stays", "input": 5, "output": 2000}]
+    engine.serve(load, steps=20, **options)
+    daemon.start()
+    truth = engine.serve([{"id": "begins", "input": 5, "output": 2000}], steps=300, **options)
+    rates = daemon.stop()["throughput"]
+
+    counted = rates["output_tokens_per_s"] * rates["duration_s"]
+    assert counted == pytest.approx(truth["tokens"], rel=0.01)
+
+
 def test_nothing_is_asked_for_outside_a_window_nor_ever_above_info(daemon, start_engine):
     engine = start_engine()
     levels = "[library.IsEnable(level) for level in (0, 10, 20, 21, 30, 40)]"

@@ -35,9 +35,10 @@ static void on_request(UNUSED void *process, const struct npuprof_request_event 
     REQUIRE(event->time_ns);
 }
 
-static void on_token(UNUSED void *process, const char *id, uint64_t time_ns)
+static void on_tokens(UNUSED void *process, const char *id, uint64_t time_ns, uint32_t count)
 {
     require_id(id, strlen(id));
+    REQUIRE(count > 0);
     REQUIRE(time_ns);
 }
 
@@ -69,7 +70,7 @@ static void on_unreadable(UNUSED void *process)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct mindie_sink sink = { on_span,  on_counter,   on_request, on_token,
+    static const struct mindie_sink sink = { on_span,  on_counter,   on_request, on_tokens,
                                              on_batch, on_batch_end, on_fact,    on_unreadable };
     struct translator *translator = translator_new(&sink, size % 4 ? NULL : "Request;Engine;");
     AUTO_FREE char *lines = terminated(data, size);

@@ -7,6 +7,7 @@ expects of it.
 import collections
 import contextlib
 import math
+import random
 import threading
 import time
 from dataclasses import dataclass, field
@@ -28,6 +29,8 @@ class Request:
     number: int = 0
     computed: int = 0
     promised: int = 0  # outputs, with those of batches in flight
+    yields: collections.deque = field(default_factory=collections.deque)  # of those batches
+    length: int = 0  # outputs, and the placeholders behind them
     sent: int = 0
     blocks: int = 0
     is_done: bool = False
@@ -52,6 +55,7 @@ class Mindie3:
         self.client, self.run_model = client, run_model
         self.free_blocks, self.count = KV_BLOCKS, 0
         self.running, self.batches = [], []
+        self.width, self.in_flight, self.random = 1, 1, random.Random(1)
         self.describe()
 
     def describe(self):
@@ -97,7 +101,7 @@ class Mindie3:
         return (0, [(r, r.input) for r in prompts[:2]]) if prompts else (1, decodes)
 
     def entry(self, request, tokens):
-        return {"rid": request.id, "iter": request.promised, "num_scheduled_tokens=": tokens}
+        return {"rid": request.id, "iter": request.length, "num_scheduled_tokens=": tokens}
 
     def announce(self, span, kind, entries):
         waiting = sum(r.computed == 0 for r in self.running)
@@ -106,6 +110,14 @@ class Mindie3:
         self.client.end(span, {"rid": entries, "batchType": kind})
         with self.client.span("Execute", "Schedule", {"rid": entries}):
             pass
+
+    def promise(self, request):
+        """With a step's placeholders, as Scheduler::AddNextTokenPlaceHolder() adds them."""
+        accepted = self.random.randint(1, self.width) if request.promised else 1
+        request.yields.append(min(accepted, request.output - request.promised))
+        request.promised += request.yields[-1]
+        most = request.sent + (self.in_flight + 1) * self.width
+        request.length = min(request.length + self.width, most)
 
     def schedule(self, chunk):
         span = self.client.begin("BatchSchedule", "Schedule")  # an empty round abandons it
@@ -123,7 +135,8 @@ class Mindie3:
             self.hold_blocks(
                 request, request.computed, "AppendSlot" if request.blocks else "Allocate"
             )
-            request.promised += request.computed >= request.input
+            if request.computed >= request.input:
+                self.promise(request)
         batch["free_blocks"] = self.free_blocks
         self.announce(span, kind, entries)
         if real:
@@ -153,7 +166,8 @@ class Mindie3:
         before = time.time_ns()
         self.execute(batch, answered)
         for request in (r for r in answered if not r.is_done):
-            request.sent += 1
+            self.tokens += request.yields[0]
+            request.sent += request.yields.popleft()
             self.respond(request, request.sent == request.output)
             batch.setdefault("ended", (before, time.time_ns()))
             if not request.is_probe:
@@ -175,16 +189,23 @@ class Mindie3:
         self.running += requests
         return requests
 
-    def serve(self, requests=(), chunk=0, in_flight=1, steps=math.inf):
+    def serve(self, requests=(), chunk=0, in_flight=1, steps=math.inf, drafts=0):
         """Returns what truly happened. With two in flight, it is asynchronous scheduling."""
+        self.width, self.in_flight = 1 + drafts, in_flight
         admitted, flying = self.admit(requests), collections.deque()
-        self.batches = []
+        self.batches, self.tokens = [], 0
         while self.running and len(self.batches) < steps:
             while len(flying) < in_flight and (scheduled := self.schedule(chunk)):
                 flying.append(scheduled)
             on_another_thread(self.complete, *flying.popleft())
             self.retire()
-        return {"requests": {r.id: r.truth for r in admitted}, "batches": self.batches}
+        while flying:
+            on_another_thread(self.complete, *flying.popleft())
+        return {
+            "requests": {r.id: r.truth for r in admitted},
+            "batches": self.batches,
+            "tokens": self.tokens,
+        }
 
 
 class Mindie2(Mindie3):

@@ -42,9 +42,12 @@ static void on_request(UNUSED void *process, const struct npuprof_request_event 
     NOTE("%s%s; ", event->reason ? " " : "", event->reason ?: "");
 }
 
-static void on_token(UNUSED void *process, const char *id, uint64_t time_ns)
+static void on_tokens(UNUSED void *process, const char *id, uint64_t time_ns, uint32_t count)
 {
-    NOTE("%s token@%d; ", id, ms(time_ns));
+    if (count == 1)
+        NOTE("%s token@%d; ", id, ms(time_ns));
+    else
+        NOTE("%s %u tokens@%d; ", id, count, ms(time_ns));
 }
 
 static uint64_t on_batch(UNUSED void *process, const struct npuprof_batch *batch,
@@ -73,7 +76,7 @@ static void on_unreadable(UNUSED void *process)
 
 static void feed_on(uint32_t tid, int time_ms, const char *name, const char *text)
 {
-    static const struct mindie_sink sink = { on_span,  on_counter,   on_request, on_token,
+    static const struct mindie_sink sink = { on_span,  on_counter,   on_request, on_tokens,
                                              on_batch, on_batch_end, on_fact,    on_unreadable };
     uint64_t ns = time_ms * NS_PER_MS;
 

@@ -8,6 +8,14 @@
 #define LEDGER_BUCKETS 4096
 #define LIFE_BATCHES_MAX 4
 
+/* How far a request's output has come: see tokens.c. */
+struct progress {
+    bool has_iter;
+    uint32_t first_iter, iter;
+    int64_t in_prompt; /* outputs that a recomputation has moved there */
+    int64_t counted;   /* tokens passed on */
+};
+
 /* What starts afresh when an id is used again. Times are 0 until known. */
 struct story {
     uint64_t arrived_ns;
@@ -15,6 +23,7 @@ struct story {
     uint64_t ended_ns;      /* while its finish waits for the count of its tokens */
     uint32_t input_tokens;  /* or NPUPROF_UNKNOWN */
     uint32_t prefilled_tokens;
+    struct progress progress;
     bool is_known;  /* heard of before the message at hand */
     bool is_probe;  /* a health check's */
     bool is_remote; /* prefilled on another node */

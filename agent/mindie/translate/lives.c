@@ -48,7 +48,7 @@ static void derive_input_tokens(struct translator *translator, struct life *life
     tell(translator, life, NPUPROF_REQUEST_UPDATED, time_ns);
 }
 
-static void release_token(struct translator *translator, struct life *life)
+static void release_tokens(struct translator *translator, struct life *life, uint32_t total)
 {
     struct story *story = &life->story;
 
@@ -56,7 +56,8 @@ static void release_token(struct translator *translator, struct life *life)
         return;
     derive_input_tokens(translator, life, story->held_token_ns);
     translator_note(translator, life->process, DERIVED_STEP_TOKENS);
-    translator->sink->token(life->process, life->id, story->held_token_ns);
+    translator->sink->tokens(life->process, life->id, story->held_token_ns,
+                             tokens_take(translator, &story->progress, total));
     story->held_token_ns = 0;
     story->has_tokens = true;
 }
@@ -81,7 +82,7 @@ static void stop_waiting(struct translator *translator, struct life *life)
 static void finish(struct translator *translator, struct life *life, uint32_t output_tokens,
                    const char *reason)
 {
-    release_token(translator, life);
+    release_tokens(translator, life, output_tokens);
 
     struct npuprof_request_event event =
         event_of(life, NPUPROF_REQUEST_FINISHED, life->story.ended_ns);
@@ -96,7 +97,7 @@ void life_settle(struct translator *translator, struct life *life, uint64_t now_
     struct story *story = &life->story;
 
     if (!story->ended_ns) {
-        release_token(translator, life);
+        release_tokens(translator, life, NPUPROF_UNKNOWN);
     } else if (!story->arrived_ns) {
         finish(translator, life, NPUPROF_UNKNOWN, NULL); /* partial in any case */
     } else if (story->was_delivered || !translator->has_deliveries) {
@@ -182,7 +183,7 @@ void life_on_execution(struct translator *translator, const struct message *mess
 
     /* A further chunk of the prompt shows that the one before gave no token. */
     if (life->story.has_tokens || !steps_is_prefill(message, entrant, life))
-        release_token(translator, life);
+        release_tokens(translator, life, NPUPROF_UNKNOWN);
     life->story.held_token_ns = message->event->end_ns;
 }
 
@@ -212,7 +213,7 @@ void life_on_response(struct translator *translator, const struct message *messa
     if (datum_count(message_field(message, "endFlag")) == 1)
         end(translator, life, time_ns);
     else
-        release_token(translator, life);
+        release_tokens(translator, life, NPUPROF_UNKNOWN);
 }
 
 /* The last output has reached the HTTP thread. */

@@ -51,6 +51,9 @@ struct translator {
     /* Which events this MindIE turns out to have. */
     bool has_responses, has_executions, has_deliveries, has_links;
 
+    uint32_t step_width; /* the most tokens that a step gives a request; above 1 with speculation */
+    bool is_width_exact;
+
     struct ledger ledger;
     struct life_queue ending; /* by ended_ns */
 
@@ -86,6 +89,12 @@ bool steps_is_prefill(const struct message *message, const struct entrant *entra
                       const struct life *life);
 /* The oldest batch that the request waits for is done. */
 void steps_note_answer(struct translator *translator, struct life *life, uint64_t time_ns);
+
+/* tokens.c */
+void tokens_note_iter(struct translator *translator, struct progress *progress, uint32_t iter);
+/* Those of its next response. `total` is the whole reply's at the last, or NPUPROF_UNKNOWN. */
+uint32_t tokens_take(const struct translator *translator, struct progress *progress,
+                     uint32_t total);
 
 /* spans.c */
 void span_keep(struct translator *translator, const struct message *message, bool lists_requests);

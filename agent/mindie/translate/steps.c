@@ -188,6 +188,7 @@ static struct npuprof_member join(struct translator *translator, const struct me
         life_preempt(translator, life, message->event->end_ns); /* it is being recomputed */
     else
         story->prefilled_tokens += member.tokens;
+    tokens_note_iter(translator, &story->progress, entrant->outputs_so_far);
     story->is_known = story->was_scheduled = true;
     member.sequence_length = sequence_length(entrant, story, &member);
     return member;

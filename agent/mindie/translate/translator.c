@@ -48,7 +48,8 @@ static const struct {
     const char *key, *text;
 } derivations[DERIVED_COUNT] = {
     [DERIVED_STEP_TOKENS] = { "derived.step_tokens",
-                              "each step that answers a request counts as one token" },
+                              "a response is one token; with speculation, as many as its request's "
+                              "`iter` has grown by" },
     [DERIVED_BATCH_END] = { "derived.batch_end", "a batch ends at its first response, or with none "
                                                  "at its prompt's next chunk" },
     [DERIVED_BATCH_TOKENS] = { "warning.batch_tokens",
@@ -59,8 +60,8 @@ static const struct {
                                "are derived from the prefill, and lack what the prefix cache "
                                "held" },
     [DERIVED_OUTPUT_TOKENS] = { "warning.output_tokens",
-                                "where MindIE states no output tokens, they are derived as one a "
-                                "step, which is too few with speculative decoding" },
+                                "where MindIE states no output tokens, they are derived from the "
+                                "steps, and lack a few with speculative decoding" },
     [DERIVED_ABORT] = { "warning.abort",
                         "MindIE states no finish reason; 'abort' is derived, for a request whose "
                         "last output no HTTP thread took" },

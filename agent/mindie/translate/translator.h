@@ -39,7 +39,7 @@ struct mindie_sink {
     void (*span)(const struct mindie_span *span);
     void (*counter)(void *process, const char *name, uint64_t time_ns, double value);
     void (*request)(void *process, const struct npuprof_request_event *event);
-    void (*token)(void *process, const char *id, uint64_t time_ns);
+    void (*tokens)(void *process, const char *id, uint64_t time_ns, uint32_t count);
     uint64_t (*batch_begin)(void *process, const struct npuprof_batch *batch,
                             const struct npuprof_member *members, size_t count);
     void (*batch_end)(void *process, uint64_t handle, uint64_t time_ns);
