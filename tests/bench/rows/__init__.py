@@ -28,6 +28,7 @@ DEFAULT_ROWS = {
     "export": recording.export,
     "import": importing.imports,
     "diagnose": diagnosis.diagnose,
+    "analysis": diagnosis.analysis,
     "scrape": telemetry.scrape,
     "archive": telemetry.archive,
     "otlp": telemetry.otlp,

@@ -1,12 +1,14 @@
-"""How long a diagnosis takes."""
+"""How long a diagnosis takes, and how much memory."""
 
 import contextlib
 import sqlite3
 from functools import partial
+from pathlib import Path
 
+import long_session
 from harness import query, wait_until
 from rig import output
-from table import Figure, judged
+from table import Figure, Line, judged, verdict
 
 from .control import timed
 
@@ -52,3 +54,24 @@ def diagnose(rig):
         runs = rig.interleave({path: partial(diagnose_s, daemon, path) for path in paths}, rounds=5)
     times = [Figure(runs[path], "s") for path in paths]
     yield judged(f"Diagnose {requests:,} requests, with 8 ranks' spans", *times, 5, growth=10)
+
+
+def analyze(rig, seconds, schedulers):
+    """The peak in MiB, and the seconds that the summary took."""
+    with rig.new_folder() as folder:
+        path = long_session.make(Path(folder, "session.db"), seconds, schedulers)
+        npuprof = rig.build / "prefix/bin/npuprof"
+        took_s, summary_mib = timed(lambda: long_session.peak_mib(npuprof, "show", path))
+        return max(summary_mib, long_session.peak_mib(npuprof, "diagnose", path)), took_s
+
+
+def analysis(rig):
+    seconds = rig.pick(7200, 60)
+    for schedulers, what in (
+        (1, f"Peak memory of summary and diagnosis: {200 * seconds:,} requests on 16 ranks"),
+        (16, "The same with 16 schedulers"),
+    ):
+        peak, took_s = analyze(rig, seconds, schedulers)
+        usual = Figure([peak], "MiB", f"in {took_s:.1f} s")
+        tenth = Figure([analyze(rig, seconds // 10, schedulers)[0]], "MiB", "at a tenth")
+        yield Line(what, "150 MiB", "64 MiB", usual, tenth, verdict(peak <= 150, peak <= 64))
