@@ -3,7 +3,7 @@
 # glibc 2.34 moved libpthread and libdl into libc, and gave their functions new versions. Stubs with
 # the old names and versions come first at link time, so the agent asks for what both kinds of glibc
 # have. (.symver cannot do that: it leaves libc named as the file, which loaders before 2.30 hold
-# to.) What has no old version at all is in shims.c. tests/e2e/test_glibc.py finds what is missed.
+# to.) What has no old version at all is in shims.c. tests/e2e/agent/test_glibc.py finds what is missed.
 moved_to_libc = {
   'libdl.so.2': ['dlsym'],
   'libpthread.so.0': [

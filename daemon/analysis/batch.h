@@ -1,7 +1,7 @@
 /* A batch: one step of one scheduler. */
 #pragma once
 
-#include "analysis/rows.h"
+#include "session/rows.h"
 
 enum batch_kind {
     BATCH_PREFILL,

@@ -1,9 +1,9 @@
 /* A session's sampled metrics and agents' counters, read in one pass and in flat memory. */
 #pragma once
 
-#include "analysis/rows.h"
 #include "analysis/statistics.h"
 #include "base/vector.h"
+#include "session/rows.h"
 
 #define METRIC_POWER "npu.power_w"
 /* At the slowest rate, that is two samples lost. */

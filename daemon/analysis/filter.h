@@ -1,8 +1,8 @@
 /* The parameters that cut a session down, the same for each product that takes them. */
 #pragma once
 
-#include "analysis/rows.h"
 #include "base/params.h"
+#include "session/rows.h"
 
 // clang-format off
 #define FILTER_RANGE_PARAMS \

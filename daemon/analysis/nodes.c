@@ -1,6 +1,6 @@
 #include "analysis/nodes.h"
 
-#include "analysis/rows.h"
+#include "session/rows.h"
 
 int nodes_list(struct session *session, json_t **ret, struct error *error)
 {

@@ -1,8 +1,8 @@
 #include "analysis/operators.h"
 
-#include "analysis/rows.h"
-#include "analysis/superkernel.h"
+#include "base/superkernel.h"
 #include "base/text.h"
+#include "session/rows.h"
 
 #define TOP_DEFAULT 20
 #define TOP_OF_SKETCH 10

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/params.h"
-#include "store/session.h"
+#include "session/session.h"
 
 /* rank, step, batch, model and top. A table that one of them cannot cut is then empty. */
 extern const struct param operator_params[];

@@ -5,6 +5,7 @@
 #include "analysis/stepless.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "session/warnings.h"
 
 #define WARNINGS_PER_CHECK 20
 #define MISSING_RANKS_SHOWN 16
@@ -200,24 +201,7 @@ static const char crowd_left_sql[] =
     "  GROUP BY instance ORDER BY n, min(left_ns) LIMIT " SQL_LEAVERS_SHOWN ") "
     "WHERE everyone > " SQL_LEAVERS_SHOWN " GROUP BY NULL";
 
-/* The code of the warning that the daemon stored about a limit or a failure that ended a window. */
-#define ENDING_CODE "iif(stop_reason = 'free_space', 'disk_full', stop_reason)"
-
 // clang-format off
-#define ENDED_EARLY                                                                              \
-    "(state = 'interrupted' OR stop_reason IN "                                                  \
-    "('shutdown', 'time_limit', 'size_limit', 'free_space', 'engine_gone'))"
-#define RECORDED_WARNINGS                                                                        \
-    "SELECT 'ended_early' AS code, printf('%s; it covers only the first %.1f s', coalesce("      \
-    "  (SELECT message FROM warnings WHERE code = " ENDING_CODE "), "                            \
-    "  'the capture ended early: ' || CASE "                                                     \
-    "    WHEN state = 'interrupted' THEN 'it was interrupted when npuprofd or its host died' "   \
-    "    WHEN stop_reason = 'shutdown' THEN 'npuprofd was stopped or restarted' "                \
-    "    WHEN stop_reason = 'engine_gone' THEN 'the engine that opened it has exited' "          \
-    "    ELSE stop_reason END), duration_ns / 1e9) AS message "                                  \
-    "FROM session WHERE " ENDED_EARLY " UNION ALL "                                              \
-    "SELECT code, message FROM (SELECT * FROM warnings ORDER BY rowid) WHERE NOT EXISTS "        \
-    "(SELECT 1 FROM session WHERE " ENDED_EARLY " AND code = " ENDING_CODE ")"
 /* A merged session of format 1 has only its nodes' states, and their warnings of limits. */
 #define UNFINISHED_NODES                                                                         \
     "SELECT printf('the session of node %s %s, so its end is missing', name, "                   \
@@ -225,8 +209,6 @@ static const char crowd_left_sql[] =
     "WHERE state = 'recording' OR state != 'complete' "                                          \
     "AND NOT EXISTS (SELECT 1 FROM warnings WHERE code = 'ended_early')"
 // clang-format on
-
-const char receipt_recorded_warnings_sql[] = RECORDED_WARNINGS;
 
 int receipt_early_end(struct session *session, char **ret, struct error *error)
 {

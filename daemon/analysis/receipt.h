@@ -15,8 +15,5 @@ int receipt_build(struct session *session, const struct request_figures *request
  */
 int receipt_early_end(struct session *session, char **ret, struct error *error);
 
-/* Selects the `code` and `message` of what the session says of its own recording. */
-extern const char receipt_recorded_warnings_sql[];
-
 /* How each worker stands that was told to record operators. */
 int receipt_operator_captures(struct session *session, json_t **ret, struct error *error);

@@ -1,7 +1,7 @@
 /* A request, and the one definition of each of its latencies. Unknown ones are NAN. */
 #pragma once
 
-#include "analysis/rows.h"
+#include "session/rows.h"
 
 enum outcome {
     OUTCOME_FINISHED,

@@ -1,6 +1,6 @@
 #include "analysis/tokens.h"
 
-#include "store/token_log.h"
+#include "session/token_log.h"
 
 #define KEPT_RUNS_BASE (1 << 20)
 #define SORTED_STEPS_MAX (1 << 20)

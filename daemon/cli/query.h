@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "store/session.h"
+#include "session/session.h"
 
 struct query_limits {
     double processor_s;

@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 #include "proto/clock.h"
-#include "store/session.h"
-#include "store/session_id.h"
+#include "session/session.h"
+#include "session/session_id.h"
 
 #define DESCRIPTION_MAX 1024 /* bytes of a name or a label */
 

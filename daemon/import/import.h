@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/params.h"
-#include "record/recording.h"
+#include "session/record/recording.h"
 
 struct import {
     const char *path;     /* what the user named: a file or a folder */

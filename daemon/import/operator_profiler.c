@@ -1,8 +1,8 @@
 /* The output of torch_npu.profiler, msprof and torch.profiler. */
 #include "import/import.h"
 
-#include "operators/operators.h"
-#include "operators/vendor.h"
+#include "import/operators/operators.h"
+#include "import/operators/vendor.h"
 
 #define BAR "##############################"
 

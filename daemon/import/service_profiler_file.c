@@ -2,8 +2,8 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "import/service_profiler.h"
-#include "store/foreign.h"
-#include "store/session.h"
+#include "session/foreign.h"
+#include "session/session.h"
 
 #define META_MAX 256
 

@@ -6,8 +6,8 @@
 #include <fcntl.h>
 
 #include "base/text.h"
+#include "import/operators/vendor.h"
 #include "import/service_profiler.h"
-#include "operators/vendor.h"
 #include "proto/clock.h"
 
 #define DATABASE "sqlite/msproftx.db"

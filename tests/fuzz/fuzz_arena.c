@@ -7,9 +7,9 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "capture/member.h"
+#include "analysis/summary/summary.h"
+#include "collect/capture/member.h"
 #include "proto/clock.h"
-#include "summary/summary.h"
 #include "tests/fuzz/fuzz.h"
 
 #define RING_SIZE RING_SIZE_MIN

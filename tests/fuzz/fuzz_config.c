@@ -1,7 +1,7 @@
 /* The configuration file. */
-#include "http/access.h"
-#include "http/endpoint.h"
-#include "npuprofd/config.h"
+#include "base/config/access.h"
+#include "base/config/config.h"
+#include "base/config/endpoint.h"
 #include "tests/fuzz/fuzz.h"
 
 __typeof__(getaddrinfo) __real_getaddrinfo, __wrap_getaddrinfo;

@@ -2,10 +2,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "capture/peer.h"
-#include "capture/window.h"
+#include "collect/agents/peer.h"
 #include "proto/datagram.h"
-#include "service/call.h"
+#include "server/service/call.h"
+#include "session/start.h"
 #include "tests/fuzz/fuzz.h"
 
 static void on_news(UNUSED void *context, struct peer *peer)

@@ -1,8 +1,8 @@
 /* The readers of operator profiles, and then all that is made from what they stored. */
-#include "export/product.h"
 #include "fuzz.h"
-#include "operators/operators.h"
-#include "store/writer.h"
+#include "import/operators/operators.h"
+#include "output/product.h"
+#include "session/writer.h"
 
 #include <sys/stat.h>
 

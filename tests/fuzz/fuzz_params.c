@@ -1,8 +1,8 @@
 /* What a client sends: a body, a parameter of the query, or the headers that the guards read. */
-#include "capture/window.h"
-#include "http/access.h"
-#include "service/windows.h"
-#include "summary/summary.h"
+#include "analysis/summary/summary.h"
+#include "base/config/access.h"
+#include "server/service/windows.h"
+#include "session/start.h"
 #include "tests/fuzz/fuzz.h"
 
 static void require_in_range(const json_t *params, const struct param *param)

@@ -6,7 +6,7 @@
  * the first byte pick a column, the second a row, the third a type, and the rest is the value.
  */
 #include "base/vector.h"
-#include "export/product.h"
+#include "output/product.h"
 #include "tests/fuzz/fuzz.h"
 
 #define MAGIC "SQLite format 3"

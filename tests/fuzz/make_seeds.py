@@ -82,7 +82,7 @@ def session():
 
 def operators():
     """In the order of the names in fuzz_operators.c."""
-    sys.path.insert(0, str(ROOT / "tests/e2e"))
+    sys.path.insert(0, str(ROOT / "tests/e2e/helpers"))
     import profiles
 
     traffic = {"Transport Type": "HCCS", "Transit Size(MB)": 2, "Transit Time(ms)": 0.5}

@@ -1,14 +1,14 @@
 # fuzz_NAME.c, and what it links. scripts/fuzz says where its seeds go.
 fuzz_targets = {
-  'arena': [summary, capture, declare_dependency(link_args:
+  'arena': [analysis, collect, declare_dependency(link_args:
     '-Wl,--wrap=writer_new,--wrap=writer_finish,--wrap=writer_free,--wrap=writer_retreat')],
-  'config': [config, declare_dependency(link_args: '-Wl,--wrap=getaddrinfo')],
-  'messages': [service],
+  'config': [base, declare_dependency(link_args: '-Wl,--wrap=getaddrinfo')],
+  'messages': [server],
   'mindie_config': [base, mindie_parts],
   'mindie_messages': [base, mindie_translator],
-  'operators': [export, operators],
-  'params': [http],
-  'session': [export],
+  'operators': [output, importers],
+  'params': [server],
+  'session': [output],
 }
 
 # An ordinary build only compiles them, which keeps them in step with the code.

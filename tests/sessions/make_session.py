@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent / "e2e"))
+sys.path.insert(0, str(HERE.parent / "e2e/helpers"))
 
 from harness import ROOT, Agent, Daemon, query, wait_until  # noqa: E402
 

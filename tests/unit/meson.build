@@ -1,23 +1,23 @@
 # test_NAME.c, and what it links.
 unit_suites = {
-  'access': [http],
-  'alignment': [merge],
-  'container': [container],
-  'lanes': [export],
+  'access': [server],
+  'alignment': [importers],
+  'container': [base],
+  'lanes': [output],
   'mindie_inbox': [mindie_parts, threads],
   'mindie_translator': [base, mindie_translator],
-  'products': [export],
+  'products': [output],
   'statistics': [analysis],
-  'stream': [export],
-  'gate': [compare],
-  'openapi': [http],
-  'operators': [operators],
+  'stream': [output],
+  'gate': [analysis],
+  'openapi': [server],
+  'operators': [importers],
   'params': [base],
   'redact': [base],
-  'step_model': [watch],
+  'step_model': [collect],
   'text': [base],
-  'ticks': [record],
-  'traffic': [watch],
+  'ticks': [session],
+  'traffic': [collect],
 }
 
 foreach name, dependencies : unit_suites
@@ -38,10 +38,10 @@ foreach name : ['dcmi', 'sampler', 'sampling_host']
     executable('test_' + name, 'test_' + name + '.c',
       c_args: [
         '-DOLD_DRIVER="@0@"'.format(dcmi_old.full_path()),
-        '-DSAMPLING_DIR="@0@"'.format(meson.project_build_root() / 'daemon' / 'sampling'),
+        '-DSAMPLING_DIR="@0@"'.format(meson.project_build_root() / 'daemon' / 'collect'),
         '-DSOURCE_DIR="@0@"'.format(meson.project_source_root()),
       ],
-      dependencies: [check, sampling],
+      dependencies: [check, collect],
     ),
     depends: [dcmi_old, dcmi_sim, sampler_child],
     timeout: 600,
@@ -49,4 +49,4 @@ foreach name : ['dcmi', 'sampler', 'sampling_host']
 endforeach
 
 # scripts/test-aarch64 --ring builds this one by hand.
-test('ring', executable('test_ring', 'test_ring.c', dependencies: [agent_static, capture]), timeout: 600)
+test('ring', executable('test_ring', 'test_ring.c', dependencies: [agent_static, collect]), timeout: 600)

@@ -10,8 +10,8 @@
 
 #include "base/text.h"
 #include "base/vector.h"
+#include "collect/sampling/sampler.h"
 #include "proto/clock.h"
-#include "sampling/sampler.h"
 #include "suite.h"
 
 #define RIG_PATIENCE_NS (60 * NS_PER_S)

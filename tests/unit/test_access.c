@@ -1,7 +1,7 @@
 /* allow_from, with addresses that a test on one host cannot come from. */
 #include <arpa/inet.h>
 
-#include "http/access.h"
+#include "base/config/access.h"
 #include "suite.h"
 
 static const struct {

@@ -1,5 +1,5 @@
 /* Clocks whose offset and drift are known, read over round trips that are split at random. */
-#include "merge/alignment.h"
+#include "import/merge/alignment.h"
 #include "proto/clock.h"
 #include "random.h"
 #include "suite.h"

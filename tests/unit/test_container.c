@@ -1,6 +1,6 @@
 /* The forms of /proc/PID/cgroup that the runtimes make. */
 #include "base/auto.h"
-#include "capture/container.h"
+#include "base/container.h"
 #include "suite.h"
 
 #define ID "8618d3540ce713dd59ed0549719643a71dd482c40c21685773e7ac1291b004f5"

@@ -5,8 +5,8 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "compare/gate.h"
-#include "compare/student.h"
+#include "analysis/compare/gate.h"
+#include "analysis/compare/student.h"
 #include "suite.h"
 
 #define TRIALS 400

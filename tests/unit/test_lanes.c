@@ -1,4 +1,4 @@
-#include "export/lanes.h"
+#include "output/lanes.h"
 #include "random.h"
 #include "suite.h"
 

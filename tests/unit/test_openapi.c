@@ -1,7 +1,7 @@
 /* The tables that the daemon serves from, against the document that describes them. */
 #include "base/text.h"
-#include "http/routes.h"
-#include "http/sessions.h"
+#include "server/http/routes.h"
+#include "server/http/sessions.h"
 #include "suite.h"
 
 extern const char openapi_document[];

@@ -1,9 +1,9 @@
 /* Importing into a session that an engine recorded. The command's side is in the end-to-end tests.
  */
-#include "operators/operators.h"
-#include "operators/phrase.h"
-#include "store/session.h"
-#include "store/writer.h"
+#include "base/parse/phrase.h"
+#include "import/operators/operators.h"
+#include "session/session.h"
+#include "session/writer.h"
 #include "suite.h"
 
 /* Batch 2 is scheduled while batch 1 runs. The worker takes them at 110 and at 200 us. */

@@ -1,11 +1,11 @@
 /* Products of session files that a short capture does not make: long, troubled or damaged ones. */
+#include "analysis/summary/summary.h"
 #include "base/text.h"
-#include "export/product.h"
+#include "output/product.h"
 #include "random.h"
-#include "store/format.h"
-#include "store/token_log.h"
+#include "session/format.h"
+#include "session/token_log.h"
 #include "suite.h"
-#include "summary/summary.h"
 
 static const char one_of_everything[] =
     "INSERT INTO session VALUES ('s', NULL, 'complete', 'service', 1e18, 10e9, 'request', 10);"

@@ -39,7 +39,7 @@ const char *__tsan_default_options(void)
 }
 #endif
 
-#include "capture/tap.c" // NOLINT(bugprone-suspicious-include)
+#include "collect/agents/tap.c" // NOLINT(bugprone-suspicious-include)
 
 #define REQUIRE(condition)                                                      \
     do {                                                                        \

@@ -2,7 +2,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "sampling/npu.h"
+#include "collect/sampling/npu.h"
 #include "sampling_rig.h"
 
 #define CLOCK "npu.aicore_freq_mhz"

@@ -1,8 +1,8 @@
 /* Host and process counters, from a /proc that the tests write. Expected values are arithmetic. */
 #include <fcntl.h>
 
-#include "sampling/machine.h"
-#include "sampling/process.h"
+#include "collect/sampling/machine.h"
+#include "collect/sampling/process.h"
 #include "sampling_rig.h"
 
 #define HOST (-1)

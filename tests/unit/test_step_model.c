@@ -7,8 +7,8 @@
 #include <sys/param.h>
 
 #include "base/auto.h"
+#include "collect/watch/step_model.h"
 #include "suite.h"
-#include "watch/step_model.h"
 
 #define STEPS 20000
 #define SEQUENCES_MAX 256

@@ -1,8 +1,8 @@
 #include <math.h>
 
 #include "base/text.h"
-#include "export/csv.h"
-#include "export/flat_json.h"
+#include "output/csv.h"
+#include "output/flat_json.h"
 #include "random.h"
 #include "suite.h"
 

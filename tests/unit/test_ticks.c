@@ -3,7 +3,7 @@
 
 #include "proto/clock.h"
 #include "random.h"
-#include "record/ticks.h"
+#include "session/record/ticks.h"
 #include "suite.h"
 
 #define LIMIT_NS (10 * NS_PER_US)

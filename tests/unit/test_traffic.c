@@ -1,9 +1,9 @@
 /* The clock is the test's own, so each rate is known by arithmetic. */
 #include "base/auto.h"
+#include "collect/watch/spread.h"
+#include "collect/watch/traffic.h"
 #include "proto/clock.h"
 #include "suite.h"
-#include "watch/spread.h"
-#include "watch/traffic.h"
 
 #define START_NS (1000 * NS_PER_S)
 

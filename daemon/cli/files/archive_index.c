@@ -2,10 +2,10 @@
 
 #include <dirent.h>
 
-#include "analysis/rows.h"
 #include "base/params.h"
 #include "base/text.h"
 #include "cli/files/paths.h"
+#include "session/rows.h"
 
 #define NODES_IN_SOURCE 3 /* where a stamp's source has the number of merged nodes */
 

@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#include "store/session.h"
+#include "session/session.h"
 
 #define ARCHIVE_STAMPS ".npuprof-archive"
 #define ARCHIVE_STEM_SIZE 96

@@ -2,13 +2,13 @@
 
 #include <sys/stat.h>
 
-#include "analysis/rows.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/vector.h"
 #include "cli/views/terminal.h"
-#include "export/product.h"
-#include "export/trace.h"
+#include "output/product.h"
+#include "output/trace.h"
+#include "session/rows.h"
 
 struct file {
     const char *name;

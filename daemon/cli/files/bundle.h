@@ -8,7 +8,7 @@
 #include <stdbool.h>
 
 #include "cli/files/staging.h"
-#include "store/session.h"
+#include "session/session.h"
 
 #define BUNDLE_OVERVIEW_NAME "overview_trace_view.json"
 

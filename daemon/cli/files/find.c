@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "cli/files/source.h"
 #include "cli/views/terminal.h"
-#include "store/format.h"
+#include "session/format.h"
 
 #define SQLITE_MAGIC "SQLite format 3"
 #define APPLICATION_ID_OFFSET 68

@@ -7,7 +7,7 @@
 #include "cli/files/staging.h"
 #include "cli/remote/client.h"
 #include "cli/views/terminal.h"
-#include "operators/vendor.h"
+#include "import/operators/vendor.h"
 #include "proto/clock.h"
 
 static bool is_folder(const char *path)

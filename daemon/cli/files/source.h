@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "store/session.h"
+#include "session/session.h"
 
 /* What an engine calls the file in each capture's folder. */
 #define SESSION_FILE_NAME "session.db"

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "cli/views/terminal.h"
-#include "store/format.h"
+#include "session/format.h"
 
 #define PATHS_MAX 256
 #define BUFFER_SIZE (256 << 10)

@@ -1,7 +1,7 @@
 /* Sends traces to an OpenTelemetry collector, by OTLP/HTTP with JSON. */
 #pragma once
 
-#include "export/otlp.h"
+#include "output/otlp.h"
 
 extern const struct param collector_params[];
 

@@ -8,7 +8,7 @@
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
 #include "proto/clock.h"
-#include "store/fleet.h"
+#include "session/fleet.h"
 
 #define PATIENCE_NS (10 * NS_PER_S)
 #define LONG_PATIENCE_NS (300 * NS_PER_S)

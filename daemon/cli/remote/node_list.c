@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
-#include "store/fleet.h"
+#include "session/fleet.h"
 
 #define DEFAULT_PORT "9910"
 #define FILE_SIZE_MAX (1 << 20)

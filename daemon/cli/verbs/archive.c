@@ -1,10 +1,9 @@
 /* npuprof archive: many sessions into one tree of Parquet files, DIR/TABLE/day=DATE/SESSION. */
-#include "export/archive.h"
+#include "output/archive.h"
 
 #include <ctype.h>
 #include <dirent.h>
 
-#include "analysis/rows.h"
 #include "base/files.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -15,6 +14,7 @@
 #include "cli/verbs.h"
 #include "cli/views/terminal.h"
 #include "proto/hash.h"
+#include "session/rows.h"
 
 static const struct param options[] = {
     { "output_path", PARAM_TEXT, 1, 4096, .help = "The archive's folder" },

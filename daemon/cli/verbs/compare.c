@@ -1,5 +1,5 @@
 /* npuprof compare. */
-#include "compare/compare.h"
+#include "analysis/compare/compare.h"
 
 #include <math.h>
 

@@ -1,4 +1,6 @@
 /* npuprof diagnose and explain. */
+#include "analysis/diagnosis/explain.h"
+#include "analysis/diagnosis/findings.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/files/source.h"
@@ -8,8 +10,6 @@
 #include "cli/views/summary.h"
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
-#include "diagnosis/explain.h"
-#include "diagnosis/findings.h"
 
 static void print_diagnosis(const json_t *diagnosis, const json_t *session)
 {

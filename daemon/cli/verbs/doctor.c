@@ -1,5 +1,5 @@
 /* npuprof doctor: what is wrong with this node's set-up, and how to mend it. */
-#include "doctor/doctor.h"
+#include "cli/doctor/doctor.h"
 
 #include <limits.h>
 #include <signal.h>

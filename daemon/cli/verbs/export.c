@@ -1,6 +1,7 @@
 /* npuprof export: a bundle of files for each session, and an overview of them all. */
 
 #include "analysis/filter.h"
+#include "analysis/summary/summary.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/files/bundle.h"
@@ -11,8 +12,7 @@
 #include "cli/verbs.h"
 #include "cli/views/summary.h"
 #include "cli/views/terminal.h"
-#include "export/trace.h"
-#include "summary/summary.h"
+#include "output/trace.h"
 
 #define OVERVIEW_SESSIONS_MAX 64
 

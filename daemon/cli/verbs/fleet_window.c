@@ -2,8 +2,8 @@
 
 #include <signal.h>
 
+#include "analysis/summary/summary.h"
 #include "base/text.h"
-#include "capture/window.h"
 #include "cli/options.h"
 #include "cli/remote/awaiting.h"
 #include "cli/verbs.h"
@@ -12,9 +12,9 @@
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
 #include "proto/clock.h"
-#include "store/fleet.h"
-#include "store/session_id.h"
-#include "summary/summary.h"
+#include "session/fleet.h"
+#include "session/session_id.h"
+#include "session/start.h"
 
 // clang-format off
 #define NODE_COLUMN { "NODE", "name" }

@@ -1,6 +1,7 @@
 /* npuprof import. */
 #include "import/import.h"
 
+#include "analysis/summary/summary.h"
 #include "base/text.h"
 #include "cli/files/find.h"
 #include "cli/files/source.h"
@@ -9,7 +10,6 @@
 #include "cli/verbs.h"
 #include "cli/views/summary.h"
 #include "cli/views/terminal.h"
-#include "summary/summary.h"
 
 static const struct param options[] = {
     { "input_path", PARAM_TEXT, 1, 4096, .help = "PATH, as the vendor's parser takes it" },

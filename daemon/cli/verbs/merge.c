@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "analysis/summary/summary.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/files/bundle.h"
@@ -12,10 +13,9 @@
 #include "cli/verbs.h"
 #include "cli/views/summary.h"
 #include "cli/views/terminal.h"
-#include "export/trace.h"
-#include "merge/merge.h"
-#include "store/fleet.h"
-#include "summary/summary.h"
+#include "import/merge/merge.h"
+#include "output/trace.h"
+#include "session/fleet.h"
 
 const struct param merge_output_options[] = {
     { "output_path", PARAM_TEXT, 1, 4096, .help = "The merged session to write" },

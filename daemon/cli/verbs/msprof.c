@@ -16,7 +16,7 @@
 #include "cli/verbs.h"
 #include "cli/views/terminal.h"
 #include "import/import.h"
-#include "operators/vendor.h"
+#include "import/operators/vendor.h"
 #include "proto/clock.h"
 
 #define SCRIPT_NAME "npuprof-command.sh"

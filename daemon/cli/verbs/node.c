@@ -1,5 +1,5 @@
 /* npuprof status, devices and agents: the node as it is now. */
-#include "capture/container.h"
+#include "base/container.h"
 #include "cli/remote/client.h"
 #include "cli/verbs.h"
 #include "cli/verbs/fleet_window.h"

@@ -8,7 +8,7 @@
 #include "cli/views/operators.h"
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
-#include "export/product.h"
+#include "output/product.h"
 
 static const struct param options[] = {
     { "csv", PARAM_TEXT, 1, 64, .help = "print this table as CSV, such as op_statistic" },

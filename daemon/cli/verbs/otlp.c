@@ -1,5 +1,5 @@
 /* npuprof otlp. */
-#include "export/otlp.h"
+#include "output/otlp.h"
 
 #include "base/json.h"
 #include "base/text.h"

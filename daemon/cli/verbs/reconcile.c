@@ -1,5 +1,5 @@
 /* npuprof reconcile. */
-#include "reconcile/reconcile.h"
+#include "analysis/reconcile/reconcile.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* npuprof report. */
-#include "web/report.h"
+#include "output/web/report.h"
 
 #include "base/json.h"
 #include "base/text.h"

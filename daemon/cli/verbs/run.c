@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <string.h>
 
-#include "capture/window.h"
+#include "analysis/summary/summary.h"
 #include "cli/child.h"
 #include "cli/remote/awaiting.h"
 #include "cli/verbs.h"
@@ -14,7 +14,7 @@
 #include "cli/verbs/window.h"
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
-#include "summary/summary.h"
+#include "session/start.h"
 
 static int run_command(const struct invocation *call, const struct signals *signals)
 {

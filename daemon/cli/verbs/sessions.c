@@ -1,4 +1,5 @@
 /* npuprof sessions, show, pin, unpin and rm. */
+#include "analysis/summary/summary.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/files/source.h"
@@ -8,7 +9,6 @@
 #include "cli/views/summary.h"
 #include "cli/views/terminal.h"
 #include "cli/views/view.h"
-#include "summary/summary.h"
 
 static void cell_pin(const json_t *value, char cell[static CELL_SIZE])
 {

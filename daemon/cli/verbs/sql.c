@@ -1,5 +1,4 @@
 /* npuprof sql. Rows are printed as they come. */
-#include "analysis/rows.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/files/source.h"
@@ -8,7 +7,8 @@
 #include "cli/verbs.h"
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
-#include "export/csv.h"
+#include "output/csv.h"
+#include "session/rows.h"
 
 #define DEFAULT_TIMEOUT_S 60
 #define DEFAULT_TEMP_SIZE (INT64_C(2) << 30)

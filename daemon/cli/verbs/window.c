@@ -1,8 +1,8 @@
 /* npuprof start, stop, mark and snapshot. */
 #include "cli/verbs/window.h"
 
+#include "analysis/summary/summary.h"
 #include "base/text.h"
-#include "capture/window.h"
 #include "cli/options.h"
 #include "cli/remote/awaiting.h"
 #include "cli/remote/client.h"
@@ -11,7 +11,7 @@
 #include "cli/verbs/merge.h"
 #include "cli/views/summary.h"
 #include "cli/views/terminal.h"
-#include "summary/summary.h"
+#include "session/start.h"
 
 int window_open(const struct invocation *call, json_t **ret, struct error *error)
 {

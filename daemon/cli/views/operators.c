@@ -1,6 +1,6 @@
 #include "cli/views/operators.h"
 
-#include "analysis/superkernel.h"
+#include "base/superkernel.h"
 #include "base/text.h"
 #include "cli/views/table.h"
 

@@ -1,0 +1,229 @@
+#include "analysis/compare/compare.h"
+
+#include <sys/param.h>
+
+#include "analysis/compare/caveats.h"
+#include "analysis/statistics.h"
+#include "base/json.h"
+
+#define CLASS_STEPS_MIN 3
+
+typedef struct estimate run_figure(const struct compared_run *run, const void *context);
+
+static struct difference compare_figure(const struct compared_side *a,
+                                        const struct compared_side *b, run_figure *figure,
+                                        const void *context)
+{
+    struct estimate estimates[2][COMPARE_RUNS_MAX] = { 0 };
+
+    for (size_t i = 0; i < a->count; i++)
+        estimates[0][i] = figure(&a->runs[i], context);
+    for (size_t i = 0; i < b->count; i++)
+        estimates[1][i] = figure(&b->runs[i], context);
+    return difference_between(estimates[0], a->count, estimates[1], b->count);
+}
+
+static struct estimate metric_figure(const struct compared_run *run, const void *metric)
+{
+    return run->estimates[*(const int *)metric];
+}
+
+struct difference compare_metric(const struct compared_side *a, const struct compared_side *b,
+                                 int metric)
+{
+    struct difference difference = compare_figure(a, b, metric_figure, &metric);
+
+    if (caveats_mean_unlike(a, b, &compared_metrics[metric]))
+        return (
+            struct difference){ difference.a, difference.b, NAN, NAN, NAN, { { .mean = NAN } } };
+    return difference;
+}
+
+static const char *verdict(const struct difference *difference, int sign)
+{
+    if (!sign || isnan(difference->low))
+        return NULL;
+    if (difference->low <= 0 && difference->high >= 0)
+        return "within noise";
+    return sign * difference->change > 0 ? "worse" : "better";
+}
+
+static json_t *describe(const char *name, struct difference difference, int sign)
+{
+    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o, s:s?}", "metric", name, "a",
+                     json_number_or_null(difference.a), "b", json_number_or_null(difference.b),
+                     "change_pct", json_number_or_null(100 * difference.change), "low_pct",
+                     json_number_or_null(100 * difference.low), "high_pct",
+                     json_number_or_null(100 * difference.high), "verdict",
+                     verdict(&difference, sign));
+}
+
+static void add_row(json_t *rows, const char *name, struct difference difference, int sign)
+{
+    if (!isnan(difference.a) || !isnan(difference.b))
+        json_array_append_new(rows, describe(name, difference, sign));
+}
+
+/* The sizes of step that every run has, each weighted as it is in all runs together. */
+struct size_mix {
+    bool is_decode;
+    double weights[STEP_SIZE_CLASSES];
+};
+
+static const struct step_times *times_of(const struct compared_run *run, const struct size_mix *mix)
+{
+    return mix->is_decode ? &run->decode : &run->prefill;
+}
+
+static void mix_in(struct size_mix *mix, const struct compared_side *side)
+{
+    for (size_t i = 0; i < side->count; i++)
+        for (int size = 0; size < STEP_SIZE_CLASSES; size++) {
+            double count = times_of(&side->runs[i], mix)->count[size];
+
+            mix->weights[size] += count >= CLASS_STEPS_MIN ? count : NAN;
+        }
+}
+
+static struct estimate step_figure(const struct compared_run *run, const void *context)
+{
+    const struct size_mix *mix = context;
+    const struct step_times *times = times_of(run, mix);
+    double ms = 0, weight = 0;
+
+    for (int size = 0; size < STEP_SIZE_CLASSES; size++)
+        if (mix->weights[size] > 0) {
+            ms += mix->weights[size] * times->ms[size] / times->count[size];
+            weight += mix->weights[size];
+        }
+    return (struct estimate){ ratio(ms, weight), NAN, compared_run_host_effect(run) };
+}
+
+static json_t *describe_metrics(const struct compared_side *a, const struct compared_side *b)
+{
+    json_t *rows = json_array();
+
+    for (int i = 0; compared_metrics[i].name; i++)
+        add_row(rows, compared_metrics[i].name, compare_metric(a, b, i), compared_metrics[i].sign);
+    for (int is_decode = 0; is_decode < 2; is_decode++) {
+        struct size_mix mix = { is_decode };
+
+        mix_in(&mix, a);
+        mix_in(&mix, b);
+        add_row(rows, is_decode ? "at_equal_size.decode_step_ms" : "at_equal_size.prefill_step_ms",
+                compare_figure(a, b, step_figure, &mix), 1);
+    }
+    return rows;
+}
+
+struct kernel_choice {
+    enum kernel_phase phase;
+    enum kernel_group group;
+};
+
+static struct estimate share_figure(const struct compared_run *run, const void *context)
+{
+    const struct kernel_choice *choice = context;
+    const struct kernel_times *times = &run->kernels[choice->phase];
+
+    return (struct estimate){ 100 * ratio(times->ms[choice->group], times->total_ms), NAN };
+}
+
+static struct estimate per_step_figure(const struct compared_run *run, const void *context)
+{
+    const struct kernel_choice *choice = context;
+    const struct kernel_times *times = &run->kernels[choice->phase];
+
+    return (struct estimate){ ratio(times->ms[choice->group], (double)times->steps), NAN };
+}
+
+static struct estimate per_token_figure(const struct compared_run *run, const void *context)
+{
+    const struct kernel_choice *choice = context;
+    const struct kernel_times *times = &run->kernels[choice->phase];
+
+    return (struct estimate){ 1000 * ratio(times->ms[choice->group], (double)times->tokens), NAN };
+}
+
+static struct estimate per_rank_figure(const struct compared_run *run, const void *context)
+{
+    const struct kernel_choice *choice = context;
+    const struct kernel_times *times = &run->kernels[choice->phase];
+
+    return (struct estimate){ ratio(times->ms[choice->group], (double)times->ranks), NAN };
+}
+
+static void add_kernel_rows(json_t *rows, const struct compared_side *a,
+                            const struct compared_side *b, struct kernel_choice choice)
+{
+    static const char *const prefixes[KERNEL_PHASE_COUNT] = { "", "prefill.", "decode." };
+    static const struct {
+        const char *name;
+        run_figure *figure;
+        int sign;
+    } figures[] = {
+        { "share_pct", share_figure, 0 },
+        { "ms_per_step", per_step_figure, 1 },
+        { "ms_per_rank", per_rank_figure, 0 }, /* a longer capture is not a worse one */
+        { "us_per_token", per_token_figure, 1 },
+    };
+    char name[64];
+
+    for (size_t i = 0; i < LENGTH(figures); i++) {
+        snprintf(name, sizeof(name), "%s%s.%s", prefixes[choice.phase],
+                 kernel_group_name(choice.group), figures[i].name);
+        add_row(rows, name, compare_figure(a, b, figures[i].figure, &choice), figures[i].sign);
+    }
+}
+
+static json_t *describe_operators(const struct compared_side *a, const struct compared_side *b)
+{
+    json_t *rows = json_array();
+
+    for (enum kernel_phase phase = 0; phase < KERNEL_PHASE_COUNT; phase++)
+        for (enum kernel_group group = 0; group < KERNEL_GROUP_COUNT; group++)
+            add_kernel_rows(rows, a, b, (struct kernel_choice){ phase, group });
+    return rows;
+}
+
+static json_t *judge(const struct compared_side *a, const struct compared_side *b,
+                     const struct gate *gate, double confidence, const struct caveats *caveats,
+                     enum gate_result *worst)
+{
+    const struct compared_metric *metric = &compared_metrics[gate->metric];
+    struct difference difference = difference_at(compare_metric(a, b, gate->metric), confidence);
+    json_t *row = describe(metric->name, difference, metric->sign);
+    const char *doubt = caveats_mean_unlike(a, b, metric)
+                            ? "it does not mean the same in all runs: see the warnings"
+                            : caveats_doubt(caveats, metric);
+    enum gate_result result = gate_judge(gate, &difference, confidence, doubt, row);
+
+    *worst = MAX(*worst, result);
+    return row;
+}
+
+static json_t *list_sessions(const struct compared_side *side)
+{
+    json_t *sessions = json_array();
+
+    for (size_t i = 0; i < side->count; i++)
+        json_array_append(sessions, compared_run_at(&side->runs[i], "session"));
+    return sessions;
+}
+
+json_t *compare_sides(const struct compared_side *a, const struct compared_side *b,
+                      const struct gate *gates, size_t gate_count, enum gate_result *ret_result)
+{
+    json_t *warnings = json_array(), *judged = json_array();
+    struct caveats caveats = caveats_find(a, b, warnings);
+
+    *ret_result = GATE_PASS;
+    for (size_t i = 0; i < gate_count; i++)
+        json_array_append_new(
+            judged, judge(a, b, &gates[i], gates_confidence(gate_count), &caveats, ret_result));
+    return json_pack("{s:s?, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "result",
+                     gate_count ? gate_result_names[*ret_result] : NULL, "gates", judged, "a",
+                     list_sessions(a), "b", list_sessions(b), "metrics", describe_metrics(a, b),
+                     "operators", describe_operators(a, b), "changes", caveats_list_changes(a, b),
+                     "warnings", warnings);
+}

@@ -1,0 +1,17 @@
+/* Two sides of one or more runs each: what differs, by how much, and whether B passes its gates. */
+#pragma once
+
+#include "analysis/compare/gate.h"
+
+struct compared_side {
+    struct compared_run runs[COMPARE_RUNS_MAX];
+    size_t count;
+};
+
+/* `ret_result` is that of the worst gate. NULL without memory. */
+json_t *compare_sides(const struct compared_side *a, const struct compared_side *b,
+                      const struct gate *gates, size_t gate_count, enum gate_result *ret_result);
+
+/* For this folder's files. */
+struct difference compare_metric(const struct compared_side *a, const struct compared_side *b,
+                                 int metric);

@@ -1,0 +1,46 @@
+/* What a cause cost the requests. No I/O. */
+#pragma once
+
+#include "analysis/diagnosis/deployment.h"
+
+/* All zeroes is an empty one. */
+struct cost {
+    double running_ms, queue_ms; /* summed over requests: after they were admitted, and before */
+    double worst_ms;             /* the most that one request paid */
+    double lost_ms;              /* the engine's own time */
+    int64_t requests;
+    int64_t start_ns, end_ns;
+    bool has_range;
+};
+
+enum payers {
+    PAID_IN_QUEUE = 1,
+    PAID_IN_PREFILL = 2,
+    PAID_IN_DECODE = 4,
+    PAID_BY_ALL = 7
+};
+
+/*
+ * The cost of the time that each step lost. A running request pays for its steps. A waiting one
+ * pays for all that was lost since the queue was last empty, up to the whole of its wait: it would
+ * have been admitted that much sooner. Without requests, the cost is the time itself.
+ *
+ * `lost_ns` has room for one more than the steps, and is left all zeroes.
+ */
+struct cost cost_of_steps(const struct replica *replica, double *lost_ns, enum payers payers);
+
+/* For one request. */
+void cost_charge(struct cost *cost, double running_ms, double queue_ms);
+void cost_extend(struct cost *cost, int64_t start_ns, int64_t end_ns);
+/* The two may have been paid by the same requests. */
+void cost_merge(struct cost *cost, struct cost other);
+
+static inline double cost_ms(const struct cost *cost)
+{
+    return cost->running_ms + cost->queue_ms;
+}
+
+static inline double timeline_wait_ms(const struct request_timeline *timeline)
+{
+    return ms((double)(timeline->life.prefill_ns - timeline->ready_ns));
+}

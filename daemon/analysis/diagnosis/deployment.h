@@ -1,0 +1,224 @@
+/*
+ * A session, laid out for rules and for explaining a request.
+ *
+ * Each scheduler's time is cut into steps, back to back: the wait for a batch, then the batch. Time
+ * that a step lost to a pause, a stall, a late rank or the host counts once, for the first of these
+ * that fits. A rule says how much its cause delayed each step, and cost.h turns that into the
+ * latency that it added to requests.
+ */
+#pragma once
+
+#include "analysis/diagnosis/gauges.h"
+#include "analysis/workload.h"
+
+/* Batch sizes that differ by less than a fifth, up to 1,024. */
+#define SIZE_CLASSES 41
+
+enum loss {
+    LOSS_GC,
+    LOSS_COMPILE,
+    LOSS_STALL,
+    LOSS_RANK,
+    LOSS_HOST,
+    LOSS_COUNT
+};
+
+struct time_range {
+    int64_t start_ns, end_ns;
+};
+
+typedef VECTOR(struct time_range) time_ranges;
+
+int time_range_compare(const void *a, const void *b);
+
+enum activity {
+    ACTIVITY_GC,
+    ACTIVITY_COMPILE,
+    ACTIVITY_FORWARD,
+    ACTIVITY_DETOKENIZE,
+    ACTIVITY_COUNT
+};
+
+/* A process of an engine. */
+struct engine_process {
+    int64_t id, instance_id;
+    int32_t pid, rank, device, dp_rank, pp_rank; /* or COUNT_UNKNOWN */
+    int16_t node;
+    const char *node_name;  /* NULL unless the session was merged */
+    int64_t clock_bound_ns; /* of its node; negative if unknown */
+    int64_t joined_ns, left_ns;
+    bool is_front, is_scheduler, is_worker, has_drops;
+    time_ranges spans[ACTIVITY_COUNT]; /* by start */
+};
+
+/* The wait for a batch, then the batch. Of two in flight, the second begins as the first ends. */
+struct step {
+    int64_t from_ns, begin_ns, end_ns; /* from `from_ns` the engine had work */
+    int64_t gap_lost_ns[LOSS_COUNT], step_lost_ns[LOSS_COUNT];
+    int64_t usual_ns;                       /* what like steps take */
+    int64_t prefill_ns;                     /* the part of its work that went into prompts */
+    const struct batch *batch;              /* NULL for a mere slice of time */
+    const struct engine_process *straggler; /* the rank behind LOSS_RANK, or NULL */
+    int32_t running, waiting; /* requests; the latter were ready, and not admitted to it */
+    bool is_overlapped, is_compared, has_late_start;
+    bool spans_nodes, is_whole_node_late; /* the ranks compared; the straggler and all beside it */
+};
+
+/* A request's time in its replica. One that two instances served has a timeline for each leg. */
+struct request_timeline {
+    const struct request *request; /* or the leg */
+    struct life life;
+    int64_t handed_ns, ready_ns; /* tokenized; and with its remote KV cache too */
+    int64_t remote_kv_ns;        /* or TIME_UNKNOWN */
+    uint64_t name_hash;
+    struct replica *replica; /* may be NULL */
+    bool has_handover;
+    /* Steps: where the queue that it joined began; its first; its first decode; past its last. */
+    uint32_t backlog, first, decode, end;
+    const struct request *whole;
+    struct request_timeline *prefill; /* of a decode leg; otherwise NULL */
+};
+
+/* Steps in which a request's prompt was computed. */
+struct chunk {
+    struct request_timeline *timeline;
+    uint32_t step;
+    int32_t tokens;
+};
+
+/* From losing its KV cache to having it again. */
+struct preemption {
+    const struct request_timeline *timeline;
+    int64_t start_ns, end_ns, recomputed_tokens;
+};
+
+/* One scheduler with its ranks. Without a scheduler's steps, its steps are equal slices of time. */
+struct replica {
+    int64_t scheduler; /* its row, or 0 */
+    int instance;      /* an index in the workload, or -1 */
+    int32_t dp_rank;
+    const char *engine; /* "" if unknown */
+    json_t *settings;
+    const struct engine_process *head; /* the process of its scheduler's row, or NULL */
+    VECTOR(const struct engine_process *) processes;
+    VECTOR(struct step) steps;
+    VECTOR(struct request_timeline *) timelines; /* by start */
+    VECTOR(struct chunk) chunks;                 /* by step */
+    VECTOR(struct preemption) preemptions;       /* by request, then time */
+    bool has_steps, has_drops;
+    int64_t busy_ns;
+    double request_ms;       /* the time that all its requests took */
+    double prefill_token_ns; /* what one more prompt token adds to a step; NAN if unknown */
+    double least_step_ns;    /* of the smallest decode steps; NAN without any */
+    int16_t node;            /* its scheduler's */
+    struct tally decodes[SIZE_CLASSES]; /* step_unpaused_ns(); only in a merged session */
+};
+
+struct rated_device {
+    int32_t id, rated_mhz;
+    int16_t node;
+};
+
+struct deployment {
+    struct session *session;
+    const struct workload *workload;
+    const struct gauges *gauges; /* set only for rules */
+    VECTOR(struct engine_process) processes;
+    VECTOR(struct replica) replicas;
+    VECTOR(struct rated_device) devices;
+    VECTOR(struct request) legs;        /* two for each such request: decode, then prefill */
+    struct request_timeline *timelines; /* as the workload's requests, and then the prefill legs */
+    size_t timeline_count;
+};
+
+/* The arguments must outlive it. */
+int deployment_new(struct deployment **ret, struct session *session,
+                   const struct workload *workload, struct error *error);
+void deployment_free(struct deployment *deployment);
+DEFINE_AUTO(deployment)
+
+/* The engine's id for it, as a string or null. NULL without memory. */
+json_t *deployment_request_name(const struct deployment *deployment,
+                                const struct request_timeline *timeline);
+
+static inline const char *deployment_instance_name(const struct deployment *deployment,
+                                                   int instance)
+{
+    return instance < 0 ? NULL : deployment->workload->instances.items[instance].name;
+}
+
+static inline const char *deployment_node_name(const struct deployment *deployment, int node)
+{
+    return session_node(deployment->session, node).name;
+}
+
+/* When that node's window closed. */
+static inline int64_t deployment_end_ns(const struct deployment *deployment, int node)
+{
+    return time_clamp(session_node(deployment->session, node).end_ns);
+}
+
+/* The first step that ends after `time_ns`; the count if there is none. */
+uint32_t replica_step_at(const struct replica *replica, int64_t time_ns);
+
+/* NULL if the engine did not state it. */
+static inline const char *replica_setting(const struct replica *replica, const char *name)
+{
+    return json_string_value(json_object_get(replica->settings, name));
+}
+
+static inline bool replica_is_sibling(const struct replica *a, const struct replica *b)
+{
+    return a->instance == b->instance;
+}
+
+static inline bool process_only_fronts(const struct engine_process *process)
+{
+    return process->is_front && !process->is_scheduler && !process->is_worker;
+}
+
+static inline int64_t overlap_ns(int64_t a_start, int64_t a_end, int64_t b_start, int64_t b_end)
+{
+    return MAX(MIN(a_end, b_end) - MAX(a_start, b_start), 0);
+}
+
+static inline int64_t losses_sum(const int64_t lost_ns[static LOSS_COUNT])
+{
+    int64_t sum = 0;
+
+    for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
+        sum += lost_ns[loss];
+    return sum;
+}
+
+static inline int64_t step_ns(const struct step *step)
+{
+    return step->end_ns - step->from_ns;
+}
+
+static inline int64_t step_lost_ns(const struct step *step, enum loss loss)
+{
+    return step->gap_lost_ns[loss] + step->step_lost_ns[loss];
+}
+
+/* The step, less all that it lost. */
+static inline int64_t step_work_ns(const struct step *step)
+{
+    return step->end_ns - step->begin_ns - losses_sum(step->step_lost_ns);
+}
+
+/* The step, less what it lost to pauses and stalls. */
+static inline int64_t step_unpaused_ns(const struct step *step)
+{
+    return step_work_ns(step) + step->step_lost_ns[LOSS_RANK] + step->step_lost_ns[LOSS_HOST];
+}
+
+static inline bool step_only_decodes(const struct step *step)
+{
+    return step->batch && batch_kind(step->batch) == BATCH_DECODE;
+}
+
+static inline double ms(double time_ns)
+{
+    return time_ns / NS_PER_MS;
+}

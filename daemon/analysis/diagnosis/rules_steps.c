@@ -1,0 +1,301 @@
+/* Steps that took longer than steps like them, or did work that nobody wanted. */
+#include "analysis/diagnosis/rule.h"
+
+#define LONG_PROMPT_FACTOR 8
+#define JUMP_STEPS 20
+#define COLD_STEPS 20
+#define COLD_FACTOR 5
+
+/* The longest prompt that was prefilled in the steps that lost time so far, or NULL. */
+static const struct request_timeline *longest_prompt(const struct evaluation *evaluation,
+                                                     const struct request_timeline *longest)
+{
+    VECTOR_FOREACH (chunk, &evaluation->replica->chunks)
+        if (evaluation->lost_ns[chunk->step] > 0 &&
+            (!longest || chunk->timeline->request->input_tokens > longest->request->input_tokens))
+            longest = chunk->timeline;
+    return longest;
+}
+
+/* Marks the prefills in long token gaps. Where prefill has its own steps, a gap has several. */
+static void lose_token_gaps(struct evaluation *evaluation, double limit_ns)
+{
+    const struct step *first = evaluation->replica->steps.items;
+    double gap_ns = 0;
+
+    VECTOR_FOREACH (step, &evaluation->replica->steps) {
+        gap_ns += (double)step_work_ns(step);
+        if (step->batch && step->batch->decode_size == 0 && step[1].from_ns == step->end_ns)
+            continue;
+        for (; first <= step; first++)
+            if (gap_ns >= limit_ns)
+                evaluation_lose(evaluation, first, (double)first->prefill_ns);
+        gap_ns = 0;
+    }
+}
+
+/* Every prompt must be prefilled some time. Only an outsized one is to blame for a queue. */
+static void lose_long_prompts(struct evaluation *evaluation)
+{
+    const struct replica *replica = evaluation->replica;
+    struct values lengths = { 0 };
+
+    VECTOR_FOREACH (timeline, &replica->timelines)
+        values_add(&lengths, count_or_nan((*timeline)->request->input_tokens));
+
+    double long_tokens = LONG_PROMPT_FACTOR * evaluation_median(evaluation, &lengths);
+    VECTOR_FOREACH (chunk, &replica->chunks) {
+        const struct step *step = &replica->steps.items[chunk->step];
+
+        if (chunk->timeline->request->input_tokens >= long_tokens)
+            evaluation_lose(evaluation, step,
+                            (double)step->prefill_ns *
+                                ratio(chunk->tokens, step->batch->prefill_tokens));
+    }
+}
+
+static const char *check_prefill_stall(struct evaluation *evaluation)
+{
+    struct values steps = { 0 };
+    double decode_ms = 0;
+
+    VECTOR_FOREACH (step, &evaluation->replica->steps)
+        if (step->batch && step->batch->decode_size > 0)
+            values_add(&steps, (double)step_work_ns(step));
+    VECTOR_FOREACH (timeline, &evaluation->replica->timelines)
+        decode_ms += elapsed_ms((*timeline)->life.decode_ns, (*timeline)->life.end_ns);
+
+    double usual_ns = evaluation_median(evaluation, &steps);
+    if (isnan(usual_ns))
+        return "no request was decoding";
+    lose_token_gaps(evaluation, fmax(5 * usual_ns, 100 * NS_PER_MS));
+
+    const struct request_timeline *longest = longest_prompt(evaluation, NULL);
+    struct cost cost = evaluation_cost(evaluation, PAID_IN_DECODE);
+    double share = ratio(cost.running_ms, decode_ms);
+
+    lose_long_prompts(evaluation);
+    longest = longest_prompt(evaluation, longest);
+    cost_merge(&cost, evaluation_cost(evaluation, PAID_IN_QUEUE));
+    if (!longest || !(share >= 0.05 || cost.worst_ms >= 2000))
+        return CHECKED;
+
+    char length[48] = "";
+    if (longest->request->input_tokens > 0)
+        snprintf(length, sizeof(length), " of up to %ld tokens",
+                 (long)longest->request->input_tokens);
+    report(evaluation, SEVERITY_WARNING, cost,
+           EVIDENCE({ "decode_share", share }, { "threshold", 0.05 },
+                    { "usual_step_ms", ms(usual_ns) }, { "worst_request_ms", cost.worst_ms },
+                    { "longest_prompt",
+                      .json = deployment_request_name(evaluation->deployment, longest) },
+                    { "longest_prompt_tokens", count_or_nan(longest->request->input_tokens) }),
+           "%ld request%s stood still for up to %.0f ms while others' prompts%s were prefilled.",
+           (long)cost.requests, plural((double)cost.requests), cost.worst_ms, length);
+    return CHECKED;
+}
+
+/* Decode steps of one size. */
+struct size_times {
+    struct values values;
+    double steps, median_ns;
+};
+
+#define SIZES_MAX 4096
+
+struct side {
+    double size, time_ns; /* NAN if it has too few steps */
+};
+
+/* The means over the nearest sizes in one direction that have so many steps together. */
+static struct side side_of(const struct size_times *sizes, int size, int direction, double wanted)
+{
+    struct side sum = { 0 };
+    double steps = 0;
+
+    for (; size > 0 && size < SIZES_MAX && steps < wanted; size += direction) {
+        if (sizes[size].steps == 0)
+            continue;
+        steps += sizes[size].steps;
+        sum.size += sizes[size].steps * size;
+        sum.time_ns += sizes[size].steps * sizes[size].median_ns;
+    }
+    return steps < wanted ? (struct side){ NAN, NAN }
+                          : (struct side){ sum.size / steps, sum.time_ns / steps };
+}
+
+static double rise_after(const struct size_times *sizes, int size, double steps)
+{
+    return ratio(side_of(sizes, size + 1, 1, steps).time_ns,
+                 side_of(sizes, size, -1, steps).time_ns);
+}
+
+/* Once past a steep jump, batches only grow and few fast steps are left. So fewer will do. */
+static bool is_jump(const struct size_times *sizes, int size)
+{
+    double growth = side_of(sizes, size + 1, 1, 3).size / side_of(sizes, size, -1, 3).size;
+
+    return rise_after(sizes, size, 3) >= 1.5 * growth &&
+           (rise_after(sizes, size, JUMP_STEPS) >= 2 ||
+            rise_after(sizes, size, JUMP_STEPS / 2.0) >= 4);
+}
+
+struct jump {
+    int size; /* the last that is fast */
+    double below_ns, above_ns;
+};
+
+/* The sharpest rise in step time that the rise in size does not account for. */
+static struct jump find_jump(struct evaluation *evaluation, struct size_times *sizes)
+{
+    struct jump best = { 0, 1, 0 };
+
+    VECTOR_FOREACH (step, &evaluation->replica->steps)
+        if (step_only_decodes(step) && step->batch->decode_tokens < SIZES_MAX)
+            values_add(&sizes[step->batch->decode_tokens].values, (double)step_work_ns(step));
+    for (int size = 0; size < SIZES_MAX; size++) {
+        sizes[size].steps = (double)sizes[size].values.all.count;
+        sizes[size].median_ns = evaluation_median(evaluation, &sizes[size].values);
+    }
+    for (int size = 1; size < SIZES_MAX; size++) {
+        if (sizes[size].steps == 0 || !is_jump(sizes, size))
+            continue;
+
+        struct jump jump = { size, side_of(sizes, size, -1, JUMP_STEPS / 2.0).time_ns,
+                             side_of(sizes, size + 1, 1, JUMP_STEPS / 2.0).time_ns };
+        if (jump.above_ns / jump.below_ns > best.above_ns / best.below_ns)
+            best = jump;
+    }
+    return best;
+}
+
+static const char *check_graph_miss(struct evaluation *evaluation)
+{
+    AUTO_FREE struct size_times *sizes = calloc(SIZES_MAX, sizeof(*sizes));
+    struct jump jump = sizes ? find_jump(evaluation, sizes) : (struct jump){ 0 };
+    double above = 0, slow = 0;
+
+    evaluation->is_out_of_memory |= !sizes;
+    VECTOR_FOREACH (step, &evaluation->replica->steps) {
+        if (!jump.size || !step->batch || step->batch->decode_tokens <= jump.size)
+            continue;
+        above++;
+        slow += (double)step_work_ns(step) >= 1.5 * jump.below_ns;
+        evaluation_lose(evaluation, step, jump.above_ns - jump.below_ns);
+    }
+
+    struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
+    if (ratio(slow, above) >= 0.9)
+        report(evaluation, SEVERITY_WARNING, cost,
+               EVIDENCE({ "largest_fast_tokens", jump.size },
+                        { "step_ms_below", ms(jump.below_ns) },
+                        { "step_ms_above", ms(jump.above_ns) }, { "threshold", 2 },
+                        { "slow_steps", slow }),
+               "Decode steps jump from %.1f ms to %.1f ms above %d tokens, as when no graph was "
+               "captured for them.",
+               ms(jump.below_ns), ms(jump.above_ns), jump.size);
+    return CHECKED;
+}
+
+/* What a step took beyond the usual, if that was several times the usual. */
+static double spike_ns(const struct step *step)
+{
+    int64_t took_ns =
+        step_work_ns(step) + step->step_lost_ns[LOSS_COMPILE] + step->step_lost_ns[LOSS_STALL];
+
+    return step->batch && took_ns / COLD_FACTOR >= step->usual_ns
+               ? (double)(took_ns - step->usual_ns)
+               : 0;
+}
+
+static const char *check_cold_start(struct evaluation *evaluation)
+{
+    const struct replica *replica = evaluation->replica;
+    double first_ns = 0, later_ns = 0, steps = 0;
+
+    if (replica->steps.count < 3 * COLD_STEPS)
+        return "there are too few steps";
+    for (size_t i = 0; i < replica->steps.count; i++) {
+        double spike = spike_ns(&replica->steps.items[i]);
+
+        if (i >= COLD_STEPS) {
+            later_ns = fmax(later_ns, spike);
+        } else if (spike > 0) {
+            first_ns = fmax(first_ns, spike);
+            evaluation->lost_ns[i] = spike;
+            steps++;
+        }
+    }
+
+    struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
+    if (cost.lost_ms >= 100 && later_ns < first_ns / 2)
+        report(
+            evaluation, SEVERITY_INFO, cost,
+            EVIDENCE({ "steps", steps }, { "lost_ms", cost.lost_ms }, { "threshold", COLD_FACTOR }),
+            "%.0f of the first steps took %.0f ms more than later ones like them.", steps,
+            cost.lost_ms);
+    return CHECKED;
+}
+
+static const char *check_speculation(struct evaluation *evaluation)
+{
+    double steps = 0, drafted = 0, accepted = 0;
+
+    VECTOR_FOREACH (step, &evaluation->replica->steps) {
+        const struct batch *batch = step->batch;
+
+        if (!batch || batch->draft_tokens <= 0 || batch->accepted_tokens < 0)
+            continue;
+
+        double rejected = batch->draft_tokens - batch->accepted_tokens;
+        steps++;
+        drafted += batch->draft_tokens;
+        accepted += batch->accepted_tokens;
+        /* Checking a draft token costs what a prompt token does. Drafting it is not seen. */
+        evaluation_lose(evaluation, step,
+                        rejected *
+                            fmin(evaluation->replica->prefill_token_ns,
+                                 ratio((double)step_work_ns(step), (double)batch_tokens(batch))));
+    }
+
+    struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
+    if (steps < 200)
+        return steps ? "fewer than 200 steps had draft tokens" : "no step had draft tokens";
+    if (accepted < 0.3 * drafted)
+        report(evaluation, SEVERITY_WARNING, cost,
+               EVIDENCE({ "acceptance_rate", accepted / drafted }, { "threshold", 0.3 },
+                        { "draft_tokens", drafted }, { "steps", steps }),
+               "Only %.0f %% of draft tokens were accepted.", 100 * accepted / drafted);
+    return CHECKED;
+}
+
+const struct rule step_rules[] = {
+    { "prefill_stall", check_prefill_stall, NEEDS_REQUESTS | NEEDS_STEPS,
+      .explains = "queue_saturated",
+      .remedies =
+          REMEDIES({ VLLM, "Turn on --enable-chunked-prefill", "enable_chunked_prefill=false" },
+                   { VLLM, "Lower --max-num-batched-tokens", NULL, "max_num_batched_tokens" },
+                   { SGLANG, "Lower --chunked-prefill-size", NULL, "chunked_prefill_size" },
+                   { SGLANG, "Turn on --enable-mixed-chunk", "enable_mixed_chunk=false" },
+                   { MINDIE, "Turn on the splitfuse plug-in", "!enableSplit=true" },
+                   { ANY_ENGINE, "Serve long prompts on a replica of their own" }) },
+    { "graph_miss", check_graph_miss, NEEDS_STEPS, .explains = "queue_saturated kv_full",
+      .remedies =
+          REMEDIES({ VLLM, "Extend cudagraph_capture_sizes in --compilation-config",
+                     "!enforce_eager=true", "cudagraph_capture_sizes" },
+                   { SGLANG, "Raise --cuda-graph-max-bs",
+                     "cuda_graph_max_bs !disable_cuda_graph=true", "cuda_graph_max_bs" },
+                   { SGLANG, "Raise --cuda-graph-max-bs-decode", "disable_decode_cuda_graph=false",
+                     "cuda_graph_max_bs_decode" },
+                   { ANY_ENGINE, "Graphs must cover the largest batch, with its draft tokens" }) },
+    { "cold_start", check_cold_start, NEEDS_STEPS, .explains = "queue_saturated graph_compile",
+      .remedies =
+          REMEDIES({ ANY_ENGINE, "Warm the engine up first, or start the window with a delay" }) },
+    { "spec_decode_wasted", check_speculation, NEEDS_STEPS, .explains = "queue_saturated",
+      .remedies = REMEDIES({ VLLM, "Lower num_speculative_tokens in --speculative-config",
+                             "!num_speculative_tokens=1", "num_speculative_tokens" },
+                           { SGLANG, "Lower --speculative-num-steps", "!speculative_num_steps=1",
+                             "speculative_num_steps" },
+                           { ANY_ENGINE, "Compare with speculation off" }) },
+    { 0 },
+};

@@ -1,0 +1,82 @@
+#include "base/parse/input.h"
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <zlib.h>
+
+#define PIECE_SIZE (256 << 10)
+
+struct input {
+    struct input_observer *observer;
+    const char *path;
+    gzFile file;
+    int64_t offset;
+    bool has_begun, is_cut;
+    char piece[PIECE_SIZE];
+};
+
+void input_free(struct input *input)
+{
+    if (input && input->file)
+        gzclose(input->file);
+    free(input);
+}
+
+int input_open(struct input **ret, struct input_observer *observer, const char *path,
+               struct error *error)
+{
+    AUTO(input) input = calloc(1, sizeof(*input));
+
+    if (!input)
+        return error_no_memory(error);
+    input->observer = observer;
+    input->path = path;
+    input->file = gzopen(path, "rbe");
+    if (!input->file)
+        return error_set(error, -errno, "cannot_read", "cannot read %s: %m", path);
+
+    *ret = TAKE(input);
+    return 0;
+}
+
+int input_next(struct input *input, struct phrase *ret, struct error *error)
+{
+    int size = gzread(input->file, input->piece, PIECE_SIZE), status;
+
+    gzerror(input->file, &status);
+    if (status == Z_ERRNO)
+        return error_set(error, -errno, "cannot_read", "cannot read %s: %m", input->path);
+    input->is_cut = status != Z_OK;
+    if (size <= 0)
+        return 0;
+
+    *ret = (struct phrase){ input->piece, size };
+    if (!input->has_begun && (phrase_starts(*ret, "\xff\xfe") || phrase_starts(*ret, "\xfe\xff")))
+        return error_bad_file(error, "%s is in UTF-16; save it as UTF-8", input->path);
+    if (!input->has_begun && phrase_starts(*ret, BYTE_ORDER_MARK))
+        *ret = phrase_after(*ret, BYTE_ORDER_MARK);
+    input->has_begun = true;
+    if (!input->observer)
+        return 1;
+
+    int64_t before = input->offset;
+    input->offset = gzoffset(input->file);
+    return input->observer->advance(input->observer, input->offset - before, error) ?: 1;
+}
+
+void input_warn(struct input_observer *observer, const char *code, const char *format, ...)
+{
+    AUTO_FREE char *message = NULL;
+    va_list arguments;
+
+    va_start(arguments, format);
+    if (vasprintf(&message, format, arguments) < 0)
+        message = NULL;
+    va_end(arguments);
+    observer->warn(observer, code, message ?: "a file could not be read whole");
+}
+
+bool input_is_cut(const struct input *input)
+{
+    return input->is_cut;
+}

@@ -1,0 +1,34 @@
+/* A text file that may be gzipped, piece by piece, with progress. */
+#pragma once
+
+#include "base/auto.h"
+#include "base/error.h"
+#include "base/parse/phrase.h"
+
+/* No value or row is longer. It bounds what a parser holds. */
+#define INPUT_ITEM_MAX (16 << 20)
+
+struct input;
+
+/* Whoever has a file read: it hears of the progress, and of what is wrong but can be read past. */
+struct input_observer {
+    int (*advance)(struct input_observer *observer, int64_t bytes, struct error *error);
+    void (*warn)(struct input_observer *observer, const char *code, const char *message);
+};
+
+void input_warn(struct input_observer *observer, const char *code, const char *format, ...)
+    PRINTF(3);
+
+/* `observer` may be NULL. */
+int input_open(struct input **ret, struct input_observer *observer, const char *path,
+               struct error *error);
+void input_free(struct input *input);
+DEFINE_AUTO(input)
+
+/* 1 with the next piece, 0 at the end. A byte order mark is left out. */
+int input_next(struct input *input, struct phrase *ret, struct error *error);
+
+/* At the end: whether compressed data broke off. */
+bool input_is_cut(const struct input *input);
+
+#define error_bad_file(error, ...) error_set(error, -EBADMSG, "bad_profile", __VA_ARGS__)

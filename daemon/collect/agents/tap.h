@@ -1,0 +1,53 @@
+/*
+ * The daemon's end of an agent's arena. The agent can change any byte of it at any time, so
+ * everything is copied first and checked after.
+ *
+ * Only the header is mapped. Records are read through the descriptor, which keeps the agents'
+ * rings out of the daemon's memory and cannot fault.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/vector.h"
+#include "proto/arena.h"
+#include "session/record/segment.h"
+
+struct tap;
+
+/* Takes `fd` over. */
+int tap_new(struct tap **ret, int fd, uint32_t ring_size, struct error *error);
+void tap_free(struct tap *tap);
+DEFINE_AUTO(tap)
+
+/* Bits of enum activity. */
+unsigned tap_activities(struct tap *tap);
+
+uint32_t tap_catalog_size(struct tap *tap);
+/* The entries between two of those sizes, from malloc(). NULL if they are damaged. */
+char *tap_copy_catalog(struct tap *tap, uint32_t start, uint32_t end);
+
+/* Forgets what earlier windows left behind. */
+void tap_rewind(struct tap *tap);
+
+uint32_t tap_rings(struct tap *tap);
+/* In bytes. */
+uint32_t tap_waiting(struct tap *tap, uint32_t ring);
+
+/*
+ * Takes what the ring holds. Returns 1 and a segment with its ring, events and bytes; 0 if the
+ * ring is empty; -EBADMSG if it is damaged. With `ret` NULL, the bytes are discarded, and only
+ * `ret_events` is set.
+ */
+int tap_drain(struct tap *tap, uint32_t ring, struct segment **ret, int64_t *ret_events);
+
+/* The events that the agent has dropped since the last call, by cause. False if damaged. */
+bool tap_take_drops(struct tap *tap, int64_t drops[static AGENT_DROP_SLOTS]);
+
+struct unended_span {
+    uint32_t ring, tid, name;
+    uint64_t start_ticks;
+};
+
+/* Those begun in this window, outermost first. Returns how many. */
+size_t tap_unended_spans(struct tap *tap, uint32_t ring, uint32_t window,
+                         struct unended_span spans[static RING_DEPTH]);

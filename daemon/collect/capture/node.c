@@ -1,0 +1,385 @@
+#include "collect/capture/node.h"
+
+#include <sys/param.h>
+
+#include "base/json.h"
+#include "base/params.h"
+#include "collect/agents/census.h"
+#include "collect/capture/notes.h"
+
+#define ENGINE_WINDOWS_MAX 32
+#define USER_WINDOWS_MAX 16
+
+struct node {
+    struct capture_shared shared;
+    struct node_handlers handlers;
+    TAILQ_HEAD(, capture) captures;
+    struct capture *snapshot;
+    struct traffic traffic;
+    unsigned sample_hz;
+};
+
+static void offer_to_captures(struct node *node, struct peer *peer)
+{
+    struct capture *capture;
+
+    TAILQ_FOREACH (capture, &node->captures, link)
+        if (members_offer(capture, peer))
+            return;
+}
+
+/* Any may only now have named its instance, or have become part of another through a namesake. */
+static void reassign_peers(struct node *node)
+{
+    struct peer *peer;
+
+    TAILQ_FOREACH (peer, listener_peers(node->shared.listener), link) {
+        if (peer->member && !selection_has(peer->member->selection, peer)) {
+            peer_set_window(peer, false, 0);
+            capture_note_departure(peer->member->capture, peer->member);
+        }
+        if (peer->tap)
+            offer_to_captures(node, peer);
+    }
+}
+
+static void on_hello(void *context, struct peer *peer)
+{
+    struct node *node = context;
+
+    peer->feed.traffic = &node->traffic;
+    copies_join(listener_peers(node->shared.listener), peer);
+    if (node->shared.recorder)
+        recorder_note_arrival(node->shared.recorder, peer);
+    reassign_peers(node);
+    if (!peer->member)
+        peer_set_window(peer, false, 0); /* it is waiting to hear either way */
+    if (peer->credentials.pid > 0)
+        sampler_watch(node->shared.sampler, peer->credentials.pid);
+}
+
+static void on_facts(void *context, UNUSED struct peer *peer)
+{
+    reassign_peers(context);
+}
+
+static void on_acknowledge(UNUSED void *context, struct peer *peer)
+{
+    if (peer->member)
+        capture_note_acknowledgement(peer->member->capture);
+}
+
+static void on_window_request(void *context, const struct window_request *request)
+{
+    struct node *node = context;
+    struct window_request resolved = *request;
+
+    copies_resolve(listener_peers(node->shared.listener), &resolved);
+    reassign_peers(node);
+    node->handlers.on_window_request(node->handlers.context, &resolved);
+}
+
+static bool is_front(const struct peer *peer)
+{
+    return strstr(peer_fact(peer, "role", ""), "front");
+}
+
+/* With its last process, or its last front end: the workers of a killed server can linger. */
+static bool dies_with(struct node *node, const struct selection *engine, const struct peer *leaver)
+{
+    struct peer *peer;
+
+    if (!leaver->tap || !selection_has(engine, leaver))
+        return false;
+    TAILQ_FOREACH (peer, listener_peers(node->shared.listener), link)
+        if (peer != leaver && peer->tap && selection_has(engine, peer) &&
+            (is_front(peer) || !is_front(leaver)))
+            return false;
+    return true;
+}
+
+/* Nobody would stop it, and it would keep out the operator's window and the next engine's. */
+static void close_orphaned_windows(struct node *node, const struct peer *leaver)
+{
+    struct capture *capture;
+
+    TAILQ_FOREACH (capture, &node->captures, link)
+        if (capture->has_scope && dies_with(node, &capture->selection, leaver))
+            capture_stop(capture, "engine_gone", NULL);
+}
+
+static void on_gone(void *context, struct peer *peer, const char *problem)
+{
+    struct node *node = context;
+    const struct refusal *refusal =
+        problem ? listener_refuse(node->shared.listener, peer, problem) : NULL;
+    struct capture *capture;
+
+    TAILQ_FOREACH (capture, &node->captures, link)
+        capture_warn_of_refusal(capture, refusal);
+    if (peer->member)
+        capture_note_departure(peer->member->capture, peer->member);
+    close_orphaned_windows(node, peer);
+    if (node->shared.recorder)
+        recorder_note_departure(node->shared.recorder, peer);
+    if (peer->tap && peer->credentials.pid > 0)
+        sampler_unwatch(node->shared.sampler, peer->credentials.pid);
+    copies_leave(peer);
+    listener_drop(node->shared.listener, peer);
+}
+
+static const struct peer_handlers peer_handlers = { on_hello, on_facts, on_acknowledge,
+                                                    on_window_request, on_gone };
+
+static void on_samples(void *context, const struct sample *samples, size_t count)
+{
+    struct node *node = context;
+    struct capture *capture;
+
+    TAILQ_FOREACH (capture, &node->captures, link)
+        capture_note_samples(capture, samples, count);
+    if (node->shared.recorder)
+        recorder_note_samples(node->shared.recorder, samples, count);
+}
+
+static void on_devices(void *context)
+{
+    struct node *node = context;
+    struct capture *capture;
+
+    TAILQ_FOREACH (capture, &node->captures, link)
+        capture_note_devices(capture);
+    if (node->shared.recorder && node->shared.sampler)
+        recorder_note_devices(node->shared.recorder, node->shared.sampler);
+}
+
+static void adjust_sampling(struct node *node, bool is_sample_due)
+{
+    unsigned hz = node->shared.recorder ? node->shared.limits.sample_hz : SAMPLER_IDLE_HZ;
+    struct capture *capture;
+
+    TAILQ_FOREACH (capture, &node->captures, link)
+        if (capture_is_recording(capture))
+            hz = MAX(hz, params_integer(capture->params, "sample_hz", 0));
+    if (hz != node->sample_hz || is_sample_due)
+        sampler_set_rate(node->shared.sampler, node->sample_hz = hz);
+}
+
+static void on_capture_change(void *context, struct capture *capture)
+{
+    struct node *node = context;
+
+    adjust_sampling(node, capture_is_recording(capture));
+    if (capture->state != CAPTURE_FINISHED)
+        return;
+    if (capture == node->snapshot)
+        node->snapshot = NULL;
+    else
+        TAILQ_REMOVE(&node->captures, capture, link);
+    node->handlers.on_capture_finished(node->handlers.context, capture);
+    capture_free(capture);
+}
+
+static bool on_order(void *context, struct capture *capture, const struct operator_order *order)
+{
+    struct node *node = context;
+
+    return node->handlers.on_order(node->handlers.context, capture, order);
+}
+
+int node_new(struct node **ret, sd_event *event, struct shelf *shelf,
+             const struct node_settings *settings, const struct node_handlers *handlers,
+             struct error *error)
+{
+    AUTO(node) node = malloc(sizeof(*node));
+
+    if (!node)
+        return error_no_memory(error);
+    *node = (struct node){
+        .shared = {
+            .event = event,
+            .shelf = shelf,
+            .limits = settings->limits,
+            .calibration = clock_pair_now(),
+            .on_change = on_capture_change,
+            .on_order = on_order,
+            .context = node,
+        },
+        .handlers = *handlers,
+        .captures = TAILQ_HEAD_INITIALIZER(node->captures),
+        .sample_hz = SAMPLER_IDLE_HZ,
+    };
+
+    int r =
+        listener_new(&node->shared.listener, event, &settings->socket, &peer_handlers, node, error);
+    r = r
+            ?: sampler_new(&node->shared.sampler, event, settings->dcmi,
+                           &(struct sampler_sink){ on_samples, on_devices, node }, error);
+    if (r >= 0 && settings->recorder.span_ns)
+        r = recorder_new(&node->shared.recorder, event, &settings->recorder, settings->watch_limits,
+                         handlers->on_trigger, handlers->context, error);
+    if (r < 0)
+        return r;
+    adjust_sampling(node, false);
+
+    *ret = TAKE(node);
+    return 0;
+}
+
+void node_free(struct node *node)
+{
+    if (!node)
+        return;
+    recorder_free(node->shared.recorder);
+    listener_free(node->shared.listener);
+    sampler_free(node->shared.sampler);
+    free(node);
+}
+
+void node_set_limits(struct node *node, const struct capture_limits *limits)
+{
+    node->shared.limits = *limits;
+    adjust_sampling(node, false);
+}
+
+struct capture *node_first_capture(struct node *node)
+{
+    return TAILQ_FIRST(&node->captures);
+}
+
+struct capture *node_find_capture(struct node *node, const struct engine_scope *scope)
+{
+    struct capture *capture;
+
+    TAILQ_FOREACH (capture, &node->captures, link)
+        if (!scope || (capture->has_scope && scope_equal(scope, &capture->scope)))
+            return capture;
+    return NULL;
+}
+
+static int check_vacancy(struct node *node, const struct engine_scope *scope, struct error *error)
+{
+    struct capture *capture;
+    unsigned count = 0, own = 0;
+
+    TAILQ_FOREACH (capture, &node->captures, link) {
+        if (!scope || !capture->has_scope || scope_equal(scope, &capture->scope))
+            return error_set(
+                error, -EBUSY, "already_recording",
+                "session %s is open; end it first, with 'npuprof stop' or POST /stop_profile%s",
+                capture->id, scope && !capture->has_scope ? " to npuprofd's own port" : "");
+        count++;
+        own += capture->scope.uid == scope->uid;
+    }
+    if (count == ENGINE_WINDOWS_MAX || own == USER_WINDOWS_MAX)
+        return error_set(error, -EBUSY, "too_many_windows",
+                         "engines may have %d windows open, and one user's %d; stop one first",
+                         ENGINE_WINDOWS_MAX, USER_WINDOWS_MAX);
+    return 0;
+}
+
+static int check_recorder(const struct node *node, struct error *error)
+{
+    if (node->shared.recorder)
+        return 0;
+    return error_set(error, -EBUSY, "recorder_off",
+                     "the flight recorder is off, so the past is not kept; start npuprofd with "
+                     "--recorder 30s, or set recorder in its configuration");
+}
+
+static int check_past(const struct node *node, const json_t *params, struct error *error)
+{
+    if (!params_ns(params, "before", 0))
+        return 0;
+    if (params_integer(params, "start_step", 0) || params_integer(params, "num_steps", 0))
+        return error_set(error, -EINVAL, "invalid_parameter",
+                         "'before' goes with neither 'start_step' nor 'num_steps'");
+    return check_recorder(node, error);
+}
+
+int node_start(struct node *node, const json_t *params, const struct engine_scope *scope,
+               struct waiter *waiter, struct error *error)
+{
+    enum session_opener opener = scope ? OPENER_ENGINE : OPENER_OPERATOR;
+    struct capture *capture;
+    int r = orders_check(params, error) ?: check_past(node, params, error);
+
+    r = r ?: check_vacancy(node, scope, error);
+    r = r ?: capture_new(&capture, &node->shared, params, opener, scope, error);
+    if (r < 0)
+        return r;
+    TAILQ_INSERT_TAIL(&node->captures, capture, link);
+    capture_start(capture, waiter);
+    return 0;
+}
+
+/* One at a time, since each holds a copy of the tape until it is written. */
+int node_snapshot(struct node *node, const json_t *params, bool is_triggered, struct waiter *waiter,
+                  struct error *error)
+{
+    enum session_opener opener = is_triggered ? OPENER_TRIGGER : OPENER_OPERATOR;
+
+    if (node->snapshot)
+        return error_set(error, -EBUSY, "already_saving",
+                         "the recorder is being saved as session %s; try again in a moment",
+                         node->snapshot->id);
+
+    int r = check_recorder(node, error);
+    r = r ?: capture_new(&node->snapshot, &node->shared, params, opener, NULL, error);
+    if (r >= 0)
+        capture_snapshot(node->snapshot, is_triggered ? "trigger" : "snapshot", waiter);
+    return r;
+}
+
+bool node_is_busy(const struct node *node)
+{
+    return node->snapshot || !TAILQ_EMPTY(&node->captures);
+}
+
+json_t *node_describe_recorder(const struct node *node)
+{
+    return node->shared.recorder ? recorder_describe(node->shared.recorder) : json_null();
+}
+
+const char *node_socket(const struct node *node)
+{
+    return listener_path(node->shared.listener);
+}
+
+const struct sampler *node_sampler(const struct node *node)
+{
+    return node->shared.sampler;
+}
+
+struct models *node_models(struct node *node)
+{
+    return &node->traffic.models;
+}
+
+json_t *node_describe_agents(struct node *node)
+{
+    return census_describe_agents(listener_peers(node->shared.listener), node->shared.sampler);
+}
+
+json_t *node_describe_engines(struct node *node)
+{
+    return census_describe_engines(listener_peers(node->shared.listener));
+}
+
+unsigned node_count_agents(struct node *node)
+{
+    return census_count_agents(listener_peers(node->shared.listener));
+}
+
+json_t *node_warnings(const struct node *node)
+{
+    const struct refusal *refusal = listener_refusal(node->shared.listener);
+    const char *problems[] = { sampler_problem(node->shared.sampler),
+                               refusal ? refusal->error.message : NULL };
+    json_t *warnings = json_array();
+
+    for (size_t i = 0; i < LENGTH(problems); i++)
+        if (problems[i])
+            json_array_append_new(warnings, json_text_or_null(problems[i]));
+    return warnings;
+}

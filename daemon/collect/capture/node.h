@@ -1,0 +1,63 @@
+/*
+ * This node's agents, sampler and open windows, and who may open one.
+ *
+ * An operator's window is the only one while it is open. Engines may each have a window on their
+ * own instance at once, because each has its own /start_profile and knows nothing of the others.
+ */
+#pragma once
+
+#include "collect/capture/notes.h"
+
+struct node_settings {
+    const char *dcmi;
+    struct listener_settings socket;
+    struct capture_limits limits;
+    struct recorder_settings recorder;
+    const struct watch_limits *watch_limits; /* must outlive the node */
+};
+
+struct node_handlers {
+    void (*on_window_request)(void *context, const struct window_request *request);
+    void (*on_capture_finished)(void *context, const struct capture *capture);
+    bool (*on_order)(void *context, struct capture *capture, const struct operator_order *order);
+    trigger_callback *on_trigger;
+    void *context;
+};
+
+struct node;
+
+int node_new(struct node **ret, sd_event *event, struct shelf *shelf,
+             const struct node_settings *settings, const struct node_handlers *handlers,
+             struct error *error);
+/* Only once it is no longer busy. */
+void node_free(struct node *node);
+DEFINE_AUTO(node)
+
+void node_set_limits(struct node *node, const struct capture_limits *limits);
+
+/* `scope` is NULL for the operator. On success the waiter is called back. */
+int node_start(struct node *node, const json_t *params, const struct engine_scope *scope,
+               struct waiter *waiter, struct error *error);
+
+/* Saves the flight recorder's tape, whatever windows are open. `waiter` may be NULL. */
+int node_snapshot(struct node *node, const json_t *params, bool is_triggered, struct waiter *waiter,
+                  struct error *error);
+
+/* Whether any session is being written. */
+bool node_is_busy(const struct node *node);
+
+/* Oldest first; go on with TAILQ_NEXT(capture, link). */
+struct capture *node_first_capture(struct node *node);
+/* The open window that this scope would stop, or NULL. The operator may stop any. */
+struct capture *node_find_capture(struct node *node, const struct engine_scope *scope);
+
+const char *node_socket(const struct node *node);
+const struct sampler *node_sampler(const struct node *node);
+struct models *node_models(struct node *node);
+/* A JSON null if it is off. */
+json_t *node_describe_recorder(const struct node *node);
+json_t *node_describe_agents(struct node *node);
+json_t *node_describe_engines(struct node *node);
+unsigned node_count_agents(struct node *node);
+/* What is amiss at present, as an array of texts. */
+json_t *node_warnings(const struct node *node);

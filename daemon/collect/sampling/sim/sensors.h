@@ -1,0 +1,20 @@
+/* What a simulated device answers. Each function is the body of one call in dcmi.h. */
+#pragma once
+
+#include "collect/sampling/sim/script.h"
+
+struct sim_device {
+    const struct model *model;
+    int id, card, index;
+    bool failed_at_init;
+};
+
+#define X(name, symbol, v2_symbol, parameters, arguments) \
+    int sim_##name(const struct sim_device *device, DCMI_UNWRAP parameters);
+DCMI_CHIP_CALLS(X)
+#undef X
+
+int sim_ddr(const struct sim_device *device, struct dcmi_ddr *ddr);
+int sim_card_power(const struct sim_device *device, int *deciwatts);
+
+void sim_sleep_ms(int ms);

@@ -1,0 +1,61 @@
+#include "collect/watch/models.h"
+
+#include <sys/param.h>
+
+#include "base/text.h"
+#include "proto/clock.h"
+
+#define LINGER_NS (300 * NS_PER_S)
+
+/* Closest together where tokens' gaps and first tokens usually lie, and at the usual targets. */
+const int64_t histogram_bounds_ms[HISTOGRAM_BOUNDS] = {
+    1,   2,   5,    10,   15,   20,   30,   40,    50,    75,    100,   150,    200,    300,
+    500, 750, 1000, 1500, 2000, 3000, 5000, 10000, 20000, 30000, 60000, 120000, 300000, 600000,
+};
+
+void histogram_add(struct latency_histogram *histogram, int64_t ns)
+{
+    int bucket = 0;
+
+    while (bucket < HISTOGRAM_BOUNDS && ns > histogram_bounds_ms[bucket] * NS_PER_MS)
+        bucket++;
+    histogram->counts[bucket]++;
+    histogram->sum_s += (double)MAX(ns, 0) / NS_PER_S;
+}
+
+bool model_is_present(const struct model_totals *model, int64_t now_ns)
+{
+    return model->seen_ns && now_ns - model->seen_ns < LINGER_NS;
+}
+
+static struct model_totals *place_for(struct models *models, const char *name, int64_t now_ns)
+{
+    struct model_totals *others = &models->places[MODELS_MAX], *vacant = others;
+
+    if (text_equal(name, MODEL_OTHERS))
+        return others;
+    for (struct model_totals *model = models->places; model < others; model++) {
+        if (model->seen_ns && text_equal(model->name, name))
+            return model;
+        if (!model_is_present(model, now_ns) &&
+            (vacant == others || model->seen_ns < vacant->seen_ns))
+            vacant = model;
+    }
+    if (vacant != others)
+        *vacant = (struct model_totals){ 0 };
+    return vacant;
+}
+
+struct model_totals *models_find(struct models *models, const char *name, int64_t now_ns)
+{
+    char cut[MODEL_NAME_SIZE];
+
+    text_copy_to(cut, sizeof(cut), name, strlen(name));
+
+    struct model_totals *model = place_for(models, cut, now_ns);
+    if (!model->seen_ns)
+        snprintf(model->name, sizeof(model->name), "%s",
+                 model == &models->places[MODELS_MAX] ? MODEL_OTHERS : cut);
+    model->seen_ns = now_ns;
+    return model;
+}

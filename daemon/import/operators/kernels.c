@@ -1,0 +1,352 @@
+#include "import/operators/kernels.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <sys/param.h>
+
+#include "base/superkernel.h"
+#include "base/text.h"
+#include "import/operators/periods.h"
+
+#define KINDS_FOOTPRINT_MAX (32 << 20)
+/* Sound counters reach twice the duration, where older versions add up both kinds of core. */
+#define COUNTED_FACTOR_MAX 4
+#define COUNTED_SLACK_NS 10000
+
+static const struct {
+    const char *core, *unit;
+} units[] = {
+    { "AI_CORE", "ai_core" },
+    { "MIX_AIC", "ai_core" },
+    { "AI_VECTOR_CORE", "vector" },
+    { "MIX_AIV", "vector" },
+    { "AI_CPU", "ai_cpu" },
+    { "HCCL", "communication" },
+    { "COMMUNICATION", "communication" },
+    { "CPU", "cpu" },
+};
+
+/* In the types of kernels that exchange data with other ranks themselves, and so wait for them. */
+static const char *const fused_communication[] = {
+    "MoeDistribute",  "DistributeBarrier",  "MoeDispatchNormal",  "MoeCombineNormal",
+    "NotifyDispatch", "DispatchFFNCombine", "DispatchGmmCombine", "AttentionToFFN",
+    "FFNToAttention", "AllReduce",          "AllGather",          "ReduceScatter",
+    "AlltoAll",
+};
+
+void kernel_reset(struct kernel *kernel)
+{
+    memset(kernel->texts, 0, sizeof(kernel->texts));
+    kernel->device = kernel->stream = kernel->track = kernel->step = UNKNOWN;
+    kernel->model = kernel->block_dim = UNKNOWN;
+    kernel->launch = kernel->call = (struct launch){ UNKNOWN, UNKNOWN };
+    kernel->tells_step = false;
+    kernel->counted_ns = 0;
+    kernel->metric_count = 0;
+}
+
+bool kernel_repeats_collective(struct phrase name)
+{
+    return phrase_ends(name, "AivKernel");
+}
+
+/* As the vendor spells it, whatever a spreadsheet's user made of it: aic_l1_read_bw(GB/s). */
+static void spell_metric(char *name)
+{
+    for (; *name && *name != '('; name++)
+        *name = *name == ' ' ? '_' : (char)tolower((unsigned char)*name);
+}
+
+int kernels_metric(struct loader *loader, struct phrase name)
+{
+    static const char *const marks[] = { "_ratio", "_rate", "_bw",    "_fops",       "_utilization",
+                                         "_hit",   "_miss", "_datas", "memory_bound" };
+    struct metric_name spelt = { 0 };
+    bool is_metric = false;
+
+    phrase_copy(name, spelt.text, sizeof(spelt.text));
+    spell_metric(spelt.text);
+    for (size_t i = 0; i < LENGTH(marks) && !is_metric; i++)
+        is_metric = strstr(spelt.text, marks[i]);
+    if (!is_metric || loader->metrics.entries.count > PHRASE_MAX)
+        return -1;
+
+    struct metric_name *metric =
+        dictionary_get(&loader->metrics, phrase_of(spelt.text)) ?: loader_fail_for_memory(loader);
+    if (metric && !metric->number) {
+        *metric = spelt;
+        metric->number = (int)loader->metrics.entries.count;
+        if (metric->number == METRICS_MAX + 1)
+            writer_warn(loader->writer, "rows_left_out",
+                        "%s has over %d core counters; those from %s on were left out",
+                        loader->now.output->path, METRICS_MAX, metric->text);
+    }
+    return metric && metric->number <= METRICS_MAX ? metric->number - 1 : -1;
+}
+
+void kernel_set_metric(struct kernel *kernel, int index, double value)
+{
+    if (index < 0 || !(fabs(value) < 1e30) || kernel->metric_count == METRICS_MAX)
+        return;
+    kernel->metrics[kernel->metric_count].index = index;
+    kernel->metrics[kernel->metric_count++].value = value;
+}
+
+static bool serves_collective(struct phrase name)
+{
+    return phrase_ends(name, "AicpuKernel") || phrase_ends(name, "AivKernel");
+}
+
+/* Level0 has no types, and a superkernel's says nothing; their names hold the types. */
+static bool is_fused_communication(const struct kernel *kernel)
+{
+    struct phrase name = kernel->texts[KERNEL_NAME], type = kernel->texts[KERNEL_TYPE];
+
+    if (serves_collective(name) || phrase_is(kernel->texts[KERNEL_CORE], "CPU"))
+        return false;
+    for (size_t i = 0; i < LENGTH(fused_communication); i++)
+        if (phrase_holds(type.size && !phrase_is(type, SUPERKERNEL_TYPE) ? type : name,
+                         fused_communication[i]))
+            return true;
+    return false;
+}
+
+static const char *listed_unit(const struct kernel *kernel)
+{
+    struct phrase name = kernel->texts[KERNEL_NAME], core = kernel->texts[KERNEL_CORE];
+
+    if (phrase_starts(name, "c10d::") || phrase_starts(name, "nccl") ||
+        (!core.size && phrase_starts(name, "hcom_") && !phrase_ends(name, "Kernel")))
+        return "communication";
+    for (size_t i = 0; i < LENGTH(units); i++)
+        if (phrase_is(core, units[i].core))
+            return units[i].unit;
+    return core.size ? "other" : NULL;
+}
+
+static const char *unit_of(const struct kernel *kernel)
+{
+    const char *unit = listed_unit(kernel);
+
+    if (unit && text_equal(unit, "communication"))
+        return unit;
+    return is_fused_communication(kernel) ? "fused_communication" : unit;
+}
+
+/* The kernels that carry out a collective would otherwise hide all of it behind "computing". */
+static const char *activity_of(const struct kernel *kernel, bool is_communication)
+{
+    if (is_communication)
+        return "communication";
+    return serves_collective(kernel->texts[KERNEL_NAME]) ? NULL : "computing";
+}
+
+static void store_kind(struct loader *loader, struct kernel_kind *kind,
+                       const struct profile *profile, const struct kernel *kernel)
+{
+    const struct phrase *texts = kernel->texts;
+    const char *unit = unit_of(kernel);
+
+    kind->id = ++loader->last_ids.kind;
+    kind->min_ns = INT64_MAX;
+    kind->is_communication = unit && text_equal(unit, "communication");
+    writer_put(loader->writer,
+               "INSERT INTO operator_kinds "
+               "VALUES (?, ?, coalesce(?, ''), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, 0, 0, 0)",
+               INTEGER(kind->id), INTEGER(profile->id), STORED(texts[0]), STORED(texts[1]),
+               STORED(texts[2]), STORED(texts[3]), STORED(texts[4]), STORED(texts[5]),
+               STORED(texts[6]), STORED(texts[7]), STORED(texts[8]), TEXT(unit),
+               TEXT(activity_of(kernel, kind->is_communication)), INTEGER(kernel->model),
+               INTEGER(kernel->block_dim));
+}
+
+static struct kernel_kind *find_kind(struct loader *loader, const struct profile *profile,
+                                     const struct kernel *kernel)
+{
+    int64_t numbers[] = { profile->id, kernel->model, kernel->block_dim };
+    struct phrase key[KERNEL_TEXT_COUNT + 1] = { KEY_OF(numbers) };
+
+    if (loader->kinds.footprint > KINDS_FOOTPRINT_MAX)
+        kernels_flush(loader);
+    memcpy(key + 1, kernel->texts, sizeof(kernel->texts));
+
+    struct kernel_kind *kind =
+        dictionary_find(&loader->kinds, key, LENGTH(key)) ?: loader_fail_for_memory(loader);
+    if (kind && !kind->id)
+        store_kind(loader, kind, profile, kernel);
+    return kind;
+}
+
+static void add_capped(int64_t *sum, int64_t duration_ns)
+{
+    *sum = MIN(*sum + duration_ns, INT64_MAX / 2);
+}
+
+/* A core's first counts can include the time before its kernel: a utilisation of 29,000 %. */
+static bool has_stale_counters(const struct kernel *kernel)
+{
+    return kernel->counted_ns > COUNTED_FACTOR_MAX * (double)kernel->duration_ns + COUNTED_SLACK_NS;
+}
+
+static void count(struct kernel_kind *kind, const struct kernel *kernel)
+{
+    int64_t duration_ns = kernel->duration_ns;
+
+    kind->count++;
+    add_capped(&kind->total_ns, duration_ns);
+    kind->min_ns = MIN(kind->min_ns, duration_ns);
+    kind->max_ns = MAX(kind->max_ns, duration_ns);
+    kind->squares += (double)duration_ns * (double)duration_ns;
+    if (has_stale_counters(kernel)) {
+        kind->stale_count++;
+        return;
+    }
+    for (size_t i = 0; i < kernel->metric_count; i++) {
+        int index = kernel->metrics[i].index;
+
+        kind->metric_sums[index] += kernel->metrics[i].value * (double)duration_ns;
+        add_capped(&kind->metric_weights[index], duration_ns);
+    }
+}
+
+/* The vendor rounds a time for the table and for the trace apart, so they may differ by 1 ns. */
+static sqlite3_stmt *find_origin(struct loader *loader, int64_t start_ns)
+{
+    static const int errors_ns[] = { 0, 1, -1 };
+
+    for (size_t i = 0; i < LENGTH(errors_ns); i++) {
+        sqlite3_stmt *row = writer_select(loader->writer,
+                                          "SELECT track, stream, launch_track, launch_ns, "
+                                          "call_track, call_ns FROM origins WHERE start_ns = ?",
+                                          INTEGER(start_ns + errors_ns[i]));
+
+        if (writer_next(loader->writer, row))
+            return row;
+    }
+    return NULL;
+}
+
+static void recall_origin(struct loader *loader, struct kernel *kernel)
+{
+    int64_t *fields[] = { &kernel->track,          &kernel->stream,     &kernel->launch.track,
+                          &kernel->launch.time_ns, &kernel->call.track, &kernel->call.time_ns };
+    sqlite3_stmt *row = find_origin(loader, kernel->start_ns);
+
+    if (!row)
+        return;
+    /* Two streams may start a kernel in the same nanosecond. */
+    bool is_placed = kernel->stream != UNKNOWN;
+    for (size_t i = is_placed ? 1 : 0; i < LENGTH(fields); i++)
+        if (*fields[i] == UNKNOWN && sqlite3_column_type(row, (int)i) != SQLITE_NULL)
+            *fields[i] = sqlite3_column_int64(row, (int)i);
+}
+
+static int64_t stream_track(struct loader *loader, const struct profile *profile, int64_t stream)
+{
+    if (stream == UNKNOWN)
+        return loader_track(loader, profile, "hardware", "Kernels");
+    return loader_track(loader, profile, "hardware", "Stream %d", (int)stream);
+}
+
+static int64_t find_track(struct loader *loader, const struct profile *profile,
+                          const struct kernel *kernel, const struct kernel_kind *kind)
+{
+    if (kernel->track != UNKNOWN)
+        return kernel->track;
+    if (kind->is_communication)
+        return loader_track(loader, profile, "communication", "Operators");
+    return stream_track(loader, profile, kernel->stream);
+}
+
+/* A device may run far behind its host, so an operator belongs to when it was launched. */
+static int64_t launch_time(struct profile *profile, const struct kernel *kernel)
+{
+    if (is_time(kernel->launch.time_ns))
+        profile->launched_ns = kernel->launch.time_ns;
+    else if (is_time(kernel->call.time_ns))
+        profile->launched_ns = kernel->call.time_ns;
+    return profile->launched_ns != UNKNOWN ? profile->launched_ns : kernel->start_ns;
+}
+
+static void add_operator(struct loader *loader, struct profile *profile, struct kernel *kernel)
+{
+    struct kernel_kind *kind = find_kind(loader, profile, kernel);
+    bool is_on_host = phrase_is(kernel->texts[KERNEL_CORE], "CPU");
+
+    if (!kind)
+        return;
+    count(kind, kernel);
+    loader->now.has_communication |= kind->is_communication;
+    loader->now.is_out_of_order |= kernel->start_ns < loader->now.latest_start_ns;
+    loader->now.latest_start_ns = kernel->start_ns;
+    if (!is_on_host && loader->now.has_origins)
+        recall_origin(loader, kernel);
+
+    int64_t launched_ns = launch_time(profile, kernel);
+    int64_t step = kernel->tells_step ? kernel->step : periods_at(&loader->now.steps, launched_ns);
+    writer_add(loader->writer, BULK_OPERATORS, INTEGER(++loader->last_ids.operator_row),
+               INTEGER(kind->id),
+               INTEGER(is_on_host ? UNKNOWN : find_track(loader, profile, kernel, kind)),
+               INTEGER(kernel->stream), INTEGER(kernel->start_ns), INTEGER(kernel->duration_ns),
+               INTEGER(step), INTEGER(periods_at(&loader->now.batches, launched_ns)),
+               INTEGER(kernel->launch.track), INTEGER(kernel->launch.time_ns),
+               INTEGER(kernel->call.track), INTEGER(kernel->call.time_ns));
+    loader_cover(loader, kernel->start_ns, kernel->start_ns + kernel->duration_ns);
+}
+
+/* A collective that runs on vector cores is listed twice, and must count once. */
+static bool is_second_listing(const struct kernel *kernel)
+{
+    if (!kernel_repeats_collective(kernel->texts[KERNEL_NAME]))
+        return false;
+
+    const char *unit = unit_of(kernel);
+    return !unit || text_equal(unit, "communication");
+}
+
+void kernels_add(struct loader *loader, struct kernel *kernel)
+{
+    struct profile *profile = loader_profile(loader, kernel->device);
+
+    if (!is_second_listing(kernel))
+        add_operator(loader, profile, kernel);
+    else if (!output_has(loader->now.output, FILE_TRACE)) /* which has given the slice */
+        loader_add_slice(loader, stream_track(loader, profile, kernel->stream),
+                         loader_label(loader, kernel->texts[KERNEL_NAME], phrase_of(NULL)),
+                         kernel->start_ns, kernel->duration_ns);
+}
+
+static void store_statistics(struct loader *loader, const struct kernel_kind *kind)
+{
+    writer_put(loader->writer,
+               "UPDATE operator_kinds SET (count, total_ns, min_ns, max_ns, squares) = "
+               "(?, ?, ?, ?, ?) WHERE id = ?",
+               INTEGER(kind->count), INTEGER(kind->total_ns), INTEGER(kind->min_ns),
+               INTEGER(kind->max_ns), REAL(kind->squares), INTEGER(kind->id));
+    for (size_t i = 0; i < METRICS_MAX; i++)
+        if (kind->metric_weights[i] > 0)
+            writer_put(loader->writer, "REPLACE INTO operator_metrics VALUES (?, ?, ?)",
+                       INTEGER(kind->id),
+                       TEXT(((struct metric_name *)dictionary_item(&loader->metrics, i))->text),
+                       REAL(kind->metric_sums[i] / (double)kind->metric_weights[i]));
+}
+
+void kernels_flush(struct loader *loader)
+{
+    int64_t stale_count = 0;
+
+    for (size_t i = 0; i < loader->kinds.entries.count; i++) {
+        const struct kernel_kind *kind = dictionary_item(&loader->kinds, i);
+
+        store_statistics(loader, kind);
+        stale_count += kind->stale_count;
+    }
+    if (stale_count > 0)
+        writer_warn(loader->writer, "rows_left_out",
+                    "%s: core counters that cover far more time than their kernel took were left "
+                    "out, for %" PRId64 " of the kernels",
+                    loader->now.output->path, stale_count);
+    dictionary_clear(&loader->kinds);
+    writer_flush(loader->writer);
+}

@@ -1,7 +1,0 @@
-/* Each served model's counters and latency histograms. They grow only while its agents record. */
-#pragma once
-
-#include "capture/node.h"
-#include "monitor/exposition.h"
-
-void serving_expose(struct exposition *out, struct node *node, int64_t now_ns);

@@ -1,0 +1,68 @@
+# uPlot comes from a package: scripts/fetch-uplot puts it in the build folder.
+fs = import('fs')
+uplot = ''
+foreach folder : [meson.project_build_root() / 'uplot', '/usr/share/nodejs/uplot/dist',
+                  '/usr/lib/node_modules/uplot/dist', '/usr/local/lib/node_modules/uplot/dist']
+  if uplot == '' and fs.is_file(folder / 'uPlot.iife.min.js')
+    uplot = folder
+  endif
+endforeach
+
+page_sources = []
+if uplot == ''
+  warning('uPlot is missing, so there will be no web page and no report.html; run ' +
+    'scripts/fetch-uplot @0@, then meson setup --reconfigure'.format(meson.project_build_root()))
+else
+  page_sources = files(
+    'web/page/style.css',
+    'web/page/words.js',
+    'web/page/dom.js',
+    'web/page/address.js',
+    'web/page/source.js',
+    'web/page/overview.js',
+    'web/page/plots.js',
+    'web/page/waterfall.js',
+    'web/page/explorer.js',
+    'web/page/operators.js',
+    'web/page/downloads.js',
+    'web/page/session.js',
+    'web/page/compare.js',
+    'web/page/live.js',
+    'web/page/main.js',
+  )
+endif
+
+output_needs = [analysis]
+output = declare_dependency(
+  link_with: static_library('output',
+    'archive.c',
+    'csv.c',
+    'flat_json.c',
+    'lanes.c',
+    'operator_tables.c',
+    'otlp.c',
+    'pages.c',
+    'parquet.c',
+    'product.c',
+    'stream.c',
+    'summary_tables.c',
+    'tables.c',
+    'thrift.c',
+    'trace.c',
+    'trace_batches.c',
+    'trace_operators.c',
+    'trace_overlap.c',
+    'trace_requests.c',
+    'trace_samples.c',
+    'trace_spans.c',
+    'tracer.c',
+    'web/chart.c',
+    'web/chart_rows.c',
+    'web/chart_series.c',
+    'web/report.c',
+    custom_target('page', input: page_sources, output: 'page.c',
+      command: [find_program('web/bundle.py'), '@OUTPUT@', uplot, page_sources]),
+    dependencies: output_needs,
+  ),
+  dependencies: output_needs,
+)

@@ -1,0 +1,137 @@
+#include "output/product.h"
+
+#include "analysis/diagnosis/explain.h"
+#include "analysis/diagnosis/findings.h"
+#include "analysis/operators.h"
+#include "analysis/summary/summary.h"
+#include "analysis/timeline.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "output/operator_tables.h"
+#include "output/otlp.h"
+#include "output/pages.h"
+#include "output/tables.h"
+#include "output/trace.h"
+#include "output/web/chart.h"
+#include "output/web/report.h"
+#include "session/rows.h"
+
+#define TYPE_JSON "application/json"
+#define TYPE_JSON_LINES "application/x-ndjson"
+#define TYPE_GZIP "application/gzip"
+#define TYPE_HTML "text/html; charset=utf-8"
+#define TYPE_CSV "text/csv; charset=utf-8"
+
+static int write_answer(int (*build)(struct session *, const json_t *, json_t **, struct error *),
+                        struct session *session, const json_t *params, FILE *out,
+                        struct error *error)
+{
+    json_auto_t *answer = NULL;
+    int r = build(session, params, &answer, error);
+
+    if (r >= 0 && json_print(answer, out) < 0)
+        return error_set(error, -errno, "write_failed", "cannot write the output: %m");
+    return r;
+}
+
+#define DEFINE_ANSWER(name, build)                                                                 \
+    static int name(struct session *session, const json_t *params, FILE *out, struct error *error) \
+    {                                                                                              \
+        return write_answer(build, session, params, out, error);                                   \
+    }
+
+DEFINE_ANSWER(write_summary, summary_build)
+DEFINE_ANSWER(write_timeline, timeline_build)
+DEFINE_ANSWER(write_findings, findings_build)
+DEFINE_ANSWER(write_explanation, explain_build)
+DEFINE_ANSWER(write_operators, operators_report)
+
+static int write_trace(struct session *session, const json_t *params, FILE *out,
+                       struct error *error)
+{
+    return trace_write(&session, 1, params, out, error);
+}
+
+static int write_trace_gzip(struct session *session, const json_t *params, FILE *out,
+                            struct error *error)
+{
+    return trace_write_gzip(&session, 1, params, out, error);
+}
+
+#define NEEDS_REQUESTS \
+    "SELECT 1 FROM request_rows", "no request reached the engine while the window was open"
+#define NEEDS_BATCHES "SELECT 1 FROM batch_rows", "the engine reported no batch"
+#define NEEDS_KV_USAGE \
+    "SELECT 1 FROM batch_rows WHERE kv_usage IS NOT NULL", "the engine reported no KV-cache use"
+#define NEEDS_WORK                                                                      \
+    "SELECT 1 FROM request_rows WHERE outcome = 'finished' OR outcome = 'partial' AND " \
+    "output_tokens > 0",                                                                \
+        "no request finished or was being answered while the window was open"
+
+// clang-format off
+#define OPERATOR_CSV(name, write) \
+    { name, TYPE_CSV, operator_params, true, write, .is_of_operators = true }
+// clang-format on
+
+const struct product products[] = {
+    { "summary", TYPE_JSON, summary_params, false, write_summary },
+    { "timeline", TYPE_JSON, timeline_params, false, write_timeline },
+    { "findings", TYPE_JSON, NULL, false, write_findings },
+    { "explain", TYPE_JSON, explain_params, false, write_explanation },
+    { "operators", TYPE_JSON, operator_params, false, write_operators },
+    { "requests", TYPE_JSON, request_page_params, false, page_write_requests },
+    { "batches", TYPE_JSON, batch_page_params, false, page_write_batches },
+    { "samples", TYPE_JSON, sample_page_params, false, page_write_samples },
+    { "chart", TYPE_JSON, chart_params, false, chart_write },
+    { "report.html", TYPE_HTML, NULL, true, report_write },
+    { "trace_view.json", TYPE_JSON, trace_params, true, write_trace },
+    { "trace_view.json.gz", TYPE_GZIP, trace_params, true, write_trace_gzip },
+    /* A session's trace already has all of its instances. */
+    { "overview_trace_view.json", TYPE_JSON, trace_params, true, write_trace },
+    { "otlp_traces.jsonl", TYPE_JSON_LINES, otlp_params, true, otlp_write },
+    { "request.csv", TYPE_CSV, NULL, true, table_write_requests, NEEDS_REQUESTS },
+    { "batch.csv", TYPE_CSV, NULL, true, table_write_batches, NEEDS_BATCHES },
+    { "kvcache.csv", TYPE_CSV, NULL, true, table_write_kvcache, NEEDS_KV_USAGE },
+    { "request_summary.csv", TYPE_CSV, NULL, true, table_write_request_summary, NEEDS_REQUESTS },
+    { "batch_summary.csv", TYPE_CSV, NULL, true, table_write_batch_summary, NEEDS_BATCHES },
+    { "service_summary.csv", TYPE_CSV, NULL, true, table_write_service_summary, NEEDS_WORK },
+    OPERATOR_CSV("kernel_details.csv", operator_write_kernels),
+    OPERATOR_CSV("op_statistic.csv", operator_write_statistics),
+    OPERATOR_CSV("step_trace_time.csv", operator_write_steps),
+    OPERATOR_CSV("operator_units.csv", operator_write_units),
+    OPERATOR_CSV("operator_names.csv", operator_write_names),
+    OPERATOR_CSV("operator_shapes.csv", operator_write_shapes),
+    OPERATOR_CSV("operator_pipes.csv", operator_write_pipes),
+    OPERATOR_CSV("collectives.csv", operator_write_collectives),
+    OPERATOR_CSV("links.csv", operator_write_links),
+    OPERATOR_CSV("communication_matrix.csv", operator_write_matrix),
+    OPERATOR_CSV("memory_peaks.csv", operator_write_memory),
+    { 0 },
+};
+
+const struct product *product_find(const char *name)
+{
+    for (const struct product *product = products; product->name; product++)
+        if (text_equal(product->name, name))
+            return product;
+    return NULL;
+}
+
+int product_why_empty(const struct product *product, struct session *session, const char **ret,
+                      struct error *error)
+{
+    int64_t has_data = true, has_agents = true;
+    int r = product->data_sql ? rows_integer(session, product->data_sql, &has_data, error) : 0;
+
+    if (r >= 0 && !has_data)
+        r = rows_integer(session, "SELECT 1 FROM processes", &has_agents, error);
+    if (has_data)
+        *ret = NULL;
+    else if (has_agents)
+        *ret = product->why_empty;
+    else if (text_equal(session->stop_reason ?: "", "import"))
+        *ret = "it was imported from a profile that has no such events";
+    else
+        *ret = "no engine was connected while the window was open";
+    return r;
+}

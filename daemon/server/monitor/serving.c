@@ -1,0 +1,148 @@
+/* The label is `model`: Prometheus keeps `instance` for the node that it scrapes. */
+#include "server/monitor/serving.h"
+
+#include <math.h>
+
+struct row {
+    const struct model_totals *totals;
+    struct label labels[2];
+    double is_observed, waiting, kv_usage;
+};
+
+struct rows {
+    struct row items[MODELS_MAX + 1];
+    size_t count;
+};
+
+static const char *const ending_names[ENDING_COUNT] = {
+    [ENDING_FINISHED] = "finished",
+    [ENDING_ABORTED] = "aborted",
+    [ENDING_FAILED] = "failed",
+};
+
+struct family {
+    const char *name, *help;
+    size_t offset;
+};
+
+static const struct family histograms[LATENCY_COUNT] = {
+    [LATENCY_QUEUE] = { "npuprof_queue_time_seconds", "In the scheduler's queue, at first" },
+    [LATENCY_TTFT] = { "npuprof_time_to_first_token_seconds", "From arrival to the first token" },
+    [LATENCY_ITL] = { "npuprof_inter_token_latency_seconds",
+                      "Between two steps that gave a request tokens" },
+    [LATENCY_E2E] = { "npuprof_request_duration_seconds",
+                      "From arrival to the end, of finished requests" },
+};
+
+#define TOTAL(field) offsetof(struct model_totals, field)
+static const struct family counters[] = {
+    { "npuprof_input_tokens_total", "Tokens of prompts", TOTAL(input_tokens) },
+    { "npuprof_output_tokens_total", "Tokens generated", TOTAL(output_tokens) },
+    { "npuprof_preemptions_total", "Requests sent back to the queue", TOTAL(preemptions) },
+    { "npuprof_steps_total", "Batches run", TOTAL(steps) },
+    { "npuprof_step_requests_total", "The sum of those batches' sizes", TOTAL(members) },
+};
+
+#define GAUGE(field) offsetof(struct row, field)
+static const struct family gauges[] = {
+    { "npuprof_model_observed", "Whether it is being counted: a window or the recorder is on",
+      GAUGE(is_observed) },
+    { "npuprof_waiting_requests", "The longest queue at any step of the last 10 s",
+      GAUGE(waiting) },
+    { "npuprof_kv_cache_usage_ratio", "The fullest KV cache at any step of the last 10 s",
+      GAUGE(kv_usage) },
+};
+
+static double number_or_nan(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+static struct row *row_of(struct rows *rows, const struct model_totals *totals)
+{
+    for (size_t i = 0; i < rows->count; i++)
+        if (rows->items[i].totals == totals)
+            return &rows->items[i];
+    rows->items[rows->count] = (struct row){ totals, { { "model", totals->name } }, 0, NAN, NAN };
+    return &rows->items[rows->count++];
+}
+
+/* A connected model has its zeroes before its first request, or rate() would miss that one. */
+static void gather(struct rows *rows, struct node *node, int64_t now_ns)
+{
+    json_auto_t *engines = node_describe_engines(node);
+    struct models *models = node_models(node);
+
+    for (size_t i = 0; i < json_array_size(engines); i++) {
+        const json_t *engine = json_array_get(engines, i);
+        const json_t *traffic = json_object_get(engine, "traffic");
+        const char *name = json_string_value(json_object_get(engine, "instance"));
+        struct row *row = row_of(rows, models_find(models, name ?: MODEL_UNNAMED, now_ns));
+
+        row->is_observed = row->is_observed || json_is_object(traffic);
+        row->waiting = fmax(row->waiting, number_or_nan(traffic, "max_waiting"));
+        row->kv_usage = fmax(row->kv_usage, number_or_nan(traffic, "max_kv_usage"));
+    }
+    for (size_t i = 0; i < LENGTH(models->places); i++)
+        if (model_is_present(&models->places[i], now_ns))
+            row_of(rows, &models->places[i]);
+}
+
+static void expose_histogram(struct exposition *out, const struct row *row, enum latency latency)
+{
+    const struct latency_histogram *histogram = &row->totals->latencies[latency];
+    uint64_t count = 0;
+
+    for (int i = 0; i <= HISTOGRAM_BOUNDS; i++) {
+        char bound[16] = "+Inf";
+
+        if (i < HISTOGRAM_BOUNDS)
+            snprintf(bound, sizeof(bound), "%g", (double)histogram_bounds_ms[i] / 1000);
+        count += histogram->counts[i];
+        exposition_part(out, "_bucket", LABELS(row->labels[0], { "le", bound }), (double)count);
+    }
+    exposition_part(out, "_sum", row->labels, histogram->sum_s);
+    exposition_part(out, "_count", row->labels, (double)count);
+}
+
+static void expose_endings(struct exposition *out, const struct row *row)
+{
+    for (int i = 0; i < ENDING_COUNT; i++)
+        exposition_sample(out, LABELS(row->labels[0], { "outcome", ending_names[i] }),
+                          (double)row->totals->endings[i]);
+}
+
+static const void *field_at(const void *object, const struct family *family)
+{
+    return (const char *)object + family->offset;
+}
+
+void serving_expose(struct exposition *out, struct node *node, int64_t now_ns)
+{
+    struct rows rows = { 0 };
+
+    gather(&rows, node, now_ns);
+
+    const struct row *end = rows.items + rows.count;
+    for (const struct family *gauge = gauges; gauge < gauges + LENGTH(gauges); gauge++) {
+        exposition_family(out, gauge->name, gauge->help);
+        for (const struct row *row = rows.items; row < end; row++)
+            exposition_sample(out, row->labels, *(const double *)field_at(row, gauge));
+    }
+    exposition_family(out, "npuprof_requests_total", "Requests that have ended");
+    for (const struct row *row = rows.items; row < end; row++)
+        expose_endings(out, row);
+    for (const struct family *total = counters; total < counters + LENGTH(counters); total++) {
+        exposition_family(out, total->name, total->help);
+        for (const struct row *row = rows.items; row < end; row++)
+            exposition_sample(out, row->labels,
+                              (double)*(const uint64_t *)field_at(row->totals, total));
+    }
+    for (int i = 0; i < LATENCY_COUNT; i++) {
+        exposition_histogram_family(out, histograms[i].name, histograms[i].help);
+        for (const struct row *row = rows.items; row < end; row++)
+            expose_histogram(out, row, i);
+    }
+}

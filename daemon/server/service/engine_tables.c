@@ -1,0 +1,107 @@
+#include "server/service/engine_tables.h"
+
+#include <fcntl.h>
+
+#include "base/text.h"
+#include "output/product.h"
+
+const struct param engine_table_params[] = {
+    { "session", PARAM_TEXT, 1, SESSION_ID_SIZE - 1 },
+    { "table", PARAM_TEXT, 1, 64 },
+    { 0 },
+};
+
+struct table_job {
+    struct job job;
+    struct shelf *shelf;
+    struct call *call;
+    const char *id;
+    const struct product *table;
+    int result;
+    struct error error;
+};
+
+/* A table can be large, so it waits on the disk, in a file with no name. */
+static int open_scratch_file(const char *folder)
+{
+    AUTO_FREE char *path = text_format("%s/.table-XXXXXX", folder);
+    int fd = path ? mkostemp(path, O_CLOEXEC) : -1;
+
+    if (fd >= 0)
+        unlink(path);
+    return fd;
+}
+
+static int cannot_write(const struct table_job *fetch, struct error *error)
+{
+    return error_set(error, -EIO, "storage", "cannot write %s in %s: %m", fetch->table->name,
+                     shelf_folder(fetch->shelf));
+}
+
+static int write_table(struct table_job *fetch, struct error *error)
+{
+    AUTO(session) session = NULL;
+    AUTO_CLOSE int fd = open_scratch_file(shelf_folder(fetch->shelf));
+    AUTO_FCLOSE FILE *out = fd < 0 ? NULL : fdopen(fcntl(fd, F_DUPFD_CLOEXEC, 0), "w");
+
+    if (!out)
+        return cannot_write(fetch, error);
+
+    int r = shelf_open(fetch->shelf, fetch->id, &session, error);
+    r = r ?: fetch->table->write(session, NULL, out, error);
+    if (r < 0)
+        return r;
+    if (fflush(out) != 0 || ferror(out))
+        return cannot_write(fetch, error);
+    fetch->call->session_fd = TAKE_FD(fd);
+    return 0;
+}
+
+static void run_fetch(struct job *job)
+{
+    struct table_job *fetch = (struct table_job *)job;
+
+    fetch->result = write_table(fetch, &fetch->error);
+}
+
+static void answer_fetch(struct job *job)
+{
+    AUTO_FREE struct table_job *fetch = (struct table_job *)job;
+
+    call_finish(fetch->call, fetch->result, json_object(), &fetch->error);
+}
+
+static int check_fetch(const struct service *service, const struct engine_scope *scope,
+                       const struct table_job *fetch, struct error *error)
+{
+    if (!fetch->table || !fetch->table->data_sql)
+        return error_set(error, -ENOENT, "no_such_table", "there is no such table");
+    if (!stopped_find(&service->stopped, scope, fetch->id))
+        return error_set(error, -ENOENT, "no_such_session",
+                         "this engine has closed no session '%s' of late", fetch->id);
+    return 0;
+}
+
+void engine_tables_send(struct service *service, const struct engine_scope *scope,
+                        struct call *call)
+{
+    struct table_job *fetch = malloc(sizeof(*fetch));
+    struct error error;
+
+    if (fetch)
+        *fetch = (struct table_job){
+            .job = { run_fetch, answer_fetch },
+            .shelf = service->shelf,
+            .call = call,
+            .id = params_text(call->params, "session", ""),
+            .table = product_find(params_text(call->params, "table", "")),
+        };
+
+    int r = fetch ? check_fetch(service, scope, fetch, &error) : error_no_memory(&error);
+    if (r >= 0) {
+        jobs_submit(service->tables, &fetch->job);
+        return;
+    }
+    free(fetch);
+    call_finish(call, r, NULL, &error);
+}

@@ -1,0 +1,36 @@
+/*
+ * The disk's side of an operator window: copies what workers delivered, imports it, and notes in
+ * the session how each stands. All of it blocks, and only one thread may be here at a time.
+ *
+ * STATE/deliveries/ID exists while session ID awaits a worker, so that the next daemon knows which
+ * sessions a crash has left waiting.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/vector.h"
+#include "collect/capture/capture.h"
+#include "server/service/delivery.h"
+
+struct harvest {
+    struct shelf *shelf;
+    const char *folder; /* STATE/deliveries */
+    char id[SESSION_ID_SIZE];
+    struct capture_limits limits;
+    const atomic_bool *must_stop;
+    VECTOR(struct delivery) deliveries;
+};
+
+int harvest_begin(const struct harvest *harvest, struct error *error);
+
+/*
+ * Replaces the finished session's file with one that has each delivery's state. With `imports`,
+ * those that are DELIVERY_IMPORTING are first imported, or fail. The file gains all of it or none.
+ */
+int harvest_store(struct harvest *harvest, bool imports, struct error *error);
+
+void harvest_end(const struct harvest *harvest);
+
+/* Marks as failed whatever any session still awaits. Only while no harvest is under way. */
+void harvest_abandon_all(struct shelf *shelf, const char *folder);

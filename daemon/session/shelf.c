@@ -1,0 +1,520 @@
+#include "session/shelf.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include "base/files.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "proto/clock.h"
+#include "session/format.h"
+#include "session/writer.h"
+
+struct shelf {
+    char *folder;
+    int lock_fd;
+    pthread_mutex_t recovery; /* two at once would wait for each other */
+    pthread_mutex_t deletion; /* so that a replacement brings no deleted session back */
+    pthread_mutex_t lock;     /* of the two below */
+    json_t *held;             /* a set of ids */
+    int64_t latest_id_ms;
+};
+
+static const char *path_of(const struct shelf *shelf, const char *id, const char *suffix,
+                           char path[static PATH_MAX])
+{
+    snprintf(path, PATH_MAX, "%s/%s%s", shelf->folder, id, suffix);
+    return path;
+}
+
+static bool exists(const struct shelf *shelf, const char *id, const char *suffix)
+{
+    char path[PATH_MAX];
+
+    return access(path_of(shelf, id, suffix, path), F_OK) == 0;
+}
+
+static int newest_first(const void *a, const void *b)
+{
+    const struct session_file *left = a, *right = b;
+
+    return (right->id_ms > left->id_ms) - (right->id_ms < left->id_ms)
+               ?: strcmp(right->id, left->id);
+}
+
+static int scan(const struct shelf *shelf, session_files *ret, struct error *error)
+{
+    DIR *folder = opendir(shelf->folder);
+    bool has_memory = true;
+
+    if (!folder)
+        return error_set(error, -EIO, "storage", "cannot list %s: %m; check the state folder",
+                         shelf->folder);
+    for (struct dirent *file; has_memory && (file = readdir(folder));) {
+        size_t size = session_id_span(file->d_name);
+        struct session_file entry = { 0 };
+        struct stat status;
+
+        if (size == 0 || !text_equal(file->d_name + size, ".db") ||
+            fstatat(dirfd(folder), file->d_name, &status, 0) < 0)
+            continue;
+        memcpy(entry.id, file->d_name, size);
+        entry.id_ms = session_id_unix_ms(entry.id);
+        entry.size = status.st_size;
+        entry.modified_ns = status.st_mtim.tv_sec * NS_PER_S + status.st_mtim.tv_nsec;
+        has_memory = vector_push(ret, entry);
+    }
+    closedir(folder);
+    if (ret->count)
+        qsort(ret->items, ret->count, sizeof(struct session_file), newest_first);
+    return has_memory ? 0 : error_no_memory(error);
+}
+
+/* An id's time never repeats or goes back, whatever the clock does. */
+char *shelf_hold(struct shelf *shelf, enum session_opener opener, char id[static SESSION_ID_SIZE])
+{
+    int64_t now_ms = clock_ns(CLOCK_REALTIME) / NS_PER_MS;
+
+    pthread_mutex_lock(&shelf->lock);
+    shelf->latest_id_ms = MAX(now_ms, shelf->latest_id_ms + 1);
+    session_id_make(id, shelf->latest_id_ms, opener);
+
+    char *path = text_format("%s/%s.db", shelf->folder, id);
+    if (path && json_object_set_new(shelf->held, id, json_true()) < 0)
+        free(TAKE(path));
+    pthread_mutex_unlock(&shelf->lock);
+    return path;
+}
+
+void shelf_release(struct shelf *shelf, const char *id)
+{
+    pthread_mutex_lock(&shelf->lock);
+    json_object_del(shelf->held, id);
+    pthread_mutex_unlock(&shelf->lock);
+}
+
+bool shelf_is_held(struct shelf *shelf, const char *id)
+{
+    pthread_mutex_lock(&shelf->lock);
+    bool is_held = json_object_get(shelf->held, id);
+    pthread_mutex_unlock(&shelf->lock);
+    return is_held;
+}
+
+static int no_such_session(const char *name, struct error *error)
+{
+    return error_set(error, -ENOENT, "no_such_session",
+                     "there is no session '%.80s'; 'npuprof sessions' or GET /sessions lists them",
+                     name);
+}
+
+static int still_recording(const char *id, struct error *error)
+{
+    return error_set(error, -EBUSY, "still_recording",
+                     "session %s is open; end it first, with 'npuprof stop' or POST /stop_profile",
+                     id);
+}
+
+static bool is_named(struct shelf *shelf, const char *id, const char *name)
+{
+    AUTO(session) session = NULL;
+    struct error ignored;
+
+    return shelf_open(shelf, id, &session, &ignored) >= 0 && session->name &&
+           text_equal(session->name, name);
+}
+
+/* Refuses a name that several have: a guess could compare, or delete, the wrong one. */
+static int resolve_name(struct shelf *shelf, const char *name, char id[static SESSION_ID_SIZE],
+                        struct error *error)
+{
+    AUTO_VECTOR session_files all = { 0 };
+    const char *found = NULL;
+    int r = scan(shelf, &all, error);
+
+    if (r < 0)
+        return r;
+    VECTOR_FOREACH (entry, &all) {
+        if (!is_named(shelf, entry->id, name))
+            continue;
+        if (found)
+            return error_set(
+                error, -EBUSY, "ambiguous_name",
+                "several sessions are named '%.80s'; give an id. The newest two are %s and %s",
+                name, found, entry->id);
+        found = entry->id;
+    }
+    if (!found)
+        return no_such_session(name, error);
+    memcpy(id, found, SESSION_ID_SIZE);
+    return 0;
+}
+
+static bool overlaps(struct shelf *shelf, const char *earlier_id, const char *later_id)
+{
+    AUTO(session) earlier = NULL;
+    AUTO(session) later = NULL;
+    struct error ignored;
+
+    if (shelf_is_held(shelf, earlier_id))
+        return true;
+    return shelf_open(shelf, earlier_id, &earlier, &ignored) >= 0 &&
+           shelf_open(shelf, later_id, &later, &ignored) >= 0 &&
+           (double)later->origin_ns < (double)earlier->origin_ns + (double)earlier->duration_ns;
+}
+
+/* A load test often sets off a trigger, and whoever ran it still means the test's own session. */
+static const char *choose_latest(struct shelf *shelf, const session_files *all)
+{
+    const struct session_file *newest = all->items;
+
+    VECTOR_FOREACH (entry, all)
+        if (session_id_opener(entry->id) != OPENER_TRIGGER)
+            return entry == newest || overlaps(shelf, entry->id, newest->id) ? entry->id
+                                                                             : newest->id;
+    return newest->id;
+}
+
+int shelf_resolve(struct shelf *shelf, const char *name, char id[static SESSION_ID_SIZE],
+                  struct error *error)
+{
+    AUTO_VECTOR session_files all = { 0 };
+
+    if (text_equal(name, "latest")) {
+        int r = scan(shelf, &all, error);
+        if (r < 0)
+            return r;
+        if (!all.count)
+            return error_set(
+                error, -ENOENT, "no_such_session",
+                "there is no session yet; 'npuprof start' or POST /start_profile makes one");
+        name = choose_latest(shelf, &all);
+    }
+
+    size_t size = session_id_span(name);
+    if (name[size] || !exists(shelf, name, ".db"))
+        return resolve_name(shelf, name, id, error);
+    memcpy(id, name, size + 1);
+    return 0;
+}
+
+int shelf_open(struct shelf *shelf, const char *id, struct session **ret, struct error *error)
+{
+    char path[PATH_MAX];
+    int r = session_open(ret, path_of(shelf, id, ".db", path), error);
+
+    return r < 0 && !exists(shelf, id, ".db") ? no_such_session(id, error) : r;
+}
+
+int shelf_describe(struct shelf *shelf, const char *id, json_t **ret, struct error *error)
+{
+    AUTO(session) session = NULL;
+    struct stat status;
+    int r = shelf_open(shelf, id, &session, error);
+
+    if (r < 0)
+        return r;
+    r = session_describe(session, ret, error);
+    if (r < 0)
+        return r;
+    json_object_set_new(*ret, "id", json_string(id)); /* the file may have been renamed */
+    json_object_set_new(*ret, "size_bytes",
+                        stat(session->path, &status) == 0 ? json_integer(status.st_size)
+                                                          : json_null());
+    json_object_set_new(*ret, "pinned", json_boolean(exists(shelf, id, ".pinned")));
+    return 0;
+}
+
+int shelf_list(struct shelf *shelf, json_t **ret, struct error *error)
+{
+    AUTO_VECTOR session_files all = { 0 };
+    int r = scan(shelf, &all, error);
+
+    if (r < 0)
+        return r;
+    *ret = json_array();
+    VECTOR_FOREACH (entry, &all) {
+        struct error problem;
+        json_t *item = NULL;
+
+        r = shelf_describe(shelf, entry->id, &item, &problem);
+        if (r < 0 && r != -ENOENT)
+            item = json_pack("{s:s, s:s}", "id", entry->id, "error", problem.message);
+        json_array_append_new(*ret, item);
+    }
+    return 0;
+}
+
+int shelf_files(struct shelf *shelf, session_files *ret, struct error *error)
+{
+    return scan(shelf, ret, error);
+}
+
+int shelf_pin(struct shelf *shelf, const char *id, bool is_pinned, struct error *error)
+{
+    char path[PATH_MAX];
+
+    path_of(shelf, id, ".pinned", path);
+
+    AUTO_CLOSE int fd = is_pinned ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644) : -1;
+    if (is_pinned ? fd < 0 : unlink(path) < 0 && errno != ENOENT)
+        return error_set(error, -EIO, "storage", "cannot change %s: %m", path);
+    return 0;
+}
+
+int shelf_delete(struct shelf *shelf, const char *id, struct error *error)
+{
+    static const char *const companions[] = { ".db-wal", ".db-shm", ".db-journal", ".handed" };
+    char path[PATH_MAX];
+
+    if (shelf_is_held(shelf, id))
+        return still_recording(id, error);
+    if (exists(shelf, id, ".pinned"))
+        return error_set(error, -EBUSY, "pinned", "session %s is pinned; unpin it first", id);
+
+    pthread_mutex_lock(&shelf->deletion);
+    int r = unlink(path_of(shelf, id, ".db", path));
+    pthread_mutex_unlock(&shelf->deletion);
+    if (r < 0)
+        return errno == ENOENT ? no_such_session(id, error)
+                               : error_set(error, -EIO, "storage", "cannot delete %s: %m", path);
+    for (size_t i = 0; i < LENGTH(companions); i++)
+        unlink(path_of(shelf, id, companions[i], path));
+    return 0;
+}
+
+int shelf_replace(struct shelf *shelf, const char *id, const char *draft, struct error *error)
+{
+    char path[PATH_MAX], mark[PATH_MAX];
+    int r = files_sync(draft);
+
+    path_of(shelf, id, ".db", path);
+    pthread_mutex_lock(&shelf->deletion);
+    unlink(path_of(shelf, id, ".handed", mark)); /* the engine's copy lacks what is being added */
+    if (r >= 0 && (access(path, F_OK) < 0 || rename(draft, path) < 0))
+        r = -errno;
+    pthread_mutex_unlock(&shelf->deletion);
+    if (r < 0)
+        return r == -ENOENT
+                   ? no_such_session(id, error)
+                   : error_set(error, -EIO, "storage", "cannot write %s: %s", path, strerror(-r));
+    files_sync(shelf->folder);
+    return 0;
+}
+
+/* If the mark cannot be made, the session is only kept for longer. */
+void shelf_note_handover(struct shelf *shelf, const char *id, int fd)
+{
+    char path[PATH_MAX];
+    struct stat ours, theirs;
+    AUTO_CLOSE int mark = -1;
+
+    pthread_mutex_lock(&shelf->deletion);
+    if (stat(path_of(shelf, id, ".db", path), &ours) == 0 && fstat(fd, &theirs) == 0 &&
+        ours.st_ino == theirs.st_ino)
+        mark = open(path_of(shelf, id, ".handed", path), O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    pthread_mutex_unlock(&shelf->deletion);
+}
+
+int64_t shelf_free_bytes(const struct shelf *shelf)
+{
+    struct statvfs status;
+
+    return statvfs(shelf->folder, &status) < 0 ? -1 : (int64_t)(status.f_bavail * status.f_frsize);
+}
+
+static void recover(struct shelf *shelf, const char *id)
+{
+    char path[PATH_MAX];
+    struct error error;
+
+    if (!writer_is_unfinished(path_of(shelf, id, ".db", path)))
+        return;
+    pthread_mutex_lock(&shelf->recovery);
+    int r = writer_recover(path, &error);
+    pthread_mutex_unlock(&shelf->recovery);
+
+    if (r < 0)
+        log_warning("%s", error.message);
+    else if (r > 0)
+        log_warning("session %s was interrupted; it keeps what had been written", id);
+}
+
+int shelf_open_file(struct shelf *shelf, const char *id, struct error *error)
+{
+    char path[PATH_MAX];
+
+    if (shelf_is_held(shelf, id))
+        return still_recording(id, error);
+    recover(shelf, id);
+    if (writer_is_unfinished(path_of(shelf, id, ".db", path)))
+        return error_set(error, -EBUSY, "unfinished",
+                         "session %s is not in one file yet, because its disk has failed or a "
+                         "program has been reading it since before its end; try again after that",
+                         id);
+
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return errno == ENOENT ? no_such_session(id, error)
+                               : error_set(error, -EIO, "storage", "cannot open %s: %m", path);
+    return fd;
+}
+
+/* Leaves the files that count against the limits, and says which of them are kept. */
+static void select_counted(struct shelf *shelf, session_files *files)
+{
+    size_t counted = 0;
+
+    VECTOR_FOREACH (file, files) {
+        enum session_opener opener = session_id_opener(file->id);
+
+        if (file->id_ms < 0 || shelf_is_held(shelf, file->id) || exists(shelf, file->id, ".pinned"))
+            continue;
+        file->is_kept = opener == OPENER_OPERATOR ||
+                        (opener == OPENER_ENGINE && !exists(shelf, file->id, ".handed"));
+        files->items[counted++] = *file;
+    }
+    files->count = counted;
+}
+
+struct kept_sessions shelf_tidy(struct shelf *shelf, const struct retention *retention)
+{
+    AUTO_VECTOR session_files all = { 0 };
+    struct error error;
+
+    if (scan(shelf, &all, &error) < 0)
+        log_warning("%s", error.message);
+    VECTOR_FOREACH (entry, &all)
+        if (!shelf_is_held(shelf, entry->id))
+            recover(shelf, entry->id);
+
+    select_counted(shelf, &all);
+    retention_judge(retention, &all, clock_ns(CLOCK_REALTIME));
+    VECTOR_FOREACH (entry, &all)
+        if (entry->exceeded && shelf_delete(shelf, entry->id, &error) == 0)
+            log_info("session %s expired under %s", entry->id, entry->exceeded);
+    return retention_sum_kept(&all);
+}
+
+int shelf_check_room(struct shelf *shelf, const struct retention *retention, const char *id,
+                     struct error *error)
+{
+    AUTO_VECTOR session_files all = { 0 };
+    int r = retention_max_kept_bytes(retention) ? scan(shelf, &all, error) : 0;
+
+    if (r < 0)
+        return r;
+    select_counted(shelf, &all);
+
+    struct kept_sessions kept = retention_sum_kept(&all);
+    return retention_room(retention, &kept, session_id_opener(id), error) == ROOM_NONE ? -ENOSPC
+                                                                                       : 0;
+}
+
+/* Else a clock that was set back would make the newest sessions the first to expire. */
+static void resume_ids(struct shelf *shelf)
+{
+    AUTO_VECTOR session_files all = { 0 };
+    struct error error;
+
+    if (scan(shelf, &all, &error) == 0 && all.count)
+        shelf->latest_id_ms = all.items[0].id_ms;
+}
+
+static void delete_drafts(const struct shelf *shelf)
+{
+    DIR *folder = opendir(shelf->folder);
+
+    if (!folder)
+        return;
+    for (struct dirent *file; (file = readdir(folder));)
+        if (strstr(file->d_name, ".db" SESSION_DRAFT_SUFFIX))
+            unlinkat(dirfd(folder), file->d_name, 0);
+    closedir(folder);
+}
+
+static bool is_open_to_all(const char *folder)
+{
+    struct stat status;
+
+    return stat(folder, &status) == 0 && (status.st_mode & S_IXOTH);
+}
+
+/* The unit makes a state folder that others cannot enter, but a container's volume is open. */
+static void shut_others_out(const struct shelf *shelf, const char *state_dir)
+{
+    if (is_open_to_all(state_dir) && is_open_to_all(shelf->folder) &&
+        chmod(shelf->folder, 0700) < 0)
+        log_warning("every user can read the sessions in %s, whose mode cannot be changed: %m",
+                    shelf->folder);
+}
+
+static int claim_folder(struct shelf *shelf, const char *state_dir, struct error *error)
+{
+    AUTO_FREE char *lock_path = text_format("%s/lock", state_dir);
+    int r = lock_path ? files_make_folders(shelf->folder, 0755) : -ENOMEM;
+
+    if (r >= 0 && access(shelf->folder, W_OK | X_OK) < 0)
+        r = -errno;
+    if (r >= 0)
+        r = shelf->lock_fd = files_lock(lock_path);
+    if (r == -EWOULDBLOCK)
+        return error_set(
+            error, -EBUSY, "state_dir_in_use",
+            "another npuprofd is using the state folder %s; stop it, or give another --state-dir",
+            state_dir);
+    if (r < 0)
+        return error_set(error, r, "storage",
+                         "cannot write to the state folder %s: %s; give a writable --state-dir",
+                         state_dir, strerror(-r));
+    return 0;
+}
+
+int shelf_new(struct shelf **ret, const char *state_dir, struct error *error)
+{
+    AUTO(shelf) shelf = malloc(sizeof(*shelf));
+
+    if (!shelf)
+        return error_no_memory(error);
+    *shelf = (struct shelf){
+        .folder = text_format("%s/sessions", state_dir),
+        .lock_fd = -1,
+        .recovery = PTHREAD_MUTEX_INITIALIZER,
+        .deletion = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .held = json_object(),
+    };
+    if (!shelf->folder || !shelf->held)
+        return error_no_memory(error);
+
+    int r = claim_folder(shelf, state_dir, error);
+    if (r < 0)
+        return r;
+    shut_others_out(shelf, state_dir);
+    delete_drafts(shelf);
+    resume_ids(shelf);
+    shelf_tidy(shelf, &(struct retention){ 0 });
+
+    *ret = TAKE(shelf);
+    return 0;
+}
+
+void shelf_free(struct shelf *shelf)
+{
+    if (!shelf)
+        return;
+    closep(&shelf->lock_fd);
+    json_decref(shelf->held);
+    free(shelf->folder);
+    free(shelf);
+}
+
+const char *shelf_folder(const struct shelf *shelf)
+{
+    return shelf->folder;
+}
