@@ -20,7 +20,7 @@ static struct {
     struct sockaddr_un address;
     struct descriptor socket; /* the thread's, while it runs */
     /* A pair of sockets that wakes the thread. An eventfd has no inode to be known by. */
-    struct descriptor bell, ear;
+    struct descriptor wakeup_sender, wakeup_receiver;
     _Atomic bool must_stop;
     _Atomic uint32_t detail;
     char order[CONTROL_ORDER_MAX]; /* under the catalog's lock */
@@ -121,25 +121,26 @@ static void announce_facts(void)
     uint32_t message = CONTROL_FACTS_CHANGED;
     char rings[64];
 
-    recv(self.ear.fd, rings, sizeof(rings), 0);
+    recv(self.wakeup_receiver.fd, rings, sizeof(rings), 0);
     datagram_send(descriptor_get(&self.socket), &message, sizeof(message), -1);
 }
 
 static bool wake_thread(void)
 {
-    int bell = descriptor_get(&self.bell);
+    int wakeup = descriptor_get(&self.wakeup_sender);
 
-    return datagram_send(bell, "", 1, -1) == 0 || errno == EAGAIN;
+    return datagram_send(wakeup, "", 1, -1) == 0 || errno == EAGAIN;
 }
 
 static void *keep_link(void *unused)
 {
     pthread_setname_np(pthread_self(), "npuprof");
-    while (!self.must_stop && descriptor_get(&self.ear) >= 0) {
-        struct pollfd fds[] = { { descriptor_get(&self.socket), POLLIN }, { self.ear.fd, POLLIN } };
+    while (!self.must_stop && descriptor_get(&self.wakeup_receiver) >= 0) {
+        struct pollfd fds[] = { { descriptor_get(&self.socket), POLLIN },
+                                { self.wakeup_receiver.fd, POLLIN } };
 
         poll(fds, 2, fds[0].fd < 0 ? RECONNECT_MS : -1);
-        if (descriptor_get(&self.ear) < 0 || fds[1].revents & POLLHUP)
+        if (descriptor_get(&self.wakeup_receiver) < 0 || fds[1].revents & POLLHUP)
             break;
         if (fds[1].revents)
             announce_facts();
@@ -164,24 +165,24 @@ int proxy_start_thread(pthread_t *thread, void *(*run)(void *))
     return r;
 }
 
-static void drop_bell(void)
+static void drop_wakeup(void)
 {
-    descriptor_close(&self.bell);
-    descriptor_close(&self.ear);
+    descriptor_close(&self.wakeup_sender);
+    descriptor_close(&self.wakeup_receiver);
 }
 
-static int make_bell(void)
+static int make_wakeup(void)
 {
     int ends[2];
 
-    if (descriptor_get(&self.bell) >= 0 && descriptor_get(&self.ear) >= 0)
+    if (descriptor_get(&self.wakeup_sender) >= 0 && descriptor_get(&self.wakeup_receiver) >= 0)
         return 0;
-    drop_bell();
+    drop_wakeup();
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
         return -errno;
 
-    bool has_bell = descriptor_adopt(&self.bell, ends[0]);
-    return descriptor_adopt(&self.ear, ends[1]) && has_bell ? 0 : -EMFILE;
+    bool has_wakeup = descriptor_adopt(&self.wakeup_sender, ends[0]);
+    return descriptor_adopt(&self.wakeup_receiver, ends[1]) && has_wakeup ? 0 : -EMFILE;
 }
 
 static int start(bool is_forked)
@@ -189,7 +190,7 @@ static int start(bool is_forked)
     int r = self.initialization ?: arena_create(self.ring_size);
 
     set_gate(0);
-    r = r ?: make_bell();
+    r = r ?: make_wakeup();
     if (r < 0)
         return r;
 
@@ -227,7 +228,7 @@ static void after_fork_in_child(void)
     after_fork();
     set_gate(0); /* the window was the parent's: no watcher is to hear of its end */
     disconnect();
-    drop_bell();
+    drop_wakeup();
     self.is_open = false;
     if (shared.arena)
         producers_forget();

@@ -11,7 +11,7 @@ struct jobs {
     pthread_cond_t became_idle;
     struct job_queue waiting, finished;
     unsigned threads, max_threads;
-    struct bell *bell;
+    struct wakeup *wakeup;
 };
 
 static struct job *pop(struct job_queue *queue)
@@ -33,7 +33,7 @@ static void *work(void *context)
         job->run(job);
         pthread_mutex_lock(&jobs->lock);
         STAILQ_INSERT_TAIL(&jobs->finished, job, link);
-        bell_ring(jobs->bell);
+        wakeup_signal(jobs->wakeup);
     }
     if (--jobs->threads == 0)
         pthread_cond_signal(&jobs->became_idle);
@@ -73,7 +73,7 @@ int jobs_new(struct jobs **ret, sd_event *event, unsigned max_threads, struct er
         .max_threads = max_threads,
     };
 
-    int r = bell_new(&jobs->bell, event, finish_all, jobs, error);
+    int r = wakeup_new(&jobs->wakeup, event, finish_all, jobs, error);
     if (r < 0)
         return r;
 
@@ -91,7 +91,7 @@ void jobs_free(struct jobs *jobs)
             pthread_cond_wait(&jobs->became_idle, &jobs->lock);
         pthread_mutex_unlock(&jobs->lock);
     } while (finish_one(jobs));
-    bell_free(jobs->bell);
+    wakeup_free(jobs->wakeup);
     free(jobs);
 }
 

@@ -12,7 +12,7 @@ struct alarm {
     void *context;
 };
 
-struct bell {
+struct wakeup {
     sd_event_source *source;
     loop_callback *callback;
     void *context;
@@ -80,47 +80,48 @@ void alarm_cancel(struct alarm *alarm)
     sd_event_source_set_enabled(alarm->source, SD_EVENT_OFF);
 }
 
-static int on_bell(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
+static int on_wakeup(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
 {
-    struct bell *bell = context;
+    struct wakeup *wakeup = context;
     eventfd_t count;
 
     eventfd_read(fd, &count);
-    bell->callback(bell->context);
+    wakeup->callback(wakeup->context);
     return 0;
 }
 
-void bell_free(struct bell *bell)
+void wakeup_free(struct wakeup *wakeup)
 {
-    if (!bell)
+    if (!wakeup)
         return;
-    sd_event_source_disable_unref(bell->source);
-    closep(&bell->fd);
-    free(bell);
+    sd_event_source_disable_unref(wakeup->source);
+    closep(&wakeup->fd);
+    free(wakeup);
 }
-DEFINE_AUTO(bell)
+DEFINE_AUTO(wakeup)
 
-int bell_new(struct bell **ret, sd_event *event, loop_callback *callback, void *context,
-             struct error *error)
+int wakeup_new(struct wakeup **ret, sd_event *event, loop_callback *callback, void *context,
+               struct error *error)
 {
-    AUTO(bell) bell = malloc(sizeof(*bell));
+    AUTO(wakeup) wakeup = malloc(sizeof(*wakeup));
 
-    if (!bell)
+    if (!wakeup)
         return error_no_memory(error);
-    *bell = (struct bell){ .callback = callback,
-                           .context = context,
-                           .fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
+    *wakeup = (struct wakeup){ .callback = callback,
+                               .context = context,
+                               .fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
 
-    int r = bell->fd < 0 ? -errno
-                         : sd_event_add_io(event, &bell->source, bell->fd, EPOLLIN, on_bell, bell);
+    int r = wakeup->fd < 0
+                ? -errno
+                : sd_event_add_io(event, &wakeup->source, wakeup->fd, EPOLLIN, on_wakeup, wakeup);
     if (r < 0)
         return loop_refused(r, error);
 
-    *ret = TAKE(bell);
+    *ret = TAKE(wakeup);
     return 0;
 }
 
-void bell_ring(struct bell *bell)
+void wakeup_signal(struct wakeup *wakeup)
 {
-    eventfd_write(bell->fd, 1);
+    eventfd_write(wakeup->fd, 1);
 }

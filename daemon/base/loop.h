@@ -19,14 +19,14 @@ void alarm_set(struct alarm *alarm, int64_t delay_ns);
 void alarm_set_at_latest(struct alarm *alarm, int64_t delay_ns);
 void alarm_cancel(struct alarm *alarm);
 
-struct bell;
+struct wakeup;
 
 /* Its callback may free it. */
-int bell_new(struct bell **ret, sd_event *event, loop_callback *callback, void *context,
-             struct error *error);
-void bell_free(struct bell *bell);
+int wakeup_new(struct wakeup **ret, sd_event *event, loop_callback *callback, void *context,
+               struct error *error);
+void wakeup_free(struct wakeup *wakeup);
 /* From any thread. Several rings may lead to one call. */
-void bell_ring(struct bell *bell);
+void wakeup_signal(struct wakeup *wakeup);
 
 /* For a failed sd_event_add_*(). */
 int loop_refused(int r, struct error *error);

@@ -19,7 +19,7 @@ server = declare_dependency(
     'service/delivery.c',
     'service/engine_calls.c',
     'service/engine_tables.c',
-    'service/harvest.c',
+    'service/import_job.c',
     'service/service.c',
     'service/stopped.c',
     'service/triggers.c',

@@ -9,7 +9,7 @@ session = declare_dependency(
     'rows.c',
     'session.c',
     'session_id.c',
-    'shelf.c',
+    'store.c',
     'start.c',
     'views.c',
     'writer.c',

@@ -1,5 +1,5 @@
 /*
- * Which sessions have expired, and whether there is room for another. It only decides: the shelf
+ * Which sessions have expired, and whether there is room for another. It only decides: the store
  * deletes them.
  */
 #pragma once

@@ -2,7 +2,7 @@
  * An agent's shared memory, from the rings and the catalog to the summary. Whatever it holds, the
  * capture must not fail, for that would cost the other agents their data.
  *
- * The scribe is replaced by direct calls, and one file is emptied and used again, for speed.
+ * The consumer is replaced by direct calls, and one file is emptied and used again, for speed.
  */
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -30,26 +30,26 @@ enum {
     STEP_KINDS
 };
 
-struct scribe {
-    struct transcript *transcript;
+struct consumer {
+    struct ingest *ingest;
     struct progress progress;
 };
 
-void scribe_post(struct scribe *scribe, const struct parcel *given)
+void consumer_enqueue(struct consumer *consumer, const struct packet *given)
 {
-    struct parcel parcel = *given;
+    struct packet packet = *given;
 
-    transcript_take(scribe->transcript, &parcel, &scribe->progress);
-    free(parcel.type == PARCEL_SEGMENT ? parcel.segment : NULL);
+    ingest_take(consumer->ingest, &packet, &consumer->progress);
+    free(packet.type == PACKET_SEGMENT ? packet.segment : NULL);
 }
 
 /* Little enough at the end that the last segments are cut. */
-size_t scribe_room(UNUSED struct scribe *scribe, UNUSED uint32_t source, bool is_last_drain)
+size_t consumer_room(UNUSED struct consumer *consumer, UNUSED uint32_t source, bool is_last_drain)
 {
     return is_last_drain ? 256 : SIZE_MAX;
 }
 
-bool scribe_is_swamped(UNUSED struct scribe *scribe)
+bool consumer_is_swamped(UNUSED struct consumer *consumer)
 {
     return false;
 }
@@ -129,12 +129,12 @@ static void take_step(struct arena *arena, struct member *member, const struct s
         break;
     default:
         member_drain(member);
-        scribe_post(member->scribe, &(struct parcel){ PARCEL_ROUND, .time_ns = NS_PER_MS,
-                                                      .ended = { NS_PER_S, NS_PER_S } });
+        consumer_enqueue(member->consumer, &(struct packet){ PACKET_ROUND, .time_ns = NS_PER_MS,
+                                                             .ended = { NS_PER_S, NS_PER_S } });
     }
 }
 
-static void play_agent(struct scribe *scribe, const json_t *params, uint8_t options,
+static void play_agent(struct consumer *consumer, const json_t *params, uint8_t options,
                        struct steps steps)
 {
     int fd = memfd_create("arena", MFD_ALLOW_SEALING);
@@ -149,16 +149,16 @@ static void play_agent(struct scribe *scribe, const json_t *params, uint8_t opti
             fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0);
 
     struct arena *arena = mmap(NULL, arena_size(RING_SIZE), PROT_WRITE, MAP_SHARED, fd, 0);
-    REQUIRE(arena != MAP_FAILED && tap_new(&peer.tap, fd, RING_SIZE, &error) == 0);
+    REQUIRE(arena != MAP_FAILED && arena_reader_new(&peer.reader, fd, RING_SIZE, &error) == 0);
     arena->rings_used = RINGS;
     peer.hello.tick_source = options & OPTION_COUNTER_TICKS ? TICKS_COUNTER : TICKS_MONOTONIC;
 
-    struct member *member = member_new(NULL, scribe, &selection, &peer, 0, 0, false);
+    struct member *member = member_new(NULL, consumer, &selection, &peer, 0, 0, false);
     for (struct step step; steps_next(&steps, &step);)
         take_step(arena, member, &step);
     member_free(member);
     feed_end(&peer.feed);
-    tap_free(peer.tap);
+    arena_reader_free(peer.reader);
     json_decref(peer.facts);
     munmap(arena, arena_size(RING_SIZE));
 }
@@ -186,17 +186,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO_FREE char *path = scratch_path("arena.db");
     json_auto_t *params = json_pack("{s:i, s:i}", "num_steps", options & OPTION_NUM_STEPS ? 2 : 0,
                                     "start_step", options & OPTION_START_STEP ? 2 : 0);
-    struct transcript_plan plan = { path, "fuzz", params, INT64_MAX, .calibration = { 1, 1 } };
-    struct scribe scribe = { 0 };
+    struct ingest_plan plan = { path, "fuzz", params, INT64_MAX, .calibration = { 1, 1 } };
+    struct consumer consumer = { 0 };
 
-    scribe.transcript = transcript_new(&plan, &scribe.progress);
-    REQUIRE(scribe.transcript);
+    consumer.ingest = ingest_new(&plan, &consumer.progress);
+    REQUIRE(consumer.ingest);
     if (!(options & OPTION_START_STEP))
-        scribe_post(&scribe, &(struct parcel){ PARCEL_OPEN, .time_ns = 1, .unix_ns = 1 });
-    play_agent(&scribe, params, options, (struct steps){ data + 1, data + size });
-    scribe_post(&scribe, &(struct parcel){ PARCEL_CLOSE, .time_ns = NS_PER_S, .text = "request" });
-    transcript_free(scribe.transcript);
-    REQUIRE(scribe.progress.failure == 0);
+        consumer_enqueue(&consumer, &(struct packet){ PACKET_OPEN, .time_ns = 1, .unix_ns = 1 });
+    play_agent(&consumer, params, options, (struct steps){ data + 1, data + size });
+    consumer_enqueue(&consumer,
+                     &(struct packet){ PACKET_CLOSE, .time_ns = NS_PER_S, .text = "request" });
+    ingest_free(consumer.ingest);
+    REQUIRE(consumer.progress.failure == 0);
     if ((options & OPTION_SUMMARY) == OPTION_SUMMARY)
         require_sound(path);
     return 0;

@@ -13,7 +13,7 @@ static void on_news(UNUSED void *context, struct peer *peer)
     char label[PEER_LABEL_SIZE];
     json_auto_t *text = json_string(peer_label(peer, label));
 
-    REQUIRE(peer->tap && text);
+    REQUIRE(peer->reader && text);
     peer_set_window(peer, false, 0);
 }
 

@@ -6,12 +6,11 @@
 #include "proto/clock.h"
 #include "suite.h"
 
-static char transcript[4096];
+static char ingest[4096];
 static struct translator *translator;
 static uint64_t batches;
 
-#define NOTE(...) \
-    snprintf(transcript + strlen(transcript), sizeof(transcript) - strlen(transcript), __VA_ARGS__)
+#define NOTE(...) snprintf(ingest + strlen(ingest), sizeof(ingest) - strlen(ingest), __VA_ARGS__)
 
 static int ms(uint64_t ns)
 {
@@ -94,7 +93,7 @@ static const char *finish(int time_ms)
 {
     translator_finish(translator, time_ms * NS_PER_MS);
     translator_free(TAKE(translator));
-    return transcript;
+    return ingest;
 }
 
 START_TEST(a_prefill_node_is_done_at_its_handover)
@@ -173,7 +172,7 @@ START_TEST(a_number_with_no_link_is_an_id_in_the_end)
 {
     feed(1, "modelExec", "^rid^:[{^rid^:7,^iter^:3}],");
     feed(2, "plain", "^rid^:7,");
-    ck_assert_str_eq(transcript, "");
+    ck_assert_str_eq(ingest, "");
     feed(900, "modelExec", "^rid^:[{^rid^:7,^iter^:4}],");
     ck_assert_str_eq(finish(901), "plain 7; 7 token@1; 7 token@900; ");
 }

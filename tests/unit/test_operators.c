@@ -1,6 +1,6 @@
 /* Importing into a session that an engine recorded. The command's side is in the end-to-end tests.
  */
-#include "base/parse/phrase.h"
+#include "base/parse/strview.h"
 #include "import/operators/operators.h"
 #include "session/session.h"
 #include "session/writer.h"
@@ -170,7 +170,7 @@ START_TEST(microseconds_become_exact_nanoseconds)
     };
 
     for (size_t i = 0; i < LENGTH(cases); i++)
-        ck_assert_msg(phrase_fixed(phrase_of(cases[i].text), 3) == cases[i].ns, "%s",
+        ck_assert_msg(strview_fixed(strview_of(cases[i].text), 3) == cases[i].ns, "%s",
                       cases[i].text);
 }
 END_TEST

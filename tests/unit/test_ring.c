@@ -1,5 +1,5 @@
 /*
- * The agent's producer against the daemon's tap, in one process.
+ * The agent's producer against the daemon's arena reader, in one process.
  *
  * It needs nothing but libc, so that scripts/test-aarch64 can cross-build it; hence no check.
  */
@@ -18,7 +18,7 @@
 #if defined(__SANITIZE_THREAD__) || defined(HAS_THREAD_SANITIZER)
 /*
  * ThreadSanitizer knows memory by its address, so it would never see the two sides meet through a
- * second mapping and a descriptor. Here the tap uses the producer's addresses.
+ * second mapping and a descriptor. Here the arena reader uses the producer's addresses.
  */
 #define mmap(...) ((void *)shared.arena)
 #define munmap(...) ((void)0)
@@ -39,7 +39,7 @@ const char *__tsan_default_options(void)
 }
 #endif
 
-#include "collect/agents/tap.c" // NOLINT(bugprone-suspicious-include)
+#include "collect/agents/arena_reader.c" // NOLINT(bugprone-suspicious-include)
 
 #define REQUIRE(condition)                                                      \
     do {                                                                        \
@@ -53,7 +53,7 @@ const char *__tsan_default_options(void)
 #define WRITERS 4
 #define LETTER_MAX 200
 
-static struct tap *tap;
+static struct arena_reader *reader;
 static uint32_t window;
 
 /* What was read in this window. */
@@ -132,14 +132,14 @@ static void drain(void)
 {
     int64_t events, drops[AGENT_DROP_SLOTS];
 
-    for (uint32_t ring = 0; ring < tap_rings(tap); ring++) {
+    for (uint32_t ring = 0; ring < arena_reader_rings(reader); ring++) {
         AUTO_FREE struct segment *segment = NULL;
 
-        REQUIRE(tap_drain(tap, ring, &segment, &events) >= 0);
+        REQUIRE(arena_reader_drain(reader, ring, &segment, &events) >= 0);
         if (segment)
             read_segment(segment);
     }
-    REQUIRE(tap_take_drops(tap, drops));
+    REQUIRE(arena_reader_take_drops(reader, drops));
     for (int cause = 0; cause < AGENT_DROP_SLOTS; cause++)
         tally.drops[cause] += drops[cause];
 }
@@ -147,7 +147,7 @@ static void drain(void)
 static void open_window(void)
 {
     tally = (struct tally){ 0 };
-    tap_rewind(tap);
+    arena_reader_rewind(reader);
     __atomic_store_n(&npuprof_gate, ++window, __ATOMIC_RELEASE);
 }
 
@@ -180,7 +180,7 @@ static void test_positions_and_counts_wrap(void)
     producer->head = producer->limit = -1024U;
     producer->events = -5U;
     producer->ring->published = ring_published(producer->events, producer->head);
-    tap_rewind(tap);
+    arena_reader_rewind(reader);
     for (uint64_t serial = 0; serial < 2000; serial++) {
         send_letter(0, serial);
         if (serial % 100 == 99)
@@ -198,7 +198,7 @@ static void test_a_record_that_wraps_spares_what_is_unread(void)
     for (uint32_t tail = 0; tail < LETTER_MAX; tail += RECORD_ALIGN) {
         producer->head = producer->limit = tail;
         producer->ring->published = ring_published(producer->events, producer->head);
-        tap_rewind(tap);
+        arena_reader_rewind(reader);
         for (size_t i = 0; i < RING_SIZE / (LETTER_MAX / 2); i++)
             send_letter(0, serial++);
         drain();
@@ -224,15 +224,15 @@ static void test_open_spans_show_up_to_the_depth(void)
 
     for (uint32_t depth = 0; depth < RING_DEPTH + 3; depth++)
         npuprof_span_begin(100 + depth);
-    REQUIRE(tap_unended_spans(tap, 0, window - 1, spans) == 0);
-    REQUIRE(tap_unended_spans(tap, 0, window, spans) == RING_DEPTH);
+    REQUIRE(arena_reader_unended_spans(reader, 0, window - 1, spans) == 0);
+    REQUIRE(arena_reader_unended_spans(reader, 0, window, spans) == RING_DEPTH);
     for (uint32_t depth = 0; depth < RING_DEPTH; depth++)
         REQUIRE(spans[depth].name == 100 + depth && spans[depth].tid == (uint32_t)getpid());
 
     for (uint32_t depth = 0; depth < RING_DEPTH + 3; depth++)
         npuprof_span_end();
     drain();
-    REQUIRE(tap_unended_spans(tap, 0, window, spans) == 0);
+    REQUIRE(arena_reader_unended_spans(reader, 0, window, spans) == 0);
     REQUIRE(tally.events == RING_DEPTH && tally.drops[AGENT_DROP_TOO_DEEP] == 3);
 }
 
@@ -291,7 +291,7 @@ static void test_new_threads_take_over_old_rings(void)
         open_window();
         race(2);
     }
-    REQUIRE(tap_rings(tap) <= WRITERS + 1);
+    REQUIRE(arena_reader_rings(reader) <= WRITERS + 1);
 }
 
 int main(void)
@@ -307,12 +307,12 @@ int main(void)
     unsetenv("NPUPROF_RING_KIB");
     agent_initialize();
     REQUIRE(arena_create(RING_SIZE) == 0);
-    REQUIRE(tap_new(&tap, dup(shared.file.fd), RING_SIZE, &error) == 0);
+    REQUIRE(arena_reader_new(&reader, dup(shared.file.fd), RING_SIZE, &error) == 0);
     for (size_t i = 0; i < LENGTH(tests); i++) {
         open_window();
         tests[i]();
     }
-    tap_free(tap);
+    arena_reader_free(reader);
     printf("ring: %zu tests passed\n", LENGTH(tests));
     return EXIT_SUCCESS;
 }

@@ -23,7 +23,7 @@ from collections.abc import Callable, Generator
 from types import FrameType
 from typing import Any
 
-from . import _agent, operators_courier
+from . import _agent, operators_uploader
 from .operators_profilers import Profiler, RefusalError, choose_profiler
 
 WAKE_SIGNAL = signal.SIGURG  # ignored by default, so a late one does no harm
@@ -91,13 +91,13 @@ def _describe(error: Exception) -> str:
 
 
 class _Run:
-    """One order, from the profiler's start until the courier has gone."""
+    """One order, from the profiler's start until the uploader has gone."""
 
     def __init__(self, order_text: str) -> None:
         self.order_text, self.order = order_text, json.loads(order_text)
         self.thread = threading.get_ident()
         self.profiler: Profiler | None = None  # while it is on
-        self.courier: subprocess.Popen[bytes] | None = None
+        self.uploader: subprocess.Popen[bytes] | None = None
         self.folder = self.failure = ""
         self.steps = self.pause_ns = self.started_ns = 0
         self.is_in_step = self.can_be_woken = self.is_over = False
@@ -134,7 +134,7 @@ class _Run:
             self._stop_listening()
             profiler.stop()
             self._note_pause("operator_profiler_stop", began_ns)
-            self.courier = operators_courier.send(self._progress(), self.folder)
+            self.uploader = operators_uploader.send(self._progress(), self.folder)
         except Exception as error:
             self.failure = _describe(error)
         finally:
@@ -182,11 +182,11 @@ class _Run:
     def _watch(self) -> None:
         try:
             self._watch_profiler()
-            if self.courier and (status := self.courier.wait()):
+            if self.uploader and (status := self.uploader.wait()):
                 self.failure = f"the process that delivers the profile ended with status {status}"
             if self.failure:
-                operators_courier.report(self._progress(), "failed", message=self.failure)
-        except operators_courier.UndeliverableError:
+                operators_uploader.report(self._progress(), "failed", message=self.failure)
+        except operators_uploader.UndeliverableError:
             pass  # the daemon has given up on this order, or is gone
         finally:
             shutil.rmtree(self.folder, ignore_errors=True)
@@ -196,8 +196,8 @@ class _Run:
         while True:
             self.has_news.clear()
             is_over = self.is_over
-            with contextlib.suppress(operators_courier.UndeliverableError):
-                operators_courier.report(self._progress(), "profiling", attempts=1)
+            with contextlib.suppress(operators_uploader.UndeliverableError):
+                operators_uploader.report(self._progress(), "profiling", attempts=1)
             self.is_announced.set()
             if is_over:
                 return

@@ -3,7 +3,7 @@
 #include "analysis/reconcile/result.h"
 #include "analysis/reconcile/result_path.h"
 #include "base/json.h"
-#include "base/parse/sheet.h"
+#include "base/parse/csv_reader.h"
 #include "base/text.h"
 
 #define WHOLE_RUN "total" /* the other stage is "stable": the time at full concurrency */
@@ -17,7 +17,7 @@ enum {
 };
 
 /* Which statistics there are is up to the user. */
-static const struct sheet_field columns[] = {
+static const struct csv_field columns[] = {
     [COLUMN_METRIC] = { "Performance Parameters", .is_required = true },
     [COLUMN_STAGE] = { "Stage" },
     [COLUMN_MEAN] = { "Average" },
@@ -75,26 +75,26 @@ static void read_totals(const struct summary *summary, struct figures *figures)
     figures->duration_s = text_equal(summary->stage, WHOLE_RUN) ? duration_ms / 1e3 : NAN;
 }
 
-static int read_cell(const struct sheet_row *row, size_t column, double *ret, struct error *error)
+static int read_cell(const struct csv_row *row, size_t column, double *ret, struct error *error)
 {
     char text[64];
 
     *ret = NAN;
-    if (phrase_copy(row->fields[column], text, sizeof(text)) && !parse_ms(text, ret))
-        return sheet_refuse(row, columns, column, "a time such as 49.0 ms", error);
+    if (strview_copy(row->fields[column], text, sizeof(text)) && !parse_ms(text, ret))
+        return csv_refuse(row, columns, column, "a time such as 49.0 ms", error);
     return 0;
 }
 
-static int read_row(void *context, const struct sheet_row *row, struct error *error)
+static int read_row(void *context, const struct csv_row *row, struct error *error)
 {
     struct summary *summary = context;
 
-    if (row->has_field[COLUMN_STAGE] && !phrase_is(row->fields[COLUMN_STAGE], summary->stage))
+    if (row->has_field[COLUMN_STAGE] && !strview_is(row->fields[COLUMN_STAGE], summary->stage))
         return 0;
     for (int i = 0; i < TIMING_COUNT; i++) {
         struct latency_figures *ms = &summary->result->test->figures.ms[i];
 
-        if (!phrase_is(row->fields[COLUMN_METRIC], metric_names[i]))
+        if (!strview_is(row->fields[COLUMN_METRIC], metric_names[i]))
             continue;
         summary->has_row[i] = true;
         return read_cell(row, COLUMN_MEAN, &ms->mean, error)
@@ -116,7 +116,7 @@ static int read_latencies(struct summary *summary, struct error *error)
         return 0;
     }
 
-    int r = sheet_read(NULL, path, columns, read_row, summary, error);
+    int r = csv_read(NULL, path, columns, read_row, summary, error);
     if (r < 0 && r != -ENOMEM)
         error->code = "bad_result_file";
     if (r >= 0 && !summary->has_row[TIMING_E2E])

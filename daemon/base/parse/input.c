@@ -39,7 +39,7 @@ int input_open(struct input **ret, struct input_observer *observer, const char *
     return 0;
 }
 
-int input_next(struct input *input, struct phrase *ret, struct error *error)
+int input_next(struct input *input, struct strview *ret, struct error *error)
 {
     int size = gzread(input->file, input->piece, PIECE_SIZE), status;
 
@@ -50,11 +50,11 @@ int input_next(struct input *input, struct phrase *ret, struct error *error)
     if (size <= 0)
         return 0;
 
-    *ret = (struct phrase){ input->piece, size };
-    if (!input->has_begun && (phrase_starts(*ret, "\xff\xfe") || phrase_starts(*ret, "\xfe\xff")))
+    *ret = (struct strview){ input->piece, size };
+    if (!input->has_begun && (strview_starts(*ret, "\xff\xfe") || strview_starts(*ret, "\xfe\xff")))
         return error_bad_file(error, "%s is in UTF-16; save it as UTF-8", input->path);
-    if (!input->has_begun && phrase_starts(*ret, BYTE_ORDER_MARK))
-        *ret = phrase_after(*ret, BYTE_ORDER_MARK);
+    if (!input->has_begun && strview_starts(*ret, BYTE_ORDER_MARK))
+        *ret = strview_after(*ret, BYTE_ORDER_MARK);
     input->has_begun = true;
     if (!input->observer)
         return 1;

@@ -3,7 +3,7 @@
 
 #include "base/auto.h"
 #include "base/error.h"
-#include "base/parse/phrase.h"
+#include "base/parse/strview.h"
 
 /* No value or row is longer. It bounds what a parser holds. */
 #define INPUT_ITEM_MAX (16 << 20)
@@ -26,7 +26,7 @@ void input_free(struct input *input);
 DEFINE_AUTO(input)
 
 /* 1 with the next piece, 0 at the end. A byte order mark is left out. */
-int input_next(struct input *input, struct phrase *ret, struct error *error);
+int input_next(struct input *input, struct strview *ret, struct error *error);
 
 /* At the end: whether compressed data broke off. */
 bool input_is_cut(const struct input *input);

@@ -141,7 +141,7 @@ void json_lexer_free(struct json_lexer *lexer)
     free(lexer);
 }
 
-const struct json_tokens *json_lexer_exchange(struct json_lexer *lexer, struct phrase piece)
+const struct json_tokens *json_lexer_exchange(struct json_lexer *lexer, struct strview piece)
 {
     struct json_tokens spent = { { lexer->full.bytes.items, 0, lexer->full.bytes.capacity } };
 

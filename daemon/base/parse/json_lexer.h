@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/parse/phrase.h"
+#include "base/parse/strview.h"
 #include "base/vector.h"
 
 enum json_token_type {
@@ -33,4 +33,4 @@ void json_lexer_free(struct json_lexer *lexer);
 DEFINE_AUTO(json_lexer)
 
 /* Begins on a copy of `piece`, and returns the tokens of the one before, until the next call. */
-const struct json_tokens *json_lexer_exchange(struct json_lexer *lexer, struct phrase piece);
+const struct json_tokens *json_lexer_exchange(struct json_lexer *lexer, struct strview piece);

@@ -18,7 +18,7 @@ struct walk {
     char keys[JSON_KEYS_MAX][KEY_SIZE];
 };
 
-static void take_token(struct walk *walk, enum json_token_type type, struct phrase text)
+static void take_token(struct walk *walk, enum json_token_type type, struct strview text)
 {
     struct json_place *place = &walk->place;
 
@@ -29,12 +29,13 @@ static void take_token(struct walk *walk, enum json_token_type type, struct phra
         break;
     case JSON_TOKEN_KEY:
         if (place->depth - 1 < JSON_KEYS_MAX)
-            place->keys[place->depth - 1] = (struct phrase){ text.bytes, MIN(text.size, KEY_SIZE) };
+            place->keys[place->depth - 1] =
+                (struct strview){ text.bytes, MIN(text.size, KEY_SIZE) };
         break;
     case JSON_TOKEN_OPEN:
         walk->has_begun = true;
         if (place->depth < JSON_KEYS_MAX)
-            place->keys[place->depth] = (struct phrase){ 0 };
+            place->keys[place->depth] = (struct strview){ 0 };
         place->depth++;
         break;
     case JSON_TOKEN_CLOSE:
@@ -48,7 +49,7 @@ static void take_token(struct walk *walk, enum json_token_type type, struct phra
 static void keep_keys(struct walk *walk)
 {
     for (size_t level = 0; level < JSON_KEYS_MAX; level++) {
-        struct phrase *key = &walk->place.keys[level];
+        struct strview *key = &walk->place.keys[level];
 
         if (key->bytes)
             key->bytes = memmove(walk->keys[level], key->bytes, key->size);
@@ -65,7 +66,7 @@ static int take_tokens(struct walk *walk, const struct json_tokens *tokens, stru
         return error_no_memory(error);
     for (size_t at = 0; at < tokens->bytes.count; at += sizeof(token) + token.size) {
         memcpy(&token, bytes + at, sizeof(token));
-        take_token(walk, token.type, (struct phrase){ bytes + at + sizeof(token), token.size });
+        take_token(walk, token.type, (struct strview){ bytes + at + sizeof(token), token.size });
     }
     keep_keys(walk);
     if (walk->visitor->keep)
@@ -79,7 +80,7 @@ static int take_tokens(struct walk *walk, const struct json_tokens *tokens, stru
 static int feed(struct walk *walk, struct input *input, struct error *error)
 {
     AUTO(json_lexer) lexer = json_lexer_new();
-    struct phrase piece;
+    struct strview piece;
     int r;
 
     if (!lexer)
@@ -87,7 +88,7 @@ static int feed(struct walk *walk, struct input *input, struct error *error)
     while ((r = input_next(input, &piece, error)) > 0)
         if ((r = take_tokens(walk, json_lexer_exchange(lexer, piece), error)) <= 0)
             return r;
-    return r ?: take_tokens(walk, json_lexer_exchange(lexer, phrase_of("")), error);
+    return r ?: take_tokens(walk, json_lexer_exchange(lexer, strview_of("")), error);
 }
 
 int json_walk(struct input_observer *observer, const char *path, const struct json_visitor *visitor,

@@ -8,12 +8,12 @@
 /* The way from the top to a value. An array's items have an unknown key. */
 struct json_place {
     unsigned depth;
-    struct phrase keys[JSON_KEYS_MAX];
+    struct strview keys[JSON_KEYS_MAX];
 };
 
 /* None is called for what lies deeper than JSON_KEYS_MAX. */
 struct json_visitor {
-    void (*take)(void *context, const struct json_place *place, struct phrase value);
+    void (*take)(void *context, const struct json_place *place, struct strview value);
     /* The object or array at `place` is whole. May be NULL. */
     void (*close)(void *context, const struct json_place *place);
     /* The values so far are about to go; until then they need no copy. May be NULL. */

@@ -20,7 +20,7 @@ unsigned census_count_agents(struct peers *peers)
     struct peer *peer;
 
     TAILQ_FOREACH (peer, peers, link)
-        count += peer->tap != NULL;
+        count += peer->reader != NULL;
     return count;
 }
 
@@ -51,7 +51,7 @@ json_t *census_describe_agents(struct peers *peers, const struct sampler *sample
     struct peer *peer;
 
     TAILQ_FOREACH (peer, peers, link)
-        if (peer->tap)
+        if (peer->reader)
             json_array_append_new(agents, describe_agent(peer, sampler));
     return agents;
 }
@@ -82,7 +82,7 @@ json_t *census_describe_engines(struct peers *peers)
     TAILQ_FOREACH (peer, peers, link) {
         char key[32];
 
-        if (!peer->tap)
+        if (!peer->reader)
             continue;
         peer_read_facts(peer);
         peer->feed.instance = peer_instance(peer);

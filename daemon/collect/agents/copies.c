@@ -367,7 +367,7 @@ static bool gather(struct peers *peers, uint64_t family, processes *all)
             .role = peer_fact(peer, "role", ""),
             .rank = facts_number(peer->facts, "rank"),
             .dp_rank = facts_number(peer->facts, "dp_rank"),
-            .activities = tap_activities(peer->tap),
+            .activities = arena_reader_activities(peer->reader),
             .paired_depth = LINEAGE_MAX,
         };
         if (!vector_push(all, process))
@@ -398,7 +398,8 @@ void copies_update(struct peer *peer)
 {
     struct membership *membership = &peer->membership;
 
-    if (!membership->peers || membership->basis == basis_of(peer, tap_activities(peer->tap)))
+    if (!membership->peers ||
+        membership->basis == basis_of(peer, arena_reader_activities(peer->reader)))
         return;
 
     uint64_t family =

@@ -76,9 +76,9 @@ static void sweep(void *context)
 
     sd_event_source_set_enabled(listener->source, SD_EVENT_ON);
     TAILQ_FOREACH (peer, &listener->peers, link) {
-        if (!peer->tap && now_ns - peer->connected_ns >= GREETING_TIMEOUT_NS)
+        if (!peer->reader && now_ns - peer->connected_ns >= GREETING_TIMEOUT_NS)
             shutdown(peer->fd, SHUT_RDWR);
-        else if (!peer->tap)
+        else if (!peer->reader)
             alarm_set(listener->sweep, NS_PER_S);
     }
 }

@@ -24,7 +24,7 @@ void listener_free(struct listener *listener);
 DEFINE_AUTO(listener)
 
 const char *listener_path(const struct listener *listener);
-/* Oldest first. Those with no tap are not agents yet. */
+/* Oldest first. Those with no arena reader are not agents yet. */
 struct peers *listener_peers(struct listener *listener);
 
 /* Notes why the peer is being turned away. */

@@ -26,7 +26,7 @@ void peer_free(struct peer *peer)
     sd_event_source_disable_unref(peer->source);
     closep(&peer->fd);
     feed_end(&peer->feed);
-    tap_free(peer->tap);
+    arena_reader_free(peer->reader);
     json_decref(peer->facts);
     free(peer);
 }
@@ -53,8 +53,8 @@ static void keep_fact(void *context, enum catalog_kind kind, const char *key, co
 
 bool peer_read_facts(struct peer *peer)
 {
-    uint32_t start = peer->catalog_offset, end = tap_catalog_size(peer->tap);
-    AUTO_FREE char *entries = tap_copy_catalog(peer->tap, start, end);
+    uint32_t start = peer->catalog_offset, end = arena_reader_catalog_size(peer->reader);
+    AUTO_FREE char *entries = arena_reader_copy_catalog(peer->reader, start, end);
     bool is_sound =
         entries ? catalog_visit(entries, end - start, keep_fact, peer->facts) : end == start;
 
@@ -103,14 +103,14 @@ const char *peer_label(const struct peer *peer, char label[static PEER_LABEL_SIZ
 static int take_hello(struct peer *peer, const struct control_hello *hello, size_t size, int *fd,
                       struct error *error)
 {
-    if (peer->tap || size < sizeof(*hello) || hello->tick_source > TICKS_COUNTER)
+    if (peer->reader || size < sizeof(*hello) || hello->tick_source > TICKS_COUNTER)
         return error_set(error, -EBADMSG, "bad_agent", "its greeting is malformed");
     if (hello->version > CONTROL_VERSION)
         return error_set(error, -EBADMSG, "bad_agent",
                          "it speaks protocol %u and this daemon %u; upgrade npuprofd",
                          hello->version, CONTROL_VERSION);
 
-    int r = tap_new(&peer->tap, TAKE_FD(*fd), hello->ring_size, error);
+    int r = arena_reader_new(&peer->reader, TAKE_FD(*fd), hello->ring_size, error);
     if (r < 0)
         return r;
     peer->hello = *hello;
@@ -135,7 +135,7 @@ static void copy_name(char out[static CONTROL_INSTANCE_MAX], const char *name)
 static int take_window_request(struct peer *peer, const union message *message, size_t size,
                                int *file, struct error *error)
 {
-    if (peer->tap || size < sizeof(message->request))
+    if (peer->reader || size < sizeof(message->request))
         return error_set(error, -EBADMSG, "bad_agent", "its request is malformed");
 
     struct window_request request = {
@@ -185,7 +185,7 @@ static int receive(struct peer *peer, struct error *error)
     if (message.type == CONTROL_OPEN_WINDOW || message.type == CONTROL_CLOSE_WINDOW ||
         message.type == CONTROL_FETCH_TABLE || message.type == CONTROL_OPERATOR_REPORT)
         return take_window_request(peer, &message, size, &fd, error);
-    if (!peer->tap)
+    if (!peer->reader)
         return error_set(error, -EBADMSG, "bad_agent", "it did not start with a greeting");
     return take_from_agent(peer, &message, size);
 }
@@ -244,11 +244,11 @@ void peer_set_window(struct peer *peer, bool is_recording, uint32_t detail)
 {
     struct control_window message = { CONTROL_SET_WINDOW, .detail = detail };
 
-    if (peer->track)
+    if (peer->sequence)
         message.window = peer->window ?: new_window_number();
     else if (is_recording)
         message.window = new_window_number();
-    if (peer->track && !is_recording)
+    if (peer->sequence && !is_recording)
         message.detail |= CONTROL_DETAIL_RECORDER_ONLY;
 
     if (peer->window != message.window) {

@@ -6,8 +6,8 @@
 #include <sys/socket.h>
 #include <systemd/sd-event.h>
 
+#include "collect/agents/arena_reader.h"
 #include "collect/agents/copies.h"
-#include "collect/agents/tap.h"
 #include "collect/capture/scope.h"
 #include "collect/watch/traffic.h"
 
@@ -40,13 +40,13 @@ struct peer {
     struct ucred credentials; /* as this host sees them */
     int64_t connected_ns;
     struct control_hello hello;
-    struct tap *tap; /* NULL before the HELLO */
+    struct arena_reader *reader; /* NULL before the HELLO */
     json_t *facts;
     uint32_t catalog_offset;
     uint32_t window; /* the last that it was told */
     bool has_acknowledged;
-    struct member *member; /* while it is in a capture */
-    struct track *track;   /* while the flight recorder is on */
+    struct member *member;     /* while it is in a capture */
+    struct sequence *sequence; /* while the flight recorder is on */
     struct feed feed;
     struct membership membership;
     TAILQ_ENTRY(peer) link;

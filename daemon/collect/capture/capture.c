@@ -25,7 +25,7 @@ static void answer_everyone(struct capture *capture)
     }
 }
 
-/* The scribe carries on; only those who wait for it are let go. */
+/* The consumer carries on; only those who wait for it are let go. */
 static void on_disk_late(void *context)
 {
     struct capture *capture = context;
@@ -75,8 +75,9 @@ static void note_opening(struct capture *capture, int64_t opened_ns)
 static void open_at(struct capture *capture, int64_t opened_ns)
 {
     note_opening(capture, opened_ns);
-    scribe_post(capture->scribe, &(struct parcel){ PARCEL_OPEN, .time_ns = capture->opened_ns,
-                                                   .unix_ns = capture->opened_unix_ns });
+    consumer_enqueue(capture->consumer,
+                     &(struct packet){ PACKET_OPEN, .time_ns = capture->opened_ns,
+                                       .unix_ns = capture->opened_unix_ns });
 }
 
 /* Opens the window, as far in the past as is wished for and held. */
@@ -87,15 +88,15 @@ static void open_window(struct capture *capture)
     int64_t since_ns = recorder ? recorder_reach(recorder, wish_ns) : monotonic_ns();
 
     capture->before_ns = wish_ns ? monotonic_ns() - since_ns : 0;
-    if (params_integer(capture->params, "start_step", 0)) /* the scribe says when that comes */
+    if (params_integer(capture->params, "start_step", 0)) /* the consumer says when that comes */
         alarm_set(capture->time_limit, capture->shared->limits.max_duration_ns);
     else
         open_at(capture, since_ns);
     if (recorder)
-        capture->members.sources = recorder_play(recorder, capture->scribe, &capture->selection,
+        capture->members.sources = recorder_play(recorder, capture->consumer, &capture->selection,
                                                  since_ns, capture->is_snapshot);
     if (wish_ns != INT64_MAX && capture->before_ns < wish_ns)
-        capture_warn(capture, "short_tape",
+        capture_warn(capture, "short_buffer",
                      "the recorder held only the last %.1f s; it keeps `recorder` seconds within "
                      "recorder_size, from the daemon's start",
                      (double)capture->before_ns / NS_PER_S);
@@ -120,8 +121,9 @@ static void close_file(struct capture *capture)
     members_dismiss(capture);
     if (capture->shared->recorder) /* the agents never stopped */
         capture->stopped_ns = monotonic_ns();
-    scribe_post(capture->scribe, &(struct parcel){ PARCEL_CLOSE, .time_ns = capture->stopped_ns,
-                                                   .text = capture->stop_reason });
+    consumer_enqueue(capture->consumer,
+                     &(struct packet){ PACKET_CLOSE, .time_ns = capture->stopped_ns,
+                                       .text = capture->stop_reason });
     capture->state = CAPTURE_FINISHING;
 }
 
@@ -157,7 +159,7 @@ static void on_deadline(void *context)
 static void finish(struct capture *capture)
 {
     capture->state = CAPTURE_FINISHED;
-    shelf_release(capture->shared->shelf, capture->id);
+    store_release(capture->shared->store, capture->id);
     if (capture->progress.failure)
         log_error("session %s: %s", capture->id, capture->progress.error.message);
     else
@@ -171,7 +173,7 @@ static void on_progress(void *context)
 {
     struct capture *capture = context;
 
-    capture->progress = scribe_progress(capture->scribe);
+    capture->progress = consumer_progress(capture->consumer);
     if (capture->progress.is_finished) {
         finish(capture);
         return;
@@ -192,7 +194,7 @@ void capture_start(struct capture *capture, struct waiter *waiter)
     begin_waiting(capture);
     capture->starter = waiter;
     capture->opened_unix_ns = clock_ns(CLOCK_REALTIME) + delay_ns;
-    host_facts_post(capture->scribe);
+    host_facts_post(capture->consumer);
     if (params_ns(capture->params, "duration", 0) > longest_ns)
         capture_warn(capture, NULL,
                      "the duration is over max_duration, so the capture will end at %.15g s",
@@ -208,7 +210,7 @@ void capture_snapshot(struct capture *capture, const char *reason, struct waiter
 {
     capture->is_snapshot = true;
     capture->state = CAPTURE_RECORDING;
-    host_facts_post(capture->scribe);
+    host_facts_post(capture->consumer);
     open_window(capture);
     capture_note_devices(capture);
     capture_stop(capture, reason, waiter);
@@ -250,8 +252,8 @@ void capture_free(struct capture *capture)
     if (!capture)
         return;
     if (capture->state != CAPTURE_FINISHED)
-        shelf_release(capture->shared->shelf, capture->id);
-    scribe_free(capture->scribe);
+        store_release(capture->shared->store, capture->id);
+    consumer_free(capture->consumer);
     alarm_free(capture->deadline);
     alarm_free(capture->time_limit);
     alarm_free(capture->patience);
@@ -274,12 +276,12 @@ static int make_plan(struct capture *capture, const json_t *params, enum session
         json_integer(params_integer(params, "sample_hz", shared->limits.sample_hz)));
     capture->selection =
         (struct selection){ capture->has_scope ? &capture->scope : NULL, capture->params };
-    capture->plan = (struct transcript_plan){
-        .path = shelf_hold(shared->shelf, opener, capture->id),
+    capture->plan = (struct ingest_plan){
+        .path = store_hold(shared->store, opener, capture->id),
         .id = capture->id,
-        .params = json_deep_copy(capture->params), /* the scribe's own */
+        .params = json_deep_copy(capture->params), /* the consumer's own */
         .is_midstream = shared->recorder,
-        .shelf = shared->shelf,
+        .store = shared->store,
         .retention = shared->limits.retention,
         .max_bytes = shared->limits.max_bytes,
         .min_free_bytes = shared->limits.min_free_bytes,
@@ -310,8 +312,8 @@ int capture_new(struct capture **ret, struct capture_shared *shared, const json_
     r = r ?: alarm_new(&capture->patience, shared->event, on_disk_late, capture, error);
     r = r ?: members_init(capture, error);
     r = r
-            ?: scribe_new(&capture->scribe, shared->event, &capture->plan, on_progress, capture,
-                          error);
+            ?: consumer_new(&capture->consumer, shared->event, &capture->plan, on_progress, capture,
+                            error);
     if (r < 0)
         return r;
 

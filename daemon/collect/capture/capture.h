@@ -3,7 +3,7 @@
  *
  *     WAITING -> STARTING -> RECORDING -> STOPPING -> FINISHING
  *      delay     for the                  for the      for the
- *                agents                   agents       scribe
+ *                agents                   agents       consumer
  *
  * Every wait for an agent or the disk has a deadline, and a stop or a failure leads on from any
  * state.
@@ -14,7 +14,7 @@
 #include "collect/capture/members.h"
 #include "collect/capture/orders.h"
 #include "collect/recorder/recorder.h"
-#include "session/shelf.h"
+#include "session/store.h"
 
 struct capture_limits {
     int64_t max_duration_ns, max_bytes, min_free_bytes;
@@ -26,7 +26,7 @@ struct capture_limits {
 /* What all captures work with. */
 struct capture_shared {
     sd_event *event;
-    struct shelf *shelf;
+    struct store *store;
     struct sampler *sampler;
     struct listener *listener;
     struct recorder *recorder; /* NULL if it is off */
@@ -65,16 +65,16 @@ struct capture {
     bool is_snapshot;
     bool has_scope; /* an engine opened it, on its own instance */
     struct engine_scope scope;
-    struct transcript_plan plan;
+    struct ingest_plan plan;
     json_t *params, *warnings; /* the latter are for the start's reply */
-    struct scribe *scribe;
+    struct consumer *consumer;
     struct progress progress;
     struct selection selection;
     struct members members;
     unsigned marks;
     struct alarm *deadline, *time_limit, *patience;
     int64_t opened_ns, opened_unix_ns, stopped_ns;
-    int64_t before_ns; /* how much of it came from the tape */
+    int64_t before_ns; /* how much of it came from the trace buffer */
     const char *stop_reason;
     bool has_outlasted_waiters; /* so a failure to make its file is news to the next stop */
     struct waiter *starter;
@@ -90,7 +90,7 @@ void capture_free(struct capture *capture);
 DEFINE_AUTO(capture)
 
 void capture_start(struct capture *capture, struct waiter *waiter);
-/* Instead of a start: saves the recorder's tape, and stops. `waiter` may be NULL. */
+/* Instead of a start: saves the recorder's trace buffer, and stops. `waiter` may be NULL. */
 void capture_snapshot(struct capture *capture, const char *reason, struct waiter *waiter);
 /* `waiter` may be NULL. `reason` is static. */
 void capture_stop(struct capture *capture, const char *reason, struct waiter *waiter);

@@ -1,8 +1,8 @@
 /* What a session says about the node that it was recorded on. */
 #pragma once
 
-#include "collect/capture/scribe.h"
+#include "collect/capture/consumer.h"
 
-void host_facts_post(struct scribe *scribe);
+void host_facts_post(struct consumer *consumer);
 /* Again whenever the sampler's view changes. */
-void host_facts_post_devices(struct scribe *scribe, const struct sampler *sampler);
+void host_facts_post_devices(struct consumer *consumer, const struct sampler *sampler);

@@ -3,12 +3,13 @@
 #include <sys/param.h>
 
 #include "collect/agents/census.h"
-#include "collect/recorder/tape.h"
+#include "collect/recorder/trace_buffer.h"
 #include "proto/clock.h"
 #include "session/record/sources.h"
 
-#define POST(member, ...) \
-    scribe_post((member)->scribe, &(struct parcel){ __VA_ARGS__, .source = (member)->source })
+#define POST(member, ...)                \
+    consumer_enqueue((member)->consumer, \
+                     &(struct packet){ __VA_ARGS__, .source = (member)->source })
 
 static void warn(struct member *member, const char *code, const char *what_happened)
 {
@@ -16,7 +17,7 @@ static void warn(struct member *member, const char *code, const char *what_happe
     struct error warning;
 
     error_write(&warning, code, "%s %s", peer_label(member->peer, label), what_happened);
-    POST(member, .type = PARCEL_WARNING, .text = warning.code, .detail = warning.message);
+    POST(member, .type = PACKET_WARNING, .text = warning.code, .detail = warning.message);
 }
 
 static void give_up(struct member *member)
@@ -31,7 +32,7 @@ static void post_copy(struct member *member)
 
     member->copy_changes = member->peer->membership.changes;
     for (size_t i = 0; i < LENGTH(keys); i++)
-        POST(member, .type = PARCEL_FACT, .text = keys[i],
+        POST(member, .type = PACKET_FACT, .text = keys[i],
              .detail = peer_fact(member->peer, keys[i], ""));
 }
 
@@ -51,7 +52,7 @@ static void read_catalog(struct member *member)
     if (member->is_over) {
         error_write(&warning, "left_instance", "pid %d became part of another instance",
                     peer->credentials.pid);
-        POST(member, .type = PARCEL_WARNING, .text = warning.code, .detail = warning.message);
+        POST(member, .type = PACKET_WARNING, .text = warning.code, .detail = warning.message);
         return;
     }
     if (has_moved)
@@ -60,52 +61,52 @@ static void read_catalog(struct member *member)
         return;
 
     AUTO_FREE char *entries =
-        tap_copy_catalog(peer->tap, member->catalog_offset, peer->catalog_offset);
+        arena_reader_copy_catalog(peer->reader, member->catalog_offset, peer->catalog_offset);
     if (entries)
-        POST(member, .type = PARCEL_CATALOG, .data = entries,
+        POST(member, .type = PACKET_CATALOG, .data = entries,
              .size = peer->catalog_offset - member->catalog_offset);
     else
         give_up(member);
     member->catalog_offset = peer->catalog_offset;
 }
 
-struct parcel member_join_parcel(const struct peer *peer)
+struct packet member_join_packet(const struct peer *peer)
 {
-    return (struct parcel){
-        .type = PARCEL_JOIN,
+    return (struct packet){
+        .type = PACKET_JOIN,
         .time_ns = monotonic_ns(),
         .join = { peer->credentials.pid, peer->hello.tick_source == TICKS_COUNTER,
                   peer_clock_offset_ns(peer) },
     };
 }
 
-static void post_own(void *context, const struct parcel *given)
+static void post_own(void *context, const struct packet *given)
 {
     const struct member *member = context;
 
-    scribe_post_about(member->scribe, member->source, given);
+    consumer_enqueue_about(member->consumer, member->source, given);
 }
 
-struct member *member_new(struct capture *capture, struct scribe *scribe,
+struct member *member_new(struct capture *capture, struct consumer *consumer,
                           const struct selection *selection, struct peer *peer, uint32_t source,
                           uint32_t detail, bool is_played)
 {
     struct member *member = malloc(sizeof(*member));
-    struct parcel join = member_join_parcel(peer);
+    struct packet join = member_join_packet(peer);
 
     if (!member)
         return NULL;
-    if (!peer->track)
-        tap_rewind(peer->tap);
+    if (!peer->sequence)
+        arena_reader_rewind(peer->reader);
     peer_set_window(peer, true, detail);
     *member =
-        (struct member){ capture, scribe, selection, peer, source, peer->window, .device = -1 };
+        (struct member){ capture, consumer, selection, peer, source, peer->window, .device = -1 };
     peer->member = member;
 
     if (is_played)
-        member->catalog_offset = peer->track->catalog_size;
+        member->catalog_offset = peer->sequence->catalog_size;
     else
-        scribe_post_join(scribe, source, &join, peer->facts);
+        consumer_enqueue_join(consumer, source, &join, peer->facts);
     read_catalog(member);
     return member;
 }
@@ -114,7 +115,7 @@ static void post_drops(struct member *member, int cause, int64_t events)
 {
     if (!events)
         return;
-    POST(member, .type = PARCEL_DROPS, .drops = { cause, events });
+    POST(member, .type = PACKET_DROPS, .drops = { cause, events });
     member->was_outpaced |=
         member->was_held_back && (cause == AGENT_DROP_RING_FULL || cause == DROP_BACKLOG);
 }
@@ -137,28 +138,28 @@ static int64_t cut_segment(struct segment **segment, size_t room)
 /* With no room, events wait in the ring; if that fills, the agent counts what it drops. */
 static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
 {
-    struct tap *tap = member->peer->tap;
-    uint32_t size = tap_waiting(tap, ring);
+    struct arena_reader *reader = member->peer->reader;
+    uint32_t size = arena_reader_waiting(reader, ring);
     AUTO_FREE struct segment *segment = NULL;
     int64_t events;
 
     if (!size && !is_last)
         return 0;
 
-    size_t room = scribe_room(member->scribe, member->source, is_last);
+    size_t room = consumer_room(member->consumer, member->source, is_last);
     member->was_held_back |= size > room;
     if (size > room && !is_last)
         return 0;
 
-    int r = tap_drain(tap, ring, room ? &segment : NULL, &events);
+    int r = arena_reader_drain(reader, ring, room ? &segment : NULL, &events);
     if (r < 0)
         give_up(member);
     if (r <= 0)
         return 0;
     if (segment)
-        track_add_segment(member->peer->track, segment);
+        sequence_add_segment(member->peer->sequence, segment);
     else
-        track_add_drops(member->peer->track, DROP_BACKLOG, events);
+        sequence_add_drops(member->peer->sequence, DROP_BACKLOG, events);
     read_catalog(member);
     if (!segment || member->is_over) {
         post_drops(member, member->is_over ? DROP_OTHER : DROP_BACKLOG, events);
@@ -168,24 +169,24 @@ static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
     if (is_last && segment->size > room)
         post_drops(member, DROP_BACKLOG, cut_segment(&segment, room));
     size = segment->size;
-    POST(member, .type = PARCEL_SEGMENT, .segment = TAKE(segment), .size = size);
+    POST(member, .type = PACKET_SEGMENT, .segment = TAKE(segment), .size = size);
     return size;
 }
 
-/* The agent keeps the totals, so these can wait for a scribe that is behind. */
+/* The agent keeps the totals, so these can wait for a consumer that is behind. */
 static void read_drops(struct member *member, bool is_last)
 {
     int64_t drops[AGENT_DROP_SLOTS];
 
-    if (!is_last && scribe_is_swamped(member->scribe))
+    if (!is_last && consumer_is_swamped(member->consumer))
         return;
-    if (!tap_take_drops(member->peer->tap, drops)) {
+    if (!arena_reader_take_drops(member->peer->reader, drops)) {
         give_up(member);
         return;
     }
     for (int slot = 0; slot < AGENT_DROP_SLOTS; slot++) {
         post_drops(member, drop_cause_of_slot(slot), drops[slot]);
-        track_add_drops(member->peer->track, drop_cause_of_slot(slot), drops[slot]);
+        sequence_add_drops(member->peer->sequence, drop_cause_of_slot(slot), drops[slot]);
     }
 }
 
@@ -193,8 +194,8 @@ static size_t drain(struct member *member, bool is_last)
 {
     size_t bytes = 0;
 
-    for (uint32_t ring = 0, count = tap_rings(member->peer->tap); !member->is_over && ring < count;
-         ring++)
+    for (uint32_t ring = 0, count = arena_reader_rings(member->peer->reader);
+         !member->is_over && ring < count; ring++)
         bytes += drain_ring(member, ring, is_last);
     if (!member->is_over)
         read_catalog(member);
@@ -209,22 +210,22 @@ size_t member_drain(struct member *member)
 }
 
 void member_unended_spans(struct peer *peer, uint32_t window,
-                          void (*take)(void *context, const struct parcel *parcel), void *context)
+                          void (*take)(void *context, const struct packet *packet), void *context)
 {
     struct unended_span spans[RING_DEPTH];
 
-    for (uint32_t ring = 0, rings = tap_rings(peer->tap); ring < rings; ring++) {
-        size_t count = tap_unended_spans(peer->tap, ring, window, spans);
+    for (uint32_t ring = 0, rings = arena_reader_rings(peer->reader); ring < rings; ring++) {
+        size_t count = arena_reader_unended_spans(peer->reader, ring, window, spans);
 
         for (size_t i = 0; i < count; i++)
-            take(context, &(struct parcel){ PARCEL_UNENDED_SPAN, .span = spans[i] });
+            take(context, &(struct packet){ PACKET_UNENDED_SPAN, .span = spans[i] });
     }
 }
 
 void member_free(struct member *member)
 {
     drain(member, true);
-    if (!member->is_over && !scribe_is_swamped(member->scribe))
+    if (!member->is_over && !consumer_is_swamped(member->consumer))
         member_unended_spans(member->peer, member->window, post_own, member);
     if (member->was_outpaced)
         warn(member, "outpaced",
@@ -237,5 +238,5 @@ void member_free(struct member *member)
 void member_set_device(struct member *member, int device)
 {
     if (device >= 0 && device != member->device)
-        POST(member, .type = PARCEL_PLACEMENT, .device = member->device = device);
+        POST(member, .type = PACKET_PLACEMENT, .device = member->device = device);
 }

@@ -17,8 +17,8 @@
 static void post_round(struct capture *capture, int64_t began_ns)
 {
     capture->members.round_ns = began_ns;
-    scribe_post(capture->scribe,
-                &(struct parcel){ PARCEL_ROUND, .time_ns = began_ns, .ended = clock_pair_now() });
+    consumer_enqueue(capture->consumer, &(struct packet){ PACKET_ROUND, .time_ns = began_ns,
+                                                          .ended = clock_pair_now() });
 }
 
 static void run_round(void *context)
@@ -57,7 +57,7 @@ static bool has_vacancy(struct capture *capture)
     const struct members *members = &capture->members;
 
     if (members->sources < SOURCES_MAX && members->catalog_bytes < CATALOG_BYTES_MAX &&
-        !scribe_is_swamped(capture->scribe))
+        !consumer_is_swamped(capture->consumer))
         return true;
     capture_warn(capture, "too_many_processes",
                  "later processes are left out: a session takes %d, with %u MiB of names and facts",
@@ -74,14 +74,14 @@ static bool admit(struct capture *capture, struct peer *peer, uint32_t source, b
     if (orders_give(capture, peer, source))
         detail |= CONTROL_DETAIL_OPERATORS;
 
-    struct member *member =
-        member_new(capture, capture->scribe, &capture->selection, peer, source, detail, is_played);
+    struct member *member = member_new(capture, capture->consumer, &capture->selection, peer,
+                                       source, detail, is_played);
     if (!member)
         return false;
     if (detail & CONTROL_DETAIL_OPERATORS)
-        scribe_post(capture->scribe,
-                    &(struct parcel){ PARCEL_FACT, source, .text = FACT_OPERATORS_STATE,
-                                      .detail = "waiting" });
+        consumer_enqueue(capture->consumer,
+                         &(struct packet){ PACKET_FACT, source, .text = FACT_OPERATORS_STATE,
+                                           .detail = "waiting" });
     members->sources += !is_played;
     members->count++;
     TAILQ_INSERT_TAIL(&members->list, member, link);
@@ -102,9 +102,9 @@ void members_gather(struct capture *capture)
     struct peer *peer;
 
     TAILQ_FOREACH (peer, listener_peers(capture->shared->listener), link) {
-        if (peer->track && peer->track->source >= 0 && !peer->member) {
-            admit(capture, peer, (uint32_t)peer->track->source, true);
-        } else if (peer->tap) {
+        if (peer->sequence && peer->sequence->source >= 0 && !peer->member) {
+            admit(capture, peer, (uint32_t)peer->sequence->source, true);
+        } else if (peer->reader) {
             peer_read_facts(peer);
             members_offer(capture, peer);
         }
@@ -117,8 +117,8 @@ void members_remove(struct capture *capture, struct member *member)
     struct members *members = &capture->members;
 
     if (capture_is_recording(capture))
-        scribe_post(capture->scribe,
-                    &(struct parcel){ PARCEL_LEAVE, member->source, monotonic_ns() });
+        consumer_enqueue(capture->consumer,
+                         &(struct packet){ PACKET_LEAVE, member->source, monotonic_ns() });
     TAILQ_REMOVE(&members->list, member, link);
     members->count--;
     members->rounds_owed = 2;

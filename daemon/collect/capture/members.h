@@ -7,7 +7,7 @@ struct members {
     TAILQ_HEAD(, member) list;
     unsigned count;
     uint32_t sources;     /* how many have ever joined */
-    size_t catalog_bytes; /* of those that have left, whose names the scribe still holds */
+    size_t catalog_bytes; /* of those that have left, whose names the consumer still holds */
     struct alarm *round;
     unsigned rounds_owed; /* events need two rounds to be replayed */
     int64_t round_ns;
@@ -16,7 +16,7 @@ struct members {
 int members_init(struct capture *capture, struct error *error);
 void members_clear(struct capture *capture);
 
-/* Takes in the agents that are connected, after the tape if any, and starts the rounds. */
+/* Takes in the agents that are connected, after the trace buffer if any, and starts the rounds. */
 void members_gather(struct capture *capture);
 /* Takes the agent in if the window is open and wants it. */
 bool members_offer(struct capture *capture, struct peer *peer);

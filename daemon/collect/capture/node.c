@@ -38,7 +38,7 @@ static void reassign_peers(struct node *node)
             peer_set_window(peer, false, 0);
             capture_note_departure(peer->member->capture, peer->member);
         }
-        if (peer->tap)
+        if (peer->reader)
             offer_to_captures(node, peer);
     }
 }
@@ -89,10 +89,10 @@ static bool dies_with(struct node *node, const struct selection *engine, const s
 {
     struct peer *peer;
 
-    if (!leaver->tap || !selection_has(engine, leaver))
+    if (!leaver->reader || !selection_has(engine, leaver))
         return false;
     TAILQ_FOREACH (peer, listener_peers(node->shared.listener), link)
-        if (peer != leaver && peer->tap && selection_has(engine, peer) &&
+        if (peer != leaver && peer->reader && selection_has(engine, peer) &&
             (is_front(peer) || !is_front(leaver)))
             return false;
     return true;
@@ -122,7 +122,7 @@ static void on_gone(void *context, struct peer *peer, const char *problem)
     close_orphaned_windows(node, peer);
     if (node->shared.recorder)
         recorder_note_departure(node->shared.recorder, peer);
-    if (peer->tap && peer->credentials.pid > 0)
+    if (peer->reader && peer->credentials.pid > 0)
         sampler_unwatch(node->shared.sampler, peer->credentials.pid);
     copies_leave(peer);
     listener_drop(node->shared.listener, peer);
@@ -187,7 +187,7 @@ static bool on_order(void *context, struct capture *capture, const struct operat
     return node->handlers.on_order(node->handlers.context, capture, order);
 }
 
-int node_new(struct node **ret, sd_event *event, struct shelf *shelf,
+int node_new(struct node **ret, sd_event *event, struct store *store,
              const struct node_settings *settings, const struct node_handlers *handlers,
              struct error *error)
 {
@@ -198,7 +198,7 @@ int node_new(struct node **ret, sd_event *event, struct shelf *shelf,
     *node = (struct node){
         .shared = {
             .event = event,
-            .shelf = shelf,
+            .store = store,
             .limits = settings->limits,
             .calibration = clock_pair_now(),
             .on_change = on_capture_change,
@@ -313,7 +313,7 @@ int node_start(struct node *node, const json_t *params, const struct engine_scop
     return 0;
 }
 
-/* One at a time, since each holds a copy of the tape until it is written. */
+/* One at a time, since each holds a copy of the trace buffer until it is written. */
 int node_snapshot(struct node *node, const json_t *params, bool is_triggered, struct waiter *waiter,
                   struct error *error)
 {

@@ -26,7 +26,7 @@ struct node_handlers {
 
 struct node;
 
-int node_new(struct node **ret, sd_event *event, struct shelf *shelf,
+int node_new(struct node **ret, sd_event *event, struct store *store,
              const struct node_settings *settings, const struct node_handlers *handlers,
              struct error *error);
 /* Only once it is no longer busy. */
@@ -39,7 +39,7 @@ void node_set_limits(struct node *node, const struct capture_limits *limits);
 int node_start(struct node *node, const json_t *params, const struct engine_scope *scope,
                struct waiter *waiter, struct error *error);
 
-/* Saves the flight recorder's tape, whatever windows are open. `waiter` may be NULL. */
+/* Saves the flight recorder's trace buffer, whatever windows are open. `waiter` may be NULL. */
 int node_snapshot(struct node *node, const json_t *params, bool is_triggered, struct waiter *waiter,
                   struct error *error);
 

@@ -21,9 +21,9 @@ void capture_warn(struct capture *capture, const char *code, const char *format,
 
     if (capture->starter && json_array_size(capture->warnings) < REPLY_WARNINGS_MAX)
         json_array_append_new(capture->warnings, json_string(message));
-    if (code && capture->state < CAPTURE_FINISHING && !scribe_is_swamped(capture->scribe))
-        scribe_post(capture->scribe,
-                    &(struct parcel){ PARCEL_WARNING, .text = code, .detail = message });
+    if (code && capture->state < CAPTURE_FINISHING && !consumer_is_swamped(capture->consumer))
+        consumer_enqueue(capture->consumer,
+                         &(struct packet){ PACKET_WARNING, .text = code, .detail = message });
 }
 
 /* The summary finds these for itself, so they go only into the start's reply. */
@@ -89,17 +89,18 @@ void capture_warn_of_start(struct capture *capture)
 
 void capture_note_samples(struct capture *capture, const struct sample *samples, size_t count)
 {
-    if (capture_is_recording(capture) && !scribe_is_swamped(capture->scribe))
-        scribe_post_samples(capture->scribe, samples, count, members_have_pid, &capture->members);
+    if (capture_is_recording(capture) && !consumer_is_swamped(capture->consumer))
+        consumer_enqueue_samples(capture->consumer, samples, count, members_have_pid,
+                                 &capture->members);
 }
 
 void capture_note_devices(struct capture *capture)
 {
     struct member *member;
 
-    if (!capture_is_recording(capture) || scribe_is_swamped(capture->scribe))
+    if (!capture_is_recording(capture) || consumer_is_swamped(capture->consumer))
         return;
-    host_facts_post_devices(capture->scribe, capture->shared->sampler);
+    host_facts_post_devices(capture->consumer, capture->shared->sampler);
     TAILQ_FOREACH (member, &capture->members.list, link)
         member_set_device(
             member, sampler_device_of(capture->shared->sampler, member->peer->credentials.pid));
@@ -120,7 +121,8 @@ int capture_mark(struct capture *capture, const char *name, json_t **ret, struct
         return error_set(error, -EBUSY, "too_many_marks",
                          "a session takes %d marks; start a new one", MARKS_MAX);
     capture->marks++;
-    scribe_post(capture->scribe, &(struct parcel){ PARCEL_MARK, .time_ns = now_ns, .text = name });
+    consumer_enqueue(capture->consumer,
+                     &(struct packet){ PACKET_MARK, .time_ns = now_ns, .text = name });
     *ret = json_pack("{s:{s:s}, s:{s:s, s:f}}", "session", "id", capture->id, "mark", "name", name,
                      "time_s", elapsed_s(capture, now_ns));
     return 0;

@@ -156,11 +156,11 @@ void orders_note_facts(struct capture *capture, const struct operator_order *ord
     const char *key;
     json_t *value;
 
-    if (capture->state < CAPTURE_FINISHING && !scribe_is_swamped(capture->scribe))
+    if (capture->state < CAPTURE_FINISHING && !consumer_is_swamped(capture->consumer))
         json_object_foreach (facts, key, value)
-            scribe_post(capture->scribe,
-                        &(struct parcel){ PARCEL_FACT, (uint32_t)order->process - 1, .text = key,
-                                          .detail = json_string_value(value) });
+            consumer_enqueue(capture->consumer,
+                             &(struct packet){ PACKET_FACT, (uint32_t)order->process - 1,
+                                               .text = key, .detail = json_string_value(value) });
     json_decref(facts);
 }
 

@@ -10,31 +10,33 @@
 #define HEARTBEAT_NS (250 * NS_PER_MS)
 
 struct recorder {
-    struct tape tape;
+    struct trace_buffer buffer;
     struct alarm *round;
     int64_t heartbeat_ns;
 };
 
 static void drain_all(struct recorder *recorder)
 {
-    struct tape *tape = &recorder->tape;
+    struct trace_buffer *buffer = &recorder->buffer;
     int64_t began_ns = monotonic_ns();
     bool is_heartbeat = began_ns - recorder->heartbeat_ns >= HEARTBEAT_NS;
-    struct track *track;
+    struct sequence *sequence;
 
-    TAILQ_FOREACH (track, &tape->tracks, link) { /* the tape frees only those that have left */
-        if (track->peer && track->peer->member)
-            member_drain(track->peer->member);
-        else if (track->peer)
-            track_drain(track);
+    TAILQ_FOREACH (sequence, &buffer->sequences,
+                   link) { /* the trace buffer frees only those that have left */
+        if (sequence->peer && sequence->peer->member)
+            member_drain(sequence->peer->member);
+        else if (sequence->peer)
+            sequence_drain(sequence);
     }
-    if (tape->has_open_round || is_heartbeat)
-        tape_add(tape, NULL,
-                 &(struct parcel){ PARCEL_ROUND, .time_ns = began_ns, .ended = clock_pair_now() });
-    tape->has_open_round = false;
+    if (buffer->has_open_round || is_heartbeat)
+        trace_buffer_add(
+            buffer, NULL,
+            &(struct packet){ PACKET_ROUND, .time_ns = began_ns, .ended = clock_pair_now() });
+    buffer->has_open_round = false;
     if (is_heartbeat) {
         recorder->heartbeat_ns = began_ns;
-        watch_clock(tape->watch, began_ns);
+        watch_clock(buffer->watch, began_ns);
     }
 }
 
@@ -44,7 +46,7 @@ static void run_round(void *context)
 
     drain_all(recorder);
     alarm_set(recorder->round,
-              TAILQ_EMPTY(&recorder->tape.tracks) ? HEARTBEAT_NS : ROUND_INTERVAL_NS);
+              TAILQ_EMPTY(&recorder->buffer.sequences) ? HEARTBEAT_NS : ROUND_INTERVAL_NS);
 }
 
 int recorder_new(struct recorder **ret, sd_event *event, const struct recorder_settings *settings,
@@ -55,11 +57,11 @@ int recorder_new(struct recorder **ret, sd_event *event, const struct recorder_s
 
     if (!recorder)
         return error_no_memory(error);
-    tape_init(&recorder->tape, settings->span_ns, settings->max_bytes,
-              watch_new(limits, on_trigger, context));
+    trace_buffer_init(&recorder->buffer, settings->span_ns, settings->max_bytes,
+                      watch_new(limits, on_trigger, context));
 
-    int r = recorder->tape.watch ? alarm_new(&recorder->round, event, run_round, recorder, error)
-                                 : error_no_memory(error);
+    int r = recorder->buffer.watch ? alarm_new(&recorder->round, event, run_round, recorder, error)
+                                   : error_no_memory(error);
     if (r < 0)
         return r;
     alarm_set(recorder->round, 0);
@@ -73,50 +75,51 @@ void recorder_free(struct recorder *recorder)
     if (!recorder)
         return;
     alarm_free(recorder->round);
-    tape_clear(&recorder->tape);
-    watch_free(recorder->tape.watch);
+    trace_buffer_clear(&recorder->buffer);
+    watch_free(recorder->buffer.watch);
     free(recorder);
 }
 
 void recorder_note_arrival(struct recorder *recorder, struct peer *peer)
 {
-    if (track_begin(&recorder->tape, peer))
+    if (sequence_begin(&recorder->buffer, peer))
         alarm_set_at_latest(recorder->round, ROUND_INTERVAL_NS);
 }
 
-static void tape_parcel(void *context, const struct parcel *parcel)
+static void buffer_packet(void *context, const struct packet *packet)
 {
-    struct track *track = context;
+    struct sequence *sequence = context;
 
-    tape_add(track->tape, track, parcel);
+    trace_buffer_add(sequence->buffer, sequence, packet);
 }
 
 void recorder_note_departure(struct recorder *recorder, struct peer *peer)
 {
-    if (!peer->track)
+    if (!peer->sequence)
         return;
     drain_all(recorder); /* the others too, so that the watch knows what has finished */
-    if (!peer->track->is_damaged)
-        member_unended_spans(peer, peer->window, tape_parcel, peer->track);
-    track_end(peer->track);
+    if (!peer->sequence->is_damaged)
+        member_unended_spans(peer, peer->window, buffer_packet, peer->sequence);
+    sequence_end(peer->sequence);
 }
 
 void recorder_note_samples(struct recorder *recorder, const struct sample *samples, size_t count)
 {
-    watch_samples(recorder->tape.watch, samples, count);
-    tape_add(&recorder->tape, NULL,
-             &(struct parcel){ PARCEL_SAMPLES, .data = samples, .size = count * sizeof(*samples) });
+    watch_samples(recorder->buffer.watch, samples, count);
+    trace_buffer_add(
+        &recorder->buffer, NULL,
+        &(struct packet){ PACKET_SAMPLES, .data = samples, .size = count * sizeof(*samples) });
 }
 
 void recorder_note_devices(struct recorder *recorder, const struct sampler *sampler)
 {
-    struct track *track;
+    struct sequence *sequence;
 
-    TAILQ_FOREACH (track, &recorder->tape.tracks, link) {
-        int device = track->peer ? sampler_device_of(sampler, track->join.join.pid) : -1;
+    TAILQ_FOREACH (sequence, &recorder->buffer.sequences, link) {
+        int device = sequence->peer ? sampler_device_of(sampler, sequence->join.join.pid) : -1;
 
         if (device >= 0)
-            track->device = device;
+            sequence->device = device;
     }
 }
 
@@ -125,41 +128,41 @@ int64_t recorder_reach(struct recorder *recorder, int64_t wish_ns)
     drain_all(recorder);
 
     int64_t now_ns = monotonic_ns();
-    return MAX(now_ns - MIN(wish_ns, recorder->tape.span_ns), recorder->tape.horizon_ns);
+    return MAX(now_ns - MIN(wish_ns, recorder->buffer.span_ns), recorder->buffer.horizon_ns);
 }
 
 struct playing {
-    struct scribe *scribe;
+    struct consumer *consumer;
     uint32_t source;
 };
 
-static void play_parcel(void *context, const struct parcel *parcel)
+static void play_packet(void *context, const struct packet *packet)
 {
     const struct playing *playing = context;
 
-    scribe_post_about(playing->scribe, playing->source, parcel);
+    consumer_enqueue_about(playing->consumer, playing->source, packet);
 }
 
-uint32_t recorder_play(struct recorder *recorder, struct scribe *scribe,
+uint32_t recorder_play(struct recorder *recorder, struct consumer *consumer,
                        const struct selection *selection, int64_t since_ns, bool is_last)
 {
-    uint32_t sources = tape_play(&recorder->tape, scribe, selection, since_ns);
-    struct track *track;
+    uint32_t sources = trace_buffer_replay(&recorder->buffer, consumer, selection, since_ns);
+    struct sequence *sequence;
 
-    TAILQ_FOREACH (track, &recorder->tape.tracks, link)
-        if (is_last && track->peer && track->source >= 0 && !track->is_damaged)
-            member_unended_spans(track->peer, track->peer->window, play_parcel,
-                                 &(struct playing){ scribe, track->source });
+    TAILQ_FOREACH (sequence, &recorder->buffer.sequences, link)
+        if (is_last && sequence->peer && sequence->source >= 0 && !sequence->is_damaged)
+            member_unended_spans(sequence->peer, sequence->peer->window, play_packet,
+                                 &(struct playing){ consumer, sequence->source });
     return sources;
 }
 
 json_t *recorder_describe(const struct recorder *recorder)
 {
-    const struct tape *tape = &recorder->tape;
-    int64_t held_ns = monotonic_ns() - tape->horizon_ns;
+    const struct trace_buffer *buffer = &recorder->buffer;
+    int64_t held_ns = monotonic_ns() - buffer->horizon_ns;
 
-    return json_pack("{s:f, s:f, s:I, s:I, s:I}", "seconds", (double)tape->span_ns / NS_PER_S,
-                     "held_s", (double)MIN(held_ns, tape->span_ns) / NS_PER_S, "bytes",
-                     (json_int_t)tape->bytes, "max_bytes", (json_int_t)tape->max_bytes,
-                     "dropped_events", (json_int_t)tape->dropped);
+    return json_pack("{s:f, s:f, s:I, s:I, s:I}", "seconds", (double)buffer->span_ns / NS_PER_S,
+                     "held_s", (double)MIN(held_ns, buffer->span_ns) / NS_PER_S, "bytes",
+                     (json_int_t)buffer->bytes, "max_bytes", (json_int_t)buffer->max_bytes,
+                     "dropped_events", (json_int_t)buffer->dropped);
 }

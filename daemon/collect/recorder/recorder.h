@@ -1,11 +1,12 @@
 /*
- * The flight recorder. While it is on, every agent records all the time, onto a tape in memory.
- * A capture borrows an agent's rings without interrupting it, and shows the tape what it drains.
+ * The flight recorder. While it is on, every agent records all the time, into a trace buffer in
+ * memory. A capture borrows an agent's rings without interrupting it, and shows the trace buffer
+ * what it drains.
  */
 #pragma once
 
 #include "collect/agents/listener.h"
-#include "collect/recorder/tape.h"
+#include "collect/recorder/trace_buffer.h"
 
 struct recorder_settings {
     int64_t span_ns; /* 0: off */
@@ -26,11 +27,13 @@ void recorder_note_departure(struct recorder *recorder, struct peer *peer);
 void recorder_note_samples(struct recorder *recorder, const struct sample *samples, size_t count);
 void recorder_note_devices(struct recorder *recorder, const struct sampler *sampler);
 
-/* Brings the tape up to now. Returns the time `wish_ns` ago, or the earliest that it holds. */
+/* Brings the trace buffer up to now. Returns the time `wish_ns` ago, or the earliest that it holds.
+ */
 int64_t recorder_reach(struct recorder *recorder, int64_t wish_ns);
 
-/* See tape_play(). With `is_last`, the spans that are open now follow, since nothing else will. */
-uint32_t recorder_play(struct recorder *recorder, struct scribe *scribe,
+/* See trace_buffer_replay(). With `is_last`, the spans that are open now follow, since nothing else
+ * will. */
+uint32_t recorder_play(struct recorder *recorder, struct consumer *consumer,
                        const struct selection *selection, int64_t since_ns, bool is_last);
 
 json_t *recorder_describe(const struct recorder *recorder);

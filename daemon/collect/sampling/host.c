@@ -31,7 +31,7 @@ struct host {
     /* Shared. The lock is never held over a read. */
     pthread_mutex_t lock;
     pthread_cond_t wake;
-    struct bell *delivery; /* gone once it is stopping */
+    struct wakeup *delivery; /* gone once it is stopping */
     struct host_tick tick;
     bool is_stopping;
     VECTOR(struct watched_pid) watches;
@@ -119,7 +119,7 @@ static void *run(void *context)
 
         host->finished = round.samples;
         if (!host->is_stopping)
-            bell_ring(host->delivery);
+            wakeup_signal(host->delivery);
     }
     pthread_mutex_unlock(&host->lock);
     return NULL;
@@ -162,7 +162,7 @@ void host_free(struct host *host)
     if (!host)
         return;
     bool is_stuck = host->has_thread && !stop_thread(host);
-    bell_free(host->delivery);
+    wakeup_free(host->delivery);
     if (is_stuck)
         return; /* in a read: it keeps its memory, and the daemon can exit */
 
@@ -191,7 +191,7 @@ int host_new(struct host **ret, sd_event *event, const char *root, const struct 
         .root = strdup(root),
     };
 
-    int r = host->root ? bell_new(&host->delivery, event, deliver, host, error)
+    int r = host->root ? wakeup_new(&host->delivery, event, deliver, host, error)
                        : error_no_memory(error);
     if (r < 0)
         return r;

@@ -5,7 +5,7 @@
 #define BYTES_MAX (INT64_C(1) << 50)
 
 /* HCCL's own hash, which its analysis files go by. */
-const char *collectives_group_id(struct phrase name, char id[static GROUP_ID_SIZE])
+const char *collectives_group_id(struct strview name, char id[static GROUP_ID_SIZE])
 {
     uint32_t high = 0, low = 0;
     bool is_id = name.size < GROUP_ID_SIZE;
@@ -16,24 +16,24 @@ const char *collectives_group_id(struct phrase name, char id[static GROUP_ID_SIZ
         low = low * 131 + (unsigned char)name.bytes[i];
     }
     if (is_id)
-        return phrase_copy(name, id, GROUP_ID_SIZE);
+        return strview_copy(name, id, GROUP_ID_SIZE);
     snprintf(id, GROUP_ID_SIZE, "%" PRIu64, (uint64_t)high << 32 | low);
     return id;
 }
 
 #define GROUP(name) TEXT(collectives_group_id(name, (char[GROUP_ID_SIZE]){ 0 }))
 
-void collectives_set_group(struct loader *loader, int64_t track, struct phrase name)
+void collectives_set_group(struct loader *loader, int64_t track, struct strview name)
 {
     writer_put(loader->writer, "INSERT OR IGNORE INTO track_groups VALUES (?, ?)", INTEGER(track),
                GROUP(name));
 }
 
-bool collectives_is_repeat(struct phrase name)
+bool collectives_is_repeat(struct strview name)
 {
-    return phrase_starts(name, "Total") || phrase_starts(name, "total") ||
-           phrase_holds(name, "-top") || phrase_holds(name, "-middle") ||
-           phrase_holds(name, "-bottom");
+    return strview_starts(name, "Total") || strview_starts(name, "total") ||
+           strview_holds(name, "-top") || strview_holds(name, "-middle") ||
+           strview_holds(name, "-bottom");
 }
 
 static struct value duration_value(int64_t duration_ns)
@@ -43,8 +43,8 @@ static struct value duration_value(int64_t duration_ns)
 
 int64_t collectives_add(struct loader *loader, const struct collective *collective)
 {
-    struct phrase rest = phrase_after(collective->name, "hcom_");
-    struct phrase type = rest.size ? phrase_split(&rest, '_') : collective->name;
+    struct strview rest = strview_after(collective->name, "hcom_");
+    struct strview type = rest.size ? strview_split(&rest, '_') : collective->name;
 
     writer_put(loader->writer,
                "INSERT INTO collective_rows VALUES (?, ?, ?, coalesce(?, ''), coalesce(?, ''), ?, "
@@ -63,8 +63,8 @@ int64_t collectives_add(struct loader *loader, const struct collective *collecti
 
 static bool measure(struct transfer transfer, int64_t *bytes, int64_t *duration_ns)
 {
-    *bytes = phrase_fixed(transfer.size, 6);
-    *duration_ns = phrase_fixed(transfer.time, 6);
+    *bytes = strview_fixed(transfer.size, 6);
+    *duration_ns = strview_fixed(transfer.time, 6);
     return *bytes > 0 && *bytes < BYTES_MAX && is_duration(*duration_ns);
 }
 
@@ -78,18 +78,18 @@ void collectives_add_transfer(struct loader *loader, int64_t collective, struct 
                    INTEGER(duration_ns));
 }
 
-void collectives_add_pair(struct loader *loader, int64_t step, struct phrase group,
-                          struct phrase from, struct phrase to, struct transfer transfer)
+void collectives_add_pair(struct loader *loader, int64_t step, struct strview group,
+                          struct strview from, struct strview to, struct transfer transfer)
 {
     int64_t bytes, duration_ns;
 
-    if (phrase_index(from) == UNKNOWN || phrase_index(to) == UNKNOWN ||
+    if (strview_index(from) == UNKNOWN || strview_index(to) == UNKNOWN ||
         !measure(transfer, &bytes, &duration_ns))
         return;
     loader->now.has_matrix = true;
     writer_put(loader->writer, "INSERT INTO matrix_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                INTEGER(loader->now.profiles[0].id), INTEGER(step), GROUP(group),
-               INTEGER(phrase_index(from)), INTEGER(phrase_index(to)), STORED(transfer.link),
+               INTEGER(strview_index(from)), INTEGER(strview_index(to)), STORED(transfer.link),
                INTEGER(bytes), INTEGER(duration_ns));
 }
 
@@ -103,13 +103,13 @@ static const char *link_of(const struct collective_task *task)
 
     if (task->bytes < 0 || task->bytes >= BYTES_MAX)
         return NULL;
-    if (phrase_is(task->transport, "RDMA") && phrase_is(task->name, "RDMASend"))
+    if (strview_is(task->transport, "RDMA") && strview_is(task->name, "RDMASend"))
         return "RDMA";
-    if (!phrase_is(task->transport, "SDMA") ||
-        !(phrase_is(task->name, "Memcpy") || phrase_is(task->name, "Reduce_Inline")))
+    if (!strview_is(task->transport, "SDMA") ||
+        !(strview_is(task->name, "Memcpy") || strview_is(task->name, "Reduce_Inline")))
         return NULL;
     for (size_t i = 0; i < LENGTH(links); i++)
-        if (phrase_is(task->link, links[i][0]))
+        if (strview_is(task->link, links[i][0]))
             return links[i][1];
     return "SDMA";
 }
@@ -123,18 +123,18 @@ void collectives_add_task(struct loader *loader, const struct collective_task *t
     if (link && task->from_member != UNKNOWN)
         snprintf(detail, sizeof(detail), "%" PRId64 " bytes by %s, member %d with %d", task->bytes,
                  link, (int)task->from_member, (int)to_member);
-    loader_add_slice(loader, task->track, loader_label(loader, task->name, phrase_of(detail)),
+    loader_add_slice(loader, task->track, loader_label(loader, task->name, strview_of(detail)),
                      task->start_ns, task->duration_ns);
-    if (link || (task->is_main == 1 && phrase_is(task->name, "Notify_Wait")))
+    if (link || (task->is_main == 1 && strview_is(task->name, "Notify_Wait")))
         writer_put(loader->writer, "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)",
                    INTEGER(task->track), INTEGER(task->start_ns), INTEGER(task->duration_ns),
                    TEXT(link), INTEGER(task->from_member), INTEGER(to_member), INTEGER(task->bytes),
                    INTEGER(task->is_main));
 }
 
-static struct phrase column_phrase(sqlite3_stmt *row, int column)
+static struct strview column_view(sqlite3_stmt *row, int column)
 {
-    return phrase_of((const char *)sqlite3_column_text(row, column));
+    return strview_of((const char *)sqlite3_column_text(row, column));
 }
 
 static void derive_collectives(struct loader *loader)
@@ -147,11 +147,11 @@ static void derive_collectives(struct loader *loader)
         INTEGER(loader->now.first_operator));
 
     while (writer_next(loader->writer, row))
-        collectives_add(
-            loader, &(struct collective){
-                        column_phrase(row, 0), column_phrase(row, 1), sqlite3_column_int64(row, 2),
-                        phrase_index(column_phrase(row, 3)), sqlite3_column_int64(row, 4),
-                        sqlite3_column_int64(row, 5), UNKNOWN, UNKNOWN, UNKNOWN });
+        collectives_add(loader,
+                        &(struct collective){
+                            column_view(row, 0), column_view(row, 1), sqlite3_column_int64(row, 2),
+                            strview_index(column_view(row, 3)), sqlite3_column_int64(row, 4),
+                            sqlite3_column_int64(row, 5), UNKNOWN, UNKNOWN, UNKNOWN });
 }
 
 /* A group's collectives run one after another, so a task is part of the latest that has begun. */

@@ -9,14 +9,14 @@
 #define GROUP_ID_SIZE 24
 
 /* A group's id, from its name or its id. The name may hold addresses; the id does not. */
-const char *collectives_group_id(struct phrase name, char id[static GROUP_ID_SIZE]);
-void collectives_set_group(struct loader *loader, int64_t track, struct phrase name);
+const char *collectives_group_id(struct strview name, char id[static GROUP_ID_SIZE]);
+void collectives_set_group(struct loader *loader, int64_t track, struct strview name);
 
 /* Whether a row of the vendor's analysis repeats or sums others. */
-bool collectives_is_repeat(struct phrase name);
+bool collectives_is_repeat(struct strview name);
 
 struct collective {
-    struct phrase name, group;
+    struct strview name, group;
     int64_t profile; /* 0 for the output's first */
     int64_t step, start_ns, duration_ns, transit_ns, wait_ns, synchronization_ns;
 };
@@ -26,16 +26,16 @@ int64_t collectives_add(struct loader *loader, const struct collective *collecti
 
 /* Sizes are in MB and times in ms, as the vendor's analysis has them. */
 struct transfer {
-    struct phrase link, size, time;
+    struct strview link, size, time;
 };
 
 void collectives_add_transfer(struct loader *loader, int64_t collective, struct transfer transfer);
-void collectives_add_pair(struct loader *loader, int64_t step, struct phrase group,
-                          struct phrase from, struct phrase to, struct transfer transfer);
+void collectives_add_pair(struct loader *loader, int64_t step, struct strview group,
+                          struct strview from, struct strview to, struct transfer transfer);
 
 /* A part of a collective, on a plane's track. */
 struct collective_task {
-    struct phrase name, transport, link;
+    struct strview name, transport, link;
     int64_t track, start_ns, duration_ns, from_member, to_member, bytes;
     int64_t is_main; /* or UNKNOWN */
 };

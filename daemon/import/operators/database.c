@@ -18,9 +18,9 @@ struct database {
     int64_t bytes_left;
 };
 
-struct phrase column_text(sqlite3_stmt *row, int column)
+struct strview column_text(sqlite3_stmt *row, int column)
 {
-    return phrase_trim(phrase_of((const char *)sqlite3_column_text(row, column)));
+    return strview_trim(strview_of((const char *)sqlite3_column_text(row, column)));
 }
 
 int64_t column_integer(sqlite3_stmt *row, int column)
@@ -70,15 +70,15 @@ static int open_file(struct database *database)
 }
 
 static void append_column(struct database *database, sqlite3_str *sql, const char *table,
-                          struct phrase names)
+                          struct strview names)
 {
-    struct phrase first = phrase_split(&(struct phrase){ names.bytes, names.size }, '|');
+    struct strview first = strview_split(&(struct strview){ names.bytes, names.size }, '|');
     char name[64] = "";
 
     while (names.size &&
-           !foreign_has(database->db, table, phrase_copy(phrase_split(&names, '|'), name, 64)))
+           !foreign_has(database->db, table, strview_copy(strview_split(&names, '|'), name, 64)))
         name[0] = '\0';
-    sqlite3_str_appendf(sql, "%s AS %.*s", name[0] ? name : "NULL", PHRASE_SHOWN(first));
+    sqlite3_str_appendf(sql, "%s AS %.*s", name[0] ? name : "NULL", STRVIEW_SHOWN(first));
 }
 
 static int make_view(struct database *database, const struct database_table *table)
@@ -86,8 +86,8 @@ static int make_view(struct database *database, const struct database_table *tab
     sqlite3_str *builder = sqlite3_str_new(database->db);
 
     sqlite3_str_appendf(builder, "CREATE TEMP VIEW v_%s AS SELECT ", table->name);
-    for (struct phrase columns = phrase_of(table->columns); columns.size;) {
-        append_column(database, builder, table->name, phrase_split(&columns, ' '));
+    for (struct strview columns = strview_of(table->columns); columns.size;) {
+        append_column(database, builder, table->name, strview_split(&columns, ' '));
         sqlite3_str_appendall(builder, columns.size ? ", " : " ");
     }
     sqlite3_str_appendf(builder,

@@ -25,10 +25,10 @@ int database_read(struct loader *loader, const char *path, const struct database
 /* In a query: the text that a number stands for. */
 #define STRING(id) "(SELECT value FROM temp.strings WHERE strings.id = " id ")"
 
-/* Without what phrase_trim() takes off. */
-struct phrase column_text(sqlite3_stmt *row, int column);
+/* Without what strview_trim() takes off. */
+struct strview column_text(sqlite3_stmt *row, int column);
 
 /* NULL is UNKNOWN. */
 int64_t column_integer(sqlite3_stmt *row, int column);
-/* As phrase_index(). */
+/* As strview_index(). */
 int64_t column_index(sqlite3_stmt *row, int column);

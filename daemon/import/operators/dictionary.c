@@ -10,11 +10,11 @@ struct dictionary_entry {
     _Alignas(max_align_t) char item[]; /* and then the key */
 };
 
-static bool join_key(struct dictionary *dictionary, const struct phrase *parts, size_t count)
+static bool join_key(struct dictionary *dictionary, const struct strview *parts, size_t count)
 {
     dictionary->key.count = 0;
     for (size_t i = 0; i < count; i++) {
-        uint16_t size = MIN(parts[i].size, PHRASE_MAX);
+        uint16_t size = MIN(parts[i].size, STRVIEW_MAX);
 
         if (!vector_reserve(&dictionary->key, sizeof(size) + size))
             return false;
@@ -56,7 +56,7 @@ static bool grow(struct dictionary *dictionary)
     return true;
 }
 
-void *dictionary_find(struct dictionary *dictionary, const struct phrase *parts, size_t count)
+void *dictionary_find(struct dictionary *dictionary, const struct strview *parts, size_t count)
 {
     if (!join_key(dictionary, parts, count) ||
         (2 * dictionary->entries.count >= dictionary->slot_count && !grow(dictionary)))

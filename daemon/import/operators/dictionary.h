@@ -1,11 +1,11 @@
-/* Items of one size, found by a key of several phrases. */
+/* Items of one size, found by a key of several strings. */
 #pragma once
 
-#include "base/parse/phrase.h"
+#include "base/parse/strview.h"
 #include "base/vector.h"
 
-/* A phrase counts up to here, in a key and in a session. */
-#define PHRASE_MAX 4096
+/* A string counts up to here, in a key and in a session. */
+#define STRVIEW_MAX 4096
 
 /* Empty when all but `item_size` is zero. */
 struct dictionary {
@@ -20,13 +20,13 @@ struct dictionary {
 #define DICTIONARY_OF(type) ((struct dictionary){ sizeof(type) })
 
 /* The item with this key, which is all zeroes if new and never moves. NULL without memory. */
-void *dictionary_find(struct dictionary *dictionary, const struct phrase *parts, size_t count);
-#define dictionary_get(dictionary, ...)                           \
-    dictionary_find(dictionary, (struct phrase[]){ __VA_ARGS__ }, \
-                    LENGTH(((struct phrase[]){ __VA_ARGS__ })))
+void *dictionary_find(struct dictionary *dictionary, const struct strview *parts, size_t count);
+#define dictionary_get(dictionary, ...)                            \
+    dictionary_find(dictionary, (struct strview[]){ __VA_ARGS__ }, \
+                    LENGTH(((struct strview[]){ __VA_ARGS__ })))
 
 /* A variable's bytes, as part of a key. */
-#define KEY_OF(variable) ((struct phrase){ (const char *)&(variable), sizeof(variable) })
+#define KEY_OF(variable) ((struct strview){ (const char *)&(variable), sizeof(variable) })
 
 void *dictionary_item(const struct dictionary *dictionary, size_t index);
 void dictionary_clear(struct dictionary *dictionary);

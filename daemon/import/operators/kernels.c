@@ -46,9 +46,9 @@ void kernel_reset(struct kernel *kernel)
     kernel->metric_count = 0;
 }
 
-bool kernel_repeats_collective(struct phrase name)
+bool kernel_repeats_collective(struct strview name)
 {
-    return phrase_ends(name, "AivKernel");
+    return strview_ends(name, "AivKernel");
 }
 
 /* As the vendor spells it, whatever a spreadsheet's user made of it: aic_l1_read_bw(GB/s). */
@@ -58,22 +58,22 @@ static void spell_metric(char *name)
         *name = *name == ' ' ? '_' : (char)tolower((unsigned char)*name);
 }
 
-int kernels_metric(struct loader *loader, struct phrase name)
+int kernels_metric(struct loader *loader, struct strview name)
 {
     static const char *const marks[] = { "_ratio", "_rate", "_bw",    "_fops",       "_utilization",
                                          "_hit",   "_miss", "_datas", "memory_bound" };
     struct metric_name spelt = { 0 };
     bool is_metric = false;
 
-    phrase_copy(name, spelt.text, sizeof(spelt.text));
+    strview_copy(name, spelt.text, sizeof(spelt.text));
     spell_metric(spelt.text);
     for (size_t i = 0; i < LENGTH(marks) && !is_metric; i++)
         is_metric = strstr(spelt.text, marks[i]);
-    if (!is_metric || loader->metrics.entries.count > PHRASE_MAX)
+    if (!is_metric || loader->metrics.entries.count > STRVIEW_MAX)
         return -1;
 
     struct metric_name *metric =
-        dictionary_get(&loader->metrics, phrase_of(spelt.text)) ?: loader_fail_for_memory(loader);
+        dictionary_get(&loader->metrics, strview_of(spelt.text)) ?: loader_fail_for_memory(loader);
     if (metric && !metric->number) {
         *metric = spelt;
         metric->number = (int)loader->metrics.entries.count;
@@ -93,34 +93,34 @@ void kernel_set_metric(struct kernel *kernel, int index, double value)
     kernel->metrics[kernel->metric_count++].value = value;
 }
 
-static bool serves_collective(struct phrase name)
+static bool serves_collective(struct strview name)
 {
-    return phrase_ends(name, "AicpuKernel") || phrase_ends(name, "AivKernel");
+    return strview_ends(name, "AicpuKernel") || strview_ends(name, "AivKernel");
 }
 
 /* Level0 has no types, and a superkernel's says nothing; their names hold the types. */
 static bool is_fused_communication(const struct kernel *kernel)
 {
-    struct phrase name = kernel->texts[KERNEL_NAME], type = kernel->texts[KERNEL_TYPE];
+    struct strview name = kernel->texts[KERNEL_NAME], type = kernel->texts[KERNEL_TYPE];
 
-    if (serves_collective(name) || phrase_is(kernel->texts[KERNEL_CORE], "CPU"))
+    if (serves_collective(name) || strview_is(kernel->texts[KERNEL_CORE], "CPU"))
         return false;
     for (size_t i = 0; i < LENGTH(fused_communication); i++)
-        if (phrase_holds(type.size && !phrase_is(type, SUPERKERNEL_TYPE) ? type : name,
-                         fused_communication[i]))
+        if (strview_holds(type.size && !strview_is(type, SUPERKERNEL_TYPE) ? type : name,
+                          fused_communication[i]))
             return true;
     return false;
 }
 
 static const char *listed_unit(const struct kernel *kernel)
 {
-    struct phrase name = kernel->texts[KERNEL_NAME], core = kernel->texts[KERNEL_CORE];
+    struct strview name = kernel->texts[KERNEL_NAME], core = kernel->texts[KERNEL_CORE];
 
-    if (phrase_starts(name, "c10d::") || phrase_starts(name, "nccl") ||
-        (!core.size && phrase_starts(name, "hcom_") && !phrase_ends(name, "Kernel")))
+    if (strview_starts(name, "c10d::") || strview_starts(name, "nccl") ||
+        (!core.size && strview_starts(name, "hcom_") && !strview_ends(name, "Kernel")))
         return "communication";
     for (size_t i = 0; i < LENGTH(units); i++)
-        if (phrase_is(core, units[i].core))
+        if (strview_is(core, units[i].core))
             return units[i].unit;
     return core.size ? "other" : NULL;
 }
@@ -145,7 +145,7 @@ static const char *activity_of(const struct kernel *kernel, bool is_communicatio
 static void store_kind(struct loader *loader, struct kernel_kind *kind,
                        const struct profile *profile, const struct kernel *kernel)
 {
-    const struct phrase *texts = kernel->texts;
+    const struct strview *texts = kernel->texts;
     const char *unit = unit_of(kernel);
 
     kind->id = ++loader->last_ids.kind;
@@ -165,7 +165,7 @@ static struct kernel_kind *find_kind(struct loader *loader, const struct profile
                                      const struct kernel *kernel)
 {
     int64_t numbers[] = { profile->id, kernel->model, kernel->block_dim };
-    struct phrase key[KERNEL_TEXT_COUNT + 1] = { KEY_OF(numbers) };
+    struct strview key[KERNEL_TEXT_COUNT + 1] = { KEY_OF(numbers) };
 
     if (loader->kinds.footprint > KINDS_FOOTPRINT_MAX)
         kernels_flush(loader);
@@ -272,7 +272,7 @@ static int64_t launch_time(struct profile *profile, const struct kernel *kernel)
 static void add_operator(struct loader *loader, struct profile *profile, struct kernel *kernel)
 {
     struct kernel_kind *kind = find_kind(loader, profile, kernel);
-    bool is_on_host = phrase_is(kernel->texts[KERNEL_CORE], "CPU");
+    bool is_on_host = strview_is(kernel->texts[KERNEL_CORE], "CPU");
 
     if (!kind)
         return;
@@ -313,7 +313,7 @@ void kernels_add(struct loader *loader, struct kernel *kernel)
         add_operator(loader, profile, kernel);
     else if (!output_has(loader->now.output, FILE_TRACE)) /* which has given the slice */
         loader_add_slice(loader, stream_track(loader, profile, kernel->stream),
-                         loader_label(loader, kernel->texts[KERNEL_NAME], phrase_of(NULL)),
+                         loader_label(loader, kernel->texts[KERNEL_NAME], strview_of(NULL)),
                          kernel->start_ns, kernel->duration_ns);
 }
 

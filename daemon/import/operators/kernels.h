@@ -25,7 +25,7 @@ struct launch {
 };
 
 struct kernel {
-    struct phrase texts[KERNEL_TEXT_COUNT];
+    struct strview texts[KERNEL_TEXT_COUNT];
     int64_t start_ns, duration_ns; /* as is_time() and is_duration() want them */
     int64_t device, stream, track, model, block_dim;
     bool tells_step; /* `step` then holds, even if it is UNKNOWN */
@@ -58,10 +58,10 @@ struct metric_name {
 void kernel_reset(struct kernel *kernel);
 
 /* Whether a kernel of this name is the device's side of a collective that is also listed. */
-bool kernel_repeats_collective(struct phrase name);
+bool kernel_repeats_collective(struct strview name);
 
 /* The index of a core counter; -1 for a name that is none, or that the duration implies. */
-int kernels_metric(struct loader *loader, struct phrase name);
+int kernels_metric(struct loader *loader, struct strview name);
 void kernel_set_metric(struct kernel *kernel, int index, double value);
 
 /* Order: by start, as the vendor has them. One whose launch is unknown goes with the one before. */

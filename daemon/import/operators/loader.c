@@ -185,7 +185,7 @@ void *loader_fail_for_memory(struct loader *loader)
 static struct named_track *find_track(struct loader *loader, const struct profile *profile,
                                       const char *layer, const char *name)
 {
-    return dictionary_get(&loader->tracks, KEY_OF(profile->id), phrase_of(layer), phrase_of(name))
+    return dictionary_get(&loader->tracks, KEY_OF(profile->id), strview_of(layer), strview_of(name))
                ?: loader_fail_for_memory(loader);
 }
 
@@ -197,7 +197,7 @@ void loader_name_track(struct loader *loader, int64_t id, const struct profile *
     if (track && !track->id)
         track->id = id;
     writer_put(loader->writer, "INSERT INTO tracks VALUES (?, ?, ?, coalesce(?, ''))", INTEGER(id),
-               INTEGER(profile->id), TEXT(layer), STORED(phrase_of(name)));
+               INTEGER(profile->id), TEXT(layer), STORED(strview_of(name)));
 }
 
 int64_t loader_track(struct loader *loader, const struct profile *profile, const char *layer,
@@ -216,7 +216,7 @@ int64_t loader_track(struct loader *loader, const struct profile *profile, const
     return track ? track->id : 0;
 }
 
-static int64_t store_label(struct loader *loader, struct phrase name, struct phrase detail)
+static int64_t store_label(struct loader *loader, struct strview name, struct strview detail)
 {
     writer_put(loader->writer, "INSERT INTO slice_labels VALUES (?, coalesce(?, ''), ?)",
                INTEGER(++loader->last_ids.label), STORED(name), STORED(detail));
@@ -224,7 +224,7 @@ static int64_t store_label(struct loader *loader, struct phrase name, struct phr
 }
 
 /* When there are too many to remember, some are stored twice. */
-int64_t loader_label(struct loader *loader, struct phrase name, struct phrase detail)
+int64_t loader_label(struct loader *loader, struct strview name, struct strview detail)
 {
     if (loader->labels.footprint > FOOTPRINT_MAX)
         dictionary_clear(&loader->labels);
@@ -255,16 +255,16 @@ void loader_add_value(struct loader *loader, const struct profile *profile, cons
 }
 
 /* Only changes are kept: CANN samples some 70 modules, and most never hold anything. */
-void loader_add_memory(struct loader *loader, const struct profile *profile, struct phrase owner,
+void loader_add_memory(struct loader *loader, const struct profile *profile, struct strview owner,
                        const char *what, int64_t time_ns, double mib)
 {
     char name[TRACK_NAME_SIZE];
 
-    if (phrase_is(owner, "app"))
-        owner = phrase_of("APP");
-    if (phrase_is(owner, "device"))
-        owner = phrase_of("Device");
-    snprintf(name, sizeof(name), "%.*s/%s", PHRASE_SHOWN(owner), what);
+    if (strview_is(owner, "app"))
+        owner = strview_of("APP");
+    if (strview_is(owner, "device"))
+        owner = strview_of("Device");
+    snprintf(name, sizeof(name), "%.*s/%s", STRVIEW_SHOWN(owner), what);
 
     struct named_track *track = find_track(loader, profile, "memory", name);
     if (!track || !isfinite(mib) || mib == track->last_value)

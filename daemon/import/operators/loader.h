@@ -88,7 +88,7 @@ int64_t loader_rank(const struct loader *loader, const struct profile *profile);
 void loader_cover(struct loader *loader, int64_t from_ns, int64_t to_ns);
 
 /* A repaired copy, to store. It lasts to the end of the enclosing block. Unknown is NULL. */
-#define STORED(phrase) TEXT(phrase_copy(phrase, (char[PHRASE_MAX + 1]){ 0 }, PHRASE_MAX + 1))
+#define STORED(view) TEXT(strview_copy(view, (char[STRVIEW_MAX + 1]){ 0 }, STRVIEW_MAX + 1))
 
 /* Gives NULL. */
 void *loader_fail_for_memory(struct loader *loader);
@@ -102,12 +102,12 @@ int64_t loader_track(struct loader *loader, const struct profile *profile, const
 void loader_name_track(struct loader *loader, int64_t id, const struct profile *profile,
                        const char *layer, const char *name);
 
-int64_t loader_label(struct loader *loader, struct phrase name, struct phrase detail);
+int64_t loader_label(struct loader *loader, struct strview name, struct strview detail);
 void loader_add_slice(struct loader *loader, int64_t track, int64_t label, int64_t start_ns,
                       int64_t duration_ns);
 void loader_add_value(struct loader *loader, const struct profile *profile, const char *layer,
                       const char *name, int64_t time_ns, double value);
 /* `owner` is "APP" or "Device", in any case, or a component of the framework or of CANN. */
-void loader_add_memory(struct loader *loader, const struct profile *profile, struct phrase owner,
+void loader_add_memory(struct loader *loader, const struct profile *profile, struct strview owner,
                        const char *what, int64_t time_ns, double mib);
 void loader_add_step(struct loader *loader, struct period step);

@@ -80,8 +80,8 @@ static void store_profiles(struct loader *loader)
                    INTEGER(now->profiles[i].id), INTEGER(loader_rank(loader, &now->profiles[i])),
                    INTEGER(now->profiles[i].device), INTEGER(now->process),
                    TEXT(now->is_pytorch ? "pytorch" : now->output->format),
-                   STORED(phrase_of(now->level)), STORED(phrase_of(now->cann_version)),
-                   STORED(phrase_of(now->torch_npu_version)));
+                   STORED(strview_of(now->level)), STORED(strview_of(now->cann_version)),
+                   STORED(strview_of(now->torch_npu_version)));
 }
 
 static void warn_of_no_operators(struct loader *loader)

@@ -18,9 +18,9 @@ static const struct database_table tables[] = {
 /* From "step50" or "50". */
 static int64_t step_of(sqlite3_stmt *row, int column)
 {
-    struct phrase step = column_text(row, column);
+    struct strview step = column_text(row, column);
 
-    return phrase_index(phrase_starts(step, "step") ? phrase_after(step, "step") : step);
+    return strview_index(strview_starts(step, "step") ? strview_after(step, "step") : step);
 }
 
 static struct transfer transfer_of(sqlite3_stmt *row, int column)
@@ -31,7 +31,7 @@ static struct transfer transfer_of(sqlite3_stmt *row, int column)
 
 static void take_step(struct loader *loader, sqlite3_stmt *row)
 {
-    struct phrase figures[STEP_FIGURE_COUNT];
+    struct strview figures[STEP_FIGURE_COUNT];
 
     for (int i = 0; i < STEP_FIGURE_COUNT; i++)
         figures[i] = column_text(row, 2 + i);
@@ -46,10 +46,10 @@ static void take_collective(struct loader *loader, sqlite3_stmt *row)
         column_text(row, 1),
         .step = step_of(row, 2),
         column_integer(row, 3),
-        phrase_fixed(column_text(row, 4), 6),
-        phrase_fixed(column_text(row, 5), 6),
-        phrase_fixed(column_text(row, 6), 6),
-        phrase_fixed(column_text(row, 7), 6),
+        strview_fixed(column_text(row, 4), 6),
+        strview_fixed(column_text(row, 5), 6),
+        strview_fixed(column_text(row, 6), 6),
+        strview_fixed(column_text(row, 7), 6),
     };
 
     if (collectives_is_repeat(collective.name))

@@ -12,8 +12,8 @@
 /* Where a value lies: under which collective, and how far below it. */
 struct position {
     int64_t step;
-    struct phrase name, group;
-    const struct phrase *keys;
+    struct strview name, group;
+    const struct strview *keys;
     unsigned depth;
 };
 
@@ -33,47 +33,48 @@ static bool locate(const struct json_place *place, struct position *ret)
     unsigned level = 0;
 
     *ret = (struct position){ UNKNOWN };
-    if (level < place->depth && phrase_starts(place->keys[level], "step"))
-        ret->step = phrase_index(phrase_after(place->keys[level++], "step"));
+    if (level < place->depth && strview_starts(place->keys[level], "step"))
+        ret->step = strview_index(strview_after(place->keys[level++], "step"));
     if (level < place->depth &&
-        (phrase_is(place->keys[level], "p2p") || phrase_is(place->keys[level], "collective")))
+        (strview_is(place->keys[level], "p2p") || strview_is(place->keys[level], "collective")))
         level++;
     if (level == place->depth)
         return false;
     ret->group = place->keys[level];
-    ret->name = phrase_split(&ret->group, '@');
+    ret->name = strview_split(&ret->group, '@');
     ret->keys = place->keys + level + 1;
     ret->depth = place->depth - level - 1;
     return !collectives_is_repeat(ret->name);
 }
 
-static void take_transfer(struct link *link, struct phrase key, struct phrase value)
+static void take_transfer(struct link *link, struct strview key, struct strview value)
 {
-    if (phrase_is(key, "Transport Type"))
-        phrase_copy(value, link->name, WORD_SIZE);
-    else if (phrase_is(key, "Transit Size(MB)"))
-        phrase_copy(value, link->size, WORD_SIZE);
-    else if (phrase_is(key, "Transit Time(ms)"))
-        phrase_copy(value, link->time, WORD_SIZE);
+    if (strview_is(key, "Transport Type"))
+        strview_copy(value, link->name, WORD_SIZE);
+    else if (strview_is(key, "Transit Size(MB)"))
+        strview_copy(value, link->size, WORD_SIZE);
+    else if (strview_is(key, "Transit Time(ms)"))
+        strview_copy(value, link->time, WORD_SIZE);
 }
 
 static struct transfer transfer_of(const struct link *link)
 {
-    return (struct transfer){ phrase_of(link->name), phrase_of(link->size), phrase_of(link->time) };
+    return (struct transfer){ strview_of(link->name), strview_of(link->size),
+                              strview_of(link->time) };
 }
 
-static void take_time(struct collective *collective, struct phrase key, struct phrase value)
+static void take_time(struct collective *collective, struct strview key, struct strview value)
 {
-    if (phrase_is(key, "Start Timestamp(us)"))
-        collective->start_ns = phrase_fixed(value, 3);
-    else if (phrase_is(key, "Elapse Time(ms)"))
-        collective->duration_ns = phrase_fixed(value, 6);
-    else if (phrase_is(key, "Transit Time(ms)"))
-        collective->transit_ns = phrase_fixed(value, 6);
-    else if (phrase_is(key, "Wait Time(ms)"))
-        collective->wait_ns = phrase_fixed(value, 6);
-    else if (phrase_is(key, "Synchronization Time(ms)"))
-        collective->synchronization_ns = phrase_fixed(value, 6);
+    if (strview_is(key, "Start Timestamp(us)"))
+        collective->start_ns = strview_fixed(value, 3);
+    else if (strview_is(key, "Elapse Time(ms)"))
+        collective->duration_ns = strview_fixed(value, 6);
+    else if (strview_is(key, "Transit Time(ms)"))
+        collective->transit_ns = strview_fixed(value, 6);
+    else if (strview_is(key, "Wait Time(ms)"))
+        collective->wait_ns = strview_fixed(value, 6);
+    else if (strview_is(key, "Synchronization Time(ms)"))
+        collective->synchronization_ns = strview_fixed(value, 6);
 }
 
 static struct report blank_report(struct loader *loader)
@@ -83,14 +84,14 @@ static struct report blank_report(struct loader *loader)
     };
 }
 
-static void take_of_collective(void *context, const struct json_place *place, struct phrase value)
+static void take_of_collective(void *context, const struct json_place *place, struct strview value)
 {
     struct report *report = context;
     struct position at;
 
     if (!locate(place, &at))
         return;
-    if (at.depth == 2 && phrase_is(at.keys[0], "Communication Time Info"))
+    if (at.depth == 2 && strview_is(at.keys[0], "Communication Time Info"))
         take_time(&report->collective, at.keys[1], value);
     else if (at.depth == 3)
         take_transfer(&report->links[report->link_count], at.keys[2], value);
@@ -104,7 +105,7 @@ static void close_collective(void *context, const struct json_place *place)
     if (!locate(place, &at))
         return;
     if (at.depth == 2 && report->link_count < LINKS_MAX)
-        phrase_copy(at.keys[1], report->links[report->link_count++].name, WORD_SIZE);
+        strview_copy(at.keys[1], report->links[report->link_count++].name, WORD_SIZE);
     if (at.depth > 0)
         return;
     if (is_duration(report->collective.duration_ns)) {
@@ -128,7 +129,7 @@ int read_collectives(struct loader *loader, const char *path, struct error *erro
     return json_walk(&loader->observer, path, &visitor, &report, error);
 }
 
-static void take_of_pair(void *context, const struct json_place *place, struct phrase value)
+static void take_of_pair(void *context, const struct json_place *place, struct strview value)
 {
     struct position at;
 
@@ -144,7 +145,7 @@ static void close_pair(void *context, const struct json_place *place)
     if (!locate(place, &at) || at.depth != 1)
         return;
 
-    struct phrase to = at.keys[0], from = phrase_split(&to, '-');
+    struct strview to = at.keys[0], from = strview_split(&to, '-');
     collectives_add_pair(report->loader, at.step, at.group, from, to, transfer_of(report->links));
     report->links[0] = (struct link){ 0 };
 }

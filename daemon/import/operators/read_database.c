@@ -75,7 +75,7 @@ static int64_t track_of(struct loader *loader, const struct profile *profile, sq
     static const char *const layers[] = { "framework", "cann", "hardware" };
 
     return loader_track(loader, profile, layers[sqlite3_column_int(row, layer_column)], "%.*s",
-                        PHRASE_SHOWN(column_text(row, name_column)));
+                        STRVIEW_SHOWN(column_text(row, name_column)));
 }
 
 /* A device, times, a layer, a track, a name and a detail. */
@@ -96,12 +96,12 @@ static void take_first_call(struct loader *loader, sqlite3_stmt *row)
 }
 
 static int64_t group_track(struct loader *loader, const struct profile *profile,
-                           struct phrase group, struct phrase name)
+                           struct strview group, struct strview name)
 {
     int64_t known = loader->last_ids.track;
     char id[GROUP_ID_SIZE];
     int64_t track = loader_track(loader, profile, "communication", "Group %s %.*s",
-                                 collectives_group_id(group, id) ?: "", PHRASE_SHOWN(name));
+                                 collectives_group_id(group, id) ?: "", STRVIEW_SHOWN(name));
 
     if (track > known)
         collectives_set_group(loader, track, group);
@@ -128,8 +128,8 @@ static void take_value(struct loader *loader, sqlite3_stmt *row)
 
     loader_add_value(loader, profile_of(loader, row),
                      sqlite3_column_int(row, 2) ? "hbm" : "frequency",
-                     phrase_copy(column_text(row, 3), name, sizeof(name)) ?: "",
-                     column_integer(row, 1), phrase_real(column_text(row, 4)));
+                     strview_copy(column_text(row, 3), name, sizeof(name)) ?: "",
+                     column_integer(row, 1), strview_real(column_text(row, 4)));
 }
 
 static void take_memory(struct loader *loader, sqlite3_stmt *row)
@@ -209,21 +209,21 @@ static struct launch launch_of(struct loader *loader, sqlite3_stmt *row, int col
                             time_ns };
 }
 
-static void take_metrics(struct loader *loader, struct phrase pairs, struct kernel *kernel)
+static void take_metrics(struct loader *loader, struct strview pairs, struct kernel *kernel)
 {
     while (pairs.size) {
-        struct phrase value = phrase_split(&pairs, ','), name = phrase_split(&value, '=');
+        struct strview value = strview_split(&pairs, ','), name = strview_split(&value, '=');
 
-        if (phrase_is(name, "aic_total_time") || phrase_is(name, "aiv_total_time"))
-            kernel->counted_ns = fmax(kernel->counted_ns, phrase_real(value));
+        if (strview_is(name, "aic_total_time") || strview_is(name, "aiv_total_time"))
+            kernel->counted_ns = fmax(kernel->counted_ns, strview_real(value));
         else
-            kernel_set_metric(kernel, kernels_metric(loader, name), phrase_real(value));
+            kernel_set_metric(kernel, kernels_metric(loader, name), strview_real(value));
     }
 }
 
 static void take_kernel(struct loader *loader, sqlite3_stmt *row)
 {
-    struct phrase group = column_text(row, COLUMN_GROUP);
+    struct strview group = column_text(row, COLUMN_GROUP);
     struct kernel kernel;
 
     kernel_reset(&kernel);
@@ -239,7 +239,7 @@ static void take_kernel(struct loader *loader, sqlite3_stmt *row)
     kernel.call = launch_of(loader, row, COLUMN_CALL);
     if (group.size)
         kernel.track =
-            group_track(loader, profile_of(loader, row), group, phrase_of("Communication"));
+            group_track(loader, profile_of(loader, row), group, strview_of("Communication"));
     take_metrics(loader, column_text(row, COLUMN_METRICS), &kernel);
     kernels_add(loader, &kernel);
 }

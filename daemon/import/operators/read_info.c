@@ -11,7 +11,7 @@ struct info {
     int64_t member; /* the next, in a list of a group's ranks */
 };
 
-static void take_member(struct info *info, struct phrase group, int64_t rank)
+static void take_member(struct info *info, struct strview group, int64_t rank)
 {
     char id[GROUP_ID_SIZE];
 
@@ -19,26 +19,26 @@ static void take_member(struct info *info, struct phrase group, int64_t rank)
                TEXT(collectives_group_id(group, id)), INTEGER(info->member++), INTEGER(rank));
 }
 
-static void take(void *context, const struct json_place *place, struct phrase value)
+static void take(void *context, const struct json_place *place, struct strview value)
 {
     struct info *info = context;
     struct loader *loader = info->loader;
     struct output_state *now = &loader->now;
-    struct phrase key = place->keys[MAX(place->depth, 1) - 1];
+    struct strview key = place->keys[MAX(place->depth, 1) - 1];
 
-    if (place->depth == 1 && phrase_is(key, "rank_id"))
+    if (place->depth == 1 && strview_is(key, "rank_id"))
         *(info->device == UNKNOWN ? &now->rank : &now->device_ranks[info->device]) =
-            phrase_index(value);
-    else if (phrase_is(key, "cann_version"))
-        phrase_copy(value, now->cann_version, sizeof(now->cann_version));
-    else if (phrase_is(key, "torch_npu_version"))
-        phrase_copy(value, now->torch_npu_version, sizeof(now->torch_npu_version));
-    else if (phrase_is(key, "_profiler_level"))
-        phrase_copy(value, now->level, sizeof(now->level));
-    else if (phrase_is(key, "world_size"))
-        loader->world_size = MAX(loader->world_size, phrase_index(value));
-    else if (place->depth == 4 && phrase_is(place->keys[2], "global_ranks"))
-        take_member(info, place->keys[1], phrase_index(value));
+            strview_index(value);
+    else if (strview_is(key, "cann_version"))
+        strview_copy(value, now->cann_version, sizeof(now->cann_version));
+    else if (strview_is(key, "torch_npu_version"))
+        strview_copy(value, now->torch_npu_version, sizeof(now->torch_npu_version));
+    else if (strview_is(key, "_profiler_level"))
+        strview_copy(value, now->level, sizeof(now->level));
+    else if (strview_is(key, "world_size"))
+        loader->world_size = MAX(loader->world_size, strview_index(value));
+    else if (place->depth == 4 && strview_is(place->keys[2], "global_ranks"))
+        take_member(info, place->keys[1], strview_index(value));
 }
 
 static void end_list(void *context, UNUSED const struct json_place *place)
@@ -49,7 +49,7 @@ static void end_list(void *context, UNUSED const struct json_place *place)
 int read_info(struct loader *loader, const char *path, struct error *error)
 {
     static const struct json_visitor visitor = { take, end_list };
-    int64_t device = phrase_index(phrase_after(phrase_of(strrchr(path, '/')), "/info.json."));
+    int64_t device = strview_index(strview_after(strview_of(strrchr(path, '/')), "/info.json."));
     struct info info = { loader, device < DEVICES_MAX ? device : UNKNOWN };
 
     if (info.device != UNKNOWN)

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/parse/csv_reader.h"
 #include "base/parse/input.h"
-#include "base/parse/sheet.h"
 #include "import/operators/kernels.h"
 #include "import/operators/readers.h"
 #include "import/operators/steps.h"
@@ -25,7 +25,7 @@ enum {
     VECTOR_TIME
 };
 
-static const struct sheet_field kernel_fields[] = {
+static const struct csv_field kernel_fields[] = {
     [KERNEL_NAME] = { "Name|Op Name", .is_required = true },
     [KERNEL_TYPE] = { "Type|OP Type" },
     [KERNEL_CORE] = { "Accelerator Core|Task Type" },
@@ -49,57 +49,57 @@ static const struct sheet_field kernel_fields[] = {
 
 struct kernel_table {
     struct loader *loader;
-    int16_t metrics[SHEET_COLUMNS_MAX];
+    int16_t metrics[CSV_COLUMNS_MAX];
     int64_t rows, rounded_rows, timeless_rows, bad_counters;
 };
 
 /* One time in the form 1.73641E+15 is proof enough. */
-static bool is_rounded(struct kernel_table *table, struct phrase text, int64_t start_ns)
+static bool is_rounded(struct kernel_table *table, struct strview text, int64_t start_ns)
 {
     if (start_ns < SIXTEEN_DIGITS_NS || start_ns % SPREADSHEET_STEP_NS != 0 ||
-        phrase_ends(text, ".000"))
+        strview_ends(text, ".000"))
         return false;
-    return phrase_holds(text, "E") || phrase_holds(text, "e") ||
+    return strview_holds(text, "E") || strview_holds(text, "e") ||
            (++table->rounded_rows == table->rows && table->rows >= SPREADSHEET_PROOF);
 }
 
-static int check_times(struct kernel_table *table, const struct sheet_row *row,
+static int check_times(struct kernel_table *table, const struct csv_row *row,
                        const struct kernel *kernel, struct error *error)
 {
     if (!is_time(kernel->start_ns))
-        return sheet_refuse(row, kernel_fields, START, "a time in microseconds", error);
+        return csv_refuse(row, kernel_fields, START, "a time in microseconds", error);
     if (!is_duration(kernel->duration_ns))
-        return sheet_refuse(row, kernel_fields, DURATION, "a duration in microseconds", error);
+        return csv_refuse(row, kernel_fields, DURATION, "a duration in microseconds", error);
     if (is_rounded(table, row->fields[START], kernel->start_ns))
-        return sheet_refuse(row, kernel_fields, START,
-                            "exact: a spreadsheet has rounded the times; import the profiler's "
-                            "own file",
-                            error);
+        return csv_refuse(row, kernel_fields, START,
+                          "exact: a spreadsheet has rounded the times; import the profiler's "
+                          "own file",
+                          error);
     return 0;
 }
 
-static void take_metrics(struct kernel_table *table, const struct sheet_row *row,
+static void take_metrics(struct kernel_table *table, const struct csv_row *row,
                          struct kernel *kernel)
 {
     for (size_t i = 0; i < row->column_count; i++) {
         if (table->metrics[i] < 0 || !row->cells[i].size)
             continue;
 
-        double value = phrase_real(row->cells[i]);
+        double value = strview_real(row->cells[i]);
         if (isnan(value) && table->bad_counters++ == 0)
             writer_warn(table->loader->writer, "rows_left_out",
                         "%s, row %" PRId64
                         ": %.*s is '%.*s'; counters that are no plain number were left out",
-                        row->path, row->number, PHRASE_SHOWN(row->headings[i]),
-                        PHRASE_SHOWN(row->cells[i]));
+                        row->path, row->number, STRVIEW_SHOWN(row->headings[i]),
+                        STRVIEW_SHOWN(row->cells[i]));
         kernel_set_metric(kernel, table->metrics[i], value);
     }
 }
 
-static int take_kernel(void *context, const struct sheet_row *row, struct error *error)
+static int take_kernel(void *context, const struct csv_row *row, struct error *error)
 {
     struct kernel_table *table = context;
-    const struct phrase *fields = row->fields;
+    const struct strview *fields = row->fields;
     struct kernel kernel;
 
     if (!fields[START].size || !fields[DURATION].size) {
@@ -112,16 +112,16 @@ static int take_kernel(void *context, const struct sheet_row *row, struct error 
 
     kernel_reset(&kernel);
     memcpy(kernel.texts, fields, sizeof(kernel.texts));
-    kernel.start_ns = phrase_fixed(fields[START], 3);
-    kernel.duration_ns = phrase_fixed(fields[DURATION], 3);
-    kernel.device = phrase_index(fields[DEVICE]);
-    kernel.stream = phrase_index(fields[STREAM]);
-    kernel.step = phrase_index(fields[STEP]);
+    kernel.start_ns = strview_fixed(fields[START], 3);
+    kernel.duration_ns = strview_fixed(fields[DURATION], 3);
+    kernel.device = strview_index(fields[DEVICE]);
+    kernel.stream = strview_index(fields[STREAM]);
+    kernel.step = strview_index(fields[STEP]);
     kernel.tells_step = row->has_field[STEP];
-    kernel.model = phrase_index(fields[MODEL]);
-    kernel.block_dim = phrase_index(fields[BLOCK_DIM]) ?: UNKNOWN;
+    kernel.model = strview_index(fields[MODEL]);
+    kernel.block_dim = strview_index(fields[BLOCK_DIM]) ?: UNKNOWN;
     kernel.counted_ns =
-        1e3 * fmax(phrase_real(fields[CUBE_TIME]), phrase_real(fields[VECTOR_TIME]));
+        1e3 * fmax(strview_real(fields[CUBE_TIME]), strview_real(fields[VECTOR_TIME]));
     take_metrics(table, row, &kernel);
 
     int r = check_times(table, row, &kernel, error);
@@ -133,7 +133,7 @@ static int take_kernel(void *context, const struct sheet_row *row, struct error 
 int read_kernels(struct loader *loader, const char *path, struct error *error)
 {
     struct kernel_table table = { loader };
-    int r = sheet_read(&loader->observer, path, kernel_fields, take_kernel, &table, error);
+    int r = csv_read(&loader->observer, path, kernel_fields, take_kernel, &table, error);
 
     if (table.timeless_rows > 0)
         writer_warn(loader->writer, "rows_left_out",
@@ -145,21 +145,21 @@ int read_kernels(struct loader *loader, const char *path, struct error *error)
 /* A table that only adds to the operators. Its sound rows count, and the first bad one is named. */
 struct side_table {
     struct loader *loader;
-    const struct sheet_field *fields;
-    void (*take)(struct loader *loader, const struct sheet_row *row);
+    const struct csv_field *fields;
+    void (*take)(struct loader *loader, const struct csv_row *row);
     int failure;
 };
 
-static int take_if_sound(void *context, const struct sheet_row *row, struct error *error)
+static int take_if_sound(void *context, const struct csv_row *row, struct error *error)
 {
     struct side_table *table = context;
 
     for (size_t i = 0; table->fields[i].names; i++) {
         bool is_needed = table->fields[i].is_required || row->fields[i].size;
 
-        if (table->fields[i].is_number && is_needed && !isfinite(phrase_real(row->fields[i]))) {
+        if (table->fields[i].is_number && is_needed && !isfinite(strview_real(row->fields[i]))) {
             if (!table->failure)
-                table->failure = sheet_refuse(row, table->fields, i, "a plain number", error);
+                table->failure = csv_refuse(row, table->fields, i, "a plain number", error);
             return 0;
         }
     }
@@ -169,7 +169,7 @@ static int take_if_sound(void *context, const struct sheet_row *row, struct erro
 
 static int read_side_table(struct side_table table, const char *path, struct error *error)
 {
-    int r = sheet_read(&table.loader->observer, path, table.fields, take_if_sound, &table, error);
+    int r = csv_read(&table.loader->observer, path, table.fields, take_if_sound, &table, error);
 
     return r ?: table.failure;
 }
@@ -181,7 +181,7 @@ enum {
     MEMORY_FIRST_AMOUNT
 };
 
-static const struct sheet_field memory_fields[] = {
+static const struct csv_field memory_fields[] = {
     [MEMORY_OWNER] = { "Component|event", .is_required = true },
     [MEMORY_TIME] = { "Timestamp(us)", .is_required = true, .is_number = true },
     [MEMORY_DEVICE] = { "Device_id" },
@@ -193,7 +193,7 @@ static const struct sheet_field memory_fields[] = {
     { 0 },
 };
 
-static void take_memory(struct loader *loader, const struct sheet_row *row)
+static void take_memory(struct loader *loader, const struct csv_row *row)
 {
     static const struct {
         const char *what;
@@ -202,17 +202,18 @@ static void take_memory(struct loader *loader, const struct sheet_row *row)
         { "allocated", 1 }, { "reserved", 1 }, { "reserved", 1024 },
         { "HBM", 1024 },    { "DDR", 1024 },
     };
-    const struct phrase *fields = row->fields;
-    const struct profile *profile = loader_profile(loader, phrase_index(fields[MEMORY_DEVICE]));
+    const struct strview *fields = row->fields;
+    const struct profile *profile = loader_profile(loader, strview_index(fields[MEMORY_DEVICE]));
 
     /* The framework's file repeats the process's HBM; in CANN's, APP is one module among many. */
-    bool is_process = row->has_field[MEMORY_FIRST_AMOUNT] && phrase_is(fields[MEMORY_OWNER], "APP");
+    bool is_process =
+        row->has_field[MEMORY_FIRST_AMOUNT] && strview_is(fields[MEMORY_OWNER], "APP");
 
     for (size_t i = 0; i < LENGTH(amounts); i++)
         loader_add_memory(loader, profile, fields[MEMORY_OWNER],
                           is_process ? "HBM" : amounts[i].what,
-                          phrase_fixed(fields[MEMORY_TIME], 3),
-                          phrase_real(fields[MEMORY_FIRST_AMOUNT + i]) / amounts[i].per_mib);
+                          strview_fixed(fields[MEMORY_TIME], 3),
+                          strview_real(fields[MEMORY_FIRST_AMOUNT + i]) / amounts[i].per_mib);
 }
 
 int read_memory(struct loader *loader, const char *path, struct error *error)
@@ -220,7 +221,7 @@ int read_memory(struct loader *loader, const char *path, struct error *error)
     return read_side_table((struct side_table){ loader, memory_fields, take_memory }, path, error);
 }
 
-static const struct sheet_field step_fields[] = {
+static const struct csv_field step_fields[] = {
     [STEP_COMPUTING] = { "Computing", .is_required = true, .is_number = true },
     [STEP_COMMUNICATION] = { "Communication", .is_required = true, .is_number = true },
     [STEP_OVERLAPPED] = { "Overlapped", .is_required = true, .is_number = true },
@@ -232,10 +233,10 @@ static const struct sheet_field step_fields[] = {
     { 0 },
 };
 
-static void take_step(struct loader *loader, const struct sheet_row *row)
+static void take_step(struct loader *loader, const struct csv_row *row)
 {
-    steps_note_vendors(loader, phrase_index(row->fields[STEP_FIGURE_COUNT]),
-                       phrase_index(row->fields[STEP_FIGURE_COUNT + 1]), row->fields);
+    steps_note_vendors(loader, strview_index(row->fields[STEP_FIGURE_COUNT]),
+                       strview_index(row->fields[STEP_FIGURE_COUNT + 1]), row->fields);
 }
 
 int read_steps(struct loader *loader, const char *path, struct error *error)

@@ -22,7 +22,7 @@ struct trace {
 };
 
 struct slice {
-    const struct phrase *fields;
+    const struct strview *fields;
     struct trace_thread *thread;
     int64_t start_ns, duration_ns;
 };
@@ -31,11 +31,11 @@ struct slice {
 #define UNTYPED "Other"
 
 /* Tasks that are no kernels are named after their type, as MEMCPY_ASYNC is. */
-static bool is_untyped_kernel(const struct phrase *fields)
+static bool is_untyped_kernel(const struct strview *fields)
 {
-    struct phrase name = fields[EVENT_NAME];
+    struct strview name = fields[EVENT_NAME];
 
-    if (!phrase_is(fields[ARGUMENT_TASK_TYPE], UNTYPED) || phrase_is(name, UNTYPED))
+    if (!strview_is(fields[ARGUMENT_TASK_TYPE], UNTYPED) || strview_is(name, UNTYPED))
         return false;
     for (size_t i = 0; i < name.size; i++)
         if (name.bytes[i] >= 'a' && name.bytes[i] <= 'z')
@@ -43,24 +43,25 @@ static bool is_untyped_kernel(const struct phrase *fields)
     return false;
 }
 
-static bool is_kernel(const struct phrase *fields)
+static bool is_kernel(const struct strview *fields)
 {
     static const char *const cores[] = { "AI_CORE", "AI_VECTOR_CORE", "AI_CPU", "MIX_AIC",
                                          "MIX_AIV", "DSA_SQE",        "DVPP",   NULL };
-    struct phrase core = fields[ARGUMENT_TASK_TYPE], name = fields[EVENT_NAME];
+    struct strview core = fields[ARGUMENT_TASK_TYPE], name = fields[EVENT_NAME];
 
-    if (phrase_is(fields[EVENT_CATEGORY], "kernel") || phrase_is(fields[EVENT_CATEGORY], "Kernel"))
+    if (strview_is(fields[EVENT_CATEGORY], "kernel") ||
+        strview_is(fields[EVENT_CATEGORY], "Kernel"))
         return true;
-    return (phrase_is_among(core, cores) || phrase_starts(core, "KERNEL_") ||
+    return (strview_is_among(core, cores) || strview_starts(core, "KERNEL_") ||
             is_untyped_kernel(fields)) &&
-           !phrase_starts(name, "hcom_") && !kernel_repeats_collective(name);
+           !strview_starts(name, "hcom_") && !kernel_repeats_collective(name);
 }
 
-static struct phrase core_of(const struct phrase *fields)
+static struct strview core_of(const struct strview *fields)
 {
-    struct phrase core = fields[ARGUMENT_TASK_TYPE];
+    struct strview core = fields[ARGUMENT_TASK_TYPE];
 
-    return phrase_is(core, UNTYPED) ? phrase_of(NULL) : core;
+    return strview_is(core, UNTYPED) ? strview_of(NULL) : core;
 }
 
 static bool is_collective(const struct slice *slice)
@@ -73,26 +74,26 @@ static bool is_collective(const struct slice *slice)
 }
 
 /* The second is the name in PyTorch's first traces. */
-static bool is_host_call(struct phrase category)
+static bool is_host_call(struct strview category)
 {
-    return phrase_is(category, "cpu_op") || phrase_is(category, "Operator");
+    return strview_is(category, "cpu_op") || strview_is(category, "Operator");
 }
 
 /* PyTorch also files under cpu_op what only wraps other operators. */
-static bool is_host_operator(const struct phrase *fields)
+static bool is_host_operator(const struct strview *fields)
 {
-    struct phrase name = fields[EVENT_NAME];
+    struct strview name = fields[EVENT_NAME];
 
-    return is_host_call(fields[EVENT_CATEGORY]) && !phrase_holds(name, "Compiled") &&
-           !phrase_starts(name, "TorchDynamo") && !phrase_starts(name, "autograd::engine");
+    return is_host_call(fields[EVENT_CATEGORY]) && !strview_holds(name, "Compiled") &&
+           !strview_starts(name, "TorchDynamo") && !strview_starts(name, "autograd::engine");
 }
 
-static bool is_overlap_analysis(const struct phrase *fields)
+static bool is_overlap_analysis(const struct strview *fields)
 {
     static const char *const names[] = { "Computing", "Communication", "Free",
                                          "Communication(Not Overlapped)", NULL };
 
-    return !fields[EVENT_CATEGORY].size && phrase_is_among(fields[EVENT_NAME], names);
+    return !fields[EVENT_CATEGORY].size && strview_is_among(fields[EVENT_NAME], names);
 }
 
 static void sight(struct loader *loader, enum sighting_role role, const struct slice *slice,
@@ -109,25 +110,25 @@ static void sight(struct loader *loader, enum sighting_role role, const struct s
 
 static void take_task(struct loader *loader, const struct slice *slice)
 {
-    const struct phrase *fields = slice->fields;
+    const struct strview *fields = slice->fields;
 
     slice->thread->layer = "communication";
     collectives_add_task(loader,
                          &(struct collective_task){
                              fields[EVENT_NAME], fields[ARGUMENT_TRANSPORT], fields[ARGUMENT_LINK],
                              trace_thread_track(loader, slice->thread, false), slice->start_ns,
-                             slice->duration_ns, phrase_index(fields[ARGUMENT_FROM]),
-                             phrase_index(fields[ARGUMENT_TO]),
-                             phrase_fixed(fields[ARGUMENT_BYTES], 0), UNKNOWN });
+                             slice->duration_ns, strview_index(fields[ARGUMENT_FROM]),
+                             strview_index(fields[ARGUMENT_TO]),
+                             strview_fixed(fields[ARGUMENT_BYTES], 0), UNKNOWN });
 }
 
 static void take_plain_slice(struct trace *trace, const struct slice *slice)
 {
     struct loader *loader = trace->loader;
-    const struct phrase *fields = slice->fields;
-    struct phrase category = fields[EVENT_CATEGORY];
-    struct phrase step = phrase_after(fields[EVENT_NAME], "ProfilerStep#");
-    bool is_on_device = fields[ARGUMENT_TASK_TYPE].size || phrase_starts(category, "gpu_");
+    const struct strview *fields = slice->fields;
+    struct strview category = fields[EVENT_CATEGORY];
+    struct strview step = strview_after(fields[EVENT_NAME], "ProfilerStep#");
+    bool is_on_device = fields[ARGUMENT_TASK_TYPE].size || strview_starts(category, "gpu_");
     int64_t label = loader_label(loader, fields[EVENT_NAME],
                                  fields[is_on_device ? ARGUMENT_TASK_TYPE : ARGUMENT_SHAPES]);
 
@@ -136,10 +137,10 @@ static void take_plain_slice(struct trace *trace, const struct slice *slice)
     else if (fields[ARGUMENT_LEVEL].size)
         slice->thread->layer = "cann";
     loader_add_slice(
-        loader, trace_thread_track(loader, slice->thread, phrase_is(category, "python_function")),
+        loader, trace_thread_track(loader, slice->thread, strview_is(category, "python_function")),
         label, slice->start_ns, slice->duration_ns);
     if (step.size && !is_on_device)
-        loader_add_step(loader, (struct period){ phrase_index(step), slice->start_ns,
+        loader_add_step(loader, (struct period){ strview_index(step), slice->start_ns,
                                                  slice->start_ns + slice->duration_ns });
     if (is_host_call(category))
         loader->now.first_host_ns = MIN(loader->now.first_host_ns, slice->start_ns);
@@ -150,7 +151,7 @@ static void take_plain_slice(struct trace *trace, const struct slice *slice)
 static void take_slice(struct trace *trace, const struct slice *slice)
 {
     struct loader *loader = trace->loader;
-    const struct phrase *fields = slice->fields;
+    const struct strview *fields = slice->fields;
 
     if (is_overlap_analysis(fields)) {
         struct profile *profile = loader_profile(loader, slice->thread->process->device);
@@ -158,30 +159,30 @@ static void take_slice(struct trace *trace, const struct slice *slice)
         profile->span_from_ns = MIN(profile->span_from_ns, slice->start_ns);
         profile->span_to_ns = MAX(profile->span_to_ns, slice->start_ns + slice->duration_ns);
     } else if (is_kernel(fields)) {
-        struct phrase core = trace->header.is_pytorch ? phrase_of("GPU") : core_of(fields);
+        struct strview core = trace->header.is_pytorch ? strview_of("GPU") : core_of(fields);
 
         slice->thread->layer = "hardware";
-        loader->now.tells_cores_apart |= phrase_is(core, "AI_VECTOR_CORE");
+        loader->now.tells_cores_apart |= strview_is(core, "AI_VECTOR_CORE");
         sight(loader, ROLE_KERNEL, slice, loader_label(loader, fields[EVENT_NAME], core));
     } else if (fields[ARGUMENT_TRANSPORT].size) {
         take_task(loader, slice);
     } else if (is_collective(slice)) {
         slice->thread->layer = "communication";
         sight(loader, ROLE_COLLECTIVE, slice,
-              loader_label(loader, fields[EVENT_NAME], phrase_of("COMMUNICATION")));
-    } else if (!phrase_is(fields[EVENT_CATEGORY], "Trace")) { /* PyTorch's frame around it all */
+              loader_label(loader, fields[EVENT_NAME], strview_of("COMMUNICATION")));
+    } else if (!strview_is(fields[EVENT_CATEGORY], "Trace")) { /* PyTorch's frame around it all */
         take_plain_slice(trace, slice);
     }
 }
 
 static void take_flow(struct loader *loader, const struct slice *slice, bool is_start)
 {
-    struct phrase category = slice->fields[EVENT_CATEGORY], text = slice->fields[EVENT_ID];
-    bool is_call = phrase_is(category, "HostToDevice");
-    int64_t number = phrase_fixed(text, 0); /* these are nearly in order, so they join fast */
+    struct strview category = slice->fields[EVENT_CATEGORY], text = slice->fields[EVENT_ID];
+    bool is_call = strview_is(category, "HostToDevice");
+    int64_t number = strview_fixed(text, 0); /* these are nearly in order, so they join fast */
     uint64_t id = number != UNKNOWN ? (uint64_t)number : hash_bytes(0, text.bytes, text.size);
 
-    if (!is_call && !phrase_is(category, "async_npu") && !phrase_is(category, "ac2g"))
+    if (!is_call && !strview_is(category, "async_npu") && !strview_is(category, "ac2g"))
         return;
     id = (id << 1 | is_call) & INT64_MAX;
     if (is_start)
@@ -196,29 +197,29 @@ static void take_flow(struct loader *loader, const struct slice *slice, bool is_
 static void take_counter(struct loader *loader, const struct slice *slice)
 {
     const struct profile *profile = loader_profile(loader, slice->thread->process->device);
-    struct phrase name = slice->fields[EVENT_NAME], what = name, owner = phrase_split(&what, '/');
-    double value = phrase_real(slice->fields[ARGUMENT_VALUE]);
+    struct strview name = slice->fields[EVENT_NAME], what = name, owner = strview_split(&what, '/');
+    double value = strview_real(slice->fields[ARGUMENT_VALUE]);
     char text[TRACE_NAME_SIZE];
 
-    if (phrase_starts(name, "AI Core Freq"))
-        loader_add_value(loader, profile, "frequency", phrase_copy(name, text, sizeof(text)),
+    if (strview_starts(name, "AI Core Freq"))
+        loader_add_value(loader, profile, "frequency", strview_copy(name, text, sizeof(text)),
                          slice->start_ns, value);
-    else if (phrase_starts(name, "HBM"))
-        loader_add_value(loader, profile, "hbm", phrase_copy(name, text, sizeof(text)),
+    else if (strview_starts(name, "HBM"))
+        loader_add_value(loader, profile, "hbm", strview_copy(name, text, sizeof(text)),
                          slice->start_ns, value);
-    else if (phrase_is(what, "HBM") || phrase_is(what, "DDR"))
-        loader_add_memory(loader, profile, owner, phrase_copy(what, text, sizeof(text)),
+    else if (strview_is(what, "HBM") || strview_is(what, "DDR"))
+        loader_add_memory(loader, profile, owner, strview_copy(what, text, sizeof(text)),
                           slice->start_ns, value / 1024);
 }
 
 static void take_timed(struct trace *trace, char phase, struct slice *slice)
 {
-    const struct phrase *fields = slice->fields;
-    int64_t time_ns = phrase_fixed(fields[EVENT_TIME], 3);
+    const struct strview *fields = slice->fields;
+    int64_t time_ns = strview_fixed(fields[EVENT_TIME], 3);
 
     trace->base_ns = trace->header.base_ns;
     slice->start_ns = is_time(time_ns) ? trace->base_ns + time_ns : UNKNOWN;
-    slice->duration_ns = phase == 'X' ? phrase_fixed(fields[EVENT_DURATION], 3) : 0;
+    slice->duration_ns = phase == 'X' ? strview_fixed(fields[EVENT_DURATION], 3) : 0;
     if (!is_time(slice->start_ns) || !is_duration(slice->duration_ns))
         trace->timeless_events++;
     else if (phase == 'X')
@@ -226,9 +227,9 @@ static void take_timed(struct trace *trace, char phase, struct slice *slice)
     else if (phase == 'C')
         take_counter(trace->loader, slice);
     else if (phase == 'i')
-        loader_add_memory(trace->loader, trace->loader->now.profiles, phrase_of("PyTorch"),
+        loader_add_memory(trace->loader, trace->loader->now.profiles, strview_of("PyTorch"),
                           "allocated", slice->start_ns,
-                          phrase_real(fields[ARGUMENT_ALLOCATED]) / MIB);
+                          strview_real(fields[ARGUMENT_ALLOCATED]) / MIB);
     else
         take_flow(trace->loader, slice, phase == 's');
 }
@@ -236,7 +237,7 @@ static void take_timed(struct trace *trace, char phase, struct slice *slice)
 static void take_event(void *context, const struct trace_event *event)
 {
     struct trace *trace = context;
-    const struct phrase *fields = event->fields;
+    const struct strview *fields = event->fields;
     char phase = fields[EVENT_PHASE].size == 1 ? *fields[EVENT_PHASE].bytes : '?';
 
     if (phase != 'X' && phase != 'M' && phase != 's' && phase != 'f' &&

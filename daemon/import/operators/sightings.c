@@ -34,7 +34,7 @@ void sightings_find_origins(struct loader *loader)
 }
 
 /* Older traces call vector kernels AI_CORE too, so the word counts only beside AI_VECTOR_CORE. */
-static struct phrase core_of(struct phrase word, bool tells_cores_apart)
+static struct strview core_of(struct strview word, bool tells_cores_apart)
 {
     static const char *const synonyms[][2] = {
         { "KERNEL_AICORE", "AI_CORE" },  { "KERNEL_AIVEC", "AI_VECTOR_CORE" },
@@ -43,17 +43,17 @@ static struct phrase core_of(struct phrase word, bool tells_cores_apart)
     };
 
     for (size_t i = 0; i < LENGTH(synonyms); i++)
-        if (phrase_is(word, synonyms[i][0]))
-            return phrase_of(synonyms[i][1]);
-    return phrase_is(word, "AI_CORE") && !tells_cores_apart ? phrase_of(NULL) : word;
+        if (strview_is(word, synonyms[i][0]))
+            return strview_of(synonyms[i][1]);
+    return strview_is(word, "AI_CORE") && !tells_cores_apart ? strview_of(NULL) : word;
 }
 
 static void read_sighting(const struct output_state *now, sqlite3_stmt *row, struct kernel *kernel)
 {
-    struct phrase detail = phrase_of((const char *)sqlite3_column_text(row, 1));
+    struct strview detail = strview_of((const char *)sqlite3_column_text(row, 1));
 
     kernel_reset(kernel);
-    kernel->texts[KERNEL_NAME] = phrase_of((const char *)sqlite3_column_text(row, 0));
+    kernel->texts[KERNEL_NAME] = strview_of((const char *)sqlite3_column_text(row, 0));
     kernel->start_ns = sqlite3_column_int64(row, 2);
     kernel->duration_ns = sqlite3_column_int64(row, 3);
     kernel->track = sqlite3_column_int64(row, 4);
@@ -62,7 +62,7 @@ static void read_sighting(const struct output_state *now, sqlite3_stmt *row, str
         kernel->stream = sqlite3_column_int64(row, 6);
     if (!now->has_device_sightings) {
         kernel->texts[KERNEL_TYPE] = kernel->texts[KERNEL_NAME];
-        kernel->texts[KERNEL_CORE] = phrase_of("CPU");
+        kernel->texts[KERNEL_CORE] = strview_of("CPU");
         kernel->texts[KERNEL_INPUT_SHAPES] = detail;
     } else {
         kernel->texts[KERNEL_CORE] = core_of(detail, now->tells_cores_apart);

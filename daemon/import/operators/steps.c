@@ -16,13 +16,13 @@ struct stretch {
 };
 
 void steps_note_vendors(struct loader *loader, int64_t device, int64_t step,
-                        const struct phrase figures[static STEP_FIGURE_COUNT])
+                        const struct strview figures[static STEP_FIGURE_COUNT])
 {
     struct value row[2 + STEP_FIGURE_COUNT] = { INTEGER(loader_profile(loader, device)->id),
                                                 INTEGER(step) };
 
     for (enum step_figure i = 0; i < STEP_FIGURE_COUNT; i++) {
-        int64_t time_ns = phrase_fixed(figures[i], 3);
+        int64_t time_ns = strview_fixed(figures[i], 3);
 
         if (!is_duration(time_ns) && i <= STEP_FREE)
             return;

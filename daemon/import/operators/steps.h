@@ -16,7 +16,7 @@ enum step_figure {
 
 /* The vendor's figures for a step, in microseconds. They check ours, or stand in for them. */
 void steps_note_vendors(struct loader *loader, int64_t device, int64_t step,
-                        const struct phrase figures[static STEP_FIGURE_COUNT]);
+                        const struct strview figures[static STEP_FIGURE_COUNT]);
 
 /* From the operators of the output that was just read. */
 void steps_compute(struct loader *loader);

@@ -9,11 +9,11 @@ struct events {
     void (*take)(void *context, const struct trace_event *event);
     void *context;
     struct trace_event event;
-    char texts[EVENT_FIELD_COUNT][PHRASE_MAX];
+    char texts[EVENT_FIELD_COUNT][STRVIEW_MAX];
 };
 
 struct key {
-    struct phrase name;
+    struct strview name;
     enum event_field field;
 };
 
@@ -48,7 +48,7 @@ static const struct key arguments[] = {
     { { 0 }, EVENT_FIELD_COUNT },
 };
 
-static enum event_field find_field(const struct key *keys, struct phrase name)
+static enum event_field find_field(const struct key *keys, struct strview name)
 {
     while (keys->name.size && (keys->name.size != name.size || *keys->name.bytes != *name.bytes ||
                                memcmp(keys->name.bytes, name.bytes, name.size) != 0))
@@ -56,30 +56,30 @@ static enum event_field find_field(const struct key *keys, struct phrase name)
     return keys->field;
 }
 
-static void append_to_shapes(struct events *events, struct phrase text)
+static void append_to_shapes(struct events *events, struct strview text)
 {
-    struct phrase *shapes = &events->event.fields[ARGUMENT_SHAPES];
+    struct strview *shapes = &events->event.fields[ARGUMENT_SHAPES];
     char *bytes = events->texts[ARGUMENT_SHAPES];
 
     shapes->bytes = bytes;
-    for (size_t i = 0; i < text.size && shapes->size < PHRASE_MAX; i++)
+    for (size_t i = 0; i < text.size && shapes->size < STRVIEW_MAX; i++)
         if (text.bytes[i] != '\r' && text.bytes[i] != '\n')
             bytes[shapes->size++] = text.bytes[i];
 }
 
 static void drop_last_of_shapes(struct events *events, const char *separator)
 {
-    struct phrase *shapes = &events->event.fields[ARGUMENT_SHAPES];
+    struct strview *shapes = &events->event.fields[ARGUMENT_SHAPES];
 
-    shapes->size -= phrase_ends(*shapes, separator);
+    shapes->size -= strview_ends(*shapes, separator);
 }
 
-static void set_field(struct events *events, enum event_field field, struct phrase value)
+static void set_field(struct events *events, enum event_field field, struct strview value)
 {
     if (field == ARGUMENT_SHAPES)
         append_to_shapes(events, value);
     else if (field != EVENT_FIELD_COUNT)
-        events->event.fields[field] = (struct phrase){ value.bytes, MIN(value.size, PHRASE_MAX) };
+        events->event.fields[field] = (struct strview){ value.bytes, MIN(value.size, STRVIEW_MAX) };
 }
 
 /* Only an event that lies across two pieces of the input is copied. */
@@ -88,7 +88,7 @@ static void keep_fields(void *context)
     struct events *events = context;
 
     for (size_t i = 0; i < EVENT_FIELD_COUNT; i++) {
-        struct phrase *field = &events->event.fields[i];
+        struct strview *field = &events->event.fields[i];
 
         if (field->bytes)
             field->bytes = memmove(events->texts[i], field->bytes, field->size);
@@ -96,18 +96,18 @@ static void keep_fields(void *context)
 }
 
 static void take_of_header(struct trace_header *header, const struct json_place *place,
-                           struct phrase value)
+                           struct strview value)
 {
-    bool is_distributed = place->depth == 2 && phrase_is(place->keys[0], "distributedInfo");
+    bool is_distributed = place->depth == 2 && strview_is(place->keys[0], "distributedInfo");
 
-    if (phrase_is(place->keys[0], "schemaVersion"))
+    if (strview_is(place->keys[0], "schemaVersion"))
         header->is_pytorch = true;
-    else if (phrase_is(place->keys[0], "baseTimeNanoseconds") && is_time(phrase_fixed(value, 0)))
-        header->base_ns = phrase_fixed(value, 0);
-    else if (is_distributed && phrase_is(place->keys[1], "rank"))
-        header->rank = phrase_index(value);
-    else if (is_distributed && phrase_is(place->keys[1], "world_size"))
-        header->world_size = phrase_index(value);
+    else if (strview_is(place->keys[0], "baseTimeNanoseconds") && is_time(strview_fixed(value, 0)))
+        header->base_ns = strview_fixed(value, 0);
+    else if (is_distributed && strview_is(place->keys[1], "rank"))
+        header->rank = strview_index(value);
+    else if (is_distributed && strview_is(place->keys[1], "world_size"))
+        header->world_size = strview_index(value);
 }
 
 /* The depth of an event: in a bare array, or under "traceEvents". 0 if `place` is elsewhere. */
@@ -115,14 +115,14 @@ static unsigned event_depth(const struct json_place *place)
 {
     if (place->depth == 0)
         return 0;
-    return !place->keys[0].bytes ? 1 : phrase_is(place->keys[0], "traceEvents") ? 2 : 0;
+    return !place->keys[0].bytes ? 1 : strview_is(place->keys[0], "traceEvents") ? 2 : 0;
 }
 
-static void take_value(void *context, const struct json_place *place, struct phrase value)
+static void take_value(void *context, const struct json_place *place, struct strview value)
 {
     struct events *events = context;
     unsigned depth = event_depth(place);
-    const struct phrase *keys = place->keys + depth;
+    const struct strview *keys = place->keys + depth;
 
     if (depth == 0) {
         take_of_header(events->header, place, value);
@@ -130,9 +130,9 @@ static void take_value(void *context, const struct json_place *place, struct phr
         set_field(events, find_field(members, keys[0]), value);
     } else if (place->depth == depth + 2) {
         set_field(events, find_field(arguments, keys[1]), value);
-    } else if (place->depth > depth && phrase_is(keys[1], "Input Dims")) {
+    } else if (place->depth > depth && strview_is(keys[1], "Input Dims")) {
         append_to_shapes(events, value); /* PyTorch's are lists of lists */
-        append_to_shapes(events, phrase_of(","));
+        append_to_shapes(events, strview_of(","));
     }
 }
 
@@ -145,10 +145,10 @@ static void end_container(void *context, const struct json_place *place)
         events->take(events->context, &events->event);
         events->event = (struct trace_event){ 0 };
     } else if (depth > 0 && place->depth >= depth + 2 &&
-               phrase_is(place->keys[depth + 1], "Input Dims")) {
+               strview_is(place->keys[depth + 1], "Input Dims")) {
         drop_last_of_shapes(events, place->depth == depth + 2 ? ";" : ",");
         if (place->depth > depth + 2)
-            append_to_shapes(events, phrase_of(";"));
+            append_to_shapes(events, strview_of(";"));
     }
 }
 

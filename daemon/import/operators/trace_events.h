@@ -30,7 +30,7 @@ enum event_field {
 };
 
 struct trace_event {
-    struct phrase fields[EVENT_FIELD_COUNT];
+    struct strview fields[EVENT_FIELD_COUNT];
 };
 
 /* What a trace of PyTorch's own says beside its events, before or after them. */

@@ -39,7 +39,7 @@ void trace_threads_clear(struct trace_threads *threads)
 struct trace_thread *trace_threads_find(struct trace_threads *threads,
                                         const struct trace_event *event)
 {
-    struct phrase pid = event->fields[EVENT_PID], tid = event->fields[EVENT_TID];
+    struct strview pid = event->fields[EVENT_PID], tid = event->fields[EVENT_TID];
 
     threads->is_overfull |=
         threads->threads.entries.count > THREADS_MAX || pid.size + tid.size > TRACE_NAME_SIZE;
@@ -53,19 +53,19 @@ struct trace_thread *trace_threads_find(struct trace_threads *threads,
         thread->process = dictionary_get(&threads->processes, pid);
         if (threads->processes.entries.count > known)
             thread->process->device = UNKNOWN;
-        thread->tid = phrase_fixed(tid, 0);
-        snprintf(thread->name, sizeof(thread->name), "Thread %.*s", PHRASE_SHOWN(tid));
+        thread->tid = strview_fixed(tid, 0);
+        snprintf(thread->name, sizeof(thread->name), "Thread %.*s", STRVIEW_SHOWN(tid));
     }
     return thread && thread->process ? thread : loader_fail_for_memory(threads->loader);
 }
 
 static int64_t device_of(struct trace_threads *threads, const struct trace_event *metadata)
 {
-    struct phrase label = metadata->fields[ARGUMENT_LABELS];
-    int64_t pid = phrase_fixed(metadata->fields[EVENT_PID], 0);
+    struct strview label = metadata->fields[ARGUMENT_LABELS];
+    int64_t pid = strview_fixed(metadata->fields[EVENT_PID], 0);
 
-    if (!phrase_is(label, "NPU"))
-        return phrase_index(phrase_after(label, "NPU "));
+    if (!strview_is(label, "NPU"))
+        return strview_index(strview_after(label, "NPU "));
     threads->has_decimal_pids |= pid < LEAST_MADE_UP_PID || pid > UINT32_MAX;
     return threads->has_decimal_pids ? UNKNOWN : pid & PID_DEVICE_MASK;
 }
@@ -73,15 +73,15 @@ static int64_t device_of(struct trace_threads *threads, const struct trace_event
 void trace_thread_describe(struct trace_threads *threads, struct trace_thread *thread,
                            const struct trace_event *metadata)
 {
-    struct phrase what = metadata->fields[EVENT_NAME];
-    struct phrase name = phrase_trim(metadata->fields[ARGUMENT_NAME]);
+    struct strview what = metadata->fields[EVENT_NAME];
+    struct strview name = strview_trim(metadata->fields[ARGUMENT_NAME]);
 
-    if (phrase_is(what, "thread_name") && name.size)
-        phrase_copy(name, thread->name, sizeof(thread->name));
-    if (phrase_is(what, "process_labels"))
+    if (strview_is(what, "thread_name") && name.size)
+        strview_copy(name, thread->name, sizeof(thread->name));
+    if (strview_is(what, "process_labels"))
         thread->process->device = device_of(threads, metadata);
-    for (size_t i = 0; phrase_is(what, "process_name") && i < LENGTH(layers); i++)
-        if (phrase_is(name, layers[i].process))
+    for (size_t i = 0; strview_is(what, "process_name") && i < LENGTH(layers); i++)
+        if (strview_is(name, layers[i].process))
             thread->process->layer = layers[i].layer;
 }
 
@@ -96,17 +96,17 @@ int64_t trace_thread_track(struct loader *loader, struct trace_thread *thread, b
 
 int64_t trace_thread_stream(const struct trace_thread *thread)
 {
-    int64_t stream = phrase_index(phrase_after(phrase_of(thread->name), "Stream "));
+    int64_t stream = strview_index(strview_after(strview_of(thread->name), "Stream "));
 
     return stream != UNKNOWN ? stream : thread->tid >= 0 ? thread->tid : UNKNOWN;
 }
 
 /* From "Group NAME Communication". */
-static struct phrase group_of(const struct trace_thread *thread)
+static struct strview group_of(const struct trace_thread *thread)
 {
-    struct phrase rest = phrase_after(phrase_of(thread->name), "Group ");
+    struct strview rest = strview_after(strview_of(thread->name), "Group ");
 
-    return phrase_split(&rest, ' ');
+    return strview_split(&rest, ' ');
 }
 
 static int compare_threads(const void *a, const void *b)
@@ -119,7 +119,7 @@ static int compare_threads(const void *a, const void *b)
 }
 
 static void store_thread(struct loader *loader, const struct trace_thread *thread,
-                         struct phrase group)
+                         struct strview group)
 {
     const char *layer = thread->process->layer ?: thread->layer ?: "framework";
     char name[2 * TRACE_NAME_SIZE], id[GROUP_ID_SIZE];
@@ -146,7 +146,7 @@ void trace_threads_finish(struct trace_threads *threads)
 {
     size_t count = threads->threads.entries.count, kept = 0;
     AUTO_FREE struct trace_thread **sorted = calloc(count + 1, sizeof(void *));
-    struct phrase group = { 0 };
+    struct strview group = { 0 };
 
     if (!sorted) {
         loader_fail_for_memory(threads->loader);

@@ -2,7 +2,7 @@
 
 #include <sys/wait.h>
 
-#include "base/parse/phrase.h"
+#include "base/parse/strview.h"
 #include "base/program.h"
 #include "base/text.h"
 
@@ -20,7 +20,7 @@ char *shell_quote(const char *text)
     return quoted;
 }
 
-static char *find_program(struct phrase folder, const char *rest)
+static char *find_program(struct strview folder, const char *rest)
 {
     AUTO_FREE char *path = text_format("%.*s%s", (int)folder.size, folder.bytes ?: "", rest);
 
@@ -34,10 +34,10 @@ char *vendor_find_msprof(void)
                                "/usr/local/Ascend/ascend-toolkit/latest" };
     char *path = NULL;
 
-    for (struct phrase folders = phrase_of(getenv("PATH")); !path && folders.size;)
-        path = find_program(phrase_split(&folders, ':'), "/msprof");
+    for (struct strview folders = strview_of(getenv("PATH")); !path && folders.size;)
+        path = find_program(strview_split(&folders, ':'), "/msprof");
     for (size_t i = 0; !path && i < LENGTH(toolkits); i++)
-        path = find_program(phrase_of(toolkits[i]), IN_TOOLKIT);
+        path = find_program(strview_of(toolkits[i]), IN_TOOLKIT);
     return path;
 }
 

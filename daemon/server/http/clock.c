@@ -29,8 +29,8 @@ static int keep(struct node *node, const json_t *reading, struct error *error)
     AUTO_FREE char *value = json_dumps(reading, JSON_COMPACT);
     if (!key || !value)
         return error_no_memory(error);
-    scribe_post(capture->scribe,
-                &(struct parcel){ PARCEL_HOST_FACT, .text = key, .detail = value });
+    consumer_enqueue(capture->consumer,
+                     &(struct packet){ PACKET_HOST_FACT, .text = key, .detail = value });
     return 0;
 }
 

@@ -44,9 +44,9 @@ static void free_if_unused(struct download *download)
     free(download);
 }
 
-static int copy_file(struct shelf *shelf, const char *id, FILE *out, struct error *error)
+static int copy_file(struct store *store, const char *id, FILE *out, struct error *error)
 {
-    AUTO_CLOSE int fd = shelf_open_file(shelf, id, error);
+    AUTO_CLOSE int fd = store_open_file(store, id, error);
     char buffer[1 << 16];
     ssize_t size = 0;
 
@@ -59,20 +59,20 @@ static int copy_file(struct shelf *shelf, const char *id, FILE *out, struct erro
 
 static int write_to(struct download *download, FILE *out, struct error *error)
 {
-    struct shelf *shelf = download->server->service->shelf;
+    struct store *store = download->server->service->store;
     AUTO(session) session = NULL;
     char id[SESSION_ID_SIZE];
-    int r = shelf_resolve(shelf, download->session, id, error);
+    int r = store_resolve(store, download->session, id, error);
 
     if (r < 0)
         return r;
-    if (shelf_is_held(shelf, id))
+    if (store_is_held(store, id))
         return error_set(
             error, -EBUSY, "still_recording",
             "session %s is open; end it first, with 'npuprof stop' or POST /stop_profile", id);
     if (!download->product->write)
-        return copy_file(shelf, id, out, error);
-    return shelf_open(shelf, id, &session, error)
+        return copy_file(store, id, out, error);
+    return store_open(store, id, &session, error)
                ?: download->product->write(session, download->params, out, error);
 }
 

@@ -7,11 +7,11 @@
 struct task {
     struct job job;
     struct exchange *exchange;
-    struct shelf *shelf;
+    struct store *store;
     int (*work)(struct task *task, struct error *error);
     char id[SESSION_ID_SIZE];
     int result;
-    bool has_changed_shelf;
+    bool has_changed_store;
     json_t *body; /* or: */
     char *text;
     size_t size;
@@ -23,7 +23,7 @@ static void run_task(struct job *job)
     struct exchange *exchange = task->exchange;
 
     if (exchange->session[0])
-        task->result = shelf_resolve(task->shelf, exchange->session, task->id, &exchange->error);
+        task->result = store_resolve(task->store, exchange->session, task->id, &exchange->error);
     task->result = task->result ?: task->work(task, &exchange->error);
 }
 
@@ -32,7 +32,7 @@ static void finish_task(struct job *job)
     AUTO_FREE struct task *task = (struct task *)job;
     AUTO_FREE char *text = task->text;
 
-    if (task->has_changed_shelf)
+    if (task->has_changed_store)
         service_do_chores(task->exchange->server->service);
     if (task->result >= 0 && text)
         exchange_reply_json_text(task->exchange, MHD_HTTP_OK, TAKE(text), task->size);
@@ -49,7 +49,7 @@ static void submit(struct exchange *exchange, int (*work)(struct task *task, str
         return;
     }
     *task = (struct task){
-        { run_task, finish_task }, exchange, exchange->server->service->shelf, work
+        { run_task, finish_task }, exchange, exchange->server->service->store, work
     };
     jobs_submit(exchange->server->answer_jobs, &task->job);
 }
@@ -57,7 +57,7 @@ static void submit(struct exchange *exchange, int (*work)(struct task *task, str
 static int list(struct task *task, struct error *error)
 {
     json_t *sessions;
-    int r = shelf_list(task->shelf, &sessions, error);
+    int r = store_list(task->store, &sessions, error);
 
     if (r >= 0)
         task->body = json_pack("{s:o}", "sessions", sessions);
@@ -66,32 +66,32 @@ static int list(struct task *task, struct error *error)
 
 static int describe(struct task *task, struct error *error)
 {
-    return shelf_describe(task->shelf, task->id, &task->body, error);
+    return store_describe(task->store, task->id, &task->body, error);
 }
 
 static int delete_session(struct task *task, struct error *error)
 {
-    task->has_changed_shelf = true;
+    task->has_changed_store = true;
     task->body = json_pack("{s:s, s:b}", "id", task->id, "deleted", true);
-    return shelf_delete(task->shelf, task->id, error);
+    return store_delete(task->store, task->id, error);
 }
 
 static int pin(struct task *task, struct error *error)
 {
-    task->has_changed_shelf = true;
-    return shelf_pin(task->shelf, task->id, true, error) ?: describe(task, error);
+    task->has_changed_store = true;
+    return store_pin(task->store, task->id, true, error) ?: describe(task, error);
 }
 
 static int unpin(struct task *task, struct error *error)
 {
-    task->has_changed_shelf = true;
-    return shelf_pin(task->shelf, task->id, false, error) ?: describe(task, error);
+    task->has_changed_store = true;
+    return store_pin(task->store, task->id, false, error) ?: describe(task, error);
 }
 
 static int write_answer(struct task *task, struct error *error)
 {
     AUTO(session) session = NULL;
-    int r = shelf_open(task->shelf, task->id, &session, error);
+    int r = store_open(task->store, task->id, &session, error);
 
     if (r < 0)
         return r;
@@ -113,12 +113,12 @@ static void side_clear(struct compared_side *side)
     compared_run_clear(&side->runs[0]);
 }
 
-static int read_side(struct shelf *shelf, const char *name, struct compared_side *side,
+static int read_side(struct store *store, const char *name, struct compared_side *side,
                      struct error *error)
 {
     AUTO(session) session = NULL;
     char id[SESSION_ID_SIZE];
-    int r = shelf_resolve(shelf, name, id, error) ?: shelf_open(shelf, id, &session, error);
+    int r = store_resolve(store, name, id, error) ?: store_open(store, id, &session, error);
 
     return r < 0 ? r : compared_run_read(&side->runs[side->count++], session, error);
 }
@@ -134,9 +134,9 @@ static int compare(struct task *task, struct error *error)
         return error_set(error, -EINVAL, "missing_parameter",
                          "say which session to compare with: baseline=ID");
 
-    int r = read_side(task->shelf, baseline, &a, error);
+    int r = read_side(task->store, baseline, &a, error);
     if (r >= 0)
-        r = read_side(task->shelf, task->id, &b, error);
+        r = read_side(task->store, task->id, &b, error);
     if (r < 0)
         return r;
     task->body = compare_sides(&a, &b, NULL, 0, &result);

@@ -9,7 +9,7 @@
 #include "base/loop.h"
 #include "base/text.h"
 #include "proto/clock.h"
-#include "server/service/harvest.h"
+#include "server/service/import_job.h"
 
 #define AWAITED_MAX 256
 #define USER_AWAITED_MAX 128
@@ -35,14 +35,14 @@ struct update {
     struct job job;
     struct deliveries *owner;
     struct awaiting_session *session; /* NULL between updates */
-    struct harvest harvest;
+    struct import_job work;
     bool is_beginning, imports, is_last;
     int result;
     struct error error;
 };
 
 struct deliveries {
-    struct shelf *shelf;
+    struct store *store;
     char *folder;
     const struct capture_limits *limits;
     struct jobs *jobs;
@@ -66,22 +66,22 @@ static void run_update(struct job *job)
     struct update *update = (struct update *)job;
 
     if (update->is_beginning) {
-        update->result = harvest_begin(&update->harvest, &update->error);
+        update->result = import_job_begin(&update->work, &update->error);
         return;
     }
-    update->result = harvest_store(&update->harvest, update->imports, &update->error);
+    update->result = import_job_store(&update->work, update->imports, &update->error);
     update->is_last = true;
-    VECTOR_FOREACH (delivery, &update->harvest.deliveries)
+    VECTOR_FOREACH (delivery, &update->work.deliveries)
         update->is_last &= update->result == 0 && delivery_is_settled(delivery);
     update->is_last |= update->result == -ENOENT; /* the session has been deleted */
     if (update->is_last)
-        harvest_end(&update->harvest);
+        import_job_end(&update->work);
 }
 
-static void note_stored(struct awaiting_session *session, const struct harvest *harvest)
+static void note_stored(struct awaiting_session *session, const struct import_job *work)
 {
-    for (size_t i = 0; i < harvest->deliveries.count; i++) {
-        const struct delivery *stored = &harvest->deliveries.items[i];
+    for (size_t i = 0; i < work->deliveries.count; i++) {
+        const struct delivery *stored = &work->deliveries.items[i];
         struct awaited_worker *worker = &session->workers.items[i];
 
         worker->stored_state = stored->state;
@@ -103,10 +103,10 @@ static void end_update(struct job *job)
     if (update->result < 0)
         session->retry_ns = monotonic_ns() + session->failures * TICK_NS;
     else if (!update->is_beginning)
-        note_stored(session, &update->harvest);
+        note_stored(session, &update->work);
     if (update->is_last || session->failures >= UPDATE_FAILURES_MAX)
         drop_session(update->owner, session);
-    vector_clear(&update->harvest.deliveries);
+    vector_clear(&update->work.deliveries);
     alarm_set(update->owner->alarm, 0);
 }
 
@@ -127,16 +127,16 @@ static void begin_update_if_due(struct deliveries *deliveries, struct awaiting_s
     *update = (struct update){
         .job = { run_update, end_update },
         .owner = deliveries,
-        .harvest = { deliveries->shelf, deliveries->folder, "", *deliveries->limits,
-                     &deliveries->must_stop },
+        .work = { deliveries->store, deliveries->folder, "", *deliveries->limits,
+                  &deliveries->must_stop },
         .is_beginning = !session->is_begun,
         .imports = imports,
     };
-    memcpy(update->harvest.id, session->id, sizeof(session->id));
-    if (!vector_reserve(&update->harvest.deliveries, session->workers.count))
+    memcpy(update->work.id, session->id, sizeof(session->id));
+    if (!vector_reserve(&update->work.deliveries, session->workers.count))
         return;
     VECTOR_FOREACH (worker, &session->workers)
-        update->harvest.deliveries.items[update->harvest.deliveries.count++] = worker->delivery;
+        update->work.deliveries.items[update->work.deliveries.count++] = worker->delivery;
     update->session = session;
     jobs_submit(deliveries->jobs, &update->job);
 }
@@ -245,7 +245,7 @@ int deliveries_take_report(struct deliveries *deliveries, const json_t *params,
     return r;
 }
 
-int deliveries_new(struct deliveries **ret, sd_event *event, struct shelf *shelf,
+int deliveries_new(struct deliveries **ret, sd_event *event, struct store *store,
                    const char *state_dir, const struct capture_limits *limits, struct error *error)
 {
     AUTO(deliveries) deliveries = malloc(sizeof(*deliveries));
@@ -253,7 +253,7 @@ int deliveries_new(struct deliveries **ret, sd_event *event, struct shelf *shelf
     if (!deliveries)
         return error_no_memory(error);
     *deliveries = (struct deliveries){
-        .shelf = shelf,
+        .store = store,
         .folder = text_format("%s/deliveries", state_dir),
         .limits = limits,
         .sessions = TAILQ_HEAD_INITIALIZER(deliveries->sessions),
@@ -264,7 +264,7 @@ int deliveries_new(struct deliveries **ret, sd_event *event, struct shelf *shelf
     r = r ?: alarm_new(&deliveries->alarm, event, tick, deliveries, error);
     if (r < 0)
         return r;
-    harvest_abandon_all(shelf, deliveries->folder);
+    import_job_abandon_all(store, deliveries->folder);
 
     *ret = TAKE(deliveries);
     return 0;
@@ -277,7 +277,7 @@ void deliveries_free(struct deliveries *deliveries)
     deliveries->must_stop = true;
     jobs_free(deliveries->jobs);
     if (!TAILQ_EMPTY(&deliveries->sessions))
-        harvest_abandon_all(deliveries->shelf, deliveries->folder);
+        import_job_abandon_all(deliveries->store, deliveries->folder);
     for (struct awaiting_session *session = TAILQ_FIRST(&deliveries->sessions), *next; session;
          session = next) {
         next = TAILQ_NEXT(session, link);

@@ -8,7 +8,7 @@
 struct deliveries;
 
 /* `limits` must outlive it. Sessions that an earlier daemon left waiting are told so. */
-int deliveries_new(struct deliveries **ret, sd_event *event, struct shelf *shelf,
+int deliveries_new(struct deliveries **ret, sd_event *event, struct store *store,
                    const char *state_dir, const struct capture_limits *limits, struct error *error);
 /* Cancels an import that is under way. */
 void deliveries_free(struct deliveries *deliveries);

@@ -21,7 +21,7 @@ struct delivery {
     struct operator_order order;
     enum delivery_state state;
     int64_t steps, pause_ns; /* negative if unknown */
-    pid_t reporter;          /* the worker, and later its courier */
+    pid_t reporter;          /* the worker, and later its uploader */
     int64_t heard_ns;
     struct error failure;
     size_t file_count;

@@ -13,7 +13,7 @@ const struct param engine_table_params[] = {
 
 struct table_job {
     struct job job;
-    struct shelf *shelf;
+    struct store *store;
     struct call *call;
     const char *id;
     const struct product *table;
@@ -35,19 +35,19 @@ static int open_scratch_file(const char *folder)
 static int cannot_write(const struct table_job *fetch, struct error *error)
 {
     return error_set(error, -EIO, "storage", "cannot write %s in %s: %m", fetch->table->name,
-                     shelf_folder(fetch->shelf));
+                     store_folder(fetch->store));
 }
 
 static int write_table(struct table_job *fetch, struct error *error)
 {
     AUTO(session) session = NULL;
-    AUTO_CLOSE int fd = open_scratch_file(shelf_folder(fetch->shelf));
+    AUTO_CLOSE int fd = open_scratch_file(store_folder(fetch->store));
     AUTO_FCLOSE FILE *out = fd < 0 ? NULL : fdopen(fcntl(fd, F_DUPFD_CLOEXEC, 0), "w");
 
     if (!out)
         return cannot_write(fetch, error);
 
-    int r = shelf_open(fetch->shelf, fetch->id, &session, error);
+    int r = store_open(fetch->store, fetch->id, &session, error);
     r = r ?: fetch->table->write(session, NULL, out, error);
     if (r < 0)
         return r;
@@ -91,7 +91,7 @@ void engine_tables_send(struct service *service, const struct engine_scope *scop
     if (fetch)
         *fetch = (struct table_job){
             .job = { run_fetch, answer_fetch },
-            .shelf = service->shelf,
+            .store = service->store,
             .call = call,
             .id = params_text(call->params, "session", ""),
             .table = product_find(params_text(call->params, "table", "")),

@@ -21,8 +21,8 @@ static void run_chores(struct job *job)
 {
     struct chores *chores = (struct chores *)job;
 
-    chores->kept = shelf_tidy(chores->service->shelf, &chores->retention);
-    chores->free_bytes = shelf_free_bytes(chores->service->shelf);
+    chores->kept = store_tidy(chores->service->store, &chores->retention);
+    chores->free_bytes = store_free_bytes(chores->service->store);
     malloc_trim(0); /* an idle daemon should not keep what a capture needed */
 }
 
@@ -72,7 +72,7 @@ static void run_handover(struct job *job)
 {
     struct handover *handover = (struct handover *)job;
 
-    shelf_note_handover(handover->service->shelf, handover->id, handover->fd);
+    store_note_handover(handover->service->store, handover->id, handover->fd);
     close(handover->fd);
 }
 
@@ -143,22 +143,22 @@ int service_new(struct service **ret, sd_event *event, const struct service_sett
                                            &service->policy.triggers.limits };
     struct node_handlers handlers = { on_window_request, on_capture_finished, on_order, on_trigger,
                                       service };
-    int r = shelf_new(&service->shelf, settings->state_dir, error);
+    int r = store_new(&service->store, settings->state_dir, error);
     r = r ?: jobs_new(&service->summaries, event, SUMMARY_THREADS, error);
     r = r ?: jobs_new(&service->tables, event, 1, error);
     r = r ?: jobs_new(&service->chores, event, 1, error);
     r = r ?: alarm_new(&service->chore_alarm, event, start_chores, service, error);
     r = r
-            ?: deliveries_new(&service->deliveries, event, service->shelf, settings->state_dir,
+            ?: deliveries_new(&service->deliveries, event, service->store, settings->state_dir,
                               &service->policy.limits, error);
-    r = r ?: node_new(&service->node, event, service->shelf, &node_settings, &handlers, error);
+    r = r ?: node_new(&service->node, event, service->store, &node_settings, &handlers, error);
     r = r
             ?: triggers_init(&service->triggers, event, service->node, &service->policy.triggers,
                              error);
     if (r < 0)
         return r;
-    stopped_recall(&service->stopped, service->shelf);
-    service->free_bytes = shelf_free_bytes(service->shelf);
+    stopped_recall(&service->stopped, service->store);
+    service->free_bytes = store_free_bytes(service->store);
     alarm_set(service->chore_alarm, 0);
 
     *ret = TAKE(service);
@@ -176,7 +176,7 @@ void service_free(struct service *service)
     triggers_clear(&service->triggers);
     node_free(service->node);
     deliveries_free(service->deliveries);
-    shelf_free(service->shelf);
+    store_free(service->store);
     vector_clear(&service->stopped);
     free(service);
 }
@@ -228,7 +228,7 @@ static json_t *describe_storage(const struct service *service)
 
     // clang-format off
     return json_pack("{s:o, s:o, s:I, s:I, s:o, s:s?}",
-                     "path", json_text_or_null(shelf_folder(service->shelf)),
+                     "path", json_text_or_null(store_folder(service->store)),
                      "free_bytes", json_count_or_null(service->free_bytes),
                      "min_free_bytes", (json_int_t)limits->min_free_bytes,
                      "kept_bytes", (json_int_t)service->kept.all.bytes,

@@ -24,7 +24,7 @@ struct service_settings {
 
 struct service {
     sd_event *event;
-    struct shelf *shelf;
+    struct store *store;
     struct node *node;
     struct deliveries *deliveries;
     struct service_policy policy;

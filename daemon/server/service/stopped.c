@@ -29,7 +29,7 @@ void stopped_remember(stopped_windows *windows, const struct capture *capture)
 }
 
 /* False unless the file is the session of a window. */
-static bool read_window(struct shelf *shelf, const struct session_file *file, struct stopped *ret,
+static bool read_window(struct store *store, const struct session_file *file, struct stopped *ret,
                         bool *ret_is_owed)
 {
     AUTO(session) session = NULL;
@@ -37,7 +37,7 @@ static bool read_window(struct shelf *shelf, const struct session_file *file, st
     struct error ignored;
 
     if (file->id_ms < 0 || session_id_opener(file->id) == OPENER_TRIGGER ||
-        shelf_open(shelf, file->id, &session, &ignored) < 0 ||
+        store_open(store, file->id, &session, &ignored) < 0 ||
         rows_pairs(session, "SELECT key, value FROM host_facts", 0, &facts, &ignored) < 0)
         return false;
 
@@ -51,19 +51,19 @@ static bool read_window(struct shelf *shelf, const struct session_file *file, st
 }
 
 /* Each engine's last window, back to the operator's last, which none was open beside. */
-void stopped_recall(stopped_windows *windows, struct shelf *shelf)
+void stopped_recall(stopped_windows *windows, struct store *store)
 {
     AUTO_VECTOR session_files files = { 0 };
     json_auto_t *openers = json_object();
     struct error ignored; /* the chores report a folder that cannot be listed */
 
-    (void)shelf_files(shelf, &files, &ignored);
+    (void)store_files(store, &files, &ignored);
     for (size_t i = 0; i < files.count && i < RECALLED_FILES_MAX && windows->count < STOPPED_MAX;
          i++) {
         bool is_operators = session_id_opener(files.items[i].id) == OPENER_OPERATOR, is_owed;
         struct stopped window;
 
-        if (!read_window(shelf, &files.items[i], &window, &is_owed))
+        if (!read_window(store, &files.items[i], &window, &is_owed))
             continue;
         if (is_operators ? json_object_size(openers) : !!json_object_get(openers, window.opener))
             is_owed = false; /* a later window has taken its place */

@@ -17,7 +17,7 @@ struct stopped stopped_from(const struct capture *capture);
 
 void stopped_remember(stopped_windows *windows, const struct capture *capture);
 /* Those whose stop an earlier daemon left owing. Waits for the disk. */
-void stopped_recall(stopped_windows *windows, struct shelf *shelf);
+void stopped_recall(stopped_windows *windows, struct store *store);
 
 /* The last that `scope` opened and that has this `id`, or NULL. Either may be NULL, for any. */
 const struct stopped *stopped_find(const stopped_windows *windows, const struct engine_scope *scope,

@@ -74,7 +74,7 @@ static void tell_of_failure(json_t *summary, const struct error *cause)
 static void attach_file(struct stop *stop, const char *id)
 {
     struct error error;
-    int fd = shelf_open_file(stop->service->shelf, id, &error);
+    int fd = store_open_file(stop->service->store, id, &error);
 
     if (fd >= 0)
         stop->call->session_fd = fd;
@@ -86,11 +86,11 @@ static int summarize(struct stop *stop, struct error *error)
 {
     AUTO(session) session = NULL;
     char id[SESSION_ID_SIZE];
-    int r = shelf_resolve(stop->service->shelf, stop->stopped.id, id, error);
+    int r = store_resolve(stop->service->store, stop->stopped.id, id, error);
 
     if (r >= 0 && stop->call->wants_file)
         attach_file(stop, id);
-    r = r ?: shelf_open(stop->service->shelf, id, &session, error);
+    r = r ?: store_open(stop->service->store, id, &session, error);
     r = r ?: summary_build(session, stop->call->params, &stop->summary, error);
     if (r < 0 && stop->stopped.failure) {
         *error = stop->stopped.error;
@@ -129,7 +129,7 @@ static void on_stopped(struct waiter *waiter, const struct capture *capture)
             &stop->error, -EAGAIN, "disk_slow",
             "recording has stopped, but the disk of %s is slow to take the "
             "end of session %s; its summary will be under /sessions, or POST /stop_profile again",
-            shelf_folder(stop->service->shelf), capture->id);
+            store_folder(stop->service->store), capture->id);
         answer_stop(&stop->job);
         return;
     }

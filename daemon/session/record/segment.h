@@ -1,4 +1,5 @@
-/* What is drained from a ring, and what becomes of it. It needs no library, nor does the tap. */
+/* What is drained from a ring, and what becomes of it. It needs no library, nor does the arena
+ * reader. */
 #pragma once
 
 #include "proto/arena.h"

@@ -102,7 +102,7 @@ def overload_recorder(rig, seconds):
 
 
 def recorder(rig):
-    """Its tape is full after three seconds."""
+    """Its buffer is full after three seconds."""
     seconds = rig.pick(4, 0.2)
     loads, peaks = zip(*(overload_recorder(rig, seconds * scale) for scale in (1, 5)))
     for figure in loads[1], peaks[1]:

@@ -78,7 +78,7 @@ def test_a_snapshot_saves_the_past_and_nothing_was_written_before_it(node):
 def test_before_says_how_far_back(node):
     daemon, agent = node()
     agent.run("serve('old')")
-    daemon.post("/snapshot")  # by now the old one is on the tape
+    daemon.post("/snapshot")  # by now the old one is on the buffer
     time.sleep(0.1)
     between = time.monotonic()
 
@@ -117,7 +117,7 @@ def test_a_window_can_begin_in_the_past_with_no_seam(node):
     assert daemon.sql("SELECT count(*) FROM batches WHERE end_ns") == [(1,)]
 
 
-def test_windows_come_and_go_under_load_and_the_tape_misses_nothing(node):
+def test_windows_come_and_go_under_load_and_the_buffer_misses_nothing(node):
     daemon, agent = node()
     agent.run("""
         served, is_loaded = 0, True
@@ -155,7 +155,7 @@ def test_under_overload_the_oldest_goes_and_memory_stays_bounded(node):
     assert daemon.sql("SELECT id FROM requests") == [("last",)]
 
 
-def test_a_snapshot_borrows_the_tape_and_keeps_what_that_forgets(start_daemon, start_agent):
+def test_a_snapshot_borrows_the_buffer_and_keeps_what_that_forgets(start_daemon, start_agent):
     """A copy would be made on the event loop, which drains no ring meanwhile."""
     config = "recorder = 10m\nrecorder_size = 40M\ntriggers = none\ndisk_timeout = 100ms"
     daemon = start_daemon(launch=False, dcmi="none", config=config)
@@ -175,7 +175,7 @@ def test_a_snapshot_borrows_the_tape_and_keeps_what_that_forgets(start_daemon, s
         assert footprint(daemon.process.pid)["memory_mib"] < before + 12
         agent.run("fill('new', 50_000)")
         agent.close()
-        daemon.wait_for_agents(0)  # so all of it is on the tape
+        daemon.wait_for_agents(0)  # so all of it is on the buffer
     wait_until(lambda: [s["state"] for s in daemon.get("/sessions")["sessions"]] == ["complete"])
 
     assert daemon.sql("SELECT name, count(*) FROM spans GROUP BY 1") == [("old", 32_000)]

@@ -13,8 +13,8 @@
 #include "collect/capture/capture.h"
 #include "server/service/delivery.h"
 
-struct harvest {
-    struct shelf *shelf;
+struct import_job {
+    struct store *store;
     const char *folder; /* STATE/deliveries */
     char id[SESSION_ID_SIZE];
     struct capture_limits limits;
@@ -22,15 +22,15 @@ struct harvest {
     VECTOR(struct delivery) deliveries;
 };
 
-int harvest_begin(const struct harvest *harvest, struct error *error);
+int import_job_begin(const struct import_job *work, struct error *error);
 
 /*
  * Replaces the finished session's file with one that has each delivery's state. With `imports`,
  * those that are DELIVERY_IMPORTING are first imported, or fail. The file gains all of it or none.
  */
-int harvest_store(struct harvest *harvest, bool imports, struct error *error);
+int import_job_store(struct import_job *work, bool imports, struct error *error);
 
-void harvest_end(const struct harvest *harvest);
+void import_job_end(const struct import_job *work);
 
-/* Marks as failed whatever any session still awaits. Only while no harvest is under way. */
-void harvest_abandon_all(struct shelf *shelf, const char *folder);
+/* Marks as failed whatever any session still awaits. Only while no import job is under way. */
+void import_job_abandon_all(struct store *store, const char *folder);

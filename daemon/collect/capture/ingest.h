@@ -1,19 +1,19 @@
-/* What the scribe does with each parcel, and when it commits. It knows nothing of threads. */
+/* What the consumer does with each packet, and when it commits. It knows nothing of threads. */
 #pragma once
 
-#include "collect/capture/parcel.h"
+#include "collect/capture/packet.h"
 #include "collect/capture/scope.h"
-#include "session/shelf.h"
+#include "session/store.h"
 
 /* Lets the next daemon answer an engine's stop with that engine's session, and no other's. */
 #define HOST_FACT_OPENER "opened_by"
 
-struct transcript_plan {
+struct ingest_plan {
     char *path;
     const char *id;
     json_t *params;    /* of the window */
     bool is_midstream; /* the flight recorder is on */
-    struct shelf *shelf;
+    struct store *store;
     struct retention retention;
     int64_t max_bytes, min_free_bytes;
     struct clock_pair calibration; /* an early reading, so that the first ticks convert well */
@@ -30,10 +30,9 @@ struct progress {
     struct receipt receipt; /* of all sources, as of the last commit */
 };
 
-struct transcript;
+struct ingest;
 
 /* Each of these updates `progress`. NULL if the file cannot be made. */
-struct transcript *transcript_new(const struct transcript_plan *plan, struct progress *progress);
-void transcript_take(struct transcript *transcript, struct parcel *parcel,
-                     struct progress *progress);
-void transcript_free(struct transcript *transcript);
+struct ingest *ingest_new(const struct ingest_plan *plan, struct progress *progress);
+void ingest_take(struct ingest *ingest, struct packet *packet, struct progress *progress);
+void ingest_free(struct ingest *ingest);

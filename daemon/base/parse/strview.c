@@ -1,4 +1,4 @@
-#include "base/parse/phrase.h"
+#include "base/parse/strview.h"
 #include "base/text.h"
 
 #include <math.h>
@@ -12,32 +12,32 @@ struct decimal {
     bool is_negative;
 };
 
-bool phrase_ends(struct phrase phrase, const char *text)
+bool strview_ends(struct strview view, const char *text)
 {
     size_t size = strlen(text);
 
-    return phrase.size >= size &&
-           phrase_is((struct phrase){ phrase.bytes + phrase.size - size, size }, text);
+    return view.size >= size &&
+           strview_is((struct strview){ view.bytes + view.size - size, size }, text);
 }
 
-bool phrase_holds(struct phrase phrase, const char *text)
+bool strview_holds(struct strview view, const char *text)
 {
-    return phrase.bytes && memmem(phrase.bytes, phrase.size, text, strlen(text));
+    return view.bytes && memmem(view.bytes, view.size, text, strlen(text));
 }
 
-bool phrase_is_among(struct phrase phrase, const char *const *texts)
+bool strview_is_among(struct strview view, const char *const *texts)
 {
-    while (*texts && !phrase_is(phrase, *texts))
+    while (*texts && !strview_is(view, *texts))
         texts++;
     return *texts;
 }
 
-struct phrase phrase_split(struct phrase *phrase, char separator)
+struct strview strview_split(struct strview *view, char separator)
 {
-    const char *found = phrase->size ? memchr(phrase->bytes, separator, phrase->size) : NULL;
-    struct phrase head = { phrase->bytes, found ? (size_t)(found - phrase->bytes) : phrase->size };
+    const char *found = view->size ? memchr(view->bytes, separator, view->size) : NULL;
+    struct strview head = { view->bytes, found ? (size_t)(found - view->bytes) : view->size };
 
-    *phrase = found ? (struct phrase){ found + 1, phrase->size - head.size - 1 } : phrase_of(NULL);
+    *view = found ? (struct strview){ found + 1, view->size - head.size - 1 } : strview_of(NULL);
     return head;
 }
 
@@ -46,18 +46,18 @@ static bool is_padding(char byte)
     return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n' || byte == '"';
 }
 
-struct phrase phrase_trim(struct phrase phrase)
+struct strview strview_trim(struct strview view)
 {
-    while (phrase.size && is_padding(phrase.bytes[phrase.size - 1]))
-        phrase.size--;
-    for (; phrase.size && is_padding(*phrase.bytes); phrase.size--)
-        phrase.bytes++;
-    return phrase.size && !phrase_is(phrase, "N/A") ? phrase : phrase_of(NULL);
+    while (view.size && is_padding(view.bytes[view.size - 1]))
+        view.size--;
+    for (; view.size && is_padding(*view.bytes); view.size--)
+        view.bytes++;
+    return view.size && !strview_is(view, "N/A") ? view : strview_of(NULL);
 }
 
-const char *phrase_copy(struct phrase phrase, char *buffer, size_t capacity)
+const char *strview_copy(struct strview view, char *buffer, size_t capacity)
 {
-    return text_copy_to(buffer, capacity, phrase.bytes, phrase.size)[0] ? buffer : NULL;
+    return text_copy_to(buffer, capacity, view.bytes, view.size)[0] ? buffer : NULL;
 }
 
 static bool parse_exponent(const char *at, const char *end, int *exponent)
@@ -73,12 +73,12 @@ static bool parse_exponent(const char *at, const char *end, int *exponent)
     return at == end;
 }
 
-static bool parse(struct phrase phrase, struct decimal *ret)
+static bool parse(struct strview view, struct decimal *ret)
 {
-    if (phrase.size == 0 || phrase.size > EXPONENT_MAX)
+    if (view.size == 0 || view.size > EXPONENT_MAX)
         return false;
 
-    const char *at = phrase.bytes, *end = at + phrase.size;
+    const char *at = view.bytes, *end = at + view.size;
     struct decimal number = { .is_negative = *at == '-' };
     bool has_digits = false, is_fraction = false;
 
@@ -102,12 +102,12 @@ static bool parse(struct phrase phrase, struct decimal *ret)
            (at == end || ((*at | 0x20) == 'e' && parse_exponent(at + 1, end, &ret->exponent)));
 }
 
-int64_t phrase_fixed(struct phrase phrase, int decimals)
+int64_t strview_fixed(struct strview view, int decimals)
 {
     struct decimal number;
     bool rounds_up = false;
 
-    if (!parse(phrase, &number))
+    if (!parse(view, &number))
         return INT64_MIN;
 
     int shift = number.exponent + decimals;
@@ -124,18 +124,18 @@ int64_t phrase_fixed(struct phrase phrase, int decimals)
     return number.is_negative ? -(int64_t)number.digits : (int64_t)number.digits;
 }
 
-int64_t phrase_index(struct phrase phrase)
+int64_t strview_index(struct strview view)
 {
-    int64_t value = phrase_fixed(phrase, 0);
+    int64_t value = strview_fixed(view, 0);
 
     return value >= 0 && value <= INT32_MAX ? value : INT64_MIN;
 }
 
-double phrase_real(struct phrase phrase)
+double strview_real(struct strview view)
 {
     struct decimal number;
 
-    if (!parse(phrase, &number))
+    if (!parse(view, &number))
         return NAN;
 
     double value = number.exponent < 0 ? (double)number.digits / pow(10, -number.exponent)

@@ -1,4 +1,4 @@
-#include "server/service/harvest.h"
+#include "server/service/import_job.h"
 
 #include <dirent.h>
 #include <ftw.h>
@@ -38,16 +38,16 @@ static int make_folder(const char *path, struct error *error)
     return r < 0 ? cannot_write(path ?: "a folder", -r, error) : 0;
 }
 
-int harvest_begin(const struct harvest *harvest, struct error *error)
+int import_job_begin(const struct import_job *work, struct error *error)
 {
-    AUTO_FREE char *path = text_format("%s/%s", harvest->folder, harvest->id);
+    AUTO_FREE char *path = text_format("%s/%s", work->folder, work->id);
 
     return make_folder(path, error);
 }
 
-void harvest_end(const struct harvest *harvest)
+void import_job_end(const struct import_job *work)
 {
-    AUTO_FREE char *path = text_format("%s/%s", harvest->folder, harvest->id);
+    AUTO_FREE char *path = text_format("%s/%s", work->folder, work->id);
 
     remove_tree(path);
 }
@@ -60,19 +60,18 @@ static int copy_file(int in, off_t size, const char *path, struct error *error)
     return r < 0 ? cannot_write(path, -r, error) : 0;
 }
 
-static int check_room(const struct harvest *harvest, int64_t bytes, struct error *error)
+static int check_room(const struct import_job *work, int64_t bytes, struct error *error)
 {
-    int64_t free_bytes = shelf_free_bytes(harvest->shelf);
+    int64_t free_bytes = store_free_bytes(work->store);
 
-    if (free_bytes >= 0 && free_bytes - bytes < harvest->limits.min_free_bytes)
+    if (free_bytes >= 0 && free_bytes - bytes < work->limits.min_free_bytes)
         return error_set(error, -ENOSPC, "disk_full",
-                         "its files would leave the disk of %s under min_free_space",
-                         harvest->folder);
+                         "its files would leave the disk of %s under min_free_space", work->folder);
     return 0;
 }
 
 /* `room` is how many bytes the files may have in all. */
-static int copy_delivered(const struct harvest *harvest, const struct delivery *delivery,
+static int copy_delivered(const struct import_job *work, const struct delivery *delivery,
                           const char *folder, int64_t room, struct error *error)
 {
     int r = make_folder(folder, error);
@@ -90,9 +89,9 @@ static int copy_delivered(const struct harvest *harvest, const struct delivery *
             return error_set(error, -EFBIG, "size_limit",
                              "its files and the session together are over max_session_size, %jd "
                              "MiB; record fewer steps or ranks",
-                             (intmax_t)harvest->limits.max_bytes >> 20);
+                             (intmax_t)work->limits.max_bytes >> 20);
         room -= status.st_size;
-        r = check_room(harvest, status.st_size, error)
+        r = check_room(work, status.st_size, error)
                 ?: copy_file(file->fd, status.st_size, path, error);
     }
     return r;
@@ -100,15 +99,15 @@ static int copy_delivered(const struct harvest *harvest, const struct delivery *
 
 static bool may_go_on(void *context, UNUSED double done)
 {
-    return !*((const struct harvest *)context)->must_stop;
+    return !*((const struct import_job *)context)->must_stop;
 }
 
-static int import_delivery(struct harvest *harvest, const struct delivery *delivery,
+static int import_delivery(struct import_job *work, const struct delivery *delivery,
                            const char *draft, struct error *error)
 {
     const struct operator_order *order = &delivery->order;
     AUTO_FREE char *folder =
-        text_format("%s/%s/pid-%d", harvest->folder, harvest->id, order->credentials.pid);
+        text_format("%s/%s/pid-%d", work->folder, work->id, order->credentials.pid);
     struct operator_import import = {
         .path = folder,
         .session = draft,
@@ -116,14 +115,13 @@ static int import_delivery(struct harvest *harvest, const struct delivery *deliv
         .rank = (int)order->rank,
         .pid = order->credentials.pid,
         .progress = may_go_on,
-        .context = harvest,
+        .context = work,
     };
     struct stat status = { 0 };
 
     stat(draft, &status);
-    int r =
-        copy_delivered(harvest, delivery, folder, harvest->limits.max_bytes - status.st_size, error)
-            ?: operators_import(&import, error);
+    int r = copy_delivered(work, delivery, folder, work->limits.max_bytes - status.st_size, error)
+                ?: operators_import(&import, error);
     remove_tree(folder);
     return r;
 }
@@ -141,8 +139,8 @@ static void put_delivery(struct writer *writer, const struct delivery *delivery)
                    INTEGER(delivery->order.process), TEXT(key), TEXT(json_string_value(value)));
 }
 
-/* A harvest that knows of no deliveries is one that an earlier daemon left. */
-static int write_states(const struct harvest *harvest, const char *draft, struct error *error)
+/* An import job that knows of no deliveries is one that an earlier daemon left. */
+static int write_states(const struct import_job *work, const char *draft, struct error *error)
 {
     static const char abandon[] =
         "CREATE TEMP TABLE awaited AS SELECT process FROM process_facts "
@@ -155,28 +153,28 @@ static int write_states(const struct harvest *harvest, const char *draft, struct
 
     if (r < 0)
         return r;
-    VECTOR_FOREACH (delivery, &harvest->deliveries)
+    VECTOR_FOREACH (delivery, &work->deliveries)
         put_delivery(writer, delivery);
-    if (!harvest->deliveries.count)
+    if (!work->deliveries.count)
         writer_execute(writer, abandon);
     writer_execute(writer, "COMMIT");
     return writer_check(writer, error);
 }
 
-static int copy_session(const struct harvest *harvest, const char *draft, struct error *error)
+static int copy_session(const struct import_job *work, const char *draft, struct error *error)
 {
-    AUTO_CLOSE int fd = shelf_open_file(harvest->shelf, harvest->id, error);
+    AUTO_CLOSE int fd = store_open_file(work->store, work->id, error);
 
     return fd < 0 ? fd : copy_file(fd, lseek(fd, 0, SEEK_END), draft, error);
 }
 
-static int import_all(struct harvest *harvest, const char *draft, struct error *error)
+static int import_all(struct import_job *work, const char *draft, struct error *error)
 {
-    VECTOR_FOREACH (delivery, &harvest->deliveries) {
+    VECTOR_FOREACH (delivery, &work->deliveries) {
         if (delivery->state != DELIVERY_IMPORTING)
             continue;
 
-        int r = import_delivery(harvest, delivery, draft, &delivery->failure);
+        int r = import_delivery(work, delivery, draft, &delivery->failure);
         if (r == -ECANCELED)
             return error_set(error, r, "shutting_down", "npuprofd is shutting down");
         delivery->state = r < 0 ? DELIVERY_FAILED : DELIVERY_IMPORTED;
@@ -184,43 +182,43 @@ static int import_all(struct harvest *harvest, const char *draft, struct error *
     return 0;
 }
 
-int harvest_store(struct harvest *harvest, bool imports, struct error *error)
+int import_job_store(struct import_job *work, bool imports, struct error *error)
 {
     AUTO_FREE char *draft =
-        text_format("%s/%s.db" SESSION_DRAFT_SUFFIX, shelf_folder(harvest->shelf), harvest->id);
+        text_format("%s/%s.db" SESSION_DRAFT_SUFFIX, store_folder(work->store), work->id);
 
     if (!draft)
         return error_no_memory(error);
 
-    int r = copy_session(harvest, draft, error);
+    int r = copy_session(work, draft, error);
     if (r >= 0 && imports)
-        r = import_all(harvest, draft, error);
-    r = r ?: write_states(harvest, draft, error);
-    r = r ?: shelf_replace(harvest->shelf, harvest->id, draft, error);
+        r = import_all(work, draft, error);
+    r = r ?: write_states(work, draft, error);
+    r = r ?: store_replace(work->store, work->id, draft, error);
     if (r < 0)
         unlink(draft);
     return r;
 }
 
-void harvest_abandon_all(struct shelf *shelf, const char *folder)
+void import_job_abandon_all(struct store *store, const char *folder)
 {
     DIR *listing = opendir(folder);
 
     if (!listing)
         return;
     for (struct dirent *entry; (entry = readdir(listing));) {
-        struct harvest harvest = { shelf, folder };
+        struct import_job work = { store, folder };
         struct error error;
 
-        if (entry->d_name[0] == '.' || strlen(entry->d_name) >= sizeof(harvest.id))
+        if (entry->d_name[0] == '.' || strlen(entry->d_name) >= sizeof(work.id))
             continue;
-        memcpy(harvest.id, entry->d_name, strlen(entry->d_name));
+        memcpy(work.id, entry->d_name, strlen(entry->d_name));
 
-        int r = harvest_store(&harvest, false, &error);
+        int r = import_job_store(&work, false, &error);
         if (r < 0 && r != -ENOENT)
             log_warning("%s", error.message);
         else
-            harvest_end(&harvest);
+            import_job_end(&work);
     }
     closedir(listing);
 }

@@ -69,7 +69,7 @@ def report(
 
 
 def send(progress: Mapping[str, Any], folder: str) -> subprocess.Popen[bytes]:
-    """Start a courier, which deletes the folder when it is done."""
+    """Start an uploader, which deletes the folder when it is done."""
     return subprocess.Popen(
         [sys.executable, "-m", __name__, folder, json.dumps(progress)],
         env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},

@@ -1,4 +1,4 @@
-#include "session/shelf.h"
+#include "session/store.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -15,7 +15,7 @@
 #include "session/format.h"
 #include "session/writer.h"
 
-struct shelf {
+struct store {
     char *folder;
     int lock_fd;
     pthread_mutex_t recovery; /* two at once would wait for each other */
@@ -25,18 +25,18 @@ struct shelf {
     int64_t latest_id_ms;
 };
 
-static const char *path_of(const struct shelf *shelf, const char *id, const char *suffix,
+static const char *path_of(const struct store *store, const char *id, const char *suffix,
                            char path[static PATH_MAX])
 {
-    snprintf(path, PATH_MAX, "%s/%s%s", shelf->folder, id, suffix);
+    snprintf(path, PATH_MAX, "%s/%s%s", store->folder, id, suffix);
     return path;
 }
 
-static bool exists(const struct shelf *shelf, const char *id, const char *suffix)
+static bool exists(const struct store *store, const char *id, const char *suffix)
 {
     char path[PATH_MAX];
 
-    return access(path_of(shelf, id, suffix, path), F_OK) == 0;
+    return access(path_of(store, id, suffix, path), F_OK) == 0;
 }
 
 static int newest_first(const void *a, const void *b)
@@ -47,14 +47,14 @@ static int newest_first(const void *a, const void *b)
                ?: strcmp(right->id, left->id);
 }
 
-static int scan(const struct shelf *shelf, session_files *ret, struct error *error)
+static int scan(const struct store *store, session_files *ret, struct error *error)
 {
-    DIR *folder = opendir(shelf->folder);
+    DIR *folder = opendir(store->folder);
     bool has_memory = true;
 
     if (!folder)
         return error_set(error, -EIO, "storage", "cannot list %s: %m; check the state folder",
-                         shelf->folder);
+                         store->folder);
     for (struct dirent *file; has_memory && (file = readdir(folder));) {
         size_t size = session_id_span(file->d_name);
         struct session_file entry = { 0 };
@@ -76,33 +76,33 @@ static int scan(const struct shelf *shelf, session_files *ret, struct error *err
 }
 
 /* An id's time never repeats or goes back, whatever the clock does. */
-char *shelf_hold(struct shelf *shelf, enum session_opener opener, char id[static SESSION_ID_SIZE])
+char *store_hold(struct store *store, enum session_opener opener, char id[static SESSION_ID_SIZE])
 {
     int64_t now_ms = clock_ns(CLOCK_REALTIME) / NS_PER_MS;
 
-    pthread_mutex_lock(&shelf->lock);
-    shelf->latest_id_ms = MAX(now_ms, shelf->latest_id_ms + 1);
-    session_id_make(id, shelf->latest_id_ms, opener);
+    pthread_mutex_lock(&store->lock);
+    store->latest_id_ms = MAX(now_ms, store->latest_id_ms + 1);
+    session_id_make(id, store->latest_id_ms, opener);
 
-    char *path = text_format("%s/%s.db", shelf->folder, id);
-    if (path && json_object_set_new(shelf->held, id, json_true()) < 0)
+    char *path = text_format("%s/%s.db", store->folder, id);
+    if (path && json_object_set_new(store->held, id, json_true()) < 0)
         free(TAKE(path));
-    pthread_mutex_unlock(&shelf->lock);
+    pthread_mutex_unlock(&store->lock);
     return path;
 }
 
-void shelf_release(struct shelf *shelf, const char *id)
+void store_release(struct store *store, const char *id)
 {
-    pthread_mutex_lock(&shelf->lock);
-    json_object_del(shelf->held, id);
-    pthread_mutex_unlock(&shelf->lock);
+    pthread_mutex_lock(&store->lock);
+    json_object_del(store->held, id);
+    pthread_mutex_unlock(&store->lock);
 }
 
-bool shelf_is_held(struct shelf *shelf, const char *id)
+bool store_is_held(struct store *store, const char *id)
 {
-    pthread_mutex_lock(&shelf->lock);
-    bool is_held = json_object_get(shelf->held, id);
-    pthread_mutex_unlock(&shelf->lock);
+    pthread_mutex_lock(&store->lock);
+    bool is_held = json_object_get(store->held, id);
+    pthread_mutex_unlock(&store->lock);
     return is_held;
 }
 
@@ -120,27 +120,27 @@ static int still_recording(const char *id, struct error *error)
                      id);
 }
 
-static bool is_named(struct shelf *shelf, const char *id, const char *name)
+static bool is_named(struct store *store, const char *id, const char *name)
 {
     AUTO(session) session = NULL;
     struct error ignored;
 
-    return shelf_open(shelf, id, &session, &ignored) >= 0 && session->name &&
+    return store_open(store, id, &session, &ignored) >= 0 && session->name &&
            text_equal(session->name, name);
 }
 
 /* Refuses a name that several have: a guess could compare, or delete, the wrong one. */
-static int resolve_name(struct shelf *shelf, const char *name, char id[static SESSION_ID_SIZE],
+static int resolve_name(struct store *store, const char *name, char id[static SESSION_ID_SIZE],
                         struct error *error)
 {
     AUTO_VECTOR session_files all = { 0 };
     const char *found = NULL;
-    int r = scan(shelf, &all, error);
+    int r = scan(store, &all, error);
 
     if (r < 0)
         return r;
     VECTOR_FOREACH (entry, &all) {
-        if (!is_named(shelf, entry->id, name))
+        if (!is_named(store, entry->id, name))
             continue;
         if (found)
             return error_set(
@@ -155,67 +155,67 @@ static int resolve_name(struct shelf *shelf, const char *name, char id[static SE
     return 0;
 }
 
-static bool overlaps(struct shelf *shelf, const char *earlier_id, const char *later_id)
+static bool overlaps(struct store *store, const char *earlier_id, const char *later_id)
 {
     AUTO(session) earlier = NULL;
     AUTO(session) later = NULL;
     struct error ignored;
 
-    if (shelf_is_held(shelf, earlier_id))
+    if (store_is_held(store, earlier_id))
         return true;
-    return shelf_open(shelf, earlier_id, &earlier, &ignored) >= 0 &&
-           shelf_open(shelf, later_id, &later, &ignored) >= 0 &&
+    return store_open(store, earlier_id, &earlier, &ignored) >= 0 &&
+           store_open(store, later_id, &later, &ignored) >= 0 &&
            (double)later->origin_ns < (double)earlier->origin_ns + (double)earlier->duration_ns;
 }
 
 /* A load test often sets off a trigger, and whoever ran it still means the test's own session. */
-static const char *choose_latest(struct shelf *shelf, const session_files *all)
+static const char *choose_latest(struct store *store, const session_files *all)
 {
     const struct session_file *newest = all->items;
 
     VECTOR_FOREACH (entry, all)
         if (session_id_opener(entry->id) != OPENER_TRIGGER)
-            return entry == newest || overlaps(shelf, entry->id, newest->id) ? entry->id
+            return entry == newest || overlaps(store, entry->id, newest->id) ? entry->id
                                                                              : newest->id;
     return newest->id;
 }
 
-int shelf_resolve(struct shelf *shelf, const char *name, char id[static SESSION_ID_SIZE],
+int store_resolve(struct store *store, const char *name, char id[static SESSION_ID_SIZE],
                   struct error *error)
 {
     AUTO_VECTOR session_files all = { 0 };
 
     if (text_equal(name, "latest")) {
-        int r = scan(shelf, &all, error);
+        int r = scan(store, &all, error);
         if (r < 0)
             return r;
         if (!all.count)
             return error_set(
                 error, -ENOENT, "no_such_session",
                 "there is no session yet; 'npuprof start' or POST /start_profile makes one");
-        name = choose_latest(shelf, &all);
+        name = choose_latest(store, &all);
     }
 
     size_t size = session_id_span(name);
-    if (name[size] || !exists(shelf, name, ".db"))
-        return resolve_name(shelf, name, id, error);
+    if (name[size] || !exists(store, name, ".db"))
+        return resolve_name(store, name, id, error);
     memcpy(id, name, size + 1);
     return 0;
 }
 
-int shelf_open(struct shelf *shelf, const char *id, struct session **ret, struct error *error)
+int store_open(struct store *store, const char *id, struct session **ret, struct error *error)
 {
     char path[PATH_MAX];
-    int r = session_open(ret, path_of(shelf, id, ".db", path), error);
+    int r = session_open(ret, path_of(store, id, ".db", path), error);
 
-    return r < 0 && !exists(shelf, id, ".db") ? no_such_session(id, error) : r;
+    return r < 0 && !exists(store, id, ".db") ? no_such_session(id, error) : r;
 }
 
-int shelf_describe(struct shelf *shelf, const char *id, json_t **ret, struct error *error)
+int store_describe(struct store *store, const char *id, json_t **ret, struct error *error)
 {
     AUTO(session) session = NULL;
     struct stat status;
-    int r = shelf_open(shelf, id, &session, error);
+    int r = store_open(store, id, &session, error);
 
     if (r < 0)
         return r;
@@ -226,14 +226,14 @@ int shelf_describe(struct shelf *shelf, const char *id, json_t **ret, struct err
     json_object_set_new(*ret, "size_bytes",
                         stat(session->path, &status) == 0 ? json_integer(status.st_size)
                                                           : json_null());
-    json_object_set_new(*ret, "pinned", json_boolean(exists(shelf, id, ".pinned")));
+    json_object_set_new(*ret, "pinned", json_boolean(exists(store, id, ".pinned")));
     return 0;
 }
 
-int shelf_list(struct shelf *shelf, json_t **ret, struct error *error)
+int store_list(struct store *store, json_t **ret, struct error *error)
 {
     AUTO_VECTOR session_files all = { 0 };
-    int r = scan(shelf, &all, error);
+    int r = scan(store, &all, error);
 
     if (r < 0)
         return r;
@@ -242,7 +242,7 @@ int shelf_list(struct shelf *shelf, json_t **ret, struct error *error)
         struct error problem;
         json_t *item = NULL;
 
-        r = shelf_describe(shelf, entry->id, &item, &problem);
+        r = store_describe(store, entry->id, &item, &problem);
         if (r < 0 && r != -ENOENT)
             item = json_pack("{s:s, s:s}", "id", entry->id, "error", problem.message);
         json_array_append_new(*ret, item);
@@ -250,16 +250,16 @@ int shelf_list(struct shelf *shelf, json_t **ret, struct error *error)
     return 0;
 }
 
-int shelf_files(struct shelf *shelf, session_files *ret, struct error *error)
+int store_files(struct store *store, session_files *ret, struct error *error)
 {
-    return scan(shelf, ret, error);
+    return scan(store, ret, error);
 }
 
-int shelf_pin(struct shelf *shelf, const char *id, bool is_pinned, struct error *error)
+int store_pin(struct store *store, const char *id, bool is_pinned, struct error *error)
 {
     char path[PATH_MAX];
 
-    path_of(shelf, id, ".pinned", path);
+    path_of(store, id, ".pinned", path);
 
     AUTO_CLOSE int fd = is_pinned ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644) : -1;
     if (is_pinned ? fd < 0 : unlink(path) < 0 && errno != ENOENT)
@@ -267,77 +267,77 @@ int shelf_pin(struct shelf *shelf, const char *id, bool is_pinned, struct error 
     return 0;
 }
 
-int shelf_delete(struct shelf *shelf, const char *id, struct error *error)
+int store_delete(struct store *store, const char *id, struct error *error)
 {
     static const char *const companions[] = { ".db-wal", ".db-shm", ".db-journal", ".handed" };
     char path[PATH_MAX];
 
-    if (shelf_is_held(shelf, id))
+    if (store_is_held(store, id))
         return still_recording(id, error);
-    if (exists(shelf, id, ".pinned"))
+    if (exists(store, id, ".pinned"))
         return error_set(error, -EBUSY, "pinned", "session %s is pinned; unpin it first", id);
 
-    pthread_mutex_lock(&shelf->deletion);
-    int r = unlink(path_of(shelf, id, ".db", path));
-    pthread_mutex_unlock(&shelf->deletion);
+    pthread_mutex_lock(&store->deletion);
+    int r = unlink(path_of(store, id, ".db", path));
+    pthread_mutex_unlock(&store->deletion);
     if (r < 0)
         return errno == ENOENT ? no_such_session(id, error)
                                : error_set(error, -EIO, "storage", "cannot delete %s: %m", path);
     for (size_t i = 0; i < LENGTH(companions); i++)
-        unlink(path_of(shelf, id, companions[i], path));
+        unlink(path_of(store, id, companions[i], path));
     return 0;
 }
 
-int shelf_replace(struct shelf *shelf, const char *id, const char *draft, struct error *error)
+int store_replace(struct store *store, const char *id, const char *draft, struct error *error)
 {
     char path[PATH_MAX], mark[PATH_MAX];
     int r = files_sync(draft);
 
-    path_of(shelf, id, ".db", path);
-    pthread_mutex_lock(&shelf->deletion);
-    unlink(path_of(shelf, id, ".handed", mark)); /* the engine's copy lacks what is being added */
+    path_of(store, id, ".db", path);
+    pthread_mutex_lock(&store->deletion);
+    unlink(path_of(store, id, ".handed", mark)); /* the engine's copy lacks what is being added */
     if (r >= 0 && (access(path, F_OK) < 0 || rename(draft, path) < 0))
         r = -errno;
-    pthread_mutex_unlock(&shelf->deletion);
+    pthread_mutex_unlock(&store->deletion);
     if (r < 0)
         return r == -ENOENT
                    ? no_such_session(id, error)
                    : error_set(error, -EIO, "storage", "cannot write %s: %s", path, strerror(-r));
-    files_sync(shelf->folder);
+    files_sync(store->folder);
     return 0;
 }
 
 /* If the mark cannot be made, the session is only kept for longer. */
-void shelf_note_handover(struct shelf *shelf, const char *id, int fd)
+void store_note_handover(struct store *store, const char *id, int fd)
 {
     char path[PATH_MAX];
     struct stat ours, theirs;
     AUTO_CLOSE int mark = -1;
 
-    pthread_mutex_lock(&shelf->deletion);
-    if (stat(path_of(shelf, id, ".db", path), &ours) == 0 && fstat(fd, &theirs) == 0 &&
+    pthread_mutex_lock(&store->deletion);
+    if (stat(path_of(store, id, ".db", path), &ours) == 0 && fstat(fd, &theirs) == 0 &&
         ours.st_ino == theirs.st_ino)
-        mark = open(path_of(shelf, id, ".handed", path), O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
-    pthread_mutex_unlock(&shelf->deletion);
+        mark = open(path_of(store, id, ".handed", path), O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    pthread_mutex_unlock(&store->deletion);
 }
 
-int64_t shelf_free_bytes(const struct shelf *shelf)
+int64_t store_free_bytes(const struct store *store)
 {
     struct statvfs status;
 
-    return statvfs(shelf->folder, &status) < 0 ? -1 : (int64_t)(status.f_bavail * status.f_frsize);
+    return statvfs(store->folder, &status) < 0 ? -1 : (int64_t)(status.f_bavail * status.f_frsize);
 }
 
-static void recover(struct shelf *shelf, const char *id)
+static void recover(struct store *store, const char *id)
 {
     char path[PATH_MAX];
     struct error error;
 
-    if (!writer_is_unfinished(path_of(shelf, id, ".db", path)))
+    if (!writer_is_unfinished(path_of(store, id, ".db", path)))
         return;
-    pthread_mutex_lock(&shelf->recovery);
+    pthread_mutex_lock(&store->recovery);
     int r = writer_recover(path, &error);
-    pthread_mutex_unlock(&shelf->recovery);
+    pthread_mutex_unlock(&store->recovery);
 
     if (r < 0)
         log_warning("%s", error.message);
@@ -345,14 +345,14 @@ static void recover(struct shelf *shelf, const char *id)
         log_warning("session %s was interrupted; it keeps what had been written", id);
 }
 
-int shelf_open_file(struct shelf *shelf, const char *id, struct error *error)
+int store_open_file(struct store *store, const char *id, struct error *error)
 {
     char path[PATH_MAX];
 
-    if (shelf_is_held(shelf, id))
+    if (store_is_held(store, id))
         return still_recording(id, error);
-    recover(shelf, id);
-    if (writer_is_unfinished(path_of(shelf, id, ".db", path)))
+    recover(store, id);
+    if (writer_is_unfinished(path_of(store, id, ".db", path)))
         return error_set(error, -EBUSY, "unfinished",
                          "session %s is not in one file yet, because its disk has failed or a "
                          "program has been reading it since before its end; try again after that",
@@ -366,50 +366,50 @@ int shelf_open_file(struct shelf *shelf, const char *id, struct error *error)
 }
 
 /* Leaves the files that count against the limits, and says which of them are kept. */
-static void select_counted(struct shelf *shelf, session_files *files)
+static void select_counted(struct store *store, session_files *files)
 {
     size_t counted = 0;
 
     VECTOR_FOREACH (file, files) {
         enum session_opener opener = session_id_opener(file->id);
 
-        if (file->id_ms < 0 || shelf_is_held(shelf, file->id) || exists(shelf, file->id, ".pinned"))
+        if (file->id_ms < 0 || store_is_held(store, file->id) || exists(store, file->id, ".pinned"))
             continue;
         file->is_kept = opener == OPENER_OPERATOR ||
-                        (opener == OPENER_ENGINE && !exists(shelf, file->id, ".handed"));
+                        (opener == OPENER_ENGINE && !exists(store, file->id, ".handed"));
         files->items[counted++] = *file;
     }
     files->count = counted;
 }
 
-struct kept_sessions shelf_tidy(struct shelf *shelf, const struct retention *retention)
+struct kept_sessions store_tidy(struct store *store, const struct retention *retention)
 {
     AUTO_VECTOR session_files all = { 0 };
     struct error error;
 
-    if (scan(shelf, &all, &error) < 0)
+    if (scan(store, &all, &error) < 0)
         log_warning("%s", error.message);
     VECTOR_FOREACH (entry, &all)
-        if (!shelf_is_held(shelf, entry->id))
-            recover(shelf, entry->id);
+        if (!store_is_held(store, entry->id))
+            recover(store, entry->id);
 
-    select_counted(shelf, &all);
+    select_counted(store, &all);
     retention_judge(retention, &all, clock_ns(CLOCK_REALTIME));
     VECTOR_FOREACH (entry, &all)
-        if (entry->exceeded && shelf_delete(shelf, entry->id, &error) == 0)
+        if (entry->exceeded && store_delete(store, entry->id, &error) == 0)
             log_info("session %s expired under %s", entry->id, entry->exceeded);
     return retention_sum_kept(&all);
 }
 
-int shelf_check_room(struct shelf *shelf, const struct retention *retention, const char *id,
+int store_check_room(struct store *store, const struct retention *retention, const char *id,
                      struct error *error)
 {
     AUTO_VECTOR session_files all = { 0 };
-    int r = retention_max_kept_bytes(retention) ? scan(shelf, &all, error) : 0;
+    int r = retention_max_kept_bytes(retention) ? scan(store, &all, error) : 0;
 
     if (r < 0)
         return r;
-    select_counted(shelf, &all);
+    select_counted(store, &all);
 
     struct kept_sessions kept = retention_sum_kept(&all);
     return retention_room(retention, &kept, session_id_opener(id), error) == ROOM_NONE ? -ENOSPC
@@ -417,18 +417,18 @@ int shelf_check_room(struct shelf *shelf, const struct retention *retention, con
 }
 
 /* Else a clock that was set back would make the newest sessions the first to expire. */
-static void resume_ids(struct shelf *shelf)
+static void resume_ids(struct store *store)
 {
     AUTO_VECTOR session_files all = { 0 };
     struct error error;
 
-    if (scan(shelf, &all, &error) == 0 && all.count)
-        shelf->latest_id_ms = all.items[0].id_ms;
+    if (scan(store, &all, &error) == 0 && all.count)
+        store->latest_id_ms = all.items[0].id_ms;
 }
 
-static void delete_drafts(const struct shelf *shelf)
+static void delete_drafts(const struct store *store)
 {
-    DIR *folder = opendir(shelf->folder);
+    DIR *folder = opendir(store->folder);
 
     if (!folder)
         return;
@@ -446,23 +446,23 @@ static bool is_open_to_all(const char *folder)
 }
 
 /* The unit makes a state folder that others cannot enter, but a container's volume is open. */
-static void shut_others_out(const struct shelf *shelf, const char *state_dir)
+static void shut_others_out(const struct store *store, const char *state_dir)
 {
-    if (is_open_to_all(state_dir) && is_open_to_all(shelf->folder) &&
-        chmod(shelf->folder, 0700) < 0)
+    if (is_open_to_all(state_dir) && is_open_to_all(store->folder) &&
+        chmod(store->folder, 0700) < 0)
         log_warning("every user can read the sessions in %s, whose mode cannot be changed: %m",
-                    shelf->folder);
+                    store->folder);
 }
 
-static int claim_folder(struct shelf *shelf, const char *state_dir, struct error *error)
+static int claim_folder(struct store *store, const char *state_dir, struct error *error)
 {
     AUTO_FREE char *lock_path = text_format("%s/lock", state_dir);
-    int r = lock_path ? files_make_folders(shelf->folder, 0755) : -ENOMEM;
+    int r = lock_path ? files_make_folders(store->folder, 0755) : -ENOMEM;
 
-    if (r >= 0 && access(shelf->folder, W_OK | X_OK) < 0)
+    if (r >= 0 && access(store->folder, W_OK | X_OK) < 0)
         r = -errno;
     if (r >= 0)
-        r = shelf->lock_fd = files_lock(lock_path);
+        r = store->lock_fd = files_lock(lock_path);
     if (r == -EWOULDBLOCK)
         return error_set(
             error, -EBUSY, "state_dir_in_use",
@@ -475,13 +475,13 @@ static int claim_folder(struct shelf *shelf, const char *state_dir, struct error
     return 0;
 }
 
-int shelf_new(struct shelf **ret, const char *state_dir, struct error *error)
+int store_new(struct store **ret, const char *state_dir, struct error *error)
 {
-    AUTO(shelf) shelf = malloc(sizeof(*shelf));
+    AUTO(store) store = malloc(sizeof(*store));
 
-    if (!shelf)
+    if (!store)
         return error_no_memory(error);
-    *shelf = (struct shelf){
+    *store = (struct store){
         .folder = text_format("%s/sessions", state_dir),
         .lock_fd = -1,
         .recovery = PTHREAD_MUTEX_INITIALIZER,
@@ -489,32 +489,32 @@ int shelf_new(struct shelf **ret, const char *state_dir, struct error *error)
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .held = json_object(),
     };
-    if (!shelf->folder || !shelf->held)
+    if (!store->folder || !store->held)
         return error_no_memory(error);
 
-    int r = claim_folder(shelf, state_dir, error);
+    int r = claim_folder(store, state_dir, error);
     if (r < 0)
         return r;
-    shut_others_out(shelf, state_dir);
-    delete_drafts(shelf);
-    resume_ids(shelf);
-    shelf_tidy(shelf, &(struct retention){ 0 });
+    shut_others_out(store, state_dir);
+    delete_drafts(store);
+    resume_ids(store);
+    store_tidy(store, &(struct retention){ 0 });
 
-    *ret = TAKE(shelf);
+    *ret = TAKE(store);
     return 0;
 }
 
-void shelf_free(struct shelf *shelf)
+void store_free(struct store *store)
 {
-    if (!shelf)
+    if (!store)
         return;
-    closep(&shelf->lock_fd);
-    json_decref(shelf->held);
-    free(shelf->folder);
-    free(shelf);
+    closep(&store->lock_fd);
+    json_decref(store->held);
+    free(store->folder);
+    free(store);
 }
 
-const char *shelf_folder(const struct shelf *shelf)
+const char *store_folder(const struct store *store)
 {
-    return shelf->folder;
+    return store->folder;
 }

@@ -1,0 +1,253 @@
+#include "collect/recorder/trace_buffer.h"
+
+#include "collect/agents/census.h"
+#include "collect/capture/member.h"
+#include "proto/clock.h"
+
+struct trace_buffer_entry {
+    struct refcount refcount;
+    STAILQ_ENTRY(trace_buffer_entry) link;
+    struct sequence *sequence;
+    int64_t added_ns;
+    size_t bytes;         /* that it accounts for */
+    struct packet packet; /* a segment is its `data`, like any other */
+    char data[] __attribute__((aligned(RECORD_ALIGN)));
+};
+
+void trace_buffer_init(struct trace_buffer *buffer, int64_t span_ns, size_t max_bytes,
+                       struct watch *watch)
+{
+    *buffer = (struct trace_buffer){
+        .span_ns = span_ns,
+        .max_bytes = max_bytes,
+        .horizon_ns = monotonic_ns(),
+        .entries = STAILQ_HEAD_INITIALIZER(buffer->entries),
+        .sequences = TAILQ_HEAD_INITIALIZER(buffer->sequences),
+        .watch = watch,
+    };
+}
+
+static void sequence_free(struct sequence *sequence)
+{
+    TAILQ_REMOVE(&sequence->buffer->sequences, sequence, link);
+    watched_clear(&sequence->watched);
+    json_decref(sequence->facts);
+    free(sequence->catalog);
+    free(sequence);
+}
+
+static void forget_oldest(struct trace_buffer *buffer)
+{
+    struct trace_buffer_entry *entry = STAILQ_FIRST(&buffer->entries);
+
+    STAILQ_REMOVE_HEAD(&buffer->entries, link);
+    buffer->bytes -= entry->bytes;
+    buffer->horizon_ns = entry->added_ns + 1;
+    if (entry->packet.type == PACKET_LEAVE) /* its last */
+        sequence_free(entry->sequence);
+    refcount_drop(&entry->refcount);
+}
+
+void trace_buffer_clear(struct trace_buffer *buffer)
+{
+    while (!STAILQ_EMPTY(&buffer->entries))
+        forget_oldest(buffer);
+    for (struct sequence *sequence = TAILQ_FIRST(&buffer->sequences), *next; sequence;
+         sequence = next) {
+        next = TAILQ_NEXT(sequence, link);
+        sequence_free(sequence);
+    }
+}
+
+void trace_buffer_add(struct trace_buffer *buffer, struct sequence *sequence,
+                      const struct packet *packet)
+{
+    size_t size = packet->data ? packet->size : 0, bytes = sizeof(struct trace_buffer_entry) + size;
+    int64_t now_ns = monotonic_ns();
+    struct trace_buffer_entry *entry;
+
+    if (packet->type == PACKET_LEAVE) /* with about what its facts take */
+        bytes += sizeof(*sequence) + 3 * (size_t)sequence->catalog_size;
+    while ((entry = STAILQ_FIRST(&buffer->entries)) && (buffer->bytes + bytes > buffer->max_bytes ||
+                                                        entry->added_ns < now_ns - buffer->span_ns))
+        forget_oldest(buffer);
+
+    entry = malloc(sizeof(*entry) + size);
+    if (!entry) {
+        buffer->horizon_ns = now_ns + 1; /* what is here has a hole now */
+        return;
+    }
+    *entry = (struct trace_buffer_entry){ .refcount = { 1 },
+                                          .sequence = sequence,
+                                          .added_ns = now_ns,
+                                          .bytes = bytes,
+                                          .packet = *packet };
+    if (size)
+        entry->packet.data = memcpy(entry->data, packet->data, size);
+    buffer->bytes += bytes;
+    STAILQ_INSERT_TAIL(&buffer->entries, entry, link);
+}
+
+static void post(struct consumer *consumer, const struct sequence *sequence, struct packet packet)
+{
+    consumer_enqueue_about(consumer, sequence ? (uint32_t)sequence->source : 0, &packet);
+}
+
+static void introduce(struct sequence *sequence, struct consumer *consumer)
+{
+    AUTO_FREE char *living = NULL;
+    struct error warning;
+
+    if (sequence->peer) {
+        sequence->catalog_size = sequence->peer->catalog_offset;
+        living = arena_reader_copy_catalog(sequence->peer->reader, 0, sequence->catalog_size);
+    }
+    consumer_enqueue_join(consumer, (uint32_t)sequence->source, &sequence->join, sequence->facts);
+    if (living || sequence->catalog)
+        post(consumer, sequence,
+             (struct packet){ PACKET_CATALOG, .data = living ?: sequence->catalog,
+                              .size = sequence->catalog_size });
+    if (sequence->device >= 0)
+        post(consumer, sequence, (struct packet){ PACKET_PLACEMENT, .device = sequence->device });
+    error_write(&warning, "damaged_ring", "%s " MEMBER_DAMAGED, sequence->watched.label);
+    if (sequence->is_damaged)
+        post(consumer, sequence,
+             (struct packet){ PACKET_WARNING, .text = warning.code, .detail = warning.message });
+}
+
+static bool is_playing(const void *context, pid_t pid)
+{
+    const struct trace_buffer *buffer = context;
+    const struct sequence *sequence;
+
+    TAILQ_FOREACH (sequence, &buffer->sequences, link)
+        if (sequence->source >= 0 && sequence->join.join.pid == pid)
+            return true;
+    return false;
+}
+
+static void play_entry(const struct trace_buffer *buffer, struct trace_buffer_entry *entry,
+                       struct consumer *consumer)
+{
+    struct packet packet = entry->packet;
+
+    if (packet.type == PACKET_SAMPLES) {
+        consumer_enqueue_samples(consumer, packet.data, packet.size / sizeof(struct sample),
+                                 is_playing, buffer);
+        return;
+    }
+    if (packet.type == PACKET_SEGMENT) { /* copying them all here would hold up the event loop */
+        entry->refcount.holders++;
+        packet.refcount = &entry->refcount;
+        packet.segment = (struct segment *)TAKE(packet.data);
+        packet.size = packet.segment->size;
+    }
+    post(consumer, entry->sequence, packet);
+}
+
+uint32_t trace_buffer_replay(struct trace_buffer *buffer, struct consumer *consumer,
+                             const struct selection *selection, int64_t since_ns)
+{
+    struct trace_buffer_entry *entry;
+    struct sequence *sequence;
+    uint32_t sources = 0;
+
+    TAILQ_FOREACH (sequence, &buffer->sequences, link) {
+        bool is_wanted = (sequence->peer || sequence->left_ns >= since_ns) &&
+                         selection_takes(selection, sequence->uid, sequence->facts);
+
+        sequence->source = is_wanted ? (int64_t)sources++ : -1;
+        if (is_wanted)
+            introduce(sequence, consumer);
+    }
+    STAILQ_FOREACH(entry, &buffer->entries, link)
+    if (entry->added_ns >= since_ns && (!entry->sequence || entry->sequence->source >= 0))
+        play_entry(buffer, entry, consumer);
+    return sources;
+}
+
+static void identify(struct sequence *sequence)
+{
+    struct peer *peer = sequence->peer;
+
+    sequence->watched.instance = peer_instance(peer);
+    peer_label(peer, sequence->watched.label);
+}
+
+bool sequence_begin(struct trace_buffer *buffer, struct peer *peer)
+{
+    struct sequence *sequence = malloc(sizeof(*sequence));
+
+    if (!sequence)
+        return false;
+    *sequence = (struct sequence){ buffer,
+                                   peer,
+                                   member_join_packet(peer),
+                                   peer->credentials.uid,
+                                   json_incref(peer->facts),
+                                   .device = -1,
+                                   .source = -1 };
+    sequence->watched.clock_offset_ns = peer_clock_offset_ns(peer);
+    TAILQ_INSERT_TAIL(&buffer->sequences, sequence, link);
+    identify(sequence);
+    arena_reader_rewind(peer->reader);
+    peer->sequence = sequence;
+    return true;
+}
+
+void sequence_end(struct sequence *sequence)
+{
+    identify(sequence);
+
+    struct peer *peer = TAKE(sequence->peer);
+    peer->sequence = NULL;
+    sequence->catalog_size = peer->catalog_offset;
+    sequence->catalog = arena_reader_copy_catalog(peer->reader, 0, sequence->catalog_size);
+    sequence->left_ns = monotonic_ns();
+    watch_departure(sequence->buffer->watch, &sequence->watched);
+    watched_clear(&sequence->watched);
+    trace_buffer_add(sequence->buffer, sequence,
+                     &(struct packet){ PACKET_LEAVE, .time_ns = sequence->left_ns });
+}
+
+void sequence_add_segment(struct sequence *sequence, const struct segment *segment)
+{
+    if (!sequence)
+        return;
+    identify(sequence);
+    sequence->buffer->has_open_round = true;
+    watch_segment(sequence->buffer->watch, &sequence->watched, segment);
+    trace_buffer_add(sequence->buffer, sequence,
+                     &(struct packet){ PACKET_SEGMENT, .data = segment,
+                                       .size = sizeof(*segment) + segment->size });
+}
+
+void sequence_add_drops(struct sequence *sequence, int cause, int64_t events)
+{
+    if (!sequence || !events)
+        return;
+    sequence->buffer->dropped += events;
+    trace_buffer_add(sequence->buffer, sequence,
+                     &(struct packet){ PACKET_DROPS, .drops = { cause, events } });
+}
+
+void sequence_drain(struct sequence *sequence)
+{
+    struct arena_reader *reader = sequence->peer->reader;
+    int64_t drops[AGENT_DROP_SLOTS], events;
+
+    for (uint32_t ring = 0, count = arena_reader_rings(reader);
+         ring < count && !sequence->is_damaged; ring++) {
+        AUTO_FREE struct segment *segment = NULL;
+        int r = arena_reader_drain(reader, ring, &segment, &events);
+
+        sequence->is_damaged = r < 0 || (r > 0 && !peer_read_facts(sequence->peer));
+        if (r <= 0)
+            continue;
+        sequence_add_segment(sequence, segment);
+        census_note_segment(sequence->peer, segment);
+    }
+    sequence->is_damaged = sequence->is_damaged || !arena_reader_take_drops(reader, drops);
+    for (int slot = 0; slot < AGENT_DROP_SLOTS && !sequence->is_damaged; slot++)
+        sequence_add_drops(sequence, drop_cause_of_slot(slot), drops[slot]);
+}
