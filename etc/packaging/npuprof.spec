@@ -92,7 +92,7 @@ fi
 
 %files
 %license LICENSE LICENSE.uplot
-%doc README.md README.zh.md docs etc/npuprofd.conf
+%doc README.md README.zh.md CHANGELOG.md docs etc/npuprofd.conf
 %dir %{_sysconfdir}/npuprof
 %config(noreplace) %{_sysconfdir}/npuprof/npuprofd.conf
 %{_bindir}/npuprof
