@@ -1,6 +1,7 @@
 #include "server/service/call.h"
 
 #include <ctype.h>
+#include <microhttpd.h>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -71,22 +72,11 @@ int call_read_json(struct call *call, struct param_tables tables, const char *te
 /* In place. False if it holds a NUL. */
 static bool decode_form_text(char *text)
 {
-    char *out = text;
+    for (char *plus = text; (plus = strchr(plus, '+'));)
+        *plus = ' ';
 
-    for (const char *in = text; *in; out++) {
-        bool is_escape =
-            in[0] == '%' && isxdigit((unsigned char)in[1]) && isxdigit((unsigned char)in[2]);
-
-        if (is_escape)
-            *out = (char)strtol((char[]){ in[1], in[2], '\0' }, NULL, 16);
-        else
-            *out = (char)(*in == '+' ? ' ' : *in);
-        if (!*out)
-            return false;
-        in += is_escape ? 3 : 1;
-    }
-    *out = '\0';
-    return true;
+    size_t size = MHD_http_unescape(text);
+    return strlen(text) == size;
 }
 
 static int read_form(struct call *call, struct param_tables tables, char *text, struct error *error)

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from urllib.parse import unquote_plus
 
 import pytest
 
@@ -27,6 +28,13 @@ def test_parameters_come_from_the_query_a_json_body_or_a_form(daemon, agent, pat
     assert reply["warnings"] == []
 
 
+@pytest.mark.parametrize("typed", ["100%", "5%2", "%zz", "50%+1", "%-1", "a%2Bb+c", "%2541"])
+def test_a_form_is_decoded_as_a_browser_would(daemon, typed):
+    reply = daemon.request("POST", "/start_profile", f"name={typed}", FORM).json
+
+    assert reply["session"]["name"] == unquote_plus(typed)
+
+
 def test_a_load_testers_completion_request_is_taken_and_never_kept(daemon):
     body = {"model": "m", "prompt": "SECRET\0" * 100_000, "seed": 2**70, "stream": True}
     started = daemon.ok("POST", "/start_profile", body)
@@ -44,6 +52,7 @@ MISTAKES = [
     ("POST", "/stop_profile", '{"name": ', 400, "not valid JSON"),
     ("POST", "/stop_profile", "[1]", 400, "JSON object"),
     ("POST", "/stop_profile", "just words", 400, "neither a JSON object nor a form"),
+    ("POST", "/start_profile", "name=a%00b", 400, "neither a JSON object nor a form"),
     ("POST", "/stop_profile?verbose=1", None, 400, "unknown parameter 'verbose'"),
     ("POST", "/stop_profile", {"ttft_limit": []}, 400, "'ttft_limit' must be a time"),
     ("POST", "/start_profile", {"name": 5}, 400, "'name' must be text"),
