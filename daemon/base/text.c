@@ -1,6 +1,26 @@
 #include "base/text.h"
 
+#include <ctype.h>
+
 #include "proto/clock.h"
+
+char *text_trim(char *text)
+{
+    for (char *end = text + strlen(text); end > text && isspace((unsigned char)end[-1]);)
+        *--end = '\0';
+    return text + strspn(text, " \t\r\n");
+}
+
+char *text_next_line(char **rest)
+{
+    char *line = *rest, *end = line + strcspn(line, "\r\n");
+
+    if (!line[0])
+        return NULL;
+    *rest = end + (end[0] != '\0') + (end[0] == '\r' && end[1] == '\n');
+    *end = '\0';
+    return line;
+}
 
 size_t text_character_size(const char *text, size_t size)
 {

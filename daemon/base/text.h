@@ -28,6 +28,12 @@ static inline char *text_skip_byte_order_mark(char *text)
     return text_after(text, BYTE_ORDER_MARK) ? text + strlen(BYTE_ORDER_MARK) : text;
 }
 
+/* Without the blanks around it. In place. */
+char *text_trim(char *text);
+
+/* Cuts the next line off `rest`, at LF, CRLF or CR. NULL at the end. */
+char *text_next_line(char **rest);
+
 /* The length of the UTF-8 character that starts `text`; 0 for NUL and for anything ill-formed. */
 size_t text_character_size(const char *text, size_t size);
 

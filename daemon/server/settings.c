@@ -3,13 +3,13 @@
 #include <ctype.h>
 
 #include "base/config/config.h"
+#include "base/parse/input.h"
 #include "base/text.h"
 #include "proto/clock.h"
 
 #define MIB (INT64_C(1) << 20)
 #define GIB (INT64_C(1) << 30)
 #define HOUR_NS (3600 * NS_PER_S)
-#define SMALL_FILE_MAX (1 << 20)
 #define TOKEN_SIZE_MAX 4096
 
 void settings_free(struct settings *settings)
@@ -23,31 +23,9 @@ void settings_free(struct settings *settings)
     free(settings);
 }
 
-static int read_file(json_t *config, const char *path, struct error *error)
+static int read_text(char **ret, const char *path, const char *kind, struct error *error)
 {
-    AUTO_FCLOSE FILE *file = fopen(path ?: DEFAULT_CONFIG_PATH, "re");
-
-    if (!file && !path && errno == ENOENT)
-        return 0;
-    if (!file)
-        return error_set(error, -errno, "configuration", "cannot read the configuration %s: %m",
-                         path ?: DEFAULT_CONFIG_PATH);
-    return config_read(config, file, path ?: DEFAULT_CONFIG_PATH, error);
-}
-
-static int read_text(char **ret, const char *path, const char *what, struct error *error)
-{
-    AUTO_FCLOSE FILE *file = fopen(path, "re");
-    AUTO_FREE char *text = calloc(1, SMALL_FILE_MAX + 1);
-    size_t size = file && text ? fread(text, 1, SMALL_FILE_MAX, file) : 0;
-
-    if (!file || !text || ferror(file))
-        return error_set(error, -errno, "configuration", "cannot read the %s %s: %m", what, path);
-    if (size == SMALL_FILE_MAX || strlen(text) != size)
-        return error_set(error, -EINVAL, "configuration",
-                         "the %s %s is not a short file of plain text", what, path);
-    *ret = strdup(text);
-    return *ret ? 0 : error_no_memory(error);
+    return input_read_text(ret, path, kind, "configuration", error);
 }
 
 /* The path that was set, or else systemd's credential of that name. NULL if neither. */
@@ -69,12 +47,11 @@ static int read_token(char **ret, const char *path, struct error *error)
     if (r < 0)
         return r;
 
-    const char *token = text_skip_byte_order_mark(text);
+    const char *token = text_trim(text);
     size_t size = 0;
-    token += strspn(token, " \t\r\n");
     while (isgraph((unsigned char)token[size]))
         size++;
-    if (!size || size > TOKEN_SIZE_MAX || token[size + strspn(token + size, " \t\r\n")])
+    if (!size || size > TOKEN_SIZE_MAX || token[size])
         return error_set(error, -EINVAL, "configuration",
                          "the token file %s must hold one word of ASCII, and is empty or holds "
                          "more; make one with: openssl rand -hex 32",
@@ -184,7 +161,7 @@ int settings_new(struct settings **ret, const char *path, json_t *flags, struct 
         return error_no_memory(error);
 
     json_t *config = settings->config = json_object();
-    int r = read_file(config, path, error);
+    int r = config_read(config, path ?: DEFAULT_CONFIG_PATH, !path, error);
     if (r < 0)
         return r;
     if (json_object_update(config, flags) < 0)

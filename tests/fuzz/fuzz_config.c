@@ -18,17 +18,17 @@ int __wrap_getaddrinfo(const char *host, const char *port, const struct addrinfo
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    AUTO_FCLOSE FILE *file = size ? fmemopen((void *)data, size, "r") : NULL;
+    AUTO_FREE char *path = scratch_path("npuprofd.conf");
+    AUTO_FCLOSE FILE *file = fopen(path, "we");
     json_auto_t *config = json_object();
     AUTO(access) access = NULL;
     struct error error = { 0 };
 
-    if (!file)
-        return 0;
+    REQUIRE(file && fwrite(data, 1, size, file) == size && fflush(file) == 0);
 
-    int r = config_read(config, file, "npuprofd.conf", &error);
+    int r = config_read(config, path, false, &error);
     require_explained(r, &error);
-    REQUIRE(r == 0 || text_after(error.message, "npuprofd.conf, line "));
+    REQUIRE(r == 0 || strstr(error.message, path));
     REQUIRE(r < 0 || access_new(&access, NULL, config, &error) == 0);
     return 0;
 }

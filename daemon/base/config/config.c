@@ -5,6 +5,7 @@
 
 #include "base/config/access.h"
 #include "base/config/endpoint.h"
+#include "base/parse/input.h"
 #include "base/text.h"
 
 #define DAY_S 86400.0
@@ -80,19 +81,10 @@ int config_set(json_t *config, const char *key, const char *value, struct error 
     return 0;
 }
 
-static char *trim(char *text)
-{
-    char *end = text + strlen(text);
-
-    while (end > text && isspace((unsigned char)end[-1]))
-        *--end = '\0';
-    return text + strspn(text, " \t");
-}
-
 /* A # begins a comment only after a space, and not in quotes, so that a path may hold one. */
 static char *bare_value(char *value)
 {
-    value = trim(value);
+    value = text_trim(value);
 
     char *closing = value[0] == '"' || value[0] == '\'' ? strchr(value + 1, value[0]) : NULL;
     const char *after = closing ? closing + 1 + strspn(closing + 1, " \t") : NULL;
@@ -103,17 +95,17 @@ static char *bare_value(char *value)
     for (char *c = value; *c; c++)
         if (*c == '#' && (c == value || isspace((unsigned char)c[-1])))
             c[0] = c[1] = '\0';
-    return trim(value);
+    return text_trim(value);
 }
 
 static int read_line(json_t *config, char *line, struct error *error)
 {
-    char *value = trim(line);
+    char *value = text_trim(line);
 
     if (!value[0] || value[0] == '#' || value[0] == ';')
         return 0;
 
-    char *key = trim(strsep(&value, "="));
+    char *key = text_trim(strsep(&value, "="));
     if (!value)
         return error_set(error, -EINVAL, "configuration", "expected 'key = value'");
 
@@ -127,27 +119,18 @@ static int read_line(json_t *config, char *line, struct error *error)
     return config_set(config, key, bare_value(value), error);
 }
 
-int config_read(json_t *config, FILE *file, const char *name, struct error *error)
+int config_read(json_t *config, const char *path, bool may_be_absent, struct error *error)
 {
-    AUTO_FREE char *line = NULL;
-    size_t capacity = 0;
+    AUTO_FREE char *text = NULL;
+    int r = input_read_text(&text, path, "configuration", "configuration", error);
+    unsigned number = 1;
     struct error cause;
-    ssize_t size;
 
-    for (unsigned number = 1; (size = getline(&line, &capacity, file)) >= 0; number++) {
-        char *text = number == 1 ? text_skip_byte_order_mark(line) : line;
-        const char *carriage_return = strchr(line, '\r');
-
-        if (strlen(line) != (size_t)size)
-            return error_set(error, -EINVAL, "configuration",
-                             "%s, line %u: not plain text; save the file as UTF-8", name, number);
-        if (carriage_return && carriage_return[strspn(carriage_return, "\r\n")])
-            return error_set(error, -EINVAL, "configuration",
-                             "%s, line %u: lines must end with LF or CRLF, not CR alone", name,
-                             number);
-        if (read_line(config, text, &cause) < 0)
-            return error_set(error, -EINVAL, "configuration", "%s, line %u: %s", name, number,
+    if (r < 0)
+        return r == -ENOENT && may_be_absent ? 0 : r;
+    for (char *rest = text, *line; (line = text_next_line(&rest)); number++)
+        if (read_line(config, line, &cause) < 0)
+            return error_set(error, -EINVAL, "configuration", "%s, line %u: %s", path, number,
                              cause.message);
-    }
-    return ferror(file) ? error_set(error, -errno, "configuration", "cannot read %s: %m", name) : 0;
+    return 0;
 }

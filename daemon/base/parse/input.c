@@ -5,6 +5,7 @@
 #include <zlib.h>
 
 #define PIECE_SIZE (256 << 10)
+#define TEXT_SIZE_MAX (1 << 20)
 
 struct input {
     struct input_observer *observer;
@@ -79,4 +80,24 @@ void input_warn(struct input_observer *observer, const char *code, const char *f
 bool input_is_cut(const struct input *input)
 {
     return input->is_cut;
+}
+
+int input_read_text(char **ret, const char *path, const char *kind, const char *code,
+                    struct error *error)
+{
+    AUTO_FCLOSE FILE *opened = path ? fopen(path, "re") : NULL;
+    FILE *file = path ? opened : stdin;
+    AUTO_FREE char *text = file ? calloc(1, TEXT_SIZE_MAX + 2) : NULL;
+    size_t size = text ? fread(text, 1, TEXT_SIZE_MAX + 1, file) : 0;
+    const char *name = path ?: "on stdin";
+
+    if (!text || ferror(file))
+        return error_set(error, -errno, code, "cannot read the %s %s: %m", kind, name);
+    if (size > TEXT_SIZE_MAX)
+        return error_set(error, -EINVAL, code, "the %s %s is over 1 MiB", kind, name);
+    if (strlen(text) != size)
+        return error_set(error, -EINVAL, code, "the %s %s is not plain text; save it as UTF-8",
+                         kind, name);
+    *ret = strdup(text_skip_byte_order_mark(text));
+    return *ret ? 0 : error_no_memory(error);
 }

@@ -1,4 +1,4 @@
-/* A text file that may be gzipped, piece by piece, with progress. */
+/* Text files from outside: a long one, which may be gzipped, piece by piece; a short one whole. */
 #pragma once
 
 #include "base/auto.h"
@@ -30,5 +30,12 @@ int input_next(struct input *input, struct strview *ret, struct error *error);
 
 /* At the end: whether compressed data broke off. */
 bool input_is_cut(const struct input *input);
+
+/*
+ * The whole of a short file that a person wrote, or of stdin if `path` is NULL; without a byte
+ * order mark. An error has `code`, and calls the file by `kind`, such as "token file".
+ */
+int input_read_text(char **ret, const char *path, const char *kind, const char *code,
+                    struct error *error);
 
 #define error_bad_file(error, ...) error_set(error, -EBADMSG, "bad_profile", __VA_ARGS__)

@@ -27,17 +27,6 @@ static const struct check {
     { "hooks", check_hooks },
 };
 
-static int read_config(struct exam *exam, struct error *error)
-{
-    AUTO_FCLOSE FILE *file = fopen(exam->config_path, "re");
-
-    if (!file && errno == ENOENT && !exam->input->config_path)
-        return 0;
-    if (!file)
-        return error_set(error, -errno, "configuration", "cannot read %s: %m", exam->config_path);
-    return config_read(exam->config, file, exam->config_path, error);
-}
-
 /* The kernel says who listens. The daemon takes no notice of a caller that says nothing. */
 static int knock(const char *path, pid_t *ret_pid)
 {
@@ -84,7 +73,8 @@ int doctor_examine(const struct doctor_input *input, json_t **ret, struct error 
         .sudo = geteuid() ? "sudo " : "",
     };
 
-    exam.config_result = read_config(&exam, &exam.config_error);
+    exam.config_result =
+        config_read(exam.config, exam.config_path, !input->config_path, &exam.config_error);
     gather(&exam);
     for (const struct check *check = checks; check < checks + LENGTH(checks); check++) {
         exam.check = check->name;

@@ -127,15 +127,6 @@ static int add_header(struct collector *collector, const char *name, const char 
     return headers ? 0 : error_no_memory(error);
 }
 
-static char *trim(char *text)
-{
-    size_t size = strlen(text += strspn(text, " \t"));
-
-    while (size > 0 && strchr(" \t", text[size - 1]))
-        text[--size] = '\0';
-    return text;
-}
-
 /* As a=1,b=2, with the values percent-encoded. */
 static int add_listed_headers(struct collector *collector, const char *list, struct error *error)
 {
@@ -143,8 +134,8 @@ static int add_listed_headers(struct collector *collector, const char *list, str
     int r = copy ? 0 : error_no_memory(error);
 
     for (char *rest = copy, *pair; r >= 0 && (pair = strsep(&rest, ","));) {
-        char *name = trim(strsep(&pair, "="));
-        char *value = pair ? curl_easy_unescape(collector->curl, trim(pair), 0, NULL) : NULL;
+        char *name = text_trim(strsep(&pair, "="));
+        char *value = pair ? curl_easy_unescape(collector->curl, text_trim(pair), 0, NULL) : NULL;
 
         if (name[0] || pair)
             r = add_header(collector, value ? name : "", value ?: "", error);

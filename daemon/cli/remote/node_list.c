@@ -6,11 +6,11 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
+#include "base/parse/input.h"
 #include "base/text.h"
 #include "session/fleet.h"
 
 #define DEFAULT_PORT "9910"
-#define FILE_SIZE_MAX (1 << 20)
 #define BLANKS " \t"
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 
@@ -164,28 +164,12 @@ static int add_address(struct reader *reader, const char *text, struct error *er
     return r;
 }
 
-/* Terminated, and without the mark that Windows puts before UTF-8. */
-static int read_text(const char *path, char **ret, struct error *error)
-{
-    AUTO_FCLOSE FILE *file = fopen(path, "re");
-    AUTO_FREE char *text = file ? calloc(1, FILE_SIZE_MAX + 2) : NULL;
-    size_t size = text ? fread(text, 1, FILE_SIZE_MAX + 1, file) : 0;
-
-    if (!text || ferror(file))
-        return error_nodes(error, "cannot read %s: %m", path);
-    if (size > FILE_SIZE_MAX)
-        return error_nodes(error, "%s is over 1 MiB, so it is no list of nodes", path);
-    if (strlen(text) != size)
-        return error_nodes(error, "%s is not plain text; if it is UTF-16, save it as UTF-8", path);
-    *ret = strdup(text_after(text, "\xef\xbb\xbf") ?: text);
-    return *ret ? 0 : error_no_memory(error);
-}
-
 static int read_token(struct reader *reader, const char *typed, char **ret, struct error *error)
 {
     const char *home = getenv("HOME"), *rest = home ? text_after(typed, "~/") : NULL;
     AUTO_FREE char *path = rest ? text_format("%s/%s", home, rest) : strdup(typed);
-    int r = path ? read_text(path, ret, error) : error_no_memory(error);
+    int r = path ? input_read_text(ret, path, "token file", "bad_nodes", error)
+                 : error_no_memory(error);
 
     if (r >= 0 && !(*ret)[strspn(*ret, BLANKS "\r\n")])
         return error_nodes(error, "%s: the token file %s is empty", reader->where, path);
@@ -238,13 +222,10 @@ static int read_line(struct reader *reader, char *line, struct error *error)
 
 static int read_lines(struct reader *reader, char *text, const char *path, struct error *error)
 {
+    char *line;
     int r = 0;
 
-    for (size_t number = 1; r >= 0 && *text; number++) {
-        char *line = text, *end = line + strcspn(line, "\r\n");
-
-        text = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
-        *end = '\0';
+    for (size_t number = 1; r >= 0 && (line = text_next_line(&text)); number++) {
         if (path)
             snprintf(reader->where, sizeof(reader->where), "%.250s, line %zu", path, number);
         r = read_line(reader, line, error);
@@ -278,7 +259,7 @@ int node_list_read(node_list *ret, const char *text, struct error *error)
     const char *path = as_path(text);
     struct reader reader = { ret, "--nodes", .expands_names = !path };
     AUTO_FREE char *lines = path ? NULL : strdup(text);
-    int r = path ? read_text(path, &lines, error) : 0;
+    int r = path ? input_read_text(&lines, path, "list of nodes", "bad_nodes", error) : 0;
 
     if (r < 0 || !lines)
         return r < 0 ? r : error_no_memory(error);

@@ -1,5 +1,6 @@
 /* npuprof sql. Rows are printed as they come. */
 #include "base/json.h"
+#include "base/parse/input.h"
 #include "base/text.h"
 #include "cli/files/source.h"
 #include "cli/query.h"
@@ -12,7 +13,6 @@
 
 #define DEFAULT_TIMEOUT_S 60
 #define DEFAULT_TEMP_SIZE (INT64_C(2) << 30)
-#define QUERY_SIZE_MAX (1 << 20)
 
 static const struct param options[] = {
     { "csv", PARAM_BOOLEAN, .help = "Print the result as CSV" },
@@ -188,16 +188,6 @@ static int list_views(struct session *session, bool wants_json, struct error *er
     return 0;
 }
 
-static int read_query(char **ret, struct error *error)
-{
-    *ret = calloc(1, QUERY_SIZE_MAX + 1);
-    if (!*ret)
-        return error_no_memory(error);
-    if (fread(*ret, 1, QUERY_SIZE_MAX, stdin) > strlen(*ret) || !feof(stdin))
-        return error_set(error, -EINVAL, "bad_query", "the query must be UTF-8 text, under 1 MiB");
-    return 0;
-}
-
 static int run(const struct invocation *call, struct error *error)
 {
     bool wants_csv = params_flag(call->options, "csv", false);
@@ -214,7 +204,7 @@ static int run(const struct invocation *call, struct error *error)
     if (r >= 0 && !sql)
         return list_views(session, call->wants_json, error);
     if (r >= 0 && text_equal(sql, "-"))
-        r = read_query(&typed, error);
+        r = input_read_text(&typed, NULL, "query", "bad_query", error);
     if (r >= 0)
         r = query_begin(&query, session, typed ?: sql, limits_of(call->options), error);
     if (r < 0)

@@ -300,7 +300,7 @@ def test_one_daemon_under_two_addresses_counts_once(fleet):
         (b"ftp://127.0.0.1", "is not an address"),
         (b"root@127.0.0.1", "is not an address"),
         (b"node[1-4]", "is not an address"),
-        (b"127.0.0.1 token_file=/no/such", "cannot read /no/such"),
+        (b"127.0.0.1 token_file=/no/such", "cannot read the token file /no/such"),
         (b"127.0.0.1 token_file=/dev/null", "line 1: the token file /dev/null is empty"),
         ("127.0.0.1\n".encode("utf-16"), "save it as UTF-8"),
         ("".join(f"127.0.0.1:{n}\n" for n in range(1, 5000)).encode(), "up to 4096 nodes"),
@@ -333,7 +333,7 @@ def test_a_secret_in_the_wrong_place_is_not_echoed(npuprof, nodes):
 
 def test_options_that_need_nodes(npuprof):
     assert "go with --nodes" in npuprof("stop", "-o", "x.db", status=2).stderr
-    assert "cannot read ./no-nodes" in npuprof("start", "--nodes", "./no-nodes", status=1).stderr
+    assert "nodes ./no-nodes: No such" in npuprof("start", "--nodes", "./no-nodes", status=1).stderr
 
 
 def test_a_clock_reading_needs_an_open_session_and_every_parameter(daemon):

@@ -51,8 +51,9 @@ def test_the_commented_configuration_is_whole_and_right(prefix, start_daemon):
     subprocess.run([*start_daemon(launch=False, config=config).command, "--check"], check=True)
 
 
-def test_a_file_saved_on_windows_reads_the_same(start_daemon):
-    daemon = start_daemon(config='\ufeffsample_hz = "7"  # why\r\n\r\n\tdcmi=none\r\n')
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_a_file_saved_on_another_system_reads_the_same(start_daemon, end):
+    daemon = start_daemon(config=f'\ufeff\tdcmi=none  # why{end}{end}sample_hz = "7"{end}')
     daemon.start()
     daemon.stop()
 
