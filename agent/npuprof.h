@@ -160,6 +160,7 @@ void npuprof_tokens_record(uint64_t time_ns, const struct npuprof_output *output
 
 /* Batches. Being in one counts as being scheduled. Several may be in flight. */
 
+/* One with an empty id is the engine's own work: it counts in the batch, and is no request. */
 struct npuprof_member {
     const char *id; /* need not be terminated */
     uint32_t id_size;

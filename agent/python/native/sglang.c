@@ -77,7 +77,7 @@ static PyObject *tokens_record(PyObject *Py_UNUSED(module), PyObject *arguments)
 
         if (!to_row(lists, i, &id, &before, &after))
             return NULL;
-        if (after > before && !is_probe(id)) {
+        if (after > before && id[0] && !is_probe(id)) {
             outputs[count++] = (struct npuprof_output){ id, strlen(id), after - before };
             extra_tokens += after - before - 1;
         }

@@ -221,7 +221,7 @@ static void count_batch(const struct counting *in, const struct record_batch *ba
     struct slot *slot = in->slot;
 
     for (uint32_t i = 0; i < batch->header.argument && (member = take_member(&rest, mention)); i++)
-        if (member->is_prefill)
+        if (member->is_prefill && member->id_size > 0)
             count_scheduling(in, flight_of(in, mention), mention->time_ns);
     slot->steps++;
     slot->members += batch->header.argument;

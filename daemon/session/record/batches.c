@@ -92,9 +92,10 @@ void batches_add_member(struct batches *batches, struct pending_batch *batch,
     *(is_prefill ? &batch->prefill_size : &batch->decode_size) += 1;
     *(is_prefill ? &batch->prefill_tokens : &batch->decode_tokens) += tokens;
     batch->context_tokens = is_context_known ? batch->context_tokens + sequence_length : UNKNOWN;
-    requests_note_turn(
-        batches->requests, mention,
-        &(struct turn){ batch->scheduler, batch->step, tokens, sequence_length, is_prefill });
+    if (mention->id_size > 0)
+        requests_note_turn(
+            batches->requests, mention,
+            &(struct turn){ batch->scheduler, batch->step, tokens, sequence_length, is_prefill });
 }
 
 int64_t batches_end(struct batches *batches, int64_t source, uint64_t handle, int64_t end_ns,

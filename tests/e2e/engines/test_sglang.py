@@ -359,9 +359,11 @@ def test_the_routers_room_names_the_request_for_a_merge(engine):
     assert ids == {"routed": "room-9223372036854775807", "plain": None}
 
 
-def test_a_refusal_by_the_scheduler_is_a_failure(engine):
+@pytest.mark.parametrize("samples", [1, 2])
+def test_a_refusal_by_the_scheduler_is_a_failure(engine, samples):
     engine.daemon.start()
     body = {"rid": "refused", "text": words(5), "return_logprob": True, "logprob_start_len": 99}
+    body["sampling_params"] = {"n": samples}
     status, _ = engine.server.call("POST", "/generate", body)
     summary = engine.stop()
 
@@ -378,11 +380,26 @@ def test_openai_calls_samples_and_health_probes(engine):
     engine.stop()
 
     assert engine.row(reply["id"], "input_tokens, output_tokens") == (7, 5)
-    # SGLang first sends the prompt alone, to have it cached for the samples.
     sql = "SELECT output_tokens, arrived_ns FROM requests WHERE id != ? ORDER BY 1"
     tokens, arrivals = zip(*engine.daemon.sql(sql, reply["id"]))
-    assert tokens == (0, 3, 3)
+    assert tokens == (3, 3)
     assert len(set(arrivals)) == 1
+
+
+@pytest.mark.parametrize("tokens", [2, 0])
+def test_the_warm_up_before_samples_is_work_but_no_request(engine, tokens):
+    engine.daemon.start()
+    prompts = [words(11), words(13)]
+    params = {"n": 3, "max_new_tokens": tokens, "ignore_eos": True}
+    _, replies = engine.server.post("/generate", {"text": prompts, "sampling_params": params})
+    engine.stop()
+
+    metas = [reply["meta_info"] for reply in replies]
+    assert len(metas) == 6
+    assert sorted(engine.daemon.sql("SELECT id, outcome, input_tokens FROM requests")) == sorted(
+        (meta["id"], "finished", meta["prompt_tokens"]) for meta in metas
+    )
+    assert engine.daemon.sql("SELECT sum(prefill_size) FROM batch_rows")[0][0] >= 6 + len(prompts)
 
 
 def test_ten_windows_under_load(engine):

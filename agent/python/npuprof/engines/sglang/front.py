@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from contextvars import ContextVar
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import npuprof
 
@@ -15,20 +16,50 @@ from .releases import SEND_TOKENIZED, Layout
 
 _HTTP_SERVER = "sglang.srt.entrypoints.http_server"
 
-_arrived_ns: ContextVar[int | None] = ContextVar("npuprof_arrived_ns", default=None)
+
+@dataclass
+class Call:
+    """It may hold many prompts and samples, which have no ids until they are sent."""
+
+    arrived_ns: int | None
+    prompts: Any
+    sent: int = 0
+
+    @property
+    def is_warming_up(self) -> bool:
+        """Each prompt goes alone before any sample does."""
+        samples = getattr(self.prompts, "parallel_sample_num", 1)
+        return bool(samples > 1 and self.sent < self.prompts.batch_size)
+
+
+class Sent(NamedTuple):
+    arrived_ns: int | None
+    submitted_ns: int
+    input_tokens: int | None
+    is_warm_up: bool
+
+    def report(self, request_id: str) -> None:
+        npuprof.request_arrived(request_id, self.input_tokens, time_ns=self.arrived_ns)
+        npuprof.request_submitted(request_id, time_ns=self.submitted_ns)
+
+
+_call: ContextVar[Call | None] = ContextVar("npuprof_call", default=None)
+_held: dict[str, Sent] = {}  # those that the scheduler takes for warm-ups, until they end
 
 
 class Front:
-    def generate_request(self, *args: Any, **kwargs: Any) -> None:
-        """A call may hold many prompts and samples, which have no ids until they are sent."""
-        _arrived_ns.set(asgi.arrival_ns("", ()) or npuprof.now())
+    def generate_request(self, obj: Any, *args: Any, **kwargs: Any) -> None:
+        _call.set(Call(asgi.arrival_ns("", ()) or npuprof.now(), obj))
 
     def send_one(self, tokenized_obj: Any, *args: Any, **kwargs: Any) -> None:
-        if not requests.is_probe(tokenized_obj.rid):
-            ids = tokenized_obj.input_ids
-            count = None if ids is None else len(ids)
-            npuprof.request_arrived(tokenized_obj.rid, count, time_ns=_arrived_ns.get())
-            npuprof.request_submitted(tokenized_obj.rid)
+        call, ids = _call.get() or Call(None, None), tokenized_obj.input_ids
+        count = None if ids is None else len(ids)
+        sent = Sent(call.arrived_ns, npuprof.now(), count, call.is_warming_up)
+        call.sent += 1
+        if requests.looks_like_warm_up(tokenized_obj):
+            _held[tokenized_obj.rid] = sent
+        elif not requests.is_probe(tokenized_obj.rid):
+            sent.report(tokenized_obj.rid)
 
     def send_many(self, tokenized_objs: Any, *args: Any, **kwargs: Any) -> None:
         for tokenized_obj in tokenized_objs:
@@ -41,21 +72,31 @@ class Front:
         self.send_many(tokenized_objs)
 
 
+def _finish(request_id: str, reason: Any, output_tokens: int | None = None) -> None:
+    """A warm-up that fails is all there is of its client's request."""
+    if sent := _held.pop(request_id, None):
+        if sent.is_warm_up and reason and reason["type"] != "abort":
+            return
+        sent.report(request_id)
+    requests.finish(request_id, reason, output_tokens)
+
+
 # These two are wrapped on the class: the manager's dispatcher keeps the methods that it first saw.
 
 
 def _handle_output(manager: Any, recv_obj: Any, *args: Any, **kwargs: Any) -> None:
     """A scheduler on another node tells its own daemon, so ours would never hear of the end."""
-    if manager.server_args.nnodes > 1:
+    is_remote = manager.server_args.nnodes > 1
+    if is_remote or _held:
         counts = getattr(recv_obj, "completion_tokens", None)  # embeddings have none
         for i, reason in enumerate(recv_obj.finished_reasons):
-            if reason is not None:
-                requests.finish(recv_obj.rids[i], reason, counts[i] if counts else 0)
+            if reason is not None and (is_remote or recv_obj.rids[i] in _held):
+                _finish(recv_obj.rids[i], reason, counts[i] if counts else 0)
 
 
 def _handle_abort(manager: Any, recv_obj: Any, *args: Any, **kwargs: Any) -> None:
     if recv_obj.rid in manager.rid_to_state:
-        requests.finish(recv_obj.rid, recv_obj.finished_reason)
+        _finish(recv_obj.rid, recv_obj.finished_reason)
 
 
 def _join(
@@ -75,11 +116,12 @@ def _add_middleware(*args: Any, **kwargs: Any) -> None:
 
 _MANAGER = "sglang.srt.managers.tokenizer_manager:TokenizerManager"
 _MESSAGES = "sglang.srt.managers.io_struct"
-_SENT = attributes(f"{_MESSAGES}:TokenizedGenerateReqInput", "rid input_ids")
+_CALLED = attributes(f"{_MESSAGES}:GenerateReqInput", "batch_size parallel_sample_num")
+_SENT = attributes(f"{_MESSAGES}:TokenizedGenerateReqInput", "rid input_ids sampling_params")
 
 ATTACHED = (
     # Always: a call that began before the window must not take an earlier call's time.
-    Hook(f"{_MANAGER}.generate_request", Front.generate_request, always=True),
+    Hook(f"{_MANAGER}.generate_request", Front.generate_request, _CALLED, always=True),
     Hook(f"{_MANAGER}._send_one_request", Front.send_one_of, _SENT, before=SEND_TOKENIZED),
     Hook(f"{_MANAGER}._send_one_request", Front.send_one, _SENT, since=SEND_TOKENIZED),
     Hook(f"{_MANAGER}._send_batch_request", Front.send_many_of, before=SEND_TOKENIZED),

@@ -48,11 +48,12 @@ class SchedulerRecorder:
         self.verified_tokens = settings["speculative_num_draft_tokens"] if self.speculates else 1
         self.states_arrivals = not _front_is_recorded(scheduler, settings)
         self.launches: dict[int, Launch] = {}
+        self.warm_ups: set[str] = set()  # the ids of those that have begun and not ended
         self.ended: list[Any] | None = None  # within a result, to follow its tokens
         self.streamed_ns = 0
 
     def add_request(self, req: Any, *args: Any, **kwargs: Any) -> None:
-        if req.retracted_stain or requests.is_probe(req.rid):
+        if req.retracted_stain or _is_engines_own(req):
             return
         now_ns = npuprof.now()
         if self.states_arrivals:
@@ -66,6 +67,7 @@ class SchedulerRecorder:
 
     def forget_launches(self, result: Any) -> None:
         self.launches.clear()
+        self.warm_ups.clear()
 
     def run_batch(self, batch: Any, *args: Any, **kwargs: Any) -> Around:
         mode = batch.forward_mode
@@ -114,7 +116,7 @@ class SchedulerRecorder:
         """A decode instance gets a request with its cache and its first token."""
         now_ns = npuprof.now()
         for req in batch.reqs:
-            if not req.retracted_stain and not requests.is_probe(req.rid):
+            if not req.retracted_stain and not _is_engines_own(req):
                 _admit(req, now_ns)
                 npuprof.request_tokens(req.rid, len(req.output_ids), time_ns=now_ns)
                 npuprof.request_updated(req.rid, remote_kv_ns=_transfer_ns(req.time_stats))
@@ -123,14 +125,21 @@ class SchedulerRecorder:
         """Overlap pairs the result with a copy of its batch; a pipeline makes the result anew."""
         return getattr(batch, "forward_iter", None) or id(batch if self.is_pipeline else result)
 
+    def _ids(self, reqs: list[Any]) -> list[str]:
+        """A warm-up has none: its work counts in the batch, but it is no request."""
+        ids = [req.rid for req in reqs]
+        return ["" if rid in self.warm_ups else rid for rid in ids] if self.warm_ups else ids
+
     def _prefill(self, batch: Any, start_ns: int) -> Members:
         reqs, tokens = batch.reqs, list(batch.extend_lens)
         prefill_count = len(reqs) - len(batch.decoding_reqs or ())
         for req in reqs[:prefill_count]:
-            if not (req.output_ids or req.retracted_stain or requests.is_probe(req.rid)):
+            if requests.looks_like_warm_up(req):
+                self.warm_ups.add(req.rid)
+            elif not (req.output_ids or req.retracted_stain or requests.is_probe(req.rid)):
                 _admit(req, start_ns)
         lengths = [prefix + count for prefix, count in zip(batch.prefix_lens, tokens)]
-        return Members([req.rid for req in reqs], tokens, lengths, prefill_count)
+        return Members(self._ids(reqs), tokens, lengths, prefill_count)
 
     def _decode(self, batch: Any) -> Members:
         """Never batch.seq_lens: reading that would wait for the device."""
@@ -141,7 +150,7 @@ class SchedulerRecorder:
             lengths = [None] * len(reqs)
         else:
             lengths = [req.seqlen - 1 + self.verified_tokens for req in reqs]
-        return Members([req.rid for req in reqs], [self.verified_tokens] * len(reqs), lengths, 0)
+        return Members(self._ids(reqs), [self.verified_tokens] * len(reqs), lengths, 0)
 
     def _begin_batch(
         self, batch: Any, result: Any, members: Members, drafts: int | None, start_ns: int
@@ -172,7 +181,7 @@ class SchedulerRecorder:
         """Returns how many drafts were kept."""
         if not self.scheduler.is_generation:  # an embedding's output_ids hold a dummy
             return 0
-        ids, after = [req.rid for req in reqs], _output_lengths(reqs)
+        ids, after = self._ids(reqs), _output_lengths(reqs)
         for req in ended:
             if req.finished_len is not None and req.rid in ids:  # the step ran past its end
                 i = ids.index(req.rid)
@@ -180,8 +189,15 @@ class SchedulerRecorder:
         return _agent.sglang_tokens_record(ids, before, after, time_ns)
 
     def _finish(self, req: Any, time_ns: int) -> None:
+        if requests.looks_like_warm_up(req):
+            self.warm_ups.discard(req.rid)
+            return
         tokens = len(req.output_ids_through_stop) if self.scheduler.is_generation else 0
         requests.finish(req.rid, req.finished_reason.to_json(), tokens, time_ns)
+
+
+def _is_engines_own(req: Any) -> bool:
+    return requests.is_probe(req.rid) or requests.looks_like_warm_up(req)
 
 
 def _output_lengths(reqs: list[Any]) -> list[int]:
@@ -211,7 +227,7 @@ _recorder: SchedulerRecorder | None = None
 
 
 def _retract(req: Any, *args: Any, **kwargs: Any) -> None:
-    if _recorder and not requests.is_probe(req.rid):
+    if _recorder and not _is_engines_own(req):
         npuprof.request_preempted(req.rid)
 
 
@@ -261,7 +277,8 @@ STEP_HOOKS = (
             *attributes(SCHEDULER, "forward_ct page_size running_batch running_mbs waiting_queue"),
             *attributes(_BATCH, "reqs extend_lens prefix_lens decoding_reqs seq_lens_cpu"),
             *attributes(_REQ, "rid origin_input_ids cached_tokens retracted_stain seqlen"),
-            f"{_REQ}.bootstrap_room",
+            *attributes(_REQ, "bootstrap_room sampling_params"),
+            *requests.WARM_UP_READS,
             f"{FORWARD_MODE}.is_extend",
             "sglang.srt.managers.utils:GenerationBatchResult.can_run_cuda_graph",
         ),
