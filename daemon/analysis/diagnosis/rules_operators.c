@@ -140,24 +140,36 @@ static const char links_sql[] =
     "  (SELECT rank FROM group_members m WHERE m.group_id = w.group_id AND member = to_member) AS to_rank "
     "FROM worst w";
 
-/* The next two rules read so many rows. A rank's part of those stands for all of its own. */
-#define SAMPLE_ROWS "50000"
+/*
+ * The next two rules read about 50,000 rows, and at least 2,000 of each rank: every so many blocks
+ * of its rows, which stand for all of them. `counts` is a query for `profile` and `all_rows`.
+ */
+#define SAMPLING(counts) \
+    "quota AS MATERIALIZED (SELECT max(50000 / max(count(*), 1), 2000) AS quota FROM ranks), " \
+    "sampling AS MATERIALIZED (SELECT profile, all_rows, quota / 8 AS block, " \
+    "  wanted - wanted % min(wanted) OVER () AS stride FROM " \
+    "  (SELECT *, (all_rows + quota - 1) / quota AS wanted FROM (" counts "), quota)), "
+/* Every stride is a multiple of the least, so most rows are passed over before any join. */
+#define IS_SAMPLED(row) \
+    row " / (SELECT block FROM sampling) % (SELECT min(stride) FROM sampling) = 0 AND " \
+    row " / block % stride = 0"
+#define WEIGHTS \
+    "weights AS MATERIALIZED (SELECT profile, 1.0 * all_rows / read_rows AS weight FROM " \
+    "  (SELECT profile, count(*) AS read_rows FROM sample GROUP BY 1) JOIN sampling USING (profile)), "
 
 /* A copy is in a run if it is one of four that follow each other within 50 µs. */
 static const char copies_sql[] =
     ", streams AS MATERIALIZED (SELECT id, profile FROM tracks JOIN ranks USING (profile) WHERE layer = 'hardware'), "
-    "every AS NOT MATERIALIZED (SELECT * FROM slice_rows "
+    "every AS MATERIALIZED (SELECT s.rowid AS place, profile, track, start_ns, duration_ns "
+    "  FROM slice_rows s CROSS JOIN streams ON id = track "
     "  WHERE track BETWEEN (SELECT min(id) FROM streams) AND (SELECT max(id) FROM streams) " /* a quick sieve */
-    "  AND label IN (SELECT id FROM slice_labels WHERE name LIKE '%memcpy%') "
-    "  AND track IN (SELECT id FROM streams)), "
+    "  AND label IN (SELECT id FROM slice_labels WHERE name LIKE '%memcpy%')), "
+    SAMPLING("SELECT profile, count(*) AS all_rows FROM every GROUP BY 1")
+    "sample AS MATERIALIZED (SELECT every.* FROM every CROSS JOIN sampling USING (profile) "
+    "  WHERE " IS_SAMPLED("place") "), "
+    WEIGHTS
     "copies AS MATERIALIZED (SELECT track, start_ns, duration_ns, coalesce(start_ns - lag(start_ns + duration_ns) "
-    "  OVER (PARTITION BY track ORDER BY start_ns) > 50000, 1) AS is_first "
-    "  FROM (SELECT * FROM every LIMIT " SAMPLE_ROWS ")), "
-    "weights AS MATERIALIZED (SELECT profile, 1.0 * all_rows / read_rows AS weight FROM "
-    "  (SELECT profile, count(*) AS read_rows FROM copies CROSS JOIN streams ON id = track GROUP BY 1) JOIN "
-    "  (SELECT profile, count(*) AS all_rows FROM (SELECT track FROM every "
-    "    LIMIT iif((SELECT count(*) FROM copies) < " SAMPLE_ROWS ", 0, -1)) " /* no second pass for nothing */
-    "    CROSS JOIN streams ON id = track GROUP BY 1) USING (profile)), "
+    "  OVER (PARTITION BY track ORDER BY start_ns) > 50000, 1) AS is_first FROM sample), "
     "runs AS (SELECT track, count(*) AS copies, total(duration_ns) AS time FROM (SELECT *, "
     "  sum(is_first) OVER (ORDER BY track, start_ns) AS run FROM copies) GROUP BY run HAVING count(*) >= 4), "
     "each AS (SELECT rank, who, span, round(count(copies) * coalesce(weight, 1)) AS runs, max(copies) AS longest, "
@@ -169,13 +181,15 @@ static const char copies_sql[] =
 
 /* Two kernels that keep following each other, and are together busy for under 40 % of their span. */
 static const char fusion_sql[] =
-    ", sample AS (SELECT * FROM operator_rows LIMIT " SAMPLE_ROWS "), "
-    "weights AS MATERIALIZED (SELECT profile, all_rows / read_rows AS weight FROM "
-    "  (SELECT profile, count(*) AS read_rows FROM sample CROSS JOIN operator_kinds k ON k.id = kind GROUP BY 1) "
-    "  JOIN (SELECT profile, total(count) AS all_rows FROM operator_kinds GROUP BY 1) USING (profile)), "
-    "pairs AS (SELECT kind, duration_ns, lead(o.id) OVER next AS next_id, "
-    "  max(start_ns + duration_ns) OVER next AS end_ns FROM sample o JOIN operator_kinds k ON k.id = kind "
-    "  WINDOW next AS (PARTITION BY profile ORDER BY start_ns ROWS UNBOUNDED PRECEDING)), "
+    ", " SAMPLING("SELECT profile, sum(count) AS all_rows FROM operator_kinds JOIN ranks USING (profile) GROUP BY 1")
+    "sample AS MATERIALIZED (SELECT o.id, profile, kind, start_ns, duration_ns, "
+    "  iif(stride > 1, o.id / block, 0) AS part FROM operator_rows o "
+    "  CROSS JOIN operator_kinds k ON k.id = kind CROSS JOIN sampling USING (profile) "
+    "  WHERE " IS_SAMPLED("o.id") "), "
+    WEIGHTS
+    "pairs AS (SELECT kind, duration_ns, lead(id) OVER next AS next_id, "
+    "  max(start_ns + duration_ns) OVER next AS end_ns FROM sample "
+    "  WINDOW next AS (PARTITION BY profile, part ORDER BY start_ns ROWS UNBOUNDED PRECEDING)), "
     "gaps AS (SELECT p.kind, n.kind AS next_kind, n.start_ns - end_ns AS gap, "
     "  p.duration_ns + n.duration_ns AS busy FROM pairs p CROSS JOIN operator_rows n ON n.id = next_id), "
     "kinds AS (SELECT kind, next_kind, total(is_idle) AS times, total(is_idle * gap) AS lost "

@@ -142,7 +142,36 @@ def test_a_share_does_not_shrink_in_a_capture_longer_than_the_sample(diagnose, t
     }
     assert found["fusion_candidate"]["time_share"] == pytest.approx(0.2, rel=0.01)
     assert found["copy_runs"]["time_share"] == pytest.approx(0.08, rel=0.01)
-    assert found["copy_runs"]["runs"] == rounds
+    assert found["copy_runs"]["runs"] == pytest.approx(rounds, rel=0.01)
+
+
+def test_a_rank_behind_a_long_one_is_looked_at(diagnose, tmp_path):
+    """Rank 0 is healthy, and has more rows than are read. Rank 1 is as in the test above."""
+    rounds = ["a,{0},99\n"] * 60_000, ["a,{0},5\nb,{1},5\nc,{2},70\n"] * 100
+    for rank, rows in enumerate(rounds):
+        folder = tmp_path / f"in/{rank}_ascend_pt"
+        folder.mkdir(parents=True)
+        (folder / f"profiler_info_{rank}.json").write_text(json.dumps({"rank_id": rank}))
+        lines = (row.format(100 * n, 100 * n + 25, 100 * n + 30) for n, row in enumerate(rows))
+        (folder / "kernel_details.csv").write_text(
+            "Name,Start Time(us),Duration(us)\n" + "".join(lines)
+        )
+
+    def add_copies(path):
+        with contextlib.closing(sqlite3.connect(path)) as db, db:
+            db.execute("INSERT INTO slice_labels VALUES (900, 'MEMCPY_ASYNC', NULL)")
+            db.execute("INSERT INTO tracks SELECT 900 + rank, id, 'hardware', '' FROM profiles")
+            copies = [(900, n * 100_000) for n in range(60_000)]
+            copies += [(901, n // 4 * 100_000 + n % 4 * 2000) for n in range(400)]
+            db.executemany("INSERT INTO slice_rows VALUES (?, 900, ?, 2000)", copies)
+            db.execute("UPDATE step_rows SET computing_ns = computing_ns + free_ns, free_ns = 0")
+
+    found = {f["rule"]: f["evidence"] for f in diagnose(tmp_path / "in", add_copies)}
+    shares = {rule: (each["rank"], each["time_share"]) for rule, each in found.items()}
+    assert shares == {
+        "fusion_candidate": (1, pytest.approx(0.2, rel=0.01)),
+        "copy_runs": (1, pytest.approx(0.08, rel=0.01)),
+    }
 
 
 def vendors(capture, name):
