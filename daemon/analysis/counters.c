@@ -2,6 +2,9 @@
 
 #include "base/text.h"
 
+static const char cards_sql[] =
+    "SELECT count(*) FROM (SELECT DISTINCT " NODE_OF("id") ", coalesce(card, id) FROM devices)";
+
 struct scan {
     struct counters *counters;
     sample_visitor *visit;
@@ -53,6 +56,7 @@ int counters_load(struct counters **ret, struct session *session, struct error *
     while (r >= 0 && (r = session_step(session, row, error)) > 0)
         if (!add_series(counters, session, row))
             return error_no_memory(error);
+    r = r ?: rows_integer(session, cards_sql, &counters->cards, error);
     if (r < 0)
         return r;
 
@@ -118,6 +122,15 @@ int counters_scan(struct counters *counters, struct session *session, sample_vis
     VECTOR_FOREACH (series, &counters->series)
         reach(series, time_clamp(session_node(session, series->node).end_ns));
     return r;
+}
+
+bool counters_lack_a_card(const struct counters *counters)
+{
+    int64_t metered = 0;
+
+    VECTOR_FOREACH (series, &counters->series)
+        metered += series->is_power && series->tally.count > 0;
+    return metered < counters->cards;
 }
 
 bool counters_are_simulated(const struct counters *counters)

@@ -31,6 +31,7 @@ struct series {
 
 struct counters {
     VECTOR(struct series) series; /* by id */
+    int64_t cards;                /* each should have one series of power */
 };
 
 int counters_load(struct counters **ret, struct session *session, struct error *error);
@@ -47,6 +48,9 @@ typedef void sample_visitor(void *context, const struct series *series, int64_t 
 /* Once only. `visit` may be NULL. */
 int counters_scan(struct counters *counters, struct session *session, sample_visitor *visit,
                   void *context, struct error *error);
+
+/* Whether some card never gave its power. After the scan. */
+bool counters_lack_a_card(const struct counters *counters);
 
 /* Whether any device that has samples is simulated. */
 bool counters_are_simulated(const struct counters *counters);

@@ -1,18 +1,23 @@
 #include "analysis/energy.h"
 
+#include <sys/param.h>
+
 // clang-format off
 static const char owners_sql[] =
     "WITH uses AS (SELECT DISTINCT instance, " NODE_OF("p.id") " AS node, "
     "    coalesce(card, d.id) AS card FROM processes p "
     "  LEFT JOIN devices d ON d.id = " DEVICE_ROW(NODE_OF("p.id"), "device")
     "  WHERE device NOT NULL OR role GLOB '*worker*'), "
+    "powers AS (SELECT s.id, node, coalesce(card, d.id) AS card FROM series s "
+    "  JOIN devices d ON d.id = " DEVICE_ROW("node", "device") " WHERE metric = '" METRIC_POWER "'), "
     "unclear AS (SELECT instance FROM "
     "  (SELECT *, count(*) OVER (PARTITION BY node, card) AS users FROM uses) "
-    "  WHERE card IS NULL OR users > 1) "
-    "SELECT s.id, instance FROM series s JOIN devices d ON d.id = " DEVICE_ROW("s.node", "device")
-    "JOIN uses ON uses.node = s.node AND uses.card = coalesce(d.card, d.id) "
-    "WHERE metric = '" METRIC_POWER "' AND instance NOT IN unclear";
+    "  LEFT JOIN powers USING (node, card) WHERE powers.id IS NULL OR users > 1) "
+    "SELECT id, instance FROM powers JOIN uses USING (node, card) WHERE instance NOT IN unclear";
 // clang-format on
+
+/* A moment's outage does not cost an hour its figure. */
+#define UNKNOWN_SHARE_MAX 0.01
 
 int meters_assign_cards(struct counters *counters, struct session *session, struct error *error)
 {
@@ -44,6 +49,10 @@ static void integrate(struct meters *meters, const struct series *series, struct
         double joules = (from.value + slope * middle_ns) * seconds(end_ns - start_ns);
 
         meter->joules = isnan(meter->joules) ? joules : meter->joules + joules;
+        meter->metered_ns += (double)(end_ns - start_ns);
+        meter->unknown_ns += (double)MAX(MIN(end_ns, to.time_ns - SENSOR_GAP_NS) -
+                                             MAX(start_ns, from.time_ns + SENSOR_GAP_NS),
+                                         0);
     }
 }
 
@@ -63,4 +72,10 @@ void meters_finish(struct meters *meters, const struct counters *counters)
         if (series->is_power && series->tally.count > 0)
             integrate(meters, series, (struct reading){ series->last_ns, series->last_value },
                       (struct reading){ TIME_MAX, series->last_value });
+
+    bool lacks_a_card = counters_lack_a_card(counters);
+    for (struct meter *meter = meters->items; meter < meters->items + meters->count; meter++)
+        if ((lacks_a_card && !meter->instance_id) ||
+            meter->unknown_ns > UNKNOWN_SHARE_MAX * meter->metered_ns)
+            meter->joules = NAN;
 }

@@ -1,6 +1,7 @@
 /*
  * The energy that devices drew in a span of time. Power is taken to change evenly
  * between two samples, and to stay level before a device's first and after its last.
+ * Further than SENSOR_GAP_NS from any sample it is unknown, and so is a sum that rests on that.
  */
 #pragma once
 
@@ -8,8 +9,9 @@
 
 struct meter {
     int64_t from_ns, to_ns;
-    double joules;       /* NAN until a device reports its power */
-    int64_t instance_id; /* only the cards that are this instance's; or 0 for all */
+    double joules;                 /* NAN if it is unknown */
+    int64_t instance_id;           /* only the cards that are this instance's; or 0 for all */
+    double metered_ns, unknown_ns; /* summed over the cards */
 };
 
 struct meters {
@@ -24,7 +26,8 @@ static inline struct meter meter_over(int64_t from_ns, int64_t to_ns)
 
 /*
  * Gives each series of power the instance whose workers run on its card. An instance gets none if
- * it shares a card, since power is measured by card, or if a worker's device is unknown.
+ * it shares a card, since power is measured by card, or if a worker's device is unknown or
+ * its card gave no power.
  */
 int meters_assign_cards(struct counters *counters, struct session *session, struct error *error);
 

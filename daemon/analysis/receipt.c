@@ -183,10 +183,19 @@ int receipt_operator_captures(struct session *session, json_t **ret, struct erro
 
 // clang-format off
 static const char silent_devices_sql[] =
-    "SELECT printf('device %d%s gave no sample at all, so the energy figures lack it', "
+    "SELECT printf('device %d%s gave no sample at all', "
     "devices.id & 0xffffffff, " ON_NODE("devices.id") ") FROM devices, session "
     "WHERE duration_ns > " SQL_SENSOR_GAP_NS " AND devices.id NOT IN "
     "(SELECT " DEVICE_ROW("node", "device") " FROM series WHERE device >= 0)";
+
+/* Power comes from a card's first chip. */
+static const char unmetered_cards_sql[] =
+    "SELECT printf('device %d%s gave no sample of its power, so the energy of all is unknown', "
+    "id & 0xffffffff, " ON_NODE("d.id") ") FROM (SELECT min(d.id) AS id, "
+    "  max(metric = '" METRIC_POWER "') AS is_metered FROM series s JOIN devices d "
+    "  ON d.id = " DEVICE_ROW("node", "device") " GROUP BY node, coalesce(card, d.id)) d "
+    "WHERE NOT is_metered AND (SELECT duration_ns FROM session) > " SQL_SENSOR_GAP_NS
+    " AND EXISTS (SELECT 1 FROM series WHERE metric = '" METRIC_POWER "')";
 // clang-format on
 
 /* The instances that lost fewest come first: a load test's clients must not hide a dead engine. */
@@ -276,6 +285,7 @@ static const struct check {
       "WHERE n > 0" },
     { .run = check_sensors },
     { silent_devices_sql },
+    { unmetered_cards_sql },
     { "SELECT 'only the first " SQL_MARKS_MAX " marks start phases' "
       "WHERE (SELECT count(*) FROM mark_rows) > " SQL_MARKS_MAX },
     { "SELECT 'only the first " SQL_INSTANCES_MAX " instances are listed' "

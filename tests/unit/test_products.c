@@ -115,6 +115,9 @@ START_TEST(each_trouble_gets_its_one_warning)
           "'npu.ecc_corrected'",
           NULL },
         { "DELETE FROM series", "device 0 gave no sample at all" },
+        { "INSERT INTO devices VALUES (1, 1, 0, '910B', 1, 1800);"
+          "INSERT INTO series VALUES (2, 'npu.health', 1, NULL, 0)",
+          "device 1 gave no sample of its power" },
         { "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n LIMIT 256) "
           "INSERT INTO mark_rows SELECT i, 'm' FROM n",
           "only the first 256 marks" },
@@ -190,6 +193,50 @@ static void assert_itl_of_long_requests(bool is_backwards)
     ck_assert_double_eq_tol(p99 * 1e6, 1 + 0.99 * (gaps - 1), 0.5);
     ck_assert_double_eq_tol(max * 1e6, gaps, 0.01);
 }
+
+#define SECOND_CARD "INSERT INTO devices VALUES (1, 1, 0, '910B', 1, 1800);"
+#define SECOND_SERIES SECOND_CARD "INSERT INTO series VALUES (2, 'npu.power_w', 1, NULL, 0);"
+
+/* The worker is on the first card, which draws 90 W throughout. */
+START_TEST(energy_that_cannot_be_known_is_null)
+{
+    static const struct {
+        const char *sql;
+        double node_w, instance_w; /* 0 for null */
+    } cases[] = {
+        { "", 90, 90 },
+        { "DELETE FROM sample_rows WHERE time_ns = 4e9", 90, 90 },
+        { "DELETE FROM sample_rows WHERE time_ns > 4e9", 0, 0 },
+        { "DELETE FROM sample_rows WHERE time_ns < 6e9", 0, 0 },
+        { "DELETE FROM sample_rows WHERE time_ns IN (4e9, 6e9)", 0, 0 },
+        { "INSERT INTO devices VALUES (1, 0, 1, 'A3', 1, 1800)", 90, 90 },
+        { SECOND_CARD, 0, 90 },
+        { SECOND_SERIES "INSERT INTO sample_rows VALUES (2, 1e9, 10)", 0, 90 },
+        { SECOND_SERIES "INSERT INTO sample_rows SELECT 2, time_ns, 10 FROM sample_rows", 100, 90 },
+        { SECOND_CARD "INSERT INTO processes VALUES (2, 1, 78, 'worker', 1, 1, 0, NULL, 9, 9)", 0,
+          0 },
+    };
+
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        sqlite3 *db = create();
+
+        run(db, "UPDATE request_rows SET finished_ns = 10e9");
+        run(db, cases[i].sql);
+
+        json_auto_t *summary = summarise(db);
+        json_t *owners[] = { summary, json_array_get(json_object_get(summary, "instances"), 0) };
+
+        for (size_t k = 0; k < LENGTH(owners); k++) {
+            json_t *energy = json_object_get(owners[k], "energy");
+            double watts = k ? cases[i].instance_w : cases[i].node_w;
+
+            ck_assert_msg(json_is_null(energy) == !watts, "after %s", cases[i].sql);
+            ck_assert_double_eq_tol(json_number_value(json_object_get(energy, "mean_power_w")),
+                                    watts, 0.01);
+        }
+    }
+}
+END_TEST
 
 START_TEST(itl_is_exact_beyond_what_memory_holds)
 {
@@ -297,5 +344,6 @@ START_TEST(an_empty_table_says_why)
 }
 END_TEST
 
-SUITE("products", each_trouble_gets_its_one_warning, itl_is_exact_beyond_what_memory_holds,
-      wild_values_give_valid_output_or_an_error, an_empty_table_says_why)
+SUITE("products", each_trouble_gets_its_one_warning, energy_that_cannot_be_known_is_null,
+      itl_is_exact_beyond_what_memory_holds, wild_values_give_valid_output_or_an_error,
+      an_empty_table_says_why)

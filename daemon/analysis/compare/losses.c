@@ -19,21 +19,18 @@ static const char lost_events_sql[] =
 int losses_read(struct losses *losses, struct session *session, struct error *error)
 {
     AUTO(counters) counters = NULL;
-    int64_t devices = 0;
     int r = rows_objects(session, lost_events_sql, 0, &losses->events, error);
 
-    r = r ?: rows_integer(session, "SELECT count(*) FROM devices", &devices, error);
     r = r ?: counters_load(&counters, session, error);
     r = r ?: counters_scan(counters, session, NULL, NULL, error);
     if (r != 0)
         return r;
     losses->cpu_wait = NAN;
+    losses->lacks_power = counters_lack_a_card(counters);
     VECTOR_FOREACH (series, &counters->series) {
-        if (series->is_power && series->tally.count > 0 && series->longest_gap_ns <= SENSOR_GAP_NS)
-            devices--;
+        losses->lacks_power |= series->is_power && series->longest_gap_ns > SENSOR_GAP_NS;
         if (text_equal(series->metric, "process.busiest_wait_pct"))
             losses->cpu_wait = fmax(losses->cpu_wait, tally_mean(&series->tally) / 100);
     }
-    losses->lacks_power = devices > 0;
     return 0;
 }

@@ -209,7 +209,7 @@ def test_lost_power_samples_stop_only_the_gates_on_energy(compare):
     powered = """
         DELETE FROM sample_rows; DELETE FROM series; DELETE FROM devices;
         UPDATE session SET duration_ns = 1e9;
-        INSERT INTO devices (id, simulated) VALUES (0, 1), (1, 1);
+        INSERT INTO devices (id, card, simulated) VALUES (0, 0, 1), (1, 1, 1), (2, 1, 1);
         INSERT INTO series (id, metric, device) VALUES (1, 'npu.power_w', 0), (2, 'npu.power_w', 1);
         INSERT INTO sample_rows VALUES (1, 0, 100), (2, 0, 100);
     """
