@@ -187,6 +187,13 @@ static bool on_order(void *context, struct capture *capture, const struct operat
     return node->handlers.on_order(node->handlers.context, capture, order);
 }
 
+static bool is_profiled(void *context, int device)
+{
+    struct node *node = context;
+
+    return node->handlers.is_profiled(node->handlers.context, device);
+}
+
 int node_new(struct node **ret, sd_event *event, struct store *store,
              const struct node_settings *settings, const struct node_handlers *handlers,
              struct error *error)
@@ -214,7 +221,8 @@ int node_new(struct node **ret, sd_event *event, struct store *store,
         listener_new(&node->shared.listener, event, &settings->socket, &peer_handlers, node, error);
     r = r
             ?: sampler_new(&node->shared.sampler, event, settings->dcmi,
-                           &(struct sampler_sink){ on_samples, on_devices, node }, error);
+                           &(struct sampler_sink){ on_samples, on_devices, node, is_profiled },
+                           error);
     if (r >= 0 && settings->recorder.span_ns)
         r = recorder_new(&node->shared.recorder, event, &settings->recorder, settings->watch_limits,
                          handlers->on_trigger, handlers->context, error);

@@ -20,6 +20,7 @@ struct node_handlers {
     void (*on_window_request)(void *context, const struct window_request *request);
     void (*on_capture_finished)(void *context, const struct capture *capture);
     bool (*on_order)(void *context, struct capture *capture, const struct operator_order *order);
+    bool (*is_profiled)(void *context, int device);
     trigger_callback *on_trigger;
     void *context;
 };

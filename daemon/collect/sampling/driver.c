@@ -144,6 +144,8 @@ static void on_reading(void *context, struct reader *reader, const struct wire_r
     struct npu *npu = inventory_find(driver->inventory, reading->id);
     struct sample samples[DEVICE_METRIC_COUNT];
 
+    npu->is_profiled =
+        driver->sink->is_profiled && driver->sink->is_profiled(driver->sink->context, reading->id);
     if (npu_update(npu, reading))
         announce(driver, true);
     judge(npu, reading);

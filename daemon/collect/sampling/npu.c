@@ -69,6 +69,12 @@ static bool was_asked(const struct wire_reading *reading, enum metric_id id)
     return reading->asked >> id & 1;
 }
 
+/* While CANN profiles, the use of the cores reads 0. A 310P or 910 cannot tell that from idle. */
+static bool is_false_zero(const struct npu *npu, enum metric_id id, double value)
+{
+    return npu->is_profiled && value == 0 && (id == METRIC_AICORE_UTIL || id == METRIC_VECTOR_UTIL);
+}
+
 static void take_values(struct npu *npu, const struct wire_reading *reading)
 {
     for (int id = 0; id < DEVICE_METRIC_COUNT; id++) {
@@ -76,6 +82,8 @@ static void take_values(struct npu *npu, const struct wire_reading *reading)
 
         if (!was_asked(reading, id))
             continue;
+        if (is_false_zero(npu, id, value))
+            value = NAN;
         if (!isnan(value) && value != npu->values[id])
             npu->moved_ns = reading->start_ns;
         npu->values[id] = value;

@@ -23,6 +23,7 @@ struct npu {
     struct wire_details details;
 
     /* For driver.c. */
+    bool is_profiled; /* as far as the sink knows */
     bool is_quarantined;
     bool was_missing;       /* so the main lane's process may not know it */
     unsigned slow_readings; /* in a row */

@@ -34,6 +34,8 @@ struct sampler_sink {
     /* The devices, the processes on them, or sampler_problem() changed. */
     void (*on_change)(void *context);
     void *context;
+    /* Whether an operator profiler is known to run on that device. May be NULL. */
+    bool (*is_profiled)(void *context, int device);
 };
 
 struct sampler_paths {

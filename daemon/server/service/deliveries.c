@@ -213,6 +213,23 @@ void deliveries_note_finish(struct deliveries *deliveries, const char *id)
     alarm_set(deliveries->alarm, 0);
 }
 
+bool deliveries_is_profiled(const struct deliveries *deliveries, const struct sampler *sampler,
+                            int device)
+{
+    const struct awaiting_session *session;
+
+    TAILQ_FOREACH (session, &deliveries->sessions, link)
+        VECTOR_FOREACH (worker, &session->workers) {
+            if (worker->delivery.state != DELIVERY_PROFILING)
+                continue;
+
+            int own = sampler_device_of(sampler, worker->delivery.order.credentials.pid);
+            if (own == device || own < 0)
+                return true;
+        }
+    return false;
+}
+
 static struct awaited_worker *find_worker(struct deliveries *deliveries, const char *ticket,
                                           uid_t uid)
 {

@@ -20,6 +20,10 @@ bool deliveries_expect(struct deliveries *deliveries, struct capture *capture,
 /* The capture may be freed after this, and the session's file is ours to replace. */
 void deliveries_note_finish(struct deliveries *deliveries, const char *id);
 
+/* Whether a worker's profiler runs on the device. One whose device is unknown may be on any. */
+bool deliveries_is_profiled(const struct deliveries *deliveries, const struct sampler *sampler,
+                            int device);
+
 /* A CONTROL_OPERATOR_REPORT. It may take `*fd` over, which is -1 if no file came. */
 int deliveries_take_report(struct deliveries *deliveries, const json_t *params,
                            const struct ucred *sender, int *fd, struct error *error);

@@ -120,6 +120,13 @@ static bool on_order(void *context, struct capture *capture, const struct operat
     return deliveries_expect(service->deliveries, capture, order);
 }
 
+static bool is_profiled(void *context, int device)
+{
+    struct service *service = context;
+
+    return deliveries_is_profiled(service->deliveries, node_sampler(service->node), device);
+}
+
 static void on_trigger(void *context, enum trigger trigger, const char *what_happened)
 {
     struct service *service = context;
@@ -141,8 +148,8 @@ int service_new(struct service **ret, sd_event *event, const struct service_sett
     struct node_settings node_settings = { settings->dcmi, settings->socket,
                                            settings->policy.limits, settings->recorder,
                                            &service->policy.triggers.limits };
-    struct node_handlers handlers = { on_window_request, on_capture_finished, on_order, on_trigger,
-                                      service };
+    struct node_handlers handlers = { on_window_request, on_capture_finished, on_order,
+                                      is_profiled,       on_trigger,          service };
     int r = store_new(&service->store, settings->state_dir, error);
     r = r ?: jobs_new(&service->summaries, event, SUMMARY_THREADS, error);
     r = r ?: jobs_new(&service->tables, event, 1, error);

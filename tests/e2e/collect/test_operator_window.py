@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -168,6 +169,30 @@ def test_the_options_reach_the_chosen_ranks_for_ten_steps(daemon, start_worker):
     assert "paused the model" in result.stdout
     assert daemon.sql("SELECT rank, name FROM operators") == [(1, "MatMul1"), (1, "Add1")]
     assert daemon.sql("SELECT count(*) FROM spans WHERE name = 'forward'") == [(33,)]
+
+
+@pytest.mark.parametrize("chip", ["310P", "910"])
+def test_a_chip_that_cannot_tell_gives_no_false_zero(start_daemon, start_worker, tmp_path, chip):
+    script = tmp_path / "script"
+    env = {"NPUPROF_SIM": f"chip={chip} cards=2 profiling", "NPUPROF_SIM_FILE": str(script)}
+    daemon = start_daemon(env=env)
+    worker = start_worker(daemon)
+    script.write_text(f"process={worker.pid}@0")
+    wait_until(lambda: daemon.get("/agents")["agents"][0]["device"] == 0)
+
+    def times(metric, device):
+        sql = "SELECT time_ns FROM samples WHERE metric = ? AND device = ? AND time_ns > ?"
+        return [time_ns for (time_ns,) in daemon.sql(sql, f"npu.{metric}", device, begun_ns)]
+
+    daemon.start(level="operator", duration=60, num_steps=2)
+    worker.run("run_steps(1)")
+    begun_ns = time.time_ns()
+    wait_until(lambda: len(times("health", 0)) > 2 and times("aicore_util_pct", 1))
+    assert "npu.aicore_util_pct" not in daemon.get("/devices")["devices"][0]["metrics"]
+    assert times("aicore_util_pct", 0) == times("vector_util_pct", 0) == []
+    worker.run("run_steps(1)")
+    daemon.cli("stop", "--wait")
+    wait_until(lambda: "npu.aicore_util_pct" in daemon.get("/devices")["devices"][0]["metrics"])
 
 
 def test_replicas_keep_their_operators_apart(daemon, start_worker):
