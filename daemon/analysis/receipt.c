@@ -42,6 +42,16 @@ PRINTF(3) static int warn(struct receipt *receipt, struct error *error, const ch
     return 0;
 }
 
+static int check_copy(struct receipt *receipt, struct error *error)
+{
+    if (!receipt->session->is_cut_copy)
+        return 0;
+    return warn(receipt, error,
+                "the session was copied while it was being recorded, without its -wal file, so it "
+                "has only the first %.1f s",
+                seconds(receipt->session->duration_ns));
+}
+
 static int check_window(struct receipt *receipt, struct error *error)
 {
     const struct request_figures *requests = receipt->requests;
@@ -240,6 +250,7 @@ static const struct check {
     const char *sql;
     int (*run)(struct receipt *receipt, struct error *error);
 } checks[] = {
+    { .run = check_copy },
     { "SELECT message FROM (" RECORDED_WARNINGS ") WHERE code = 'ended_early'" },
     { UNFINISHED_NODES },
     { "SELECT printf('%s placed by the wall clock alone, so the error of times between nodes is "

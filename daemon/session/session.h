@@ -24,6 +24,7 @@ struct session {
     sqlite3 *db;
     char *path, *id, *name, *state, *level, *stop_reason; /* name and stop_reason may be NULL */
     int64_t origin_ns, duration_ns;
+    bool is_cut_copy; /* set by whoever opens a user's file: see session_lacks_log() */
     VECTOR(struct session_node) nodes; /* node 1 is the first; empty unless it was merged */
 };
 

@@ -98,7 +98,8 @@ static int open_file(struct session **ret, const char *path, struct error *error
 
     if (r < 0)
         return r;
-    if (session_lacks_log(session)) {
+    session->is_cut_copy = session_lacks_log(session);
+    if (session->is_cut_copy) {
         if (session->duration_ns == 0)
             return error_set(error, -EBADMSG, "missing_wal",
                              LACKS_LOG ", which has all of its data; " COPY_AGAIN, path);

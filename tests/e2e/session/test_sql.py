@@ -198,6 +198,7 @@ def test_a_copy_without_its_wal_file_is_named_as_such(npuprof, daemon, tmp_path)
     result = npuprof("sql", copy, "SELECT name FROM marks")
     assert "one" in result.stdout
     assert "without its -wal file, so it has only the first" in result.stderr
+    assert "without its -wal file" in npuprof.json("show", copy)["receipt"]["warnings"][0]
 
 
 def test_a_session_of_the_daemon_leaves_no_copy(npuprof, daemon, tmp_path):
