@@ -135,3 +135,21 @@ int database_read(struct loader *loader, const char *path, const struct database
         r = run_pass(&database, passes);
     return r ?: loader_advance(loader, database.bytes_left, error);
 }
+
+static bool has_row(sqlite3 *db, const char *table)
+{
+    AUTO_FREE char *sql = text_format("SELECT 1 FROM %s", table);
+    AUTO_STATEMENT row = NULL;
+
+    return sql && foreign_has(db, table, NULL) &&
+           sqlite3_prepare_v2(db, sql, -1, &row, NULL) == SQLITE_OK &&
+           sqlite3_step(row) == SQLITE_ROW;
+}
+
+bool database_has_operators(const char *path)
+{
+    AUTO_DATABASE db = NULL;
+
+    return foreign_open(&db, path) == SQLITE_OK &&
+           (has_row(db, "COMPUTE_TASK_INFO") || has_row(db, "COMMUNICATION_OP"));
+}

@@ -22,6 +22,9 @@ struct database_pass {
 int database_read(struct loader *loader, const char *path, const struct database_table *tables,
                   const struct database_pass *passes, double share, struct error *error);
 
+/* False too if it cannot be read. */
+bool database_has_operators(const char *path);
+
 /* In a query: the text that a number stands for. */
 #define STRING(id) "(SELECT value FROM temp.strings WHERE strings.id = " id ")"
 

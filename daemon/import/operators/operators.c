@@ -103,6 +103,11 @@ static int load_output(struct loader *loader, const struct output *output, struc
                     "%s has only CANN's export, so PyTorch's calls and steps are missing; "
                     "import it where torch_npu is installed to add them",
                     output->path);
+    if (output->passed_over)
+        writer_warn(loader->writer, "file_left_out",
+                    "%s was left out, since a folder is read as text or as a database, not both; "
+                    "if it is another capture's, import it by itself",
+                    output->passed_over);
 
     int r = read_files(loader, timeline_files, error);
     if (r < 0)

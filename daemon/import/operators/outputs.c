@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "import/operators/database.h"
 #include "import/operators/dictionary.h"
 #include "import/operators/vendor.h"
 
@@ -109,6 +110,7 @@ static void output_clear(struct output *output)
         free(file->path);
     vector_clear(&output->files);
     free(TAKE(output->path));
+    free(TAKE(output->passed_over));
 }
 
 void outputs_clear(struct outputs *outputs)
@@ -186,14 +188,39 @@ static void add_file(struct search *search, struct output *output, const char *p
     output->format = output->format ?: pattern->format;
 }
 
+static void pass_over(struct output *output, enum file_kind kind)
+{
+    VECTOR_FOREACH (file, &output->files)
+        if (file->kind == kind && !output->passed_over)
+            output->passed_over = TAKE(file->path);
+    drop_files(output, kind);
+}
+
+static bool has_operators_in_database(const struct output *output)
+{
+    VECTOR_FOREACH (file, &output->files)
+        if (file->kind == FILE_DATABASE && database_has_operators(file->path))
+            return true;
+    return false;
+}
+
+/* A profiler writes all of the text or none, so a part of it beside a database is worth a word. */
+static void choose_text_or_database(struct output *output)
+{
+    if (output_has(output, FILE_KERNELS) && output_has(output, FILE_TRACE))
+        drop_files(output, FILE_DATABASE);
+    else if (output_has(output, FILE_KERNELS) && !has_operators_in_database(output))
+        pass_over(output, FILE_DATABASE);
+    if (!output_has(output, FILE_DATABASE))
+        return;
+    pass_over(output, FILE_KERNELS);
+    pass_over(output, FILE_TRACE);
+    drop_files(output, FILE_MEMORY);
+}
+
 static void add_output(struct search *search, struct output *output, const char *path)
 {
-    bool is_text_whole = output_has(output, FILE_KERNELS) && output_has(output, FILE_TRACE);
-
-    if (is_text_whole)
-        drop_files(output, FILE_DATABASE);
-    for (int i = 0; i < 3 && output_has(output, FILE_DATABASE); i++)
-        drop_files(output, (enum file_kind[]){ FILE_TRACE, FILE_KERNELS, FILE_MEMORY }[i]);
+    choose_text_or_database(output);
     if (output_has(output, FILE_COLLECTIVES))
         drop_files(output, FILE_ANALYSIS);
     for (int i = 0; i < 2 && output_has(output, FILE_ANALYSIS); i++)

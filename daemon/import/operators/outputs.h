@@ -32,6 +32,7 @@ struct output {
     bool is_raw;        /* the vendor's parser has yet to finish; CANN's part may be there */
     int failure;        /* an errno, if its folder cannot be read */
     VECTOR(struct output_file) files;
+    char *passed_over; /* a file that may be another capture's, and is not read; or NULL */
 };
 
 struct outputs {

@@ -267,6 +267,27 @@ def test_a_bad_file_is_refused_with_its_cause(npuprof, tmp_path, name, content, 
     assert list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.parametrize("has_operators", [False, True])
+def test_a_table_beside_another_captures_database_is_read_or_named(
+    imported, tmp_path, has_operators
+):
+    folder = write(tmp_path / "mixed/op_summary_1.csv", kernel_table()).parent
+    with closing(sqlite3.connect(folder / "msprof_1.db")) as db:
+        db.executescript(f"""
+            CREATE TABLE STRING_IDS AS SELECT 1 AS id, 'Other' AS value;
+            CREATE TABLE COMPUTE_TASK_INFO AS SELECT 1 AS name, 7 AS globalTaskId
+                WHERE {int(has_operators)};
+            CREATE TABLE TASK AS SELECT {BASE_NS} AS startNs, {BASE_NS + 40} AS endNs,
+                7 AS globalTaskId WHERE {int(has_operators)};
+        """)
+
+    session = imported(folder)
+
+    assert operators(session) == ([("Other", BASE_NS, 40)] if has_operators else EXPECTED)
+    [(message,)] = query(session.path, "SELECT message FROM warnings WHERE code = 'file_left_out'")
+    assert ("op_summary_1.csv" if has_operators else "msprof_1.db") + " was left out" in message
+
+
 def test_a_database_whose_writer_was_killed_is_read_whole_and_left_as_it_was(imported, tmp_path):
     with closing(sqlite3.connect(tmp_path / "msprof_1.db")) as db:
         db.executescript(f"""
