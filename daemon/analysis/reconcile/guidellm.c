@@ -79,14 +79,18 @@ static double read_duration_s(struct result_file *result, const json_t *metrics)
     return rate > 0 && isfinite(rate) ? result->test->figures.output_tokens / rate : NAN;
 }
 
+/* It sums weighted floats, and writes such totals as 1905.9999999999998. */
+static double read_token_total(struct result_file *result, const json_t *metrics, const char *name)
+{
+    return round(result_field(result, member(metrics, name, "successful"), "total_sum"));
+}
+
 static void read_totals(struct result_file *result, const json_t *metrics)
 {
     struct figures *figures = &result->test->figures;
 
-    figures->input_tokens =
-        result_field(result, member(metrics, "prompt_token_count", "successful"), "total_sum");
-    figures->output_tokens =
-        result_field(result, member(metrics, "output_token_count", "successful"), "total_sum");
+    figures->input_tokens = read_token_total(result, metrics, "prompt_token_count");
+    figures->output_tokens = read_token_total(result, metrics, "output_token_count");
     figures->duration_s = read_duration_s(result, metrics);
     for (int i = 0; i < TIMING_COUNT; i++) {
         const json_t *spread = member(metrics, latencies[i].name, "successful");

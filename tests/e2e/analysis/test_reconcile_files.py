@@ -217,6 +217,7 @@ def test_guidellms_rate_is_over_the_requests_that_it_counts(
     report = json.loads((CASES / case / "benchmarks.json").read_text())
     if is_sampled:
         del report["benchmarks"][0]["requests"]["successful"][3:]
+        report["benchmarks"][0]["metrics"]["output_token_count"]["successful"]["total_sum"] -= 1e-13
     client = reconcile(served_in(case), save(tmp_path / "b.json", report))["client"]
 
     assert client["output_tokens"] == tokens
