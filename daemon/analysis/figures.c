@@ -67,7 +67,7 @@ bool request_figures_compute(struct request_figures *ret, const struct workload 
     struct request_values values = { 0 };
 
     *ret = (struct request_figures){ .oldest_unfinished_ms = NAN, .oldest_waiting_ms = NAN };
-    VECTOR_FOREACH (request, &workload->requests) {
+    SPOOL_FOREACH (request, &workload->requests) {
         if (!scope_holds(scope, request))
             continue;
         ret->outcomes[request->outcome]++;
@@ -114,7 +114,7 @@ bool batch_figures_compute(struct batch_figures *ret, const struct workload *wor
     bool is_whole = true;
 
     *ret = (struct batch_figures){ 0 };
-    VECTOR_FOREACH (batch, &workload->batches) {
+    SPOOL_FOREACH (batch, &workload->batches) {
         if (!scope_holds(scope, batch))
             continue;
         count_batch(ret, batch);

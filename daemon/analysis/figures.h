@@ -1,4 +1,4 @@
-/* The figures of a workload, or of one instance or phase of it. No I/O. NAN is unknown. */
+/* The figures of a workload, or of one instance or phase of it. NAN is unknown. */
 #pragma once
 
 #include "analysis/statistics.h"

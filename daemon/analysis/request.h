@@ -35,6 +35,7 @@ struct request {
     enum crossing crossing : 8;
     bool is_completed;        /* it ended, partial or not, and was neither aborted nor failed */
     int32_t prefilled_tokens; /* in the window, of a partial request with no first token there */
+    int64_t remote_kv_ns;
 };
 
 /* What request_read() takes from `request_rows r` or `leg_rows r`. A query's own follow. */

@@ -1,6 +1,19 @@
 #include "analysis/statistics.h"
 
-struct position percentile_position(enum percentile percentile, uint64_t count)
+#include <string.h>
+#include <sys/param.h>
+
+#define BIN_BITS 12
+#define RANKS (2 * PERCENTILE_COUNT) /* a percentile lies between two values */
+
+/* Where a percentile lies among sorted values: `fraction` of the way from `lower` to `upper`. */
+struct position {
+    uint64_t lower, upper;
+    double fraction;
+};
+
+/* As numpy's default, linear method has it. `count` is not 0. */
+static struct position percentile_position(enum percentile percentile, uint64_t count)
 {
     static const uint64_t percents[] = { [P50] = 50, [P90] = 90, [P99] = 99 };
     uint64_t hundredths = (count - 1) * percents[percentile];
@@ -46,29 +59,155 @@ double select_lower_median(double *values, size_t count)
     return select_rank(values, 0, (ptrdiff_t)count - 1, (ptrdiff_t)(count - 1) / 2);
 }
 
-static struct distribution describe(double *values, size_t count)
+/* A value's place among the sorted ones, and once it is found, the value. */
+struct rank {
+    uint64_t place;
+    double value;
+};
+
+/* Integers in the order of the doubles that they stand for. Both zeroes have one. */
+static uint64_t key_of(double value)
 {
-    struct tally tally = { 0 };
+    uint64_t bits;
+
+    value += 0.0;
+    memcpy(&bits, &value, sizeof(bits));
+    return bits >> 63 ? ~bits : bits | UINT64_C(1) << 63;
+}
+
+struct histogram {
+    uint64_t low, width; /* it counts the keys from `low` to `low + width` */
+    unsigned shift;
+    struct bin {
+        uint64_t count;
+        double min, max;
+    } bins[1 << BIN_BITS];
+};
+
+static inline void histogram_add(struct histogram *histogram, double value, uint64_t times)
+{
+    uint64_t offset = key_of(value) - histogram->low;
+
+    if (offset > histogram->width)
+        return;
+
+    struct bin *bin = &histogram->bins[offset >> histogram->shift];
+    bin->min = bin->count ? MIN(bin->min, value) : value;
+    bin->max = bin->count ? MAX(bin->max, value) : value;
+    bin->count += times;
+}
+
+/*
+ * Selection among more values than fit in memory. Finds the ranks that lie in `range`, which so
+ * many values precede. One pass spreads the range over a histogram, and each bin that holds a rank
+ * is searched likewise until its values are all equal: three levels as a rule, and six at most.
+ */
+// NOLINTNEXTLINE(misc-no-recursion)
+static bool select_in_passes(const struct values *values, struct bin range, uint64_t before,
+                             struct rank ranks[static RANKS])
+{
+    bool is_wanted = false;
+
+    for (struct rank *rank = ranks; rank < ranks + RANKS; rank++)
+        if (rank->place >= before && rank->place - before < range.count) {
+            rank->value = range.min;
+            is_wanted = true;
+        }
+    if (!is_wanted || range.min == range.max)
+        return true;
+
+    AUTO_FREE struct histogram *histogram = calloc(1, sizeof(*histogram));
+    if (!histogram)
+        return false;
+    histogram->low = key_of(range.min);
+    histogram->width = key_of(range.max) - histogram->low;
+    histogram->shift = MAX(64 - __builtin_clzll(histogram->width) - BIN_BITS, 0);
+    SPOOL_FOREACH (value, &values->single)
+        histogram_add(histogram, *value, 1);
+    SPOOL_FOREACH (each, &values->repeated)
+        histogram_add(histogram, each->value, each->times);
+    for (const struct bin *bin = histogram->bins; bin < histogram->bins + (1 << BIN_BITS); bin++) {
+        if (bin->count > 0 && !select_in_passes(values, *bin, before, ranks))
+            return false;
+        before += bin->count;
+    }
+    return true;
+}
+
+static bool select_ranks(struct values *values, struct rank ranks[static RANKS])
+{
+    const struct tally *all = &values->tally;
     uint64_t first = 0;
 
-    for (size_t i = 0; i < count; i++)
-        tally_add(&tally, values[i]);
-
-    struct distribution result = { count, tally_mean(&tally), tally.min, tally.max };
-    for (enum percentile p = 0; p < PERCENTILE_COUNT; p++) {
-        struct position at = percentile_position(p, count);
-        double lower = select_rank(values, first, count - 1, at.lower);
-        double upper = select_rank(values, at.lower, count - 1, at.upper);
-
-        result.percentiles[p] = lower + (upper - lower) * at.fraction;
-        first = at.lower;
+    if (values->single.any.tail_count < all->count)
+        return select_in_passes(values, (struct bin){ all->count, all->min, all->max }, 0, ranks);
+    for (size_t i = 0; i < RANKS; i++) {
+        ranks[i].value = select_rank(values->single.tail, first, all->count - 1, ranks[i].place);
+        first = ranks[i - i % 2].place;
     }
-    return result;
+    return true;
+}
+
+static bool describe(struct values *values, struct distribution *ret)
+{
+    const struct tally *all = &values->tally;
+    struct rank ranks[RANKS];
+
+    for (enum percentile p = 0; p < PERCENTILE_COUNT; p++) {
+        struct position at = percentile_position(p, all->count);
+
+        ranks[2 * p] = (struct rank){ at.lower };
+        ranks[2 * p + 1] = (struct rank){ at.upper };
+    }
+    if (!select_ranks(values, ranks))
+        return false;
+
+    *ret = (struct distribution){ all->count, tally_mean(all), all->min, all->max };
+    for (enum percentile p = 0; p < PERCENTILE_COUNT; p++) {
+        double lower = ranks[2 * p].value, upper = ranks[2 * p + 1].value;
+
+        ret->percentiles[p] = lower + (upper - lower) * percentile_position(p, all->count).fraction;
+    }
+    return true;
+}
+
+void values_add_repeated(struct values *values, double value, uint64_t times)
+{
+    if (times == 1) {
+        values_add(values, value);
+        return;
+    }
+    tally_add(&values->tally, value);
+    values->tally.count += times - 1;
+    values->tally.sum += value * (double)(times - 1);
+    if (!spool_push(&values->repeated, (struct repeated_value){ value, times }))
+        values->is_out_of_memory = true;
 }
 
 bool values_finish(struct values *values, struct distribution *ret)
 {
-    *ret = values->all.count ? describe(values->all.items, values->all.count) : DISTRIBUTION_EMPTY;
-    vector_clear(&values->all);
-    return !values->is_out_of_memory;
+    bool is_whole = !values->is_out_of_memory;
+
+    *ret = DISTRIBUTION_EMPTY;
+    if (is_whole && values->tally.count > 0)
+        is_whole = describe(values, ret);
+    values_clear(values);
+    return is_whole;
+}
+
+void values_clear(struct values *values)
+{
+    spool_clear(&values->single);
+    spool_clear(&values->repeated);
+    *values = (struct values){ 0 };
+}
+
+struct distribution distribution_in_unit(struct distribution distribution, double unit)
+{
+    distribution.mean /= unit;
+    distribution.min /= unit;
+    distribution.max /= unit;
+    for (enum percentile p = 0; p < PERCENTILE_COUNT; p++)
+        distribution.percentiles[p] /= unit;
+    return distribution;
 }

@@ -1,10 +1,10 @@
-/* Arithmetic on values that fit in memory. No I/O. NAN stands for unknown throughout. */
+/* Exact statistics of any number of values. NAN stands for unknown throughout. */
 #pragma once
 
 #include <math.h>
 #include <stdint.h>
 
-#include "base/vector.h"
+#include "analysis/spool.h"
 
 enum percentile {
     P50,
@@ -21,33 +21,11 @@ struct distribution {
 
 #define DISTRIBUTION_EMPTY ((struct distribution){ 0, NAN, NAN, NAN, { NAN, NAN, NAN } })
 
-/* Where a percentile lies among sorted values: `fraction` of the way from `lower` to `upper`. */
-struct position {
-    uint64_t lower, upper;
-    double fraction;
-};
-
-/* As numpy's default, linear method has it. `count` is not 0. */
-struct position percentile_position(enum percentile percentile, uint64_t count);
+/* Of the same values in a unit that is so many times as large. */
+struct distribution distribution_in_unit(struct distribution distribution, double unit);
 
 /* Of two middle values, the smaller. Reorders them, in linear time. `count` is not 0. */
 double select_lower_median(double *values, size_t count);
-
-/* A bag of values. All zeroes is an empty one. */
-struct values {
-    VECTOR(double) all;
-    bool is_out_of_memory; /* checked once, by values_finish() */
-};
-
-/* Ignores NAN. */
-static inline void values_add(struct values *values, double value)
-{
-    if (!isnan(value) && !vector_push(&values->all, value))
-        values->is_out_of_memory = true;
-}
-
-/* Describes the values and frees them. False if memory ran out while they were added. */
-bool values_finish(struct values *values, struct distribution *ret);
 
 /* Count, mean and extremes alone, in constant memory. All zeroes is an empty one. */
 struct tally {
@@ -88,3 +66,31 @@ static inline double tally_sum(const struct tally *tally)
 {
     return tally->count ? tally->sum : NAN;
 }
+
+struct repeated_value {
+    double value;
+    uint64_t times;
+};
+
+/* The values of a distribution. All zeroes is an empty one. */
+struct values {
+    struct tally tally;
+    SPOOL(double) single;
+    SPOOL(struct repeated_value) repeated;
+    bool is_out_of_memory; /* checked once, by values_finish() */
+};
+
+/* Ignores NAN. */
+static inline void values_add(struct values *values, double value)
+{
+    tally_add(&values->tally, value);
+    if (!isnan(value) && !spool_push(&values->single, value))
+        values->is_out_of_memory = true;
+}
+
+/* `value` is a number, and `times` is not 0. */
+void values_add_repeated(struct values *values, double value, uint64_t times);
+
+/* Describes the values and frees them. False if memory ran out. */
+bool values_finish(struct values *values, struct distribution *ret);
+void values_clear(struct values *values);

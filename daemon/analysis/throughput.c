@@ -118,7 +118,7 @@ struct throughput throughput_count(const struct workload *workload, struct scope
     struct scope served_by = any_phase(scope);
     struct work given_up = { 0 };
 
-    VECTOR_FOREACH (request, &workload->requests) {
+    SPOOL_FOREACH (request, &workload->requests) {
         if (crosses_edge(&throughput, request->crossing)) {
             if (scope_holds(served_by, request))
                 add_crossing(&throughput, workload, request);
@@ -151,11 +151,6 @@ static void visit_run(void *throughput, const struct token_run *run)
 int throughput_of_session(struct throughput *ret, struct session *session,
                           const struct workload *workload, struct error *error)
 {
-    AUTO(tokens) tokens = NULL;
-
     *ret = throughput_count(workload, SCOPE_WHOLE);
-    if (!ret->is_live)
-        return 0;
-    return tokens_new(&tokens, session, workload, error)
-               ?: tokens_visit(tokens, visit_run, ret, error);
+    return ret->is_live ? tokens_visit(session, workload, visit_run, ret, error) : 0;
 }

@@ -30,6 +30,8 @@ struct interval {
     double waiting_ns, running_ns; /* summed over requests */
     struct values values[LATENCY_COUNT];
     struct distribution latencies[LATENCY_COUNT];
+    struct values gaps_ns;
+    struct distribution itl_ms;
     struct tally batch_size, kv_usage, aicore_util_pct, host_cpu_pct;
 };
 
@@ -38,20 +40,19 @@ struct timeline {
     int64_t from_ns, to_ns, interval_ns;
     size_t count;
     struct interval *intervals;
-    struct sieve *gaps;   /* one for each interval */
-    struct meters meters; /* likewise */
+    struct meters meters; /* one for each interval */
 };
 
-static void timeline_free(struct timeline *timeline)
+void timeline_free(struct timeline *timeline)
 {
     if (!timeline)
         return;
+    for (size_t i = 0; timeline->intervals && i < timeline->count; i++)
+        values_clear(&timeline->intervals[i].gaps_ns);
     free(timeline->intervals);
-    free(timeline->gaps);
     free(timeline->meters.items);
     free(timeline);
 }
-DEFINE_AUTO(timeline)
 
 /* The shortest 1, 2 or 5 times a power of ten that needs at most `count` intervals. */
 static int64_t round_interval(int64_t length_ns, int64_t count)
@@ -80,9 +81,8 @@ static int timeline_new(struct timeline **ret, struct scope scope, int64_t from_
         return error_no_memory(error);
     *timeline = (struct timeline){ scope, from_ns, to_ns, interval_ns, count };
     timeline->intervals = calloc(count + 1, sizeof(struct interval));
-    timeline->gaps = calloc(count + 1, sizeof(struct sieve));
     timeline->meters = (struct meters){ calloc(count + 1, sizeof(struct meter)), count };
-    if (!timeline->intervals || !timeline->gaps || !timeline->meters.items)
+    if (!timeline->intervals || !timeline->meters.items)
         return error_no_memory(error);
 
     for (int64_t i = 0; i < count; i++) {
@@ -159,22 +159,34 @@ static void add_batch(struct timeline *timeline, const struct batch *batch)
     tally_add(&interval->kv_usage, batch->kv_usage);
 }
 
-static void add_tokens(void *context, const struct token_run *run)
+void timeline_add_run(struct timeline *timeline, const struct token_run *run)
 {
-    struct timeline *timeline = context;
     struct interval *interval = interval_at(timeline, run->time_ns);
 
-    if (interval && scope_holds(timeline->scope, run))
+    if (interval)
         interval->output_tokens += run->tokens;
 }
 
-static void add_gap(void *context, const struct token_run *run)
+static void add_run_with_gap(void *context, const struct token_run *run)
 {
     struct timeline *timeline = context;
     struct interval *interval = interval_at(timeline, run->time_ns);
 
-    if (interval && scope_holds(timeline->scope, run) && run->gap_ns != GAP_NONE)
-        sieve_add(&timeline->gaps[interval - timeline->intervals], run->gap_ns, run->requests);
+    if (interval && scope_holds(timeline->scope, run)) {
+        interval->output_tokens += run->tokens;
+        token_gaps_add(&interval->gaps_ns, run);
+    }
+}
+
+static int add_tokens(struct timeline *timeline, struct session *session,
+                      const struct workload *workload, struct error *error)
+{
+    int r = tokens_visit(session, workload, add_run_with_gap, timeline, error);
+
+    for (size_t i = 0; r >= 0 && i < timeline->count; i++)
+        if (!token_gaps_finish(&timeline->intervals[i].gaps_ns, &timeline->intervals[i].itl_ms))
+            return error_no_memory(error);
+    return r;
 }
 
 static void add_sample(void *context, const struct series *series, int64_t time_ns, double value)
@@ -190,23 +202,23 @@ static void add_sample(void *context, const struct series *series, int64_t time_
 }
 
 static int add_workload(struct timeline *timeline, const struct workload *workload,
-                        struct tokens *tokens, struct error *error)
+                        struct error *error)
 {
     bool is_whole = true;
 
-    VECTOR_FOREACH (request, &workload->requests)
+    SPOOL_FOREACH (request, &workload->requests)
         if (scope_holds(timeline->scope, request)) {
             add_request(timeline, request);
             add_life(timeline, request_life(request, workload->duration_ns));
         }
-    VECTOR_FOREACH (batch, &workload->batches)
+    SPOOL_FOREACH (batch, &workload->batches)
         if (scope_holds(timeline->scope, batch))
             add_batch(timeline, batch);
     for (size_t i = 0; i < timeline->count; i++)
         for (enum latency latency = 0; latency < LATENCY_COUNT; latency++)
             is_whole &= values_finish(&timeline->intervals[i].values[latency],
                                       &timeline->intervals[i].latencies[latency]);
-    return is_whole ? tokens_visit(tokens, add_tokens, timeline, error) : error_no_memory(error);
+    return is_whole ? 0 : error_no_memory(error);
 }
 
 static double per_second(const struct interval *interval, double amount)
@@ -240,7 +252,6 @@ static json_t *describe_sketch(const struct timeline *timeline, size_t index)
 static json_t *describe_interval(const struct timeline *timeline, size_t index)
 {
     const struct interval *at = &timeline->intervals[index];
-    struct distribution itl_ms = sieve_result(&timeline->gaps[index], NS_PER_MS);
 
     // clang-format off
     return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o,"
@@ -252,7 +263,7 @@ static json_t *describe_interval(const struct timeline *timeline, size_t index)
         "output_tokens_per_s", describe_number(per_second(at, (double)at->output_tokens)),
         "ttft_ms", describe_distribution(&at->latencies[LATENCY_TTFT]),
         "tpot_ms", describe_distribution(&at->latencies[LATENCY_TPOT]),
-        "itl_ms", describe_distribution(&itl_ms),
+        "itl_ms", describe_distribution(&at->itl_ms),
         "queue_ms", describe_distribution(&at->latencies[LATENCY_QUEUE]),
         "e2e_ms", describe_distribution(&at->latencies[LATENCY_E2E]),
         "running", describe_number(per_second(at, at->running_ns / NS_PER_S)),
@@ -276,8 +287,7 @@ static json_t *describe_intervals(const struct timeline *timeline,
     return TAKE(intervals);
 }
 
-int timeline_sketch(const struct workload *workload, struct tokens *tokens, json_t **ret,
-                    struct error *error)
+int timeline_new_sketch(struct timeline **ret, const struct workload *workload, struct error *error)
 {
     AUTO(timeline) timeline = NULL;
     bool is_idle = workload->requests.count == 0 && workload->batches.count == 0;
@@ -286,11 +296,15 @@ int timeline_sketch(const struct workload *workload, struct tokens *tokens, json
                          error);
 
     if (r >= 0)
-        r = add_workload(timeline, workload, tokens, error);
-    if (r < 0)
-        return r;
-    *ret = describe_intervals(timeline, describe_sketch);
-    return *ret ? 0 : error_no_memory(error);
+        r = add_workload(timeline, workload, error);
+    if (r >= 0)
+        *ret = TAKE(timeline);
+    return r;
+}
+
+json_t *timeline_describe_sketch(const struct timeline *timeline)
+{
+    return describe_intervals(timeline, describe_sketch);
 }
 
 static int timeline_from_params(struct timeline **ret, struct session *session,
@@ -324,22 +338,21 @@ int timeline_build(struct session *session, const json_t *params, json_t **ret, 
 {
     AUTO(workload) workload = NULL;
     AUTO(timeline) timeline = NULL;
-    AUTO(tokens) tokens = NULL;
     AUTO(counters) counters = NULL;
     int r = workload_load(&workload, session, error);
 
     if (r >= 0)
         r = timeline_from_params(&timeline, session, workload, params, error);
     if (r >= 0)
-        r = tokens_new(&tokens, session, workload, error);
+        r = add_workload(timeline, workload, error);
     if (r >= 0)
-        r = add_workload(timeline, workload, tokens, error);
-    if (r >= 0)
-        r = tokens_sift(tokens, timeline->gaps, timeline->count, add_gap, timeline, error);
+        r = add_tokens(timeline, session, workload, error);
     if (r >= 0)
         r = counters_load(&counters, session, error);
     if (r >= 0)
         r = counters_scan(counters, session, add_sample, timeline, error);
+    if (r >= 0)
+        r = workload_check(workload, error);
     if (r < 0)
         return r;
 

@@ -2,12 +2,11 @@
  * The steps that gave requests tokens, from the session's token log.
  *
  * Most requests of a decode step got their last tokens in the same earlier step, so they come as
- * one run, and an hour's tokens are a few hundred thousand runs. Those are kept for later passes.
- * Where there are too many to keep, each pass reads the log again: memory stays flat.
+ * one run, and an hour's tokens are a few hundred thousand runs.
  */
 #pragma once
 
-#include "analysis/sieve.h"
+#include "analysis/statistics.h"
 #include "analysis/workload.h"
 
 #define GAP_NONE (-1)
@@ -22,19 +21,24 @@ struct token_run {
     enum crossing crossing : 8;
 };
 
-struct tokens;
-
-/* Both arguments must outlive it. */
-int tokens_new(struct tokens **ret, struct session *session, const struct workload *workload,
-               struct error *error);
-void tokens_free(struct tokens *tokens);
-DEFINE_AUTO(tokens)
-
 typedef void token_visitor(void *context, const struct token_run *run);
 
-/* In no particular order. */
-int tokens_visit(struct tokens *tokens, token_visitor *visit, void *context, struct error *error);
+/* One pass over the log. The runs come in no particular order. */
+int tokens_visit(struct session *session, const struct workload *workload, token_visitor *visit,
+                 void *context, struct error *error);
 
-/* Visits the runs until each of the sieves, which `visit` feeds, is done. Then clears them. */
-int tokens_sift(struct tokens *tokens, struct sieve *sieves, size_t count, token_visitor *visit,
-                void *context, struct error *error);
+/* Gathers inter-token latencies. */
+static inline void token_gaps_add(struct values *gaps_ns, const struct token_run *run)
+{
+    if (run->gap_ns != GAP_NONE)
+        values_add_repeated(gaps_ns, (double)run->gap_ns, run->requests);
+}
+
+/* As values_finish(), in milliseconds. */
+static inline bool token_gaps_finish(struct values *gaps_ns, struct distribution *ret_ms)
+{
+    bool is_whole = values_finish(gaps_ns, ret_ms);
+
+    *ret_ms = distribution_in_unit(*ret_ms, NS_PER_MS);
+    return is_whole;
+}

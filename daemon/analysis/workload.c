@@ -9,10 +9,17 @@ struct scheduler {
     int16_t instance, node;
 };
 
+/* Some of the prompt of a request that has no first token. */
+struct prefill {
+    int64_t request;
+    int32_t tokens;
+};
+
 struct loader {
     struct workload *workload;
     VECTOR(struct scheduler) schedulers;
-    bool has_cut_prefills;
+    SPOOL(struct prefill) prefills; /* by request */
+    struct spool_cursor next_prefill;
 };
 
 void workload_free(struct workload *workload)
@@ -28,8 +35,9 @@ void workload_free(struct workload *workload)
     free(workload->instances.items);
     free(workload->phases.items);
     free(workload->reasons.items);
-    free(workload->requests.items);
-    free(workload->batches.items);
+    spool_clear(&workload->requests);
+    spool_clear(&workload->batches);
+    free(workload->id_runs.items);
     free(workload);
 }
 
@@ -115,6 +123,36 @@ static bool is_completed(const struct request *request, const char *reason)
            !text_equal(reason, "error");
 }
 
+static bool add_prefill(struct loader *loader, sqlite3_stmt *row)
+{
+    return spool_push(&loader->prefills,
+                      (struct prefill){ sqlite3_column_int64(row, 0), MAX(row_count(row, 1), 0) });
+}
+
+static int32_t sum_prefills(struct spool_cursor *prefills, int64_t request)
+{
+    const struct prefill *prefill;
+    int64_t tokens = 0;
+
+    for (; (prefill = spool_peek(prefills)) && prefill->request <= request; prefills->index++)
+        if (prefill->request == request)
+            tokens = MIN(tokens + prefill->tokens, INT32_MAX);
+    return (int32_t)tokens;
+}
+
+static bool note_id(struct workload *workload, int64_t id)
+{
+    if (workload->id_runs.count > 0) {
+        struct id_run *last = &workload->id_runs.items[workload->id_runs.count - 1];
+
+        if ((uint64_t)id - (uint64_t)last->first_id == last->count) {
+            last->count++;
+            return true;
+        }
+    }
+    return vector_push(&workload->id_runs, (struct id_run){ id, workload->requests.count, 1 });
+}
+
 static bool add_request(struct loader *loader, sqlite3_stmt *row)
 {
     struct workload *workload = loader->workload;
@@ -126,24 +164,16 @@ static bool add_request(struct loader *loader, sqlite3_stmt *row)
     request.reason = number_reason(workload, reason);
     request.crossing = find_crossing(workload, &request);
     request.is_completed = is_completed(&request, reason);
+    request.remote_kv_ns = row_time(row, REQUEST_COLUMN_COUNT + 1);
     if (request.instance >= 0) {
         int64_t *last_ns = &workload->instances.items[request.instance].last_token_ns;
 
         *last_ns = MAX(*last_ns, request.last_token_ns);
     }
-    loader->has_cut_prefills |= may_have_cut_prefill(&request);
-    return request.reason >= 0 && vector_push(&workload->requests, request);
-}
-
-static bool add_prefill(struct loader *loader, sqlite3_stmt *row)
-{
-    ptrdiff_t index = rows_find(&loader->workload->requests, sqlite3_column_int64(row, 0));
-    struct request *request = index < 0 ? NULL : &loader->workload->requests.items[index];
-
-    if (request && may_have_cut_prefill(request))
-        request->prefilled_tokens = (int32_t)clamp(
-            request->prefilled_tokens + count_or_zero(row_count(row, 1)), 0, INT32_MAX);
-    return true;
+    if (may_have_cut_prefill(&request))
+        request.prefilled_tokens = sum_prefills(&loader->next_prefill, request.id);
+    return request.reason >= 0 && note_id(workload, request.id) &&
+           spool_push(&workload->requests, request);
 }
 
 static bool add_scheduler(struct loader *loader, sqlite3_stmt *row)
@@ -164,7 +194,7 @@ static bool add_batch(struct loader *loader, sqlite3_stmt *row)
     batch.instance = (int16_t)(scheduler < 0 ? -1 : loader->schedulers.items[scheduler].instance);
     batch.node = (int16_t)(scheduler < 0 ? 0 : loader->schedulers.items[scheduler].node);
     batch.phase = workload_phase_at(loader->workload, batch.start_ns);
-    return vector_push(&loader->workload->batches, batch);
+    return spool_push(&loader->workload->batches, batch);
 }
 
 // clang-format off
@@ -177,6 +207,12 @@ static const char instances_sql[] =
     "     (SELECT end_ns FROM nodes WHERE nodes.id = " NODE_OF("p.id") "), "
     "     (SELECT duration_ns FROM session))) AS left_ns FROM processes p GROUP BY instance) "
     "ON instance = id ORDER BY id";
+/* The join spares most sessions the pass over a large table. */
+static const char prefills_sql[] =
+    "WITH cut AS MATERIALIZED "
+    "  (SELECT id FROM request_rows WHERE first_token_ns IS NULL AND outcome = 'partial') "
+    "SELECT request, tokens * steps FROM (SELECT 1 FROM cut LIMIT 1) CROSS JOIN batch_runs "
+    "WHERE is_prefill AND request IN cut ORDER BY request";
 // clang-format on
 
 /* Each may refer to those above it. */
@@ -186,14 +222,11 @@ static const struct part {
 } parts[] = {
     { add_instance, instances_sql },
     { add_mark, "SELECT time_ns, name FROM mark_rows ORDER BY time_ns, rowid" },
-    { add_request, "SELECT " REQUEST_COLUMNS ", finish_reason FROM request_rows r ORDER BY id" },
+    { add_prefill, prefills_sql },
+    { add_request,
+      "SELECT " REQUEST_COLUMNS ", finish_reason, remote_kv_ns FROM request_rows r ORDER BY id" },
     { add_scheduler, schedulers_sql },
     { add_batch, "SELECT " BATCH_COLUMNS " FROM batch_rows b ORDER BY scheduler, step" },
-};
-
-/* A pass over a large table, which only a session with such requests needs. */
-static const struct part prefills = {
-    add_prefill, "SELECT request, tokens * steps FROM batch_runs WHERE is_prefill"
 };
 
 static int load_part(struct loader *loader, struct session *session, const struct part *part,
@@ -218,14 +251,24 @@ int workload_load(struct workload **ret, struct session *session, struct error *
     if (!workload || !vector_push(&workload->phases, (struct phase){ 0, duration_ns }))
         return error_no_memory(error);
     workload->duration_ns = duration_ns;
+    workload->read_failures = spool_read_failures();
+    loader.next_prefill = spool_open(&loader.prefills);
     for (size_t i = 0; r >= 0 && i < LENGTH(parts); i++)
         r = load_part(&loader, session, &parts[i], error);
-    if (r >= 0 && loader.has_cut_prefills)
-        r = load_part(&loader, session, &prefills, error);
+    spool_clear(&loader.prefills);
     vector_clear(&loader.schedulers);
     if (r < 0)
         return r;
 
     *ret = TAKE(workload);
     return 0;
+}
+
+int workload_check(const struct workload *workload, struct error *error)
+{
+    if (workload->read_failures == spool_read_failures())
+        return 0;
+    return error_set(error, -EIO, "storage",
+                     "cannot read the analysis's temporary file; check the disk that holds "
+                     "$TMPDIR or /var/tmp");
 }

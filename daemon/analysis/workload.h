@@ -1,9 +1,9 @@
-/* A session's requests and batches in memory, each assigned to its instance and its phase. */
+/* A session's requests and batches, each assigned to its instance and its phase. */
 #pragma once
 
 #include "analysis/batch.h"
 #include "analysis/request.h"
-#include "base/vector.h"
+#include "analysis/spool.h"
 
 /* Requests of further instances count only in the whole; further marks divide nothing. */
 #define WORKLOAD_INSTANCES_MAX 256
@@ -27,18 +27,44 @@ struct phase {
     char *name;
 };
 
+/* Requests with consecutive ids. */
+struct id_run {
+    int64_t first_id;
+    size_t first, count;
+};
+
 struct workload {
     int64_t duration_ns;
     VECTOR(struct instance) instances;
     VECTOR(struct phase) phases;
     VECTOR(char *) reasons;
-    VECTOR(struct request) requests; /* by id */
-    VECTOR(struct batch) batches;    /* by scheduler, then step */
+    SPOOL(struct request) requests; /* by id */
+    SPOOL(struct batch) batches;    /* by scheduler, then step */
+    VECTOR(struct id_run) id_runs;  /* one, unless the session lacks some requests */
+    uint64_t read_failures;         /* of spools, before it was loaded */
 };
 
 int workload_load(struct workload **ret, struct session *session, struct error *error);
 void workload_free(struct workload *workload);
 DEFINE_AUTO(workload)
+
+/* Ends each analysis of a workload. Fails if what it had spooled could not all be read back. */
+int workload_check(const struct workload *workload, struct error *error);
+
+/* An index in `requests`, or -1. */
+static inline ptrdiff_t workload_find_request(const struct workload *workload, int64_t id)
+{
+    size_t begun = workload->id_runs.count == 1
+                       ? 1
+                       : vector_count_before(&workload->id_runs, run, run->first_id <= id);
+
+    if (begun == 0)
+        return -1;
+
+    const struct id_run *run = &workload->id_runs.items[begun - 1];
+    uint64_t offset = (uint64_t)id - (uint64_t)run->first_id;
+    return offset < run->count ? (ptrdiff_t)(run->first + offset) : -1;
+}
 
 /* An index in `phases`. */
 int16_t workload_phase_at(const struct workload *workload, int64_t time_ns);

@@ -31,43 +31,40 @@ static void write_distribution(struct csv *csv, const char *metric, struct distr
     csv_end_row(csv);
 }
 
-static void add_gap(void *sieve, const struct token_run *run)
+static void add_gap(void *gaps_ns, const struct token_run *run)
 {
-    if (run->gap_ns != GAP_NONE)
-        sieve_add(sieve, run->gap_ns, run->requests);
+    token_gaps_add(gaps_ns, run);
 }
 
 static int compute_itl(struct session *session, const struct workload *workload,
                        struct distribution *ret, struct error *error)
 {
-    AUTO(tokens) tokens = NULL;
-    struct sieve sieve = { 0 };
-    int r = tokens_new(&tokens, session, workload, error);
+    struct values gaps_ns = { 0 };
+    int r = tokens_visit(session, workload, add_gap, &gaps_ns, error);
 
-    if (r >= 0)
-        r = tokens_sift(tokens, &sieve, 1, add_gap, &sieve, error);
-    *ret = sieve_result(&sieve, NS_PER_MS);
-    return r;
+    return token_gaps_finish(&gaps_ns, ret) || r < 0 ? r : error_no_memory(error);
 }
 
-/* Adds each batch's time to that of its members. */
-static int sum_steps(struct session *session, const struct workload *workload,
-                     struct tally *steps_ms, struct error *error)
+/* Adds each batch's time to that of its members, which is NAN until then. */
+static int sum_steps(struct session *session, const struct workload *workload, double *steps_ms,
+                     struct error *error)
 {
     AUTO(roster) roster = NULL;
+    struct spool_cursor batches = spool_open(&workload->batches);
     int r = roster_new(&roster, session, error);
 
-    for (size_t i = 0; r >= 0 && i < workload->batches.count; i++) {
-        const struct batch *batch = &workload->batches.items[i];
+    for (size_t i = 0; i < workload->requests.count; i++)
+        steps_ms[i] = NAN;
+    for (const struct batch *batch; r >= 0 && (batch = spool_next(&batches));) {
         double step_ms = batch_step_ms(batch);
         struct batch_members members = { 0 };
 
         r = roster_members(roster, batch, &members, error);
-        for (size_t m = 0; m < members.count; m++) {
-            ptrdiff_t request = rows_find(&workload->requests, members.items[m].request);
+        for (size_t m = 0; m < members.count && !isnan(step_ms); m++) {
+            ptrdiff_t i = workload_find_request(workload, members.items[m].request);
 
-            if (request >= 0)
-                tally_add(&steps_ms[request], step_ms);
+            if (i >= 0)
+                steps_ms[i] = isnan(steps_ms[i]) ? step_ms : steps_ms[i] + step_ms;
         }
     }
     return r;
@@ -77,15 +74,18 @@ static int sum_steps(struct session *session, const struct workload *workload,
 static int compute_execution(struct session *session, const struct workload *workload,
                              struct distribution *ret, struct error *error)
 {
-    AUTO_FREE struct tally *steps_ms = calloc(workload->requests.count + 1, sizeof(*steps_ms));
+    AUTO_FREE double *steps_ms = calloc(workload->requests.count + 1, sizeof(*steps_ms));
     struct values values = { 0 };
+    size_t i = 0;
     int r = steps_ms ? sum_steps(session, workload, steps_ms, error) : error_no_memory(error);
 
     if (r < 0)
         return r;
-    for (size_t i = 0; i < workload->requests.count; i++)
-        if (workload->requests.items[i].outcome == OUTCOME_FINISHED)
-            values_add(&values, tally_sum(&steps_ms[i]));
+    SPOOL_FOREACH (request, &workload->requests) {
+        if (request->outcome == OUTCOME_FINISHED)
+            values_add(&values, steps_ms[i]);
+        i++;
+    }
     return values_finish(&values, ret) ? 0 : error_no_memory(error);
 }
 
@@ -154,7 +154,7 @@ static int write_batch_rows(struct csv *csv, UNUSED struct session *session,
         struct values values = { 0 };
         struct distribution distribution;
 
-        VECTOR_FOREACH (batch, &workload->batches)
+        SPOOL_FOREACH (batch, &workload->batches)
             values_add(&values, rows[i].measure(batch));
         if (!values_finish(&values, &distribution))
             return error_no_memory(error);
@@ -195,6 +195,8 @@ static int write_table(struct session *session, FILE *out,
         r = stream_new(&stream, out, STREAM_PLAIN, error);
     if (r >= 0)
         r = write_rows(&(struct csv){ stream }, session, workload, error);
+    if (r >= 0)
+        r = workload_check(workload, error);
     return r < 0 ? r : stream_finish(stream, error);
 }
 

@@ -7,6 +7,7 @@ unit_suites = {
   'mindie_inbox': [mindie_parts, threads],
   'mindie_translator': [base, mindie_translator],
   'products': [output],
+  'spool': [analysis],
   'statistics': [analysis],
   'stream': [output],
   'gate': [analysis],

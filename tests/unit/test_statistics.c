@@ -1,10 +1,9 @@
 #include "analysis/energy.h"
-#include "analysis/sieve.h"
 #include "random.h"
 #include "suite.h"
 
 #define ROUNDS 300
-#define VALUES_MAX 2000
+#define VALUES_MAX 5000 /* more than a page of a spool */
 
 static int compare_doubles(const void *a, const void *b)
 {
@@ -66,17 +65,11 @@ END_TEST
 
 START_TEST(no_values_give_no_figures)
 {
-    struct sieve sieve = { 0 };
-    struct distribution results[2];
+    struct distribution result;
 
-    ck_assert(values_finish(&(struct values){ 0 }, &results[0]));
-    ck_assert_int_eq(sieve_next_pass(&sieve), 0);
-    results[1] = sieve_result(&sieve, 1);
-    for (size_t i = 0; i < LENGTH(results); i++) {
-        ck_assert_uint_eq(results[i].count, 0);
-        ck_assert(isnan(results[i].mean) && isnan(results[i].max));
-        ck_assert(isnan(results[i].percentiles[P99]));
-    }
+    ck_assert(values_finish(&(struct values){ 0 }, &result));
+    ck_assert_uint_eq(result.count, 0);
+    ck_assert(isnan(result.mean) && isnan(result.max) && isnan(result.percentiles[P99]));
 }
 END_TEST
 
@@ -98,28 +91,43 @@ START_TEST(selection_agrees_with_sorting)
 }
 END_TEST
 
-START_TEST(the_sieve_agrees_with_sorting)
+START_TEST(negative_values_and_both_zeroes_are_in_order)
+{
+    struct values values = { 0 };
+    struct distribution result;
+
+    values_add_repeated(&values, 0.0, 2);
+    values_add_repeated(&values, -0.0, 8);
+    values_add_repeated(&values, -2.5, 40);
+    values_add_repeated(&values, -1e300, 49);
+    values_add_repeated(&values, 1e-300, 2);
+    ck_assert(values_finish(&values, &result));
+    ck_assert_double_eq(result.percentiles[P50], -2.5);
+    ck_assert_double_eq(result.percentiles[P90], 0);
+    ck_assert_double_eq(result.percentiles[P99], 1e-300);
+}
+END_TEST
+
+START_TEST(repeated_values_agree_with_sorting)
 {
     static double plain[3 * VALUES_MAX];
 
     for (unsigned round = 0; round < ROUNDS; round++) {
-        struct sieve sieve = { 0 };
-        size_t count;
+        struct values values = { 0 };
+        struct distribution result;
+        uint64_t random = round;
+        size_t count = 0;
 
-        /* More passes than it asks for, as when it shares them with other sieves. */
-        for (int spare = 2; spare > 0; spare -= sieve_next_pass(&sieve) == 0) {
-            uint64_t random = round;
+        for (int64_t i = random_below(&random, round % 4 ? VALUES_MAX : 5); i >= 0; i--) {
+            double value = (double)draw(&random, round);
+            uint64_t times = 1 + random_below(&random, 3);
 
-            count = 0;
-            for (int64_t i = random_below(&random, round % 4 ? VALUES_MAX : 5); i >= 0; i--) {
-                uint64_t value = draw(&random, round), times = 1 + random_below(&random, 3);
-
-                sieve_add(&sieve, value, times);
-                while (times-- > 0)
-                    plain[count++] = (double)value;
-            }
+            values_add_repeated(&values, value, times);
+            while (times-- > 0)
+                plain[count++] = value;
         }
-        assert_describes(sieve_result(&sieve, 1), plain, count);
+        ck_assert(values_finish(&values, &result));
+        assert_describes(result, plain, count);
     }
 }
 END_TEST
@@ -153,4 +161,5 @@ START_TEST(energy_is_the_area_under_power)
 END_TEST
 
 SUITE("statistics", percentiles_are_those_of_numpy, no_values_give_no_figures,
-      selection_agrees_with_sorting, the_sieve_agrees_with_sorting, energy_is_the_area_under_power)
+      selection_agrees_with_sorting, repeated_values_agree_with_sorting,
+      negative_values_and_both_zeroes_are_in_order, energy_is_the_area_under_power)

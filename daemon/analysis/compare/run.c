@@ -153,20 +153,20 @@ static int by_edge(const void *a, const void *b)
 /* Observes the gaps between arrivals, and returns the most requests that were in flight. */
 static double sweep_arrivals(struct samples *samples, const struct workload *workload)
 {
-    AUTO_VECTOR observations edges = { 0 };
+    AUTO_SPOOL SPOOL(struct observation) edges = { 0 };
     int64_t arrived_ns = TIME_UNKNOWN;
     double in_flight = 0, peak = NAN;
 
-    if (!vector_reserve(&edges, 2 * workload->requests.count) || !edges.items)
-        return NAN;
-    VECTOR_FOREACH (request, &workload->requests)
-        if (request->arrived_ns != TIME_UNKNOWN) {
-            edges.items[edges.count++] = (struct observation){ request->arrived_ns, 1 };
-            edges.items[edges.count++] =
-                (struct observation){ time_or(request->finished_ns, TIME_MAX), -1 };
-        }
-    vector_sort(&edges, by_edge);
-    VECTOR_FOREACH (edge, &edges) {
+    SPOOL_FOREACH (request, &workload->requests) {
+        struct observation arrival = { request->arrived_ns, 1 };
+        struct observation finish = { time_or(request->finished_ns, TIME_MAX), -1 };
+
+        if (arrival.time_ns != TIME_UNKNOWN)
+            samples->is_out_of_memory |=
+                !spool_push(&edges, arrival) || !spool_push(&edges, finish);
+    }
+    samples->is_out_of_memory |= !spool_sort(&edges, by_edge);
+    SPOOL_FOREACH (edge, &edges) {
         peak = fmax(peak, in_flight += edge->value);
         if (edge->value > 0) {
             observe(samples, SAMPLE_ARRIVAL_GAP, edge->time_ns,
@@ -190,18 +190,16 @@ static int gather(struct samples *samples, struct compared_run *run, struct sess
                   struct error *error)
 {
     AUTO(workload) workload = NULL;
-    AUTO(tokens) tokens = NULL;
     int r = workload_load(&workload, session, error);
 
     samples->gap_stride = 1 + json_integer_value(compared_run_at(run, "itl_ms.count")) / GAPS_KEPT;
-    r = r ?: tokens_new(&tokens, session, workload, error);
-    r = r ?: tokens_visit(tokens, observe_tokens, samples, error);
-    r = r ?: tokens_visit(tokens, count_in_block, samples, error);
+    r = r ?: tokens_visit(session, workload, observe_tokens, samples, error);
+    r = r ?: tokens_visit(session, workload, count_in_block, samples, error);
     if (r < 0)
         return r;
-    VECTOR_FOREACH (request, &workload->requests)
+    SPOOL_FOREACH (request, &workload->requests)
         observe_request(samples, request);
-    VECTOR_FOREACH (batch, &workload->batches)
+    SPOOL_FOREACH (batch, &workload->batches)
         observe_batch(samples, run, batch);
 
     json_t *peak = json_number_or_null(sweep_arrivals(samples, workload));
@@ -211,7 +209,7 @@ static int gather(struct samples *samples, struct compared_run *run, struct sess
                                   mean_of(&samples->of[SAMPLE_OUTPUT_TOKENS]), "arrival_gap_ms",
                                   mean_of(&samples->of[SAMPLE_ARRIVAL_GAP]), "peak_in_flight",
                                   peak));
-    return samples->is_out_of_memory ? error_no_memory(error) : 0;
+    return samples->is_out_of_memory ? error_no_memory(error) : workload_check(workload, error);
 }
 
 static double token_rate_variance(const struct samples *samples)

@@ -1,4 +1,4 @@
-/* Where one request's time went. No I/O. */
+/* Where one request's time went. */
 #pragma once
 
 #include "analysis/diagnosis/deployment.h"
@@ -19,9 +19,11 @@ enum cause {
 
 extern const char *const cause_names[CAUSE_COUNT];
 
-/* Time for which another request, or a rank, is to blame. */
+/* Time for which a rank is to blame, or else another request. */
 struct blame {
-    const void *culprit;
+    const struct engine_process *rank;
+    request_key request;
+    int32_t input_tokens;
     int64_t time_ns;
 };
 
@@ -29,14 +31,17 @@ typedef VECTOR(struct blame) blames;
 
 struct account {
     int64_t time_ns[CAUSE_COUNT];  /* their sum is the request's life */
-    int64_t queued_for_prefill_ns; /* of CAUSE_QUEUED, if another node did that; or TIME_UNKNOWN */
-    /* The costliest first. Processes for LOSS_RANK, and timelines for the other causes. */
-    blames blames[CAUSE_COUNT];
+    int64_t queued_for_prefill_ns; /* of CAUSE_QUEUED, the prefill leg's */
+    blames blames[CAUSE_COUNT];    /* the costliest first */
 };
 
 /* From the start of its first leg to the end of its last. */
-struct time_range account_life(const struct request_timeline *timeline);
+struct time_range account_life(const struct request_legs *request);
 
-/* False without memory. Clear it in either case. */
-bool account_settle(struct account *ret, const struct request_timeline *timeline);
+/*
+ * Divides one leg's time. Begin with all zeroes and the prefill leg, if there is one. `replica` is
+ * the leg's, with its steps loaded, or NULL. False without memory.
+ */
+bool account_add_leg(struct account *account, const struct request_legs *request,
+                     const struct request_timeline *leg, const struct replica *replica);
 void account_clear(struct account *account);

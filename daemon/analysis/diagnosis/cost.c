@@ -29,32 +29,30 @@ void cost_merge(struct cost *cost, struct cost other)
 }
 
 /* `before_ns[i]` is what the steps before i lost. */
-static void charge_timeline(struct cost *cost, const struct replica *replica,
-                            const struct request_timeline *timeline, const double *before_ns,
-                            enum payers payers)
+static void charge_request(struct cost *cost, const struct replica *replica,
+                           const struct request_steps *at, const double *before_ns,
+                           enum payers payers)
 {
-    const struct life *life = &timeline->life;
-    double prefill_ns = before_ns[timeline->decode] - before_ns[timeline->first];
-    double decode_ns = before_ns[timeline->end] - before_ns[timeline->decode];
-    double queue_ns = before_ns[timeline->first] - before_ns[timeline->backlog];
+    size_t backlog =
+        at->ready < replica->steps.count ? replica->steps.items[at->ready].backlog : at->ready;
+    double prefill_ns = before_ns[at->decode] - before_ns[at->first];
+    double decode_ns = before_ns[at->end] - before_ns[at->decode];
+    double queue_ns = before_ns[at->first] - before_ns[backlog];
 
     /* The gap before its first step was a part of its wait. */
-    if (timeline->first < timeline->decode) {
-        const struct step *step = &replica->steps.items[timeline->first];
+    if (at->first < at->decode) {
+        const struct step *step = &replica->steps.items[at->first];
         double gap_share =
             fmax(ratio((double)(step->begin_ns - step->from_ns), (double)step_ns(step)), 0);
-        double gap_ns = gap_share * (before_ns[timeline->first + 1] - before_ns[timeline->first]);
+        double gap_ns = gap_share * (before_ns[at->first + 1] - before_ns[at->first]);
 
         prefill_ns -= gap_ns;
         queue_ns += gap_ns;
     }
-    prefill_ns = payers & PAID_IN_PREFILL
-                     ? fmin(prefill_ns, (double)(life->decode_ns - life->prefill_ns))
-                     : 0;
-    decode_ns =
-        payers & PAID_IN_DECODE ? fmin(decode_ns, (double)(life->end_ns - life->decode_ns)) : 0;
-    cost_charge(cost, ms(prefill_ns + decode_ns),
-                payers & PAID_IN_QUEUE ? fmin(ms(queue_ns), timeline_wait_ms(timeline)) : 0);
+    prefill_ns = payers & PAID_IN_PREFILL ? fmin(prefill_ns, (double)at->prefill_ns) : 0;
+    decode_ns = payers & PAID_IN_DECODE ? fmin(decode_ns, (double)at->decode_ns) : 0;
+    queue_ns = payers & PAID_IN_QUEUE ? fmin(queue_ns, (double)at->wait_ns) : 0;
+    cost_charge(cost, ms(prefill_ns + decode_ns), ms(queue_ns));
 }
 
 struct cost cost_of_steps(const struct replica *replica, double *lost_ns, enum payers payers)
@@ -76,8 +74,9 @@ struct cost cost_of_steps(const struct replica *replica, double *lost_ns, enum p
     cost.lost_ms = ms(sum_ns);
     if (replica->timelines.count == 0)
         cost.running_ms = cost.worst_ms = cost.lost_ms;
-    for (size_t i = 0; sum_ns > 0 && i < replica->timelines.count; i++)
-        charge_timeline(&cost, replica, replica->timelines.items[i], lost_ns, payers);
+    if (sum_ns > 0)
+        SPOOL_FOREACH (request, &replica->request_steps)
+            charge_request(&cost, replica, request, lost_ns, payers);
     memset(lost_ns, 0, (count + 1) * sizeof(*lost_ns));
     return cost;
 }

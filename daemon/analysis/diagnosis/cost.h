@@ -1,4 +1,4 @@
-/* What a cause cost the requests. No I/O. */
+/* What a cause cost the requests. */
 #pragma once
 
 #include "analysis/diagnosis/deployment.h"

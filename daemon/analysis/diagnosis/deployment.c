@@ -1,7 +1,4 @@
-#include <string.h>
-
 #include "analysis/diagnosis/stages.h"
-#include "proto/hash.h"
 
 void deployment_free(struct deployment *deployment)
 {
@@ -9,20 +6,22 @@ void deployment_free(struct deployment *deployment)
         return;
     VECTOR_FOREACH (process, &deployment->processes)
         for (enum activity activity = 0; activity < ACTIVITY_COUNT; activity++)
-            free(process->spans[activity].items);
+            spool_clear(&process->spans[activity]);
     VECTOR_FOREACH (replica, &deployment->replicas) {
         json_decref(replica->settings);
         free(replica->processes.items);
         free(replica->steps.items);
-        free(replica->timelines.items);
-        free(replica->chunks.items);
-        free(replica->preemptions.items);
+        free(replica->batches.items);
+        spool_clear(&replica->timelines);
+        spool_clear(&replica->chunks);
+        spool_clear(&replica->preempted_chunks);
+        spool_clear(&replica->preemptions);
+        spool_clear(&replica->request_steps);
+        spool_clear(&replica->loads);
     }
     free(deployment->processes.items);
     free(deployment->replicas.items);
     free(deployment->devices.items);
-    free(deployment->legs.items);
-    free(deployment->timelines);
     free(deployment);
 }
 
@@ -36,38 +35,92 @@ static void tally_decodes(struct replica *replica)
         }
 }
 
-static int build(struct deployment *deployment, struct error *error)
-{
-    int r = processes_load(deployment, error);
-
-    if (r >= 0)
-        r = timelines_load(deployment, error);
-    if (r >= 0)
-        r = spans_load(deployment, error);
-    VECTOR_FOREACH (replica, &deployment->replicas)
-        if (r >= 0 && !(steps_lay_out(deployment, replica) && losses_book(replica)))
-            return error_no_memory(error);
-    VECTOR_FOREACH (replica, &deployment->replicas)
-        if (replica->node)
-            tally_decodes(replica);
-    return r < 0 ? r : chunks_load(deployment, error);
-}
-
 int deployment_new(struct deployment **ret, struct session *session,
-                   const struct workload *workload, struct error *error)
+                   const struct workload *workload, request_visitor *visit, void *context,
+                   struct error *error)
 {
     AUTO(deployment) deployment = calloc(1, sizeof(*deployment));
+    AUTO_SPOOL handover_list handovers = { 0 };
 
     if (!deployment)
         return error_no_memory(error);
     *deployment = (struct deployment){ session, workload };
 
-    int r = build(deployment, error);
+    int r = processes_load(deployment, error);
+    if (r >= 0)
+        r = spans_load(deployment, &handovers, error);
+    if (r >= 0)
+        r = timelines_load(deployment, &handovers, visit, context, error);
     if (r < 0)
         return r;
 
     *ret = TAKE(deployment);
     return 0;
+}
+
+/* The replica takes over the arrays of the one before it, whose pages are mapped already. */
+static bool lay_out(struct deployment *deployment, struct replica *replica)
+{
+    struct replica *before = deployment->loaded ?: replica;
+    __auto_type batches = before->batches;
+    __auto_type steps = before->steps;
+
+    spool_clear(&before->request_steps);
+    before->batches = (__typeof__(batches)){ 0 };
+    before->steps = (__typeof__(steps)){ 0 };
+    batches.count = steps.count = 0;
+    replica->batches = batches;
+    replica->steps = steps;
+    deployment->loaded = replica;
+    return steps_lay_out(deployment, replica);
+}
+
+bool deployment_load_steps(struct deployment *deployment, struct replica *replica)
+{
+    if (deployment->loaded == replica)
+        return true;
+    if (!lay_out(deployment, replica) || !preemptions_end(replica) || !losses_book(replica))
+        return false;
+
+    /* The baseline again, now that each step's own work is known. */
+    return !replica->has_steps || (ranks_book(replica) && baseline_measure(replica));
+}
+
+static bool note_loads(struct replica *replica)
+{
+    VECTOR_FOREACH (step, &replica->steps)
+        if (!spool_push(&replica->loads, (struct step_load){ step->from_ns, step->end_ns,
+                                                             step->running, step->waiting }))
+            return false;
+    return true;
+}
+
+/* Backwards, so that the first replica is left loaded. The others need only a part of the work. */
+bool deployment_survey(struct deployment *deployment)
+{
+    for (size_t i = deployment->replicas.count; i-- > 0;) {
+        struct replica *replica = &deployment->replicas.items[i];
+        bool has_sibling = deployment_has_sibling(deployment, replica);
+
+        if (i > 0 && !has_sibling && !replica->node)
+            continue;
+        if (i == 0 ? !deployment_load_steps(deployment, replica)
+                   : !lay_out(deployment, replica) || (replica->node && !losses_book(replica)))
+            return false;
+        if (has_sibling && !note_loads(replica))
+            return false;
+        if (replica->node)
+            tally_decodes(replica);
+    }
+    return true;
+}
+
+bool deployment_has_sibling(const struct deployment *deployment, const struct replica *replica)
+{
+    VECTOR_FOREACH (other, &deployment->replicas)
+        if (other != replica && replica_is_sibling(other, replica))
+            return true;
+    return false;
 }
 
 int deployment_read(const struct deployment *deployment, const char *sql, row_reader *add,
@@ -82,47 +135,17 @@ int deployment_read(const struct deployment *deployment, const char *sql, row_re
     return r;
 }
 
-struct request_timeline *deployment_timeline(const struct deployment *deployment, int64_t request)
+json_t *deployment_request_name(const struct deployment *deployment, request_key request)
 {
-    ptrdiff_t index = rows_find(&deployment->workload->requests, request);
-
-    return index < 0 ? NULL : &deployment->timelines[index];
-}
-
-struct request_timeline *deployment_timeline_in(const struct deployment *deployment,
-                                                int64_t request, int64_t scheduler)
-{
-    struct request_timeline *timeline = deployment_timeline(deployment, request);
-    const struct replica *replica =
-        timeline && timeline->prefill ? deployment_replica(deployment, scheduler) : NULL;
-
-    return replica && replica->instance == timeline->prefill->request->instance ? timeline->prefill
-                                                                                : timeline;
-}
-
-struct replica *deployment_replica(const struct deployment *deployment, int64_t scheduler)
-{
-    VECTOR_FOREACH (replica, &deployment->replicas)
-        if (replica->scheduler == scheduler && scheduler > 0)
-            return replica;
-    return NULL;
-}
-
-json_t *deployment_request_name(const struct deployment *deployment,
-                                const struct request_timeline *timeline)
-{
+    struct spool_cursor requests = spool_open(&deployment->workload->requests);
+    const struct request *whole = spool_at(&requests, request / 2);
     json_auto_t *pairs = NULL;
     struct error ignored; /* the row has been read once already */
 
     rows_pairs(deployment->session,
-               "SELECT 'id', CAST(name AS TEXT) FROM request_rows WHERE id = ?1",
-               timeline->request->id, &pairs, &ignored);
+               "SELECT 'id', CAST(name AS TEXT) FROM request_rows WHERE id = ?1", whole->id, &pairs,
+               &ignored);
     return json_incref(json_object_get(pairs, "id"));
-}
-
-uint64_t name_hash(int64_t instance_id, const char *name)
-{
-    return hash_bytes(instance_id, name, strlen(name));
 }
 
 uint32_t replica_step_at(const struct replica *replica, int64_t time_ns)

@@ -5,6 +5,8 @@
  * that a step lost to a pause, a stall, a late rank or the host counts once, for the first of these
  * that fits. A rule says how much its cause delayed each step, and cost.h turns that into the
  * latency that it added to requests.
+ *
+ * Requests, spans and samples are spools in time order. Only one replica's steps are in memory.
  */
 #pragma once
 
@@ -27,7 +29,7 @@ struct time_range {
     int64_t start_ns, end_ns;
 };
 
-typedef VECTOR(struct time_range) time_ranges;
+typedef SPOOL(struct time_range) time_ranges;
 
 int time_range_compare(const void *a, const void *b);
 
@@ -60,57 +62,93 @@ struct step {
     const struct batch *batch;              /* NULL for a mere slice of time */
     const struct engine_process *straggler; /* the rank behind LOSS_RANK, or NULL */
     int32_t running, waiting; /* requests; the latter were ready, and not admitted to it */
-    bool is_overlapped, is_compared, has_late_start;
-    bool spans_nodes, is_whole_node_late; /* the ranks compared; the straggler and all beside it */
+    uint32_t backlog;         /* the step since which the queue has never been empty */
+    bool is_overlapped : 1, is_compared : 1, has_late_start : 1;
+    bool spans_nodes : 1;        /* the ranks that were compared do */
+    bool is_whole_node_late : 1; /* the straggler and all beside it */
 };
+
+/* A request, or one leg of it: twice its index in the workload, plus 1 unless it only prefills. */
+typedef uint32_t request_key;
 
 /* A request's time in its replica. One that two instances served has a timeline for each leg. */
 struct request_timeline {
-    const struct request *request; /* or the leg */
     struct life life;
     int64_t handed_ns, ready_ns; /* tokenized; and with its remote KV cache too */
-    int64_t remote_kv_ns;        /* or TIME_UNKNOWN */
-    uint64_t name_hash;
-    struct replica *replica; /* may be NULL */
-    bool has_handover;
-    /* Steps: where the queue that it joined began; its first; its first decode; past its last. */
-    uint32_t backlog, first, decode, end;
-    const struct request *whole;
-    struct request_timeline *prefill; /* of a decode leg; otherwise NULL */
+    int64_t last_seen_ns;        /* if its end was not reported; otherwise TIME_UNKNOWN */
+    request_key request;
+    int32_t input_tokens, cached_tokens;
+    int16_t replica; /* an index, or -1 */
+    bool has_handover, has_remote_kv;
 };
 
-/* Steps in which a request's prompt was computed. */
+/* A request with its timelines. */
+struct request_legs {
+    struct request whole;
+    struct request_timeline prefill, last; /* the former only if another instance prefilled it */
+    bool has_prefill;
+    int16_t prefill_node;
+};
+
+/* A timeline among its replica's steps. */
+struct request_steps {
+    /* The step in which it became ready; its first; its first decode; past its last. */
+    uint32_t ready, first, decode, end;
+    int64_t wait_ns, prefill_ns, decode_ns;
+};
+
+/* A step in which some of a request's prompt was computed. */
 struct chunk {
-    struct request_timeline *timeline;
+    request_key request;
     uint32_t step;
-    int32_t tokens;
+    int32_t tokens, input_tokens; /* of the chunk, and of the whole prompt */
 };
 
 /* From losing its KV cache to having it again. */
 struct preemption {
-    const struct request_timeline *timeline;
+    request_key request;
+    bool was_final; /* no token followed */
     int64_t start_ns, end_ns, recomputed_tokens;
 };
 
-/* One scheduler with its ranks. Without a scheduler's steps, its steps are equal slices of time. */
+/* What a replica's siblings need to know of a step. */
+struct step_load {
+    int64_t from_ns, end_ns;
+    int32_t running, waiting;
+};
+
+/* One scheduler with its ranks. If it reported no batches, its steps are equal slices of time. */
 struct replica {
     int64_t scheduler; /* its row, or 0 */
     int instance;      /* an index in the workload, or -1 */
     int32_t dp_rank;
+    int16_t node; /* its scheduler's */
+    bool has_steps, has_drops;
     const char *engine; /* "" if unknown */
     json_t *settings;
     const struct engine_process *head; /* the process of its scheduler's row, or NULL */
     VECTOR(const struct engine_process *) processes;
+    size_t first_batch, batch_count;          /* in the workload */
+    int32_t first_step, last_waiting;         /* as its first batch says, and its last */
+    SPOOL(struct request_timeline) timelines; /* by start */
+    SPOOL(struct chunk) chunks;               /* by step */
+    SPOOL(struct chunk) preempted_chunks;     /* those of preempted requests, by request */
+    SPOOL(struct preemption) preemptions;     /* by request, then time */
+
+    /* Known only while its steps are loaded. */
+    VECTOR(struct batch) batches;
     VECTOR(struct step) steps;
-    VECTOR(struct request_timeline *) timelines; /* by start */
-    VECTOR(struct chunk) chunks;                 /* by step */
-    VECTOR(struct preemption) preemptions;       /* by request, then time */
-    bool has_steps, has_drops;
+    SPOOL(struct request_steps) request_steps; /* as the timelines */
+
+    /* Known once they have been. */
+    bool have_preemptions_ended; /* until then each lasts to its request's end */
     int64_t busy_ns;
     double request_ms;       /* the time that all its requests took */
     double prefill_token_ns; /* what one more prompt token adds to a step; NAN if unknown */
     double least_step_ns;    /* of the smallest decode steps; NAN without any */
-    int16_t node;            /* its scheduler's */
+
+    /* For comparing replicas: see deployment_survey(). */
+    SPOOL(struct step_load) loads;      /* only if it has siblings */
     struct tally decodes[SIZE_CLASSES]; /* step_unpaused_ns(); only in a merged session */
 };
 
@@ -126,20 +164,30 @@ struct deployment {
     VECTOR(struct engine_process) processes;
     VECTOR(struct replica) replicas;
     VECTOR(struct rated_device) devices;
-    VECTOR(struct request) legs;        /* two for each such request: decode, then prefill */
-    struct request_timeline *timelines; /* as the workload's requests, and then the prefill legs */
-    size_t timeline_count;
+    bool has_legs;          /* whether any request passed from one instance to another */
+    struct replica *loaded; /* the one whose steps are in memory, or NULL */
 };
 
-/* The arguments must outlive it. */
+typedef void request_visitor(void *context, const struct request_legs *request);
+
+/* `session` and `workload` must outlive it. `visit`, unless NULL, sees the requests by their ids.
+ */
 int deployment_new(struct deployment **ret, struct session *session,
-                   const struct workload *workload, struct error *error);
+                   const struct workload *workload, request_visitor *visit, void *context,
+                   struct error *error);
 void deployment_free(struct deployment *deployment);
 DEFINE_AUTO(deployment)
 
+/* Notes what the rules that compare replicas need of each. False without memory. */
+bool deployment_survey(struct deployment *deployment);
+
+/* Puts its steps in memory with all that they lost, in place of another's. False without memory. */
+bool deployment_load_steps(struct deployment *deployment, struct replica *replica);
+
+bool deployment_has_sibling(const struct deployment *deployment, const struct replica *replica);
+
 /* The engine's id for it, as a string or null. NULL without memory. */
-json_t *deployment_request_name(const struct deployment *deployment,
-                                const struct request_timeline *timeline);
+json_t *deployment_request_name(const struct deployment *deployment, request_key request);
 
 static inline const char *deployment_instance_name(const struct deployment *deployment,
                                                    int instance)

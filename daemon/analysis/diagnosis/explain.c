@@ -2,32 +2,56 @@
 
 #include "analysis/describe.h"
 #include "analysis/diagnosis/account.h"
-#include "analysis/diagnosis/stages.h"
 #include "base/text.h"
 
 #define CULPRITS_MAX 3
+#define SLOWEST_MAX 100
 
 const struct param explain_params[] = {
     { "request", PARAM_TEXT, 1, 1024, .help = "the request's id, the engine's or the caller's" },
-    { "slowest", PARAM_INTEGER, 1, 100, .help = "this many of the slowest requests instead" },
+    { "slowest", PARAM_INTEGER, 1, SLOWEST_MAX,
+      .help = "this many of the slowest requests instead" },
     { "sort", PARAM_CHOICE, .choices = (const char *const[]){ "e2e", "ttft", NULL },
       .help = "what makes a request the slowest; e2e unless given" },
     { 0 },
 };
 
-typedef VECTOR(const struct request_timeline *) timeline_list;
+struct explained {
+    struct request_legs request;
+    struct account account;
+};
 
-static int64_t life_ns(const struct request_timeline *timeline)
+/* The slowest requests so far, in that order. */
+struct selection {
+    bool is_by_ttft, is_by_id;
+    SPOOL(int64_t) ids; /* the rows that have the id */
+    struct spool_cursor next_id;
+    size_t wanted, count;
+    struct explained items[SLOWEST_MAX + 1];
+};
+
+static void selection_free(struct selection *selection)
 {
-    struct time_range life = account_life(timeline);
+    if (!selection)
+        return;
+    for (size_t i = 0; i < selection->count; i++)
+        account_clear(&selection->items[i].account);
+    spool_clear(&selection->ids);
+    free(selection);
+}
+DEFINE_AUTO(selection)
+
+static int64_t life_ns(const struct request_legs *request)
+{
+    struct time_range life = account_life(request);
 
     return life.end_ns - life.start_ns;
 }
 
 /* For a request that never got one, as long as it has waited. */
-static int64_t first_token_ns(const struct request_timeline *timeline)
+static int64_t first_token_ns(const struct request_legs *request)
 {
-    return timeline->life.decode_ns - account_life(timeline).start_ns;
+    return request->last.life.decode_ns - account_life(request).start_ns;
 }
 
 static json_t *describe_ms(int64_t time_ns)
@@ -40,11 +64,11 @@ static json_t *describe_culprits(const struct deployment *deployment, const blam
     json_auto_t *culprits = json_array();
 
     for (size_t i = 0; i < MIN(all->count, CULPRITS_MAX); i++) {
-        const struct request_timeline *timeline = all->items[i].culprit;
+        const struct blame *blame = &all->items[i];
         json_t *culprit =
-            json_pack("{s:o, s:o, s:o}", "id", deployment_request_name(deployment, timeline),
-                      "input_tokens", describe_count(count_or_nan(timeline->request->input_tokens)),
-                      "ms", describe_ms(all->items[i].time_ns));
+            json_pack("{s:o, s:o, s:o}", "id", deployment_request_name(deployment, blame->request),
+                      "input_tokens", describe_count(count_or_nan(blame->input_tokens)), "ms",
+                      describe_ms(blame->time_ns));
 
         if (json_array_append_new(culprits, culprit) < 0)
             return NULL;
@@ -52,9 +76,10 @@ static json_t *describe_culprits(const struct deployment *deployment, const blam
     return TAKE(culprits);
 }
 
-static json_t *describe_part(const struct deployment *deployment, const struct account *account,
+static json_t *describe_part(const struct deployment *deployment, const struct explained *explained,
                              enum cause cause)
 {
+    const struct account *account = &explained->account;
     const blames *culprits = &account->blames[cause];
     json_auto_t *part = json_pack("{s:s, s:o}", "cause", cause_names[cause], "ms",
                                   describe_ms(account->time_ns[cause]));
@@ -63,133 +88,164 @@ static json_t *describe_part(const struct deployment *deployment, const struct a
     if (cause == CAUSE_PICKUP || cause == CAUSE_QUEUED || cause == CAUSE_PREFILL_STALL) {
         r = json_object_set_new(part, "behind", describe_culprits(deployment, culprits));
     } else if (culprits->count > 0) {
-        const struct engine_process *straggler = culprits->items[0].culprit;
+        const struct engine_process *straggler = culprits->items[0].rank;
 
         r = json_object_set_new(part, "rank", describe_count(count_or_nan(straggler->rank)));
         if (straggler->node_name)
             r |= json_object_set_new(part, "node", json_string(straggler->node_name));
     }
-    if (cause == CAUSE_QUEUED && account->queued_for_prefill_ns != TIME_UNKNOWN)
+    if (cause == CAUSE_QUEUED && explained->request.has_prefill)
         r |= json_object_set_new(part, "on_prefill_node_ms",
                                  describe_ms(account->queued_for_prefill_ns));
     return r < 0 ? NULL : TAKE(part);
 }
 
 static json_t *describe_parts(const struct deployment *deployment,
-                              const struct request_timeline *timeline)
+                              const struct explained *explained)
 {
-    CLEANUP(account_clear) struct account account;
     json_auto_t *parts = json_array();
 
-    if (!account_settle(&account, timeline))
-        return NULL;
     for (enum cause cause = 0; cause < CAUSE_COUNT; cause++)
-        if (account.time_ns[cause] > 0 &&
-            json_array_append_new(parts, describe_part(deployment, &account, cause)) < 0)
+        if (explained->account.time_ns[cause] > 0 &&
+            json_array_append_new(parts, describe_part(deployment, explained, cause)) < 0)
             return NULL;
     return TAKE(parts);
 }
 
-static json_t *describe_timeline(const struct deployment *deployment,
-                                 const struct request_timeline *timeline, size_t matches)
+static json_t *describe_request(const struct deployment *deployment,
+                                const struct explained *explained, size_t matches)
 {
-    const struct request *request = timeline->whole;
-    int prefill_node = timeline->prefill ? timeline->prefill->request->node : 0;
+    const struct request_legs *legs = &explained->request;
+    const struct request *request = &legs->whole;
 
     // clang-format off
     return json_pack("{s:o, s:s?, s:s?, s:s?, s:s, s:f, s:o, s:o, s:o, s:I, s:o}",
-                     "id", deployment_request_name(deployment, timeline),
+                     "id", deployment_request_name(deployment, legs->last.request),
                      "instance", deployment_instance_name(deployment, request->instance),
                      "node", deployment_node_name(deployment, request->node),
-                     "prefill_node", deployment_node_name(deployment, prefill_node),
+                     "prefill_node", deployment_node_name(deployment, legs->prefill_node),
                      "outcome", outcome_names[request->outcome],
-                     "start_s", seconds(account_life(timeline).start_ns),
-                     "e2e_ms", describe_ms(life_ns(timeline)),
+                     "start_s", seconds(account_life(legs).start_ns),
+                     "e2e_ms", describe_ms(life_ns(legs)),
                      "input_tokens", describe_count(count_or_nan(request->input_tokens)),
                      "output_tokens", describe_count(count_or_nan(request->output_tokens)),
                      "matches", (json_int_t)matches,
-                     "parts", describe_parts(deployment, timeline));
+                     "parts", describe_parts(deployment, explained));
     // clang-format on
 }
 
-static int compare_slowness(const void *a, const void *b)
-{
-    const struct request_timeline *left = *(const struct request_timeline *const *)a,
-                                  *right = *(const struct request_timeline *const *)b;
-
-    return ORDER(life_ns(right), life_ns(left)) ?: ORDER(left, right);
-}
-
-static int compare_first_tokens(const void *a, const void *b)
-{
-    return ORDER(first_token_ns(*(const struct request_timeline *const *)b),
-                 first_token_ns(*(const struct request_timeline *const *)a))
-               ?: compare_slowness(a, b);
-}
-
-/* Those with the id, or all if it is NULL. */
-static int find_timelines(const struct deployment *deployment, const char *id, timeline_list *ret,
-                          struct error *error)
-{
-    AUTO_STATEMENT row = NULL;
-    int r =
-        session_prepare(deployment->session, &row,
-                        "SELECT id FROM request_rows WHERE ?1 IS NULL OR ?1 IN (name, caller_id) "
-                        "OR id IN (SELECT id FROM leg_rows WHERE name = ?1)",
-                        error);
-
-    if (r >= 0)
-        sqlite3_bind_text(row, 1, id, -1, SQLITE_STATIC);
-    while (r >= 0 && (r = session_step(deployment->session, row, error)) > 0) {
-        const struct request_timeline *timeline =
-            deployment_timeline(deployment, sqlite3_column_int64(row, 0));
-
-        if (timeline && !vector_push(ret, timeline))
-            return error_no_memory(error);
-    }
-    return r;
-}
-
-static json_t *describe_slowest(const struct deployment *deployment, const timeline_list *timelines,
-                                size_t count)
+static json_t *describe_slowest(const struct deployment *deployment,
+                                const struct selection *selection)
 {
     json_auto_t *requests = json_array();
 
-    for (size_t i = 0; i < MIN(timelines->count, count); i++)
-        if (json_array_append_new(requests, describe_timeline(deployment, timelines->items[i], 1)) <
+    for (size_t i = 0; i < selection->count; i++)
+        if (json_array_append_new(requests, describe_request(deployment, &selection->items[i], 1)) <
             0)
             return NULL;
     return json_pack("{s:O}", "requests", requests);
 }
 
-int explain_build(struct session *session, const json_t *params, json_t **ret, struct error *error)
+static bool is_slower(const struct selection *selection, const struct request_legs *a,
+                      const struct request_legs *b)
 {
-    const char *id = params_text(params, "request", NULL);
-    int64_t slowest = params_integer(params, "slowest", 1);
-    bool is_by_ttft = text_equal(params_text(params, "sort", "e2e"), "ttft");
+    if (selection->is_by_ttft && first_token_ns(a) != first_token_ns(b))
+        return first_token_ns(a) > first_token_ns(b);
+    return life_ns(a) > life_ns(b);
+}
+
+static void select_request(void *context, const struct request_legs *request)
+{
+    struct selection *selection = context;
+    const int64_t *id = spool_skip(&selection->next_id, int64_t, each, *each < request->whole.id);
+    struct explained *place = selection->items + selection->count;
+
+    if (selection->is_by_id && (!id || *id != request->whole.id))
+        return;
+    for (; place > selection->items && is_slower(selection, request, &place[-1].request); place--)
+        place->request = place[-1].request;
+    place->request = *request;
+    selection->count = MIN(selection->count + 1, selection->wanted);
+}
+
+static int find_ids(struct selection *selection, struct session *session, const char *id,
+                    struct error *error)
+{
+    AUTO_STATEMENT row = NULL;
+    int r = session_prepare(session, &row,
+                            "SELECT id FROM request_rows WHERE ?1 IN (name, caller_id) "
+                            "OR id IN (SELECT id FROM leg_rows WHERE name = ?1) ORDER BY id",
+                            error);
+
+    if (r >= 0)
+        sqlite3_bind_text(row, 1, id, -1, SQLITE_STATIC);
+    while (r >= 0 && (r = session_step(session, row, error)) > 0)
+        if (!spool_push(&selection->ids, sqlite3_column_int64(row, 0)))
+            return error_no_memory(error);
+    return r;
+}
+
+/* Replica by replica, so that each one's steps are loaded once. */
+static bool account_legs(struct deployment *deployment, struct selection *selection,
+                         bool is_prefill)
+{
+    for (int index = -1; index < (int)deployment->replicas.count; index++)
+        for (size_t i = 0; i < selection->count; i++) {
+            struct replica *replica = index < 0 ? NULL : &deployment->replicas.items[index];
+            const struct request_legs *request = &selection->items[i].request;
+            const struct request_timeline *leg = is_prefill ? &request->prefill : &request->last;
+
+            if ((is_prefill && !request->has_prefill) || leg->replica != index)
+                continue;
+            if ((replica && !deployment_load_steps(deployment, replica)) ||
+                !account_add_leg(&selection->items[i].account, request, leg, replica))
+                return false;
+        }
+    return true;
+}
+
+static int explain(struct session *session, const char *id, struct selection *selection,
+                   json_t **ret, struct error *error)
+{
     AUTO(workload) workload = NULL;
     AUTO(deployment) deployment = NULL;
-    AUTO_VECTOR timeline_list timelines = { 0 };
-
-    if (id && json_object_get(params, "slowest"))
-        return error_set(error, -EINVAL, "invalid_parameter",
-                         "give either a request or a number of slowest ones, not both");
-
     int r = workload_load(&workload, session, error);
+
+    if (r >= 0 && id)
+        r = find_ids(selection, session, id, error);
     if (r >= 0)
-        r = deployment_new(&deployment, session, workload, error);
-    if (r >= 0)
-        r = find_timelines(deployment, id, &timelines, error);
+        r = deployment_new(&deployment, session, workload, select_request, selection, error);
     if (r < 0)
         return r;
-    if (id && timelines.count == 0)
+    if (id && selection->count == 0)
         return error_set(error, -ENOENT, "no_such_request",
                          "session %s has no request with the id '%.200s'; ask for the slowest to "
                          "see some ids",
                          session->id, id);
+    if (!account_legs(deployment, selection, true) || !account_legs(deployment, selection, false))
+        return error_no_memory(error);
 
-    vector_sort(&timelines, is_by_ttft ? compare_first_tokens : compare_slowness);
-    *ret = id ? describe_timeline(deployment, timelines.items[0], timelines.count)
-              : describe_slowest(deployment, &timelines, slowest);
-    return *ret ? 0 : error_no_memory(error);
+    json_auto_t *answer = id ? describe_request(deployment, selection->items, selection->ids.count)
+                             : describe_slowest(deployment, selection);
+    r = answer ? workload_check(workload, error) : error_no_memory(error);
+    if (r >= 0)
+        *ret = TAKE(answer);
+    return r;
+}
+
+int explain_build(struct session *session, const json_t *params, json_t **ret, struct error *error)
+{
+    const char *id = params_text(params, "request", NULL);
+    AUTO(selection) selection = calloc(1, sizeof(*selection));
+
+    if (!selection)
+        return error_no_memory(error);
+    if (id && json_object_get(params, "slowest"))
+        return error_set(error, -EINVAL, "invalid_parameter",
+                         "give either a request or a number of slowest ones, not both");
+    selection->is_by_ttft = text_equal(params_text(params, "sort", "e2e"), "ttft");
+    selection->is_by_id = id;
+    selection->next_id = spool_open(&selection->ids);
+    selection->wanted = clamp(params_integer(params, "slowest", 1), 1, SLOWEST_MAX);
+    return explain(session, id, selection, ret, error);
 }

@@ -58,11 +58,13 @@ static bool note_reason(json_t *reasons, const struct evaluation *evaluation, co
                                    : json_string(reason)) == 0;
 }
 
-static bool ask_all(struct evaluation *evaluation, json_t *reasons)
+static bool ask_all(struct evaluation *evaluation, struct deployment *deployment, json_t *reasons)
 {
-    VECTOR_FOREACH (replica, &evaluation->deployment->replicas) {
-        AUTO_FREE double *lost_ns = calloc(replica->steps.count + 1, sizeof(*lost_ns));
+    VECTOR_FOREACH (replica, &deployment->replicas) {
+        if (!deployment_load_steps(deployment, replica))
+            return false;
 
+        AUTO_FREE double *lost_ns = calloc(replica->steps.count + 1, sizeof(*lost_ns));
         if (!lost_ns)
             return false;
         evaluation->replica = replica;
@@ -109,10 +111,13 @@ int findings_build_from(struct preparation *preparation, const struct gauges *ga
     deployment->gauges = gauges;
 
     struct evaluation evaluation = { deployment, .verdicts = &verdicts, .error = error };
-    if (!gauges_are_whole(gauges) || !ask_all(&evaluation, reasons))
+    if (!gauges_are_whole(gauges) || !ask_all(&evaluation, deployment, reasons))
         return error_no_memory(error);
     if (evaluation.failure < 0)
         return evaluation.failure;
+    r = workload_check(deployment->workload, error);
+    if (r < 0)
+        return r;
     *ret = describe(verdicts_describe(&verdicts, deployment), reasons);
     return *ret ? 0 : error_no_memory(error);
 }

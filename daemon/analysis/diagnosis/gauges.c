@@ -27,7 +27,7 @@ struct gauges *gauges_new(const struct counters *counters, bool (*is_wanted)(con
 void gauges_free(struct gauges *gauges)
 {
     for (size_t i = 0; gauges && i < gauges->counters->series.count; i++)
-        free(gauges->all[i].readings.items);
+        spool_clear(&gauges->all[i].readings);
     free(gauges);
 }
 
@@ -38,7 +38,7 @@ void gauges_add_sample(void *context, const struct series *series, int64_t time_
 
     if (gauge->series && (time_ns >= series->last_ns || gauge->readings.count == 0))
         gauges->is_out_of_memory |=
-            !vector_push(&gauge->readings, (struct reading){ time_ns, value });
+            !spool_push(&gauge->readings, (struct reading){ time_ns, value });
 }
 
 bool gauges_are_whole(const struct gauges *gauges)
@@ -56,33 +56,32 @@ struct gauge_cursor gauges_cursor(const struct gauges *gauges, const char *metri
 
         if (gauge->readings.count > 0 && gauge->series->device == device &&
             gauge->series->pid == pid && text_equal(gauge->series->metric, metric))
-            return (struct gauge_cursor){ gauge };
+            return (struct gauge_cursor){ gauge, spool_open(&gauge->readings) };
     }
     return (struct gauge_cursor){ 0 };
 }
 
-/* `back` is 1 for the last sample up to that time, and 0 for the first after it. */
-static double read_gauge(struct gauge_cursor *cursor, int64_t time_ns, size_t back)
+/* The last sample up to that time, or the first after it. Either stands in for the other. */
+static double read_gauge(struct gauge_cursor *cursor, int64_t time_ns, bool is_after)
 {
+    const struct reading *next;
+
     if (!cursor->gauge)
         return NAN;
+    for (; (next = spool_peek(&cursor->next)) && next->time_ns <= time_ns; cursor->next.index++)
+        cursor->last = *next;
 
-    const struct reading *readings = cursor->gauge->readings.items;
-    size_t count = cursor->gauge->readings.count;
-
-    while (cursor->next < count && readings[cursor->next].time_ns <= time_ns)
-        cursor->next++;
-
-    const struct reading *reading = &readings[MIN(MAX(cursor->next, back) - back, count - 1)];
+    const struct reading *reading =
+        next && (is_after || cursor->next.index == 0) ? next : &cursor->last;
     return llabs(reading->time_ns - time_ns) <= STALE_NS ? reading->value : NAN;
 }
 
 double gauge_level(struct gauge_cursor *cursor, int64_t time_ns)
 {
-    return read_gauge(cursor, time_ns, 1);
+    return read_gauge(cursor, time_ns, false);
 }
 
 double gauge_rate(struct gauge_cursor *cursor, int64_t time_ns)
 {
-    return read_gauge(cursor, time_ns, 0);
+    return read_gauge(cursor, time_ns, true);
 }

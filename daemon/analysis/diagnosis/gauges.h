@@ -7,7 +7,7 @@
 
 struct gauge {
     const struct series *series; /* NULL if it is not kept */
-    VECTOR(struct reading) readings;
+    SPOOL(struct reading) readings;
 };
 
 struct gauges;
@@ -24,7 +24,8 @@ bool gauges_are_whole(const struct gauges *gauges);
 /* Reads a gauge at times that never go back. It gives NAN throughout if there is no such gauge. */
 struct gauge_cursor {
     const struct gauge *gauge;
-    size_t next;
+    struct spool_cursor next;
+    struct reading last; /* the one before it */
 };
 
 /* A device's or a process's, with COUNT_UNKNOWN for the other; the host's with that for both. */

@@ -32,15 +32,16 @@ static void book_pause(struct replica *replica, enum loss loss, struct time_rang
 /* A pause in the scheduler or in any rank stops them all, and two at once count once. */
 static bool book_pauses(struct replica *replica, enum activity activity, enum loss loss)
 {
-    AUTO_VECTOR time_ranges pauses = { 0 };
+    AUTO_SPOOL time_ranges pauses = { 0 };
     int64_t booked_ns = -TIME_MAX;
 
     VECTOR_FOREACH (process, &replica->processes)
-        VECTOR_FOREACH (pause, &(*process)->spans[activity])
-            if (!process_only_fronts(*process) && !vector_push(&pauses, *pause))
+        SPOOL_FOREACH (pause, &(*process)->spans[activity])
+            if (!process_only_fronts(*process) && !spool_push(&pauses, *pause))
                 return false;
-    vector_sort(&pauses, time_range_compare);
-    VECTOR_FOREACH (pause, &pauses) {
+    if (!spool_sort(&pauses, time_range_compare))
+        return false;
+    SPOOL_FOREACH (pause, &pauses) {
         if (pause->end_ns > booked_ns)
             book_pause(replica, loss,
                        (struct time_range){ MAX(pause->start_ns, booked_ns), pause->end_ns });
@@ -83,7 +84,5 @@ bool losses_book(struct replica *replica)
             step->gap_lost_ns[LOSS_HOST] = 0;
         else
             book_stall(replica, step, step->batch ? step->usual_ns : step[-1].usual_ns);
-
-    /* Again, now that each step's own work is known. */
-    return ranks_book(replica) && baseline_measure(replica);
+    return true;
 }

@@ -23,7 +23,9 @@ static void *prepare(void *context)
 
     preparation->result =
         deployment_new(&preparation->deployment, preparation->twin ?: preparation->session,
-                       preparation->workload, &preparation->error);
+                       preparation->workload, NULL, NULL, &preparation->error);
+    if (preparation->result >= 0 && !deployment_survey(preparation->deployment))
+        preparation->result = error_no_memory(&preparation->error);
     return NULL;
 }
 

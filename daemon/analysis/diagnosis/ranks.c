@@ -15,18 +15,21 @@ enum edge {
 
 struct peer {
     const struct engine_process *process;
-    const struct time_range *next, *end; /* its spans that are yet to be compared */
+    const struct time_range *next; /* the first span that is yet to be compared, or NULL */
+    struct spool_cursor *spans;
 };
 
 struct peers {
     size_t count;
     struct peer *items;
-    double *scratch; /* a value for each */
+    struct spool_cursor *cursors; /* one for each */
+    double *scratch;              /* likewise */
 };
 
 static void peers_clear(struct peers *peers)
 {
     free(peers->items);
+    free(peers->cursors);
     free(peers->scratch);
 }
 
@@ -119,7 +122,7 @@ static bool play_round(struct replica *replica, struct peers *peers, size_t *cur
     struct peer *earliest = peers->items;
 
     VECTOR_FOREACH (peer, peers) {
-        if (peer->next == peer->end)
+        if (!peer->next)
             return false;
         first_start_ns = MIN(first_start_ns, peer->next->start_ns);
         last_start_ns = MAX(last_start_ns, peer->next->start_ns);
@@ -133,14 +136,22 @@ static bool play_round(struct replica *replica, struct peers *peers, size_t *cur
     struct step *step = &replica->steps.items[*cursor];
     bool is_in_step = step->batch && !step->is_overlapped && first_start_ns >= step->begin_ns;
     if (!is_in_step && last_start_ns >= earliest->next->end_ns) {
-        earliest->next++;
+        earliest->next = spool_next(earliest->spans);
         return true;
     }
     if (step->batch && last_start_ns >= step->begin_ns)
         compare_round(peers, step);
     VECTOR_FOREACH (peer, peers)
-        peer->next++;
+        peer->next = spool_next(peer->spans);
     return true;
+}
+
+static void add_peer(struct peers *peers, const struct engine_process *process)
+{
+    struct spool_cursor *spans = &peers->cursors[peers->count];
+
+    *spans = spool_open(&process->spans[ACTIVITY_FORWARD]);
+    peers->items[peers->count++] = (struct peer){ process, spool_next(spans), spans };
 }
 
 /* Does nothing unless `leader` is the first of its peers. */
@@ -151,50 +162,47 @@ static void compare_peers(struct replica *replica, const struct engine_process *
 
     peers->count = 0;
     VECTOR_FOREACH (process, &replica->processes) {
-        const time_ranges *spans = &(*process)->spans[ACTIVITY_FORWARD];
-
         if (!are_peers(*process, leader))
             continue;
         if (*process < leader)
             return;
-        peers->items[peers->count++] =
-            (struct peer){ *process, spans->items, spans->items + spans->count };
+        add_peer(peers, *process);
     }
     while (peers->count > 1 && play_round(replica, peers, &cursor))
         continue;
 }
 
 /* With no other step in flight, the devices idle from a step's start until a rank takes it up. */
-static bool book_leads(struct replica *replica)
+static void book_leads(struct replica *replica, struct peers *ranks)
 {
-    AUTO_FREE size_t *cursors = calloc(replica->processes.count + 1, sizeof(*cursors));
-
+    VECTOR_FOREACH (process, &replica->processes)
+        if (is_rank(*process))
+            add_peer(ranks, *process);
     VECTOR_FOREACH (step, &replica->steps) {
         int64_t taken_ns = step->end_ns;
 
-        for (size_t i = 0; cursors && i < replica->processes.count; i++) {
-            const time_ranges *spans = &replica->processes.items[i]->spans[ACTIVITY_FORWARD];
-
-            while (cursors[i] < spans->count && spans->items[cursors[i]].end_ns <= step->begin_ns)
-                cursors[i]++;
-            if (cursors[i] < spans->count)
-                taken_ns = MIN(taken_ns, spans->items[cursors[i]].start_ns);
+        VECTOR_FOREACH (rank, ranks) {
+            while (rank->next && rank->next->end_ns <= step->begin_ns)
+                rank->next = spool_next(rank->spans);
+            if (rank->next)
+                taken_ns = MIN(taken_ns, rank->next->start_ns);
         }
         if (taken_ns < step->end_ns && !step->is_overlapped)
             step_book(step, LOSS_HOST, taken_ns - step->begin_ns - losses_sum(step->step_lost_ns));
     }
-    return cursors;
 }
 
 bool ranks_book(struct replica *replica)
 {
+    size_t most = replica->processes.count + 1;
     CLEANUP(peers_clear)
-    struct peers peers = { .items = calloc(replica->processes.count + 1, sizeof(*peers.items)),
-                           .scratch =
-                               calloc(replica->processes.count + 1, sizeof(*peers.scratch)) };
+    struct peers peers = { .items = calloc(most, sizeof(*peers.items)),
+                           .cursors = calloc(most, sizeof(*peers.cursors)),
+                           .scratch = calloc(most, sizeof(*peers.scratch)) };
 
-    if (!peers.items || !peers.scratch || !book_leads(replica))
+    if (!peers.items || !peers.cursors || !peers.scratch)
         return false;
+    book_leads(replica, &peers);
     VECTOR_FOREACH (process, &replica->processes)
         compare_peers(replica, *process, &peers);
     return true;

@@ -1,157 +1,385 @@
+/*
+ * Joins the requests with their legs, handovers, batches and preemptions. Each of these is put in
+ * the order of the requests' ids, and then all are read side by side.
+ */
 #include "analysis/diagnosis/stages.h"
 
-static bool add_details(void *context, sqlite3_stmt *row)
-{
-    struct request_timeline *timeline = deployment_timeline(context, sqlite3_column_int64(row, 0));
+/* A file may claim any number of steps in one row. */
+#define CHUNKS_BASE (1 << 22)
+#define CHUNKS_PER_REQUEST 64
 
-    if (timeline) {
-        timeline->name_hash = name_hash(timeline->request->instance_id, row_text(row, 1) ?: "");
-        timeline->remote_kv_ns = row_time(row, 2);
-    }
-    return true;
+/* A row of `batch_runs`. */
+struct batch_run {
+    int64_t request;
+    uint32_t order;
+    int16_t replica;
+    int32_t first_step, stride, steps, tokens; /* no steps unless it is a prefill */
+};
+
+struct preemption_row {
+    int64_t request, time_ns;
+};
+
+struct join {
+    struct deployment *deployment;
+    bool has_siblings;
+    int16_t default_replicas[WORKLOAD_INSTANCES_MAX];
+    size_t chunks_left;
+    SPOOL(struct request) legs; /* two for each such request: decode, then prefill */
+    SPOOL(struct batch_run) runs;
+    SPOOL(struct preemption_row) preemptions;
+    struct spool_cursor next_leg, next_handover, next_run, next_preemption;
+};
+
+/* A timeline that is being made. */
+struct draft {
+    struct request request; /* or the leg */
+    struct request_timeline *timeline;
+    bool is_preempted;
+};
+
+struct drafts {
+    int64_t id;
+    struct draft last, prefill; /* the latter may have no timeline */
+};
+
+static void join_free(struct join *join)
+{
+    if (!join)
+        return;
+    spool_clear(&join->legs);
+    spool_clear(&join->runs);
+    spool_clear(&join->preemptions);
+    free(join);
 }
+DEFINE_AUTO(join)
 
 static bool add_leg(void *context, sqlite3_stmt *row)
 {
-    struct deployment *deployment = context;
+    struct join *join = context;
     struct request leg = request_read(row);
 
-    leg.instance = (int16_t)rows_find(&deployment->workload->instances, leg.instance_id);
-    return vector_push(&deployment->legs, leg);
+    leg.instance = (int16_t)rows_find(&join->deployment->workload->instances, leg.instance_id);
+    return spool_push(&join->legs, leg);
 }
 
-static bool name_prefill(void *context, sqlite3_stmt *row)
-{
-    const struct request_timeline *timeline =
-        deployment_timeline(context, sqlite3_column_int64(row, 0));
-
-    if (timeline && timeline->prefill)
-        timeline->prefill->name_hash =
-            name_hash(timeline->prefill->request->instance_id, row_text(row, 1) ?: "");
-    return true;
-}
-
-static struct request_timeline new_timeline(const struct deployment *deployment,
-                                            const struct request *request,
-                                            const struct request *whole)
-{
-    struct life life = request_life(request, deployment_end_ns(deployment, request->node));
-
-    struct request_timeline timeline = {
-        request, life, life.start_ns, life.start_ns, TIME_UNKNOWN, .whole = whole,
-    };
-
-    return timeline;
-}
-
-static bool add_timelines(struct deployment *deployment)
-{
-    const struct request *legs = deployment->legs.items;
-
-    deployment->timelines =
-        calloc(deployment->workload->requests.count + deployment->legs.count / 2 + 1,
-               sizeof(struct request_timeline));
-    if (!deployment->timelines)
-        return false;
-    VECTOR_FOREACH (request, &deployment->workload->requests)
-        deployment->timelines[deployment->timeline_count++] =
-            new_timeline(deployment, request, request);
-    for (size_t i = 0; i + 1 < deployment->legs.count; i += 2) {
-        struct request_timeline *timeline =
-            legs[i].id == legs[i + 1].id ? deployment_timeline(deployment, legs[i].id) : NULL;
-
-        if (!timeline)
-            continue;
-        *timeline = new_timeline(deployment, &legs[i], timeline->whole);
-        timeline->prefill = &deployment->timelines[deployment->timeline_count++];
-        *timeline->prefill = new_timeline(deployment, &legs[i + 1], timeline->whole);
-    }
-    return true;
-}
-
-static bool add_scheduler(void *context, sqlite3_stmt *row)
-{
-    struct request_timeline *timeline =
-        deployment_timeline_in(context, sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1));
-
-    if (timeline && !timeline->replica)
-        timeline->replica = deployment_replica(context, sqlite3_column_int64(row, 1));
-    return true;
-}
-
-static bool has_siblings(const struct deployment *deployment)
+static int16_t find_replica(const struct deployment *deployment, int64_t scheduler)
 {
     VECTOR_FOREACH (replica, &deployment->replicas)
-        for (const struct replica *other = deployment->replicas.items; other < replica; other++)
-            if (replica_is_sibling(replica, other))
-                return true;
-    return false;
+        if (replica->scheduler == scheduler && scheduler > 0)
+            return (int16_t)(replica - deployment->replicas.items);
+    return -1;
+}
+
+static bool add_run(void *context, sqlite3_stmt *row)
+{
+    struct join *join = context;
+    struct batch_run run = { sqlite3_column_int64(row, 0), (uint32_t)join->runs.count,
+                             find_replica(join->deployment, sqlite3_column_int64(row, 1)) };
+
+    if (sqlite3_column_int(row, 2)) {
+        run.first_step = row_count(row, 3);
+        run.stride = MAX(row_count(row, 4), 1);
+        run.steps = row_count(row, 5);
+        run.tokens = MAX(row_count(row, 6), 0);
+    }
+    return run.replica < 0 || spool_push(&join->runs, run);
+}
+
+static bool add_preemption(void *context, sqlite3_stmt *row)
+{
+    struct join *join = context;
+
+    return spool_push(&join->preemptions,
+                      (struct preemption_row){ sqlite3_column_int64(row, 0), row_time(row, 1) });
+}
+
+static int compare_runs(const void *a, const void *b)
+{
+    const struct batch_run *left = a, *right = b;
+
+    return ORDER(left->request, right->request) ?: ORDER(left->order, right->order);
+}
+
+#define RUNS_SQL \
+    "SELECT request, scheduler, is_prefill, first_step, stride, steps, tokens FROM batch_runs"
+
+/* Where an instance has several replicas, only a request's batches tell which one served it. */
+static int read_tables(struct join *join, struct error *error)
+{
+    const struct deployment *deployment = join->deployment;
+    int r = deployment_read(deployment,
+                            "SELECT " REQUEST_COLUMNS " FROM leg_rows r ORDER BY id, is_prefill",
+                            add_leg, join, error);
+
+    if (r >= 0)
+        r = deployment_read(deployment,
+                            join->has_siblings ? RUNS_SQL : RUNS_SQL " WHERE is_prefill", add_run,
+                            join, error);
+    if (r >= 0)
+        r = deployment_read(deployment,
+                            "SELECT request, time_ns FROM preemption_rows ORDER BY 1, 2",
+                            add_preemption, join, error);
+    return r < 0 || spool_sort(&join->runs, compare_runs) ? r : error_no_memory(error);
 }
 
 /* A request that was in no batch is taken to wait where the queue was longest at the end. */
-static void choose_defaults(const struct deployment *deployment, struct replica **defaults)
+static void choose_default_replicas(struct join *join)
 {
-    const struct batch *batches = deployment->workload->batches.items;
-    size_t count = deployment->workload->batches.count;
-    int32_t longest[WORKLOAD_INSTANCES_MAX] = { 0 };
+    const struct replica *all = join->deployment->replicas.items;
 
-    VECTOR_FOREACH (replica, &deployment->replicas)
-        if (replica->instance >= 0 && !defaults[replica->instance])
-            defaults[replica->instance] = replica;
-    for (size_t i = 0; i < count; i++) {
-        bool is_last = i + 1 == count || batches[i + 1].scheduler != batches[i].scheduler;
-        struct replica *replica =
-            is_last ? deployment_replica(deployment, batches[i].scheduler) : NULL;
+    for (size_t i = 0; i < WORKLOAD_INSTANCES_MAX; i++)
+        join->default_replicas[i] = -1;
+    VECTOR_FOREACH (replica, &join->deployment->replicas) {
+        join->has_siblings |= deployment_has_sibling(join->deployment, replica);
+        if (replica->instance < 0)
+            continue;
 
-        if (replica && replica->instance >= 0 && batches[i].waiting > longest[replica->instance]) {
-            longest[replica->instance] = batches[i].waiting;
-            defaults[replica->instance] = replica;
+        int16_t *chosen = &join->default_replicas[replica->instance];
+        if (*chosen < 0 || replica->last_waiting > MAX(all[*chosen].last_waiting, 0))
+            *chosen = (int16_t)(replica - all);
+    }
+}
+
+static struct replica *replica_of(const struct join *join, const struct draft *draft)
+{
+    int index = draft->timeline->replica;
+
+    return index < 0 ? NULL : &join->deployment->replicas.items[index];
+}
+
+/* TIME_UNKNOWN if it has none. */
+static int64_t find_handover(struct spool_cursor *handovers, int64_t id, enum leg leg)
+{
+    const struct handover *found = spool_skip(handovers, struct handover, each, each->request < id);
+
+    for (size_t i = handovers->index; found && found->request == id;
+         found = spool_at(handovers, ++i))
+        if (found->leg == leg)
+            return found->time_ns;
+    return TIME_UNKNOWN;
+}
+
+static void begin_timeline(struct join *join, const struct draft *draft, request_key key,
+                           enum leg leg, int64_t remote_kv_ns)
+{
+    const struct request *request = &draft->request;
+    struct life life = request_life(request, deployment_end_ns(join->deployment, request->node));
+    int64_t tokenized_ns = find_handover(&join->next_handover, request->id, leg);
+    bool is_submitted = request->submitted_ns != TIME_UNKNOWN;
+    bool is_tokenized = tokenized_ns != TIME_UNKNOWN && tokenized_ns <= life.end_ns;
+    int64_t handed_ns = is_tokenized ? MIN(tokenized_ns, life.prefill_ns) : life.pickup_ns;
+    int64_t ready_ns = remote_kv_ns > 0
+                           ? MIN(MAX(handed_ns, life.queue_ns) + remote_kv_ns, life.prefill_ns)
+                           : handed_ns;
+    int64_t seen_ns = time_or(request->last_token_ns, time_or(request->scheduled_ns, ready_ns));
+
+    *draft->timeline = (struct request_timeline){
+        .life = life,
+        .handed_ns = handed_ns,
+        .ready_ns = ready_ns,
+        .last_seen_ns = request->finished_ns == TIME_UNKNOWN ? seen_ns : TIME_UNKNOWN,
+        .request = key,
+        .input_tokens = request->input_tokens,
+        .cached_tokens = request->cached_tokens,
+        .replica = -1,
+        .has_handover = is_submitted || is_tokenized,
+        .has_remote_kv = remote_kv_ns > 0,
+    };
+}
+
+static struct drafts begin_timelines(struct join *join, struct request_legs *legs, size_t index)
+{
+    int64_t id = legs->whole.id;
+    struct drafts drafts = { id, { legs->whole, &legs->last } };
+    const struct request *leg = spool_skip(&join->next_leg, struct request, each, each->id < id);
+
+    if (leg && leg->id == id) {
+        struct request decode = *leg;
+
+        leg = spool_at(&join->next_leg, join->next_leg.index + 1);
+        legs->has_prefill = leg && leg->id == id;
+        if (legs->has_prefill) {
+            legs->prefill_node = leg->node;
+            drafts.last.request = decode;
+            drafts.prefill = (struct draft){ *leg, &legs->prefill };
+            begin_timeline(join, &drafts.prefill, 2 * index, LEG_PREFILL, TIME_UNKNOWN);
         }
     }
+    begin_timeline(join, &drafts.last, 2 * index + 1, legs->has_prefill ? LEG_DECODE : LEG_WHOLE,
+                   legs->whole.remote_kv_ns);
+    return drafts;
+}
+
+static struct draft *draft_of_run(const struct join *join, struct drafts *drafts,
+                                  const struct batch_run *run)
+{
+    int instance = join->deployment->replicas.items[run->replica].instance;
+
+    return drafts->prefill.timeline && drafts->prefill.request.instance == instance
+               ? &drafts->prefill
+               : &drafts->last;
+}
+
+static void default_replica(const struct join *join, const struct draft *draft)
+{
+    if (draft->timeline && draft->timeline->replica < 0 && draft->request.instance >= 0)
+        draft->timeline->replica = join->default_replicas[draft->request.instance];
+}
+
+/* Leaves the cursor at the request's first run. */
+static void choose_replicas(struct join *join, struct drafts *drafts)
+{
+    struct spool_cursor *runs = &join->next_run;
+    const struct batch_run *run =
+        spool_skip(runs, struct batch_run, each, each->request < drafts->id);
+
+    for (size_t i = runs->index; join->has_siblings && run && run->request == drafts->id;
+         run = spool_at(runs, ++i)) {
+        struct request_timeline *timeline = draft_of_run(join, drafts, run)->timeline;
+
+        if (timeline->replica < 0)
+            timeline->replica = run->replica;
+    }
+    default_replica(join, &drafts->prefill);
+    default_replica(join, &drafts->last);
+}
+
+static bool take_preemptions(struct join *join, struct drafts *drafts)
+{
+    struct spool_cursor *rows = &join->next_preemption;
+
+    for (const struct preemption_row *row; (row = spool_peek(rows)) && row->request <= drafts->id;
+         rows->index++) {
+        bool is_early = row->time_ns < drafts->last.timeline->life.prefill_ns;
+        struct draft *draft =
+            drafts->prefill.timeline && is_early ? &drafts->prefill : &drafts->last;
+        const struct life *life = &draft->timeline->life;
+        int64_t time_ns = clamp(row->time_ns, life->prefill_ns, life->end_ns);
+        struct preemption preemption = { draft->timeline->request,
+                                         draft->request.last_token_ns <= time_ns, time_ns,
+                                         life->end_ns };
+        struct replica *replica = replica_of(join, draft);
+
+        if (row->request < drafts->id || !replica)
+            continue;
+        draft->is_preempted = true;
+        if (!spool_push(&replica->preemptions, preemption))
+            return false;
+    }
+    return true;
+}
+
+static bool add_chunks(struct join *join, const struct draft *draft, const struct batch_run *run)
+{
+    struct replica *replica = &join->deployment->replicas.items[run->replica];
+    int64_t step = (int64_t)run->first_step - replica->first_step;
+
+    for (int32_t i = 0; i < run->steps && join->chunks_left > 0; i++, step += run->stride) {
+        struct chunk chunk = { draft->timeline->request, step, run->tokens,
+                               draft->request.input_tokens };
+
+        if (step < 0 || step >= (int64_t)replica->batch_count)
+            break;
+        join->chunks_left--;
+        if (!spool_push(&replica->chunks, chunk) ||
+            (draft->is_preempted && !spool_push(&replica->preempted_chunks, chunk)))
+            return false;
+    }
+    return true;
+}
+
+static bool take_runs(struct join *join, struct drafts *drafts)
+{
+    struct spool_cursor *runs = &join->next_run;
+
+    for (const struct batch_run *run; (run = spool_peek(runs)) && run->request == drafts->id;
+         runs->index++) {
+        const struct draft *draft = draft_of_run(join, drafts, run);
+
+        if (draft->timeline->replica == run->replica && !add_chunks(join, draft, run))
+            return false;
+    }
+    return true;
+}
+
+static bool hand_out(const struct join *join, const struct draft *draft)
+{
+    struct replica *replica = draft->timeline ? replica_of(join, draft) : NULL;
+
+    return !replica || spool_push(&replica->timelines, *draft->timeline);
+}
+
+static bool join_requests(struct join *join, request_visitor *visit, void *context)
+{
+    size_t index = 0;
+
+    SPOOL_FOREACH (request, &join->deployment->workload->requests) {
+        struct request_legs legs = { *request };
+        struct drafts drafts = begin_timelines(join, &legs, index++);
+
+        choose_replicas(join, &drafts);
+        if (!take_preemptions(join, &drafts) || !take_runs(join, &drafts) ||
+            !hand_out(join, &drafts.prefill) || !hand_out(join, &drafts.last))
+            return false;
+        if (visit)
+            visit(context, &legs);
+    }
+    return true;
 }
 
 static int compare_starts(const void *a, const void *b)
 {
-    const struct request_timeline *left = *(struct request_timeline *const *)a,
-                                  *right = *(struct request_timeline *const *)b;
+    const struct request_timeline *left = a, *right = b;
 
-    return ORDER(left->life.start_ns, right->life.start_ns) ?: ORDER(left, right);
+    return ORDER(left->life.start_ns, right->life.start_ns) ?: ORDER(left->request, right->request);
 }
 
-static bool hand_out(struct deployment *deployment)
+static int compare_by_step(const void *a, const void *b)
 {
-    struct replica *defaults[WORKLOAD_INSTANCES_MAX] = { 0 };
+    const struct chunk *left = a, *right = b;
 
-    choose_defaults(deployment, defaults);
-    for (size_t i = 0; i < deployment->timeline_count; i++) {
-        struct request_timeline *timeline = &deployment->timelines[i];
+    return ORDER(left->step, right->step) ?: ORDER(left->request, right->request);
+}
 
-        if (!timeline->replica && timeline->request->instance >= 0)
-            timeline->replica = defaults[timeline->request->instance];
-        if (timeline->replica && !vector_push(&timeline->replica->timelines, timeline))
-            return false;
-    }
+static int compare_by_request(const void *a, const void *b)
+{
+    const struct chunk *left = a, *right = b;
+
+    return ORDER(left->request, right->request) ?: ORDER(left->step, right->step);
+}
+
+static bool sort_replicas(struct deployment *deployment)
+{
     VECTOR_FOREACH (replica, &deployment->replicas)
-        vector_sort(&replica->timelines, compare_starts);
+        if (!spool_sort(&replica->timelines, compare_starts) ||
+            !spool_sort(&replica->chunks, compare_by_step) ||
+            !spool_sort(&replica->preempted_chunks, compare_by_request))
+            return false;
     return true;
 }
 
-int timelines_load(struct deployment *deployment, struct error *error)
+int timelines_load(struct deployment *deployment, const handover_list *handovers,
+                   request_visitor *visit, void *context, struct error *error)
 {
-    int r = deployment_read(deployment,
-                            "SELECT " REQUEST_COLUMNS " FROM leg_rows r ORDER BY id, is_prefill",
-                            add_leg, deployment, error);
+    AUTO(join) join = calloc(1, sizeof(*join));
 
-    if (r >= 0 && !add_timelines(deployment))
+    if (!join)
         return error_no_memory(error);
-    if (r >= 0)
-        r = deployment_read(deployment, "SELECT id, name, remote_kv_ns FROM request_rows",
-                            add_details, deployment, error);
-    if (r >= 0)
-        r = deployment_read(deployment, "SELECT id, name FROM leg_rows WHERE is_prefill",
-                            name_prefill, deployment, error);
-    if (r >= 0 && has_siblings(deployment))
-        r = deployment_read(deployment, "SELECT request, scheduler FROM batch_runs", add_scheduler,
-                            deployment, error);
-    return r < 0 || hand_out(deployment) ? r : error_no_memory(error);
+    join->deployment = deployment;
+    join->chunks_left = CHUNKS_BASE + CHUNKS_PER_REQUEST * deployment->workload->requests.count;
+    join->next_leg = spool_open(&join->legs);
+    join->next_handover = spool_open(handovers);
+    join->next_run = spool_open(&join->runs);
+    join->next_preemption = spool_open(&join->preemptions);
+    choose_default_replicas(join);
+
+    int r = read_tables(join, error);
+    if (r < 0)
+        return r;
+    deployment->has_legs = join->legs.count > 0;
+    if (!join_requests(join, visit, context))
+        return error_no_memory(error);
+    join_free(TAKE(join));
+    return sort_replicas(deployment) ? 0 : error_no_memory(error);
 }

@@ -20,7 +20,7 @@ static struct cost cost_of_pauses(struct evaluation *evaluation, enum activity a
 
     *ret = (struct pauses){ 0 };
     VECTOR_FOREACH (process, &replica->processes)
-        VECTOR_FOREACH (pause, &(*process)->spans[activity]) {
+        SPOOL_FOREACH (pause, &(*process)->spans[activity]) {
             uint32_t index = replica_step_at(replica, pause->start_ns);
             const struct step *step =
                 index < replica->steps.count ? &replica->steps.items[index] : NULL;

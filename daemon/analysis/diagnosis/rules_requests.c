@@ -14,7 +14,7 @@ static double span_ms(const struct engine_process *process, enum activity activi
 {
     double sum = 0;
 
-    VECTOR_FOREACH (span, &process->spans[activity])
+    SPOOL_FOREACH (span, &process->spans[activity])
         sum += elapsed_ms(span->start_ns, span->end_ns);
     return process->spans[activity].count ? sum : NAN;
 }
@@ -28,8 +28,7 @@ static bool check_front(struct evaluation *evaluation, const struct engine_proce
     struct tally cpu = { 0 }, ttfts = { 0 };
     struct cost cost = { 0 };
 
-    VECTOR_FOREACH (each, &evaluation->replica->timelines) {
-        const struct request_timeline *timeline = *each;
+    SPOOL_FOREACH (timeline, &evaluation->replica->timelines) {
         double percent = gauge_rate(&cursor, timeline->life.start_ns);
 
         if (!timeline->has_handover || !(percent >= 90))
@@ -59,8 +58,8 @@ static const char *check_frontend(struct evaluation *evaluation)
 {
     bool has_handovers = false, has_cpu = false, is_bound = false;
 
-    VECTOR_FOREACH (timeline, &evaluation->replica->timelines)
-        has_handovers |= (*timeline)->has_handover;
+    SPOOL_FOREACH (timeline, &evaluation->replica->timelines)
+        has_handovers |= timeline->has_handover;
     if (!has_handovers)
         return "the engine reported no tokenize spans";
     VECTOR_FOREACH (process, &evaluation->replica->processes)
@@ -74,10 +73,9 @@ static const char *check_kv_transfer(struct evaluation *evaluation)
     struct tally ttfts = { 0 };
     struct cost cost = { 0 };
 
-    VECTOR_FOREACH (each, &evaluation->replica->timelines) {
-        const struct request_timeline *timeline = *each;
+    SPOOL_FOREACH (timeline, &evaluation->replica->timelines) {
 
-        if (timeline->remote_kv_ns <= 0)
+        if (!timeline->has_remote_kv)
             continue;
         cost_charge(&cost, 0, elapsed_ms(timeline->handed_ns, timeline->ready_ns));
         cost_extend(&cost, timeline->handed_ns, timeline->ready_ns);
@@ -111,17 +109,15 @@ static size_t mark_blocks(const struct replica *replica,
            count = 0;
     struct cache_mark sum = { 0 };
 
-    VECTOR_FOREACH (timeline, &replica->timelines) {
-        const struct request *request = (*timeline)->request;
-
-        if (request->cached_tokens < 0 || request->input_tokens <= 0)
+    SPOOL_FOREACH (timeline, &replica->timelines) {
+        if (timeline->cached_tokens < 0 || timeline->input_tokens <= 0)
             continue;
-        sum.time_ns = (*timeline)->life.start_ns;
+        sum.time_ns = timeline->life.start_ns;
         if ((size_t)sum.requests % size == 0)
             marks[count++] = sum;
         sum.requests++;
-        sum.input_tokens += request->input_tokens;
-        sum.cached_tokens += MIN(request->cached_tokens, request->input_tokens);
+        sum.input_tokens += timeline->input_tokens;
+        sum.cached_tokens += MIN(timeline->cached_tokens, timeline->input_tokens);
     }
     marks[count] = sum;
     return count;
@@ -170,14 +166,14 @@ static const char *check_prefix_cache(struct evaluation *evaluation)
 /* Where requests pass from one instance to another, a client waits while any of them works. */
 static bool shares_clients(const struct evaluation *evaluation, const struct replica *other)
 {
-    return evaluation->deployment->legs.count > 0 || replica_is_sibling(other, evaluation->replica);
+    return evaluation->deployment->has_legs || replica_is_sibling(other, evaluation->replica);
 }
 
 static bool is_first_for_clients(const struct evaluation *evaluation)
 {
     const struct replica *first = evaluation->deployment->replicas.items;
 
-    if (evaluation->deployment->legs.count == 0)
+    if (!evaluation->deployment->has_legs)
         return evaluation_is_first_of_instance(evaluation);
     while (first->timelines.count == 0)
         first++;
@@ -187,22 +183,19 @@ static bool is_first_for_clients(const struct evaluation *evaluation)
 /* It adds no latency, so it costs nothing: it is the throughput that misleads. */
 static const char *check_client(struct evaluation *evaluation)
 {
-    AUTO_VECTOR time_ranges lives = { 0 };
+    AUTO_SPOOL time_ranges lives = { 0 };
     struct cost cost = { 0 };
     double idle_ms = 0;
 
     if (!is_first_for_clients(evaluation))
         return CHECKED;
     VECTOR_FOREACH (replica, &evaluation->deployment->replicas)
-        for (size_t i = 0; shares_clients(evaluation, replica) && i < replica->timelines.count;
-             i++) {
-            const struct life *life = &replica->timelines.items[i]->life;
-
-            evaluation->is_out_of_memory |=
-                !vector_push(&lives, (struct time_range){ life->start_ns, life->end_ns });
-        }
-    vector_sort(&lives, time_range_compare);
-    VECTOR_FOREACH (life, &lives) {
+        if (shares_clients(evaluation, replica))
+            SPOOL_FOREACH (each, &replica->timelines)
+                evaluation->is_out_of_memory |= !spool_push(
+                    &lives, (struct time_range){ each->life.start_ns, each->life.end_ns });
+    evaluation->is_out_of_memory |= !spool_sort(&lives, time_range_compare);
+    SPOOL_FOREACH (life, &lives) {
         idle_ms += cost.has_range ? fmax(elapsed_ms(cost.end_ns, life->start_ns), 0) : 0;
         cost_extend(&cost, life->start_ns, life->end_ns);
     }

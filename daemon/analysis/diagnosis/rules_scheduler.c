@@ -21,31 +21,43 @@ struct backlog {
     bool is_burst;           /* they came at once, and then it only drained */
 };
 
-/* Reads the one that begins at timeline `*index`, and moves past it. */
-static struct backlog read_backlog(struct evaluation *evaluation, size_t *index)
+/* Its requests are those from `first` to the cursor. */
+static void measure_backlog(struct evaluation *evaluation, struct backlog *backlog,
+                            struct spool_cursor *timelines, size_t first)
 {
-    const struct replica *replica = evaluation->replica;
-    struct request_timeline *const *timelines = replica->timelines.items;
+    size_t end = timelines->index, most = first + (end - first) * 3 / 4;
+    int64_t length_ns = backlog->cost.end_ns - backlog->cost.start_ns;
     struct values waits = { 0 }, ttfts = { 0 };
-    struct backlog backlog = { 0 };
-    size_t first = *index;
 
-    do {
-        const struct request_timeline *timeline = timelines[(*index)++];
+    for (size_t i = first; i < end; i++) {
+        const struct request_timeline *timeline = spool_at(timelines, i);
 
-        cost_charge(&backlog.cost, 0, timeline_wait_ms(timeline));
-        cost_extend(&backlog.cost, timeline->life.start_ns, timeline->life.prefill_ns);
         values_add(&waits, timeline_wait_ms(timeline));
         values_add(&ttfts, elapsed_ms(timeline->life.start_ns, timeline->life.decode_ns));
-    } while (*index < replica->timelines.count &&
-             timelines[*index]->life.start_ns <= backlog.cost.end_ns);
+        if (i == most)
+            backlog->is_burst = timeline->life.start_ns - backlog->cost.start_ns < length_ns / 20;
+    }
+    backlog->wait_ms = evaluation_median(evaluation, &waits);
+    backlog->ttft_ms = evaluation_median(evaluation, &ttfts);
+}
 
-    int64_t arrivals_ns =
-        timelines[first + (*index - first) * 3 / 4]->life.start_ns - backlog.cost.start_ns;
-    backlog.is_burst = arrivals_ns < (backlog.cost.end_ns - backlog.cost.start_ns) / 20;
-    backlog.wait_ms = evaluation_median(evaluation, &waits);
-    backlog.ttft_ms = evaluation_median(evaluation, &ttfts);
-    return backlog;
+/* Reads the one that begins at the cursor, and moves past it. False if it is short. */
+static bool read_backlog(struct evaluation *evaluation, struct spool_cursor *timelines,
+                         struct backlog *ret)
+{
+    const struct request_timeline *timeline = spool_peek(timelines);
+    size_t first = timelines->index;
+
+    *ret = (struct backlog){ 0 };
+    do {
+        cost_charge(&ret->cost, 0, timeline_wait_ms(timeline));
+        cost_extend(&ret->cost, timeline->life.start_ns, timeline->life.prefill_ns);
+        timeline = spool_at(timelines, ++timelines->index);
+    } while (timeline && timeline->life.start_ns <= ret->cost.end_ns);
+    if (ret->cost.requests < 10 || ret->cost.worst_ms < 100)
+        return false;
+    measure_backlog(evaluation, ret, timelines, first);
+    return ret->wait_ms >= 100 && ret->wait_ms >= ret->ttft_ms / 2;
 }
 
 /* The cost of all long backlogs of one kind, with the medians of the worst. */
@@ -54,13 +66,14 @@ static struct backlog sum_backlogs(struct evaluation *evaluation, bool is_burst)
     struct backlog sum = { 0 };
     double worst_ms = 0;
 
-    for (size_t index = 0; index < evaluation->replica->timelines.count;) {
-        struct backlog backlog = read_backlog(evaluation, &index);
-        int64_t requests = sum.cost.requests + backlog.cost.requests;
+    for (struct spool_cursor timelines = spool_open(&evaluation->replica->timelines);
+         spool_peek(&timelines);) {
+        struct backlog backlog;
 
-        if (backlog.is_burst != is_burst || backlog.cost.requests < 10 || backlog.wait_ms < 100 ||
-            backlog.wait_ms < backlog.ttft_ms / 2)
+        if (!read_backlog(evaluation, &timelines, &backlog) || backlog.is_burst != is_burst)
             continue;
+
+        int64_t requests = sum.cost.requests + backlog.cost.requests;
         cost_merge(&sum.cost, backlog.cost);
         sum.cost.requests = requests;
         if (backlog.cost.queue_ms > worst_ms) {
@@ -148,15 +161,15 @@ static const char *check_preemption(struct evaluation *evaluation)
 {
     const struct replica *replica = evaluation->replica;
     struct cost cost = { 0 };
-    const struct request_timeline *last = NULL;
+    int64_t last = -1;
     double preempted = 0, recomputed = 0;
 
-    VECTOR_FOREACH (preemption, &replica->preemptions) {
+    SPOOL_FOREACH (preemption, &replica->preemptions) {
         cost_charge(&cost, elapsed_ms(preemption->start_ns, preemption->end_ns), 0);
         cost_extend(&cost, preemption->start_ns, preemption->end_ns);
         recomputed += (double)preemption->recomputed_tokens;
-        preempted += preemption->timeline != last;
-        last = preemption->timeline;
+        preempted += preemption->request != last;
+        last = preemption->request;
     }
 
     double share = preempted / (double)replica->timelines.count;
@@ -173,29 +186,28 @@ static const char *check_preemption(struct evaluation *evaluation)
     return CHECKED;
 }
 
-static const struct step *step_at(const struct replica *replica, int64_t time_ns)
+/* A replica's load, at times that never go back. */
+static struct step_load load_at(struct spool_cursor *loads, int64_t time_ns)
 {
-    static const struct step idle;
-    uint32_t index = replica_step_at(replica, time_ns);
+    const struct step_load *load =
+        spool_skip(loads, struct step_load, each, each->end_ns <= time_ns);
 
-    return index < replica->steps.count && replica->steps.items[index].from_ns <= time_ns
-               ? &replica->steps.items[index]
-               : &idle;
+    return load && load->from_ns <= time_ns ? *load : (struct step_load){ 0 };
 }
 
+typedef VECTOR(struct spool_cursor) load_cursors;
+
 /* Its load over the mean of its instance's replicas; 0 if it has no queue, or all have one. */
-static double excess_load(const struct evaluation *evaluation, const struct step *own)
+static double excess_load(const load_cursors *siblings, const struct step *own)
 {
     struct tally loads = { 0 };
     bool has_room = false;
 
-    VECTOR_FOREACH (other, &evaluation->deployment->replicas) {
-        if (!replica_is_sibling(other, evaluation->replica))
-            continue;
+    VECTOR_FOREACH (sibling, siblings) {
+        struct step_load load = load_at(sibling, own->begin_ns);
 
-        const struct step *step = step_at(other, own->begin_ns);
-        tally_add(&loads, (double)step->running + step->waiting);
-        has_room |= step->waiting == 0;
+        tally_add(&loads, (double)load.running + load.waiting);
+        has_room |= load.waiting == 0;
     }
     return has_room ? ratio((double)own->running + own->waiting, tally_mean(&loads)) : 0;
 }
@@ -203,19 +215,21 @@ static double excess_load(const struct evaluation *evaluation, const struct step
 static const char *check_balance(struct evaluation *evaluation)
 {
     const struct replica *replica = evaluation->replica;
-    int64_t next_look_ns = -TIME_MAX, siblings = 0;
+    int64_t next_look_ns = -TIME_MAX;
+    AUTO_VECTOR load_cursors siblings = { 0 };
     struct tally excess = { 0 };
     double load = 0;
 
-    VECTOR_FOREACH (other, &evaluation->deployment->replicas)
-        siblings += replica_is_sibling(other, replica);
-    if (siblings < 2)
+    if (!deployment_has_sibling(evaluation->deployment, replica))
         return "no instance has several replicas";
+    VECTOR_FOREACH (other, &evaluation->deployment->replicas)
+        if (replica_is_sibling(other, replica))
+            evaluation->is_out_of_memory |= !vector_push(&siblings, spool_open(&other->loads));
     VECTOR_FOREACH (step, &replica->steps) {
         if (step->waiting == 0)
             continue;
         if (step->begin_ns >= next_look_ns) {
-            load = excess_load(evaluation, step);
+            load = excess_load(&siblings, step);
             next_look_ns = step->begin_ns + replica->busy_ns / SIBLING_LOOKS_MAX;
         }
         if (load >= 1.5) {
@@ -231,7 +245,7 @@ static const char *check_balance(struct evaluation *evaluation)
                         { "uneven_s", cost.lost_ms / 1000 }),
                "One of %ld replicas had %.1f times the mean load and a queue for %.0f s, while "
                "another had room.",
-               (long)siblings, tally_mean(&excess), cost.lost_ms / 1000);
+               (long)siblings.count, tally_mean(&excess), cost.lost_ms / 1000);
     return CHECKED;
 }
 

@@ -6,14 +6,17 @@
 #define COLD_STEPS 20
 #define COLD_FACTOR 5
 
-/* The longest prompt that was prefilled in the steps that lost time so far, or NULL. */
-static const struct request_timeline *longest_prompt(const struct evaluation *evaluation,
-                                                     const struct request_timeline *longest)
+struct prompt {
+    request_key request;
+    int64_t tokens; /* INT64_MIN if there is none */
+};
+
+/* Of that one and those that were prefilled in the steps that lost time so far. */
+static struct prompt longest_prompt(const struct evaluation *evaluation, struct prompt longest)
 {
-    VECTOR_FOREACH (chunk, &evaluation->replica->chunks)
-        if (evaluation->lost_ns[chunk->step] > 0 &&
-            (!longest || chunk->timeline->request->input_tokens > longest->request->input_tokens))
-            longest = chunk->timeline;
+    SPOOL_FOREACH (chunk, &evaluation->replica->chunks)
+        if (evaluation->lost_ns[chunk->step] > 0 && chunk->input_tokens > longest.tokens)
+            longest = (struct prompt){ chunk->request, chunk->input_tokens };
     return longest;
 }
 
@@ -40,14 +43,14 @@ static void lose_long_prompts(struct evaluation *evaluation)
     const struct replica *replica = evaluation->replica;
     struct values lengths = { 0 };
 
-    VECTOR_FOREACH (timeline, &replica->timelines)
-        values_add(&lengths, count_or_nan((*timeline)->request->input_tokens));
+    SPOOL_FOREACH (timeline, &replica->timelines)
+        values_add(&lengths, count_or_nan(timeline->input_tokens));
 
     double long_tokens = LONG_PROMPT_FACTOR * evaluation_median(evaluation, &lengths);
-    VECTOR_FOREACH (chunk, &replica->chunks) {
+    SPOOL_FOREACH (chunk, &replica->chunks) {
         const struct step *step = &replica->steps.items[chunk->step];
 
-        if (chunk->timeline->request->input_tokens >= long_tokens)
+        if (chunk->input_tokens >= long_tokens)
             evaluation_lose(evaluation, step,
                             (double)step->prefill_ns *
                                 ratio(chunk->tokens, step->batch->prefill_tokens));
@@ -62,34 +65,33 @@ static const char *check_prefill_stall(struct evaluation *evaluation)
     VECTOR_FOREACH (step, &evaluation->replica->steps)
         if (step->batch && step->batch->decode_size > 0)
             values_add(&steps, (double)step_work_ns(step));
-    VECTOR_FOREACH (timeline, &evaluation->replica->timelines)
-        decode_ms += elapsed_ms((*timeline)->life.decode_ns, (*timeline)->life.end_ns);
+    SPOOL_FOREACH (timeline, &evaluation->replica->timelines)
+        decode_ms += elapsed_ms(timeline->life.decode_ns, timeline->life.end_ns);
 
     double usual_ns = evaluation_median(evaluation, &steps);
     if (isnan(usual_ns))
         return "no request was decoding";
     lose_token_gaps(evaluation, fmax(5 * usual_ns, 100 * NS_PER_MS));
 
-    const struct request_timeline *longest = longest_prompt(evaluation, NULL);
+    struct prompt longest = longest_prompt(evaluation, (struct prompt){ .tokens = INT64_MIN });
     struct cost cost = evaluation_cost(evaluation, PAID_IN_DECODE);
     double share = ratio(cost.running_ms, decode_ms);
 
     lose_long_prompts(evaluation);
     longest = longest_prompt(evaluation, longest);
     cost_merge(&cost, evaluation_cost(evaluation, PAID_IN_QUEUE));
-    if (!longest || !(share >= 0.05 || cost.worst_ms >= 2000))
+    if (longest.tokens == INT64_MIN || !(share >= 0.05 || cost.worst_ms >= 2000))
         return CHECKED;
 
     char length[48] = "";
-    if (longest->request->input_tokens > 0)
-        snprintf(length, sizeof(length), " of up to %ld tokens",
-                 (long)longest->request->input_tokens);
+    if (longest.tokens > 0)
+        snprintf(length, sizeof(length), " of up to %ld tokens", (long)longest.tokens);
     report(evaluation, SEVERITY_WARNING, cost,
            EVIDENCE({ "decode_share", share }, { "threshold", 0.05 },
                     { "usual_step_ms", ms(usual_ns) }, { "worst_request_ms", cost.worst_ms },
                     { "longest_prompt",
-                      .json = deployment_request_name(evaluation->deployment, longest) },
-                    { "longest_prompt_tokens", count_or_nan(longest->request->input_tokens) }),
+                      .json = deployment_request_name(evaluation->deployment, longest.request) },
+                    { "longest_prompt_tokens", count_or_nan(longest.tokens) }),
            "%ld request%s stood still for up to %.0f ms while others' prompts%s were prefilled.",
            (long)cost.requests, plural((double)cost.requests), cost.worst_ms, length);
     return CHECKED;
@@ -154,7 +156,7 @@ static struct jump find_jump(struct evaluation *evaluation, struct size_times *s
         if (step_only_decodes(step) && step->batch->decode_tokens < SIZES_MAX)
             values_add(&sizes[step->batch->decode_tokens].values, (double)step_work_ns(step));
     for (int size = 0; size < SIZES_MAX; size++) {
-        sizes[size].steps = (double)sizes[size].values.all.count;
+        sizes[size].steps = (double)sizes[size].values.tally.count;
         sizes[size].median_ns = evaluation_median(evaluation, &sizes[size].values);
     }
     for (int size = 1; size < SIZES_MAX; size++) {

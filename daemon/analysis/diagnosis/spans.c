@@ -2,6 +2,7 @@
 
 #include "analysis/diagnosis/stages.h"
 #include "base/text.h"
+#include "proto/hash.h"
 
 static const char *const span_names[ACTIVITY_COUNT] = {
     [ACTIVITY_GC] = "gc",
@@ -15,17 +16,20 @@ struct span_thread {
     struct engine_process *process;
 };
 
-/* The end of a "tokenize" span. */
-struct handover {
+/* A request's arrival, or the end of a "tokenize" span, under the engine's id for the request. */
+struct named_event {
     uint64_t name_hash;
     int64_t time_ns;
+    int64_t request; /* this and the next only of an arrival */
+    enum leg leg;
+    bool is_arrival;
 };
 
 struct span_reader {
     struct deployment *deployment;
     int64_t names[ACTIVITY_COUNT], tokenize_name; /* rows, or 0 */
     VECTOR(struct span_thread) threads;
-    VECTOR(struct handover) handovers;
+    SPOOL(struct named_event) events;
     bool is_out_of_memory;
 };
 
@@ -53,15 +57,42 @@ static bool add_thread(void *context, sqlite3_stmt *row)
                        (struct span_thread){ sqlite3_column_int64(row, 0), process });
 }
 
-static bool add_handover(struct span_reader *reader, const struct engine_process *process,
-                         int64_t time_ns, const char *attributes)
+static uint64_t name_hash(int64_t instance_id, const char *name)
+{
+    return hash_bytes(instance_id, name, strlen(name));
+}
+
+/* An engine that reports no submission may still have a span of the tokenizing. */
+static const char arrivals_sql[] =
+    "SELECT instance, name, coalesce(arrived_ns, first_seen_ns), id, 0 FROM request_rows "
+    "WHERE submitted_ns IS NULL UNION ALL "
+    "SELECT l.instance, iif(is_prefill, l.name, r.name), coalesce(l.arrived_ns, l.first_seen_ns), "
+    "  id, 1 + (is_prefill != 0) FROM leg_rows l CROSS JOIN request_rows r USING (id) "
+    "WHERE l.submitted_ns IS NULL";
+
+static bool add_arrival(void *context, sqlite3_stmt *row)
+{
+    struct span_reader *reader = context;
+    struct named_event arrival = {
+        .name_hash = name_hash(sqlite3_column_int64(row, 0), row_text(row, 1) ?: ""),
+        .time_ns = time_or(row_time(row, 2), 0),
+        .request = sqlite3_column_int64(row, 3),
+        .leg = sqlite3_column_int(row, 4),
+        .is_arrival = true,
+    };
+
+    return spool_push(&reader->events, arrival);
+}
+
+static bool add_tokenized(struct span_reader *reader, const struct engine_process *process,
+                          int64_t time_ns, const char *attributes)
 {
     json_auto_t *object = attributes ? json_loads(attributes, 0, NULL) : NULL;
     const char *request = json_string_value(json_object_get(object, "request"));
 
     return !request ||
-           vector_push(&reader->handovers,
-                       (struct handover){ name_hash(process->instance_id, request), time_ns });
+           spool_push(&reader->events,
+                      (struct named_event){ name_hash(process->instance_id, request), time_ns });
 }
 
 static bool add_span(struct span_reader *reader, sqlite3_value **columns)
@@ -74,9 +105,9 @@ static bool add_span(struct span_reader *reader, sqlite3_value **columns)
 
     for (enum activity activity = 0; process && activity < ACTIVITY_COUNT; activity++)
         if (name == reader->names[activity])
-            return vector_push(&process->spans[activity], (struct time_range){ start_ns, end_ns });
+            return spool_push(&process->spans[activity], (struct time_range){ start_ns, end_ns });
     if (process && name == reader->tokenize_name)
-        return add_handover(reader, process, end_ns, (const char *)sqlite3_value_text(columns[4]));
+        return add_tokenized(reader, process, end_ns, (const char *)sqlite3_value_text(columns[4]));
     return true;
 }
 
@@ -121,52 +152,47 @@ int time_range_compare(const void *a, const void *b)
     return ORDER(left->start_ns, right->start_ns) ?: ORDER(left->end_ns, right->end_ns);
 }
 
-static void sort_spans(time_ranges *spans)
+/* By name, and then backwards in time. */
+static int compare_events(const void *a, const void *b)
 {
-    for (size_t i = 1; i < spans->count; i++)
-        if (spans->items[i].start_ns < spans->items[i - 1].start_ns) {
-            vector_sort(spans, time_range_compare);
-            return;
-        }
+    const struct named_event *left = a, *right = b;
+
+    return ORDER(left->name_hash, right->name_hash)
+               ?: ORDER(right->time_ns, left->time_ns) ?: ORDER(left->is_arrival, right->is_arrival);
 }
 
-static int compare_handovers(const void *a, const void *b)
+static int compare_requests(const void *a, const void *b)
 {
-    const struct handover *left = a, *right = b;
-
-    return ORDER(left->name_hash, right->name_hash) ?: ORDER(left->time_ns, right->time_ns);
+    return ORDER(((const struct handover *)a)->request, ((const struct handover *)b)->request);
 }
 
-/* Ids recur, so a request's is the first with its id that follows its arrival. */
-static void find_handover(const struct span_reader *reader, struct request_timeline *timeline)
+/* Ids recur, so a request's span is the first with its id that follows its arrival. */
+static bool match_handovers(struct span_reader *reader, handover_list *all)
 {
-    struct handover wanted = { timeline->name_hash, timeline->life.start_ns };
-    const struct handover *all = reader->handovers.items;
-    size_t next =
-        vector_count_before(&reader->handovers, each, compare_handovers(each, &wanted) < 0);
-    timeline->has_handover = next < reader->handovers.count &&
-                             all[next].name_hash == wanted.name_hash &&
-                             all[next].time_ns <= timeline->life.end_ns;
-    if (timeline->has_handover)
-        timeline->handed_ns = MIN(all[next].time_ns, timeline->life.prefill_ns);
+    struct named_event span = { .time_ns = TIME_UNKNOWN };
+
+    if (!spool_sort(&reader->events, compare_events))
+        return false;
+    SPOOL_FOREACH (event, &reader->events)
+        if (!event->is_arrival)
+            span = *event;
+        else if (span.time_ns != TIME_UNKNOWN && span.name_hash == event->name_hash &&
+                 !spool_push(all, (struct handover){ event->request, span.time_ns, event->leg }))
+            return false;
+    spool_clear(&reader->events);
+    return spool_sort(all, compare_requests);
 }
 
-/* An engine that reports no submission may still have a span of the tokenizing. */
-static void place_handover(const struct span_reader *reader, struct request_timeline *timeline)
+static bool sort_spans(struct deployment *deployment)
 {
-    timeline->has_handover = timeline->request->submitted_ns != TIME_UNKNOWN;
-    if (timeline->has_handover)
-        timeline->handed_ns = timeline->life.pickup_ns;
-    else
-        find_handover(reader, timeline);
-
-    int64_t kv_ns =
-        MAX(timeline->handed_ns, timeline->life.queue_ns) + MAX(timeline->remote_kv_ns, 0);
-    timeline->ready_ns =
-        timeline->remote_kv_ns > 0 ? MIN(kv_ns, timeline->life.prefill_ns) : timeline->handed_ns;
+    VECTOR_FOREACH (process, &deployment->processes)
+        for (enum activity activity = 0; activity < ACTIVITY_COUNT; activity++)
+            if (!spool_sort(&process->spans[activity], time_range_compare))
+                return false;
+    return true;
 }
 
-int spans_load(struct deployment *deployment, struct error *error)
+int spans_load(struct deployment *deployment, handover_list *ret, struct error *error)
 {
     struct span_reader reader = { deployment };
     int r = deployment_read(deployment, "SELECT id, name FROM names", add_name, &reader, error);
@@ -174,15 +200,15 @@ int spans_load(struct deployment *deployment, struct error *error)
     if (r >= 0)
         r = deployment_read(deployment, "SELECT id, process FROM threads ORDER BY id", add_thread,
                             &reader, error);
+    if (r >= 0 && reader.tokenize_name)
+        r = deployment_read(deployment, arrivals_sql, add_arrival, &reader, error);
+    if (reader.events.count == 0)
+        reader.tokenize_name = 0;
     if (r >= 0)
         r = scan_spans(&reader, error);
-    VECTOR_FOREACH (process, &deployment->processes)
-        for (enum activity activity = 0; activity < ACTIVITY_COUNT; activity++)
-            sort_spans(&process->spans[activity]);
-    vector_sort(&reader.handovers, compare_handovers);
-    for (size_t i = 0; i < deployment->timeline_count; i++)
-        place_handover(&reader, &deployment->timelines[i]);
+    if (r >= 0 && !(sort_spans(deployment) && match_handovers(&reader, ret)))
+        r = error_no_memory(error);
     vector_clear(&reader.threads);
-    vector_clear(&reader.handovers);
+    spool_clear(&reader.events);
     return r;
 }

@@ -16,23 +16,30 @@ static bool add_slices(const struct deployment *deployment, struct replica *repl
     return true;
 }
 
-/* Batches are in the order of their schedulers. */
-static size_t first_batch_of(const struct workload *workload, int64_t scheduler)
+static bool read_batches(const struct workload *workload, struct replica *replica)
 {
-    return vector_count_before(&workload->batches, batch, batch->scheduler < scheduler);
+    struct spool_cursor batches = spool_open(&workload->batches);
+
+    if (!vector_reserve(&replica->batches, replica->batch_count))
+        return false;
+    for (size_t i = 0; i < replica->batch_count; i++)
+        replica->batches.items[replica->batches.count++] =
+            *(const struct batch *)spool_at(&batches, replica->first_batch + i);
+    return true;
 }
 
 /* A batch that has no end ran until the next began, or the window closed. */
 static bool add_steps(const struct deployment *deployment, struct replica *replica)
 {
-    const struct workload *workload = deployment->workload;
     int64_t window_end_ns = deployment_end_ns(deployment, replica->node);
-    size_t end = first_batch_of(workload, MIN(replica->scheduler, INT32_MAX) + 1);
     int64_t free_ns = -TIME_MAX;
 
-    for (size_t i = first_batch_of(workload, replica->scheduler); i < end; i++) {
-        const struct batch *batch = &workload->batches.items[i];
-        bool has_next = i + 1 < end;
+    if (!read_batches(deployment->workload, replica) ||
+        !vector_reserve(&replica->steps, replica->batch_count + 1))
+        return false;
+    for (size_t i = 0; i < replica->batch_count; i++) {
+        const struct batch *batch = &replica->batches.items[i];
+        bool has_next = i + 1 < replica->batch_count;
         int64_t begin_ns = MAX(batch->start_ns, free_ns);
         int64_t end_ns = time_or(batch->end_ns, has_next ? batch[1].start_ns : window_end_ns);
         struct step step = { begin_ns, begin_ns, MAX(end_ns, begin_ns), .batch = batch,
@@ -42,12 +49,10 @@ static bool add_steps(const struct deployment *deployment, struct replica *repli
             return false;
         free_ns = step.end_ns;
     }
-    replica->has_steps = replica->steps.count > 0;
 
     /* The time after the last step, in which an engine that has stalled still has work. */
     int64_t close_ns = MAX(window_end_ns, free_ns);
-    return !replica->has_steps ||
-           vector_push(&replica->steps, (struct step){ close_ns, close_ns, close_ns });
+    return vector_push(&replica->steps, (struct step){ close_ns, close_ns, close_ns });
 }
 
 /*
@@ -56,20 +61,18 @@ static bool add_steps(const struct deployment *deployment, struct replica *repli
  */
 static int64_t leaving_ns(const struct replica *replica, const struct request_timeline *timeline)
 {
-    if (timeline->request->finished_ns != TIME_UNKNOWN || !replica->has_steps)
+    if (timeline->last_seen_ns == TIME_UNKNOWN || !replica->has_steps)
         return timeline->life.end_ns;
 
-    const struct batch *last = replica->steps.items[replica->steps.count - 2].batch;
+    const struct batch *last = &replica->batches.items[replica->batch_count - 1];
     const struct step *recent =
         &replica->steps.items[replica->steps.count - MIN(replica->steps.count, 4)];
-    int64_t seen_ns = time_or(timeline->request->last_token_ns,
-                              time_or(timeline->request->scheduled_ns, timeline->ready_ns));
     bool is_in_prefill = timeline->life.prefill_ns < timeline->life.end_ns &&
                          timeline->life.decode_ns == timeline->life.end_ns;
-    bool is_there = seen_ns >= recent->begin_ns || last->waiting > 0 ||
+    bool is_there = timeline->last_seen_ns >= recent->begin_ns || last->waiting > 0 ||
                     (is_in_prefill && last->prefill_size > 0);
 
-    return is_there ? timeline->life.end_ns : seen_ns;
+    return is_there ? timeline->life.end_ns : timeline->last_seen_ns;
 }
 
 static void count_over(int32_t *changes, uint32_t first, uint32_t end)
@@ -92,31 +95,34 @@ struct occupancy {
     int32_t *running, *waiting, *carried; /* for each step, the change from the one before */
 };
 
-static void place_timeline(struct replica *replica, struct request_timeline *timeline,
+static bool place_timeline(struct replica *replica, const struct request_timeline *timeline,
                            const struct occupancy *occupancy)
 {
+    const struct life *life = &timeline->life;
     int64_t leaves_ns = leaving_ns(replica, timeline);
     uint32_t ready = step_from(replica, timeline->ready_ns);
+    struct request_steps at = { .end = step_from(replica, leaves_ns),
+                                .wait_ns = life->prefill_ns - timeline->ready_ns,
+                                .prefill_ns = life->decode_ns - life->prefill_ns,
+                                .decode_ns = life->end_ns - life->decode_ns };
 
-    timeline->end = step_from(replica, leaves_ns);
     if (replica->has_steps && leaves_ns == replica->steps.items[replica->steps.count - 1].end_ns)
-        timeline->end +=
-            timeline->request->finished_ns == TIME_UNKNOWN && timeline->end < replica->steps.count;
-    timeline->first = MIN(replica_step_at(replica, timeline->life.prefill_ns), timeline->end);
-    timeline->decode =
-        clamp(step_from(replica, timeline->life.decode_ns), timeline->first, timeline->end);
-    timeline->backlog = MIN(replica_step_at(replica, timeline->ready_ns), timeline->first);
-    count_over(occupancy->running, timeline->first, timeline->end);
-    count_over(occupancy->carried, timeline->first + 1, timeline->end);
-    count_over(occupancy->waiting, ready, timeline->first);
-    replica->request_ms += ms((double)(leaves_ns - timeline->life.start_ns));
+        at.end += timeline->last_seen_ns != TIME_UNKNOWN && at.end < replica->steps.count;
+    at.first = MIN(replica_step_at(replica, life->prefill_ns), at.end);
+    at.decode = clamp(step_from(replica, life->decode_ns), at.first, at.end);
+    at.ready = MIN(replica_step_at(replica, timeline->ready_ns), at.first);
+    count_over(occupancy->running, at.first, at.end);
+    count_over(occupancy->carried, at.first + 1, at.end);
+    count_over(occupancy->waiting, ready, at.first);
+    replica->request_ms += ms((double)(leaves_ns - life->start_ns));
 
     /* An idle engine has work from the moment that a request is ready. */
-    if (ready < timeline->end) {
+    if (ready < at.end) {
         struct step *step = &replica->steps.items[ready];
 
         step->from_ns = MIN(step->from_ns, MAX(timeline->ready_ns, ready ? step[-1].end_ns : 0));
     }
+    return spool_push(&replica->request_steps, at);
 }
 
 /* A gap through which requests ran or waited is the host's, until a better cause is found. */
@@ -154,13 +160,11 @@ static bool is_closed_loop(const struct step *steps, size_t count)
     return near > count / 2;
 }
 
-/*
- * Moves each request's `backlog` back to the step since which the queue has never been empty. Not
- * in a closed loop: there, lost time holds the next arrivals back too, and so does not pile up.
+/* A closed loop has none: there, lost time holds the next arrivals back too, and does not pile up.
  */
-static void find_backlogs(struct replica *replica, int32_t *origins)
+static void find_backlogs(struct replica *replica)
 {
-    const struct step *steps = replica->steps.items;
+    struct step *steps = replica->steps.items;
 
     for (size_t first = 0, end; first < replica->steps.count; first = end) {
         for (end = first + 1; end < replica->steps.count && steps[end - 1].waiting > 0;)
@@ -168,19 +172,15 @@ static void find_backlogs(struct replica *replica, int32_t *origins)
 
         bool is_closed = is_closed_loop(steps + first, end - first);
         for (size_t i = first; i < end; i++)
-            origins[i] = (int32_t)(is_closed ? i : first);
+            steps[i].backlog = is_closed ? i : first;
     }
-    VECTOR_FOREACH (timeline, &replica->timelines)
-        if ((*timeline)->backlog < replica->steps.count)
-            (*timeline)->backlog = origins[(*timeline)->backlog];
 }
 
 bool steps_lay_out(const struct deployment *deployment, struct replica *replica)
 {
-    if (replica->scheduler > 0 && deployment->workload->batches.count > 0 &&
-        !add_steps(deployment, replica))
-        return false;
-    if (!replica->has_steps && !add_slices(deployment, replica))
+    replica->busy_ns = 0;
+    replica->request_ms = 0;
+    if (!(replica->has_steps ? add_steps : add_slices)(deployment, replica))
         return false;
 
     size_t size = replica->steps.count + 1;
@@ -189,9 +189,10 @@ bool steps_lay_out(const struct deployment *deployment, struct replica *replica)
         return false;
 
     struct occupancy occupancy = { changes, changes + size, changes + 2 * size };
-    VECTOR_FOREACH (timeline, &replica->timelines)
-        place_timeline(replica, *timeline, &occupancy);
+    SPOOL_FOREACH (timeline, &replica->timelines)
+        if (!place_timeline(replica, timeline, &occupancy))
+            return false;
     count_occupancy(replica, &occupancy);
-    find_backlogs(replica, changes);
+    find_backlogs(replica);
     return true;
 }

@@ -1,5 +1,7 @@
 #include "analysis/summary/histograms.h"
 
+#include "analysis/statistics.h"
+
 #define BINS 32
 #define LEAST_MS 0.001 /* a logarithmic scale has no zero */
 
@@ -19,39 +21,47 @@ static double value_of(const struct latency *latency, const struct request *requ
     return ms < LEAST_MS ? LEAST_MS : ms;
 }
 
-static json_t *describe_histogram(const struct workload *workload, const struct latency *latency)
+struct histogram {
+    struct tally range;
+    double bins_per_log;
+    json_int_t bins[BINS];
+};
+
+static void histogram_add(struct histogram *histogram, double ms)
 {
-    double from = NAN, to = NAN;
-    json_int_t bins[BINS] = { 0 };
+    double bin = log(ms / histogram->range.min) * histogram->bins_per_log;
 
-    VECTOR_FOREACH (request, &workload->requests) {
-        from = fmin(from, value_of(latency, request));
-        to = fmax(to, value_of(latency, request));
-    }
-    if (!(from < to))
+    if (bin >= 0)
+        histogram->bins[(int)fmin(bin, BINS - 1)]++;
+}
+
+static json_t *describe_histogram(const struct histogram *histogram)
+{
+    if (!(histogram->range.min < histogram->range.max))
         return json_null();
-
-    double bins_per_log = BINS / log(to / from);
-    VECTOR_FOREACH (request, &workload->requests) {
-        double ms = value_of(latency, request);
-
-        if (!isnan(ms))
-            bins[(int)fmin(log(ms / from) * bins_per_log, BINS - 1)]++;
-    }
 
     json_t *counts = json_array();
     for (int i = 0; i < BINS; i++)
-        json_array_append_new(counts, json_integer(bins[i]));
-    return json_pack("{s:f, s:f, s:o}", "from", from, "to", to, "counts", counts);
+        json_array_append_new(counts, json_integer(histogram->bins[i]));
+    return json_pack("{s:f, s:f, s:o}", "from", histogram->range.min, "to", histogram->range.max,
+                     "counts", counts);
 }
 
 json_t *histograms_describe(const struct workload *workload)
 {
+    struct histogram all[LENGTH(latencies)] = { 0 };
     json_auto_t *histograms = json_object();
 
-    for (size_t i = 0; i < LENGTH(latencies); i++)
-        if (json_object_set_new(histograms, latencies[i].name,
-                                describe_histogram(workload, &latencies[i])) < 0)
+    SPOOL_FOREACH (request, &workload->requests)
+        for (size_t i = 0; i < LENGTH(all); i++)
+            tally_add(&all[i].range, value_of(&latencies[i], request));
+    for (size_t i = 0; i < LENGTH(all); i++)
+        all[i].bins_per_log = ratio(BINS, log(ratio(all[i].range.max, all[i].range.min)));
+    SPOOL_FOREACH (request, &workload->requests)
+        for (size_t i = 0; i < LENGTH(all); i++)
+            histogram_add(&all[i], value_of(&latencies[i], request));
+    for (size_t i = 0; i < LENGTH(all); i++)
+        if (json_object_set_new(histograms, latencies[i].name, describe_histogram(&all[i])) < 0)
             return NULL;
     return TAKE(histograms);
 }

@@ -31,6 +31,8 @@ struct group {
     struct request_figures requests;
     struct throughput throughput;
     struct batch_figures batches;
+    struct values gaps_ns;
+    struct distribution itl_ms;
 };
 
 /* The whole session comes first among the groups, then each instance, each phase and each node. */
@@ -41,14 +43,14 @@ struct summary {
     struct limits limits;
     size_t max_findings;
     struct workload *workload;
-    struct tokens *tokens;
+    struct timeline *sketch;
     struct counters *counters;
     struct preparation *preparation;
     struct gauges *gauges; /* only for findings */
+    bool has_live_traffic; /* in any group */
     size_t group_count;
     struct group *groups;
-    struct sieve *gaps;   /* one for each group */
-    struct meters meters; /* likewise, but for the nodes */
+    struct meters meters; /* one for each group, but for the nodes */
 };
 
 static void summary_free(struct summary *summary)
@@ -56,12 +58,13 @@ static void summary_free(struct summary *summary)
     if (!summary)
         return;
     preparation_free(summary->preparation);
-    tokens_free(summary->tokens);
+    timeline_free(summary->sketch);
     workload_free(summary->workload);
     gauges_free(summary->gauges);
     counters_free(summary->counters);
+    for (size_t i = 0; summary->groups && i < summary->group_count; i++)
+        values_clear(&summary->groups[i].gaps_ns);
     free(summary->groups);
-    free(summary->gaps);
     free(summary->meters.items);
     free(summary);
 }
@@ -97,26 +100,22 @@ static void locate_groups(struct summary *summary)
 {
     const struct workload *workload = summary->workload;
     struct group *groups = summary->groups;
+    size_t i = 0;
 
-    for (size_t i = 0; i < workload->requests.count; i++) {
-        const struct request *request = &workload->requests.items[i];
-
+    SPOOL_FOREACH (request, &workload->requests) {
         extend(&groups[node_group(summary, request->node)].requests_at, i);
         if (request->instance >= 0)
             extend(&groups[instance_group(summary, request->instance)].requests_at, i);
+        i++;
     }
-    for (size_t i = 0; i < workload->batches.count; i++) {
-        const struct batch *batch = &workload->batches.items[i];
-
+    i = 0;
+    SPOOL_FOREACH (batch, &workload->batches) {
         extend(&groups[node_group(summary, batch->node)].batches_at, i);
         if (batch->instance >= 0)
             extend(&groups[instance_group(summary, batch->instance)].batches_at, i);
+        i++;
     }
 }
-
-#define narrow(vector, extent)                                                              \
-    ((vector)->items = (extent).first ? (vector)->items + (extent).first : (vector)->items, \
-     (vector)->count = (extent).end - (extent).first)
 
 static bool compute_group(struct summary *summary, size_t index, struct scope scope)
 {
@@ -124,8 +123,8 @@ static bool compute_group(struct summary *summary, size_t index, struct scope sc
     struct workload part = *summary->workload;
 
     if (scope.instance != SCOPE_ANY || scope.node) {
-        narrow(&part.requests, group->requests_at);
-        narrow(&part.batches, group->batches_at);
+        spool_narrow(&part.requests, group->requests_at.first, group->requests_at.end);
+        spool_narrow(&part.batches, group->batches_at.first, group->batches_at.end);
     }
     if (!request_figures_compute(&group->requests, &part, scope, summary->limits))
         return false;
@@ -144,12 +143,11 @@ static int compute_groups(struct summary *summary, struct error *error)
 
     summary->group_count = count;
     summary->groups = calloc(count, sizeof(struct group));
-    summary->gaps = calloc(count, sizeof(struct sieve));
     summary->meters = (struct meters){ calloc(metered, sizeof(struct meter)), metered };
 
-    bool is_whole = summary->groups && summary->gaps && summary->meters.items &&
-                    compute_group(summary, WHOLE, SCOPE_WHOLE);
-    if (is_whole)
+    bool is_whole =
+        summary->groups && summary->meters.items && compute_group(summary, WHOLE, SCOPE_WHOLE);
+    if (is_whole && (workload->instances.count > 1 || summary->session->nodes.count > 0))
         locate_groups(summary);
     for (size_t i = 0; is_whole && i < workload->instances.count; i++)
         if (instance_group(summary, i) != WHOLE)
@@ -165,48 +163,41 @@ static int compute_groups(struct summary *summary, struct error *error)
     return is_whole ? 0 : error_no_memory(error);
 }
 
-static void add_gap(void *context, const struct token_run *run)
+/* A gap belongs to the phase in which its request arrived, and work to that in which it was done.
+ */
+static void add_run(void *context, const struct token_run *run)
 {
     struct summary *summary = context;
     size_t instance = run->instance < 0 ? WHOLE : instance_group(summary, run->instance);
-    size_t phase = phase_group(summary, run->phase), node = node_group(summary, run->node);
+    size_t node = node_group(summary, run->node);
+    size_t of_gap[] = { WHOLE, instance, node, phase_group(summary, run->phase) };
 
-    if (run->gap_ns == GAP_NONE)
-        return;
-    sieve_add(&summary->gaps[WHOLE], run->gap_ns, run->requests);
-    if (instance != WHOLE)
-        sieve_add(&summary->gaps[instance], run->gap_ns, run->requests);
-    if (phase != WHOLE)
-        sieve_add(&summary->gaps[phase], run->gap_ns, run->requests);
-    if (node != WHOLE)
-        sieve_add(&summary->gaps[node], run->gap_ns, run->requests);
-}
-
-static void add_work(void *context, const struct token_run *run)
-{
-    struct summary *summary = context;
-
-    if (run->crossing == CROSSES_NOTHING)
+    timeline_add_run(summary->sketch, run);
+    for (size_t i = 0; i < LENGTH(of_gap); i++)
+        if (i == 0 || of_gap[i] != WHOLE)
+            token_gaps_add(&summary->groups[of_gap[i]].gaps_ns, run);
+    if (run->crossing == CROSSES_NOTHING || !summary->has_live_traffic)
         return;
 
-    size_t groups[] = {
-        run->instance < 0 ? WHOLE : instance_group(summary, run->instance),
-        phase_group(summary, workload_phase_at(summary->workload, run->time_ns)),
-        node_group(summary, run->node),
-    };
-
-    throughput_add_run(&summary->groups[WHOLE].throughput, run);
-    for (size_t i = 0; i < LENGTH(groups); i++)
-        if (groups[i] != WHOLE)
-            throughput_add_run(&summary->groups[groups[i]].throughput, run);
+    size_t of_work[] = { WHOLE, instance, node,
+                         phase_group(summary, workload_phase_at(summary->workload, run->time_ns)) };
+    for (size_t i = 0; i < LENGTH(of_work); i++)
+        if (i == 0 || of_work[i] != WHOLE)
+            throughput_add_run(&summary->groups[of_work[i]].throughput, run);
 }
 
-static int finish_throughputs(struct summary *summary, struct error *error)
+static int scan_tokens(struct summary *summary, struct error *error)
 {
+    struct group *groups = summary->groups;
+
     for (size_t i = 0; i < summary->group_count; i++)
-        if (summary->groups[i].throughput.is_live)
-            return tokens_visit(summary->tokens, add_work, summary, error);
-    return 0;
+        summary->has_live_traffic |= groups[i].throughput.is_live;
+
+    int r = tokens_visit(summary->session, summary->workload, add_run, summary, error);
+    for (size_t i = 0; r >= 0 && i < summary->group_count; i++)
+        if (!token_gaps_finish(&groups[i].gaps_ns, &groups[i].itl_ms))
+            return error_no_memory(error);
+    return r;
 }
 
 static void add_sample(void *context, const struct series *series, int64_t time_ns, double value)
@@ -247,12 +238,9 @@ static int compute(struct summary *summary, struct error *error)
     if (r >= 0)
         r = compute_groups(summary, error);
     if (r >= 0)
-        r = tokens_new(&summary->tokens, session, summary->workload, error);
+        r = timeline_new_sketch(&summary->sketch, summary->workload, error);
     if (r >= 0)
-        r = tokens_sift(summary->tokens, summary->gaps, summary->group_count, add_gap, summary,
-                        error);
-    if (r >= 0)
-        r = finish_throughputs(summary, error);
+        r = scan_tokens(summary, error);
     if (r >= 0)
         r = counters_load(&summary->counters, session, error);
     if (r >= 0)
@@ -283,9 +271,8 @@ static int add_group(json_t *object, const struct summary *summary, size_t index
                      const struct meter *meter)
 {
     const struct group *group = &summary->groups[index];
-    struct distribution itl_ms = sieve_result(&summary->gaps[index], NS_PER_MS);
     json_auto_t *figures = describe_figures(summary->workload, &group->requests, &group->throughput,
-                                            &itl_ms, &group->batches, summary->limits);
+                                            &group->itl_ms, &group->batches, summary->limits);
 
     if (json_object_update(object, figures) < 0)
         return -1;
@@ -457,7 +444,8 @@ static int build_histograms(const struct summary *summary, json_t **ret, struct 
 
 static int build_timeline(const struct summary *summary, json_t **ret, struct error *error)
 {
-    return timeline_sketch(summary->workload, summary->tokens, ret, error);
+    *ret = timeline_describe_sketch(summary->sketch);
+    return *ret ? 0 : error_no_memory(error);
 }
 
 static int build_findings(const struct summary *summary, json_t **ret, struct error *error)
@@ -555,6 +543,8 @@ int summary_build(struct session *session, const json_t *params, json_t **ret, s
     int r = compute(summary, error);
     if (r >= 0)
         r = describe(summary, result, error);
+    if (r >= 0)
+        r = workload_check(summary->workload, error);
     if (r < 0)
         return r;
 

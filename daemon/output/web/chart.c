@@ -43,6 +43,7 @@ int chart_build(struct session *session, const json_t *params, json_t **ret, str
     r = r ?: chart_add_series(&chart, error);
     r = r ?: chart_add_requests(&chart, error);
     r = r ?: chart_add_batches(&chart, error);
+    r = r ?: workload_check(workload, error);
     if (r >= 0)
         *ret = TAKE(answer);
     return r;

@@ -7,19 +7,19 @@
 #include "output/web/chart.h"
 
 struct pick {
-    const void *item;
+    size_t index;
     int64_t start_ns, length_ns;
 };
 
-typedef VECTOR(struct pick) picks;
+typedef SPOOL(struct pick) picks;
 
 /* False without memory. */
-static bool offer(const struct chart *chart, picks *all, const void *item, int64_t start_ns,
+static bool offer(const struct chart *chart, picks *all, size_t index, int64_t start_ns,
                   int64_t end_ns)
 {
     if (end_ns < chart->from_ns || start_ns > chart->to_ns)
         return true;
-    return vector_push(all, (struct pick){ item, start_ns, end_ns - start_ns });
+    return spool_push(all, (struct pick){ index, start_ns, end_ns - start_ns });
 }
 
 static int compare_starts(const void *a, const void *b)
@@ -31,25 +31,28 @@ static int compare_starts(const void *a, const void *b)
 
 typedef json_t *describer(const struct chart *chart, const void *item, void *context);
 
-static const void *longest_item(const picks *all, size_t first, size_t end)
+/* Of the picks from the cursor to `end`. */
+static size_t longest_index(struct spool_cursor *all, size_t end)
 {
-    const struct pick *longest = &all->items[first];
+    struct pick longest = { .length_ns = INT64_MIN };
 
-    for (size_t i = first; i < end; i++)
-        if (all->items[i].length_ns > longest->length_ns)
-            longest = &all->items[i];
-    return longest->item;
+    for (const struct pick *pick; all->index < end && (pick = spool_next(all));)
+        if (pick->length_ns > longest.length_ns)
+            longest = *pick;
+    return longest.index;
 }
 
-static int add_picks(struct chart *chart, picks *all, const char *name, describer *describe,
-                     void *context, struct error *error)
+static int add_picks(struct chart *chart, picks *all, const struct spool *source, const char *name,
+                     describer *describe, void *context, struct error *error)
 {
     size_t total = all->count, count = total < chart->rows ? total : chart->rows;
+    struct spool_cursor next = spool_open(all), items = { source };
     json_auto_t *rows = json_array();
 
-    vector_sort(all, compare_starts);
+    if (!spool_sort(all, compare_starts))
+        return error_no_memory(error);
     for (size_t i = 0; i < count; i++) {
-        const void *item = longest_item(all, i * total / count, (i + 1) * total / count);
+        const void *item = spool_at(&items, longest_index(&next, (i + 1) * total / count));
 
         if (json_array_append_new(rows, describe(chart, item, context)) < 0)
             return error_no_memory(error);
@@ -88,19 +91,22 @@ static json_t *describe_request(const struct chart *chart, const void *item, voi
 
 int chart_add_requests(struct chart *chart, struct error *error)
 {
-    AUTO_VECTOR picks all = { 0 };
+    AUTO_SPOOL picks all = { 0 };
+    size_t index = 0;
     AUTO_STATEMENT name = NULL;
 
-    VECTOR_FOREACH (request, &chart->workload->requests) {
+    SPOOL_FOREACH (request, &chart->workload->requests) {
         struct life life = request_life(request, chart->workload->duration_ns);
 
-        if (!offer(chart, &all, request, life.start_ns, life.end_ns))
+        if (!offer(chart, &all, index++, life.start_ns, life.end_ns))
             return error_no_memory(error);
     }
 
     int r =
         session_prepare(chart->session, &name, "SELECT name FROM request_rows WHERE id = ?", error);
-    return r < 0 ? r : add_picks(chart, &all, "requests", describe_request, name, error);
+    return r < 0 ? r
+                 : add_picks(chart, &all, &chart->workload->requests.any, "requests",
+                             describe_request, name, error);
 }
 
 static json_t *describe_batch(const struct chart *chart, const void *item, UNUSED void *context)
@@ -122,10 +128,12 @@ static json_t *describe_batch(const struct chart *chart, const void *item, UNUSE
 
 int chart_add_batches(struct chart *chart, struct error *error)
 {
-    AUTO_VECTOR picks all = { 0 };
+    AUTO_SPOOL picks all = { 0 };
+    size_t index = 0;
 
-    VECTOR_FOREACH (batch, &chart->workload->batches)
-        if (!offer(chart, &all, batch, batch->start_ns, time_or(batch->end_ns, batch->start_ns)))
+    SPOOL_FOREACH (batch, &chart->workload->batches)
+        if (!offer(chart, &all, index++, batch->start_ns, time_or(batch->end_ns, batch->start_ns)))
             return error_no_memory(error);
-    return add_picks(chart, &all, "batches", describe_batch, NULL, error);
+    return add_picks(chart, &all, &chart->workload->batches.any, "batches", describe_batch, NULL,
+                     error);
 }

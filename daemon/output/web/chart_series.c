@@ -146,9 +146,9 @@ int chart_add_series(struct chart *chart, struct error *error)
 
     if (!slices)
         return error_no_memory(error);
-    VECTOR_FOREACH (request, &chart->workload->requests)
+    SPOOL_FOREACH (request, &chart->workload->requests)
         plot_request(&canvas, request);
-    VECTOR_FOREACH (batch, &chart->workload->batches)
+    SPOOL_FOREACH (batch, &chart->workload->batches)
         plot_batch(&canvas, batch);
 
     int r = counters_load(&counters, chart->session, error);
