@@ -203,14 +203,14 @@ END_TEST
 START_TEST(the_manual_lists_each_metric_as_the_table_has_it)
 {
     static char manual[65536];
-    AUTO_FCLOSE FILE *file = fopen(SOURCE_DIR "/docs/metrics.md", "re");
+    AUTO_FCLOSE FILE *file = fopen(SOURCE_DIR "/docs/monitoring.md", "re");
 
     ck_assert_uint_gt(fread(manual, 1, sizeof(manual) - 1, file), 0);
     for (const struct metric *metric = metrics; metric < metrics + METRIC_COUNT; metric++) {
         char row[256];
 
         snprintf(row, sizeof(row), "| `%s` | %s | %s |", metric->name, metric->unit, metric->help);
-        ck_assert_msg(strstr(manual, row), "docs/metrics.md lacks %s", row);
+        ck_assert_msg(strstr(manual, row), "docs/monitoring.md lacks %s", row);
     }
 }
 END_TEST

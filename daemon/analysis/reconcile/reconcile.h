@@ -6,6 +6,6 @@
 
 extern const struct param reconcile_params[];
 
-/* `path` is the tester's file. docs/reconcile.md describes the answer. */
+/* `path` is the tester's file. docs/compare.md describes the answer. */
 int reconcile_build(struct session *session, const char *path, const json_t *params, json_t **ret,
                     struct error *error);

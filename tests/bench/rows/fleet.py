@@ -98,7 +98,7 @@ def merge_many(rig):
 
 
 def merge_minute(rig):
-    """What docs/fleet.md reckons a large fleet from."""
+    """What docs/capturing.md reckons a large fleet from."""
     nodes, requests = rig.pick(4, 2), REQUESTS_AN_HOUR // 60
     with rig.new_folder() as folder:
         paths = record(rig, folder, requests, 10 * nodes, count_series(rig))

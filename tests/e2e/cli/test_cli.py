@@ -29,7 +29,7 @@ def row(text, start):
 
 
 def test_every_verb_has_help_and_is_in_the_manual(npuprof):
-    manual = (ROOT / "docs/command.md").read_text()
+    manual = (ROOT / "docs/reference.md").read_text()
 
     assert {"start", "stop", "run", "export", "sql", "reconcile"} <= set(verbs(npuprof))
     for verb in verbs(npuprof):

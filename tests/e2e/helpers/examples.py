@@ -22,7 +22,20 @@ from harness.support import PATIENCE_S
 
 RUNS = ["session", "old", "new", "a1", "a2", "a3", "b1", "b2", "b3"]
 # All that a block finds on PATH besides npuprof, so it cannot reach for sudo, ssh or a cluster.
-TOOLS = ["as", "cat", "cc", "curl", "head", "ld", "mv", "pkg-config", "sh", "sqlite3"]
+TOOLS = [
+    "as",
+    "cat",
+    "cc",
+    "cp",
+    "curl",
+    "head",
+    "ld",
+    "mv",
+    "pkg-config",
+    "sh",
+    "sleep",
+    "sqlite3",
+]
 CURLRC = 'fail-with-body\nsilent\nshow-error\nnoproxy = "*"\n'
 SYSTEM_PATH = r"(?<![\w.~/}])/(?:data|etc|opt|run|tmp|usr|var)\b"
 ADDRESS = r"(?:(?<=://)|(?<=nodes[ =]))[\w.:,@-]+|(?<![\w.-])[a-z\d][a-z\d.-]*:\d{4,5}\b"
@@ -52,6 +65,7 @@ def make_samples(prefix, engine, folder):
     write_script(home / "load-test", f"{load_test} >/dev/null")
     write_script(folder / "bin/vllm", VLLM.format(load_test=load_test))
     write_script(folder / "bin/python3", f'exec {shlex.quote(sys.executable)} "$@"')
+    (folder / "bin/example-engine").symlink_to(engine)
     for tool in filter(shutil.which, TOOLS):
         (folder / "bin" / tool).symlink_to(shutil.which(tool))
     profiles.write(home / ".curlrc", CURLRC)

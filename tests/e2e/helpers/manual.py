@@ -15,7 +15,6 @@ NOT_RUN = re.compile(r"<!-- not run: (\S.*) -->\n")
 @dataclass
 class Block:
     place: str
-    heading: str
     language: str
     text: str
     excuse: str  # why it is not run, or ""
@@ -56,14 +55,12 @@ class Page:
 
     @property
     def blocks(self):
-        blocks, heading = [], ""
+        blocks = []
         for before, token in zip(self.tokens, self.tokens[1:]):
-            if before.type == "heading_open":
-                heading = token.content
-            elif token.type in ("fence", "code_block"):
+            if token.type in ("fence", "code_block"):
                 mark = NOT_RUN.fullmatch(before.content)
                 place = f"{self}:{token.map[0] + 1}"
-                blocks.append(Block(place, heading, token.info, token.content, mark and mark[1]))
+                blocks.append(Block(place, token.info, token.content, mark and mark[1]))
         return blocks
 
 

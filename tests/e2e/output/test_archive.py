@@ -167,7 +167,9 @@ def test_the_manuals_query_runs_over_many_sessions(archive, out, tmp_path):
             variant(tmp_path / f"nodes/{node}/s{day}{node}.db", script)
     archive(tmp_path / "nodes")
 
-    (sql,) = (block.text for block in DOCS["exports.md"].blocks if block.language == "sql")
+    (sql,) = (
+        block.text for block in DOCS["sessions.md"].blocks if "DuckDB" in (block.excuse or "")
+    )
     p99 = [
         pytest.approx(
             numpy.percentile([5 * n + 10 + f * k for n in range(5) for k in range(3)], 99)

@@ -21,6 +21,8 @@ PAGES = [README, CHINESE_README, *DOCS.values()]
 BLOCKS = [block for page in (README, *DOCS.values()) for block in page.blocks]
 PROGRAMS = ("sh", "python", "c", "sql")
 DATA = ("ini", "json", "yaml", "text")
+# Once its daemon runs, each step of the tutorial needs those before it.
+TUTORIAL = [b for b in DOCS["tutorial.md"].blocks if not b.excuse and "npuprofd" not in b.text]
 
 COMMAND = r"(?:^|[|;&(]|\$\(|sudo|--) *npuprof(d?) +([^\n|;&#]*)"
 URL = r":9910(/[^\s'\"]*)"
@@ -99,10 +101,28 @@ def interface(prefix):
 
 
 @pytest.mark.parametrize(
-    "block", [b for b in BLOCKS if b.language in PROGRAMS and not b.excuse], ids=str
+    "block",
+    [b for b in BLOCKS if b.language in PROGRAMS and not b.excuse and b not in TUTORIAL],
+    ids=str,
 )
 def test_an_example_runs(reader, block):
     reader.run(block)
+
+
+def test_the_tutorial_finds_its_cause_and_fixes_it(reader):
+    def text_of(language):
+        return "".join(block.text for block in TUTORIAL if block.language == language)
+
+    def labels(output):
+        return set(re.findall(r"^ {0,2}([A-Za-z]\S*)", output, re.MULTILINE))
+
+    reader.daemon.config.write_text("")  # the flight recorder would start the engine's load at once
+    reader.run_sh(text_of("sh"))
+
+    assert labels(text_of("text")) <= labels((reader.home / "output").read_text())
+    before, after = (reader.daemon.get(f"/sessions/{name}/summary") for name in ("before", "after"))
+    assert "kv_preemption" in [finding["rule"] for finding in before["findings"]]
+    assert after["requests"]["finished"] == 60 and after["preemptions"]["count"] == 0
 
 
 def test_every_block_is_a_program_or_data():
@@ -157,7 +177,7 @@ def test_a_wrong_name_is_noticed(interface, code, wrong):
 )
 def test_a_broken_example_is_noticed(reader, language, text, message):
     with pytest.raises(AssertionError, match=message):
-        reader.run(Block("", "", language, text, ""))
+        reader.run(Block("", language, text, ""))
 
 
 def test_every_link_leads_somewhere():

@@ -1,4 +1,4 @@
-"""Who is let in, and every stated limit with its refusal. docs/guarantees.md lists the same."""
+"""Who is let in, and every stated limit with its refusal. docs/operating.md lists the same."""
 
 import contextlib
 import grp

@@ -1,4 +1,4 @@
-"""The limits of docs/guarantees.md that take a crowd to reach, and allow_from over a real port."""
+"""The limits of docs/operating.md that take a crowd to reach, and allow_from over a real port."""
 
 import contextlib
 import fcntl

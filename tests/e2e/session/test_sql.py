@@ -1,4 +1,4 @@
-"""npuprof sql, and the views and queries of docs/sql.md."""
+"""npuprof sql, and the views and queries of docs/sessions.md."""
 
 import csv
 import io
@@ -14,8 +14,8 @@ from command import HOSTILE, HOSTILE_SHOWN
 from harness import query, wait_until
 from manual import DOCS
 
-MANUAL = DOCS["sql.md"].path.read_text()
-QUERIES = {block.heading: block.text for block in DOCS["sql.md"].blocks}
+MANUAL = DOCS["sessions.md"].path.read_text()
+QUERIES = dict(re.findall(r"^/\* (.*?) \*/\n(.*?)```", MANUAL, re.MULTILINE | re.DOTALL))
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
 
 

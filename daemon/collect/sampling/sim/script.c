@@ -114,7 +114,7 @@ static bool parse_word(struct script *script, char *word)
     while (setting < SETTING_COUNT && strcasecmp(name, settings[setting].name) != 0)
         setting++;
     if (setting == SETTING_COUNT)
-        return MISTAKE("simulator: no setting is called \"%.40s\"; see docs/metrics.md", name);
+        return MISTAKE("simulator: no setting is called \"%.40s\"; see docs/monitoring.md", name);
     if (device && setting < SET_LOAD)
         return MISTAKE("simulator: %s is for the whole node and takes no @", name);
     if (device && !parse_number("a device", device, 0, SIM_DEVICES_MAX - 1, &id))

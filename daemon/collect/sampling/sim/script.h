@@ -1,6 +1,6 @@
 /*
  * What the simulator is told to play: the words of NPUPROF_SIM, then those of the file that
- * NPUPROF_SIM_FILE names. A word is NAME[=VALUE][@DEVICE]; docs/metrics.md lists them.
+ * NPUPROF_SIM_FILE names. A word is NAME[=VALUE][@DEVICE]; docs/monitoring.md lists them.
  */
 #pragma once
 
