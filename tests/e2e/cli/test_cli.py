@@ -396,7 +396,8 @@ def test_an_operator_profile_takes_the_words_of_the_manual(npuprof, tmp_path):
 
     by_json_name = npuprof("operators", session, "--csv", "by_type").stdout
     assert by_json_name == npuprof("operators", session, "--csv", "op_statistic").stdout
-    for name in set(npuprof.json("operators", session)) - {"profiles", "ranks", "models"}:
+    without_csv = {"profiles", "ranks", "models", "cut_tables"}
+    for name in set(npuprof.json("operators", session)) - without_csv:
         npuprof("operators", session, "--csv", name)
     assert "no operator fits" in npuprof("operators", session, "--step", "77").stderr
     assert not npuprof("operators", session).stderr
