@@ -3,7 +3,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-#define BIN_BITS 12
+#define BIN_BITS_MIN 6
+#define BIN_BITS_MAX 12
 #define RANKS (2 * PERCENTILE_COUNT) /* a percentile lies between two values */
 
 /* Where a percentile lies among sorted values: `fraction` of the way from `lower` to `upper`. */
@@ -75,13 +76,18 @@ static uint64_t key_of(double value)
     return bits >> 63 ? ~bits : bits | UINT64_C(1) << 63;
 }
 
+static int bit_length(uint64_t number)
+{
+    return 64 - __builtin_clzll(number | 1);
+}
+
 struct histogram {
     uint64_t low, width; /* it counts the keys from `low` to `low + width` */
     unsigned shift;
     struct bin {
         uint64_t count;
         double min, max;
-    } bins[1 << BIN_BITS];
+    } bins[];
 };
 
 static inline void histogram_add(struct histogram *histogram, double value, uint64_t times)
@@ -100,7 +106,7 @@ static inline void histogram_add(struct histogram *histogram, double value, uint
 /*
  * Selection among more values than fit in memory. Finds the ranks that lie in `range`, which so
  * many values precede. One pass spreads the range over a histogram, and each bin that holds a rank
- * is searched likewise until its values are all equal: three levels as a rule, and six at most.
+ * is searched likewise until its values are all equal: three levels as a rule, and eleven at most.
  */
 // NOLINTNEXTLINE(misc-no-recursion)
 static bool select_in_passes(const struct values *values, struct bin range, uint64_t before,
@@ -116,17 +122,21 @@ static bool select_in_passes(const struct values *values, struct bin range, uint
     if (!is_wanted || range.min == range.max)
         return true;
 
-    AUTO_FREE struct histogram *histogram = calloc(1, sizeof(*histogram));
+    int bits = bit_length(values->single.count + values->repeated.count);
+    bits = MIN(MAX(bits, BIN_BITS_MIN), BIN_BITS_MAX);
+
+    AUTO_FREE struct histogram *histogram =
+        calloc(1, sizeof(*histogram) + (sizeof(struct bin) << bits));
     if (!histogram)
         return false;
     histogram->low = key_of(range.min);
     histogram->width = key_of(range.max) - histogram->low;
-    histogram->shift = MAX(64 - __builtin_clzll(histogram->width) - BIN_BITS, 0);
+    histogram->shift = MAX(bit_length(histogram->width) - bits, 0);
     SPOOL_FOREACH (value, &values->single)
         histogram_add(histogram, *value, 1);
     SPOOL_FOREACH (each, &values->repeated)
         histogram_add(histogram, each->value, each->times);
-    for (const struct bin *bin = histogram->bins; bin < histogram->bins + (1 << BIN_BITS); bin++) {
+    for (const struct bin *bin = histogram->bins; bin < histogram->bins + (1 << bits); bin++) {
         if (bin->count > 0 && !select_in_passes(values, *bin, before, ranks))
             return false;
         before += bin->count;
