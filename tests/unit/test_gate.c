@@ -30,8 +30,7 @@ static int ascending(const void *a, const void *b)
 static struct estimate run_queue(double scale, double spread)
 {
     static double sorted[REQUESTS];
-    static struct observation items[REQUESTS];
-    observations sample = { items };
+    AUTO_SPOOL observations sample = { 0 };
     double wait = 0;
 
     scale *= exp(spread * gaussian());
@@ -40,7 +39,8 @@ static struct estimate run_queue(double scale, double spread)
 
         sorted[i] = scale * (wait + service);
 
-        sample.items[sample.count++] = (struct observation){ i, sorted[i] };
+        if (!spool_push(&sample, (struct observation){ i, sorted[i] }))
+            ck_abort_msg("no memory");
         wait = fmax(0, wait + service + log(1 - erand48(seed)) / UTILISATION);
     }
     qsort(sorted, REQUESTS, sizeof(*sorted), ascending);

@@ -21,13 +21,14 @@ static int by_time(const void *a, const void *b)
     return ORDER(left->time_ns, right->time_ns);
 }
 
-static double statistic_of(const struct observation *items, size_t count, int statistic)
+static double statistic_of(observations part, size_t first, size_t end, int statistic)
 {
     struct values values = { 0 };
     struct distribution distribution;
 
-    for (size_t i = 0; i < count; i++)
-        values_add(&values, items[i].value);
+    spool_narrow(&part, first, end);
+    SPOOL_FOREACH (observation, &part)
+        values_add(&values, observation->value);
     if (!values_finish(&values, &distribution))
         return NAN;
     return statistic == STATISTIC_MEAN ? distribution.mean : distribution.percentiles[statistic];
@@ -51,13 +52,11 @@ double block_variance(observations *sample, int statistic)
     if (count < BLOCKS * BLOCK_OBSERVATIONS_MIN ||
         (statistic != STATISTIC_MEAN && count < observations_min[statistic]))
         return NAN;
-    vector_sort(sample, by_time);
-    for (size_t i = 0; i < BLOCKS; i++) {
-        size_t start = count * i / BLOCKS, end = count * (i + 1) / BLOCKS;
-
-        blocks[i] = statistic_of(sample->items + start, end - start, statistic);
-    }
-    return relative_variance(blocks, statistic_of(sample->items, count, statistic));
+    if (!spool_sort(sample, by_time))
+        return NAN;
+    for (size_t i = 0; i < BLOCKS; i++)
+        blocks[i] = statistic_of(*sample, count * i / BLOCKS, count * (i + 1) / BLOCKS, statistic);
+    return relative_variance(blocks, statistic_of(*sample, 0, count, statistic));
 }
 
 static struct log_mean side_of(const struct estimate *runs, size_t count)

@@ -1,5 +1,5 @@
 /*
- * How sure a difference between two sides is. No I/O. NAN stands for unknown.
+ * How sure a difference between two sides is. NAN stands for unknown.
  *
  * Neighbouring requests share batches and a queue, so they are far from independent. A run is
  * therefore cut into consecutive blocks, and a figure's error is judged by how the blocks differ.
@@ -30,7 +30,7 @@ struct observation {
     double value;
 };
 
-typedef VECTOR(struct observation) observations;
+typedef SPOOL(struct observation) observations;
 
 #define STATISTIC_MEAN (-1) /* otherwise a statistic is an enum percentile */
 

@@ -43,6 +43,7 @@ _Static_assert(LENGTH(compared_metrics) <= COMPARED_METRICS_MAX, "no room for th
 
 struct samples {
     observations of[SAMPLE_COUNT];
+    observations tokens; /* how many came when */
     double block_tokens[BLOCKS];
     int64_t first_token_ns, last_token_ns;
     uint64_t gap_stride, gaps_owed;
@@ -52,7 +53,8 @@ struct samples {
 static void samples_clear(struct samples *samples)
 {
     for (int kind = 0; kind < SAMPLE_COUNT; kind++)
-        vector_clear(&samples->of[kind]);
+        spool_clear(&samples->of[kind]);
+    spool_clear(&samples->tokens);
 }
 
 int compared_metric_find(const char *name)
@@ -78,7 +80,7 @@ json_t *compared_run_at(const struct compared_run *run, const char *path)
 
 static void observe(struct samples *samples, enum sample_kind kind, int64_t time_ns, double value)
 {
-    if (!isnan(value) && !vector_push(&samples->of[kind], (struct observation){ time_ns, value }))
+    if (!isnan(value) && !spool_push(&samples->of[kind], (struct observation){ time_ns, value }))
         samples->is_out_of_memory = true;
 }
 
@@ -106,6 +108,8 @@ static void observe_tokens(void *context, const struct token_run *run)
 
     samples->first_token_ns = MIN(samples->first_token_ns, run->time_ns);
     samples->last_token_ns = MAX(samples->last_token_ns, run->time_ns);
+    samples->is_out_of_memory |=
+        !spool_push(&samples->tokens, (struct observation){ run->time_ns, (double)run->tokens });
     if (run->gap_ns == GAP_NONE)
         return;
     for (samples->gaps_owed += run->requests; samples->gaps_owed >= samples->gap_stride;
@@ -132,15 +136,14 @@ static void observe_batch(struct samples *samples, struct compared_run *run,
 }
 
 /* The first and last tenth are left out: every run ramps up and down, and that is no noise. */
-static void count_in_block(void *context, const struct token_run *run)
+static void count_in_block(struct samples *samples, const struct observation *tokens)
 {
-    struct samples *samples = context;
-    double place = ratio((double)(run->time_ns - samples->first_token_ns),
+    double place = ratio((double)(tokens->time_ns - samples->first_token_ns),
                          (double)(samples->last_token_ns - samples->first_token_ns));
     double block = BLOCKS * (place - 0.1) / 0.8;
 
     if (block >= 0 && block < BLOCKS)
-        samples->block_tokens[(int)block] += (double)run->tokens;
+        samples->block_tokens[(int)block] += tokens->value;
 }
 
 static int by_edge(const void *a, const void *b)
@@ -153,7 +156,7 @@ static int by_edge(const void *a, const void *b)
 /* Observes the gaps between arrivals, and returns the most requests that were in flight. */
 static double sweep_arrivals(struct samples *samples, const struct workload *workload)
 {
-    AUTO_SPOOL SPOOL(struct observation) edges = { 0 };
+    AUTO_SPOOL observations edges = { 0 };
     int64_t arrived_ns = TIME_UNKNOWN;
     double in_flight = 0, peak = NAN;
 
@@ -181,22 +184,21 @@ static json_t *mean_of(const observations *sample)
 {
     struct tally tally = { 0 };
 
-    VECTOR_FOREACH (observation, sample)
+    SPOOL_FOREACH (observation, sample)
         tally_add(&tally, observation->value);
     return json_number_or_null(tally_mean(&tally));
 }
 
 static int gather(struct samples *samples, struct compared_run *run, struct session *session,
-                  struct error *error)
+                  const struct workload *workload, struct error *error)
 {
-    AUTO(workload) workload = NULL;
-    int r = workload_load(&workload, session, error);
-
     samples->gap_stride = 1 + json_integer_value(compared_run_at(run, "itl_ms.count")) / GAPS_KEPT;
-    r = r ?: tokens_visit(session, workload, observe_tokens, samples, error);
-    r = r ?: tokens_visit(session, workload, count_in_block, samples, error);
+
+    int r = tokens_visit(session, workload, observe_tokens, samples, error);
     if (r < 0)
         return r;
+    SPOOL_FOREACH (tokens, &samples->tokens)
+        count_in_block(samples, tokens);
     SPOOL_FOREACH (request, &workload->requests)
         observe_request(samples, request);
     SPOOL_FOREACH (batch, &workload->batches)
@@ -209,7 +211,7 @@ static int gather(struct samples *samples, struct compared_run *run, struct sess
                                   mean_of(&samples->of[SAMPLE_OUTPUT_TOKENS]), "arrival_gap_ms",
                                   mean_of(&samples->of[SAMPLE_ARRIVAL_GAP]), "peak_in_flight",
                                   peak));
-    return samples->is_out_of_memory ? error_no_memory(error) : workload_check(workload, error);
+    return samples->is_out_of_memory ? error_no_memory(error) : 0;
 }
 
 static double token_rate_variance(const struct samples *samples)
@@ -280,16 +282,18 @@ int compared_run_read(struct compared_run *run, struct session *session, struct 
 {
     CLEANUP(samples_clear)
     struct samples samples = { .first_token_ns = TIME_MAX, .last_token_ns = -TIME_MAX };
+    AUTO(workload) workload = NULL;
     json_auto_t *no_diagnosis = json_pack("{s:i}", "max_findings", 0);
     int r = summary_build(session, no_diagnosis, &run->summary, error);
 
-    r = r ?: gather(&samples, run, session, error);
+    r = r ?: workload_load(&workload, session, error);
+    r = r ?: gather(&samples, run, session, workload, error);
     r = r ?: read_facts(run, session, error);
     r = r ?: losses_read(&run->losses, session, error);
     r = r ?: kernel_times_read(run->kernels, session, error);
     for (int i = 0; r >= 0 && compared_metrics[i].name; i++)
         run->estimates[i] = estimate_of(&samples, run, &compared_metrics[i]);
-    return r;
+    return r < 0 ? r : workload_check(workload, error);
 }
 
 void compared_run_clear(struct compared_run *run)
