@@ -132,11 +132,13 @@ START_TEST(repeated_values_agree_with_sorting)
 }
 END_TEST
 
-static void feed(struct meters *meters, struct series *series, int64_t time_s, double watts)
+#define TENTH_NS (NS_PER_S / 10)
+
+static void feed(struct meters *meters, struct series *series, int64_t tenths, double watts)
 {
-    meters_add_sample(meters, series, time_s * NS_PER_S, watts);
+    meters_add_sample(meters, series, tenths * TENTH_NS, watts);
     tally_add(&series->tally, watts);
-    series->last_ns = time_s * NS_PER_S;
+    series->last_ns = tenths * TENTH_NS;
     series->last_value = watts;
 }
 
@@ -144,8 +146,9 @@ START_TEST(energy_is_the_area_under_power)
 {
     struct series series[] = { { .is_power = true }, { .is_power = true }, { .is_power = false } };
     struct counters counters = { { series, LENGTH(series) } };
-    struct meter all[] = { meter_over(0, 10 * NS_PER_S), meter_over(3 * NS_PER_S, 4 * NS_PER_S),
-                           meter_over(TIME_UNKNOWN, TIME_UNKNOWN) };
+    struct meter all[] = { meter_over(0, 10 * TENTH_NS), meter_over(3 * TENTH_NS, 4 * TENTH_NS),
+                           meter_over(TIME_UNKNOWN, TIME_UNKNOWN),
+                           meter_over(0, 2 * SENSOR_GAP_NS) };
     struct meters meters = { all, LENGTH(all) };
 
     feed(&meters, &series[0], 2, 100);
@@ -154,9 +157,10 @@ START_TEST(energy_is_the_area_under_power)
     feed(&meters, &series[0], 6, 300);
     meters_finish(&meters, &counters);
 
-    assert_close(all[0].joules, 2 * 100 + 4 * 200 + 4 * 300 + 10 * 50);
+    assert_close(all[0].joules, 0.2 * 100 + 0.4 * 200 + 0.4 * 300 + 1 * 50);
     assert_close(meter_watts(&all[1]), 175 + 50);
     ck_assert(isnan(all[2].joules));
+    ck_assert(isnan(all[3].joules)); /* it reaches far past the last sample */
 }
 END_TEST
 
