@@ -6,9 +6,9 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/sendfile.h>
-#include <sys/stat.h>
 
 #include "base/auto.h"
+#include "base/text.h"
 
 int files_make_folders(const char *path, mode_t mode)
 {
@@ -46,4 +46,12 @@ int files_copy(int from, off_t size, const char *path, mode_t mode)
     for (off_t offset = 0; copied > 0 && offset < size;)
         copied = sendfile(to, from, &offset, size - offset);
     return copied < 0 ? -errno : 0;
+}
+
+/* A program can set the time of modification back, but not that of change. */
+char *files_identity(const struct stat *status)
+{
+    return text_format("%ju:%ju:%jd:%jd.%09ld", (uintmax_t)status->st_dev,
+                       (uintmax_t)status->st_ino, (intmax_t)status->st_size,
+                       (intmax_t)status->st_ctim.tv_sec, status->st_ctim.tv_nsec);
 }

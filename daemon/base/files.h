@@ -1,7 +1,7 @@
 /* Files, folders and locks that we own. These return a negative errno, with no message. */
 #pragma once
 
-#include <sys/types.h>
+#include <sys/stat.h>
 
 /* As mkdir -p. */
 int files_make_folders(const char *path, mode_t mode);
@@ -14,3 +14,6 @@ int files_sync(const char *path);
 
 /* Writes the first `size` bytes of `from`, or all that it has, over `path`. */
 int files_copy(int from, off_t size, const char *path, mode_t mode);
+
+/* A text that changes when the file is written, replaced or copied. From malloc(), or NULL. */
+char *files_identity(const struct stat *status);

@@ -1,8 +1,11 @@
 #include "base/jobs.h"
 
 #include <pthread.h>
+#include <sys/resource.h>
 
 #include "base/loop.h"
+
+#define NICENESS 10
 
 STAILQ_HEAD(job_queue, job);
 
@@ -114,4 +117,11 @@ void jobs_submit(struct jobs *jobs, struct job *job)
 
     if (must_work_here) /* out of threads: late is better than never */
         work(jobs);
+}
+
+/* On Linux each thread has its own. Work that found no thread runs on the event loop's. */
+void jobs_lower_priority(void)
+{
+    if (gettid() != getpid())
+        setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, getpid()) + NICENESS);
 }

@@ -22,3 +22,6 @@ void jobs_free(struct jobs *jobs);
 DEFINE_AUTO(jobs)
 
 void jobs_submit(struct jobs *jobs, struct job *job);
+
+/* For long work, from its `run`: the thread gives way to the recording, and to the served model. */
+void jobs_lower_priority(void);

@@ -1,5 +1,6 @@
 #include "base/loop.h"
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
 
 #include "proto/clock.h"
@@ -13,6 +14,13 @@ struct alarm {
 };
 
 struct wakeup {
+    sd_event_source *source;
+    loop_callback *callback;
+    void *context;
+    int fd;
+};
+
+struct hangup {
     sd_event_source *source;
     loop_callback *callback;
     void *context;
@@ -124,4 +132,37 @@ int wakeup_new(struct wakeup **ret, sd_event *event, loop_callback *callback, vo
 void wakeup_signal(struct wakeup *wakeup)
 {
     eventfd_write(wakeup->fd, 1);
+}
+
+static int on_hangup(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                     void *context)
+{
+    struct hangup *hangup = context;
+
+    hangup->callback(hangup->context);
+    return 0;
+}
+
+void hangup_free(struct hangup *hangup)
+{
+    if (!hangup)
+        return;
+    sd_event_source_disable_unref(hangup->source);
+    closep(&hangup->fd);
+    free(hangup);
+}
+DEFINE_AUTO(hangup)
+
+struct hangup *hangup_new(sd_event *event, int fd, loop_callback *callback, void *context)
+{
+    AUTO(hangup) hangup = malloc(sizeof(*hangup));
+
+    if (!hangup)
+        return NULL;
+    *hangup = (struct hangup){ NULL, callback, context, fcntl(fd, F_DUPFD_CLOEXEC, 0) };
+    if (hangup->fd < 0 ||
+        sd_event_add_io(event, &hangup->source, hangup->fd, EPOLLRDHUP, on_hangup, hangup) < 0)
+        return NULL;
+    sd_event_source_set_enabled(hangup->source, SD_EVENT_ONESHOT);
+    return TAKE(hangup);
 }

@@ -1,4 +1,4 @@
-/* What sd-event makes wordy: a precise one-shot timer, and a call from another thread. */
+/* What sd-event makes wordy: a one-shot timer, a call from another thread, and a hang-up. */
 #pragma once
 
 #include <stdint.h>
@@ -27,6 +27,15 @@ int wakeup_new(struct wakeup **ret, sd_event *event, loop_callback *callback, vo
 void wakeup_free(struct wakeup *wakeup);
 /* From any thread. Several rings may lead to one call. */
 void wakeup_signal(struct wakeup *wakeup);
+
+struct hangup;
+
+/*
+ * Calls back once, when the socket's peer stops sending. The callback may free it, and `fd` may be
+ * closed first. NULL if it cannot watch, which only lets needless work go on.
+ */
+struct hangup *hangup_new(sd_event *event, int fd, loop_callback *callback, void *context);
+void hangup_free(struct hangup *hangup);
 
 /* For a failed sd_event_add_*(). */
 int loop_refused(int r, struct error *error);

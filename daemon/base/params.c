@@ -324,3 +324,12 @@ bool params_has_item(const json_t *params, const char *name, const char *item)
             return true;
     return false;
 }
+
+json_t *params_select(const json_t *params, const struct param *table)
+{
+    json_t *chosen = json_object();
+
+    for (; table && table->name; table++)
+        json_object_set(chosen, table->name, json_object_get(params, table->name));
+    return chosen;
+}

@@ -64,5 +64,8 @@ int64_t params_integer(const json_t *params, const char *name, int64_t fallback)
 int64_t params_ns(const json_t *params, const char *name, int64_t fallback_ns);
 bool params_flag(const json_t *params, const char *name, bool fallback);
 
+/* A new object with those that the table has, in its order. Either may be NULL. */
+json_t *params_select(const json_t *params, const struct param *table);
+
 /* Whether the list holds `item`. */
 bool params_has_item(const json_t *params, const char *name, const char *item);

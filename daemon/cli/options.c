@@ -160,11 +160,7 @@ int options_parse(const struct verb *verb, char **arguments, struct invocation *
 
 json_t *options_of(const struct invocation *call, const struct param *table)
 {
-    json_t *chosen = json_object();
-
-    for (; table && table->name; table++)
-        json_object_set(chosen, table->name, json_object_get(call->options, table->name));
-    return chosen;
+    return params_select(call->options, table);
 }
 
 const struct param *options_awaiting_value(const struct verb *verb, const char *argument)

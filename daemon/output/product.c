@@ -1,5 +1,6 @@
 #include "output/product.h"
 
+#include "analysis/compare/compare.h"
 #include "analysis/diagnosis/explain.h"
 #include "analysis/diagnosis/findings.h"
 #include "analysis/operators.h"
@@ -22,16 +23,70 @@
 #define TYPE_HTML "text/html; charset=utf-8"
 #define TYPE_CSV "text/csv; charset=utf-8"
 
-static int write_answer(int (*build)(struct session *, const json_t *, json_t **, struct error *),
-                        struct session *session, const json_t *params, FILE *out,
+typedef int builder(struct session *session, const json_t *params, json_t **ret,
+                    struct error *error);
+
+static int build_once(builder *build, enum cache_entry entry, struct session *session,
+                      const json_t *params, json_t **ret, struct error *error)
+{
+    *ret = cache_load(session, entry, params);
+    if (*ret)
+        return 0;
+
+    int r = build(session, params, ret, error);
+    if (r >= 0)
+        cache_save(session, entry, params, *ret);
+    return r;
+}
+
+int product_summary(struct session *session, const json_t *params, json_t **ret,
+                    struct error *error)
+{
+    return build_once(summary_build, CACHE_SUMMARY, session, params, ret, error);
+}
+
+int product_findings(struct session *session, const json_t *params, json_t **ret,
+                     struct error *error)
+{
+    return build_once(findings_build, CACHE_FINDINGS, session, params, ret, error);
+}
+
+static int print(const json_t *answer, FILE *out, struct error *error)
+{
+    if (json_print(answer, out) < 0)
+        return error_set(error, -errno, "write_failed", "cannot write the output: %m");
+    return 0;
+}
+
+static int write_answer(builder *build, struct session *session, const json_t *params, FILE *out,
                         struct error *error)
 {
     json_auto_t *answer = NULL;
     int r = build(session, params, &answer, error);
 
-    if (r >= 0 && json_print(answer, out) < 0)
-        return error_set(error, -errno, "write_failed", "cannot write the output: %m");
-    return r;
+    return r < 0 ? r : print(answer, out, error);
+}
+
+static void side_clear(struct compared_side *side)
+{
+    compared_run_clear(&side->runs[0]);
+}
+
+int product_write_comparison(struct session *baseline, struct session *session, FILE *out,
+                             struct error *error)
+{
+    CLEANUP(side_clear) struct compared_side a = { .count = 1 };
+    CLEANUP(side_clear) struct compared_side b = { .count = 1 };
+    enum gate_result result;
+    int r = compared_run_read(&a.runs[0], baseline, error);
+
+    if (r >= 0)
+        r = compared_run_read(&b.runs[0], session, error);
+    if (r < 0)
+        return r;
+
+    json_auto_t *comparison = compare_sides(&a, &b, NULL, 0, &result);
+    return comparison ? print(comparison, out, error) : error_no_memory(error);
 }
 
 #define DEFINE_ANSWER(name, build)                                                                 \
@@ -40,9 +95,9 @@ static int write_answer(int (*build)(struct session *, const json_t *, json_t **
         return write_answer(build, session, params, out, error);                                   \
     }
 
-DEFINE_ANSWER(write_summary, summary_build)
+DEFINE_ANSWER(write_summary, product_summary)
 DEFINE_ANSWER(write_timeline, timeline_build)
-DEFINE_ANSWER(write_findings, findings_build)
+DEFINE_ANSWER(write_findings, product_findings)
 DEFINE_ANSWER(write_explanation, explain_build)
 DEFINE_ANSWER(write_operators, operators_report)
 
@@ -68,22 +123,24 @@ static int write_trace_gzip(struct session *session, const json_t *params, FILE 
     "output_tokens > 0",                                                                \
         "no request finished or was being answered while the window was open"
 
+#define ANALYSIS .is_analysis = true
+
 // clang-format off
 #define OPERATOR_CSV(name, write) \
     { name, TYPE_CSV, operator_params, true, write, .is_of_operators = true }
 // clang-format on
 
 const struct product products[] = {
-    { "summary", TYPE_JSON, summary_params, false, write_summary },
-    { "timeline", TYPE_JSON, timeline_params, false, write_timeline },
-    { "findings", TYPE_JSON, NULL, false, write_findings },
-    { "explain", TYPE_JSON, explain_params, false, write_explanation },
+    { "summary", TYPE_JSON, summary_params, false, write_summary, ANALYSIS, CACHE_SUMMARY },
+    { "timeline", TYPE_JSON, timeline_params, false, write_timeline, ANALYSIS },
+    { "findings", TYPE_JSON, NULL, false, write_findings, ANALYSIS, CACHE_FINDINGS },
+    { "explain", TYPE_JSON, explain_params, false, write_explanation, ANALYSIS },
     { "operators", TYPE_JSON, operator_params, false, write_operators },
     { "requests", TYPE_JSON, request_page_params, false, page_write_requests },
     { "batches", TYPE_JSON, batch_page_params, false, page_write_batches },
     { "samples", TYPE_JSON, sample_page_params, false, page_write_samples },
-    { "chart", TYPE_JSON, chart_params, false, chart_write },
-    { "report.html", TYPE_HTML, NULL, true, report_write },
+    { "chart", TYPE_JSON, chart_params, false, chart_write, ANALYSIS },
+    { "report.html", TYPE_HTML, NULL, true, report_write, ANALYSIS },
     { "trace_view.json", TYPE_JSON, trace_params, true, write_trace },
     { "trace_view.json.gz", TYPE_GZIP, trace_params, true, write_trace_gzip },
     /* A session's trace already has all of its instances. */
@@ -92,9 +149,12 @@ const struct product products[] = {
     { "request.csv", TYPE_CSV, NULL, true, table_write_requests, NEEDS_REQUESTS },
     { "batch.csv", TYPE_CSV, NULL, true, table_write_batches, NEEDS_BATCHES },
     { "kvcache.csv", TYPE_CSV, NULL, true, table_write_kvcache, NEEDS_KV_USAGE },
-    { "request_summary.csv", TYPE_CSV, NULL, true, table_write_request_summary, NEEDS_REQUESTS },
-    { "batch_summary.csv", TYPE_CSV, NULL, true, table_write_batch_summary, NEEDS_BATCHES },
-    { "service_summary.csv", TYPE_CSV, NULL, true, table_write_service_summary, NEEDS_WORK },
+    { "request_summary.csv", TYPE_CSV, NULL, true, table_write_request_summary, NEEDS_REQUESTS,
+      ANALYSIS },
+    { "batch_summary.csv", TYPE_CSV, NULL, true, table_write_batch_summary, NEEDS_BATCHES,
+      ANALYSIS },
+    { "service_summary.csv", TYPE_CSV, NULL, true, table_write_service_summary, NEEDS_WORK,
+      ANALYSIS },
     OPERATOR_CSV("kernel_details.csv", operator_write_kernels),
     OPERATOR_CSV("op_statistic.csv", operator_write_statistics),
     OPERATOR_CSV("step_trace_time.csv", operator_write_steps),

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "base/params.h"
-#include "session/session.h"
+#include "session/cache.h"
 
 struct product {
     const char *name; /* the NAME of GET /sessions/{id}/NAME */
@@ -21,6 +21,9 @@ struct product {
     /* Of a table: a query that finds a row if it has data, and what to say if not. */
     const char *data_sql, *why_empty;
     bool is_of_operators; /* a folder of exports has it only if the session has operators */
+    /* It needs far more memory than one that reads a row at a time, and its output is bounded. */
+    bool is_analysis;
+    enum cache_entry cache_entry; /* where `write` keeps its answer */
 };
 
 /* Ends with a row that has no name. The "summary" is also the reply to POST /stop_profile. */
@@ -28,6 +31,16 @@ extern const struct product products[];
 
 /* NULL if there is none. */
 const struct product *product_find(const char *name);
+
+/* summary_build() and findings_build(), computed once if the session keeps answers. */
+int product_summary(struct session *session, const json_t *params, json_t **ret,
+                    struct error *error);
+int product_findings(struct session *session, const json_t *params, json_t **ret,
+                     struct error *error);
+
+/* The one answer that is made of two sessions. */
+int product_write_comparison(struct session *baseline, struct session *session, FILE *out,
+                             struct error *error);
 
 /* Gives the reason why this session's table is empty; or NULL, as for any other product. */
 int product_why_empty(const struct product *product, struct session *session, const char **ret,

@@ -20,6 +20,7 @@ server = declare_dependency(
     'service/engine_calls.c',
     'service/engine_tables.c',
     'service/import_job.c',
+    'service/questions.c',
     'service/service.c',
     'service/stopped.c',
     'service/triggers.c',

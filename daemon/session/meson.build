@@ -2,6 +2,7 @@ session_needs = [base, sqlite]
 session = declare_dependency(
   link_with: static_library('session',
     'bulk.c',
+    'cache.c',
     'fleet.c',
     'foreign.c',
     'migration.c',

@@ -3,6 +3,7 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
+#include "base/files.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "proto/clock.h"
@@ -13,6 +14,11 @@
 
 #define LONGEST_VALUE (16 << 20)
 #define BUSY_TIMEOUT_MS 2000
+#define STEPS_BETWEEN_CHECKS 10000
+
+/* Places in SQLite's header: https://sqlite.org/fileformat.html */
+#define HEADER_WRITE_VERSION 18 /* 2 in a file that has a write-ahead log */
+#define HEADER_CHANGE_COUNTER 24
 
 void session_free(struct session *session)
 {
@@ -20,6 +26,8 @@ void session_free(struct session *session)
         return;
     sqlite3_close(session->db);
     free(session->path);
+    free(session->fingerprint);
+    free(session->cache_path);
     free(session->id);
     free(session->name);
     free(session->state);
@@ -57,6 +65,9 @@ static int fail(const struct session *session, struct error *error)
     case SQLITE_ERROR:
     case SQLITE_TOOBIG:
         return session_damaged(session, cause, error);
+    case SQLITE_INTERRUPT:
+        return error_set(error, -ECANCELED, "cancelled", "the reading of %s was cancelled",
+                         session->path);
     case SQLITE_BUSY:
         return error_set(error, -EAGAIN, "busy", "%s is locked for writing; try again",
                          session->path);
@@ -157,12 +168,12 @@ static int reopen_without_writing(struct session *session)
 }
 
 /* SQLite notices missing pages, but reads zeroes for the missing end of the last one. */
-static int check_size(struct session *session, off_t size, struct error *error)
+static int check_size(struct session *session, struct error *error)
 {
     AUTO_STATEMENT row = NULL;
     int r = first_row(session, &row, "PRAGMA page_size", error);
 
-    if (r >= 0 && size % sqlite3_column_int(row, 0) != 0)
+    if (r >= 0 && session->file.st_size % sqlite3_column_int(row, 0) != 0)
         return session_damaged(session, "it ends in the middle of a page", error);
     return r;
 }
@@ -225,34 +236,61 @@ static int read_nodes(struct session *session, struct error *error)
     return r;
 }
 
+/* Two changes can fall in one tick of the file's clock, so SQLite's count of them is added. */
+static char *make_fingerprint(const struct session *session)
+{
+    AUTO_FREE char *identity = files_identity(&session->file);
+    sqlite3_file *file = NULL;
+    unsigned char header[HEADER_CHANGE_COUNTER + sizeof(uint32_t)];
+    uint32_t changes;
+
+    sqlite3_file_control(session->db, "main", SQLITE_FCNTL_FILE_POINTER, &file);
+    if (!identity || !file || file->pMethods->xRead(file, header, sizeof(header), 0) != SQLITE_OK ||
+        header[HEADER_WRITE_VERSION] != 1)
+        return NULL;
+    memcpy(&changes, header + HEADER_CHANGE_COUNTER, sizeof(changes));
+    return text_format("%s:%x:%jd", identity, changes, (intmax_t)session->origin_ns);
+}
+
 int session_open(struct session **ret, const char *path, struct error *error)
 {
     AUTO(session) session = calloc(1, sizeof(*session));
-    struct stat status;
 
     if (!session)
         return error_no_memory(error);
     session->path = strdup(path);
     if (!session->path)
         return error_no_memory(error);
-    if (stat(path, &status) < 0 || access(path, R_OK) < 0)
+    if (stat(path, &session->file) < 0 || access(path, R_OK) < 0)
         return error_set(error, -errno, errno == ENOENT ? "no_such_session" : "storage",
                          "cannot open %s: %m", path);
-    if (!S_ISREG(status.st_mode))
+    if (!S_ISREG(session->file.st_mode))
         return not_a_session(path, error);
 
     int r = begin_reading(session, path, 0, error) ?: check_format(session, error);
     if (r == -EIO && reopen_without_writing(session) == 0)
         r = 0;
     if (r >= 0)
-        r = check_size(session, status.st_size, error);
+        r = check_size(session, error);
     if (r >= 0)
         r = read_header(session, error) ?: read_nodes(session, error);
     if (r < 0)
         return r;
+    session->fingerprint = make_fingerprint(session);
 
     *ret = TAKE(session);
     return 0;
+}
+
+static int must_interrupt(void *session)
+{
+    return session_is_cancelled(session);
+}
+
+void session_cancel_on(struct session *session, const atomic_bool *flag)
+{
+    session->is_cancelled = flag;
+    sqlite3_progress_handler(session->db, flag ? STEPS_BETWEEN_CHECKS : 0, must_interrupt, session);
 }
 
 /* Reading such a copy makes an empty log. */

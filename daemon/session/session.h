@@ -3,7 +3,10 @@
 
 #include <jansson.h>
 #include <sqlite3.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/vector.h"
@@ -26,6 +29,10 @@ struct session {
     int64_t origin_ns, duration_ns;
     bool is_cut_copy; /* set by whoever opens a user's file: see session_lacks_log() */
     VECTOR(struct session_node) nodes; /* node 1 is the first; empty unless it was merged */
+    struct stat file;                  /* from just before it was opened */
+    char *fingerprint; /* differs for any other file or contents; NULL while it may be changing */
+    char *cache_path;  /* how the names of its kept answers begin; NULL if none are kept */
+    const atomic_bool *is_cancelled; /* may be NULL */
 };
 
 /* Any number that is not a node's gives the whole window, no name, and an exact clock. */
@@ -40,6 +47,20 @@ static inline struct session_node session_node(const struct session *session, in
 int session_open(struct session **ret, const char *path, struct error *error);
 void session_free(struct session *session);
 DEFINE_AUTO(session)
+
+/* Once `*flag` is set, by any thread, its queries fail with -ECANCELED. `flag` may be NULL. */
+void session_cancel_on(struct session *session, const atomic_bool *flag);
+
+static inline bool session_is_cancelled(const struct session *session)
+{
+    return session->is_cancelled && *session->is_cancelled;
+}
+
+/* Whether reading all of it takes more than a moment. */
+static inline bool session_is_large(const struct session *session)
+{
+    return session->file.st_size >= 16 << 20;
+}
 
 /* Whether it was copied while it was being recorded, without the -wal file that has its end. */
 bool session_lacks_log(const struct session *session);

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "proto/clock.h"
+#include "session/cache.h"
 #include "session/format.h"
 #include "session/writer.h"
 
@@ -37,6 +38,26 @@ static bool exists(const struct store *store, const char *id, const char *suffix
     char path[PATH_MAX];
 
     return access(path_of(store, id, suffix, path), F_OK) == 0;
+}
+
+static int64_t cached_bytes(const struct store *store, const char *id)
+{
+    char path[PATH_MAX];
+    struct stat status;
+    int64_t bytes = 0;
+
+    for (const char *const *suffix = cache_suffixes; *suffix; suffix++)
+        if (stat(path_of(store, id, *suffix, path), &status) == 0)
+            bytes += status.st_size;
+    return bytes;
+}
+
+static void delete_cached(const struct store *store, const char *id)
+{
+    char path[PATH_MAX];
+
+    for (const char *const *suffix = cache_suffixes; *suffix; suffix++)
+        unlink(path_of(store, id, *suffix, path));
 }
 
 static int newest_first(const void *a, const void *b)
@@ -65,7 +86,7 @@ static int scan(const struct store *store, session_files *ret, struct error *err
             continue;
         memcpy(entry.id, file->d_name, size);
         entry.id_ms = session_id_unix_ms(entry.id);
-        entry.size = status.st_size;
+        entry.size = status.st_size + cached_bytes(store, entry.id);
         entry.modified_ns = status.st_mtim.tv_sec * NS_PER_S + status.st_mtim.tv_nsec;
         has_memory = vector_push(ret, entry);
     }
@@ -113,8 +134,10 @@ static int no_such_session(const char *name, struct error *error)
                      name);
 }
 
-static int still_recording(const char *id, struct error *error)
+int store_check_closed(struct store *store, const char *id, struct error *error)
 {
+    if (!store_is_held(store, id))
+        return 0;
     return error_set(error, -EBUSY, "still_recording",
                      "session %s is open; end it first, with 'npuprof stop' or POST /stop_profile",
                      id);
@@ -208,13 +231,15 @@ int store_open(struct store *store, const char *id, struct session **ret, struct
     char path[PATH_MAX];
     int r = session_open(ret, path_of(store, id, ".db", path), error);
 
-    return r < 0 && !exists(store, id, ".db") ? no_such_session(id, error) : r;
+    if (r < 0)
+        return exists(store, id, ".db") ? r : no_such_session(id, error);
+    (*ret)->cache_path = strdup(path_of(store, id, "", path));
+    return 0;
 }
 
 int store_describe(struct store *store, const char *id, json_t **ret, struct error *error)
 {
     AUTO(session) session = NULL;
-    struct stat status;
     int r = store_open(store, id, &session, error);
 
     if (r < 0)
@@ -223,9 +248,7 @@ int store_describe(struct store *store, const char *id, json_t **ret, struct err
     if (r < 0)
         return r;
     json_object_set_new(*ret, "id", json_string(id)); /* the file may have been renamed */
-    json_object_set_new(*ret, "size_bytes",
-                        stat(session->path, &status) == 0 ? json_integer(status.st_size)
-                                                          : json_null());
+    json_object_set_new(*ret, "size_bytes", json_integer(session->file.st_size));
     json_object_set_new(*ret, "pinned", json_boolean(exists(store, id, ".pinned")));
     return 0;
 }
@@ -271,20 +294,22 @@ int store_delete(struct store *store, const char *id, struct error *error)
 {
     static const char *const companions[] = { ".db-wal", ".db-shm", ".db-journal", ".handed" };
     char path[PATH_MAX];
+    int r = store_check_closed(store, id, error);
 
-    if (store_is_held(store, id))
-        return still_recording(id, error);
+    if (r < 0)
+        return r;
     if (exists(store, id, ".pinned"))
         return error_set(error, -EBUSY, "pinned", "session %s is pinned; unpin it first", id);
 
     pthread_mutex_lock(&store->deletion);
-    int r = unlink(path_of(store, id, ".db", path));
+    r = unlink(path_of(store, id, ".db", path));
     pthread_mutex_unlock(&store->deletion);
     if (r < 0)
         return errno == ENOENT ? no_such_session(id, error)
                                : error_set(error, -EIO, "storage", "cannot delete %s: %m", path);
     for (size_t i = 0; i < LENGTH(companions); i++)
         unlink(path_of(store, id, companions[i], path));
+    delete_cached(store, id);
     return 0;
 }
 
@@ -348,9 +373,10 @@ static void recover(struct store *store, const char *id)
 int store_open_file(struct store *store, const char *id, struct error *error)
 {
     char path[PATH_MAX];
+    int r = store_check_closed(store, id, error);
 
-    if (store_is_held(store, id))
-        return still_recording(id, error);
+    if (r < 0)
+        return r;
     recover(store, id);
     if (writer_is_unfinished(path_of(store, id, ".db", path)))
         return error_set(error, -EBUSY, "unfinished",
@@ -382,6 +408,24 @@ static void select_counted(struct store *store, session_files *files)
     files->count = counted;
 }
 
+/* An answer can be saved after its session has been deleted, and a file can be removed by hand. */
+static void delete_orphans(const struct store *store)
+{
+    DIR *folder = opendir(store->folder);
+
+    if (!folder)
+        return;
+    for (struct dirent *file; (file = readdir(folder));) {
+        char id[SESSION_ID_SIZE] = "";
+        size_t size = session_id_span(file->d_name);
+
+        memcpy(id, file->d_name, size);
+        if (size && !exists(store, id, ".db"))
+            delete_cached(store, id);
+    }
+    closedir(folder);
+}
+
 struct kept_sessions store_tidy(struct store *store, const struct retention *retention)
 {
     AUTO_VECTOR session_files all = { 0 };
@@ -392,6 +436,7 @@ struct kept_sessions store_tidy(struct store *store, const struct retention *ret
     VECTOR_FOREACH (entry, &all)
         if (!store_is_held(store, entry->id))
             recover(store, entry->id);
+    delete_orphans(store);
 
     select_counted(store, &all);
     retention_judge(retention, &all, clock_ns(CLOCK_REALTIME));

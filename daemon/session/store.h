@@ -1,7 +1,8 @@
 /*
  * The folder of sessions: STATE/sessions/ID.db, with ID.pinned beside those that must not expire,
- * and ID.handed beside those of which an engine has a copy.
- * Any thread may call these. All but store_hold(), _release() and _is_held() wait for the disk.
+ * ID.handed beside those of which an engine has a copy, and the answers that cache.h keeps.
+ * Any thread may call these. All but store_hold(), _release(), _is_held() and _check_closed()
+ * wait for the disk.
  */
 #pragma once
 
@@ -26,6 +27,8 @@ const char *store_folder(const struct store *store);
 char *store_hold(struct store *store, enum session_opener opener, char id[static SESSION_ID_SIZE]);
 void store_release(struct store *store, const char *id);
 bool store_is_held(struct store *store, const char *id);
+/* Refuses one that is held. */
+int store_check_closed(struct store *store, const char *id, struct error *error);
 
 /* Turns an id, "latest" or a name that only one has into the id of a session that exists. */
 int store_resolve(struct store *store, const char *name, char id[static SESSION_ID_SIZE],
@@ -38,7 +41,7 @@ int store_open_file(struct store *store, const char *id, struct error *error);
 int store_describe(struct store *store, const char *id, json_t **ret, struct error *error);
 /* Newest first. A file that cannot be read is listed with its error. */
 int store_list(struct store *store, json_t **ret, struct error *error);
-/* Newest first, and without opening any. */
+/* Newest first, and without opening any. A size includes the kept answers. */
 int store_files(struct store *store, session_files *ret, struct error *error);
 
 int store_pin(struct store *store, const char *id, bool is_pinned, struct error *error);

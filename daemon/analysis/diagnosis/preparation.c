@@ -39,6 +39,7 @@ static bool open_twin(struct preparation *preparation)
     if (text_equal(session->state, "recording") ||
         session_open(&twin, session->path, &ignored) < 0 || !text_equal(twin->id, session->id))
         return false;
+    session_cancel_on(twin, session->is_cancelled);
     preparation->twin = TAKE(twin);
     return true;
 }

@@ -10,6 +10,8 @@
 #include "import/operators/vendor.h"
 #include "proto/clock.h"
 
+#define CACHED_SESSIONS 251
+
 static bool is_folder(const char *path)
 {
     struct stat status;
@@ -87,6 +89,23 @@ static int download(struct session **ret, const char *id, struct error *error)
     return r < 0 ? r : session_open(ret, staging_hidden_path(staging), error);
 }
 
+/*
+ * The command keeps answers in the user's cache, since a session's folder may be read-only, and
+ * what came with the file is not to be trusted. Files share a few names, so the cache never fills.
+ */
+static char *cache_path_of(const struct session *session)
+{
+    const char *cache = getenv("XDG_CACHE_HOME");
+    bool has_cache = cache && cache[0] == '/';
+    const char *base = has_cache ? cache : getenv("HOME");
+    struct stat status;
+
+    if (!base || stat(base, &status) < 0 || status.st_uid != geteuid()) /* as under sudo -E */
+        return NULL;
+    return text_format("%s%s/npuprof/%u", base, has_cache ? "" : "/.cache",
+                       (unsigned)(session->file.st_ino % CACHED_SESSIONS));
+}
+
 #define LACKS_LOG "%s was copied while it was being recorded, without its -wal file"
 #define COPY_AGAIN "copy both files, or stop the window and use 'npuprof export'"
 
@@ -106,6 +125,7 @@ static int open_file(struct session **ret, const char *path, struct error *error
         say(stderr, "warning: " LACKS_LOG ", so it has only the first %.1f s; " COPY_AGAIN, path,
             (double)session->duration_ns / NS_PER_S);
     }
+    session->cache_path = cache_path_of(session);
     *ret = TAKE(session);
     return 0;
 }

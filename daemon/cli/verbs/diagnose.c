@@ -1,6 +1,5 @@
 /* npuprof diagnose and explain. */
 #include "analysis/diagnosis/explain.h"
-#include "analysis/diagnosis/findings.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/files/source.h"
@@ -10,6 +9,7 @@
 #include "cli/views/summary.h"
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
+#include "output/product.h"
 
 static void print_diagnosis(const json_t *diagnosis, const json_t *session)
 {
@@ -44,7 +44,7 @@ static int run_diagnose(const struct invocation *call, struct error *error)
 
     if (r >= 0 && text_equal(source, "latest")) /* a newer one could come between the two calls */
         source = json_string_value(json_at(session, "id")) ?: source;
-    r = r ?: source_ask(source, "/findings", findings_build, NULL, &diagnosis, error);
+    r = r ?: source_ask(source, "/findings", product_findings, NULL, &diagnosis, error);
     terminal_progress_end();
     if (r < 0)
         return r;

@@ -9,6 +9,7 @@
 #include "cli/views/summary.h"
 #include "cli/views/terminal.h"
 #include "cli/views/view.h"
+#include "output/product.h"
 
 static void cell_pin(const json_t *value, char cell[static CELL_SIZE])
 {
@@ -48,7 +49,7 @@ static int run_show(const struct invocation *call, struct error *error)
 {
     json_auto_t *params = options_of(call, summary_params);
     json_auto_t *summary = NULL;
-    int r = source_ask(call->operands[0] ?: "latest", "/summary", summary_build, params, &summary,
+    int r = source_ask(call->operands[0] ?: "latest", "/summary", product_summary, params, &summary,
                        error);
 
     if (r >= 0)

@@ -1,10 +1,9 @@
 #include "output/web/report.h"
 
 #include "analysis/diagnosis/explain.h"
-#include "analysis/diagnosis/findings.h"
 #include "analysis/operators.h"
-#include "analysis/summary/summary.h"
 #include "base/json.h"
+#include "output/product.h"
 #include "output/web/chart.h"
 
 /* These keep a report under 5 MB, however long its session is. */
@@ -32,8 +31,8 @@ static int gather(struct session *session, json_t **ret, struct error *error)
     json_auto_t *operators = NULL;
 
     int r = detail && slowest ? 0 : error_no_memory(error);
-    r = r ?: summary_build(session, NULL, &summary, error);
-    r = r ?: findings_build(session, NULL, &findings, error);
+    r = r ?: product_summary(session, NULL, &summary, error);
+    r = r ?: product_findings(session, NULL, &findings, error);
     r = r ?: chart_build(session, detail, &chart, error);
     r = r ?: explain_build(session, slowest, &explained, error);
     r = r ?: operators_report(session, NULL, &operators, error);

@@ -4,8 +4,9 @@
 #include <stdio_ext.h>
 #include <sys/ioctl.h>
 
-#include "base/text.h"
+#include "proto/clock.h"
 
+#define PATIENCE_NS NS_PER_S
 #define BLOCK_SIZE (128 << 10)
 #define PIPE_SIZE (256 << 10)
 
@@ -14,13 +15,16 @@ struct download {
     struct server *server;
     struct exchange *exchange; /* until it has its reply */
     struct MHD_Connection *connection;
+    int client_fd;
     const struct product *product;
     json_t *params;
     char session[PATH_SESSION_SIZE];
     int read_fd, write_fd; /* the latter closes only once the job's result is here */
     sd_event_source *source;
     bool is_working, is_sending, is_suspended;
-    _Atomic bool is_unwanted;
+    struct hangup *hangup;
+    struct alarm *patience;
+    atomic_bool is_unwanted;
     int result;
     struct error error;
     LIST_ENTRY(download) link;
@@ -29,6 +33,8 @@ struct download {
 static void stop_reading(struct download *download)
 {
     download->source = sd_event_source_disable_unref(download->source);
+    alarm_free(TAKE(download->patience));
+    hangup_free(TAKE(download->hangup));
     download->is_unwanted = true;
     closep(&download->read_fd);
 }
@@ -64,16 +70,18 @@ static int write_to(struct download *download, FILE *out, struct error *error)
     char id[SESSION_ID_SIZE];
     int r = store_resolve(store, download->session, id, error);
 
+    r = r ?: store_check_closed(store, id, error);
     if (r < 0)
         return r;
-    if (store_is_held(store, id))
-        return error_set(
-            error, -EBUSY, "still_recording",
-            "session %s is open; end it first, with 'npuprof stop' or POST /stop_profile", id);
     if (!download->product->write)
         return copy_file(store, id, out, error);
-    return store_open(store, id, &session, error)
-               ?: download->product->write(session, download->params, out, error);
+    r = store_open(store, id, &session, error);
+    if (r < 0)
+        return r;
+    if (session_is_large(session))
+        jobs_lower_priority();
+    session_cancel_on(session, &download->is_unwanted);
+    return download->product->write(session, download->params, out, error);
 }
 
 static int write_product(struct download *download, struct error *error)
@@ -142,14 +150,10 @@ static void begin_reply(struct download *download)
 
     struct MHD_Response *response = MHD_create_response_from_callback(
         MHD_SIZE_UNKNOWN, BLOCK_SIZE, read_block, download, on_sent);
-    AUTO_FREE char *disposition =
-        text_format("attachment; filename=\"%s\"", download->product->name);
     download->is_sending = response;
     if (!response)
         stop_reading(download);
-    else if (disposition)
-        MHD_add_response_header(response, "Content-Disposition", disposition);
-    exchange_reply(exchange, MHD_HTTP_OK, download->product->content_type, response);
+    exchange_reply_product(exchange, download->product, response);
 }
 
 static void wake(struct download *download)
@@ -167,6 +171,22 @@ static int on_readable(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uin
 {
     wake(context);
     return 0;
+}
+
+static void abandon(void *context)
+{
+    stop_reading(context);
+    wake(context);
+}
+
+/* Not at once: a client that has only stopped sending, as netcat does, looks the same. */
+static void watch_client(void *context)
+{
+    struct download *download = context;
+
+    if (download->is_working)
+        download->hangup =
+            hangup_new(download->server->event, download->client_fd, abandon, download);
 }
 
 static void done(struct job *job)
@@ -194,7 +214,10 @@ static int open_pipe(struct download *download, struct error *error)
     if (r < 0)
         return loop_refused(r, error);
     sd_event_source_set_enabled(download->source, SD_EVENT_ONESHOT);
-    return 0;
+    r = alarm_new(&download->patience, download->server->event, watch_client, download, error);
+    if (r >= 0)
+        alarm_set(download->patience, PATIENCE_NS);
+    return r;
 }
 
 void download_start(struct exchange *exchange)
@@ -210,6 +233,7 @@ void download_start(struct exchange *exchange)
         .server = exchange->server,
         .exchange = exchange,
         .connection = exchange->connection,
+        .client_fd = exchange->call.client_fd,
         .product = exchange->product,
         .params = TAKE(exchange->call.params),
         .read_fd = -1,
@@ -231,7 +255,6 @@ void downloads_abandon(struct server *server)
     for (struct download *download = LIST_FIRST(&server->downloads), *next; download;
          download = next) {
         next = LIST_NEXT(download, link);
-        stop_reading(download);
-        wake(download);
+        abandon(download);
     }
 }

@@ -33,6 +33,16 @@ void exchange_reply(struct exchange *exchange, unsigned status, const char *cont
     exchange->is_suspended = false;
 }
 
+void exchange_reply_product(struct exchange *exchange, const struct product *product,
+                            struct MHD_Response *response)
+{
+    AUTO_FREE char *disposition = text_format("attachment; filename=\"%s\"", product->name);
+
+    if (response && disposition && product->is_file)
+        MHD_add_response_header(response, "Content-Disposition", disposition);
+    exchange_reply(exchange, MHD_HTTP_OK, product->content_type, response);
+}
+
 void exchange_reply_text(struct exchange *exchange, unsigned status, const char *content_type,
                          char *text, size_t size)
 {
@@ -112,6 +122,8 @@ struct exchange *exchange_new(struct server *server, struct MHD_Connection *conn
         exchange_free(exchange);
         return NULL;
     }
+    exchange->call.client_fd =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 
     /* A stranger is not told which paths exist. */
     int r = routes_match(exchange, method, url, &unrouted);

@@ -39,6 +39,8 @@ enum MHD_Result exchange_proceed(struct exchange *exchange);
 /* A handler replies once, now or later: by one of these, or by finishing the request's call. */
 void exchange_reply(struct exchange *exchange, unsigned status, const char *content_type,
                     struct MHD_Response *response);
+void exchange_reply_product(struct exchange *exchange, const struct product *product,
+                            struct MHD_Response *response);
 /* These take over `text`, which is from malloc(). */
 void exchange_reply_text(struct exchange *exchange, unsigned status, const char *content_type,
                          char *text, size_t size);

@@ -17,10 +17,8 @@ struct lookup {
 
 int local_users_check(struct exchange *exchange, struct error *error)
 {
-    int fd = MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
-                 ->connect_fd;
     struct caller caller;
-    int r = caller_identify(fd, &caller, error);
+    int r = caller_identify(exchange->call.client_fd, &caller, error);
 
     if (r < 0 || !caller.is_local) /* allow_from has judged the others */
         return r;

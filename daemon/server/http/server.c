@@ -8,7 +8,7 @@
 
 #define CONNECTIONS_MAX 1000
 #define CONNECTIONS_SPARE 16
-#define ANSWER_THREADS 4
+#define STORE_THREADS 4
 #define DOWNLOAD_THREADS 16
 #define LAST_TURNS 8
 #define NOT_UTF8 '\xff' /* which no route, id or parameter takes */
@@ -219,7 +219,7 @@ int server_new(struct server **ret, sd_event *event, struct service *service,
     int r = server_set_access(server, TAKE(access), error);
     r = r ?: alarm_new(&server->turn, event, take_turn, server, error);
     r = r ?: alarm_new(&server->sweep, event, sweep, server, error);
-    r = r ?: jobs_new(&server->answer_jobs, event, ANSWER_THREADS, error);
+    r = r ?: jobs_new(&server->store_jobs, event, STORE_THREADS, error);
     r = r ?: jobs_new(&server->download_jobs, event, DOWNLOAD_THREADS, error);
     r = r ?: jobs_new(&server->lookup_jobs, event, 1, error); /* one: see accounts.h */
     r = r ?: start_daemon(server, settings, error);
@@ -238,7 +238,7 @@ void server_free(struct server *server)
     sd_event_source_disable_unref(server->source);
     jobs_free(TAKE(server->lookup_jobs));
     downloads_abandon(server);
-    jobs_free(TAKE(server->answer_jobs));
+    jobs_free(TAKE(server->store_jobs));
     jobs_free(TAKE(server->download_jobs));
     if (server->daemon) {
         for (int turn = 0; turn < LAST_TURNS; turn++)

@@ -21,7 +21,7 @@ struct server {
     struct MHD_Daemon *daemon;
     sd_event_source *source;
     struct alarm *turn, *sweep;
-    struct jobs *answer_jobs, *download_jobs, *lookup_jobs;
+    struct jobs *store_jobs, *download_jobs, *lookup_jobs;
     int64_t timeout_ns;
     TAILQ_HEAD(, connection) awaited; /* those that owe a request, longest first */
     unsigned connections;

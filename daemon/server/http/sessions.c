@@ -1,6 +1,5 @@
 #include "server/http/sessions.h"
 
-#include "analysis/compare/compare.h"
 #include "base/text.h"
 #include "server/http/download.h"
 
@@ -12,9 +11,7 @@ struct task {
     char id[SESSION_ID_SIZE];
     int result;
     bool has_changed_store;
-    json_t *body; /* or: */
-    char *text;
-    size_t size;
+    json_t *body;
 };
 
 static void run_task(struct job *job)
@@ -30,14 +27,10 @@ static void run_task(struct job *job)
 static void finish_task(struct job *job)
 {
     AUTO_FREE struct task *task = (struct task *)job;
-    AUTO_FREE char *text = task->text;
 
     if (task->has_changed_store)
         service_do_chores(task->exchange->server->service);
-    if (task->result >= 0 && text)
-        exchange_reply_json_text(task->exchange, MHD_HTTP_OK, TAKE(text), task->size);
-    else
-        call_finish(&task->exchange->call, task->result, task->body, &task->exchange->error);
+    call_finish(&task->exchange->call, task->result, task->body, &task->exchange->error);
 }
 
 static void submit(struct exchange *exchange, int (*work)(struct task *task, struct error *error))
@@ -51,7 +44,7 @@ static void submit(struct exchange *exchange, int (*work)(struct task *task, str
     *task = (struct task){
         { run_task, finish_task }, exchange, exchange->server->service->store, work
     };
-    jobs_submit(exchange->server->answer_jobs, &task->job);
+    jobs_submit(exchange->server->store_jobs, &task->job);
 }
 
 static int list(struct task *task, struct error *error)
@@ -88,19 +81,44 @@ static int unpin(struct task *task, struct error *error)
     return store_pin(task->store, task->id, false, error) ?: describe(task, error);
 }
 
-static int write_answer(struct task *task, struct error *error)
+struct reader {
+    struct question question;
+    struct exchange *exchange;
+};
+
+static void release_text(void *text)
 {
-    AUTO(session) session = NULL;
-    int r = store_open(task->store, task->id, &session, error);
+    json_decref(text);
+}
 
-    if (r < 0)
-        return r;
+static void reply(struct question *question, int r, json_t *text, const struct error *error)
+{
+    AUTO_FREE struct reader *reader = (struct reader *)question;
 
-    FILE *out = open_memstream(&task->text, &task->size);
-    if (!out)
-        return error_no_memory(error);
-    r = task->exchange->product->write(session, task->exchange->call.params, out, error);
-    return fclose(out) != 0 && r >= 0 ? error_no_memory(error) : r;
+    if (r < 0) {
+        call_finish(&reader->exchange->call, r, NULL, error);
+        return;
+    }
+
+    struct MHD_Response *response = MHD_create_response_from_buffer_with_free_callback_cls(
+        json_string_length(text), (void *)json_string_value(text), release_text, text);
+    if (response)
+        json_incref(text);
+    exchange_reply_product(reader->exchange, question->product, response);
+}
+
+static void ask(struct exchange *exchange, const struct product *product, const char *baseline)
+{
+    struct reader *reader = malloc(sizeof(*reader));
+
+    if (!reader) {
+        call_finish(&exchange->call, error_no_memory(&exchange->error), NULL, &exchange->error);
+        return;
+    }
+    *reader = (struct reader){ { product, exchange->session, baseline, exchange->call.params,
+                                 exchange->call.client_fd, .answer = reply },
+                               exchange };
+    questions_ask(exchange->server->service->questions, &reader->question);
 }
 
 const struct param sessions_compare_params[] = {
@@ -108,44 +126,18 @@ const struct param sessions_compare_params[] = {
     { 0 },
 };
 
-static void side_clear(struct compared_side *side)
-{
-    compared_run_clear(&side->runs[0]);
-}
-
-static int read_side(struct store *store, const char *name, struct compared_side *side,
-                     struct error *error)
-{
-    AUTO(session) session = NULL;
-    char id[SESSION_ID_SIZE];
-    int r = store_resolve(store, name, id, error) ?: store_open(store, id, &session, error);
-
-    return r < 0 ? r : compared_run_read(&side->runs[side->count++], session, error);
-}
-
-static int compare(struct task *task, struct error *error)
-{
-    const char *baseline = params_text(task->exchange->call.params, "baseline", NULL);
-    CLEANUP(side_clear) struct compared_side a = { 0 };
-    CLEANUP(side_clear) struct compared_side b = { 0 };
-    enum gate_result result;
-
-    if (!baseline)
-        return error_set(error, -EINVAL, "missing_parameter",
-                         "say which session to compare with: baseline=ID");
-
-    int r = read_side(task->store, baseline, &a, error);
-    if (r >= 0)
-        r = read_side(task->store, task->id, &b, error);
-    if (r < 0)
-        return r;
-    task->body = compare_sides(&a, &b, NULL, 0, &result);
-    return task->body ? 0 : error_no_memory(error);
-}
-
 void sessions_compare(struct exchange *exchange)
 {
-    submit(exchange, compare);
+    static const struct product comparison = { "compare", "application/json", .is_analysis = true };
+    const char *baseline = params_text(exchange->call.params, "baseline", NULL);
+
+    if (baseline)
+        ask(exchange, &comparison, baseline);
+    else
+        call_finish(&exchange->call,
+                    error_set(&exchange->error, -EINVAL, "missing_parameter",
+                              "say which session to compare with: baseline=ID"),
+                    NULL, &exchange->error);
 }
 
 void sessions_list(struct exchange *exchange)
@@ -175,10 +167,10 @@ void sessions_unpin(struct exchange *exchange)
 
 void sessions_serve_product(struct exchange *exchange)
 {
-    if (exchange->product->is_file)
+    if (exchange->product->is_file && !exchange->product->is_analysis)
         download_start(exchange);
     else
-        submit(exchange, write_answer);
+        ask(exchange, exchange->product, NULL);
 }
 
 const struct product *sessions_find_product(const char *name)

@@ -8,6 +8,7 @@
 struct call {
     json_t *params;
     json_t *warnings; /* about the request itself */
+    int client_fd;    /* the socket that it came by */
     bool wants_file;  /* a stop should also open the session's file */
     int session_fd;   /* then this, which `answer` takes over; otherwise -1 */
     /* Called once, on the event loop. Takes `body` over; the call may be gone afterwards. */

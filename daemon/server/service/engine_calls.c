@@ -98,6 +98,7 @@ void engine_calls_take(struct service *service, const struct window_request *req
 
     struct call *call = &engine_call->call;
     int r = call_init(call, answer) ? admit(engine_call, request, &error) : error_no_memory(&error);
+    call->client_fd = request->fd;
     call->wants_file = true;
     if (r >= 0 && request->type == CONTROL_OPERATOR_REPORT)
         r = deliveries_take_report(service->deliveries, call->params, &request->sender,

@@ -17,6 +17,8 @@ struct table_job {
     struct call *call;
     const char *id;
     const struct product *table;
+    struct hangup *hangup;
+    atomic_bool is_cancelled;
     int result;
     struct error error;
 };
@@ -48,7 +50,10 @@ static int write_table(struct table_job *fetch, struct error *error)
         return cannot_write(fetch, error);
 
     int r = store_open(fetch->store, fetch->id, &session, error);
-    r = r ?: fetch->table->write(session, NULL, out, error);
+    if (r < 0)
+        return r;
+    session_cancel_on(session, &fetch->is_cancelled);
+    r = fetch->table->write(session, NULL, out, error);
     if (r < 0)
         return r;
     if (fflush(out) != 0 || ferror(out))
@@ -68,7 +73,13 @@ static void answer_fetch(struct job *job)
 {
     AUTO_FREE struct table_job *fetch = (struct table_job *)job;
 
+    hangup_free(fetch->hangup);
     call_finish(fetch->call, fetch->result, json_object(), &fetch->error);
+}
+
+static void cancel_fetch(void *context)
+{
+    ((struct table_job *)context)->is_cancelled = true;
 }
 
 static int check_fetch(const struct service *service, const struct engine_scope *scope,
@@ -99,6 +110,7 @@ void engine_tables_send(struct service *service, const struct engine_scope *scop
 
     int r = fetch ? check_fetch(service, scope, fetch, &error) : error_no_memory(&error);
     if (r >= 0) {
+        fetch->hangup = hangup_new(service->event, call->client_fd, cancel_fetch, fetch);
         jobs_submit(service->tables, &fetch->job);
         return;
     }

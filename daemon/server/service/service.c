@@ -7,7 +7,6 @@
 #include "server/service/engine_calls.h"
 
 #define CHORE_INTERVAL_NS (60 * NS_PER_S)
-#define SUMMARY_THREADS 2
 
 struct chores {
     struct job job;
@@ -151,7 +150,7 @@ int service_new(struct service **ret, sd_event *event, const struct service_sett
     struct node_handlers handlers = { on_window_request, on_capture_finished, on_order,
                                       is_profiled,       on_trigger,          service };
     int r = store_new(&service->store, settings->state_dir, error);
-    r = r ?: jobs_new(&service->summaries, event, SUMMARY_THREADS, error);
+    r = r ?: questions_new(&service->questions, event, service->store, error);
     r = r ?: jobs_new(&service->tables, event, 1, error);
     r = r ?: jobs_new(&service->chores, event, 1, error);
     r = r ?: alarm_new(&service->chore_alarm, event, start_chores, service, error);
@@ -176,7 +175,7 @@ void service_free(struct service *service)
 {
     if (!service)
         return;
-    jobs_free(service->summaries);
+    questions_free(service->questions);
     jobs_free(service->tables);
     jobs_free(service->chores);
     alarm_free(service->chore_alarm);
@@ -204,7 +203,7 @@ void service_shut_down(struct service *service)
         capture_stop(capture, "shutdown", NULL);
     while (node_is_busy(service->node) && sd_event_run(service->event, UINT64_MAX) >= 0)
         continue;
-    jobs_free(TAKE(service->summaries));
+    questions_free(TAKE(service->questions));
 }
 
 int service_check_running(const struct service *service, struct error *error)

@@ -5,6 +5,7 @@
 #include "collect/capture/node.h"
 #include "server/service/call.h"
 #include "server/service/deliveries.h"
+#include "server/service/questions.h"
 #include "server/service/stopped.h"
 #include "server/service/triggers.h"
 
@@ -29,7 +30,7 @@ struct service {
     struct deliveries *deliveries;
     struct service_policy policy;
     struct triggers triggers;
-    struct jobs *summaries; /* of stops alone, so that nothing else can hold one up */
+    struct questions *questions;
     struct jobs *tables, *chores;
     struct alarm *chore_alarm;
     bool is_doing_chores, are_chores_due, is_shutting_down;

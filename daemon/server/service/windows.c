@@ -1,6 +1,5 @@
 #include "server/service/windows.h"
 
-#include "analysis/summary/summary.h"
 #include "base/text.h"
 #include "session/start.h"
 
@@ -46,15 +45,12 @@ void windows_start(struct service *service, const struct engine_scope *scope, st
 }
 
 struct stop {
-    struct job job;
+    struct question question;
     struct waiter waiter;
     struct service *service;
     struct call *call;
     struct stopped stopped;
     bool was_stopped;
-    int result;
-    struct error error;
-    json_t *summary;
 };
 
 /* The disk would not even take the news of its failure, so the file still says "recording". */
@@ -71,8 +67,9 @@ static void tell_of_failure(json_t *summary, const struct error *cause)
     json_array_insert_new(json_object_get(receipt, "warnings"), 0, warning);
 }
 
-static void attach_file(struct stop *stop, const char *id)
+static void attach_file(struct question *question, const char *id)
 {
+    struct stop *stop = (struct stop *)question;
     struct error error;
     int fd = store_open_file(stop->service->store, id, &error);
 
@@ -82,42 +79,36 @@ static void attach_file(struct stop *stop, const char *id)
         json_array_append_new(stop->call->warnings, json_string(error.message));
 }
 
-static int summarize(struct stop *stop, struct error *error)
+static void answer_stop(struct question *question, int r, json_t *text, const struct error *error)
 {
-    AUTO(session) session = NULL;
-    char id[SESSION_ID_SIZE];
-    int r = store_resolve(stop->service->store, stop->stopped.id, id, error);
+    AUTO_FREE struct stop *stop = (struct stop *)question;
+    json_t *summary =
+        r < 0 ? NULL
+              : json_loadb(json_string_value(text), json_string_length(text), JSON_ALLOW_NUL, NULL);
 
-    if (r >= 0 && stop->call->wants_file)
-        attach_file(stop, id);
-    r = r ?: store_open(stop->service->store, id, &session, error);
-    r = r ?: summary_build(session, stop->call->params, &stop->summary, error);
     if (r < 0 && stop->stopped.failure) {
-        *error = stop->stopped.error;
-        return stop->stopped.failure;
+        r = stop->stopped.failure;
+        error = &stop->stopped.error;
     }
-    if (r < 0)
-        return r;
-
-    if (stop->stopped.failure)
-        tell_of_failure(stop->summary, &stop->stopped.error);
-    if (stop->was_stopped)
-        json_object_set_new(stop->summary, "already_stopped", json_true());
-    return 0;
+    if (r >= 0 && stop->stopped.failure)
+        tell_of_failure(summary, &stop->stopped.error);
+    if (r >= 0 && stop->was_stopped)
+        json_object_set_new(summary, "already_stopped", json_true());
+    call_finish(stop->call, r, summary, error);
 }
 
-static void run_summary(struct job *job)
+static void summarize(struct stop *stop, bool is_urgent)
 {
-    struct stop *stop = (struct stop *)job;
-
-    stop->result = summarize(stop, &stop->error);
-}
-
-static void answer_stop(struct job *job)
-{
-    AUTO_FREE struct stop *stop = (struct stop *)job;
-
-    call_finish(stop->call, stop->result, stop->summary, &stop->error);
+    stop->question = (struct question){
+        .product = product_find("summary"),
+        .session = stop->stopped.id,
+        .params = stop->call->params,
+        .client_fd = stop->call->client_fd,
+        .is_urgent = is_urgent,
+        .prepare = stop->call->wants_file ? attach_file : NULL,
+        .answer = answer_stop,
+    };
+    questions_ask(stop->service->questions, &stop->question);
 }
 
 static void on_stopped(struct waiter *waiter, const struct capture *capture)
@@ -125,16 +116,18 @@ static void on_stopped(struct waiter *waiter, const struct capture *capture)
     struct stop *stop = (struct stop *)((char *)waiter - offsetof(struct stop, waiter));
 
     if (capture->state != CAPTURE_FINISHED) {
-        stop->result = error_set(
-            &stop->error, -EAGAIN, "disk_slow",
+        struct error error;
+        int r = error_set(
+            &error, -EAGAIN, "disk_slow",
             "recording has stopped, but the disk of %s is slow to take the "
             "end of session %s; its summary will be under /sessions, or POST /stop_profile again",
             store_folder(stop->service->store), capture->id);
-        answer_stop(&stop->job);
+
+        answer_stop(&stop->question, r, NULL, &error);
         return;
     }
     stop->stopped = stopped_from(capture);
-    jobs_submit(stop->service->summaries, &stop->job);
+    summarize(stop, true);
 }
 
 static struct capture *find_open(struct service *service, const struct engine_scope *scope,
@@ -145,22 +138,6 @@ static struct capture *find_open(struct service *service, const struct engine_sc
     while (id && capture && !text_equal(capture->id, id))
         capture = TAILQ_NEXT(capture, link);
     return capture;
-}
-
-static int find_stopped(struct service *service, const struct engine_scope *scope, const char *id,
-                        struct stopped *ret, struct error *error)
-{
-    const struct stopped *stopped = stopped_find(&service->stopped, scope, id);
-
-    if (stopped) {
-        *ret = *stopped;
-        return 0;
-    }
-    if (!id)
-        return error_set(error, -EBUSY, "not_recording",
-                         "no window is open; 'npuprof start' or POST /start_profile opens one");
-    snprintf(ret->id, sizeof(ret->id), "%s", id);
-    return 0;
 }
 
 static int begin_stop(struct stop *stop, const struct engine_scope *scope, struct error *error)
@@ -178,10 +155,16 @@ static int begin_stop(struct stop *stop, const struct engine_scope *scope, struc
         return 0;
     }
 
-    int r = find_stopped(stop->service, scope, id, &stop->stopped, error);
-    if (r >= 0)
-        jobs_submit(stop->service->summaries, &stop->job);
-    return r;
+    const struct stopped *stopped = stopped_find(&stop->service->stopped, scope, id);
+    if (stopped)
+        stop->stopped = *stopped;
+    else if (id)
+        snprintf(stop->stopped.id, sizeof(stop->stopped.id), "%s", id);
+    else
+        return error_set(error, -EBUSY, "not_recording",
+                         "no window is open; 'npuprof start' or POST /start_profile opens one");
+    summarize(stop, stopped); /* whoever names an old session is a reader like any other */
+    return 0;
 }
 
 static int begin_snapshot(struct stop *stop, UNUSED const struct engine_scope *scope,
@@ -199,7 +182,7 @@ static void conclude(struct service *service, const struct engine_scope *scope, 
     struct error error;
 
     if (stop)
-        *stop = (struct stop){ { run_summary, answer_stop }, { on_stopped }, service, call };
+        *stop = (struct stop){ .waiter = { on_stopped }, service, call };
 
     int r = stop ? begin(stop, scope, &error) : error_no_memory(&error);
     if (r < 0) {

@@ -42,6 +42,7 @@ def record(rig, daemon, requests, series=0):
 
 
 def diagnose_s(daemon, path):
+    path.touch()  # or the kept findings would answer
     seconds, result = timed(lambda: daemon.cli("diagnose", "--json", path))
     assert result.returncode == 0 and '"slow_rank"' in result.stdout.split("not_checked")[0], result
     return seconds

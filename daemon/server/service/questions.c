@@ -1,0 +1,311 @@
+#include "server/service/questions.h"
+
+#include <malloc.h>
+
+#include "base/jobs.h"
+#include "base/json.h"
+#include "base/text.h"
+
+enum lane {
+    LANE_URGENT,
+    LANE_QUICK,
+    LANE_SCANS,    /* of large sessions, in constant memory */
+    LANE_ANALYSES, /* of large sessions */
+    LANE_COUNT
+};
+
+static const unsigned lane_threads[LANE_COUNT] = {
+    [LANE_URGENT] = 2,
+    [LANE_QUICK] = 4,
+    [LANE_SCANS] = 2,
+    [LANE_ANALYSES] = 1,
+};
+
+struct questions {
+    sd_event *event;
+    struct store *store;
+    struct jobs *lanes[LANE_COUNT];
+    LIST_HEAD(, computation) large; /* those that run or wait for their turn, unless cancelled */
+    bool is_closing;
+};
+
+struct computation {
+    struct job job;
+    struct questions *owner;
+    LIST_HEAD(, question) askers;
+    enum lane lane;
+    const struct product *product;
+    json_t *params;
+    char id[SESSION_ID_SIZE], baseline_id[SESSION_ID_SIZE];
+    bool is_large;
+    char *key; /* equal keys mean equal answers; NULL if a session is still changing */
+    atomic_bool is_cancelled;
+    int result;
+    struct error error;
+    json_t *text;
+    LIST_ENTRY(computation) link;
+};
+
+static int open_sessions(struct computation *work, struct session **ret,
+                         struct session **ret_baseline, struct error *error)
+{
+    struct store *store = work->owner->store;
+    int r = work->baseline_id[0] ? store_open(store, work->baseline_id, ret_baseline, error) : 0;
+
+    return r < 0 ? r : store_open(store, work->id, ret, error);
+}
+
+/* Prints `kept` if there is one, and else computes. */
+static int write_text(struct computation *work, struct session *session, struct session *baseline,
+                      const json_t *kept, struct error *error)
+{
+    AUTO_FREE char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    int r;
+
+    if (!out)
+        return error_no_memory(error);
+    if (kept)
+        r = json_print(kept, out) < 0 ? error_no_memory(error) : 0;
+    else if (baseline)
+        r = product_write_comparison(baseline, session, out, error);
+    else
+        r = work->product->write(session, work->params, out, error);
+    if (fclose(out) == 0 && r >= 0)
+        work->text = json_stringn_nocheck(text, size);
+    return r < 0 || work->text ? r : error_no_memory(error);
+}
+
+static char *key_of(const struct computation *work, const struct session *session,
+                    const struct session *baseline)
+{
+    AUTO_FREE char *params = json_dumps(work->params, 0);
+
+    if (!params || !session->fingerprint || (baseline && !baseline->fingerprint))
+        return NULL;
+    return text_format("%s %s %s %s", work->product->name, session->fingerprint,
+                       baseline ? baseline->fingerprint : "", params);
+}
+
+static int find_sessions(struct computation *work, struct question *question, struct error *error)
+{
+    struct store *store = work->owner->store;
+    int r = store_resolve(store, question->session, work->id, error);
+
+    if (r >= 0 && question->baseline)
+        r = store_resolve(store, question->baseline, work->baseline_id, error);
+    if (r >= 0 && work->product->is_file)
+        r = store_check_closed(store, work->id, error);
+    if (r >= 0 && question->prepare)
+        question->prepare(question, work->id);
+    return r;
+}
+
+static int answer_if_quick(struct computation *work, struct error *error)
+{
+    AUTO(session) session = NULL;
+    AUTO(session) baseline = NULL;
+    int r = find_sessions(work, LIST_FIRST(&work->askers), error);
+
+    if (r >= 0)
+        r = open_sessions(work, &session, &baseline, error);
+    if (r < 0)
+        return r;
+
+    json_auto_t *kept = cache_load(session, work->product->cache_entry, work->params);
+    work->is_large =
+        !kept && (session_is_large(session) || (baseline && session_is_large(baseline)));
+    if (!work->is_large)
+        return write_text(work, session, baseline, kept, error);
+    work->key = key_of(work, session, baseline);
+    return 0;
+}
+
+static void run_quick(struct job *job)
+{
+    struct computation *work = (struct computation *)job;
+
+    work->result = answer_if_quick(work, &work->error);
+}
+
+/* The sessions are opened anew, so that hundreds can wait without holding any. */
+static void run_large(struct job *job)
+{
+    struct computation *work = (struct computation *)job;
+    AUTO(session) session = NULL;
+    AUTO(session) baseline = NULL;
+
+    if (work->is_cancelled)
+        return;
+    if (work->lane != LANE_URGENT)
+        jobs_lower_priority();
+    work->result = open_sessions(work, &session, &baseline, &work->error);
+    if (work->result < 0)
+        return;
+    session_cancel_on(session, &work->is_cancelled);
+    if (baseline)
+        session_cancel_on(baseline, &work->is_cancelled);
+    work->result = write_text(work, session, baseline, NULL, &work->error);
+    malloc_trim(0); /* the next may run on a thread of another arena */
+}
+
+static void answer(struct question *question, int r, json_t *text, const struct error *error)
+{
+    LIST_REMOVE(question, link);
+    hangup_free(TAKE(question->hangup));
+    question->answer(question, r, text, error);
+}
+
+static void answer_all(struct computation *work, int r, json_t *text, const struct error *error)
+{
+    for (struct question *question = LIST_FIRST(&work->askers), *next; question; question = next) {
+        next = LIST_NEXT(question, link);
+        answer(question, r, text, error);
+    }
+}
+
+static void finish(struct computation *work)
+{
+    answer_all(work, work->result, work->text, &work->error);
+    json_decref(work->params);
+    json_decref(work->text);
+    free(work->key);
+    free(work);
+}
+
+static void finish_large(struct job *job)
+{
+    struct computation *work = (struct computation *)job;
+
+    if (!work->is_cancelled)
+        LIST_REMOVE(work, link);
+    finish(work);
+}
+
+static void cancel(struct computation *work)
+{
+    work->is_cancelled = true;
+    LIST_REMOVE(work, link);
+}
+
+static void refuse_for_shutdown(struct computation *work)
+{
+    struct error error;
+    int r = error_set(&error, -EAGAIN, "shutting_down",
+                      "npuprofd is shutting down; try again when it is back");
+
+    answer_all(work, r, NULL, &error);
+}
+
+/* One that has only stopped sending looks the same, and can still read why. */
+static void on_hangup(void *context)
+{
+    struct question *question = context;
+    struct computation *work = question->computation;
+    struct error error;
+    int r = error_set(&error, -EINVAL, "client_gone",
+                      "the client closed its side of the connection before the answer was ready");
+
+    answer(question, r, NULL, &error);
+    if (LIST_EMPTY(&work->askers))
+        cancel(work);
+}
+
+static struct computation *find_same(const struct computation *work)
+{
+    struct computation *other;
+
+    LIST_FOREACH (other, &work->owner->large, link)
+        if (work->key && other->key && text_equal(work->key, other->key) &&
+            (work->lane != LANE_URGENT || other->lane == LANE_URGENT))
+            break;
+    return other;
+}
+
+static void join_or_begin(struct computation *work)
+{
+    struct questions *questions = work->owner;
+    struct question *question = LIST_FIRST(&work->askers);
+    struct computation *same = find_same(work);
+
+    question->hangup = hangup_new(questions->event, question->client_fd, on_hangup, question);
+    question->computation = same ?: work;
+    if (same) {
+        LIST_REMOVE(question, link);
+        LIST_INSERT_HEAD(&same->askers, question, link);
+        finish(work);
+        return;
+    }
+    if (work->lane != LANE_URGENT)
+        work->lane = work->product->is_analysis ? LANE_ANALYSES : LANE_SCANS;
+    work->job = (struct job){ run_large, finish_large };
+    LIST_INSERT_HEAD(&questions->large, work, link);
+    jobs_submit(questions->lanes[work->lane], &work->job);
+}
+
+static void finish_quick(struct job *job)
+{
+    struct computation *work = (struct computation *)job;
+
+    if (work->is_large && work->owner->is_closing && work->lane != LANE_URGENT)
+        refuse_for_shutdown(work);
+    if (work->is_large && !LIST_EMPTY(&work->askers))
+        join_or_begin(work);
+    else
+        finish(work);
+}
+
+void questions_ask(struct questions *questions, struct question *question)
+{
+    json_auto_t *params = params_select(question->params, question->product->params);
+    struct computation *work = params ? malloc(sizeof(*work)) : NULL;
+    struct error error;
+
+    if (!work) {
+        question->answer(question, error_no_memory(&error), NULL, &error);
+        return;
+    }
+    *work = (struct computation){
+        .job = { run_quick, finish_quick },
+        .owner = questions,
+        .lane = question->is_urgent ? LANE_URGENT : LANE_QUICK,
+        .product = question->product,
+        .params = TAKE(params),
+    };
+    LIST_INSERT_HEAD(&work->askers, question, link);
+    jobs_submit(questions->lanes[work->lane], &work->job);
+}
+
+int questions_new(struct questions **ret, sd_event *event, struct store *store, struct error *error)
+{
+    AUTO(questions) questions = malloc(sizeof(*questions));
+
+    if (!questions)
+        return error_no_memory(error);
+    *questions = (struct questions){ event, store };
+    for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
+        int r = jobs_new(&questions->lanes[lane], event, lane_threads[lane], error);
+        if (r < 0)
+            return r;
+    }
+    *ret = TAKE(questions);
+    return 0;
+}
+
+void questions_free(struct questions *questions)
+{
+    if (!questions)
+        return;
+    questions->is_closing = true;
+    for (struct computation *work = LIST_FIRST(&questions->large), *next; work; work = next) {
+        next = LIST_NEXT(work, link);
+        if (work->lane != LANE_URGENT) {
+            refuse_for_shutdown(work);
+            cancel(work);
+        }
+    }
+    for (enum lane lane = 0; lane < LANE_COUNT; lane++)
+        jobs_free(questions->lanes[lane]);
+    free(questions);
+}
