@@ -1,5 +1,5 @@
 # For `promtool test rules`. In each case the instance "bad" must raise the alert, and no other.
-rule_files: [../../etc/monitoring/alerts.yml]
+rule_files: [../../../etc/monitoring/alerts.yml]
 evaluation_interval: 1m
 tests:
   - interval: 1m
