@@ -5,6 +5,7 @@ libm = cc.find_library('m')
 libmicrohttpd = dependency('libmicrohttpd', version: '>= 0.9.75')
 libsystemd = dependency('libsystemd', version: '>= 249')
 sqlite = dependency('sqlite3', version: '>= 3.37')
+utf8proc = cc.find_library('utf8proc', has_headers: 'utf8proc.h')
 yajl = dependency('yajl', version: '>= 2.1')
 zlib = dependency('zlib')
 

@@ -1,7 +1,7 @@
 embed = find_program('embed.py')
 
 base_needs = [declare_dependency(include_directories: daemon_includes),
-  jansson, libcsv, libm, libsystemd, threads, yajl, zlib]
+  jansson, libcsv, libm, libsystemd, threads, utf8proc, yajl, zlib]
 base = declare_dependency(
   link_with: static_library('base',
     'container.c',

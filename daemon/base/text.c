@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <ctype.h>
+#include <utf8proc.h>
 
 #include "proto/clock.h"
 
@@ -24,30 +25,17 @@ char *text_next_line(char **rest)
 
 size_t text_character_size(const char *text, size_t size)
 {
-    static const uint32_t lowest[] = { 0, 0, 0x80, 0x800, 0x10000 };
-    const unsigned char *bytes = (const unsigned char *)text;
+    int32_t point;
+    ssize_t length = utf8proc_iterate((const uint8_t *)text, (ssize_t)size, &point);
 
-    if (size == 0 || bytes[0] < 0x80)
-        return size > 0 && bytes[0] != 0;
-    if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
-        return 0;
-
-    size_t length = bytes[0] < 0xe0 ? 2 : bytes[0] < 0xf0 ? 3 : 4;
-    uint32_t point = bytes[0] & (0x7fu >> length);
-
-    for (size_t i = 1; i < length; i++) {
-        if (i == size || (bytes[i] & 0xc0) != 0x80)
-            return 0;
-        point = point << 6 | (bytes[i] & 0x3f);
-    }
-    bool is_surrogate = point >= 0xd800 && point <= 0xdfff;
-    return point < lowest[length] || point > 0x10ffff || is_surrogate ? 0 : length;
+    return point > 0 ? length : 0;
 }
 
 void text_repair(char *text, size_t size)
 {
     for (size_t i = 0; i < size;) {
-        size_t length = text_character_size(text + i, size - i);
+        bool is_ascii = (signed char)text[i] > 0; /* nearly all are, and need no call */
+        size_t length = is_ascii ? 1 : text_character_size(text + i, size - i);
 
         if (length == 0)
             text[i++] = '?';

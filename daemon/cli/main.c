@@ -121,7 +121,6 @@ int main(int argc, char **argv)
 {
     /* A file-size limit is a write error like any other. A handler is not inherited by `run`'s. */
     signal(SIGXFSZ, do_nothing);
-    terminal_init();
 
     int status = dispatch(argv + (argc > 0));
     if (fflush(stdout) != 0 || ferror(stdout)) {

@@ -28,6 +28,7 @@ BuildRequires:  pkgconfig(python3) >= 3.9
 BuildRequires:  pkgconfig(sqlite3) >= 3.37
 BuildRequires:  pkgconfig(yajl) >= 2.1
 BuildRequires:  pkgconfig(zlib)
+BuildRequires:  utf8proc-devel
 Requires(post): systemd >= 249
 Requires(preun): systemd
 Requires(postun): systemd

@@ -41,6 +41,19 @@ const char *__tsan_default_options(void)
 
 #include "collect/agents/arena_reader.c" // NOLINT(bugprone-suspicious-include)
 
+/* The reader's two calls into the rest of the daemon, which no test here should cause. */
+void error_write(UNUSED struct error *error, UNUSED const char *code, UNUSED const char *format,
+                 ...)
+{
+    abort();
+}
+
+bool catalog_visit(UNUSED const char *entries, UNUSED size_t size, UNUSED catalog_visitor *visit,
+                   UNUSED void *context)
+{
+    abort();
+}
+
 #define REQUIRE(condition)                                                      \
     do {                                                                        \
         if (!(condition)) {                                                     \

@@ -1,39 +1,27 @@
 #include "cli/views/terminal.h"
 
-#include <locale.h>
 #include <stdarg.h>
+#include <string.h>
 #include <sys/ioctl.h>
-#include <wchar.h>
+#include <utf8proc.h>
 
 #include "base/json.h"
-#include "base/text.h"
 
 #define LINE_WIDTH 100
-#define FIRST_CJK_POINT 0x2e80
 
 static bool is_progress_shown;
 
-void terminal_init(void)
-{
-    /* For wcwidth() alone: our text is always UTF-8, and a container often has no locale. */
-    if (!setlocale(LC_CTYPE, "C.UTF-8"))
-        setlocale(LC_CTYPE, "en_US.UTF-8");
-}
-
 /* Steps over one character. An ill-formed byte reads as '?'. */
-static uint32_t next_point(const char **text)
+static int32_t next_point(const char **text)
 {
-    const unsigned char *bytes = (const unsigned char *)*text;
-    size_t size = text_character_size(*text, strnlen(*text, 4));
-    uint32_t point = size == 0 ? '?' : size == 1 ? bytes[0] : bytes[0] & (0x7fu >> size);
+    int32_t point;
+    ssize_t size = utf8proc_iterate((const uint8_t *)*text, -1, &point);
 
-    for (size_t i = 1; i < size; i++)
-        point = point << 6 | (bytes[i] & 0x3f);
-    *text += size ?: 1;
-    return point;
+    *text += size > 0 ? size : 1;
+    return size > 0 ? point : '?';
 }
 
-static bool is_control(uint32_t point)
+static bool is_control(int32_t point)
 {
     bool reorders_text =
         (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
@@ -45,7 +33,7 @@ static void write_escaped(FILE *out, const char *text, bool keeps_newlines)
 {
     while (*text) {
         const char *start = text;
-        uint32_t point = next_point(&text);
+        int32_t point = next_point(&text);
 
         if (point == '\n' || point == '\t')
             fputs(point == '\t' ? "\\t" : keeps_newlines ? "\n" : "\\n", out);
@@ -71,19 +59,12 @@ char *terminal_escape(const char *text)
     return escaped;
 }
 
-static size_t point_width(uint32_t point)
-{
-    int width = wcwidth((wchar_t)point);
-
-    return width >= 0 ? (size_t)width : point >= FIRST_CJK_POINT ? 2 : 1;
-}
-
 size_t terminal_width(const char *text)
 {
     size_t width = 0;
 
     while (*text)
-        width += point_width(next_point(&text));
+        width += utf8proc_charwidth(next_point(&text));
     return width;
 }
 
@@ -92,7 +73,8 @@ size_t terminal_fit(const char *text, size_t columns)
     const char *end = text;
     size_t width = 0;
 
-    for (const char *next = text; *next && (width += point_width(next_point(&next))) <= columns;)
+    for (const char *next = text;
+         *next && (width += utf8proc_charwidth(next_point(&next))) <= columns;)
         end = next;
     return end - text;
 }

@@ -9,8 +9,6 @@
 
 #include "base/error.h"
 
-void terminal_init(void);
-
 /* A copy with each control character spelt out as JSON would. NULL without memory. */
 char *terminal_escape(const char *text);
 
