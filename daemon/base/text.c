@@ -7,9 +7,20 @@
 
 char *text_trim(char *text)
 {
-    for (char *end = text + strlen(text); end > text && isspace((unsigned char)end[-1]);)
-        *--end = '\0';
-    return text + strspn(text, " \t\r\n");
+    char *start = NULL, *end = text;
+    int32_t point;
+
+    for (char *at = text, *next; *at; at = next) {
+        ssize_t size = utf8proc_iterate((const uint8_t *)at, -1, &point);
+
+        next = at + (size > 0 ? size : 1);
+        if (!isspace((unsigned char)*at) && utf8proc_category(point) != UTF8PROC_CATEGORY_ZS) {
+            start = start ?: at;
+            end = next;
+        }
+    }
+    *end = '\0';
+    return start ?: end;
 }
 
 char *text_next_line(char **rest)

@@ -28,7 +28,7 @@ static inline char *text_skip_byte_order_mark(char *text)
     return text_after(text, BYTE_ORDER_MARK) ? text + strlen(BYTE_ORDER_MARK) : text;
 }
 
-/* Without the blanks around it. In place. */
+/* Without the blanks around it, a web page's no-break spaces among them. In place. */
 char *text_trim(char *text);
 
 /* Cuts the next line off `rest`, at LF, CRLF or CR. NULL at the end. */

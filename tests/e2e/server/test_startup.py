@@ -53,7 +53,7 @@ def test_the_commented_configuration_is_whole_and_right(prefix, start_daemon):
 
 @pytest.mark.parametrize("end", ["\r\n", "\r"])
 def test_a_file_saved_on_another_system_reads_the_same(start_daemon, end):
-    daemon = start_daemon(config=f'\ufeff\tdcmi=none  # why{end}{end}sample_hz = "7"{end}')
+    daemon = start_daemon(config=f'\ufeff\tdcmi=none  # why{end}{end}sample_hz\u3000=\xa0"7"{end}')
     daemon.start()
     daemon.stop()
 
