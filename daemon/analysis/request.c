@@ -2,13 +2,6 @@
 
 #include "base/text.h"
 
-const char *const outcome_names[OUTCOME_COUNT + 1] = {
-    [OUTCOME_FINISHED] = "finished",
-    [OUTCOME_ABORTED] = "aborted",
-    [OUTCOME_FAILED] = "failed",
-    [OUTCOME_PARTIAL] = "partial",
-};
-
 static enum outcome parse_outcome(const char *name)
 {
     for (enum outcome outcome = 0; name && outcome < OUTCOME_COUNT; outcome++)

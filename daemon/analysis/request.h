@@ -1,17 +1,8 @@
 /* A request, and the one definition of each of its latencies. Unknown ones are NAN. */
 #pragma once
 
+#include "session/outcome.h"
 #include "session/rows.h"
-
-enum outcome {
-    OUTCOME_FINISHED,
-    OUTCOME_ABORTED,
-    OUTCOME_FAILED,
-    OUTCOME_PARTIAL,
-    OUTCOME_COUNT
-};
-
-extern const char *const outcome_names[OUTCOME_COUNT + 1]; /* ends with NULL */
 
 /* The widest kind of edge that lies within a request's life. */
 enum crossing {

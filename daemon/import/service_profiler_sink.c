@@ -15,10 +15,10 @@ static int64_t since_origin(const struct raw_file *file, uint64_t time_ns)
     return (int64_t)time_ns - file->recording->origin_ns;
 }
 
-static struct mention mention_of(struct raw_file *file, const char *id, size_t size,
+static struct request_ref ref_of(struct raw_file *file, const char *id, size_t size,
                                  uint64_t time_ns)
 {
-    return (struct mention){
+    return (struct request_ref){
         .instance = source_instance(&file->recording->sources, file->source),
         .source = file->source->row,
         .id = id,
@@ -84,8 +84,8 @@ static void add_counter(void *process, const char *text, uint64_t time_ns, doubl
 static void add_request(void *process, const struct npuprof_request_event *event)
 {
     struct raw_file *file = process;
-    struct mention mention = mention_of(file, event->id, strlen(event->id), event->time_ns);
-    struct request_news news = {
+    struct request_ref ref = ref_of(file, event->id, strlen(event->id), event->time_ns);
+    struct request_update update = {
         .event = event->kind,
         .input_tokens = known(event->input_tokens),
         .output_tokens = known(event->output_tokens),
@@ -95,15 +95,15 @@ static void add_request(void *process, const struct npuprof_request_event *event
         .reason_size = strlen(event->reason ?: ""),
     };
 
-    requests_note(file->recording->requests, &mention, &news);
+    requests_update(file->recording->requests, &ref, &update);
 }
 
 static void add_tokens(void *process, const char *id, uint64_t time_ns, uint32_t count)
 {
     struct raw_file *file = process;
-    struct mention mention = mention_of(file, id, strlen(id), time_ns);
+    struct request_ref ref = ref_of(file, id, strlen(id), time_ns);
 
-    requests_note_tokens(file->recording->requests, &mention, count);
+    requests_add_tokens(file->recording->requests, &ref, count);
 }
 
 static void count_drop(struct raw_file *file, enum drop_cause cause)
@@ -133,9 +133,9 @@ static uint64_t begin_batch(void *process, const struct npuprof_batch *given,
     if (!batch)
         count_drop(file, DROP_LIMIT);
     for (const struct npuprof_member *member = members; batch && count--; member++) {
-        struct mention mention = mention_of(file, member->id, member->id_size, given->start_ns);
+        struct request_ref ref = ref_of(file, member->id, member->id_size, given->start_ns);
 
-        batches_add_member(batches, batch, &mention, member->tokens, known(member->sequence_length),
+        batches_add_member(batches, batch, &ref, member->tokens, known(member->sequence_length),
                            member->is_prefill);
     }
     return file->batches;

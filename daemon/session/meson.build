@@ -16,6 +16,7 @@ session = declare_dependency(
     'writer.c',
     'record/batches.c',
     'record/decode.c',
+    'record/lifecycle.c',
     'record/recording.c',
     'record/replay.c',
     'record/request.c',

@@ -138,9 +138,9 @@ static void play_agent(struct consumer *consumer, const json_t *params, uint8_t 
                        struct steps steps)
 {
     int fd = memfd_create("arena", MFD_ALLOW_SEALING);
-    struct traffic traffic = { 0 };
+    static struct tracker tracker;
     struct peer peer = {
-        .fd = -1, .feed.traffic = &traffic, .facts = json_object(), .credentials.pid = 1
+        .fd = -1, .tracked.tracker = &tracker, .facts = json_object(), .credentials.pid = 1
     };
     struct selection selection = { .params = params };
     struct error error;
@@ -157,7 +157,7 @@ static void play_agent(struct consumer *consumer, const json_t *params, uint8_t 
     for (struct step step; steps_next(&steps, &step);)
         take_step(arena, member, &step);
     member_free(member);
-    feed_end(&peer.feed);
+    tracker_remove(&peer.tracked);
     arena_reader_free(peer.reader);
     json_decref(peer.facts);
     munmap(arena, arena_size(RING_SIZE));

@@ -8,10 +8,11 @@ void census_note_segment(struct peer *peer, const struct segment *segment)
 {
     if (!peer->window) /* the last drain of a window that has closed */
         return;
-    peer->feed.instance = peer_instance(peer);
-    peer->feed.name = peer_fact(peer, "instance", MODEL_UNNAMED);
-    peer->feed.clock_offset_ns = peer_clock_offset_ns(peer);
-    feed_segment(&peer->feed, segment, monotonic_ns());
+    peer->tracked.instance_key = peer_instance(peer);
+    if (peer->sequence)
+        peer_label(peer, peer->tracked.label);
+    tracker_add_segment(&peer->tracked, peer_fact(peer, "instance", MODEL_UNNAMED), segment,
+                        monotonic_ns());
 }
 
 unsigned census_count_agents(struct peers *peers)
@@ -70,7 +71,7 @@ static void add_process(json_t *engine, struct peer *peer)
     if (peer_fact(peer, "engine", NULL))
         json_object_set_new(engine, "engine", json_string(peer_fact(peer, "engine", NULL)));
     if (peer->window && json_is_null(json_object_get(engine, "traffic")))
-        json_object_set_new(engine, "traffic", feed_describe(&peer->feed, monotonic_ns()));
+        json_object_set_new(engine, "traffic", tracker_describe(&peer->tracked, monotonic_ns()));
 }
 
 json_t *census_describe_engines(struct peers *peers)
@@ -85,8 +86,8 @@ json_t *census_describe_engines(struct peers *peers)
         if (!peer->reader)
             continue;
         peer_read_facts(peer);
-        peer->feed.instance = peer_instance(peer);
-        snprintf(key, sizeof(key), "%jx", (uintmax_t)peer->feed.instance);
+        peer->tracked.instance_key = peer_instance(peer);
+        snprintf(key, sizeof(key), "%jx", (uintmax_t)peer->tracked.instance_key);
         if (!json_object_get(by_instance, key) &&
             json_object_set_new(by_instance, key, describe_engine(peer)) == 0)
             json_array_append(engines, json_object_get(by_instance, key));

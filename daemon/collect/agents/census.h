@@ -4,7 +4,7 @@
 #include "collect/agents/peer.h"
 #include "collect/sampling/sampler.h"
 
-/* Counts what was drained towards the traffic. */
+/* Shows the tracker what was drained. */
 void census_note_segment(struct peer *peer, const struct segment *segment);
 
 unsigned census_count_agents(struct peers *peers);

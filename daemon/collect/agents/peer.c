@@ -25,7 +25,7 @@ void peer_free(struct peer *peer)
         return;
     sd_event_source_disable_unref(peer->source);
     closep(&peer->fd);
-    feed_end(&peer->feed);
+    tracker_remove(&peer->tracked);
     arena_reader_free(peer->reader);
     json_decref(peer->facts);
     free(peer);
@@ -252,8 +252,8 @@ void peer_set_window(struct peer *peer, bool is_recording, uint32_t detail)
         message.detail |= CONTROL_DETAIL_RECORDER_ONLY;
 
     if (peer->window != message.window) {
-        feed_end(&peer->feed);
-        peer->feed.since_ns = monotonic_ns();
+        tracker_remove(&peer->tracked);
+        peer->tracked.since_ns = monotonic_ns();
     }
     peer->window = message.window;
     peer->has_acknowledged = false;

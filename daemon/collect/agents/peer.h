@@ -9,9 +9,9 @@
 #include "collect/agents/arena_reader.h"
 #include "collect/agents/copies.h"
 #include "collect/capture/scope.h"
-#include "collect/watch/traffic.h"
+#include "collect/watch/tracker.h"
 
-#define PEER_LABEL_SIZE 320
+#define PEER_LABEL_SIZE TRACKED_LABEL_SIZE
 
 struct window_request {
     int fd; /* for the control_reply; the handler takes it over */
@@ -47,7 +47,7 @@ struct peer {
     bool has_acknowledged;
     struct member *member;     /* while it is in a capture */
     struct sequence *sequence; /* while the flight recorder is on */
-    struct feed feed;
+    struct tracked_process tracked;
     struct membership membership;
     TAILQ_ENTRY(peer) link;
 };

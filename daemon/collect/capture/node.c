@@ -6,6 +6,7 @@
 #include "base/params.h"
 #include "collect/agents/census.h"
 #include "collect/capture/notes.h"
+#include "proto/clock.h"
 
 #define ENGINE_WINDOWS_MAX 32
 #define USER_WINDOWS_MAX 16
@@ -15,7 +16,7 @@ struct node {
     struct node_handlers handlers;
     TAILQ_HEAD(, capture) captures;
     struct capture *snapshot;
-    struct traffic traffic;
+    struct tracker *tracker;
     unsigned sample_hz;
 };
 
@@ -47,7 +48,9 @@ static void on_hello(void *context, struct peer *peer)
 {
     struct node *node = context;
 
-    peer->feed.traffic = &node->traffic;
+    peer->tracked.tracker = node->tracker;
+    peer->tracked.clock_offset_ns = peer_clock_offset_ns(peer);
+    peer->tracked.connected_ns = peer->connected_ns;
     copies_join(listener_peers(node->shared.listener), peer);
     if (node->shared.recorder)
         recorder_note_arrival(node->shared.recorder, peer);
@@ -213,9 +216,15 @@ int node_new(struct node **ret, sd_event *event, struct store *store,
             .context = node,
         },
         .handlers = *handlers,
+        .tracker = calloc(1, sizeof(struct tracker)), /* large, and mostly never touched */
         .captures = TAILQ_HEAD_INITIALIZER(node->captures),
         .sample_hz = SAMPLER_IDLE_HZ,
     };
+    if (!node->tracker)
+        return error_no_memory(error);
+    if (settings->recorder.span_ns)
+        node->tracker->watch =
+            (struct watch){ settings->watch_limits, handlers->on_trigger, handlers->context };
 
     int r =
         listener_new(&node->shared.listener, event, &settings->socket, &peer_handlers, node, error);
@@ -224,8 +233,7 @@ int node_new(struct node **ret, sd_event *event, struct store *store,
                            &(struct sampler_sink){ on_samples, on_devices, node, is_profiled },
                            error);
     if (r >= 0 && settings->recorder.span_ns)
-        r = recorder_new(&node->shared.recorder, event, &settings->recorder, settings->watch_limits,
-                         handlers->on_trigger, handlers->context, error);
+        r = recorder_new(&node->shared.recorder, event, &settings->recorder, node->tracker, error);
     if (r < 0)
         return r;
     adjust_sampling(node, false);
@@ -238,9 +246,12 @@ void node_free(struct node *node)
 {
     if (!node)
         return;
+    if (node->tracker)
+        node->tracker->watch.limits = NULL; /* what settles now is too late to be saved */
     recorder_free(node->shared.recorder);
     listener_free(node->shared.listener);
     sampler_free(node->shared.sampler);
+    free(node->tracker);
     free(node);
 }
 
@@ -361,7 +372,8 @@ const struct sampler *node_sampler(const struct node *node)
 
 struct models *node_models(struct node *node)
 {
-    return &node->traffic.models;
+    tracker_settle(node->tracker, monotonic_ns());
+    return &node->tracker->models;
 }
 
 json_t *node_describe_agents(struct node *node)

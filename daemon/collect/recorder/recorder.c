@@ -11,6 +11,7 @@
 
 struct recorder {
     struct trace_buffer buffer;
+    struct tracker *tracker;
     struct alarm *round;
     int64_t heartbeat_ns;
 };
@@ -36,7 +37,7 @@ static void drain_all(struct recorder *recorder)
     buffer->has_open_round = false;
     if (is_heartbeat) {
         recorder->heartbeat_ns = began_ns;
-        watch_clock(buffer->watch, began_ns);
+        tracker_find_stalls(recorder->tracker, began_ns);
     }
 }
 
@@ -50,18 +51,16 @@ static void run_round(void *context)
 }
 
 int recorder_new(struct recorder **ret, sd_event *event, const struct recorder_settings *settings,
-                 const struct watch_limits *limits, trigger_callback *on_trigger, void *context,
-                 struct error *error)
+                 struct tracker *tracker, struct error *error)
 {
     AUTO(recorder) recorder = calloc(1, sizeof(*recorder));
 
     if (!recorder)
         return error_no_memory(error);
-    trace_buffer_init(&recorder->buffer, settings->span_ns, settings->max_bytes,
-                      watch_new(limits, on_trigger, context));
+    trace_buffer_init(&recorder->buffer, settings->span_ns, settings->max_bytes);
+    recorder->tracker = tracker;
 
-    int r = recorder->buffer.watch ? alarm_new(&recorder->round, event, run_round, recorder, error)
-                                   : error_no_memory(error);
+    int r = alarm_new(&recorder->round, event, run_round, recorder, error);
     if (r < 0)
         return r;
     alarm_set(recorder->round, 0);
@@ -76,7 +75,6 @@ void recorder_free(struct recorder *recorder)
         return;
     alarm_free(recorder->round);
     trace_buffer_clear(&recorder->buffer);
-    watch_free(recorder->buffer.watch);
     free(recorder);
 }
 
@@ -97,7 +95,8 @@ void recorder_note_departure(struct recorder *recorder, struct peer *peer)
 {
     if (!peer->sequence)
         return;
-    drain_all(recorder); /* the others too, so that the watch knows what has finished */
+    drain_all(recorder); /* the others too, so that the tracker knows what has finished */
+    tracker_note_departure(&peer->tracked);
     if (!peer->sequence->is_damaged)
         member_unended_spans(peer, peer->window, buffer_packet, peer->sequence);
     sequence_end(peer->sequence);
@@ -105,7 +104,7 @@ void recorder_note_departure(struct recorder *recorder, struct peer *peer)
 
 void recorder_note_samples(struct recorder *recorder, const struct sample *samples, size_t count)
 {
-    watch_samples(recorder->buffer.watch, samples, count);
+    watch_samples(&recorder->tracker->watch, samples, count);
     trace_buffer_add(
         &recorder->buffer, NULL,
         &(struct packet){ PACKET_SAMPLES, .data = samples, .size = count * sizeof(*samples) });

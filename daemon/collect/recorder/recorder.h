@@ -16,8 +16,7 @@ struct recorder_settings {
 struct recorder;
 
 int recorder_new(struct recorder **ret, sd_event *event, const struct recorder_settings *settings,
-                 const struct watch_limits *limits, trigger_callback *on_trigger, void *context,
-                 struct error *error);
+                 struct tracker *tracker, struct error *error);
 void recorder_free(struct recorder *recorder);
 DEFINE_AUTO(recorder)
 

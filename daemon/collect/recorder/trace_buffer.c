@@ -14,8 +14,7 @@ struct trace_buffer_entry {
     char data[] __attribute__((aligned(RECORD_ALIGN)));
 };
 
-void trace_buffer_init(struct trace_buffer *buffer, int64_t span_ns, size_t max_bytes,
-                       struct watch *watch)
+void trace_buffer_init(struct trace_buffer *buffer, int64_t span_ns, size_t max_bytes)
 {
     *buffer = (struct trace_buffer){
         .span_ns = span_ns,
@@ -23,14 +22,12 @@ void trace_buffer_init(struct trace_buffer *buffer, int64_t span_ns, size_t max_
         .horizon_ns = monotonic_ns(),
         .entries = STAILQ_HEAD_INITIALIZER(buffer->entries),
         .sequences = TAILQ_HEAD_INITIALIZER(buffer->sequences),
-        .watch = watch,
     };
 }
 
 static void sequence_free(struct sequence *sequence)
 {
     TAILQ_REMOVE(&sequence->buffer->sequences, sequence, link);
-    watched_clear(&sequence->watched);
     json_decref(sequence->facts);
     free(sequence->catalog);
     free(sequence);
@@ -99,6 +96,7 @@ static void introduce(struct sequence *sequence, struct consumer *consumer)
     struct error warning;
 
     if (sequence->peer) {
+        peer_label(sequence->peer, sequence->label);
         sequence->catalog_size = sequence->peer->catalog_offset;
         living = arena_reader_copy_catalog(sequence->peer->reader, 0, sequence->catalog_size);
     }
@@ -109,7 +107,7 @@ static void introduce(struct sequence *sequence, struct consumer *consumer)
                               .size = sequence->catalog_size });
     if (sequence->device >= 0)
         post(consumer, sequence, (struct packet){ PACKET_PLACEMENT, .device = sequence->device });
-    error_write(&warning, "damaged_ring", "%s " MEMBER_DAMAGED, sequence->watched.label);
+    error_write(&warning, "damaged_ring", "%s " MEMBER_DAMAGED, sequence->label);
     if (sequence->is_damaged)
         post(consumer, sequence,
              (struct packet){ PACKET_WARNING, .text = warning.code, .detail = warning.message });
@@ -166,14 +164,6 @@ uint32_t trace_buffer_replay(struct trace_buffer *buffer, struct consumer *consu
     return sources;
 }
 
-static void identify(struct sequence *sequence)
-{
-    struct peer *peer = sequence->peer;
-
-    sequence->watched.instance = peer_instance(peer);
-    peer_label(peer, sequence->watched.label);
-}
-
 bool sequence_begin(struct trace_buffer *buffer, struct peer *peer)
 {
     struct sequence *sequence = malloc(sizeof(*sequence));
@@ -187,9 +177,7 @@ bool sequence_begin(struct trace_buffer *buffer, struct peer *peer)
                                    json_incref(peer->facts),
                                    .device = -1,
                                    .source = -1 };
-    sequence->watched.clock_offset_ns = peer_clock_offset_ns(peer);
     TAILQ_INSERT_TAIL(&buffer->sequences, sequence, link);
-    identify(sequence);
     arena_reader_rewind(peer->reader);
     peer->sequence = sequence;
     return true;
@@ -197,15 +185,13 @@ bool sequence_begin(struct trace_buffer *buffer, struct peer *peer)
 
 void sequence_end(struct sequence *sequence)
 {
-    identify(sequence);
-
     struct peer *peer = TAKE(sequence->peer);
+
+    peer_label(peer, sequence->label);
     peer->sequence = NULL;
     sequence->catalog_size = peer->catalog_offset;
     sequence->catalog = arena_reader_copy_catalog(peer->reader, 0, sequence->catalog_size);
     sequence->left_ns = monotonic_ns();
-    watch_departure(sequence->buffer->watch, &sequence->watched);
-    watched_clear(&sequence->watched);
     trace_buffer_add(sequence->buffer, sequence,
                      &(struct packet){ PACKET_LEAVE, .time_ns = sequence->left_ns });
 }
@@ -214,9 +200,7 @@ void sequence_add_segment(struct sequence *sequence, const struct segment *segme
 {
     if (!sequence)
         return;
-    identify(sequence);
     sequence->buffer->has_open_round = true;
-    watch_segment(sequence->buffer->watch, &sequence->watched, segment);
     trace_buffer_add(sequence->buffer, sequence,
                      &(struct packet){ PACKET_SEGMENT, .data = segment,
                                        .size = sizeof(*segment) + segment->size });

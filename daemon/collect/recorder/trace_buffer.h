@@ -1,9 +1,9 @@
 /* The last seconds of packets, in bounded memory: what a capture would have been handed. */
 #pragma once
 
+#include "collect/agents/peer.h"
 #include "collect/capture/consumer.h"
 #include "collect/capture/scope.h"
-#include "collect/watch/watch.h"
 
 /* One agent's packets in the buffer. It outlives its peer for as long as there are any. */
 struct sequence {
@@ -18,7 +18,7 @@ struct sequence {
     int64_t left_ns;
     int64_t source; /* its number in the latest playing, or -1 */
     bool is_damaged;
-    struct watched watched;
+    char label[PEER_LABEL_SIZE];
     TAILQ_ENTRY(sequence) link;
 };
 
@@ -28,13 +28,11 @@ struct trace_buffer {
     int64_t horizon_ns; /* everything since then is here */
     STAILQ_HEAD(, trace_buffer_entry) entries;
     TAILQ_HEAD(, sequence) sequences;
-    struct watch *watch;
     uint64_t dropped;    /* events that never reached it */
     bool has_open_round; /* segments have come since the last PACKET_ROUND */
 };
 
-void trace_buffer_init(struct trace_buffer *buffer, int64_t span_ns, size_t max_bytes,
-                       struct watch *watch);
+void trace_buffer_init(struct trace_buffer *buffer, int64_t span_ns, size_t max_bytes);
 void trace_buffer_clear(struct trace_buffer *buffer);
 
 /* Copies the packet, and forgets the oldest. `sequence` is NULL for one that is about no agent. */

@@ -1,27 +1,9 @@
 #include "collect/watch/models.h"
 
-#include <sys/param.h>
-
 #include "base/text.h"
 #include "proto/clock.h"
 
 #define LINGER_NS (300 * NS_PER_S)
-
-/* Closest together where tokens' gaps and first tokens usually lie, and at the usual targets. */
-const int64_t histogram_bounds_ms[HISTOGRAM_BOUNDS] = {
-    1,   2,   5,    10,   15,   20,   30,   40,    50,    75,    100,   150,    200,    300,
-    500, 750, 1000, 1500, 2000, 3000, 5000, 10000, 20000, 30000, 60000, 120000, 300000, 600000,
-};
-
-void histogram_add(struct latency_histogram *histogram, int64_t ns)
-{
-    int bucket = 0;
-
-    while (bucket < HISTOGRAM_BOUNDS && ns > histogram_bounds_ms[bucket] * NS_PER_MS)
-        bucket++;
-    histogram->counts[bucket]++;
-    histogram->sum_s += (double)MAX(ns, 0) / NS_PER_S;
-}
 
 bool model_is_present(const struct model_totals *model, int64_t now_ns)
 {

@@ -5,13 +5,14 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stdint.h>
+
+#include "collect/watch/histogram.h"
+#include "session/outcome.h"
 
 #define MODELS_MAX 32
 #define MODEL_NAME_SIZE 201
 #define MODEL_UNNAMED "unnamed"
 #define MODEL_OTHERS "(others)" /* all that found no room */
-#define HISTOGRAM_BOUNDS 28
 
 enum latency {
     LATENCY_QUEUE,
@@ -21,28 +22,23 @@ enum latency {
     LATENCY_COUNT
 };
 
-enum ending {
-    ENDING_FINISHED,
-    ENDING_ABORTED,
-    ENDING_FAILED,
-    ENDING_COUNT
+enum served {
+    SERVED_INPUT_TOKENS,
+    SERVED_OUTPUT_TOKENS,
+    SERVED_PREEMPTIONS,
+    SERVED_STEPS,
+    SERVED_STEP_REQUESTS,
+    SERVED_ENDED,    /* requests, at their first finish */
+    SERVED_OUTCOMES, /* and once that has settled: plus an enum outcome, other than partial */
+    SERVED_COUNT = SERVED_OUTCOMES + OUTCOME_PARTIAL
 };
-
-extern const int64_t histogram_bounds_ms[HISTOGRAM_BOUNDS];
-
-struct latency_histogram {
-    uint64_t counts[HISTOGRAM_BOUNDS + 1]; /* of those above the bound before, up to this one */
-    double sum_s;
-};
-
-void histogram_add(struct latency_histogram *histogram, int64_t ns);
 
 struct model_totals {
     char name[MODEL_NAME_SIZE];
     int64_t seen_ns; /* 0 in an empty place */
-    uint64_t endings[ENDING_COUNT];
-    uint64_t input_tokens, output_tokens, preemptions, steps, members;
-    struct latency_histogram latencies[LATENCY_COUNT];
+    int64_t counts[SERVED_COUNT];
+    int64_t exposed[SERVED_COUNT]; /* a count may be corrected, but a counter must never fall */
+    struct histogram latencies[LATENCY_COUNT];
 };
 
 /* All zeroes is an empty one. */

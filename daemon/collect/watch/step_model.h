@@ -8,7 +8,8 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stdint.h>
+
+#include "proto/records.h"
 
 #define STEP_MODEL_SHAPES 256
 
@@ -23,6 +24,20 @@ enum step_measure {
 struct step_load {
     double measures[STEP_MEASURES];
 };
+
+static inline void step_load_add(struct step_load *step, const struct record_member *member)
+{
+    double tokens = member->tokens;
+    double length = member->sequence_length == RECORD_UNKNOWN ? tokens : member->sequence_length;
+
+    if (member->is_prefill) {
+        step->measures[STEP_PREFILL_TOKENS] += tokens;
+        step->measures[STEP_PREFILL_ATTENTION] += length * tokens;
+    } else {
+        step->measures[STEP_DECODE_TOKENS] += tokens;
+        step->measures[STEP_DECODE_CONTEXT] += length;
+    }
+}
 
 /* All zeroes is a model that knows nothing. */
 struct step_model {

@@ -1,40 +1,42 @@
 /*
- * Each instance's rates and latencies over the last seconds, for a live view.
- *
- * Events are counted on the event loop as they are drained, in a slot for each second, so the cost
- * does not grow with the length of a capture. They also add to each model's totals, which are all
- * that is held while nothing records. The figures are estimates; a session's are exact.
+ * One instance's rates and latencies over the last seconds, for a live view. They are counted by
+ * the second, so the cost does not grow with the length of a capture. All that is counted also adds
+ * to its model's totals, which are all that is held while nothing records.
  */
 #pragma once
 
 #include <jansson.h>
 
 #include "collect/watch/models.h"
-#include "session/record/segment.h"
+#include "proto/records.h"
 
 #define TRAFFIC_PERIOD_S 10
 
-/* Of all instances. All zeroes is a new one, and it owns no memory once each feed has ended. */
+struct traffic_second {
+    int64_t second;
+    int64_t counts[SERVED_COUNT];
+    double waiting, kv_usage; /* the most at any step, or NAN */
+    struct histogram ttft, itl;
+};
+
+/* All zeroes is a new one. */
 struct traffic {
-    struct tally *tallies;
-    struct flights *flights;
-    uint64_t tallies_opened;
-    struct models models;
+    struct model_totals *totals;
+    struct traffic_second *latest, seconds[TRAFFIC_PERIOD_S + 1]; /* the latest is still filling */
 };
 
-/* One process. Its owner fills in the first five, and keeps them up to date. */
-struct feed {
-    struct traffic *traffic;
-    uint64_t instance; /* a hash of what identifies it */
-    int64_t clock_offset_ns;
-    int64_t since_ns; /* when it began to record */
-    const char *name; /* of the instance; read only during feed_segment() */
-    struct tally *tally;
-};
+/* Says where what follows is counted. It must come first. */
+void traffic_advance(struct traffic *traffic, struct model_totals *totals, int64_t now_ns);
 
-void feed_segment(struct feed *feed, const struct segment *segment, int64_t now_ns);
-/* It has stopped recording. An instance is forgotten with its last feed. */
-void feed_end(struct feed *feed);
+/* A negative amount corrects an earlier one. */
+static inline void traffic_count(struct traffic *traffic, enum served what, int64_t amount)
+{
+    traffic->latest->counts[what] += amount;
+    traffic->totals->counts[what] += amount;
+}
 
-/* The figures of the feed's whole instance. NULL without memory. */
-json_t *feed_describe(const struct feed *feed, int64_t now_ns);
+void traffic_add_latency(struct traffic *traffic, enum latency latency, int64_t ns);
+void traffic_add_batch(struct traffic *traffic, const struct record_batch *batch);
+
+/* `traffic` is NULL if there has been none. Returns NULL without memory. */
+json_t *traffic_describe(const struct traffic *traffic, int64_t since_ns, int64_t now_ns);

@@ -1,14 +1,12 @@
-/*
- * Looks at events as they pass, for moments that are worth a session. It runs on the event loop,
- * in fixed memory, and may miss a request when very many are in flight; sessions are exact.
+/* The triggers: judges what the tracker and the sampler see, for moments that are worth a session.
  */
 #pragma once
 
 #include "collect/sampling/sampler.h"
+#include "collect/watch/models.h"
 #include "collect/watch/step_model.h"
-#include "session/record/segment.h"
 
-#define WATCHED_LABEL_SIZE 320
+#define WATCH_DEVICES 64
 
 enum trigger {
     TRIGGER_SLOW_STEP,
@@ -27,27 +25,33 @@ struct watch_limits {
     int64_t ttft_ns, itl_ns, stall_ns;
 };
 
-/* One process. Its owner fills in the first three, and keeps them up to date. */
-struct watched {
-    uint64_t instance; /* a hash of what identifies it */
-    int64_t clock_offset_ns;
-    char label[WATCHED_LABEL_SIZE];
-    bool has_worked;
-    struct stepper *stepper;
-};
-
 typedef void trigger_callback(void *context, enum trigger trigger, const char *what_happened);
 
-struct watch;
+struct watch {
+    const struct watch_limits *limits; /* may change; NULL while the flight recorder is off */
+    trigger_callback *on_trigger;
+    void *context;
+    struct {
+        double health;
+        int64_t throttled_since_ns; /* 0 if it is not; INT64_MAX once that has been told */
+    } devices[WATCH_DEVICES];
+};
 
-/* NULL without memory. `limits` may change, and must outlive it. */
-struct watch *watch_new(const struct watch_limits *limits, trigger_callback *on_trigger,
-                        void *context);
-void watch_free(struct watch *watch);
+/* A process's steps. It is allocated at the first, and the caller frees it with free(). */
+struct step_timer;
 
-void watch_segment(struct watch *watch, struct watched *process, const struct segment *segment);
+/* Here a `label` names the process in a message. */
+void watch_wait(struct watch *watch, const char *label, enum latency latency, int64_t ns);
+
+/* Returns how long the step should take, or 0. */
+int64_t watch_step_begin(struct watch *watch, struct step_timer **timer, uint64_t handle,
+                         int64_t start_ns, const struct step_load *load);
+void watch_step_end(struct watch *watch, struct step_timer *timer, const char *label,
+                    uint64_t handle, int64_t end_ns);
+
+/* How long requests may wait with no progress, amid such a step, before that is a stall. */
+int64_t watch_patience_ns(const struct watch *watch, int64_t expected_step_ns);
+void watch_stall(struct watch *watch, const char *label, int64_t ns, unsigned waiting);
+void watch_departure(struct watch *watch, const char *label, unsigned in_flight);
+
 void watch_samples(struct watch *watch, const struct sample *samples, size_t count);
-/* A few times a second, just after the rings were drained. */
-void watch_clock(struct watch *watch, int64_t now_ns);
-void watch_departure(struct watch *watch, const struct watched *process);
-void watched_clear(struct watched *process);

@@ -2,9 +2,12 @@
 #include "server/monitor/serving.h"
 
 #include <math.h>
+#include <sys/param.h>
+
+#include "proto/clock.h"
 
 struct row {
-    const struct model_totals *totals;
+    struct model_totals *totals;
     struct label labels[2];
     double is_observed, waiting, kv_usage;
 };
@@ -14,10 +17,10 @@ struct rows {
     size_t count;
 };
 
-static const char *const ending_names[ENDING_COUNT] = {
-    [ENDING_FINISHED] = "finished",
-    [ENDING_ABORTED] = "aborted",
-    [ENDING_FAILED] = "failed",
+/* Closest together where tokens' gaps and first tokens usually lie, and at the usual targets. */
+static const int64_t bounds_ms[] = {
+    1,   2,   5,    10,   15,   20,   30,   40,    50,    75,    100,   150,    200,    300,
+    500, 750, 1000, 1500, 2000, 3000, 5000, 10000, 20000, 30000, 60000, 120000, 300000, 600000,
 };
 
 struct family {
@@ -34,13 +37,12 @@ static const struct family histograms[LATENCY_COUNT] = {
                       "From arrival to the end, of finished requests" },
 };
 
-#define TOTAL(field) offsetof(struct model_totals, field)
 static const struct family counters[] = {
-    { "npuprof_input_tokens_total", "Tokens of prompts", TOTAL(input_tokens) },
-    { "npuprof_output_tokens_total", "Tokens generated", TOTAL(output_tokens) },
-    { "npuprof_preemptions_total", "Requests sent back to the queue", TOTAL(preemptions) },
-    { "npuprof_steps_total", "Batches run", TOTAL(steps) },
-    { "npuprof_step_requests_total", "The sum of those batches' sizes", TOTAL(members) },
+    [SERVED_INPUT_TOKENS] = { "npuprof_input_tokens_total", "Tokens of prompts" },
+    [SERVED_OUTPUT_TOKENS] = { "npuprof_output_tokens_total", "Tokens generated" },
+    [SERVED_PREEMPTIONS] = { "npuprof_preemptions_total", "Requests sent back to the queue" },
+    [SERVED_STEPS] = { "npuprof_steps_total", "Batches run" },
+    [SERVED_STEP_REQUESTS] = { "npuprof_step_requests_total", "The sum of those batches' sizes" },
 };
 
 #define GAUGE(field) offsetof(struct row, field)
@@ -60,7 +62,7 @@ static double number_or_nan(const json_t *object, const char *key)
     return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
-static struct row *row_of(struct rows *rows, const struct model_totals *totals)
+static struct row *row_of(struct rows *rows, struct model_totals *totals)
 {
     for (size_t i = 0; i < rows->count; i++)
         if (rows->items[i].totals == totals)
@@ -92,31 +94,32 @@ static void gather(struct rows *rows, struct node *node, int64_t now_ns)
 
 static void expose_histogram(struct exposition *out, const struct row *row, enum latency latency)
 {
-    const struct latency_histogram *histogram = &row->totals->latencies[latency];
-    uint64_t count = 0;
+    const struct histogram *histogram = &row->totals->latencies[latency];
+    double count = (double)histogram_count(histogram, INT64_MAX);
 
-    for (int i = 0; i <= HISTOGRAM_BOUNDS; i++) {
-        char bound[16] = "+Inf";
+    for (size_t i = 0; i < LENGTH(bounds_ms); i++) {
+        char bound[16];
 
-        if (i < HISTOGRAM_BOUNDS)
-            snprintf(bound, sizeof(bound), "%g", (double)histogram_bounds_ms[i] / 1000);
-        count += histogram->counts[i];
-        exposition_part(out, "_bucket", LABELS(row->labels[0], { "le", bound }), (double)count);
+        snprintf(bound, sizeof(bound), "%g", (double)bounds_ms[i] / 1000);
+        exposition_part(out, "_bucket", LABELS(row->labels[0], { "le", bound }),
+                        (double)histogram_count(histogram, bounds_ms[i] * NS_PER_MS));
     }
-    exposition_part(out, "_sum", row->labels, histogram->sum_s);
-    exposition_part(out, "_count", row->labels, (double)count);
+    exposition_part(out, "_bucket", LABELS(row->labels[0], { "le", "+Inf" }), count);
+    exposition_part(out, "_sum", row->labels, histogram->sum_ns / NS_PER_S);
+    exposition_part(out, "_count", row->labels, count);
 }
 
-static void expose_endings(struct exposition *out, const struct row *row)
+static double read_counter(struct model_totals *totals, size_t what)
 {
-    for (int i = 0; i < ENDING_COUNT; i++)
-        exposition_sample(out, LABELS(row->labels[0], { "outcome", ending_names[i] }),
-                          (double)row->totals->endings[i]);
+    totals->exposed[what] = MAX(totals->exposed[what], totals->counts[what]);
+    return (double)totals->exposed[what];
 }
 
-static const void *field_at(const void *object, const struct family *family)
+static void expose_outcomes(struct exposition *out, const struct row *row)
 {
-    return (const char *)object + family->offset;
+    for (size_t i = 0; i < OUTCOME_PARTIAL; i++)
+        exposition_sample(out, LABELS(row->labels[0], { "outcome", outcome_names[i] }),
+                          read_counter(row->totals, SERVED_OUTCOMES + i));
 }
 
 void serving_expose(struct exposition *out, struct node *node, int64_t now_ns)
@@ -129,16 +132,16 @@ void serving_expose(struct exposition *out, struct node *node, int64_t now_ns)
     for (const struct family *gauge = gauges; gauge < gauges + LENGTH(gauges); gauge++) {
         exposition_family(out, gauge->name, gauge->help);
         for (const struct row *row = rows.items; row < end; row++)
-            exposition_sample(out, row->labels, *(const double *)field_at(row, gauge));
+            exposition_sample(out, row->labels,
+                              *(const double *)((const char *)row + gauge->offset));
     }
     exposition_family(out, "npuprof_requests_total", "Requests that have ended");
     for (const struct row *row = rows.items; row < end; row++)
-        expose_endings(out, row);
-    for (const struct family *total = counters; total < counters + LENGTH(counters); total++) {
-        exposition_family(out, total->name, total->help);
+        expose_outcomes(out, row);
+    for (size_t i = 0; i < LENGTH(counters); i++) {
+        exposition_family(out, counters[i].name, counters[i].help);
         for (const struct row *row = rows.items; row < end; row++)
-            exposition_sample(out, row->labels,
-                              (double)*(const uint64_t *)field_at(row->totals, total));
+            exposition_sample(out, row->labels, read_counter(row->totals, i));
     }
     for (int i = 0; i < LATENCY_COUNT; i++) {
         exposition_histogram_family(out, histograms[i].name, histograms[i].help);

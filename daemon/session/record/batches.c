@@ -22,7 +22,7 @@ static void write_batch(struct batches *batches, struct pending_batch *batch)
     batch->is_written = true;
 }
 
-static void land(struct batches *batches, size_t index)
+static void complete(struct batches *batches, size_t index)
 {
     struct pending_batch *batch = &batches->in_flight.items[index];
 
@@ -64,7 +64,7 @@ struct pending_batch *batches_begin(struct batches *batches, int64_t source, uin
         find_scheduler(batches, source, number) ?: add_scheduler(batches, source, number);
 
     if (batches->in_flight.count == IN_FLIGHT_MAX)
-        land(batches, 0);
+        complete(batches, 0);
     if (!scheduler || !vector_reserve(&batches->in_flight, 1))
         return NULL;
 
@@ -84,7 +84,7 @@ struct pending_batch *batches_begin(struct batches *batches, int64_t source, uin
 }
 
 void batches_add_member(struct batches *batches, struct pending_batch *batch,
-                        const struct mention *mention, int64_t tokens, int64_t sequence_length,
+                        const struct request_ref *ref, int64_t tokens, int64_t sequence_length,
                         bool is_prefill)
 {
     bool is_context_known = sequence_length != UNKNOWN && batch->context_tokens != UNKNOWN;
@@ -92,10 +92,10 @@ void batches_add_member(struct batches *batches, struct pending_batch *batch,
     *(is_prefill ? &batch->prefill_size : &batch->decode_size) += 1;
     *(is_prefill ? &batch->prefill_tokens : &batch->decode_tokens) += tokens;
     batch->context_tokens = is_context_known ? batch->context_tokens + sequence_length : UNKNOWN;
-    if (mention->id_size > 0)
-        requests_note_turn(
-            batches->requests, mention,
-            &(struct turn){ batch->scheduler, batch->step, tokens, sequence_length, is_prefill });
+    if (ref->id_size > 0)
+        requests_join_batch(batches->requests, ref,
+                            &(struct batch_share){ batch->scheduler, batch->step, tokens,
+                                                   sequence_length, is_prefill });
 }
 
 int64_t batches_end(struct batches *batches, int64_t source, uint64_t handle, int64_t end_ns,
@@ -109,7 +109,7 @@ int64_t batches_end(struct batches *batches, int64_t source, uint64_t handle, in
             continue;
         batch->end_ns = MAX(end_ns, batch->start_ns);
         batch->accepted_tokens = accepted_tokens;
-        land(batches, i);
+        complete(batches, i);
         return step;
     }
     return 0;

@@ -41,7 +41,7 @@ struct pending_batch *batches_begin(struct batches *batches, int64_t source, uin
                                     uint64_t handle, int64_t start_ns,
                                     const struct batch_state *state);
 void batches_add_member(struct batches *batches, struct pending_batch *batch,
-                        const struct mention *mention, int64_t tokens, int64_t sequence_length,
+                        const struct request_ref *ref, int64_t tokens, int64_t sequence_length,
                         bool is_prefill);
 /* Returns the batch's step, or 0 if no such batch is in flight. */
 int64_t batches_end(struct batches *batches, int64_t source, uint64_t handle, int64_t end_ns,

@@ -1,7 +1,7 @@
 /* Walks the lists and texts at the end of a record, never past it. */
 #pragma once
 
-#include "session/record/requests.h"
+#include "session/record/lifecycle.h"
 
 /* A record's variable part. */
 struct cursor {
@@ -31,25 +31,25 @@ static inline const char *take_id(struct cursor *cursor, uint32_t size)
 }
 
 static inline const struct record_output *take_output(struct cursor *cursor,
-                                                      struct mention *mention)
+                                                      struct request_ref *ref)
 {
     const struct record_output *output = take(cursor, sizeof(*output));
 
     if (!output)
         return NULL;
-    mention->id_size = output->id_size;
-    mention->id = take_id(cursor, output->id_size);
-    return mention->id ? output : NULL;
+    ref->id_size = output->id_size;
+    ref->id = take_id(cursor, output->id_size);
+    return ref->id ? output : NULL;
 }
 
 static inline const struct record_member *take_member(struct cursor *cursor,
-                                                      struct mention *mention)
+                                                      struct request_ref *ref)
 {
     const struct record_member *member = take(cursor, sizeof(*member));
 
     if (!member)
         return NULL;
-    mention->id_size = member->id_size;
-    mention->id = take_id(cursor, member->id_size);
-    return mention->id ? member : NULL;
+    ref->id_size = member->id_size;
+    ref->id = take_id(cursor, member->id_size);
+    return ref->id ? member : NULL;
 }

@@ -152,10 +152,10 @@ static int decode_counter(struct decoder *decoder, struct source *source, UNUSED
 }
 
 /* Its time is UNKNOWN if the stamp is rubbish. */
-static struct mention mention_at(struct decoder *decoder, struct source *source,
+static struct request_ref ref_at(struct decoder *decoder, struct source *source,
                                  const struct record_stamp *stamp)
 {
-    return (struct mention){
+    return (struct request_ref){
         .instance = source_instance(&decoder->recording->sources, source),
         .source = source->row,
         .source_joined_ns = source->joined_ns - decoder->recording->origin_ns,
@@ -163,13 +163,13 @@ static struct mention mention_at(struct decoder *decoder, struct source *source,
     };
 }
 
-static int decode_request(struct decoder *decoder, struct source *source, UNUSED uint32_t ring,
-                          const struct record *record)
+int decode_update(const struct record *record, struct request_ref *ref,
+                  struct request_update *update)
 {
     const struct record_request *request = (const void *)record;
     struct cursor rest = cursor_after(record, sizeof(*request));
-    struct mention mention = mention_at(decoder, source, &request->stamp);
-    struct request_news news = {
+
+    *update = (struct request_update){
         .event = record->argument,
         .input_tokens = known(request->input_tokens),
         .output_tokens = known(request->output_tokens),
@@ -178,19 +178,27 @@ static int decode_request(struct decoder *decoder, struct source *source, UNUSED
         .reason_size = request->reason_size,
         .caller_id_size = request->caller_id_size,
     };
-
-    mention.id_size = request->id_size;
-    mention.id = take(&rest, mention.id_size);
-    news.reason = take(&rest, news.reason_size);
-    news.caller_id = take(&rest, news.caller_id_size);
-    if (mention.time_ns == UNKNOWN || !mention.id || !news.reason || !news.caller_id ||
-        MAX(mention.id_size, news.caller_id_size) > RECORD_ID_MAX ||
-        news.reason_size > RECORD_REASON_MAX)
+    ref->id_size = request->id_size;
+    ref->id = take(&rest, ref->id_size);
+    update->reason = take(&rest, update->reason_size);
+    update->caller_id = take(&rest, update->caller_id_size);
+    if (ref->time_ns == UNKNOWN || !ref->id || !update->reason || !update->caller_id ||
+        MAX(ref->id_size, update->caller_id_size) > RECORD_ID_MAX ||
+        update->reason_size > RECORD_REASON_MAX)
         return DROP_MALFORMED;
-    if (record->argument >= REQUEST_EVENT_COUNT)
-        return DROP_UNKNOWN_KIND;
-    requests_note(decoder->recording->requests, &mention, &news);
-    return FATE_STORED;
+    return record->argument < REQUEST_EVENT_COUNT ? FATE_STORED : DROP_UNKNOWN_KIND;
+}
+
+static int decode_request(struct decoder *decoder, struct source *source, UNUSED uint32_t ring,
+                          const struct record *record)
+{
+    struct request_ref ref = ref_at(decoder, source, (const void *)(record + 1));
+    struct request_update update;
+    int fate = decode_update(record, &ref, &update);
+
+    if (fate == FATE_STORED)
+        requests_update(decoder->recording->requests, &ref, &update);
+    return fate;
 }
 
 /* Here and in a batch the list is checked first, so that a record counts wholly or not at all. */
@@ -199,17 +207,17 @@ static int decode_tokens(struct decoder *decoder, struct source *source, UNUSED 
 {
     const struct record_tokens *tokens = (const void *)record;
     struct cursor rest = cursor_after(record, sizeof(*tokens)), trial = rest;
-    struct mention mention = mention_at(decoder, source, &tokens->stamp);
+    struct request_ref ref = ref_at(decoder, source, &tokens->stamp);
 
-    if (mention.time_ns == UNKNOWN)
+    if (ref.time_ns == UNKNOWN)
         return DROP_MALFORMED;
     for (uint32_t i = 0; i < record->argument; i++)
-        if (!take_output(&trial, &mention))
+        if (!take_output(&trial, &ref))
             return DROP_MALFORMED;
 
     const struct record_output *output;
-    for (uint32_t i = 0; i < record->argument && (output = take_output(&rest, &mention)); i++)
-        requests_note_tokens(decoder->recording->requests, &mention, output->tokens);
+    for (uint32_t i = 0; i < record->argument && (output = take_output(&rest, &ref)); i++)
+        requests_add_tokens(decoder->recording->requests, &ref, output->tokens);
     return FATE_STORED;
 }
 
@@ -243,26 +251,26 @@ static int decode_batch(struct decoder *decoder, struct source *source, UNUSED u
     const struct record_batch *begun = (const void *)record;
     struct batches *batches = &decoder->recording->batches;
     struct cursor rest = cursor_after(record, sizeof(*begun)), trial = rest;
-    struct mention mention = mention_at(decoder, source, &begun->stamp);
+    struct request_ref ref = ref_at(decoder, source, &begun->stamp);
     struct batch_state state = state_of(begun);
 
-    if (mention.time_ns == UNKNOWN)
+    if (ref.time_ns == UNKNOWN)
         return DROP_MALFORMED;
     for (uint32_t i = 0; i < record->argument; i++)
-        if (!take_member(&trial, &mention))
+        if (!take_member(&trial, &ref))
             return DROP_MALFORMED;
     if (decoder->steps.num_steps &&
         batches_steps(batches, source->row, begun->scheduler) >= decoder->steps.num_steps)
-        return pass_over_step(decoder, mention.time_ns);
+        return pass_over_step(decoder, ref.time_ns);
 
-    struct pending_batch *batch = batches_begin(batches, source->row, begun->scheduler,
-                                                begun->handle, mention.time_ns, &state);
+    struct pending_batch *batch =
+        batches_begin(batches, source->row, begun->scheduler, begun->handle, ref.time_ns, &state);
     if (!batch)
         return DROP_LIMIT;
 
     const struct record_member *member;
-    for (uint32_t i = 0; i < record->argument && (member = take_member(&rest, &mention)); i++)
-        batches_add_member(batches, batch, &mention, member->tokens, known(member->sequence_length),
+    for (uint32_t i = 0; i < record->argument && (member = take_member(&rest, &ref)); i++)
+        batches_add_member(batches, batch, &ref, member->tokens, known(member->sequence_length),
                            member->is_prefill);
     return FATE_STORED;
 }

@@ -25,6 +25,10 @@ const struct record *decode_next(const char *bytes, size_t size, size_t *offset)
 /* Whether it tells of requests and batches, and so starts with a record_stamp. */
 bool decode_is_ordered(const struct record *record);
 
+/* Reads a RECORD_REQUEST, for a `ref` that has its time. Returns FATE_STORED if it is sound. */
+int decode_update(const struct record *record, struct request_ref *ref,
+                  struct request_update *update);
+
 /* Returns its fate. */
 int decode_record(struct decoder *decoder, struct source *source, uint32_t ring,
                   const struct record *record);

@@ -1,4 +1,3 @@
-/* Finds the request that an event is about, and bounds how many are remembered. */
 #include "session/record/requests.h"
 
 #include <sys/param.h>
@@ -37,7 +36,7 @@ struct requests {
     int64_t rows, run_rows;
     uint32_t flushes;
     struct request_queue unfinished, just_finished, finished;
-    SLIST_HEAD(, pending_request) dirty;
+    STAILQ_HEAD(, pending_request) dirty;
     struct token_blob tokens;
     LIST_HEAD(, pending_request) buckets[BUCKETS]; /* newest first */
 };
@@ -80,6 +79,7 @@ struct requests *requests_new(const struct sources *sources)
     requests->sources = sources;
     requests->writer = sources->writer;
     (void)!getrandom(&requests->seed, sizeof(requests->seed), GRND_NONBLOCK);
+    STAILQ_INIT(&requests->dirty);
     TAILQ_INIT(&requests->unfinished.oldest_first);
     TAILQ_INIT(&requests->just_finished.oldest_first);
     TAILQ_INIT(&requests->finished.oldest_first);
@@ -128,21 +128,15 @@ static void log_tokens(struct requests *requests, struct token_entry entry)
 /* In the order in which they were first touched, which fills SQLite's pages best. */
 static void write_dirty(struct requests *requests)
 {
-    struct pending_request *reversed = NULL;
+    struct pending_request *request;
 
-    while (!SLIST_EMPTY(&requests->dirty)) {
-        struct pending_request *request = SLIST_FIRST(&requests->dirty);
-
-        SLIST_REMOVE_HEAD(&requests->dirty, dirty);
-        SLIST_NEXT(request, dirty) = reversed;
-        reversed = request;
-    }
-    for (struct pending_request *request = reversed; request;
-         request = SLIST_NEXT(request, dirty)) {
+    STAILQ_FOREACH(request, &requests->dirty, dirty)
+    {
         request_write(request, requests->writer);
         request_write_run(request, requests->writer);
         request->is_dirty = false;
     }
+    STAILQ_INIT(&requests->dirty);
 }
 
 static void age_finished(struct requests *requests)
@@ -191,29 +185,29 @@ void requests_flush(struct requests *requests)
     age_finished(requests);
 }
 
-static uint64_t hash_of(const struct requests *requests, const struct mention *mention)
+static uint64_t hash_of(const struct requests *requests, const struct request_ref *ref)
 {
-    return hash_bytes(requests->seed + mention->instance, mention->id, mention->id_size);
+    return hash_bytes(requests->seed + ref->instance, ref->id, ref->id_size);
 }
 
 /* Of the requests that have had this id, the one whose turn it was at the time. */
-static struct pending_request *find(struct requests *requests, const struct mention *mention,
+static struct pending_request *find(struct requests *requests, const struct request_ref *ref,
                                     uint64_t hash)
 {
     struct pending_request *request;
 
     LIST_FOREACH (request, &requests->buckets[hash % BUCKETS], bucket)
-        if (request->hash == hash && request->instance == mention->instance &&
-            request->id_size == mention->id_size && request->since_ns <= mention->time_ns &&
-            memcmp(request->id, mention->id, mention->id_size) == 0)
+        if (request->hash == hash && request->instance == ref->instance &&
+            request->id_size == ref->id_size && request->life.since_ns <= ref->time_ns &&
+            memcmp(request->id, ref->id, ref->id_size) == 0)
             return request;
     return NULL;
 }
 
-static struct pending_request *add(struct requests *requests, const struct mention *mention,
+static struct pending_request *add(struct requests *requests, const struct request_ref *ref,
                                    uint64_t hash, int64_t since_ns)
 {
-    struct pending_request *request = request_new(requests->rows + 1, mention);
+    struct pending_request *request = request_new(requests->rows + 1, ref, since_ns);
 
     if (!request) {
         writer_fail_for_memory(requests->writer);
@@ -222,25 +216,10 @@ static struct pending_request *add(struct requests *requests, const struct menti
     make_room(requests);
     requests->rows++;
     request->hash = hash;
-    request->first_source = mention->source;
-    request->since_ns = since_ns;
+    request->first_source = ref->source;
     LIST_INSERT_HEAD(&requests->buckets[hash % BUCKETS], request, bucket);
     enqueue(&requests->unfinished, request);
     return request;
-}
-
-/* How early in a request's life an event is. */
-enum stage {
-    STAGE_ARRIVAL,
-    STAGE_SCHEDULING,
-    STAGE_LATER
-};
-
-static enum stage stage_of(enum request_event event)
-{
-    if (event == REQUEST_ARRIVED)
-        return STAGE_ARRIVAL;
-    return event == REQUEST_SCHEDULED ? STAGE_SCHEDULING : STAGE_LATER;
 }
 
 static const char *role_of(const struct source *source)
@@ -253,18 +232,18 @@ static const char *role_of(const struct source *source)
  * have been started before that one ended: then it shows itself by an arrival, in the same role.
  */
 static bool is_from_successor(const struct requests *requests,
-                              const struct pending_request *request, const struct mention *mention,
-                              enum stage stage)
+                              const struct pending_request *request, const struct request_ref *ref,
+                              enum life_stage stage)
 {
     const struct source *earlier = requests->sources->all.items[request->first_source - 1];
-    const struct source *reporter = requests->sources->all.items[mention->source - 1];
+    const struct source *reporter = requests->sources->all.items[ref->source - 1];
 
     if (earlier->left_ns == UNKNOWN || reporter->row <= earlier->row)
         return false;
 
-    int64_t time_ns = reporter->joined_ns + (mention->time_ns - mention->source_joined_ns);
+    int64_t time_ns = reporter->joined_ns + (ref->time_ns - ref->source_joined_ns);
     return reporter->joined_ns >= earlier->left_ns ||
-           (stage == STAGE_ARRIVAL && time_ns >= earlier->left_ns &&
+           (stage == LIFE_ARRIVAL && time_ns >= earlier->left_ns &&
             text_equal(role_of(reporter), role_of(earlier)));
 }
 
@@ -273,82 +252,75 @@ static bool is_from_successor(const struct requests *requests,
  * one's; otherwise UNKNOWN. That is after a finish, or after a restart that left this unfinished.
  */
 static int64_t reused_since(const struct requests *requests, const struct pending_request *request,
-                            const struct mention *mention, enum stage stage)
+                            const struct request_ref *ref, enum life_stage stage)
 {
-    if (stage == STAGE_LATER || mention->time_ns <= request->first_seen_ns)
-        return UNKNOWN;
-    if (request_is_finished(request))
-        return mention->time_ns >= request->finished_ns ? request->finished_ns : UNKNOWN;
+    const struct lifecycle *life = &request->life;
 
-    bool is_repeated = stage == STAGE_ARRIVAL || request->scheduled_ns != UNKNOWN ||
-                       request->first_token_ns != UNKNOWN;
-    if (!is_repeated || !is_from_successor(requests, request, mention, stage))
+    if (lifecycle_restarts(life, stage, ref->time_ns))
+        return life->finished_ns;
+    if (!lifecycle_may_restart(life, stage, ref->time_ns) || lifecycle_is_finished(life))
         return UNKNOWN;
-    return MIN(MAX(request->first_seen_ns, request->last_token_ns) + 1, mention->time_ns);
+
+    bool is_repeated =
+        stage == LIFE_ARRIVAL || life->scheduled_ns != UNKNOWN || life->first_token_ns != UNKNOWN;
+    if (!is_repeated || !is_from_successor(requests, request, ref, stage))
+        return UNKNOWN;
+    return MIN(MAX(life->first_seen_ns, life->last_token_ns) + 1, ref->time_ns);
 }
 
-static struct pending_request *touch(struct requests *requests, const struct mention *mention,
-                                     enum stage stage)
+static struct pending_request *touch(struct requests *requests, const struct request_ref *ref,
+                                     enum life_stage stage)
 {
-    uint64_t hash = hash_of(requests, mention);
-    struct pending_request *request = find(requests, mention, hash);
-    int64_t since_ns = request ? reused_since(requests, request, mention, stage) : UNKNOWN;
+    uint64_t hash = hash_of(requests, ref);
+    struct pending_request *request = find(requests, ref, hash);
+    int64_t since_ns = request ? reused_since(requests, request, ref, stage) : UNKNOWN;
 
     if (!request || since_ns != UNKNOWN)
-        request = add(requests, mention, hash, since_ns);
+        request = add(requests, ref, hash, since_ns);
     if (request && !request->is_dirty) {
         request->is_dirty = true;
-        SLIST_INSERT_HEAD(&requests->dirty, request, dirty);
+        STAILQ_INSERT_TAIL(&requests->dirty, request, dirty);
     }
     return request;
 }
 
-void requests_note(struct requests *requests, const struct mention *mention,
-                   const struct request_news *news)
+void requests_update(struct requests *requests, const struct request_ref *ref,
+                     const struct request_update *update)
 {
-    struct pending_request *request = touch(requests, mention, stage_of(news->event));
+    struct pending_request *request = touch(requests, ref, life_stage_of(update->event));
 
     if (!request)
         return;
-    if (news->event == REQUEST_PREEMPTED)
+    if (update->event == REQUEST_PREEMPTED)
         writer_put(requests->writer, "INSERT INTO preemption_rows VALUES (?, ?)",
-                   INTEGER(request->row), INTEGER(mention->time_ns));
-    if (news->event == REQUEST_FINISHED && !request_is_finished(request)) {
+                   INTEGER(request->row), INTEGER(ref->time_ns));
+    if (update->event == REQUEST_FINISHED && !lifecycle_is_finished(&request->life)) {
         age_finished(requests);
         request->finish_flush = requests->flushes;
         enqueue(&requests->just_finished, dequeue(&requests->unfinished, request));
     }
-    request_apply(request, mention, news);
+    request_update(request, ref, update);
 }
 
-void requests_note_tokens(struct requests *requests, const struct mention *mention, uint32_t count)
+void requests_add_tokens(struct requests *requests, const struct request_ref *ref, uint32_t count)
 {
-    struct pending_request *request = touch(requests, mention, STAGE_LATER);
-    int64_t time_ns = request ? request_add_tokens(request, mention, count) : UNKNOWN;
+    struct pending_request *request = touch(requests, ref, LIFE_LATER);
+    int64_t time_ns = request ? request_add_tokens(request, ref, count) : UNKNOWN;
 
     if (time_ns != UNKNOWN)
         log_tokens(requests, (struct token_entry){ request->row, time_ns, count });
 }
 
-/* Then a prefill after its finish is the core, which resumes it before hearing of a stop string. */
-static bool announces_scheduling(struct requests *requests, const struct mention *mention)
+void requests_join_batch(struct requests *requests, const struct request_ref *ref,
+                         const struct batch_share *share)
 {
-    struct pending_request *request = find(requests, mention, hash_of(requests, mention));
-
-    return request && request->has_scheduled_event;
-}
-
-void requests_note_turn(struct requests *requests, const struct mention *mention,
-                        const struct turn *turn)
-{
-    bool is_first = turn->is_prefill && !announces_scheduling(requests, mention);
     struct pending_request *request =
-        touch(requests, mention, is_first ? STAGE_SCHEDULING : STAGE_LATER);
+        touch(requests, ref, share->is_prefill ? LIFE_PREFILL : LIFE_LATER);
 
-    if (!request || request_add_turn(request, mention, turn))
+    if (!request || request_join_batch(request, ref, share))
         return;
     request_write_run(request, requests->writer);
     request->run = (struct batch_run){
-        .row = ++requests->run_rows, .stride = 1, .steps = 1, .first = *turn, .is_dirty = true
+        .row = ++requests->run_rows, .stride = 1, .steps = 1, .first = *share, .is_dirty = true
     };
 }

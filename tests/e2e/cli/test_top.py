@@ -49,11 +49,11 @@ def row(text, start):
 def serve(daemon, agent):
     def traffic():
         figures = daemon.get("/engines")["engines"][0]["traffic"]
-        return figures if figures["steps_per_s"] else None
+        return figures if figures["steps_per_s"] and figures["ttft_ms"]["count"] == 10 else None
 
     agent.wait_until_recording()
     agent.run(SERVE)
-    return wait_until(traffic, "the step")
+    return wait_until(traffic, "the step, and the requests to settle")
 
 
 class Terminal:

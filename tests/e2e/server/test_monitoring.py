@@ -9,10 +9,10 @@ import urllib.parse
 import urllib.request
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from command import capture
 from harness import ROOT, free_port, wait_until
+from scrapes import Scrape
 
 MONITORING = "share/npuprof/monitoring"
 ALERT_TESTS = ROOT / "tests/e2e/helpers/monitoring_alerts.yml"
@@ -39,22 +39,6 @@ SERVE = """
         for _ in "the scheduler", "the front end":
             npuprof.request_finished(id, reason, time_ns=at(60), input_tokens=100)
 """
-
-
-class Scrape:
-    def __init__(self, daemon):
-        self.text = daemon.ok("GET", "/metrics").body.decode()
-        families = text_string_to_metric_families(self.text)
-        self.samples = [sample for family in families for sample in family.samples]
-
-    def find(self, metric, **labels):
-        return [s for s in self.samples if s.name == metric and labels.items() <= s.labels.items()]
-
-    def __call__(self, metric, **labels):
-        """The value of the one such sample, or None."""
-        found = self.find(metric, **labels)
-        assert len(found) <= 1
-        return found[0].value if found else None
 
 
 def scrape_when(daemon, metric, value, **labels):
@@ -198,9 +182,8 @@ def test_serving_is_counted_while_it_is_recorded_and_the_totals_carry_on(daemon,
 def test_the_totals_agree_with_an_engines_session(start_daemon, example_engine):
     daemon = start_daemon(args=["--recorder", "5s"])  # or the stop's last drain is not counted
     summary = capture(daemon, example_engine, "load", ["alpha"]).summary
-    scrape = Scrape(daemon)
+    scrape = scrape_when(daemon, "npuprof_requests_total", 40, outcome="finished")
 
-    assert scrape("npuprof_requests_total", outcome="finished") == 40
     for tokens in "input_tokens", "output_tokens":
         assert scrape(f"npuprof_{tokens}_total") == summary["requests"][tokens]
     assert scrape("npuprof_steps_total") == summary["batches"]["count"]

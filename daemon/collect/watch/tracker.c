@@ -1,0 +1,419 @@
+#include "collect/watch/tracker.h"
+
+#include <sys/param.h>
+
+#include "proto/clock.h"
+#include "proto/hash.h"
+#include "session/record/cursor.h"
+#include "session/record/decode.h"
+
+#define REQUESTS 16384
+#define WAYS 8
+#define SETTLING_NS (250 * NS_PER_MS)
+
+struct tracked_instance {
+    LIST_ENTRY(tracked_instance) link;
+    uint64_t key;
+    unsigned processes;
+    int64_t since_ns;
+    int64_t progress_ns, expected_step_ns; /* its last step or token, and the step under way */
+    struct traffic traffic;
+};
+
+struct tracked_request {
+    struct tracked_process *process; /* that first reported it */
+    int64_t seen_ns;                 /* its latest event */
+    bool is_written_off;             /* by a stall: its finish may have been lost */
+    bool is_told[LATENCY_COUNT], is_outcome_told;
+    struct lifecycle life;
+    int64_t told_input_tokens, told_output_tokens;
+    int64_t settles_ns; /* 0 unless it is among the unsettled */
+    TAILQ_ENTRY(tracked_request) link;
+};
+
+/* A set-associative cache. A finished request stays for its late events while there is room. */
+struct request_table {
+    uint64_t keys[REQUESTS]; /* 0 for an empty slot */
+    struct tracked_request slots[REQUESTS];
+    TAILQ_HEAD(, tracked_request) unsettled; /* the first to settle first */
+};
+
+static void tell_latency(struct tracked_process *process, enum latency latency, int64_t ns)
+{
+    traffic_add_latency(&process->instance->traffic, latency, ns);
+    watch_wait(&process->tracker->watch, process->label, latency, ns);
+}
+
+static void tell_once(struct tracked_request *request, enum latency latency, int64_t from_ns,
+                      int64_t to_ns)
+{
+    if (request->is_told[latency] || to_ns == UNKNOWN || !lifecycle_has_start(&request->life))
+        return;
+    request->is_told[latency] = true;
+    tell_latency(request->process, latency, to_ns - from_ns);
+}
+
+static void tell_outcome(struct tracked_request *request)
+{
+    struct tracked_process *process = request->process;
+    const struct lifecycle *life = &request->life;
+    struct watch *watch = &process->tracker->watch;
+
+    request->is_outcome_told = true;
+    traffic_count(&process->instance->traffic, SERVED_OUTCOMES + life->ending, 1);
+    if (life->ending == OUTCOME_FINISHED)
+        return;
+    /* The worst waits are those that were given up on, though they make no latency. */
+    if (life->last_token_ns != UNKNOWN)
+        watch_wait(watch, process->label, LATENCY_ITL, life->finished_ns - life->last_token_ns);
+    else if (lifecycle_has_start(life))
+        watch_wait(watch, process->label, LATENCY_TTFT, life->finished_ns - life->arrived_ns);
+}
+
+static void settle(struct request_table *table, struct tracked_request *request)
+{
+    const struct lifecycle *life = &request->life;
+
+    if (!request->settles_ns)
+        return;
+    request->settles_ns = 0;
+    TAILQ_REMOVE(&table->unsettled, request, link);
+
+    int64_t handed_ns = MAX(lifecycle_submitted_ns(life), lifecycle_queued_ns(life));
+    tell_once(request, LATENCY_QUEUE, MAX(handed_ns, life->arrived_ns), life->scheduled_ns);
+    tell_once(request, LATENCY_TTFT, life->arrived_ns, life->first_token_ns);
+    if (life->ending == OUTCOME_FINISHED)
+        tell_once(request, LATENCY_E2E, life->arrived_ns, life->finished_ns);
+    if (lifecycle_is_finished(life) && !request->is_outcome_told)
+        tell_outcome(request);
+}
+
+static void unsettle(struct request_table *table, struct tracked_request *request, int64_t now_ns)
+{
+    if (request->settles_ns)
+        TAILQ_REMOVE(&table->unsettled, request, link);
+    request->settles_ns = now_ns + SETTLING_NS;
+    TAILQ_INSERT_TAIL(&table->unsettled, request, link);
+}
+
+void tracker_settle(struct tracker *tracker, int64_t now_ns)
+{
+    struct request_table *table = tracker->requests;
+    struct tracked_request *request;
+
+    while (table && (request = TAILQ_FIRST(&table->unsettled)) && request->settles_ns <= now_ns)
+        settle(table, request);
+}
+
+/* Being named in batches is not enough: a program may report those alone. */
+static bool is_in_flight(const struct tracked_request *request)
+{
+    const struct lifecycle *life = &request->life;
+
+    return request->process && !request->is_written_off && !lifecycle_is_finished(life) &&
+           (life->arrived_ns != UNKNOWN || life->counted_tokens);
+}
+
+static bool is_better_lost(const struct tracked_request *a, const struct tracked_request *b)
+{
+    return is_in_flight(a) != is_in_flight(b) ? is_in_flight(b) : a->seen_ns < b->seen_ns;
+}
+
+/* Begins a request in the place of another. */
+static struct tracked_request *begin_request(struct tracked_process *process, size_t slot,
+                                             uint64_t key, int64_t time_ns, int64_t since_ns)
+{
+    struct request_table *table = process->tracker->requests;
+    struct tracked_request *request = &table->slots[slot];
+
+    settle(table, request);
+    table->keys[slot] = key;
+    *request =
+        (struct tracked_request){ process, time_ns, .life = lifecycle_begin(time_ns, since_ns) };
+    process->has_requests = true;
+    return request;
+}
+
+static size_t choose_victim(const struct request_table *table, size_t set)
+{
+    size_t victim = set;
+
+    for (size_t slot = set + 1; slot < set + WAYS; slot++)
+        if (is_better_lost(&table->slots[slot], &table->slots[victim]))
+            victim = slot;
+    return victim;
+}
+
+/* NULL for a late event of an earlier request with this id. */
+static struct tracked_request *find_request(struct tracked_process *process,
+                                            const struct request_ref *ref, enum life_stage stage)
+{
+    struct request_table *table = process->tracker->requests;
+    uint64_t key = hash_bytes(process->instance_key, ref->id, ref->id_size) ?: 1;
+    size_t set = key % (REQUESTS / WAYS) * WAYS, slot = set;
+
+    while (slot < set + WAYS && table->keys[slot] != key)
+        slot++;
+    if (slot == set + WAYS)
+        return begin_request(process, choose_victim(table, set), key, ref->time_ns, UNKNOWN);
+
+    struct tracked_request *request = &table->slots[slot];
+    if (lifecycle_restarts(&request->life, stage, ref->time_ns))
+        return begin_request(process, slot, key, ref->time_ns, request->life.finished_ns);
+    request->seen_ns = ref->time_ns;
+    request->is_written_off = false;
+    return ref->time_ns < request->life.since_ns ? NULL : request;
+}
+
+static void tell_change(struct traffic *traffic, enum served what, int64_t *told, int64_t now)
+{
+    traffic_count(traffic, what, now - *told);
+    *told = now;
+}
+
+static void track_update(struct tracked_process *process, const struct record *record,
+                         struct request_ref *ref, int64_t now_ns)
+{
+    struct traffic *traffic = &process->instance->traffic;
+    struct request_update update;
+    struct tracked_request *request = decode_update(record, ref, &update) == FATE_STORED
+                                          ? find_request(process, ref, life_stage_of(update.event))
+                                          : NULL;
+
+    if (!request)
+        return;
+
+    struct lifecycle *life = &request->life;
+    process->announces_scheduling |= update.event == REQUEST_SCHEDULED;
+    traffic_count(traffic, SERVED_PREEMPTIONS, update.event == REQUEST_PREEMPTED);
+    traffic_count(traffic, SERVED_ENDED,
+                  update.event == REQUEST_FINISHED && !lifecycle_is_finished(life));
+    lifecycle_update(life, ref, &update);
+    tell_change(traffic, SERVED_INPUT_TOKENS, &request->told_input_tokens,
+                MAX(life->input_tokens, 0));
+    tell_change(traffic, SERVED_OUTPUT_TOKENS, &request->told_output_tokens,
+                lifecycle_output_tokens(life));
+    unsettle(process->tracker->requests, request, now_ns);
+}
+
+static void track_output(struct tracked_process *process, const struct request_ref *ref,
+                         uint32_t tokens, int64_t now_ns)
+{
+    struct traffic *traffic = &process->instance->traffic;
+    struct tracked_request *request = find_request(process, ref, LIFE_LATER);
+
+    if (!request) {
+        traffic_count(traffic, SERVED_OUTPUT_TOKENS, tokens);
+        return;
+    }
+
+    int64_t previous_ns = request->life.last_token_ns;
+    int64_t time_ns = lifecycle_add_tokens(&request->life, ref, tokens);
+    tell_change(traffic, SERVED_OUTPUT_TOKENS, &request->told_output_tokens,
+                lifecycle_output_tokens(&request->life));
+    if (time_ns != UNKNOWN && previous_ns != UNKNOWN)
+        tell_latency(process, LATENCY_ITL, time_ns - previous_ns);
+    else if (time_ns != UNKNOWN)
+        unsettle(process->tracker->requests, request, now_ns);
+}
+
+static void track_tokens(struct tracked_process *process, const struct record *record,
+                         struct request_ref *ref, int64_t now_ns)
+{
+    struct cursor rest = cursor_after(record, sizeof(struct record_tokens));
+    const struct record_output *output;
+
+    for (uint32_t i = 0; i < record->argument && (output = take_output(&rest, ref)); i++)
+        track_output(process, ref, output->tokens, now_ns);
+}
+
+static void track_member(struct tracked_process *process, const struct request_ref *ref,
+                         bool is_prefill, int64_t now_ns)
+{
+    /* A decode step can only tell that it was scheduled, so spare the search if the engine does. */
+    if (!ref->id_size || (!is_prefill && process->announces_scheduling))
+        return;
+
+    struct tracked_request *request =
+        find_request(process, ref, is_prefill ? LIFE_PREFILL : LIFE_LATER);
+    if (request && request->life.scheduled_ns == UNKNOWN)
+        unsettle(process->tracker->requests, request, now_ns);
+    if (request)
+        lifecycle_join_batch(&request->life, ref);
+}
+
+static void track_batch(struct tracked_process *process, const struct record_batch *batch,
+                        struct request_ref *ref, int64_t now_ns)
+{
+    struct cursor rest = cursor_after(&batch->header, sizeof(*batch));
+    const struct record_member *member;
+    struct step_load load = { 0 };
+
+    for (uint32_t i = 0; i < batch->header.argument && (member = take_member(&rest, ref)); i++) {
+        step_load_add(&load, member);
+        track_member(process, ref, member->is_prefill, now_ns);
+    }
+    traffic_add_batch(&process->instance->traffic, batch);
+    process->instance->expected_step_ns = watch_step_begin(
+        &process->tracker->watch, &process->steps, batch->handle, ref->time_ns, &load);
+}
+
+static void track(struct tracked_process *process, const struct record *record, int64_t now_ns)
+{
+    const struct record_stamp *stamp = (const void *)(record + 1);
+    uint64_t time_ns = stamp->time - (uint64_t)process->clock_offset_ns;
+    struct request_ref ref = { .source = (intptr_t)process,
+                               .source_joined_ns = process->connected_ns,
+                               .time_ns = (int64_t)time_ns };
+
+    if (time_ns == 0 || time_ns > INT64_MAX / 2)
+        return;
+    if (record_kind(record) == RECORD_REQUEST) {
+        track_update(process, record, &ref, now_ns);
+        return;
+    }
+    process->instance->progress_ns = ref.time_ns;
+    if (record_kind(record) == RECORD_TOKENS)
+        track_tokens(process, record, &ref, now_ns);
+    else if (record_kind(record) == RECORD_BATCH)
+        track_batch(process, (const void *)record, &ref, now_ns);
+    else
+        watch_step_end(&process->tracker->watch, process->steps, process->label,
+                       ((const struct record_batch_end *)record)->handle, ref.time_ns);
+}
+
+static struct tracked_instance *find_instance(const struct tracked_process *process)
+{
+    struct tracked_instance *instance;
+
+    LIST_FOREACH (instance, &process->tracker->instances, link)
+        if (instance->key == process->instance_key)
+            return instance;
+    return NULL;
+}
+
+/* NULL without memory. */
+static struct tracked_instance *add_instance(const struct tracked_process *process)
+{
+    struct tracker *tracker = process->tracker;
+    AUTO_FREE struct tracked_instance *instance = calloc(1, sizeof(*instance));
+
+    if (instance && !tracker->requests &&
+        (tracker->requests = calloc(1, sizeof(*tracker->requests))))
+        TAILQ_INIT(&tracker->requests->unsettled);
+    if (!instance || !tracker->requests)
+        return NULL;
+    instance->key = process->instance_key;
+    instance->since_ns = process->since_ns;
+    LIST_INSERT_HEAD(&tracker->instances, instance, link);
+    return TAKE(instance);
+}
+
+void tracker_add_segment(struct tracked_process *process, const char *model,
+                         const struct segment *segment, int64_t now_ns)
+{
+    size_t offset = 0;
+
+    tracker_settle(process->tracker, now_ns);
+    if (process->instance && process->instance->key != process->instance_key)
+        tracker_remove(process);
+    if (!process->instance) {
+        process->instance = find_instance(process) ?: add_instance(process);
+        if (!process->instance)
+            return;
+        process->instance->processes++;
+    }
+    traffic_advance(&process->instance->traffic,
+                    models_find(&process->tracker->models, model, now_ns), now_ns);
+    for (const struct record *record;
+         (record = decode_next(segment->bytes, segment->size, &offset));)
+        if (decode_is_ordered(record))
+            track(process, record, now_ns);
+}
+
+/* The process that replaces it may use the same ids. */
+static void forget_requests(struct request_table *table, const struct tracked_process *process)
+{
+    for (size_t slot = 0; slot < REQUESTS; slot++) {
+        if (!table->keys[slot] || table->slots[slot].process != process)
+            continue;
+        settle(table, &table->slots[slot]);
+        table->keys[slot] = 0;
+        table->slots[slot] = (struct tracked_request){ 0 };
+    }
+}
+
+void tracker_remove(struct tracked_process *process)
+{
+    if (process->has_requests)
+        forget_requests(process->tracker->requests, process);
+    process->has_requests = false;
+    free(TAKE(process->steps));
+
+    struct tracked_instance *instance = TAKE(process->instance);
+    if (!instance || --instance->processes > 0)
+        return;
+    LIST_REMOVE(instance, link);
+    free(instance);
+    if (LIST_EMPTY(&process->tracker->instances))
+        free(TAKE(process->tracker->requests));
+}
+
+/*
+ * Those of an instance that were last heard of before a time. With `written_off`, they will not be
+ * counted again, and it is set to the process of one.
+ */
+static unsigned count_waiting(struct request_table *table, const struct tracked_instance *instance,
+                              int64_t before_ns, const struct tracked_process **written_off)
+{
+    unsigned count = 0;
+
+    for (size_t slot = 0; slot < REQUESTS; slot++) {
+        struct tracked_request *request = &table->slots[slot];
+
+        if (!table->keys[slot] || !is_in_flight(request) ||
+            request->process->instance != instance || request->seen_ns >= before_ns)
+            continue;
+        count++;
+        if (written_off) {
+            request->is_written_off = true;
+            *written_off = request->process;
+        }
+    }
+    return count;
+}
+
+void tracker_find_stalls(struct tracker *tracker, int64_t now_ns)
+{
+    struct tracked_instance *instance;
+
+    tracker_settle(tracker, now_ns);
+    LIST_FOREACH (instance, &tracker->instances, link) {
+        int64_t patience_ns = watch_patience_ns(&tracker->watch, instance->expected_step_ns);
+        const struct tracked_process *reporter = NULL;
+        unsigned waiting =
+            now_ns - instance->progress_ns > patience_ns
+                ? count_waiting(tracker->requests, instance, now_ns - patience_ns, &reporter)
+                : 0;
+
+        if (reporter)
+            watch_stall(&tracker->watch, reporter->label, patience_ns, waiting);
+    }
+}
+
+void tracker_note_departure(struct tracked_process *process)
+{
+    if (process->instance)
+        watch_departure(
+            &process->tracker->watch, process->label,
+            count_waiting(process->tracker->requests, process->instance, INT64_MAX, NULL));
+}
+
+json_t *tracker_describe(const struct tracked_process *process, int64_t now_ns)
+{
+    const struct tracked_instance *instance = find_instance(process);
+
+    tracker_settle(process->tracker, now_ns);
+    return instance ? traffic_describe(&instance->traffic, instance->since_ns, now_ns)
+                    : traffic_describe(NULL, process->since_ns, now_ns);
+}

@@ -1,0 +1,18 @@
+/* How a request ended. The names are those of the format, and of /metrics. */
+#pragma once
+
+enum outcome {
+    OUTCOME_FINISHED,
+    OUTCOME_ABORTED,
+    OUTCOME_FAILED,
+    OUTCOME_PARTIAL,
+    OUTCOME_COUNT
+};
+
+/* Ends with NULL. */
+static const char *const outcome_names[OUTCOME_COUNT + 1] = {
+    [OUTCOME_FINISHED] = "finished",
+    [OUTCOME_ABORTED] = "aborted",
+    [OUTCOME_FAILED] = "failed",
+    [OUTCOME_PARTIAL] = "partial",
+};
