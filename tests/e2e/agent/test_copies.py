@@ -211,6 +211,9 @@ def test_a_restarted_engine_inherits_no_request(start_daemon, start_agent, optio
     daemon = start_daemon(config="recorder = 1m\ntriggers = none\ntrigger_ttft = 20s")
     core = start_agent(daemon, role="scheduler", **options) if has_core else None
     daemon.start()
+    if core:  # once it has recorded, the instance outlives its front end
+        core.wait_until_recording()
+        core.run("npuprof.counter('up', 1)")
     old = start_agent(daemon, **options)
     old.wait_until_recording()
     old.run("npuprof.request_arrived('0', 9, time_ns=npuprof.now() - 30 * 10**9)")
