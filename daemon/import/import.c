@@ -46,10 +46,12 @@ int import_begin(struct recording **ret, const struct import *import, const char
                  int64_t origin_unix_ns, struct error *error)
 {
     char id[SESSION_ID_SIZE];
+    struct start start;
 
     session_id_make(id, origin_unix_ns / NS_PER_MS, OPENER_OPERATOR);
 
-    int r = recording_new(ret, import->output, id, import->params, error);
+    int r = start_parse(&start, import->params, error)
+                ?: recording_new(ret, import->output, id, &start, error);
     if (r < 0)
         return r;
     recording_open(*ret, origin_unix_ns, origin_unix_ns);

@@ -1,5 +1,9 @@
 #include "session/start.h"
 
+#include "base/text.h"
+
+#define refuse(error, ...) error_set(error, -EINVAL, "invalid_parameter", __VA_ARGS__)
+
 #define WEEK_S (7 * 86400)
 #define STEPS_MAX 1e15
 
@@ -51,3 +55,92 @@ const struct param snapshot_params[] = {
     { "instances", PARAM_LIST, 1, 255, .help = "Save only these served models" },
     { 0 },
 };
+
+static int parse_ranks(struct operator_options *options, const json_t *ranks, struct error *error)
+{
+    for (size_t i = 0; i < json_array_size(ranks) && i < PARAM_ITEMS_MAX; i++) {
+        const char *rank = json_string_value(json_array_get(ranks, i));
+
+        if (rank[strspn(rank, "0123456789")])
+            return refuse(error, "'ranks' must be a list of numbers, such as 0,1");
+        options->ranks[options->rank_count++] = strtoll(rank, NULL, 10);
+    }
+    return 0;
+}
+
+static int refuse_operator_options(const json_t *params, struct error *error)
+{
+    static const char *const names[] = { "aic_metrics", "stacks", "shapes", "memory", "ranks" };
+
+    for (size_t i = 0; i < LENGTH(names); i++) {
+        const json_t *value = json_object_get(params, names[i]);
+
+        if (value && !json_is_false(value))
+            return refuse(error, "'%s' needs level=operator", names[i]);
+    }
+    return 0;
+}
+
+static int parse_operators(struct start *start, const json_t *params, struct error *error)
+{
+    const char *level = params_text(params, "level", "service");
+
+    if (text_equal(level, "service"))
+        return refuse_operator_options(params, error);
+    if (text_equal(level, "operator"))
+        level = "Level1";
+
+    bool has_counters = text_equal(level, "Level1") || text_equal(level, "Level2");
+    start->operators = (struct operator_options){
+        .level = level,
+        .aic_metrics =
+            params_text(params, "aic_metrics", has_counters ? "PipeUtilization" : "AiCoreNone"),
+        .stacks = params_flag(params, "stacks", false),
+        .shapes = params_flag(params, "shapes", false),
+        .memory = params_flag(params, "memory", false),
+    };
+    if (start->start_step)
+        return refuse(error, "'start_step' does not go with an operator level; use 'delay'");
+    if (!has_counters && !text_equal(start->operators.aic_metrics, "AiCoreNone"))
+        return refuse(error, "'aic_metrics' needs level=operator, Level1 or Level2");
+    return parse_ranks(&start->operators, json_object_get(params, "ranks"), error);
+}
+
+static void parse_lists(struct start *start, const json_t *params)
+{
+    json_t *labels = json_object_get(params, "labels"), *value;
+    json_t *instances = json_object_get(params, "instances");
+    const char *key;
+    size_t i;
+
+    json_object_foreach (labels, key, value)
+        if (start->label_count < PARAM_ITEMS_MAX)
+            start->labels[start->label_count++] =
+                (struct start_label){ key, json_string_value(value) };
+    json_array_foreach (instances, i, value)
+        if (i < PARAM_ITEMS_MAX)
+            start->instances[start->instance_count++] = json_string_value(value);
+}
+
+int start_parse(struct start *ret, const json_t *params, struct error *error)
+{
+    *ret = (struct start){
+        .texts = (json_t *)params,
+        .name = params_text(params, "name", NULL),
+        .duration_ns = params_ns(params, "duration", 0),
+        .delay_ns = params_ns(params, "delay", 0),
+        .before_ns = params_ns(params, "before", 0),
+        .num_steps = params_integer(params, "num_steps", 0),
+        .start_step = params_integer(params, "start_step", 0),
+        .sample_hz = params_integer(params, "sample_hz", 0),
+        .host_usage_hz = params_integer(params, "host_usage_hz", START_ALL_SAMPLES),
+        .npu_memory_hz = params_integer(params, "npu_memory_hz", START_ALL_SAMPLES),
+        .worker_spans = params_flag(params, "worker_spans", false),
+    };
+    parse_lists(ret, params);
+
+    int r = parse_operators(ret, params, error);
+    if (r >= 0 && ret->before_ns && (ret->start_step || ret->num_steps))
+        return refuse(error, "'before' goes with neither 'start_step' nor 'num_steps'");
+    return r;
+}

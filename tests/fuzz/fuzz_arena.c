@@ -134,7 +134,7 @@ static void take_step(struct arena *arena, struct member *member, const struct s
     }
 }
 
-static void play_agent(struct consumer *consumer, const json_t *params, uint8_t options,
+static void play_agent(struct consumer *consumer, const struct start *start, uint8_t options,
                        struct steps steps)
 {
     int fd = memfd_create("arena", MFD_ALLOW_SEALING);
@@ -142,7 +142,7 @@ static void play_agent(struct consumer *consumer, const json_t *params, uint8_t 
     struct peer peer = {
         .fd = -1, .tracked.tracker = &tracker, .facts = json_object(), .credentials.pid = 1
     };
-    struct selection selection = { .params = params };
+    struct selection selection = { .start = start };
     struct error error;
 
     REQUIRE(ftruncate(fd, arena_size(RING_SIZE)) == 0 &&
@@ -184,17 +184,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     uint8_t options = data[0];
     AUTO_FREE char *path = scratch_path("arena.db");
-    json_auto_t *params = json_pack("{s:i, s:i}", "num_steps", options & OPTION_NUM_STEPS ? 2 : 0,
-                                    "start_step", options & OPTION_START_STEP ? 2 : 0);
-    struct ingest_plan plan = { path, "fuzz", params, .max_bytes = INT64_MAX,
-                                .calibration = { 1, 1 } };
+    struct start start = { .num_steps = options & OPTION_NUM_STEPS ? 2 : 0,
+                           .start_step = options & OPTION_START_STEP ? 2 : 0 };
+    struct ingest_plan plan = { path, "fuzz", &start, .max_bytes = INT64_MAX, .calibration = { 1, 1 } };
     struct consumer consumer = { 0 };
 
     consumer.ingest = ingest_new(&plan, &consumer.progress);
     REQUIRE(consumer.ingest);
     if (!(options & OPTION_START_STEP))
         consumer_enqueue(&consumer, &(struct packet){ PACKET_OPEN, .time_ns = 1, .unix_ns = 1 });
-    play_agent(&consumer, params, options, (struct steps){ data + 1, data + size });
+    play_agent(&consumer, &start, options, (struct steps){ data + 1, data + size });
     consumer_enqueue(&consumer,
                      &(struct packet){ PACKET_CLOSE, .time_ns = NS_PER_S, .text = "request" });
     ingest_free(consumer.ingest);

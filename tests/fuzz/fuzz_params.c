@@ -31,6 +31,7 @@ static void read_as_parameters(const struct param *table, const uint8_t *data, s
     strsep(&value, "=");
     require_explained(params_set_text(call.params, table, name, value ?: "", &error), &error);
     require_in_range(call.params, table);
+    require_explained(start_parse(&(struct start){ 0 }, call.params, &error), &error);
 
     AUTO_FREE char *stored = json_dumps(call.params, 0);
     REQUIRE(stored);

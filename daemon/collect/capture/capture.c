@@ -3,7 +3,6 @@
 #include <sys/param.h>
 
 #include "base/log.h"
-#include "base/params.h"
 #include "collect/capture/host_facts.h"
 #include "collect/capture/notes.h"
 #include "proto/clock.h"
@@ -51,7 +50,7 @@ static void on_time_limit(void *context)
     struct capture *capture = context;
     int64_t longest_ns = capture->shared->limits.max_duration_ns;
 
-    if (capture->opened_ns && params_ns(capture->params, "duration", INT64_MAX) <= longest_ns) {
+    if (capture->opened_ns && (capture->start.duration_ns ?: INT64_MAX) <= longest_ns) {
         capture_stop(capture, "duration", NULL);
         return;
     }
@@ -67,9 +66,8 @@ static void note_opening(struct capture *capture, int64_t opened_ns)
 
     capture->opened_ns = opened_ns;
     capture->opened_unix_ns = clock_ns(CLOCK_REALTIME) - ago_ns;
-    alarm_set(capture->time_limit,
-              MIN(params_ns(capture->params, "duration", longest_ns), longest_ns) -
-                  MAX(ago_ns - capture->before_ns, 0));
+    alarm_set(capture->time_limit, MIN(capture->start.duration_ns ?: longest_ns, longest_ns) -
+                                       MAX(ago_ns - capture->before_ns, 0));
 }
 
 static void open_at(struct capture *capture, int64_t opened_ns)
@@ -84,11 +82,11 @@ static void open_at(struct capture *capture, int64_t opened_ns)
 static void open_window(struct capture *capture)
 {
     struct recorder *recorder = capture->shared->recorder;
-    int64_t wish_ns = params_ns(capture->params, "before", capture->is_snapshot ? INT64_MAX : 0);
+    int64_t wish_ns = capture->start.before_ns ?: (capture->is_snapshot ? INT64_MAX : 0);
     int64_t since_ns = recorder ? recorder_reach(recorder, wish_ns) : monotonic_ns();
 
     capture->before_ns = wish_ns ? monotonic_ns() - since_ns : 0;
-    if (params_integer(capture->params, "start_step", 0)) /* the consumer says when that comes */
+    if (capture->start.start_step) /* the consumer says when that comes */
         alarm_set(capture->time_limit, capture->shared->limits.max_duration_ns);
     else
         open_at(capture, since_ns);
@@ -187,7 +185,7 @@ static void on_progress(void *context)
 
 void capture_start(struct capture *capture, struct waiter *waiter)
 {
-    int64_t delay_ns = params_ns(capture->params, "delay", 0),
+    int64_t delay_ns = capture->start.delay_ns,
             longest_ns = capture->shared->limits.max_duration_ns;
 
     log_info("session %s started", capture->id);
@@ -195,7 +193,7 @@ void capture_start(struct capture *capture, struct waiter *waiter)
     capture->starter = waiter;
     capture->opened_unix_ns = clock_ns(CLOCK_REALTIME) + delay_ns;
     host_facts_post(capture->consumer);
-    if (params_ns(capture->params, "duration", 0) > longest_ns)
+    if (capture->start.duration_ns > longest_ns)
         capture_warn(capture, NULL,
                      "the duration is over max_duration, so the capture will end at %.15g s",
                      (double)longest_ns / NS_PER_S);
@@ -258,28 +256,22 @@ void capture_free(struct capture *capture)
     alarm_free(capture->time_limit);
     alarm_free(capture->patience);
     members_clear(capture);
-    json_decref(capture->params);
+    json_decref(capture->start.texts);
     json_decref(capture->warnings);
-    json_decref(capture->plan.params);
     free(capture->plan.path);
     free(capture);
 }
 
-static int make_plan(struct capture *capture, const json_t *params, enum session_opener opener,
-                     struct error *error)
+static int make_plan(struct capture *capture, enum session_opener opener, struct error *error)
 {
     struct capture_shared *shared = capture->shared;
 
-    capture->params = json_deep_copy(params);
-    json_object_set_new(
-        capture->params, "sample_hz",
-        json_integer(params_integer(params, "sample_hz", shared->limits.sample_hz)));
     capture->selection =
-        (struct selection){ capture->has_scope ? &capture->scope : NULL, capture->params };
+        (struct selection){ capture->has_scope ? &capture->scope : NULL, &capture->start };
     capture->plan = (struct ingest_plan){
         .path = store_hold(shared->store, opener, capture->id),
         .id = capture->id,
-        .params = json_deep_copy(capture->params), /* the consumer's own */
+        .start = &capture->start,
         .is_midstream = shared->recorder,
         .store = shared->store,
         .retention = shared->limits.retention,
@@ -288,10 +280,10 @@ static int make_plan(struct capture *capture, const json_t *params, enum session
         .calibration = shared->calibration,
     };
     scope_text(capture->selection.scope, capture->plan.opener);
-    return capture->plan.path && capture->plan.params ? 0 : error_no_memory(error);
+    return capture->plan.path ? 0 : error_no_memory(error);
 }
 
-int capture_new(struct capture **ret, struct capture_shared *shared, const json_t *params,
+int capture_new(struct capture **ret, struct capture_shared *shared, const struct start *start,
                 enum session_opener opener, const struct engine_scope *scope, struct error *error)
 {
     AUTO(capture) capture = malloc(sizeof(*capture));
@@ -302,11 +294,14 @@ int capture_new(struct capture **ret, struct capture_shared *shared, const json_
         .shared = shared,
         .has_scope = scope,
         .scope = scope ? *scope : (struct engine_scope){ 0 },
+        .start = *start,
         .warnings = json_array(),
         .stoppers = STAILQ_HEAD_INITIALIZER(capture->stoppers),
     };
+    json_incref(start->texts);
+    capture->start.sample_hz = start->sample_hz ?: shared->limits.sample_hz;
 
-    int r = make_plan(capture, params, opener, error);
+    int r = make_plan(capture, opener, error);
     r = r ?: alarm_new(&capture->deadline, shared->event, on_deadline, capture, error);
     r = r ?: alarm_new(&capture->time_limit, shared->event, on_time_limit, capture, error);
     r = r ?: alarm_new(&capture->patience, shared->event, on_disk_late, capture, error);

@@ -65,8 +65,9 @@ struct capture {
     bool is_snapshot;
     bool has_scope; /* an engine opened it, on its own instance */
     struct engine_scope scope;
+    struct start start; /* never changes, so the consumer reads it too */
     struct ingest_plan plan;
-    json_t *params, *warnings; /* the latter are for the start's reply */
+    json_t *warnings; /* for the start's reply */
     struct consumer *consumer;
     struct progress progress;
     struct selection selection;
@@ -83,7 +84,7 @@ struct capture {
 };
 
 /* `scope` is NULL but for an engine's window. Nothing happens before it is started. */
-int capture_new(struct capture **ret, struct capture_shared *shared, const json_t *params,
+int capture_new(struct capture **ret, struct capture_shared *shared, const struct start *start,
                 enum session_opener opener, const struct engine_scope *scope, struct error *error);
 /* Only a finished one, or one that was never started. */
 void capture_free(struct capture *capture);

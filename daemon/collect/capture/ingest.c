@@ -3,7 +3,6 @@
 #include <sys/param.h>
 #include <sys/statvfs.h>
 
-#include "base/params.h"
 #include "collect/agents/catalog.h"
 #include "collect/agents/host_tids.h"
 #include "collect/agents/peer.h"
@@ -63,14 +62,14 @@ static int create(struct ingest *ingest, struct error *error)
 {
     const struct ingest_plan *plan = ingest->plan;
     int r = store_check_room(plan->store, &plan->retention, plan->id, error)
-                ?: recording_new(&ingest->recording, plan->path, plan->id, plan->params, error);
+                ?: recording_new(&ingest->recording, plan->path, plan->id, plan->start, error);
 
     if (r < 0)
         return r;
     if (plan->opener[0])
         recording_set_host_fact(ingest->recording, HOST_FACT_OPENER, plan->opener);
-    replay_init(&ingest->replay, ingest->recording, params_integer(plan->params, "start_step", 0),
-                params_integer(plan->params, "num_steps", 0));
+    replay_init(&ingest->replay, ingest->recording, plan->start->start_step,
+                plan->start->num_steps);
     ingest->replay.decoder.is_midstream = plan->is_midstream;
     tick_map_add(&ingest->replay.decoder.ticks, plan->calibration);
     return check_free_space(plan, error) ?: recording_commit(ingest->recording, 0, error);
@@ -175,14 +174,14 @@ static int finish(struct ingest *ingest, const struct packet *packet, struct err
     return ingest->failure;
 }
 
-/* How many of a metric's samples the window keeps a second, or UNKNOWN for all. */
-static int64_t rate_limit(const json_t *params, const char *metric)
+/* How many of a metric's samples the window keeps a second, or START_ALL_SAMPLES. */
+static int64_t rate_limit(const struct start *start, const char *metric)
 {
     if (metric == metrics[METRIC_HOST_CPU].name || metric == metrics[METRIC_HOST_MEMORY_USED].name)
-        return params_integer(params, "host_usage_hz", UNKNOWN);
+        return start->host_usage_hz;
     if (metric == metrics[METRIC_HBM_USED].name || metric == metrics[METRIC_DDR_USED].name)
-        return params_integer(params, "npu_memory_hz", UNKNOWN);
-    return UNKNOWN;
+        return start->npu_memory_hz;
+    return START_ALL_SAMPLES;
 }
 
 static void add_samples(struct ingest *ingest, const struct sample *sample, size_t count)
@@ -191,7 +190,7 @@ static void add_samples(struct ingest *ingest, const struct sample *sample, size
 
     for (; count--; sample++) {
         int64_t time_ns = sample->time_ns - recording->origin_ns;
-        int64_t hz = rate_limit(ingest->plan->params, sample->metric);
+        int64_t hz = rate_limit(ingest->plan->start, sample->metric);
         struct series_key key = { sample->metric, sample->device, sample->pid,
                                   .period_ns = hz > 0 ? NS_PER_S / hz : 0 };
 

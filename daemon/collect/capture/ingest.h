@@ -11,7 +11,7 @@
 struct ingest_plan {
     char *path;
     const char *id;
-    json_t *params;    /* of the window */
+    const struct start *start;
     bool is_midstream; /* the flight recorder is on */
     struct store *store;
     struct retention retention;

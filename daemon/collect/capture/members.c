@@ -1,7 +1,6 @@
 #include "collect/capture/members.h"
 
 #include "agent/npuprof.h"
-#include "base/params.h"
 #include "collect/capture/notes.h"
 #include "proto/clock.h"
 
@@ -68,8 +67,7 @@ static bool has_vacancy(struct capture *capture)
 static bool admit(struct capture *capture, struct peer *peer, uint32_t source, bool is_played)
 {
     struct members *members = &capture->members;
-    uint32_t detail =
-        params_flag(capture->params, "worker_spans", false) ? NPUPROF_DETAIL_WORKER_SPANS : 0;
+    uint32_t detail = capture->start.worker_spans ? NPUPROF_DETAIL_WORKER_SPANS : 0;
 
     if (orders_give(capture, peer, source))
         detail |= CONTROL_DETAIL_OPERATORS;

@@ -3,7 +3,6 @@
 #include <sys/param.h>
 
 #include "base/json.h"
-#include "base/params.h"
 #include "collect/agents/census.h"
 #include "collect/capture/notes.h"
 #include "proto/clock.h"
@@ -163,7 +162,7 @@ static void adjust_sampling(struct node *node, bool is_sample_due)
 
     TAILQ_FOREACH (capture, &node->captures, link)
         if (capture_is_recording(capture))
-            hz = MAX(hz, params_integer(capture->params, "sample_hz", 0));
+            hz = MAX(hz, capture->start.sample_hz);
     if (hz != node->sample_hz || is_sample_due)
         sampler_set_rate(node->shared.sampler, node->sample_hz = hz);
 }
@@ -306,25 +305,15 @@ static int check_recorder(const struct node *node, struct error *error)
                      "--recorder 30s, or set recorder in its configuration");
 }
 
-static int check_past(const struct node *node, const json_t *params, struct error *error)
-{
-    if (!params_ns(params, "before", 0))
-        return 0;
-    if (params_integer(params, "start_step", 0) || params_integer(params, "num_steps", 0))
-        return error_set(error, -EINVAL, "invalid_parameter",
-                         "'before' goes with neither 'start_step' nor 'num_steps'");
-    return check_recorder(node, error);
-}
-
-int node_start(struct node *node, const json_t *params, const struct engine_scope *scope,
+int node_start(struct node *node, const struct start *start, const struct engine_scope *scope,
                struct waiter *waiter, struct error *error)
 {
     enum session_opener opener = scope ? OPENER_ENGINE : OPENER_OPERATOR;
     struct capture *capture;
-    int r = orders_check(params, error) ?: check_past(node, params, error);
+    int r = start->before_ns ? check_recorder(node, error) : 0;
 
     r = r ?: check_vacancy(node, scope, error);
-    r = r ?: capture_new(&capture, &node->shared, params, opener, scope, error);
+    r = r ?: capture_new(&capture, &node->shared, start, opener, scope, error);
     if (r < 0)
         return r;
     TAILQ_INSERT_TAIL(&node->captures, capture, link);
@@ -333,8 +322,8 @@ int node_start(struct node *node, const json_t *params, const struct engine_scop
 }
 
 /* One at a time, since each holds a copy of the trace buffer until it is written. */
-int node_snapshot(struct node *node, const json_t *params, bool is_triggered, struct waiter *waiter,
-                  struct error *error)
+int node_snapshot(struct node *node, const struct start *start, bool is_triggered,
+                  struct waiter *waiter, struct error *error)
 {
     enum session_opener opener = is_triggered ? OPENER_TRIGGER : OPENER_OPERATOR;
 
@@ -344,7 +333,7 @@ int node_snapshot(struct node *node, const json_t *params, bool is_triggered, st
                          node->snapshot->id);
 
     int r = check_recorder(node, error);
-    r = r ?: capture_new(&node->snapshot, &node->shared, params, opener, NULL, error);
+    r = r ?: capture_new(&node->snapshot, &node->shared, start, opener, NULL, error);
     if (r >= 0)
         capture_snapshot(node->snapshot, is_triggered ? "trigger" : "snapshot", waiter);
     return r;

@@ -37,12 +37,12 @@ DEFINE_AUTO(node)
 void node_set_limits(struct node *node, const struct capture_limits *limits);
 
 /* `scope` is NULL for the operator. On success the waiter is called back. */
-int node_start(struct node *node, const json_t *params, const struct engine_scope *scope,
+int node_start(struct node *node, const struct start *start, const struct engine_scope *scope,
                struct waiter *waiter, struct error *error);
 
 /* Saves the flight recorder's trace buffer, whatever windows are open. `waiter` may be NULL. */
-int node_snapshot(struct node *node, const json_t *params, bool is_triggered, struct waiter *waiter,
-                  struct error *error);
+int node_snapshot(struct node *node, const struct start *start, bool is_triggered,
+                  struct waiter *waiter, struct error *error);
 
 /* Whether any session is being written. */
 bool node_is_busy(const struct node *node);

@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 
-#include "base/params.h"
 #include "base/text.h"
 #include "collect/capture/host_facts.h"
 #include "proto/clock.h"
@@ -38,7 +37,7 @@ static void warn_about_agents(struct capture *capture)
         capture_warn(capture, NULL,
                      "no agent is connected%s, so only counters are recorded; is the npuprof "
                      "package on the engine's PYTHONPATH, and NPUPROF_SOCKET right?",
-                     json_object_get(capture->params, "instances") ? " for those instances" : "");
+                     capture->start.instance_count ? " for those instances" : "");
     TAILQ_FOREACH (member, &capture->members.list, link)
         json_object_foreach (member->peer->facts, key, value)
             if (text_after(key, "warning."))
@@ -48,11 +47,8 @@ static void warn_about_agents(struct capture *capture)
 
 static void warn_about_instances(struct capture *capture)
 {
-    json_t *names = json_object_get(capture->params, "instances"), *name;
-    size_t i;
-
-    json_array_foreach (names, i, name) {
-        const char *wanted = json_string_value(name);
+    for (size_t i = 0; i < capture->start.instance_count; i++) {
+        const char *wanted = capture->start.instances[i];
         bool is_present = false;
         struct member *member;
 
@@ -130,13 +126,15 @@ int capture_mark(struct capture *capture, const char *name, json_t **ret, struct
 
 json_t *capture_describe(const struct capture *capture)
 {
-    json_t *labels = json_object_get(capture->params, "labels");
+    const struct start *start = &capture->start;
+    json_t *labels = json_object();
     char started_at[RFC3339_SIZE];
 
+    for (size_t i = 0; i < start->label_count; i++)
+        json_object_set_new(labels, start->labels[i].key, json_string(start->labels[i].value));
     return json_pack("{s:s, s:s?, s:s, s:s, s:f, s:o, s:s?}", "id", capture->id, "name",
-                     params_text(capture->params, "name", NULL), "state", "recording", "started_at",
+                     start->name, "state", "recording", "started_at",
                      text_rfc3339(started_at, capture->opened_unix_ns), "duration_s",
-                     elapsed_s(capture, monotonic_ns()), "labels",
-                     labels ? json_deep_copy(labels) : json_object(), "opened_by",
+                     elapsed_s(capture, monotonic_ns()), "labels", labels, "opened_by",
                      capture->has_scope ? capture->scope.instance : NULL);
 }

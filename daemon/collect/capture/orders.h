@@ -16,9 +16,6 @@ struct operator_order {
     int64_t rank; /* negative: none */
 };
 
-/* Refuses a window's parameters if they do not go together. */
-int orders_check(const json_t *params, struct error *error);
-
 /* Before the agent is told of the window. False if it gets no order. */
 bool orders_give(struct capture *capture, struct peer *peer, uint32_t source);
 

@@ -21,15 +21,17 @@ void scope_text(const struct engine_scope *scope, char text[static SCOPE_TEXT_SI
 bool selection_takes(const struct selection *selection, uid_t uid, const json_t *facts)
 {
     const struct engine_scope *scope = selection->scope;
+    const struct start *start = selection->start;
     const char *name = params_text(facts, "instance", ""),
                *copy_id = params_text(facts, "instance_id", "");
 
     if (scope)
         return uid == scope->uid && text_equal(name, scope->instance) &&
                text_equal(facts_copy(facts), scope->copy);
-    return !json_array_size(json_object_get(selection->params, "instances")) ||
-           params_has_item(selection->params, "instances", name) ||
-           params_has_item(selection->params, "instances", copy_id);
+    for (size_t i = 0; i < start->instance_count; i++)
+        if (text_equal(start->instances[i], name) || text_equal(start->instances[i], copy_id))
+            return true;
+    return start->instance_count == 0;
 }
 
 bool selection_has(const struct selection *selection, const struct peer *peer)

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "proto/control.h"
+#include "session/start.h"
 
 struct peer;
 
@@ -25,7 +26,7 @@ void scope_text(const struct engine_scope *scope, char text[static SCOPE_TEXT_SI
 
 struct selection {
     const struct engine_scope *scope; /* NULL in an operator's window, which goes by: */
-    const json_t *params;
+    const struct start *start;
 };
 
 bool selection_takes(const struct selection *selection, uid_t uid, const json_t *facts);

@@ -6,10 +6,14 @@
 static void save(void *context)
 {
     struct triggers *triggers = context;
+    struct start start;
     struct error error;
-    int r = triggers->pending ? node_snapshot(triggers->node, triggers->pending, true, NULL, &error)
-                              : 0;
 
+    if (!triggers->pending)
+        return;
+
+    int r = start_parse(&start, triggers->pending, &error)
+                ?: node_snapshot(triggers->node, &start, true, NULL, &error);
     if (r == -EBUSY) { /* behind another snapshot */
         alarm_set(triggers->alarm, NS_PER_S);
         return;

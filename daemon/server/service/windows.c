@@ -13,33 +13,34 @@ const struct param stop_params[] = {
     { 0 },
 };
 
-struct start {
+struct starter {
     struct waiter waiter;
     struct call *call;
 };
 
 static void answer_start(struct waiter *waiter, const struct capture *capture)
 {
-    AUTO_FREE struct start *start = (struct start *)waiter;
+    AUTO_FREE struct starter *starter = (struct starter *)waiter;
     json_t *body = json_pack("{s:o, s:i, s:o}", "session", capture_describe(capture), "agents",
                              capture->members.count, "warnings", json_deep_copy(capture->warnings));
 
-    call_finish(start->call, capture->progress.is_created ? 0 : capture->progress.failure, body,
+    call_finish(starter->call, capture->progress.is_created ? 0 : capture->progress.failure, body,
                 &capture->progress.error);
 }
 
 void windows_start(struct service *service, const struct engine_scope *scope, struct call *call)
 {
-    struct start *start = malloc(sizeof(*start));
+    struct starter *starter = malloc(sizeof(*starter));
+    struct start start;
     struct error error;
-    int r = start ? 0 : error_no_memory(&error);
+    int r = starter ? start_parse(&start, call->params, &error) : error_no_memory(&error);
 
     if (r >= 0) {
-        *start = (struct start){ { answer_start }, call };
-        r = node_start(service->node, call->params, scope, &start->waiter, &error);
+        *starter = (struct starter){ { answer_start }, call };
+        r = node_start(service->node, &start, scope, &starter->waiter, &error);
     }
     if (r < 0) {
-        free(start);
+        free(starter);
         call_finish(call, r, NULL, &error);
     }
 }
@@ -170,7 +171,10 @@ static int begin_stop(struct stop *stop, const struct engine_scope *scope, struc
 static int begin_snapshot(struct stop *stop, UNUSED const struct engine_scope *scope,
                           struct error *error)
 {
-    return node_snapshot(stop->service->node, stop->call->params, false, &stop->waiter, error);
+    struct start start;
+
+    return start_parse(&start, stop->call->params, error)
+               ?: node_snapshot(stop->service->node, &start, false, &stop->waiter, error);
 }
 
 /* Both end with a session's summary. */

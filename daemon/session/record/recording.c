@@ -1,7 +1,5 @@
 #include "session/record/recording.h"
 
-#include "base/params.h"
-
 void recording_free(struct recording *recording)
 {
     if (!recording)
@@ -15,24 +13,18 @@ void recording_free(struct recording *recording)
     free(recording);
 }
 
-static void store_description(struct writer *writer, const json_t *params)
+static void store_description(struct writer *writer, const struct start *start)
 {
-    json_t *labels = json_object_get(params, "labels"), *value;
-    const char *key;
-
-    writer_put(writer,
-               "UPDATE session SET name = ?, sample_hz = ?, "
-               "level = iif(? = 'service', 'service', 'operator')",
-               TEXT(params_text(params, "name", NULL)),
-               INTEGER(params_integer(params, "sample_hz", UNKNOWN)),
-               TEXT(params_text(params, "level", "service")));
-    json_object_foreach (labels, key, value)
-        writer_put(writer, "INSERT INTO labels VALUES (?, ?)", TEXT(key),
-                   TEXT(json_string_value(value)));
+    writer_put(writer, "UPDATE session SET name = ?, sample_hz = ?, level = ?", TEXT(start->name),
+               INTEGER(start->sample_hz ?: UNKNOWN),
+               TEXT(start->operators.level ? "operator" : "service"));
+    for (size_t i = 0; i < start->label_count; i++)
+        writer_put(writer, "INSERT INTO labels VALUES (?, ?)", TEXT(start->labels[i].key),
+                   TEXT(start->labels[i].value));
 }
 
-int recording_new(struct recording **ret, const char *path, const char *id, const json_t *params,
-                  struct error *error)
+int recording_new(struct recording **ret, const char *path, const char *id,
+                  const struct start *start, struct error *error)
 {
     AUTO(recording) recording = calloc(1, sizeof(*recording));
 
@@ -49,7 +41,7 @@ int recording_new(struct recording **ret, const char *path, const char *id, cons
     if (!recording->requests)
         return error_no_memory(error);
     recording->batches = (struct batches){ .writer = writer, .requests = recording->requests };
-    store_description(writer, params);
+    store_description(writer, start);
     recording_set_host_fact(recording, "npuprof_version", NPUPROF_VERSION);
 
     *ret = TAKE(recording);

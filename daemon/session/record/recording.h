@@ -4,6 +4,7 @@
 #include "session/record/batches.h"
 #include "session/record/samples.h"
 #include "session/record/spans.h"
+#include "session/start.h"
 
 struct recording {
     struct writer *writer;
@@ -16,9 +17,8 @@ struct recording {
     struct samples samples;
 };
 
-/* `params` gives the "name", the "labels" and the "sample_hz". */
-int recording_new(struct recording **ret, const char *path, const char *id, const json_t *params,
-                  struct error *error);
+int recording_new(struct recording **ret, const char *path, const char *id,
+                  const struct start *start, struct error *error);
 void recording_free(struct recording *recording);
 DEFINE_AUTO(recording)
 
