@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 
 #include "proto/clock.h"
 
@@ -22,8 +23,8 @@ struct wakeup {
 
 struct hangup {
     sd_event_source *source;
-    loop_callback *callback;
-    void *context;
+    struct alarm *alarm;
+    int64_t earliest_ns;
     int fd;
 };
 
@@ -139,7 +140,7 @@ static int on_hangup(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint3
 {
     struct hangup *hangup = context;
 
-    hangup->callback(hangup->context);
+    alarm_set(hangup->alarm, MAX(hangup->earliest_ns - monotonic_ns(), 0));
     return 0;
 }
 
@@ -148,6 +149,7 @@ void hangup_free(struct hangup *hangup)
     if (!hangup)
         return;
     sd_event_source_disable_unref(hangup->source);
+    alarm_free(hangup->alarm);
     closep(&hangup->fd);
     free(hangup);
 }
@@ -156,11 +158,13 @@ DEFINE_AUTO(hangup)
 struct hangup *hangup_new(sd_event *event, int fd, loop_callback *callback, void *context)
 {
     AUTO(hangup) hangup = malloc(sizeof(*hangup));
+    struct error ignored;
 
     if (!hangup)
         return NULL;
-    *hangup = (struct hangup){ NULL, callback, context, fcntl(fd, F_DUPFD_CLOEXEC, 0) };
-    if (hangup->fd < 0 ||
+    *hangup = (struct hangup){ .earliest_ns = monotonic_ns() + NS_PER_S,
+                               .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0) };
+    if (hangup->fd < 0 || alarm_new(&hangup->alarm, event, callback, context, &ignored) < 0 ||
         sd_event_add_io(event, &hangup->source, hangup->fd, EPOLLRDHUP, on_hangup, hangup) < 0)
         return NULL;
     sd_event_source_set_enabled(hangup->source, SD_EVENT_ONESHOT);

@@ -31,8 +31,9 @@ void wakeup_signal(struct wakeup *wakeup);
 struct hangup;
 
 /*
- * Calls back once, when the socket's peer stops sending. The callback may free it, and `fd` may be
- * closed first. NULL if it cannot watch, which only lets needless work go on.
+ * Calls back once, when the socket's peer has gone. One that has only stopped sending, as netcat
+ * does, looks the same, so that is never in the first second. The callback may free it, and `fd`
+ * may be closed first. NULL if it cannot watch, which only lets needless work go on.
  */
 struct hangup *hangup_new(sd_event *event, int fd, loop_callback *callback, void *context);
 void hangup_free(struct hangup *hangup);

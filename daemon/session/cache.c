@@ -5,8 +5,6 @@
 #include "base/files.h"
 #include "base/text.h"
 
-#define SESSION_SIZE_MIN (1 << 20) /* a smaller one is summarized in milliseconds */
-
 const char *const cache_suffixes[] = { ".summary", ".last-summary", ".findings", NULL };
 
 /* Of summaries with parameters only the last is kept, and it leaves the plain one alone. */
@@ -15,7 +13,7 @@ static char *path_of(const struct session *session, enum cache_entry entry, cons
     size_t suffix = entry == CACHE_FINDINGS ? 2 : json_object_size(params) > 0;
 
     if (entry == CACHE_NONE || !session->cache_path || !session->fingerprint ||
-        session->file.st_size < SESSION_SIZE_MIN)
+        session_is_small(session))
         return NULL;
     return text_format("%s%s", session->cache_path, cache_suffixes[suffix]);
 }

@@ -56,7 +56,12 @@ static inline bool session_is_cancelled(const struct session *session)
     return session->is_cancelled && *session->is_cancelled;
 }
 
-/* Whether reading all of it takes more than a moment. */
+/* A small one is summarized in milliseconds; a large one can take many seconds. */
+static inline bool session_is_small(const struct session *session)
+{
+    return session->file.st_size < 1 << 20;
+}
+
 static inline bool session_is_large(const struct session *session)
 {
     return session->file.st_size >= 16 << 20;

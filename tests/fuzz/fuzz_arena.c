@@ -186,7 +186,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO_FREE char *path = scratch_path("arena.db");
     struct start start = { .num_steps = options & OPTION_NUM_STEPS ? 2 : 0,
                            .start_step = options & OPTION_START_STEP ? 2 : 0 };
-    struct ingest_plan plan = { path, "fuzz", &start, .max_bytes = INT64_MAX, .calibration = { 1, 1 } };
+    struct ingest_plan plan = { path, "fuzz", &start, .max_bytes = INT64_MAX,
+                                .calibration = { 1, 1 } };
     struct consumer consumer = { 0 };
 
     consumer.ingest = ingest_new(&plan, &consumer.progress);

@@ -4,9 +4,6 @@
 #include <stdio_ext.h>
 #include <sys/ioctl.h>
 
-#include "proto/clock.h"
-
-#define PATIENCE_NS NS_PER_S
 #define BLOCK_SIZE (128 << 10)
 #define PIPE_SIZE (256 << 10)
 
@@ -15,7 +12,6 @@ struct download {
     struct server *server;
     struct exchange *exchange; /* until it has its reply */
     struct MHD_Connection *connection;
-    int client_fd;
     const struct product *product;
     json_t *params;
     char session[PATH_SESSION_SIZE];
@@ -23,7 +19,6 @@ struct download {
     sd_event_source *source;
     bool is_working, is_sending, is_suspended;
     struct hangup *hangup;
-    struct alarm *patience;
     atomic_bool is_unwanted;
     int result;
     struct error error;
@@ -33,7 +28,6 @@ struct download {
 static void stop_reading(struct download *download)
 {
     download->source = sd_event_source_disable_unref(download->source);
-    alarm_free(TAKE(download->patience));
     hangup_free(TAKE(download->hangup));
     download->is_unwanted = true;
     closep(&download->read_fd);
@@ -179,21 +173,12 @@ static void abandon(void *context)
     wake(context);
 }
 
-/* Not at once: a client that has only stopped sending, as netcat does, looks the same. */
-static void watch_client(void *context)
-{
-    struct download *download = context;
-
-    if (download->is_working)
-        download->hangup =
-            hangup_new(download->server->event, download->client_fd, abandon, download);
-}
-
 static void done(struct job *job)
 {
     struct download *download = (struct download *)job;
 
     download->is_working = false;
+    hangup_free(TAKE(download->hangup));
     closep(&download->write_fd);
     wake(download);
 }
@@ -214,10 +199,9 @@ static int open_pipe(struct download *download, struct error *error)
     if (r < 0)
         return loop_refused(r, error);
     sd_event_source_set_enabled(download->source, SD_EVENT_ONESHOT);
-    r = alarm_new(&download->patience, download->server->event, watch_client, download, error);
-    if (r >= 0)
-        alarm_set(download->patience, PATIENCE_NS);
-    return r;
+    download->hangup =
+        hangup_new(download->server->event, download->exchange->call.client_fd, abandon, download);
+    return 0;
 }
 
 void download_start(struct exchange *exchange)
@@ -233,7 +217,6 @@ void download_start(struct exchange *exchange)
         .server = exchange->server,
         .exchange = exchange,
         .connection = exchange->connection,
-        .client_fd = exchange->call.client_fd,
         .product = exchange->product,
         .params = TAKE(exchange->call.params),
         .read_fd = -1,

@@ -1,6 +1,7 @@
 #include "server/service/questions.h"
 
 #include <malloc.h>
+#include <sys/param.h>
 
 #include "base/jobs.h"
 #include "base/json.h"
@@ -9,23 +10,21 @@
 enum lane {
     LANE_URGENT,
     LANE_QUICK,
+    LANE_MEDIUM,   /* sessions that are neither small nor large */
     LANE_SCANS,    /* of large sessions, in constant memory */
     LANE_ANALYSES, /* of large sessions */
     LANE_COUNT
 };
 
 static const unsigned lane_threads[LANE_COUNT] = {
-    [LANE_URGENT] = 2,
-    [LANE_QUICK] = 4,
-    [LANE_SCANS] = 2,
-    [LANE_ANALYSES] = 1,
+    [LANE_URGENT] = 2, [LANE_QUICK] = 4, [LANE_MEDIUM] = 4, [LANE_SCANS] = 2, [LANE_ANALYSES] = 1,
 };
 
 struct questions {
     sd_event *event;
     struct store *store;
     struct jobs *lanes[LANE_COUNT];
-    LIST_HEAD(, computation) large; /* those that run or wait for their turn, unless cancelled */
+    LIST_HEAD(, computation) slow; /* those that run or wait for their turn, unless cancelled */
     bool is_closing;
 };
 
@@ -37,7 +36,7 @@ struct computation {
     const struct product *product;
     json_t *params;
     char id[SESSION_ID_SIZE], baseline_id[SESSION_ID_SIZE];
-    bool is_large;
+    bool is_slow;
     char *key; /* equal keys mean equal answers; NULL if a session is still changing */
     atomic_bool is_cancelled;
     int result;
@@ -102,6 +101,13 @@ static int find_sessions(struct computation *work, struct question *question, st
     return r;
 }
 
+static enum lane lane_for(const struct product *product, const struct session *session)
+{
+    if (session_is_large(session))
+        return product->is_analysis ? LANE_ANALYSES : LANE_SCANS;
+    return session_is_small(session) ? LANE_QUICK : LANE_MEDIUM;
+}
+
 static int answer_if_quick(struct computation *work, struct error *error)
 {
     AUTO(session) session = NULL;
@@ -114,10 +120,13 @@ static int answer_if_quick(struct computation *work, struct error *error)
         return r;
 
     json_auto_t *kept = cache_load(session, work->product->cache_entry, work->params);
-    work->is_large =
-        !kept && (session_is_large(session) || (baseline && session_is_large(baseline)));
-    if (!work->is_large)
+    enum lane lane =
+        MAX(lane_for(work->product, session), lane_for(work->product, baseline ?: session));
+    if (kept || lane == LANE_QUICK)
         return write_text(work, session, baseline, kept, error);
+    if (work->lane != LANE_URGENT)
+        work->lane = lane;
+    work->is_slow = true;
     work->key = key_of(work, session, baseline);
     return 0;
 }
@@ -130,7 +139,7 @@ static void run_quick(struct job *job)
 }
 
 /* The sessions are opened anew, so that hundreds can wait without holding any. */
-static void run_large(struct job *job)
+static void run_slow(struct job *job)
 {
     struct computation *work = (struct computation *)job;
     AUTO(session) session = NULL;
@@ -138,7 +147,7 @@ static void run_large(struct job *job)
 
     if (work->is_cancelled)
         return;
-    if (work->lane != LANE_URGENT)
+    if (work->lane > LANE_MEDIUM)
         jobs_lower_priority();
     work->result = open_sessions(work, &session, &baseline, &work->error);
     if (work->result < 0)
@@ -147,7 +156,8 @@ static void run_large(struct job *job)
     if (baseline)
         session_cancel_on(baseline, &work->is_cancelled);
     work->result = write_text(work, session, baseline, NULL, &work->error);
-    malloc_trim(0); /* the next may run on a thread of another arena */
+    if (work->lane > LANE_MEDIUM)
+        malloc_trim(0); /* the next may run on a thread of another arena */
 }
 
 static void answer(struct question *question, int r, json_t *text, const struct error *error)
@@ -174,7 +184,7 @@ static void finish(struct computation *work)
     free(work);
 }
 
-static void finish_large(struct job *job)
+static void finish_slow(struct job *job)
 {
     struct computation *work = (struct computation *)job;
 
@@ -198,7 +208,7 @@ static void refuse_for_shutdown(struct computation *work)
     answer_all(work, r, NULL, &error);
 }
 
-/* One that has only stopped sending looks the same, and can still read why. */
+/* One that has only stopped sending looks the same, and may still read why. */
 static void on_hangup(void *context)
 {
     struct question *question = context;
@@ -216,7 +226,7 @@ static struct computation *find_same(const struct computation *work)
 {
     struct computation *other;
 
-    LIST_FOREACH (other, &work->owner->large, link)
+    LIST_FOREACH (other, &work->owner->slow, link)
         if (work->key && other->key && text_equal(work->key, other->key) &&
             (work->lane != LANE_URGENT || other->lane == LANE_URGENT))
             break;
@@ -237,10 +247,8 @@ static void join_or_begin(struct computation *work)
         finish(work);
         return;
     }
-    if (work->lane != LANE_URGENT)
-        work->lane = work->product->is_analysis ? LANE_ANALYSES : LANE_SCANS;
-    work->job = (struct job){ run_large, finish_large };
-    LIST_INSERT_HEAD(&questions->large, work, link);
+    work->job = (struct job){ run_slow, finish_slow };
+    LIST_INSERT_HEAD(&questions->slow, work, link);
     jobs_submit(questions->lanes[work->lane], &work->job);
 }
 
@@ -248,9 +256,9 @@ static void finish_quick(struct job *job)
 {
     struct computation *work = (struct computation *)job;
 
-    if (work->is_large && work->owner->is_closing && work->lane != LANE_URGENT)
+    if (work->is_slow && work->owner->is_closing && work->lane != LANE_URGENT)
         refuse_for_shutdown(work);
-    if (work->is_large && !LIST_EMPTY(&work->askers))
+    if (work->is_slow && !LIST_EMPTY(&work->askers))
         join_or_begin(work);
     else
         finish(work);
@@ -298,7 +306,7 @@ void questions_free(struct questions *questions)
     if (!questions)
         return;
     questions->is_closing = true;
-    for (struct computation *work = LIST_FIRST(&questions->large), *next; work; work = next) {
+    for (struct computation *work = LIST_FIRST(&questions->slow), *next; work; work = next) {
         next = LIST_NEXT(work, link);
         if (work->lane != LANE_URGENT) {
             refuse_for_shutdown(work);

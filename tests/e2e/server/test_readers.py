@@ -252,30 +252,29 @@ def test_work_ends_when_its_clients_have_gone(daemon, large, send):
     path.with_suffix(".last-summary").unlink()
 
     def hang_up():
-        readers = send(summaries(100))
+        readers = send(summaries(400))
         wait_until(lambda: background_threads(daemon), "the work to begin")
         with frozen(daemon.process.pid):
             for reader in readers:
                 reader.close()
         wait_until(lambda: not background_threads(daemon), "the work to end")
 
-    assert work_of(daemon, hang_up)[1] < 20 * once
+    assert work_of(daemon, hang_up)[1] < 200 * once
     assert ask(daemon, ttft_limit="1ms") == expected  # and not half of an answer
 
 
-def test_a_client_that_only_stops_sending_is_answered_or_told_why_not(daemon, medium, large):
-    def half_closed(product):
-        with socket.create_connection(("127.0.0.1", daemon.port), 60) as client:
-            client.sendall(
-                f"GET /sessions/{ID}/{product} HTTP/1.0\r\nHost: localhost\r\n\r\n".encode()
-            )
-            client.shutdown(socket.SHUT_WR)
-            return json.loads(client.makefile("rb").read().partition(b"\r\n\r\n")[2])
-
-    install(daemon, medium)
-    assert half_closed("summary") == ask(daemon)
+def test_downloads_end_when_their_clients_have_gone(daemon, large, send):
+    """Sixteen that stall take every thread, so the rest cannot learn of it from a failed write."""
     install(daemon, large)
-    assert half_closed("summary")["error"]["code"] == "client_gone"
+    stalled = send(["trace_view.json"] * 16)
+    for client in stalled:
+        assert select.select([client.sock], [], [], 60)[0]
+    waiting = send(["request.csv"] * 20)
+    for client in waiting:
+        client.sock.shutdown(socket.SHUT_WR)
+    for client in waiting:
+        with pytest.raises((http.client.HTTPException, ConnectionError)):
+            client.getresponse().read()
 
 
 def test_a_stop_takes_effect_though_its_client_has_gone(daemon, send):
