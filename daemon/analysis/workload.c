@@ -215,18 +215,24 @@ static const char prefills_sql[] =
     "WHERE is_prefill AND request IN cut ORDER BY request";
 // clang-format on
 
-/* Each may refer to those above it. */
-static const struct part {
+struct part {
     bool (*add)(struct loader *loader, sqlite3_stmt *row); /* false without memory */
     const char *sql;
-} parts[] = {
+};
+
+/* Each may refer to those above it. */
+static const struct part outline[] = {
     { add_instance, instances_sql },
     { add_mark, "SELECT time_ns, name FROM mark_rows ORDER BY time_ns, rowid" },
+    { 0 },
+};
+static const struct part contents[] = {
     { add_prefill, prefills_sql },
     { add_request,
       "SELECT " REQUEST_COLUMNS ", finish_reason, remote_kv_ns FROM request_rows r ORDER BY id" },
     { add_scheduler, schedulers_sql },
     { add_batch, "SELECT " BATCH_COLUMNS " FROM batch_rows b ORDER BY scheduler, step" },
+    { 0 },
 };
 
 static int load_part(struct loader *loader, struct session *session, const struct part *part,
@@ -241,27 +247,51 @@ static int load_part(struct loader *loader, struct session *session, const struc
     return r;
 }
 
-int workload_load(struct workload **ret, struct session *session, struct error *error)
+static int load_parts(struct workload *workload, struct session *session, const struct part *parts,
+                      struct error *error)
+{
+    struct loader loader = { workload };
+    int r = 0;
+
+    loader.next_prefill = spool_open(&loader.prefills);
+    for (const struct part *part = parts; r >= 0 && part->add; part++)
+        r = load_part(&loader, session, part, error);
+    spool_clear(&loader.prefills);
+    vector_clear(&loader.schedulers);
+    return r;
+}
+
+int workload_new(struct workload **ret, struct session *session, struct error *error)
 {
     AUTO(workload) workload = calloc(1, sizeof(*workload));
-    struct loader loader = { workload };
     int64_t duration_ns = time_clamp(session->duration_ns);
-    int r = 0;
 
     if (!workload || !vector_push(&workload->phases, (struct phase){ 0, duration_ns }))
         return error_no_memory(error);
     workload->duration_ns = duration_ns;
     workload->read_failures = spool_read_failures();
-    loader.next_prefill = spool_open(&loader.prefills);
-    for (size_t i = 0; r >= 0 && i < LENGTH(parts); i++)
-        r = load_part(&loader, session, &parts[i], error);
-    spool_clear(&loader.prefills);
-    vector_clear(&loader.schedulers);
-    if (r < 0)
-        return r;
 
-    *ret = TAKE(workload);
-    return 0;
+    int r = load_parts(workload, session, outline, error);
+    if (r >= 0)
+        *ret = TAKE(workload);
+    return r;
+}
+
+int workload_fill(struct workload *workload, struct session *session, struct error *error)
+{
+    return load_parts(workload, session, contents, error);
+}
+
+int workload_load(struct workload **ret, struct session *session, struct error *error)
+{
+    AUTO(workload) workload = NULL;
+    int r = workload_new(&workload, session, error);
+
+    if (r >= 0)
+        r = workload_fill(workload, session, error);
+    if (r >= 0)
+        *ret = TAKE(workload);
+    return r;
 }
 
 int workload_check(const struct workload *workload, struct error *error)

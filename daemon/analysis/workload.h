@@ -45,6 +45,11 @@ struct workload {
 };
 
 int workload_load(struct workload **ret, struct session *session, struct error *error);
+
+/* The same in two stages: the instances and phases, and then the requests and batches. */
+int workload_new(struct workload **ret, struct session *session, struct error *error);
+int workload_fill(struct workload *workload, struct session *session, struct error *error);
+
 void workload_free(struct workload *workload);
 DEFINE_AUTO(workload)
 

@@ -22,6 +22,7 @@ void deployment_free(struct deployment *deployment)
     free(deployment->processes.items);
     free(deployment->replicas.items);
     free(deployment->devices.items);
+    spool_clear(&deployment->handovers);
     free(deployment);
 }
 
@@ -36,11 +37,9 @@ static void tally_decodes(struct replica *replica)
 }
 
 int deployment_new(struct deployment **ret, struct session *session,
-                   const struct workload *workload, request_visitor *visit, void *context,
-                   struct error *error)
+                   const struct workload *workload, struct error *error)
 {
     AUTO(deployment) deployment = calloc(1, sizeof(*deployment));
-    AUTO_SPOOL handover_list handovers = { 0 };
 
     if (!deployment)
         return error_no_memory(error);
@@ -48,9 +47,7 @@ int deployment_new(struct deployment **ret, struct session *session,
 
     int r = processes_load(deployment, error);
     if (r >= 0)
-        r = spans_load(deployment, &handovers, error);
-    if (r >= 0)
-        r = timelines_load(deployment, &handovers, visit, context, error);
+        r = spans_load(deployment, error);
     if (r < 0)
         return r;
 

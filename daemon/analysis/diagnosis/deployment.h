@@ -152,6 +152,18 @@ struct replica {
     struct tally decodes[SIZE_CLASSES]; /* step_unpaused_ns(); only in a merged session */
 };
 
+enum leg {
+    LEG_WHOLE,
+    LEG_DECODE,
+    LEG_PREFILL,
+};
+
+/* The end of the first "tokenize" span with a request's id that follows its arrival. */
+struct handover {
+    int64_t request, time_ns;
+    enum leg leg;
+};
+
 struct rated_device {
     int32_t id, rated_mhz;
     int16_t node;
@@ -164,19 +176,24 @@ struct deployment {
     VECTOR(struct engine_process) processes;
     VECTOR(struct replica) replicas;
     VECTOR(struct rated_device) devices;
-    bool has_legs;          /* whether any request passed from one instance to another */
-    struct replica *loaded; /* the one whose steps are in memory, or NULL */
+    SPOOL(struct handover) handovers; /* by request, until the requests are added */
+    bool has_legs;                    /* whether any request passed from one instance to another */
+    struct replica *loaded;           /* the one whose steps are in memory, or NULL */
 };
 
 typedef void request_visitor(void *context, const struct request_legs *request);
 
-/* `session` and `workload` must outlive it. `visit`, unless NULL, sees the requests by their ids.
+/* The processes with their spans. Both arguments must outlive it; the workload may yet be filled.
  */
 int deployment_new(struct deployment **ret, struct session *session,
-                   const struct workload *workload, request_visitor *visit, void *context,
-                   struct error *error);
+                   const struct workload *workload, struct error *error);
 void deployment_free(struct deployment *deployment);
 DEFINE_AUTO(deployment)
+
+/* Gives each replica its requests, once the workload is filled. `visit`, if any, sees them by id.
+ */
+int deployment_add_requests(struct deployment *deployment, request_visitor *visit, void *context,
+                            struct error *error);
 
 /* Notes what the rules that compare replicas need of each. False without memory. */
 bool deployment_survey(struct deployment *deployment);

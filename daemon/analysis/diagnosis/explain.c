@@ -214,7 +214,9 @@ static int explain(struct session *session, const char *id, struct selection *se
     if (r >= 0 && id)
         r = find_ids(selection, session, id, error);
     if (r >= 0)
-        r = deployment_new(&deployment, session, workload, select_request, selection, error);
+        r = deployment_new(&deployment, session, workload, error);
+    if (r >= 0)
+        r = deployment_add_requests(deployment, select_request, selection, error);
     if (r < 0)
         return r;
     if (id && selection->count == 0)

@@ -127,16 +127,16 @@ int findings_build(struct session *session, UNUSED const json_t *params, json_t 
 {
     AUTO(workload) workload = NULL;
     AUTO(counters) counters = NULL;
-    int r = workload_load(&workload, session, error);
+    AUTO(preparation) preparation = NULL;
+    int r = preparation_begin(&preparation, &workload, session, error);
 
     if (r >= 0)
         r = counters_load(&counters, session, error);
     if (r < 0)
         return r;
 
-    AUTO(preparation) preparation = preparation_begin(session, workload);
     AUTO(gauges) gauges = findings_new_gauges(counters);
-    if (!preparation || !gauges)
+    if (!gauges)
         return error_no_memory(error);
     r = counters_scan(counters, session, gauges_add_sample, gauges, error);
     return r < 0 ? r : findings_build_from(preparation, gauges, ret, error);

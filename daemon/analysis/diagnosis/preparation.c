@@ -5,27 +5,39 @@
 #include "analysis/diagnosis/deployment.h"
 #include "base/text.h"
 
-#define LONG_SESSION_BATCHES 2000
+#define IS_LONG_SQL "SELECT 1 FROM batch_rows LIMIT 1 OFFSET 2000"
 
 struct preparation {
     struct session *session, *twin;
     const struct workload *workload;
     pthread_t thread;
-    bool has_thread;
+    pthread_mutex_t filling; /* held while the workload is being filled */
+    bool has_thread, is_filled;
     struct deployment *deployment;
     int result;
     struct error error;
 };
 
+static int build(struct preparation *preparation, struct error *error)
+{
+    int r = deployment_new(&preparation->deployment, preparation->twin ?: preparation->session,
+                           preparation->workload, error);
+
+    pthread_mutex_lock(&preparation->filling);
+    bool is_filled = preparation->is_filled;
+    pthread_mutex_unlock(&preparation->filling);
+    if (r < 0 || !is_filled)
+        return r;
+
+    r = deployment_add_requests(preparation->deployment, NULL, NULL, error);
+    return r < 0 || deployment_survey(preparation->deployment) ? r : error_no_memory(error);
+}
+
 static void *prepare(void *context)
 {
     struct preparation *preparation = context;
 
-    preparation->result =
-        deployment_new(&preparation->deployment, preparation->twin ?: preparation->session,
-                       preparation->workload, NULL, NULL, &preparation->error);
-    if (preparation->result >= 0 && !deployment_survey(preparation->deployment))
-        preparation->result = error_no_memory(&preparation->error);
+    preparation->result = build(preparation, &preparation->error);
     return NULL;
 }
 
@@ -44,18 +56,35 @@ static bool open_twin(struct preparation *preparation)
     return true;
 }
 
-struct preparation *preparation_begin(struct session *session, const struct workload *workload)
+int preparation_begin(struct preparation **ret, struct workload **ret_workload,
+                      struct session *session, struct error *error)
 {
-    struct preparation *preparation = calloc(1, sizeof(*preparation));
+    AUTO(workload) workload = NULL;
+    int64_t is_long;
+    int r = rows_integer(session, IS_LONG_SQL, &is_long, error);
 
+    if (r >= 0)
+        r = workload_new(&workload, session, error);
+    if (r < 0)
+        return r;
+
+    AUTO(preparation) preparation = malloc(sizeof(*preparation));
     if (!preparation)
-        return NULL;
-    preparation->session = session;
-    preparation->workload = workload;
-    preparation->has_thread = workload->batches.count >= LONG_SESSION_BATCHES &&
-                              open_twin(preparation) &&
+        return error_no_memory(error);
+    *preparation =
+        (struct preparation){ session, .workload = workload, .filling = PTHREAD_MUTEX_INITIALIZER };
+    pthread_mutex_lock(&preparation->filling);
+    preparation->has_thread = is_long && open_twin(preparation) &&
                               pthread_create(&preparation->thread, NULL, prepare, preparation) == 0;
-    return preparation;
+    r = workload_fill(workload, session, error);
+    preparation->is_filled = r >= 0;
+    pthread_mutex_unlock(&preparation->filling);
+    if (r < 0)
+        return r;
+
+    *ret = TAKE(preparation);
+    *ret_workload = TAKE(workload);
+    return 0;
 }
 
 void preparation_free(struct preparation *preparation)
@@ -66,6 +95,7 @@ void preparation_free(struct preparation *preparation)
         pthread_join(preparation->thread, NULL);
     deployment_free(preparation->deployment);
     session_free(preparation->twin);
+    pthread_mutex_destroy(&preparation->filling);
     free(preparation);
 }
 

@@ -1,7 +1,7 @@
 /*
  * A deployment that is being built. Reading an hour of eight ranks' spans takes as long as the rest
  * of a summary, so for a long session that happens meanwhile, on a thread and a connection of its
- * own.
+ * own. It begins even before the requests are read.
  */
 #pragma once
 
@@ -10,8 +10,9 @@
 struct preparation;
 struct deployment;
 
-/* Both arguments must outlive it. NULL without memory. */
-struct preparation *preparation_begin(struct session *session, const struct workload *workload);
+/* Loads the workload too. That and the session must outlive it. */
+int preparation_begin(struct preparation **ret, struct workload **ret_workload,
+                      struct session *session, struct error *error);
 void preparation_free(struct preparation *preparation);
 DEFINE_AUTO(preparation)
 

@@ -112,24 +112,6 @@ static bool is_contemporary(const struct engine_process *process, const struct e
     return !head || (process->joined_ns <= head->left_ns && head->joined_ns <= process->left_ns);
 }
 
-/* Batches are in the order of their schedulers. */
-static void find_batches(const struct workload *workload, struct replica *replica)
-{
-    struct spool_cursor batches = spool_open(&workload->batches);
-    size_t first =
-        spool_count_before(&workload->batches, batch, batch->scheduler < replica->scheduler);
-    size_t end =
-        spool_count_before(&workload->batches, batch, batch->scheduler <= replica->scheduler);
-
-    replica->has_steps = replica->scheduler > 0 && first < end;
-    if (!replica->has_steps)
-        return;
-    replica->first_batch = first;
-    replica->batch_count = end - first;
-    replica->first_step = ((const struct batch *)spool_at(&batches, first))->step;
-    replica->last_waiting = ((const struct batch *)spool_at(&batches, end - 1))->waiting;
-}
-
 static int complete_replica(const struct deployment *deployment, struct replica *replica,
                             struct error *error)
 {
@@ -143,7 +125,6 @@ static int complete_replica(const struct deployment *deployment, struct replica 
         if (!vector_push(&replica->processes, process))
             return error_no_memory(error);
     }
-    find_batches(deployment->workload, replica);
     if (replica->instance < 0)
         return 0;
 

@@ -123,6 +123,24 @@ static int read_tables(struct join *join, struct error *error)
     return r < 0 || spool_sort(&join->runs, compare_runs) ? r : error_no_memory(error);
 }
 
+/* Batches are in the order of their schedulers. */
+static void find_batches(const struct workload *workload, struct replica *replica)
+{
+    struct spool_cursor batches = spool_open(&workload->batches);
+    size_t first =
+        spool_count_before(&workload->batches, batch, batch->scheduler < replica->scheduler);
+    size_t end =
+        spool_count_before(&workload->batches, batch, batch->scheduler <= replica->scheduler);
+
+    replica->has_steps = replica->scheduler > 0 && first < end;
+    if (!replica->has_steps)
+        return;
+    replica->first_batch = first;
+    replica->batch_count = end - first;
+    replica->first_step = ((const struct batch *)spool_at(&batches, first))->step;
+    replica->last_waiting = ((const struct batch *)spool_at(&batches, end - 1))->waiting;
+}
+
 /* A request that was in no batch is taken to wait where the queue was longest at the end. */
 static void choose_default_replicas(struct join *join)
 {
@@ -359,8 +377,8 @@ static bool sort_replicas(struct deployment *deployment)
     return true;
 }
 
-int timelines_load(struct deployment *deployment, const handover_list *handovers,
-                   request_visitor *visit, void *context, struct error *error)
+int deployment_add_requests(struct deployment *deployment, request_visitor *visit, void *context,
+                            struct error *error)
 {
     AUTO(join) join = calloc(1, sizeof(*join));
 
@@ -369,9 +387,11 @@ int timelines_load(struct deployment *deployment, const handover_list *handovers
     join->deployment = deployment;
     join->chunks_left = CHUNKS_BASE + CHUNKS_PER_REQUEST * deployment->workload->requests.count;
     join->next_leg = spool_open(&join->legs);
-    join->next_handover = spool_open(handovers);
+    join->next_handover = spool_open(&deployment->handovers);
     join->next_run = spool_open(&join->runs);
     join->next_preemption = spool_open(&join->preemptions);
+    VECTOR_FOREACH (replica, &deployment->replicas)
+        find_batches(deployment->workload, replica);
     choose_default_replicas(join);
 
     int r = read_tables(join, error);
@@ -381,5 +401,6 @@ int timelines_load(struct deployment *deployment, const handover_list *handovers
     if (!join_requests(join, visit, context))
         return error_no_memory(error);
     join_free(TAKE(join));
+    spool_clear(&deployment->handovers);
     return sort_replicas(deployment) ? 0 : error_no_memory(error);
 }

@@ -167,7 +167,7 @@ static int compare_requests(const void *a, const void *b)
 }
 
 /* Ids recur, so a request's span is the first with its id that follows its arrival. */
-static bool match_handovers(struct span_reader *reader, handover_list *all)
+static bool match_handovers(struct span_reader *reader)
 {
     struct named_event span = { .time_ns = TIME_UNKNOWN };
 
@@ -177,10 +177,11 @@ static bool match_handovers(struct span_reader *reader, handover_list *all)
         if (!event->is_arrival)
             span = *event;
         else if (span.time_ns != TIME_UNKNOWN && span.name_hash == event->name_hash &&
-                 !spool_push(all, (struct handover){ event->request, span.time_ns, event->leg }))
+                 !spool_push(&reader->deployment->handovers,
+                             (struct handover){ event->request, span.time_ns, event->leg }))
             return false;
     spool_clear(&reader->events);
-    return spool_sort(all, compare_requests);
+    return spool_sort(&reader->deployment->handovers, compare_requests);
 }
 
 static bool sort_spans(struct deployment *deployment)
@@ -192,7 +193,7 @@ static bool sort_spans(struct deployment *deployment)
     return true;
 }
 
-int spans_load(struct deployment *deployment, handover_list *ret, struct error *error)
+int spans_load(struct deployment *deployment, struct error *error)
 {
     struct span_reader reader = { deployment };
     int r = deployment_read(deployment, "SELECT id, name FROM names", add_name, &reader, error);
@@ -206,7 +207,7 @@ int spans_load(struct deployment *deployment, handover_list *ret, struct error *
         reader.tokenize_name = 0;
     if (r >= 0)
         r = scan_spans(&reader, error);
-    if (r >= 0 && !(sort_spans(deployment) && match_handovers(&reader, ret)))
+    if (r >= 0 && !(sort_spans(deployment) && match_handovers(&reader)))
         r = error_no_memory(error);
     vector_clear(&reader.threads);
     spool_clear(&reader.events);

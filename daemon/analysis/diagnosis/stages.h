@@ -3,29 +3,12 @@
 
 #include "analysis/diagnosis/deployment.h"
 
-enum leg {
-    LEG_WHOLE,
-    LEG_DECODE,
-    LEG_PREFILL,
-};
-
-/* The end of the first "tokenize" span with a request's id that follows its arrival. */
-struct handover {
-    int64_t request, time_ns;
-    enum leg leg;
-};
-
-typedef SPOOL(struct handover) handover_list;
-
 /* Once, in this order. */
 
 /* processes.c: the processes and devices, and the replicas that they make up. */
 int processes_load(struct deployment *deployment, struct error *error);
-/* spans.c: the processes' spans; and by request, the handovers that the engine did not report. */
-int spans_load(struct deployment *deployment, handover_list *ret, struct error *error);
-/* request_timelines.c: gives each replica its requests, with their chunks and preemptions. */
-int timelines_load(struct deployment *deployment, const handover_list *handovers,
-                   request_visitor *visit, void *context, struct error *error);
+/* spans.c: the processes' spans; and the handovers that the engine did not report. */
+int spans_load(struct deployment *deployment, struct error *error);
 
 /* Whenever a replica's steps are loaded, in this order. */
 

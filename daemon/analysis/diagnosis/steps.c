@@ -83,10 +83,25 @@ static void count_over(int32_t *changes, uint32_t first, uint32_t end)
     }
 }
 
-/* The first step that begins at `time_ns` or later. */
-static uint32_t step_from(const struct replica *replica, int64_t time_ns)
+/* As replica_step_at(), but quick if that step lies a little after `*near`, which it then becomes.
+ */
+static uint32_t step_near(const struct replica *replica, int64_t time_ns, uint32_t *near)
 {
-    uint32_t index = replica_step_at(replica, time_ns - 1);
+    const struct step *steps = replica->steps.items;
+    size_t first = *near > 0 && steps[*near - 1].end_ns <= time_ns ? *near : 0, count = 1;
+
+    for (; first + count <= replica->steps.count && steps[first + count - 1].end_ns <= time_ns;
+         count *= 2)
+        first += count;
+
+    VECTOR(const struct step) rest = { steps + first, MIN(count, replica->steps.count - first) };
+    return *near = first + vector_count_before(&rest, step, step->end_ns <= time_ns);
+}
+
+/* The first step that begins at `time_ns` or later. */
+static uint32_t step_from(const struct replica *replica, int64_t time_ns, uint32_t *near)
+{
+    uint32_t index = step_near(replica, time_ns - 1, near);
 
     return index + (index < replica->steps.count && replica->steps.items[index].begin_ns < time_ns);
 }
@@ -96,21 +111,25 @@ struct occupancy {
 };
 
 static bool place_timeline(struct replica *replica, const struct request_timeline *timeline,
-                           const struct occupancy *occupancy)
+                           const struct occupancy *occupancy, uint32_t *last_start)
 {
     const struct life *life = &timeline->life;
     int64_t leaves_ns = leaving_ns(replica, timeline);
-    uint32_t ready = step_from(replica, timeline->ready_ns);
-    struct request_steps at = { .end = step_from(replica, leaves_ns),
-                                .wait_ns = life->prefill_ns - timeline->ready_ns,
+    uint32_t near = step_near(replica, life->start_ns - 1, last_start);
+    uint32_t ready = step_from(replica, timeline->ready_ns, &near);
+    struct request_steps at = { .wait_ns = life->prefill_ns - timeline->ready_ns,
                                 .prefill_ns = life->decode_ns - life->prefill_ns,
                                 .decode_ns = life->end_ns - life->decode_ns };
 
+    at.ready = step_near(replica, timeline->ready_ns, &near);
+    at.first = step_near(replica, life->prefill_ns, &near);
+    at.decode = step_from(replica, life->decode_ns, &near);
+    at.end = step_from(replica, leaves_ns, &near);
     if (replica->has_steps && leaves_ns == replica->steps.items[replica->steps.count - 1].end_ns)
         at.end += timeline->last_seen_ns != TIME_UNKNOWN && at.end < replica->steps.count;
-    at.first = MIN(replica_step_at(replica, life->prefill_ns), at.end);
-    at.decode = clamp(step_from(replica, life->decode_ns), at.first, at.end);
-    at.ready = MIN(replica_step_at(replica, timeline->ready_ns), at.first);
+    at.first = MIN(at.first, at.end);
+    at.decode = clamp(at.decode, at.first, at.end);
+    at.ready = MIN(at.ready, at.first);
     count_over(occupancy->running, at.first, at.end);
     count_over(occupancy->carried, at.first + 1, at.end);
     count_over(occupancy->waiting, ready, at.first);
@@ -189,8 +208,9 @@ bool steps_lay_out(const struct deployment *deployment, struct replica *replica)
         return false;
 
     struct occupancy occupancy = { changes, changes + size, changes + 2 * size };
+    uint32_t last_start = 0;
     SPOOL_FOREACH (timeline, &replica->timelines)
-        if (!place_timeline(replica, timeline, &occupancy))
+        if (!place_timeline(replica, timeline, &occupancy, &last_start))
             return false;
     count_occupancy(replica, &occupancy);
     find_backlogs(replica);

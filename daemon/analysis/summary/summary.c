@@ -230,11 +230,10 @@ static int scan_samples(struct summary *summary, struct error *error)
 static int compute(struct summary *summary, struct error *error)
 {
     struct session *session = summary->session;
-    int r = workload_load(&summary->workload, session, error);
+    int r = summary->max_findings > 0
+                ? preparation_begin(&summary->preparation, &summary->workload, session, error)
+                : workload_load(&summary->workload, session, error);
 
-    if (r >= 0 && summary->max_findings > 0 &&
-        !(summary->preparation = preparation_begin(session, summary->workload)))
-        return error_no_memory(error);
     if (r >= 0)
         r = compute_groups(summary, error);
     if (r >= 0)
