@@ -134,8 +134,9 @@ static void print_counts(const json_t *summary)
     if (number_at(summary, "requests/waiting") > 0)
         say(stdout, "Waiting     %s without a token at the end, the oldest for %s ms",
             FIELD("requests/waiting"), FIELD("requests/oldest_waiting_ms"));
-    say(stdout, "Tokens      %s in, %s out", FIELD("requests/input_tokens"),
-        FIELD("requests/output_tokens"));
+    say(stdout, "Tokens      %s in, %s out%s", FIELD("requests/input_tokens"),
+        FIELD("requests/output_tokens"),
+        number_at(summary, "requests/partial") > 0 ? " (of the finished requests)" : "");
     say(stdout, "Throughput  %s requests/s, %s input tokens/s, %s output tokens/s",
         FIELD("throughput/requests_per_s"), FIELD("throughput/input_tokens_per_s"),
         FIELD("throughput/output_tokens_per_s"));
