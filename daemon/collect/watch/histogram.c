@@ -31,7 +31,11 @@ static double middle_ns(unsigned bin)
 
 void histogram_add(struct histogram *histogram, int64_t ns)
 {
-    histogram->bins[bin_of(ns)]++;
+    if (ns != histogram->last_ns) {
+        histogram->last_ns = ns;
+        histogram->last_bin = bin_of(ns);
+    }
+    histogram->bins[histogram->last_bin]++;
     histogram->sum_ns += (double)MAX(ns, 0);
 }
 

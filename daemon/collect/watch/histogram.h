@@ -11,6 +11,8 @@
 /* All zeroes is an empty one. */
 struct histogram {
     double sum_ns;
+    int64_t last_ns; /* and its bin: a step gives all its requests the same gap */
+    unsigned last_bin;
     uint64_t bins[HISTOGRAM_BINS];
 };
 

@@ -250,7 +250,8 @@ static void track_batch(struct tracked_process *process, const struct record_bat
     struct step_load load = { 0 };
 
     for (uint32_t i = 0; i < batch->header.argument && (member = take_member(&rest, ref)); i++) {
-        step_load_add(&load, member);
+        if (process->tracker->watch.limits)
+            step_load_add(&load, member);
         track_member(process, ref, member->is_prefill, now_ns);
     }
     traffic_add_batch(&process->instance->traffic, batch);
