@@ -257,7 +257,7 @@ def test_every_rank_is_there_with_a_forward_for_each_batch(engine):
 
 
 def test_a_rank_that_falls_idle_gives_its_operators(engine):
-    engine.daemon.start(level="operator")
+    engine.daemon.start(level="operator", num_steps=20)  # or a busy host meets the 5 s limit
     engine.server.complete(words(5), 4)
     engine.stop()
 

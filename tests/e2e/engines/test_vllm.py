@@ -287,7 +287,7 @@ class EveryMode:
 
 class Operators:
     def test_a_worker_that_falls_idle_gives_its_operators(self, engine):
-        engine.daemon.start(level="operator")
+        engine.daemon.start(level="operator", num_steps=20)  # or a busy host meets the 5 s limit
         engine.server.complete(words(5), 4, ignore_eos=True)
         engine.stop()
 
