@@ -27,7 +27,8 @@ def test_memory_does_not_grow_with_requests_ranks_or_schedulers(prefix, long_ses
     long = long_session.make(tmp_path / "long.db", 100, schedulers=16, ranks=32, rate=4000)
 
     peaks = [long_session.peak_mib(npuprof, "show", path) for path in (short, long)]
-    assert peaks[1] < peaks[0] + 12  # to hold the further requests alone would take 32 MiB
+    # On a busy host the peak varies by some 13 MiB. The further requests alone would take 32.
+    assert peaks[1] < peaks[0] + 22
 
 
 def test_figures_stay_exact_beyond_what_is_held_in_memory(prefix, long_session, tmp_path):
