@@ -91,7 +91,9 @@ def daemon_pid(node):
 
 
 def samplers(node):
-    return node.shell(f"cat /proc/{daemon_pid(node)}/task/*/children").split()
+    """Those of the event loop, which starts them. Other threads may end while they are read."""
+    pid = daemon_pid(node)
+    return node.shell(f"cat /proc/{pid}/task/{pid}/children").split()
 
 
 def assert_a_replaced_sampler_serves(node):
