@@ -183,6 +183,42 @@ CREATE TABLE span_rows (
 -- Spans that had not ended when the window closed or their process went away. They are no events.
 CREATE TABLE open_spans (thread INTEGER NOT NULL, name INTEGER NOT NULL, start_ns INTEGER NOT NULL);
 
+-- Python stacks. A line is the one being run, or NULL if it is unknown.
+CREATE TABLE frames (
+    id INTEGER PRIMARY KEY, function TEXT NOT NULL, file TEXT NOT NULL, line INTEGER
+);
+
+-- The call tree. A parent is the caller's node, which has a lower id, or NULL at the root.
+CREATE TABLE stack_nodes (id INTEGER PRIMARY KEY, parent INTEGER, frame INTEGER NOT NULL);
+
+-- Samples that are alike in all but thread and time.
+CREATE TABLE stack_kinds (
+    id        INTEGER PRIMARY KEY,
+    stack     INTEGER NOT NULL, -- the innermost node
+    state     TEXT,             -- running, gil, runnable, blocked
+    span      INTEGER,          -- in `names`: the innermost that was open
+    holds_gil INTEGER
+);
+
+-- A thread's samples of consecutive periods, at about nine bytes each: the view stack_rows unpacks
+-- them. Each is 1000 * its kind + the thousandths of its period that had passed when it was taken.
+CREATE TABLE stack_log (
+    thread    INTEGER NOT NULL,
+    start_ns  INTEGER NOT NULL,
+    period_ns INTEGER NOT NULL,
+    entries   TEXT NOT NULL -- a JSON array
+);
+
+-- What became of the samples that were due in a process. They are no events.
+CREATE TABLE stack_receipts (
+    process INTEGER PRIMARY KEY,
+    hz      INTEGER NOT NULL,
+    stored  INTEGER NOT NULL,
+    torn    INTEGER NOT NULL, -- the stack changed under each attempt to read it
+    missed  INTEGER NOT NULL, -- the sampler did not get to run
+    dropped INTEGER NOT NULL  -- for lack of room, or as malformed
+);
+
 -- Sampled metrics, and agents' counters.
 CREATE TABLE series (
     id INTEGER PRIMARY KEY, metric TEXT NOT NULL, device INTEGER, pid INTEGER,
@@ -378,6 +414,13 @@ JOIN names n ON n.id = s.name
 JOIN threads t ON t.id = s.thread
 JOIN processes p ON p.id = t.process
 JOIN instances i ON i.id = p.instance;
+
+-- A row for each sample, with table times. It was taken at time_ns, and stands for duration_ns
+-- around that moment. Unlike the other views, it may change with the format version.
+CREATE VIEW stack_rows AS
+SELECT thread, start_ns + e.key * period_ns + e.value % 1000 * period_ns / 1000 AS time_ns,
+       period_ns AS duration_ns, 1 AS samples, stack, state, span, holds_gil
+FROM stack_log CROSS JOIN json_each(entries) e CROSS JOIN stack_kinds k ON k.id = e.value / 1000;
 
 CREATE VIEW samples AS
 SELECT origin_ns + time_ns AS time_ns, metric, device, pid, value, simulated,

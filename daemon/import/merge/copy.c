@@ -18,6 +18,8 @@ static const struct sequence {
     { ":profile", "profiles" },       { ":kind", "operator_kinds" },
     { ":operator", "operator_rows" }, { ":collective", "collective_rows" },
     { ":track", "tracks" },           { ":label", "slice_labels" },
+    { ":frame", "frames" },           { ":stack", "stack_nodes" },
+    { ":stack_kind", "stack_kinds" },
 };
 
 enum {
@@ -55,6 +57,13 @@ static const struct table {
     { "threads", ":thread + id, " ON_NODE("process") ", tid, name" },
     { "span_rows", ":thread + thread, new_name(name), " STRETCH("at") ", attributes" },
     { "open_spans", ":thread + thread, new_name(name), at(start_ns)" },
+    { "frames", ":frame + id, function, file, line" },
+    { "stack_nodes", ":stack + id, :stack + parent, :frame + frame" },
+    { "stack_kinds", ":stack_kind + id, :stack + stack, state, nullif(new_name(span), 0), "
+                     "holds_gil" },
+    { "stack_log", ":thread + thread, at(start_ns), period_ns, "
+                   "(SELECT json_group_array(1000 * :stack_kind + value) FROM json_each(entries))" },
+    { "stack_receipts", ON_NODE("process") ", hz, stored, torn, missed, dropped" },
     { "series", ":series + id, metric, device, pid, :node" },
     { "sample_rows", ":series + series, at(time_ns), value" },
     { "profiles", ":profile + id, rank, device, " ON_NODE("process") ", format, level, "
