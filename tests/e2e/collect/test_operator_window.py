@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import vllm_server
-from harness import ROOT, assert_balanced, query, wait_until
+from harness import assert_balanced, query, wait_until
 from harness.support import SHARED
+from npu_standin import Machine
 from vllm_server import Server, words
 
 KERNELS = """\
@@ -22,6 +23,7 @@ WORKER = """
     import torch, torch_npu
     from npuprof import operators
     from torch_npu.profiler import calls
+    torch.npu.set_device(0)
     operators.offer(lambda frame: frame.f_back is None)  # it waits for the test's next line
 
     def run_steps(count):
@@ -54,10 +56,12 @@ def hold(tmp_path):
 
 
 @pytest.fixture
-def start_worker(start_agent, capture, scratch, hold):
+def start_worker(prefix, tmp_path, start_agent, capture, scratch, hold):
+    machine = Machine(prefix, tmp_path)
+
     def start(daemon, rank=0, **variables):
         env = {
-            "PYTHONPATH": f"{daemon.env['PYTHONPATH']}:{ROOT / 'tests/rigs/torch-npu-standin'}",
+            **machine.env(daemon.env),
             "PYTHONDONTWRITEBYTECODE": 1,
             "TMPDIR": scratch,
             "STANDIN_CAPTURE": capture,

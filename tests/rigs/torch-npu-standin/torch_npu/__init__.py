@@ -1,9 +1,11 @@
-"""A stand-in for torch_npu's profiler, with the real one's names, signatures and rules."""
+"""A stand-in for torch_npu, with the real one's names, signatures and rules: see ../README.md."""
 
-from types import SimpleNamespace
+import sys
 
-from . import profiler
+import torch
 
-__all__ = ["npu", "profiler"]
+from . import npu, profiler, standin
 
-npu = SimpleNamespace(is_initialized=lambda: True)
+__all__ = ["npu", "profiler", "standin"]
+
+torch.npu = sys.modules["torch.npu"] = npu

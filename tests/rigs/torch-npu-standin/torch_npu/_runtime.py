@@ -1,0 +1,50 @@
+"""libacl_rt.so, and who calls it."""
+
+import ctypes
+import functools
+import sys
+from ctypes import c_bool, c_char_p, c_int64, c_uint32, c_uint64, c_void_p
+
+# As in torch_npu, most calls keep the GIL, however long they take.
+with_gil = ctypes.PyDLL("libacl_rt.so")
+without_gil = ctypes.CDLL("libacl_rt.so")
+
+for library in with_gil, without_gil:
+    library.standin_intern.argtypes = [c_char_p]
+    library.standin_is_queued.restype = c_bool
+    library.standin_launch.argtypes = [c_void_p, c_uint32, c_int64, c_int64, c_uint32, c_bool]
+    library.standin_collective.argtypes = [c_void_p, c_uint32, c_int64, *[c_uint32] * 2, c_uint64]
+
+
+@functools.cache
+def intern(text):
+    return with_gil.standin_intern(text.encode())
+
+
+def check(error):
+    if error:
+        raise RuntimeError(f"NPU function error, error code is {error}")
+
+
+def _caller():
+    frame = sys._getframe(2)
+    while frame.f_back:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("torch", "torch_npu", "contextlib"):
+            break
+        frame = frame.f_back
+    return f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}"
+
+
+def logged(function):
+    """The timeline gives what this does to the nearest caller outside PyTorch."""
+
+    @functools.wraps(function)
+    def call(*arguments, **options):
+        with_gil.standin_set_caller(intern(f"{function.__qualname__} {_caller()}"))
+        try:
+            return function(*arguments, **options)
+        finally:
+            with_gil.standin_set_caller(0)
+
+    return call
