@@ -85,13 +85,22 @@ static bool has_own_role(const processes *all, const struct process *process)
     return process->role[0];
 }
 
+/* Its child's jobs are its own, handed down, unless it serves whole requests by itself. */
+static bool delegates_to(const struct process *elder, const struct process *process)
+{
+    bool serves_alone = elder->activities & ACTIVITY_ARRIVALS && elder->activities & ACTIVITY_STEPS;
+
+    return is_ancestor(elder, process) &&
+           !(serves_alone && process->activities & ACTIVITY_ARRIVALS);
+}
+
 /* A fork of a process that serves, as against the forks of a supervisor, does its parent's work. */
 static bool is_helper(const processes *all, const struct process *process)
 {
     if (process->has_role || !(process->activities & ACTIVITY_FORKED))
         return false;
     VECTOR_FOREACH (other, all)
-        if (is_ancestor(other, process) && other->activities & ACTIVITY_ARRIVALS)
+        if (other->activities & ACTIVITY_ARRIVALS && delegates_to(other, process))
             return true;
     return false;
 }
@@ -114,15 +123,6 @@ static unsigned jobs_of(const struct process *process)
 static bool contests_window(const struct process *a, const struct process *b)
 {
     return a->jobs == JOB_WINDOW && !a->has_role && !b->has_role && !b->id && b->jobs & JOB_FRONT;
-}
-
-/* Its child's jobs are its own, handed down, unless it serves whole requests by itself. */
-static bool delegates_to(const struct process *elder, const struct process *process)
-{
-    bool serves_alone = elder->activities & ACTIVITY_ARRIVALS && elder->activities & ACTIVITY_STEPS;
-
-    return is_ancestor(elder, process) &&
-           !(serves_alone && process->activities & ACTIVITY_ARRIVALS);
 }
 
 static bool have_same_job(const struct process *a, const struct process *b)

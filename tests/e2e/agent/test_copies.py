@@ -184,7 +184,11 @@ def test_copies_that_one_supervisor_starts_stay_apart(daemon, start_launcher):
     assert served(daemon) == TWO_COPIES
 
 
-def test_so_do_the_servers_that_it_forks(daemon, agent):
+@pytest.mark.parametrize("has_served", [False, True])
+def test_so_do_the_servers_that_it_forks(daemon, agent, has_served):
+    if has_served:
+        for step in ARRIVE, ANSWER, FINISH:
+            agent.run(step.format(count=1, size=9))
     daemon.start()
     agent.wait_until_recording()
     agent.run(f"""
@@ -202,7 +206,9 @@ def test_so_do_the_servers_that_it_forks(daemon, agent):
     """)
     daemon.stop()
 
-    assert served(daemon) == TWO_COPIES
+    rows = served(daemon)
+    assert [row[1:] for row in rows] == [row[1:] for row in TWO_COPIES]
+    assert rows[0][0] != rows[1][0]
 
 
 @pytest.mark.parametrize("options", [{}, {"instance_id": "fixed"}])
@@ -316,3 +322,31 @@ def test_two_real_engines_in_one_script_stay_apart(daemon, tmp_path):
     settings = [each["settings"]["additional_config"] for each in summary["instances"]]
     assert settings == ['{"enable_cpu_binding": false}'] * 2
     assert b"hunter2" not in daemon.session_path().read_bytes()
+
+
+def test_of_two_engines_in_one_process_only_the_latest_is_recorded(daemon, agent):
+    daemon.start()
+    agent.wait_until_recording()
+    replies = agent.run("""
+        from types import SimpleNamespace as Object
+        from npuprof.engines import hooks
+        from npuprof.engines.vllm import identity
+
+        def engine(name, size):
+            model, parallel = Object(served_model_name=name), Object(world_size=1)
+            config = Object(instance_id=name, model_config=model, parallel_config=parallel)
+            identity.join("scheduler", config)
+            core = Object(add=lambda request: size)
+            report = lambda recorder, request: npuprof.request_arrived(request, size)
+            hooks.attach(core, [hooks.Hook("vllm:Core.add", report, always=True)], core)
+            return core
+
+        hooks.install("vllm", "0.10.2", [])
+        first, second = engine("first", 1), engine("second", 2)
+        result = second.add("0"), first.add("0"), first.add("1")
+    """)
+    summary = daemon.stop()
+
+    assert replies == [2, 1, 1]
+    assert daemon.sql("SELECT instance, id, input_tokens FROM requests") == [("second", "0", 2)]
+    assert "only the latest is recorded" in str(summary["receipt"]["warnings"])

@@ -91,7 +91,7 @@ def test_forking_while_another_thread_records(scene):
     events = scene.culprit.do("halt")["events"]
     summary = scene.stop()
 
-    family = [each for each in summary["receipt"]["processes"] if each["instance"] == "culprit"]
+    family = [each for each in summary["receipt"]["processes"] if "culprit" in each["instance"]]
     assert [each["stored"] for each in family[1:]] == [10 * EVENTS_PER_STEP] * 30
     assert sum(each["stored"] for each in family) == events
     assert_unbroken(sequence_of(scene.daemon, scene.culprit.pid))

@@ -13,6 +13,7 @@ from __future__ import annotations
 import functools
 import re
 import sys
+import weakref
 from collections.abc import Callable, Generator, Iterable
 from types import MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -55,6 +56,7 @@ class Hook(NamedTuple):
 
 
 _versions: dict[str, Version] = {}  # by top-level package
+_attached: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def attributes(owner: str, names: str) -> tuple[str, ...]:
@@ -88,9 +90,18 @@ def attach(target: object, table: Iterable[Hook], recorder: object) -> None:
             name = hook.name.rpartition(".")[2]
             while_off = hook.while_off and MethodType(hook.while_off, recorder)
             bound = hook._replace(handler=MethodType(hook.handler, recorder), while_off=while_off)
-            setattr(target, name, _wrap(bound, getattr(target, name)))
+            wrapper = _wrap(bound, getattr(target, name))
+            setattr(target, name, wrapper)
+            _attached.add(wrapper)
         except Exception as error:
             _report(hook, "does not fit", error)
+
+
+def detach_all() -> None:
+    """Each wrapper stays where it is and calls only the original: others may have wrapped it."""
+    for wrapper in _attached:
+        wrapper.__setstate__((wrapper.__wrapped__, (), {}, vars(wrapper)))
+    _attached.clear()
 
 
 def span(name: str) -> Generator[None, Any, Any]:

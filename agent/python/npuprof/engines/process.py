@@ -84,6 +84,10 @@ def join(role: str, instance: str, instance_id: str, rank: int | None = None) ->
         imports.when_imported("torch._dynamo.callback", _watch_compiler)
 
 
+def has_role(role: str) -> bool:
+    return role in _roles
+
+
 def describe(facts: Mapping[str, object], prefix: str = "") -> None:
     """State the facts that are known, that is, not None."""
     for key, value in facts.items():

@@ -246,7 +246,6 @@ def watch(scheduler: Any, layout: Layout, settings: Mapping[str, Any]) -> None:
     _recorder = SchedulerRecorder(scheduler, layout, settings)
     hooks.attach(scheduler, STEP_HOOKS, _recorder)
     hooks.attach(layout.abort_sender(scheduler), _SENDER_HOOKS, _recorder)
-    hooks.attach(scheduler, _ARRIVAL_HOOKS, _recorder)
 
 
 def _front_is_recorded(scheduler: Any, settings: Mapping[str, Any]) -> bool:
@@ -289,8 +288,8 @@ STEP_HOOKS = (
         SchedulerRecorder.process_batch_result,
         (f"{SCHEDULER}.is_generation", *attributes(_REQ, "output_ids finished_len")),
     ),
+    Hook(f"{SCHEDULER}._add_request_to_queue", SchedulerRecorder.add_request),
 )
-_ARRIVAL_HOOKS = (Hook(f"{SCHEDULER}._add_request_to_queue", SchedulerRecorder.add_request),)
 _SENDER_HOOKS = (
     Hook(
         "sglang.srt.managers.scheduler:SenderWrapper.send_output",
@@ -323,4 +322,4 @@ ANCHORS = (
         since=COMPONENTS,
     ),
 )
-ATTACHED = (*STEP_HOOKS, *_ARRIVAL_HOOKS, *_SENDER_HOOKS)
+ATTACHED = (*STEP_HOOKS, *_SENDER_HOOKS)

@@ -14,11 +14,10 @@ from .releases import LAUNCHERS, V0_REMOVED, V1_RECORDED
 
 
 class V1Front:
-    """Watches an OutputProcessor. Once the process has a later engine, its core speaks alone."""
+    """Watches an OutputProcessor."""
 
     def __init__(self, processor: Any, config: Any) -> None:
         self.states = processor.request_states
-        self.instance_id = config.instance_id
         parallel = config.parallel_config
         # A core on another node tells its own daemon, so ours would never hear of the end.
         self.has_remote_cores = parallel.data_parallel_size_local < parallel.data_parallel_size
@@ -26,8 +25,6 @@ class V1Front:
     def add_request(self, request: Any, *args: Any, **kwargs: Any) -> Around:
         arrived_ns = asgi.arrival_ns(request.request_id, self.states)
         yield
-        if not identity.is_current(self.instance_id):
-            return
         arrived_ns = arrived_ns or process.from_wall_clock(request.arrival_time)
         npuprof.request_arrived(
             request.request_id,
@@ -44,8 +41,6 @@ class V1Front:
 
     def finish(self, req_state: Any, finish_reason: Any, *args: Any, **kwargs: Any) -> None:
         """The core takes a stop string for an abort or a full length, and may run past it."""
-        if not identity.is_current(self.instance_id):
-            return
         reason, detokenizer = str(finish_reason), req_state.detokenizer
         if self.has_remote_cores or (reason == "stop" and getattr(detokenizer, "stop", None)):
             tokens = len(detokenizer.output_token_ids) if detokenizer else None
@@ -60,7 +55,7 @@ class V1Front:
         self._end(self.states, "error")
 
     def _end(self, request_ids: Iterable[str], reason: str) -> None:
-        for request_id in request_ids if identity.is_current(self.instance_id) else ():
+        for request_id in request_ids:
             npuprof.request_finished(request_id, reason)
 
 

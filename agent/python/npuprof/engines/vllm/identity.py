@@ -6,7 +6,7 @@ import multiprocessing
 import os
 from typing import Any
 
-from .. import process, settings
+from .. import hooks, process, settings
 from ..hooks import Around, Hook
 from . import additional_config
 
@@ -58,7 +58,10 @@ _joined_id = ""
 
 
 def join(role: str, config: Any, rank: int | None = None) -> None:
+    """Call it before attaching hooks: those of an earlier engine in this process are detached."""
     global _joined_id
+    if _joined_id and not is_current(config.instance_id):
+        _leave()
     instance = str(config.model_config.served_model_name)
     instance_id = _joined_id = config.instance_id
     if _is_one_of_several_servers():
@@ -75,6 +78,17 @@ def join(role: str, config: Any, rank: int | None = None) -> None:
 def is_current(instance_id: str) -> bool:
     """A process is part of one instance: of several LLM() objects, the latest."""
     return instance_id == _joined_id
+
+
+def _leave() -> None:
+    """Each LLM() numbers its requests from 0, so two under one name would mix them."""
+    hooks.detach_all()
+    if process.has_role("scheduler"):
+        process.warn(
+            "earlier_engine",
+            "a process is one instance, so of the engines in this one only the latest is recorded; "
+            "give each a process of its own, as V1 does unless VLLM_ENABLE_V1_MULTIPROCESSING=0",
+        )
 
 
 def describe_settings(config: Any, scheduler: object) -> None:

@@ -119,7 +119,7 @@ def _advance(
 
 def _process_outputs(engine: Any, ctx: Any, request_id: str | None = None) -> Around:
     """With a request_id, the engine handles that request alone, and skips it later."""
-    if not ctx.output_queue:
+    if not ctx.output_queue or not identity.is_current(engine.vllm_config.instance_id):
         return
     time_ns, step = npuprof.now(), ctx.output_queue[0]
     metadata = step.seq_group_metadata_list
@@ -172,8 +172,9 @@ def _add_request(
     try:
         yield
     except GeneratorExit:
-        for sample_id in sample_ids(request_id, params):
-            npuprof.request_finished(sample_id, "error")
+        if identity.is_current(engine.vllm_config.instance_id):
+            for sample_id in sample_ids(request_id, params):
+                npuprof.request_finished(sample_id, "error")
         raise
 
 

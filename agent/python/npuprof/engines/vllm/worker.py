@@ -20,19 +20,19 @@ class WorkerRecorder:
 
     def init_v1_device(self, *args: Any, **kwargs: Any) -> Around:
         yield
+        self._join()
         is_pooling = self.worker.vllm_config.model_config.runner_type == "pooling"
         self.samples_apart = hasattr(self.worker, "sample_tokens") and not is_pooling
         if actor := ray_graph.calling_actor():
             ray_graph.watch(actor, self.worker)
         else:
             hooks.attach(self.worker, V1_STEP_HOOKS, self)
-        self._join()
 
     def init_v0_device(self, *args: Any, **kwargs: Any) -> Around:
         yield
+        self._join()
         # Not the worker's own method: above rank 0 that includes the wait for input.
         hooks.attach(self.worker.model_runner, _V0_STEP_HOOKS, self)
-        self._join()
 
     def execute_v1(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Around | None:
         return self._forward() if scheduler_output.total_num_scheduled_tokens else None
