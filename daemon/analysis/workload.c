@@ -119,8 +119,8 @@ static bool is_completed(const struct request *request, const char *reason)
 {
     if (request->outcome != OUTCOME_PARTIAL)
         return request->outcome == OUTCOME_FINISHED;
-    return request->finished_ns != TIME_UNKNOWN && !text_equal(reason, "abort") &&
-           !text_equal(reason, "error");
+    return request->finished_ns != TIME_UNKNOWN &&
+           outcome_of_reason(strview_of(reason)) == OUTCOME_FINISHED;
 }
 
 static bool add_prefill(struct loader *loader, sqlite3_stmt *row)

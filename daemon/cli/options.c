@@ -1,3 +1,7 @@
+/*
+ * A verb's parameter tables as a command line. getopt_long() cannot read this one: a flag may be
+ * followed by its value, as acsprof's users write it, and an SQL query may begin with "-- ".
+ */
 #include "cli/options.h"
 
 #include <ctype.h>
@@ -96,7 +100,6 @@ static int parse_option(const struct verb *verb, char **arguments, json_t *optio
     if (!table)
         return no_such_option(verb, arguments[0], name, error);
 
-    /* acsprof's users write `-f True`. */
     bool is_flag = params_find(table, name)->type == PARAM_BOOLEAN;
     if (!value && is_flag && (verb->takes_command || !is_truth_value(arguments[1])))
         value = "true";

@@ -152,19 +152,26 @@ static const yajl_callbacks callbacks = {
     .yajl_end_array = end,
 };
 
-static int parse(struct parser *parser, FILE *file, const char *path)
+static int blame_file(int r, struct error *error)
+{
+    if (r < 0 && r != -ENOMEM)
+        error->code = "bad_result_file";
+    return r;
+}
+
+static int parse(struct parser *parser, struct input *input, const char *path)
 {
     struct python_text *text = &parser->text;
     yajl_status status = yajl_status_ok;
 
-    python_text_begin(text, file);
+    python_text_begin(text, input, parser->error);
     while (status == yajl_status_ok && python_text_advance(text))
         status = yajl_parse(parser->yajl, (const unsigned char *)text->piece, text->size);
 
+    if (text->failure < 0)
+        return blame_file(text->failure, parser->error);
     if (parser->failure < 0)
         return parser->failure;
-    if (ferror(file))
-        return error_set(parser->error, -errno, "bad_result_file", "cannot read %s: %m", path);
     if (status == yajl_status_ok && parser->depth == 0)
         return 0;
 
@@ -189,8 +196,6 @@ int python_json_read(const char *path, python_json_filter *filter, void *context
     yajl_config(parser->yajl, yajl_allow_multiple_values, 1);
     yajl_config(parser->yajl, yajl_dont_validate_strings, 1); /* what is kept is repaired */
 
-    AUTO_FCLOSE FILE *file = fopen(path, "re");
-    if (!file)
-        return error_set(error, -errno, "bad_result_file", "cannot read %s: %m", path);
-    return parse(parser, file, path);
+    AUTO(input) input = NULL;
+    return blame_file(input_open(&input, NULL, path, error), error) ?: parse(parser, input, path);
 }

@@ -4,37 +4,34 @@
 
 #include "base/text.h"
 
-static int read_unit(struct python_text *text)
+static int read_byte(struct python_text *text)
 {
-    int first = getc_unlocked(text->file);
-    if (text->encoding == UTF_8 || first == EOF)
-        return first;
+    while (!text->unread.size) {
+        int r = input_next(text->input, &text->unread, text->error);
 
-    int second = getc_unlocked(text->file);
-    if (second == EOF)
-        return EOF;
-    return text->encoding == UTF_16_LE ? second << 8 | first : first << 8 | second;
+        if (r <= 0) {
+            text->failure = r;
+            return EOF;
+        }
+    }
+    text->unread.size--;
+    return (unsigned char)*text->unread.bytes++;
 }
 
 static int take(struct python_text *text)
 {
-    int unit = text->next;
+    int byte = text->next;
 
-    text->line += unit == '\n';
-    text->column = unit == '\n' ? 1 : text->column + 1;
-    text->next = unit == EOF ? EOF : read_unit(text);
-    return unit;
+    text->line += byte == '\n';
+    text->column = byte == '\n' ? 1 : text->column + 1;
+    text->next = byte == EOF ? EOF : read_byte(text);
+    return byte;
 }
 
-/* PowerShell's `>` writes UTF-16, which begins with FF FE or FE FF. No JSON in UTF-8 does. */
-void python_text_begin(struct python_text *text, FILE *file)
+void python_text_begin(struct python_text *text, struct input *input, struct error *error)
 {
-    int first = getc(file);
-
-    ungetc(first, file);
-    *text = (struct python_text){ file, .line = 1, .column = 1 };
-    text->encoding = first == 0xff ? UTF_16_LE : first == 0xfe ? UTF_16_BE : UTF_8;
-    text->next = read_unit(text);
+    *text = (struct python_text){ input, error, .line = 1, .column = 1 };
+    text->next = read_byte(text);
 }
 
 /* Generated text has halves of surrogate pairs, which yajl misreads. No name or id has any. */
@@ -43,17 +40,10 @@ static void put_escaped(struct python_text *text, unsigned unit)
     text->size += sprintf(text->piece + text->size, "\\u%04x", unit >> 11 == 0x1b ? 0xfffd : unit);
 }
 
-static void put(struct python_text *text, int unit)
+static void put(struct python_text *text, int byte)
 {
-    if (text->encoding != UTF_8 && unit > 0x7f)
-        put_escaped(text, unit);
-    else if (unit != EOF)
-        text->piece[text->size++] = (char)unit;
-}
-
-static bool is_ascii_and(int (*is_of_class)(int), int unit)
-{
-    return isascii(unit) && is_of_class(unit);
+    if (byte != EOF)
+        text->piece[text->size++] = (char)byte;
 }
 
 static void read_escape(struct python_text *text)
@@ -67,7 +57,7 @@ static void read_escape(struct python_text *text)
         return;
     }
     take(text);
-    for (size_t i = 0; i < 4 && is_ascii_and(isxdigit, text->next); i++)
+    for (size_t i = 0; i < 4 && isxdigit(text->next); i++)
         digits[i] = (char)take(text);
     put_escaped(text, strtoul(digits, NULL, 16));
 }
@@ -92,9 +82,9 @@ static void read_string(struct python_text *text)
     put(text, take(text));
 }
 
-static bool is_in_word(int unit)
+static bool is_in_word(int byte)
 {
-    return is_ascii_and(isalnum, unit) || unit == '.' || unit == '-' || unit == '+';
+    return isalnum(byte) || byte == '.' || byte == '-' || byte == '+';
 }
 
 static void read_word(struct python_text *text)
@@ -107,16 +97,9 @@ static void read_word(struct python_text *text)
         text->size = sprintf(text->piece, "\"\"");
 }
 
-/* Files that were joined have a byte order mark in the middle too. */
-static bool is_blank(int unit)
-{
-    return is_ascii_and(isspace, unit) || unit == 0xfeff || unit == 0xef || unit == 0xbb ||
-           unit == 0xbf;
-}
-
 bool python_text_advance(struct python_text *text)
 {
-    while (is_blank(text->next))
+    while (isspace(text->next))
         take(text);
     if (text->next == EOF)
         return false;

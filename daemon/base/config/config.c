@@ -1,3 +1,5 @@
+/* Not read with inih, which as distributions build it cuts lines at 200 bytes and keeps a "# note".
+ */
 #include "base/config/config.h"
 
 #include <ctype.h>

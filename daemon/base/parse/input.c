@@ -67,14 +67,13 @@ int input_next(struct input *input, struct strview *ret, struct error *error)
 
 void input_warn(struct input_observer *observer, const char *code, const char *format, ...)
 {
-    AUTO_FREE char *message = NULL;
+    char message[512];
     va_list arguments;
 
     va_start(arguments, format);
-    if (vasprintf(&message, format, arguments) < 0)
-        message = NULL;
+    text_vprint(message, sizeof(message), format, arguments);
     va_end(arguments);
-    observer->warn(observer, code, message ?: "a file could not be read whole");
+    observer->warn(observer, code, message);
 }
 
 bool input_is_cut(const struct input *input)

@@ -1,6 +1,5 @@
 #include "session/record/lifecycle.h"
 
-#include <string.h>
 #include <sys/param.h>
 
 struct lifecycle lifecycle_begin(int64_t time_ns, int64_t since_ns)
@@ -27,11 +26,6 @@ static void keep_earliest(int64_t *kept_ns, int64_t time_ns)
         *kept_ns = time_ns;
 }
 
-static bool reason_is(const struct request_update *update, const char *word)
-{
-    return update->reason_size == strlen(word) && !memcmp(update->reason, word, strlen(word));
-}
-
 /* A finish that states the count is the front end's, which alone knows of a stop string. */
 static bool finish(struct lifecycle *life, int64_t time_ns, const struct request_update *update)
 {
@@ -39,9 +33,7 @@ static bool finish(struct lifecycle *life, int64_t time_ns, const struct request
     if (!update->reason_size || (life->has_reason && update->output_tokens == UNKNOWN))
         return false;
     life->has_reason = true;
-    life->ending = reason_is(update, "abort")   ? OUTCOME_ABORTED
-                   : reason_is(update, "error") ? OUTCOME_FAILED
-                                                : OUTCOME_FINISHED;
+    life->ending = outcome_of_reason((struct strview){ update->reason, update->reason_size });
     return true;
 }
 

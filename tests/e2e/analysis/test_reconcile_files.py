@@ -352,14 +352,15 @@ def test_a_lack_of_memory_is_not_blamed_on_the_file(npuprof, tmp_path):
     assert answer["error"] == {"code": "out_of_memory", "message": "out of memory"}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
-def test_a_file_saved_again_reads_the_same(reconcile, tmp_path, encoding):
+def test_a_file_saved_again_reads_the_same_or_names_its_encoding(reconcile, tmp_path):
     file = save(tmp_path / "r.json", vllm_result(calls()))
     expected = reconcile(calls(), file)
     text = json.dumps(vllm_result(calls()), indent=4).replace("\\u4f60", "你").replace("\n", "\r\n")
-    file.write_text("\ufeff" * encoding.endswith("be") + text, encoding)
 
+    file.write_text(text, "utf-8-sig")
     assert reconcile(calls(), file) == expected
+    file.write_text(text, "utf-16")
+    assert "save it as UTF-8" in reconcile(calls(), file, status=1)["error"]["message"]
 
 
 GOOD = json.dumps(vllm_result(calls()))
