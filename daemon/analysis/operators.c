@@ -22,7 +22,6 @@ const struct param operator_params[] = {
 #define OF_STEP " AND " OPERATOR_IS("step") " AND coalesce(:batch, :model) IS NULL "
 #define EACH_RANK "rank, p.node, iif(rank IS NULL, profile, 0), process, device"
 #define AND_NODE ", " NODE_NAME("p.node") " AS node"
-#define SINCE_ORIGIN_S(time) "(" time " - (SELECT origin_ns FROM session)) / 1e9"
 #define US(sum, name) "total(" sum ") / 1e3 AS " name
 #define KNOWN_US(sum, name) "iif(count(" sum "), total(" sum ") / 1e3, NULL) AS " name
 
@@ -73,7 +72,7 @@ static const struct {
         "  WHERE unit = 'fused_communication')" OF_PROFILE
         " AND :model IS NULL GROUP BY " EACH_RANK " ORDER BY " EACH_RANK },
     [OPERATOR_STEPS] = { "steps",
-        "SELECT rank, device, step, batch, " SINCE_ORIGIN_S("start_ns") " AS start_s, " TIMES ", "
+        "SELECT rank, device, step, batch, start_ns / 1e9 AS start_s, " TIMES ", "
         "preparing_ns / 1e3 AS preparing_us" AND_NODE " FROM step_rows" OF_PROFILE " AND " OPERATOR_IS("step")
         " AND " OPERATOR_IS("batch") " AND :model IS NULL GROUP BY step_rows.rowid "
         "ORDER BY rank, profile, batch, start_ns, step" },
@@ -114,7 +113,7 @@ static const struct {
         "AS to_rank, link, " TRAFFIC " FROM matrix_rows t" OF_PROFILE OF_STEP
         "GROUP BY 1, 2, 3, link ORDER BY from_rank, 1, 2, 3, link" },
     [OPERATOR_MEMORY] = { "memory",
-        "SELECT rank, name, max(value) AS peak_mib, " SINCE_ORIGIN_S("time_ns") " AS at_s" AND_NODE
+        "SELECT rank, name, max(value) AS peak_mib, time_ns / 1e9 AS at_s" AND_NODE
         " FROM track_values JOIN tracks t ON t.id = track" OF_PROFILE " AND layer = 'memory' "
         "AND coalesce(:step, :batch, :model) IS NULL GROUP BY 1, p.node, 2 "
         "ORDER BY 1, p.node, 3 DESC, 2",

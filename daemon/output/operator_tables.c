@@ -12,13 +12,15 @@ static const char kernels_sql[] =
     "SELECT rank AS Rank, device AS Device_id, step AS \"Step Id\", batch AS Batch, "
     "model AS \"Model ID\", stream AS \"Stream ID\", name AS Name, type AS Type, "
     "core AS \"Accelerator Core\", "
-    "printf('%d.%03d', start_ns / 1000, start_ns % 1000) AS \"Start Time(us)\", "
+    "printf('%d.%03d', (origin_ns + start_ns) / 1000, (origin_ns + start_ns) % 1000) "
+    "AS \"Start Time(us)\", "
     "duration_ns / 1e3 AS \"Duration(us)\", block_dim AS \"Block Dim\", "
     "input_shapes AS \"Input Shapes\", input_types AS \"Input Data Types\", "
     "input_formats AS \"Input Formats\", output_shapes AS \"Output Shapes\", "
     "output_types AS \"Output Data Types\", output_formats AS \"Output Formats\", "
     NODE_NAME("p.node") " AS node "
-    "FROM operator_rows o CROSS JOIN operator_kinds k ON k.id = kind "
+    "FROM (SELECT origin_ns FROM session LIMIT 1) CROSS JOIN operator_rows o "
+    "CROSS JOIN operator_kinds k ON k.id = kind "
     "CROSS JOIN profiles p ON p.id = profile WHERE " OPERATOR_IS("rank") " AND " OPERATOR_IS("step")
     " AND " OPERATOR_IS("batch") " AND " OPERATOR_IS("model") " ORDER BY o.id LIMIT :top";
 

@@ -192,8 +192,8 @@ static bool draw_value(struct drawing *drawing, struct lane *lane, sqlite3_stmt 
     return true;
 }
 
-/* ?1 is the session's origin, ?2 and ?3 the cut, and ?4 whether to draw arrows. */
-#define IS_IN_CUT "start_ns - ?1 < ?3 AND start_ns - ?1 + duration_ns >= ?2"
+/* ?1 and ?2 are the cut, and ?3 whether to draw arrows. */
+#define IS_IN_CUT "start_ns < ?2 AND start_ns + duration_ns >= ?1"
 #define SLICES(layers)                                                           \
     "FROM slice_rows CROSS JOIN slice_labels l ON l.id = label WHERE " IS_IN_CUT \
     " AND track IN (SELECT id FROM tracks WHERE layer IN (" layers ")) "
@@ -205,33 +205,33 @@ static const struct pass {
     const char *sql;
 } passes[] = {
     { draw_slice,
-      "SELECT track, start_ns - ?1, duration_ns, NULL, name, detail AS input_shapes "
+      "SELECT track, start_ns, duration_ns, NULL, name, detail AS input_shapes "
       SLICES("'framework', 'cann'")
-      "UNION ALL SELECT launch_track, min(launch_ns, start_ns) - ?1, NULL, 2 * id, NULL, "
+      "UNION ALL SELECT launch_track, min(launch_ns, start_ns), NULL, 2 * id, NULL, "
       "NULL FROM operator_rows "
-      "WHERE ?4 AND launch_track AND " IS_IN_CUT
-      " UNION ALL SELECT call_track, min(call_ns, start_ns) - ?1, NULL, 2 * id + 1, NULL, "
+      "WHERE ?3 AND launch_track AND " IS_IN_CUT
+      " UNION ALL SELECT call_track, min(call_ns, start_ns), NULL, 2 * id + 1, NULL, "
       "NULL FROM operator_rows "
-      "WHERE ?4 AND call_track AND " IS_IN_CUT " ORDER BY 1, 2, 3 DESC" },
+      "WHERE ?3 AND call_track AND " IS_IN_CUT " ORDER BY 1, 2, 3 DESC" },
     { draw_slice,
-      "SELECT track, start_ns - ?1, duration_ns, o.id, name, NULL AS detail, type, core, "
+      "SELECT track, start_ns, duration_ns, o.id, name, NULL AS detail, type, core, "
       "input_shapes, input_types, output_shapes, step, batch "
       "FROM operator_rows o CROSS JOIN operator_kinds k ON k.id = kind WHERE track AND " IS_IN_CUT
-      " UNION ALL SELECT track, start_ns - ?1, duration_ns, NULL, name, detail, NULL, NULL, NULL, "
+      " UNION ALL SELECT track, start_ns, duration_ns, NULL, name, detail, NULL, NULL, NULL, "
       "NULL, NULL, NULL, NULL " SLICES("'hardware', 'communication'") "ORDER BY 1, 2, 3 DESC" },
-    { draw_value, "SELECT track, time_ns - ?1, value FROM track_values" },
+    { draw_value, "SELECT track, time_ns, value FROM track_values" },
 };
 // clang-format on
 
 static int run_pass(struct drawing *drawing, const struct pass *pass, struct error *error)
 {
     struct tracer *tracer = drawing->tracer;
-    int64_t values[] = { tracer->session->origin_ns, tracer->range.from_ns, tracer->range.to_ns,
+    int64_t values[] = { tracer->range.from_ns, tracer->range.to_ns,
                          tracer_has_layer(tracer, "flows") };
     AUTO_STATEMENT row = NULL;
     int r = session_prepare(tracer->session, &row, pass->sql, error);
 
-    for (int i = 0; r >= 0 && i < sqlite3_bind_parameter_count(row); i++)
+    for (int i = 0; r >= 0 && i < (int)LENGTH(values); i++) /* a query may take fewer */
         sqlite3_bind_int64(row, i + 1, values[i]);
     while (r >= 0 && (r = tracer_step(tracer, row, error)) > 0) {
         struct lane *lane = find_lane(drawing, row);
@@ -265,7 +265,7 @@ int trace_operators(struct tracer *tracer, struct error *error)
     struct drawing drawing = { tracer, .first_arrow = tracer->next_id * ARROWS_MAX };
     int r = add_lanes(&drawing, error);
 
-    for (size_t i = 0; r >= 0 && drawing.lanes.count > 0 && i < LENGTH(passes); i++)
+    for (size_t i = 0; r >= 0 && drawing.lanes.items && i < LENGTH(passes); i++)
         r = run_pass(&drawing, &passes[i], error);
     return r < 0 || !tracer_has_layer(tracer, "overlap") ? r : draw_overlaps(tracer, error);
 }

@@ -52,7 +52,7 @@ int trace_overlap(struct tracer *tracer, int64_t profile, int pid, struct error 
     struct overlap overlap = { paint, &painter };
     AUTO_STATEMENT row = NULL;
     int r = session_prepare(tracer->session, &row,
-                            "SELECT start_ns - ?2, duration_ns, activity = 'communication' "
+                            "SELECT start_ns, duration_ns, activity = 'communication' "
                             "FROM operator_rows CROSS JOIN operator_kinds k ON k.id = kind "
                             "WHERE profile = ?1 AND activity IS NOT NULL ORDER BY 1",
                             error);
@@ -60,7 +60,6 @@ int trace_overlap(struct tracer *tracer, int64_t profile, int pid, struct error 
     if (r < 0)
         return r;
     sqlite3_bind_int64(row, 1, profile);
-    sqlite3_bind_int64(row, 2, tracer->session->origin_ns);
     for (size_t band = 0; band < LENGTH(bands); band++)
         painter.tracks[band] = tracer_add_thread(tracer, pid, 0, "%s", bands[band].name);
     while ((r = tracer_step(tracer, row, error)) > 0) {

@@ -2,6 +2,26 @@
 
 #include "session/views.h"
 
+/* Format 1 kept the times of operators since the Unix epoch. */
+#define REBASED(time) time " - (SELECT origin_ns FROM main.session) AS " time
+
+// clang-format off
+#define REBASED_OPERATOR_TABLES \
+    "CREATE TEMP VIEW operator_rows AS SELECT id, kind, track, stream, " REBASED("start_ns") ", " \
+    "duration_ns, step, batch, launch_track, " REBASED("launch_ns") ", call_track, " \
+    REBASED("call_ns") " FROM main.operator_rows;" \
+    "CREATE TEMP VIEW step_rows AS SELECT rowid AS rowid, profile, step, batch, " \
+    REBASED("start_ns") ", computing_ns, communication_ns, overlapped_ns, free_ns, bubble_ns, " \
+    "preparing_ns FROM main.step_rows;" \
+    "CREATE TEMP VIEW collective_rows AS SELECT id, profile, step, name, type, group_id, " \
+    REBASED("start_ns") ", duration_ns, transit_ns, wait_ns, synchronization_ns, NULL AS batch " \
+    "FROM main.collective_rows;" \
+    "CREATE TEMP VIEW slice_rows AS SELECT rowid AS rowid, track, label, " REBASED("start_ns") ", " \
+    "duration_ns FROM main.slice_rows;" \
+    "CREATE TEMP VIEW track_values AS SELECT track, " REBASED("time_ns") ", value " \
+    "FROM main.track_values;"
+// clang-format on
+
 /* Each shows a file of its format as today's, so a change to the schema extends every one. */
 static const char *const migrations[SESSION_FORMAT_VERSION] = {
     [1] = "CREATE TEMP TABLE frames (id INTEGER PRIMARY KEY, function, file, line);"
@@ -12,7 +32,8 @@ static const char *const migrations[SESSION_FORMAT_VERSION] = {
           "CREATE TEMP VIEW request_rows AS "
           "SELECT *, NULL AS submitted_ns, NULL AS queued_ns FROM main.request_rows;"
           "CREATE TEMP VIEW leg_rows AS "
-          "SELECT *, NULL AS submitted_ns, NULL AS queued_ns FROM main.leg_rows",
+          "SELECT *, NULL AS submitted_ns, NULL AS queued_ns FROM "
+          "main.leg_rows;" REBASED_OPERATOR_TABLES,
 };
 
 int migration_apply(struct session *session, int format, struct error *error)

@@ -226,8 +226,7 @@ CREATE TABLE series (
 );
 CREATE TABLE sample_rows (series INTEGER NOT NULL, time_ns INTEGER NOT NULL, value REAL);
 
--- The tables from here to the views hold what an operator profiler recorded. It keeps wall-clock
--- time, so their times are nanoseconds since the Unix epoch.
+-- The tables from here to the views hold what an operator profiler or MSPTI recorded.
 
 -- One process's recording of one device.
 CREATE TABLE profiles (
@@ -235,7 +234,7 @@ CREATE TABLE profiles (
     rank              INTEGER,
     device            INTEGER,       -- as the profiler numbers it
     process           INTEGER,       -- in `processes`, if an agent recorded it too
-    format            TEXT NOT NULL, -- torch_npu, msprof, pytorch
+    format            TEXT NOT NULL, -- torch_npu, msprof, pytorch, mspti
     level             TEXT,          -- Level0, Level1, ...
     cann_version      TEXT,
     torch_npu_version TEXT,
@@ -314,7 +313,8 @@ CREATE TABLE collective_rows (
     duration_ns        INTEGER NOT NULL,
     transit_ns         INTEGER,
     wait_ns            INTEGER,
-    synchronization_ns INTEGER        -- the part of the wait before the first transfer
+    synchronization_ns INTEGER,       -- the part of the wait before the first transfer
+    batch              INTEGER
 );
 
 -- What a collective moved over each type of link. Durations add up over parallel links.
@@ -433,21 +433,22 @@ CREATE VIEW marks AS
 SELECT origin_ns + time_ns AS time_ns, mark_rows.name FROM session CROSS JOIN mark_rows;
 
 CREATE VIEW operators AS
-SELECT rank, name, type, core, stream, start_ns, duration_ns,
-       unit, step, batch AS batch_id, coalesce(launch_ns, call_ns) AS launched_ns, device, model,
-       block_dim, input_shapes, input_types, input_formats, output_shapes, output_types,
-       output_formats, (SELECT name FROM nodes WHERE id = p.node) AS node
-FROM operator_rows o
+SELECT rank, k.name, type, core, stream, origin_ns + start_ns AS start_ns, o.duration_ns,
+       unit, step, batch AS batch_id, origin_ns + coalesce(launch_ns, call_ns) AS launched_ns,
+       device, model, block_dim, input_shapes, input_types, input_formats, output_shapes,
+       output_types, output_formats, (SELECT name FROM nodes WHERE id = p.node) AS node
+FROM session CROSS JOIN operator_rows o
 CROSS JOIN operator_kinds k ON k.id = o.kind
 CROSS JOIN profiles p ON p.id = k.profile;
 
 CREATE VIEW operator_steps AS
-SELECT rank, device, step, batch AS batch_id, start_ns, computing_ns, communication_ns,
-       overlapped_ns, free_ns, bubble_ns, preparing_ns,
+SELECT rank, device, step, batch AS batch_id, origin_ns + start_ns AS start_ns, computing_ns,
+       communication_ns, overlapped_ns, free_ns, bubble_ns, preparing_ns,
        (SELECT name FROM nodes WHERE id = p.node) AS node
-FROM step_rows JOIN profiles p ON p.id = profile;
+FROM session CROSS JOIN step_rows JOIN profiles p ON p.id = profile;
 
 CREATE VIEW collectives AS
-SELECT rank, step, name, type, group_id, start_ns, duration_ns, transit_ns, wait_ns,
-       synchronization_ns, (SELECT name FROM nodes WHERE id = p.node) AS node
-FROM collective_rows JOIN profiles p ON p.id = profile;
+SELECT rank, step, c.name, type, group_id, origin_ns + start_ns AS start_ns, c.duration_ns,
+       transit_ns, wait_ns, synchronization_ns, (SELECT name FROM nodes WHERE id = p.node) AS node,
+       batch AS batch_id
+FROM session CROSS JOIN collective_rows c JOIN profiles p ON p.id = profile;

@@ -205,8 +205,7 @@ static const char fusion_sql[] =
     "FROM each JOIN ranks USING (profile) ORDER BY 1 DESC, lost DESC";
 
 static const char range_sql[] =
-    "SELECT coalesce(min(start_ns) - (SELECT origin_ns FROM session), 0), CAST(max(span) AS INTEGER) "
-    "FROM ranks GROUP BY NULL";
+    "SELECT coalesce(min(start_ns), 0), CAST(max(span) AS INTEGER) FROM ranks GROUP BY NULL";
 // clang-format on
 
 /* The statement at its first row, or NULL. A profile without an agent is the first replica's. */

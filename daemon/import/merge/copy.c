@@ -26,11 +26,11 @@ enum {
     SEQUENCE_REQUEST
 };
 
-/* at() moves a session's time to the common clock, and wall() a profiler's. */
+/* at() moves a session's time to the common clock. */
 // clang-format off
 #define ON_NODE(id) "(:node << 32) + " id
 #define IS_SMALL_ID " WHERE id BETWEEN 0 AND 0x7fffffff"
-#define STRETCH(move) move "(start_ns), " move "(start_ns + duration_ns) - " move "(start_ns)"
+#define STRETCH "at(start_ns), at(start_ns + duration_ns) - at(start_ns)"
 
 static const struct table {
     const char *name, *columns, *rest;
@@ -55,7 +55,7 @@ static const struct table {
     { "batch_runs", ":run + id, :request + request, :scheduler + scheduler, first_step, stride, "
                     "steps, is_prefill, tokens, first_length" },
     { "threads", ":thread + id, " ON_NODE("process") ", tid, name" },
-    { "span_rows", ":thread + thread, new_name(name), " STRETCH("at") ", attributes" },
+    { "span_rows", ":thread + thread, new_name(name), " STRETCH ", attributes" },
     { "open_spans", ":thread + thread, new_name(name), at(start_ns)" },
     { "frames", ":frame + id, function, file, line" },
     { "stack_nodes", ":stack + id, :stack + parent, :frame + frame" },
@@ -72,21 +72,22 @@ static const struct table {
                         "input_types, input_formats, output_shapes, output_types, output_formats, "
                         "unit, activity, model, block_dim, count, total_ns, min_ns, max_ns, squares" },
     { "operator_metrics", ":kind + kind, metric, value" },
-    { "operator_rows", ":operator + id, :kind + kind, :track + track, stream, " STRETCH("wall") ", "
-                       "step, :batch + batch, :track + launch_track, wall(launch_ns), "
-                       ":track + call_track, wall(call_ns)" },
-    { "step_rows", ":profile + profile, step, :batch + batch, wall(start_ns), computing_ns, "
+    { "operator_rows", ":operator + id, :kind + kind, :track + track, stream, " STRETCH ", "
+                       "step, :batch + batch, :track + launch_track, at(launch_ns), "
+                       ":track + call_track, at(call_ns)" },
+    { "step_rows", ":profile + profile, step, :batch + batch, at(start_ns), computing_ns, "
                    "communication_ns, overlapped_ns, free_ns, bubble_ns, preparing_ns" },
     { "collective_rows", ":collective + id, :profile + profile, step, name, type, group_id, "
-                         "wall(start_ns), duration_ns, transit_ns, wait_ns, synchronization_ns" },
+                         "at(start_ns), duration_ns, transit_ns, wait_ns, synchronization_ns, "
+                         ":batch + batch" },
     { "transfer_rows", ":collective + collective, link, bytes, duration_ns" },
     { "matrix_rows", ":profile + profile, step, group_id, from_member, to_member, link, bytes, "
                      "duration_ns" },
     { "group_members", "group_id, member, rank" },
     { "tracks", ":track + id, :profile + profile, layer, name" },
     { "slice_labels", ":label + id, name, detail" },
-    { "slice_rows", ":track + track, :label + label, " STRETCH("wall") },
-    { "track_values", ":track + track, wall(time_ns), value" },
+    { "slice_rows", ":track + track, :label + label, " STRETCH },
+    { "track_values", ":track + track, at(time_ns), value" },
 };
 // clang-format on
 
@@ -117,15 +118,6 @@ static void sql_at(sqlite3_context *call, UNUSED int count, sqlite3_value **valu
     if (sqlite3_value_type(values[0]) != SQLITE_NULL)
         sqlite3_result_int64(call,
                              move_time(sqlite3_user_data(call), sqlite3_value_int64(values[0])));
-}
-
-static void sql_wall(sqlite3_context *call, UNUSED int count, sqlite3_value **values)
-{
-    const struct copier *copier = sqlite3_user_data(call);
-    int64_t time_ns = MAX(sqlite3_value_int64(values[0]), 0) - copier->part->session->origin_ns;
-
-    if (sqlite3_value_type(values[0]) != SQLITE_NULL)
-        sqlite3_result_int64(call, copier->merger->origin_ns + move_time(copier, time_ns));
 }
 
 static int64_t renumber(const renumberings *all, sqlite3_value *value)
@@ -187,8 +179,10 @@ static bool lend_functions(sqlite3 *db, struct copier *copier)
         const char *name;
         void (*run)(sqlite3_context *call, int count, sqlite3_value **values);
     } functions[] = {
-        { "at", sql_at },         { "wall", sql_wall },           { "new_instance", sql_instance },
-        { "new_name", sql_name }, { "new_entries", sql_entries },
+        { "at", sql_at },
+        { "new_instance", sql_instance },
+        { "new_name", sql_name },
+        { "new_entries", sql_entries },
     };
     bool ok = true;
 

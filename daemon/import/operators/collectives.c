@@ -48,7 +48,7 @@ int64_t collectives_add(struct loader *loader, const struct collective *collecti
 
     writer_put(loader->writer,
                "INSERT INTO collective_rows VALUES (?, ?, ?, coalesce(?, ''), coalesce(?, ''), ?, "
-               "?, coalesce(?, 0), ?, ?, ?)",
+               "?, coalesce(?, 0), ?, ?, ?, NULL)",
                INTEGER(++loader->last_ids.collective),
                INTEGER(collective->profile ?: loader->now.profiles[0].id),
                INTEGER(collective->step), STORED(collective->name), STORED(type),
@@ -211,6 +211,22 @@ static void warn_of_rdma(struct loader *loader)
                     loader->now.output->path);
 }
 
+/* Each is in the batch of its operator, whose start the vendor's analysis rounds to a double. */
+static void assign_batches(struct loader *loader)
+{
+    writer_execute(loader->writer, "DELETE FROM collective_batches");
+    writer_put(loader->writer,
+               "INSERT OR IGNORE INTO collective_batches SELECT profile, start_ns, batch "
+               "FROM operator_rows o CROSS JOIN operator_kinds k ON k.id = kind "
+               "WHERE o.id >= ? AND activity = 'communication'",
+               INTEGER(loader->now.first_operator));
+    writer_put(loader->writer,
+               "UPDATE collective_rows AS c SET batch = (SELECT batch FROM collective_batches b "
+               "WHERE b.profile = c.profile AND b.start_ns BETWEEN c.start_ns - 500 AND "
+               "c.start_ns + 500) WHERE id >= ?",
+               INTEGER(loader->now.first_collective));
+}
+
 void collectives_finish(struct loader *loader)
 {
     const struct output_state *now = &loader->now;
@@ -219,6 +235,8 @@ void collectives_finish(struct loader *loader)
         drop_sums(loader);
     else if (now->has_communication)
         derive_collectives(loader);
+    if (now->batches.count > 0)
+        assign_batches(loader);
     if (!now->has_collectives || !now->has_matrix) {
         assign_tasks(loader);
         warn_of_rdma(loader);

@@ -31,6 +31,8 @@ static const char scratch_tables[] =
     /* The parts of collectives. One without a link is a wait. */
     "CREATE TEMP TABLE tasks (track INTEGER, start_ns INTEGER, duration_ns, link, from_member,"
     "  to_member, bytes, is_main, collective INTEGER);"
+    "CREATE TEMP TABLE collective_batches (profile INTEGER, start_ns INTEGER, batch,"
+    "  PRIMARY KEY (profile, start_ns)) WITHOUT ROWID;"
     "CREATE TEMP TABLE vendor_steps (profile, step, computing_ns, communication_ns, overlapped_ns,"
     "  free_ns, bubble_ns, preparing_ns);"
     "CREATE TEMP TABLE kind_times (kind INTEGER PRIMARY KEY, time_ns);"

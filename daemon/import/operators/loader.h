@@ -4,6 +4,8 @@
  *
  * Failures to write are sticky, as the writer's are, and come up in loader_advance(). What must be
  * joined goes through temporary tables, so memory does not grow with the input.
+ *
+ * Times are the files' own, since the Unix epoch, until the import's last step rebases its rows.
  */
 #pragma once
 
@@ -46,15 +48,17 @@ struct output_state {
     periods steps, batches; /* by start */
 };
 
+struct row_ids {
+    int64_t profile, kind, operator_row, collective, track, label;
+};
+
 struct loader {
     struct input_observer observer; /* first, so that its functions find the loader */
     const struct operator_import *import;
     struct writer *writer;
     int64_t bytes_read, bytes_in_all;
     int64_t world_size;
-    struct {
-        int64_t profile, kind, operator_row, collective, track, label;
-    } last_ids;
+    struct row_ids last_ids;
     struct dictionary labels, tracks, kinds, metrics;
     struct output_state now;
 };

@@ -273,6 +273,30 @@ static int draft_commit(struct draft *draft, const char *session, struct error *
     return 0;
 }
 
+/* Only now is it known when the window of a whole session opened. */
+static void rebase_times(struct loader *loader, const struct row_ids *before)
+{
+#define ORIGIN "(SELECT origin_ns FROM session)"
+    const struct {
+        const char *sql;
+        int64_t after;
+    } updates[] = {
+        { "UPDATE operator_rows SET start_ns = start_ns - " ORIGIN
+          ", launch_ns = launch_ns - " ORIGIN ", call_ns = call_ns - " ORIGIN " WHERE id > ?",
+          before->operator_row },
+        { "UPDATE collective_rows SET start_ns = start_ns - " ORIGIN " WHERE id > ?",
+          before->collective },
+        { "UPDATE step_rows SET start_ns = start_ns - " ORIGIN " WHERE profile > ?",
+          before->profile },
+        { "UPDATE slice_rows SET start_ns = start_ns - " ORIGIN " WHERE track > ?", before->track },
+        { "UPDATE track_values SET time_ns = time_ns - " ORIGIN " WHERE track > ?", before->track },
+    };
+
+    writer_flush(loader->writer);
+    for (size_t i = 0; i < LENGTH(updates); i++)
+        writer_put(loader->writer, updates[i].sql, INTEGER(updates[i].after));
+}
+
 static int write_draft(const struct operator_import *import, const char *path,
                        const struct outputs *outputs, struct error *error)
 {
@@ -285,9 +309,12 @@ static int write_draft(const struct operator_import *import, const char *path,
     AUTO(loader) loader = loader_new(import, writer);
     if (!loader)
         return error_no_memory(error);
+
+    struct row_ids before = loader->last_ids;
     r = load_outputs(loader, outputs, error);
     if (r < 0)
         return r;
+    rebase_times(loader, &before);
     writer_execute(writer, "COMMIT");
     return loader_advance(loader, loader->bytes_in_all, error);
 }

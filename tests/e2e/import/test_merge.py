@@ -413,9 +413,9 @@ def test_operators_merge(npuprof, tmp_path):
     assert all(rank.items() >= TIMES.items() for rank in summary["ranks"])
     for view in "operators", "operator_steps", "collectives":
         for path in paths:
-            own = [row[:-1] for row in query(path, f"SELECT * FROM {view}")]
             ours = query(merged, f"SELECT * FROM {view} WHERE node = ?", path.stem)
-            assert [row[:-1] for row in ours] == own != []
+            unnamed = [tuple(None if it == path.stem else it for it in row) for row in ours]
+            assert unnamed == query(path, f"SELECT * FROM {view}") != []
     events = json.loads(merged.with_name("overview_trace_view.json").read_text())["traceEvents"]
     assert len({it["id"] for it in events if it["ph"] == "f"}) == 2 * len(KERNELS)
     npuprof("export", "-i", merged)
@@ -427,7 +427,7 @@ def test_one_rank_on_two_nodes_is_told_apart(npuprof, tmp_path):
     """As a prefill and a decode instance each have a rank 0."""
     peaks = "".join(
         f"INSERT INTO tracks VALUES ({900 + i}, 1, 'memory', 'pool{i}');"
-        f"INSERT INTO track_values SELECT {900 + i}, origin_ns, {i} FROM session;"
+        f"INSERT INTO track_values VALUES ({900 + i}, 0, {i});"
         for i in range(5)
     )
     torch_folder(tmp_path / "profile", 0, trace_view_json=trace())

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 from pytest import approx
 
-from harness import query
+from harness import ROOT, query
 from profiles import (
     BASE_NS,
     HARDWARE,
@@ -454,3 +454,42 @@ def test_two_captures_of_one_rank_are_not_mixed_silently(npuprof, tmp_path):
 
     assert "rank 0 is in 2 of these" in Imported(npuprof, tmp_path / "profiles", tmp_path).warnings
     assert Imported(npuprof, tmp_path / "profiles/monday", tmp_path).warnings == ""
+
+
+def test_the_operators_of_format_1_are_read_as_todays(npuprof, tmp_path):
+    """Its operator tables count from the Unix epoch."""
+    memory = f"Component,Timestamp(us),Total Reserved(MB)\nAPP,{stamp(7)},5\n"
+    for rank in 0, 1:
+        torch_folder(tmp_path / "in", rank, trace_view_json=trace(), memory_record_csv=memory)
+    new, old = tmp_path / "new.db", tmp_path / "old.db"
+    npuprof("import", tmp_path / "in", "-o", new)
+    shutil.copy(ROOT / "tests/sessions/format-1.db", old)
+    with closing(sqlite3.connect(old)) as db, db:
+        db.execute("ATTACH ? AS new", [str(new)])
+        (origin_ns,) = db.execute("SELECT origin_ns FROM new.session").fetchone()
+        for (table,) in db.execute(
+            "SELECT name FROM main.sqlite_schema WHERE type = 'table'"
+        ).fetchall():
+            columns = [
+                f"{name} + {origin_ns}"
+                if name in ("start_ns", "launch_ns", "call_ns", "time_ns")
+                else name
+                for _, name, *_ in db.execute(f"PRAGMA main.table_info({table})")
+            ]
+            db.execute(f"DELETE FROM main.{table}")
+            db.execute(f"INSERT INTO main.{table} SELECT {', '.join(columns)} FROM new.{table}")
+
+    def answers(path):
+        npuprof("export", "-i", path, "-o", tmp_path / path.stem)
+        views = "operators", "operator_steps", "collectives"
+        return (
+            {file.name: file.read_bytes() for file in (tmp_path / path.stem).glob("*.[cj]s*")},
+            [npuprof("sql", "--csv", path, f"SELECT * FROM {view}").stdout for view in views],
+            npuprof.json("operators", path),
+            npuprof.json("diagnose", path)["findings"],
+        )
+
+    assert query(old, "SELECT min(start_ns) FROM operator_rows") == [(BASE_NS,)]
+    assert query(new, "SELECT min(start_ns) FROM operator_rows") == [(1_000_000,)]
+    assert query(new, "SELECT min(start_ns) FROM operators") == [(BASE_NS,)]
+    assert answers(old) == answers(new)
