@@ -15,6 +15,7 @@ base = declare_dependency(
     'params.c',
     'proc.c',
     'program.c',
+    'step_cost.c',
     'superkernel.c',
     'text.c',
     'vector.c',

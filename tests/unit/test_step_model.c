@@ -44,9 +44,9 @@ static struct law draw_law(int family)
     };
 }
 
-static double healthy_ms(const struct law *law, const struct step_load *step)
+static double healthy_ms(const struct law *law, const struct step_shape *step)
 {
-    const double *measure = step->measures;
+    const float *measure = step->measures;
     double tokens = measure[STEP_PREFILL_TOKENS] + measure[STEP_DECODE_TOKENS];
     double compute = law->token_ms * (law->is_padded ? exp2(ceil(log2(tokens))) : tokens) +
                      law->attention_ms * measure[STEP_PREFILL_ATTENTION];
@@ -78,9 +78,9 @@ static void admit(struct load *load, double burst)
     }
 }
 
-static struct step_load schedule(struct load *load)
+static struct step_shape schedule(struct load *load)
 {
-    struct step_load step = { 0 };
+    struct step_shape step = { 0 };
 
     for (unsigned i = 0; i < load->count; i++) {
         struct sequence *sequence = &load->sequences[i];
@@ -114,7 +114,7 @@ static void run_engine(int family, struct tally *tally)
     for (int i = 0; i < STEPS; i++) {
         admit(&load, i % 4000 > 3000 ? 3 : 1);
 
-        struct step_load step = schedule(&load);
+        struct step_shape step = schedule(&load);
         double ms = healthy_ms(&law, &step), factor = between(3, 30);
         bool is_stalled = erand48(seed) < STALL_CHANCE;
         bool is_flagged =
@@ -146,4 +146,40 @@ START_TEST(stalls_are_told_from_steps_that_are_merely_large)
 }
 END_TEST
 
-SUITE("step_model", stalls_are_told_from_steps_that_are_merely_large)
+/* One step in ten is a stall. The truth is the law without its noise. */
+START_TEST(estimates_follow_the_law_and_its_scatter)
+{
+    for (int engine = 0; engine < 20; engine++) {
+        seed[0] = 0x330e, seed[1] = engine % 4, seed[2] = UNSEEN_SEEDS + engine;
+
+        AUTO_FREE struct step_cost *cost = calloc(1, sizeof(*cost));
+        struct load load = { between(0.01, 0.25), between(100, 4000), between(50, 600), 8192 };
+        struct law law = draw_law(engine % 4), exact = law;
+        double error = 0, scatter = 0;
+
+        for (int i = 0; i < STEPS / 4; i++) {
+            admit(&load, 1);
+
+            struct step_shape step = schedule(&load);
+            step_cost_add(cost, &step, 1e6 * healthy_ms(&law, &step) * (i % 10 ? 1 : 20));
+        }
+        step_cost_fit(cost);
+        exact.noise = 0;
+        for (int i = 0; i < 1000; i++) {
+            admit(&load, 1);
+
+            struct step_shape step = schedule(&load);
+            struct step_estimate estimate = step_cost_estimate(cost, &step);
+            error += fabs(log(estimate.ns / 1e6 / healthy_ms(&exact, &step))) / 1000;
+            scatter += estimate.scatter / 1000;
+        }
+        printf("family %d: error %.3f; scatter %.3f of %.3f\n", engine % 4, error, scatter,
+               law.noise);
+        ck_assert_double_le(error, 0.1);
+        ck_assert_double_eq_tol(scatter, law.noise, 0.07);
+    }
+}
+END_TEST
+
+SUITE("step_model", stalls_are_told_from_steps_that_are_merely_large,
+      estimates_follow_the_law_and_its_scatter)

@@ -247,11 +247,13 @@ static void track_batch(struct tracked_process *process, const struct record_bat
 {
     struct cursor rest = cursor_after(&batch->header, sizeof(*batch));
     const struct record_member *member;
-    struct step_load load = { 0 };
+    struct step_shape load = { 0 };
 
     for (uint32_t i = 0; i < batch->header.argument && (member = take_member(&rest, ref)); i++) {
         if (process->tracker->watch.limits)
-            step_load_add(&load, member);
+            step_shape_add(&load, member->is_prefill, member->tokens,
+                           member->sequence_length == RECORD_UNKNOWN ? member->tokens
+                                                                     : member->sequence_length);
         track_member(process, ref, member->is_prefill, now_ns);
     }
     traffic_add_batch(&process->instance->traffic, batch);

@@ -24,7 +24,7 @@ struct step_timer {
     struct begun_step {
         uint64_t handle;
         int64_t start_ns;
-        struct step_load step;
+        struct step_shape step;
     } in_flight[BATCHES_IN_FLIGHT];
 };
 
@@ -56,7 +56,7 @@ void watch_wait(struct watch *watch, const char *label, enum latency latency, in
 }
 
 int64_t watch_step_begin(struct watch *watch, struct step_timer **timer, uint64_t handle,
-                         int64_t start_ns, const struct step_load *load)
+                         int64_t start_ns, const struct step_shape *load)
 {
     if (watch->limits && !*timer)
         *timer = calloc(1, sizeof(**timer));
@@ -78,7 +78,7 @@ static void time_step(struct watch *watch, struct step_timer *timer, const char 
     int64_t ns = end_ns - (was_awaited ? timer->ended_ns : MAX(begun->start_ns, timer->ended_ns));
 
     timer->ended_ns = end_ns;
-    /* A slow step teaches the model nothing, so it still expects the same. */
+    /* One slow step does not move the model, so it still expects the same. */
     if (ns > 0 && step_model_observe(&timer->model, &begun->step, (double)ns))
         fire(watch, TRIGGER_SLOW_STEP, "a step took %.0f ms where %.0f ms was due in %s", ms(ns),
              step_model_expected_ns(&timer->model, &begun->step) / NS_PER_MS, label);

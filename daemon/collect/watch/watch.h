@@ -45,7 +45,7 @@ void watch_wait(struct watch *watch, const char *label, enum latency latency, in
 
 /* Returns how long the step should take, or 0. */
 int64_t watch_step_begin(struct watch *watch, struct step_timer **timer, uint64_t handle,
-                         int64_t start_ns, const struct step_load *load);
+                         int64_t start_ns, const struct step_shape *load);
 void watch_step_end(struct watch *watch, struct step_timer *timer, const char *label,
                     uint64_t handle, int64_t end_ns);
 
