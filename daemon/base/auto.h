@@ -32,6 +32,9 @@
 #define AUTO_FCLOSE CLEANUP(fclosep)
 
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+/* A macro's value as a string literal. */
+#define TEXT_OF(macro) TEXT_OF_TOKENS(macro)
+#define TEXT_OF_TOKENS(tokens) #tokens
 #define UNUSED __attribute__((unused))
 #define PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 

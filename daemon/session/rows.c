@@ -30,6 +30,13 @@ double row_real(sqlite3_stmt *row, int column)
     return isfinite(real) ? real : NAN;
 }
 
+char *row_copy_text(sqlite3_stmt *row, int column)
+{
+    const char *text = row_text(row, column) ?: "";
+
+    return text_copy(text, strlen(text));
+}
+
 json_t *row_json(sqlite3_stmt *row, int column)
 {
     switch (sqlite3_column_type(row, column)) {
@@ -64,6 +71,18 @@ json_t *row_object(sqlite3_stmt *row, int count)
         if (add_column(object, row, i) < 0)
             return NULL;
     return TAKE(object);
+}
+
+int rows_read(struct session *session, const char *sql, row_reader *add, void *context,
+              struct error *error)
+{
+    AUTO_STATEMENT row = NULL;
+    int r = session_prepare(session, &row, sql, error);
+
+    while (r >= 0 && (r = session_step(session, row, error)) > 0)
+        if (!add(context, row))
+            return error_no_memory(error);
+    return r;
 }
 
 static int append_object(json_t *array, sqlite3_stmt *row)

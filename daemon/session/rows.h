@@ -65,10 +65,18 @@ static inline const char *row_text(sqlite3_stmt *row, int column)
     return (const char *)sqlite3_column_text(row, column);
 }
 
+/* A repaired copy, in which NULL is empty. NULL without memory. */
+char *row_copy_text(sqlite3_stmt *row, int column);
+
 json_t *row_json(sqlite3_stmt *row, int column);
 
 /* The first `count` columns, by their names. A name such as "simulated:bool" makes a boolean. */
 json_t *row_object(sqlite3_stmt *row, int count);
+
+/* Calls `add`, which is false without memory, for each row. */
+typedef bool row_reader(void *context, sqlite3_stmt *row);
+int rows_read(struct session *session, const char *sql, row_reader *add, void *context,
+              struct error *error);
 
 /* An array with an object for each row. `sql` may take `key` as ?1. */
 int rows_objects(struct session *session, const char *sql, int64_t key, json_t **ret,

@@ -1,4 +1,5 @@
 #include "analysis/diagnosis/stages.h"
+#include "analysis/stacks/stacks.h"
 
 void deployment_free(struct deployment *deployment)
 {
@@ -19,6 +20,7 @@ void deployment_free(struct deployment *deployment)
         spool_clear(&replica->request_steps);
         spool_clear(&replica->loads);
     }
+    stacks_free(deployment->stacks);
     free(deployment->processes.items);
     free(deployment->replicas.items);
     free(deployment->devices.items);
@@ -48,6 +50,8 @@ int deployment_new(struct deployment **ret, struct session *session,
     int r = processes_load(deployment, error);
     if (r >= 0)
         r = spans_load(deployment, error);
+    if (r >= 0)
+        r = stacks_load(&deployment->stacks, session, error);
     if (r < 0)
         return r;
 
@@ -123,13 +127,7 @@ bool deployment_has_sibling(const struct deployment *deployment, const struct re
 int deployment_read(const struct deployment *deployment, const char *sql, row_reader *add,
                     void *context, struct error *error)
 {
-    AUTO_STATEMENT row = NULL;
-    int r = session_prepare(deployment->session, &row, sql, error);
-
-    while (r >= 0 && (r = session_step(deployment->session, row, error)) > 0)
-        if (!add(context, row))
-            return error_no_memory(error);
-    return r;
+    return rows_read(deployment->session, sql, add, context, error);
 }
 
 json_t *deployment_request_name(const struct deployment *deployment, request_key request)

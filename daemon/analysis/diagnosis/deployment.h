@@ -173,6 +173,7 @@ struct deployment {
     struct session *session;
     const struct workload *workload;
     const struct gauges *gauges; /* set only for rules */
+    struct stacks *stacks;       /* see step_samples.h */
     VECTOR(struct engine_process) processes;
     VECTOR(struct replica) replicas;
     VECTOR(struct rated_device) devices;

@@ -24,7 +24,6 @@ bool ranks_book(struct replica *replica);
 bool baseline_measure(struct replica *replica);
 
 /* Calls `add`, which is false without memory, for each row. */
-typedef bool row_reader(void *context, sqlite3_stmt *row);
 int deployment_read(const struct deployment *deployment, const char *sql, row_reader *add,
                     void *context, struct error *error);
 

@@ -1,0 +1,35 @@
+/*
+ * What a process's threads were doing during a replica's steps: its stack samples in time order,
+ * each with its step. A sample is an instant, so all of its weight goes to the step that holds it.
+ */
+#pragma once
+
+#include "analysis/diagnosis/deployment.h"
+#include "analysis/stacks/stacks.h"
+
+struct step_sample {
+    const struct step *step;       /* NULL while the engine had no work */
+    const struct stack_kind *kind; /* its stack, state and span */
+    int64_t time_ns, weight_ns;
+    int32_t thread;
+    /* It only waited: for work, for another process or for the device. That is nobody's cost. */
+    bool is_idle;
+};
+
+struct sample_walk {
+    const struct stacks *stacks;
+    const struct replica *replica;
+    bool is_front, has_peers;
+    int64_t to_ns;
+    size_t step;
+    struct step_sample sample;
+    struct spool_cursor samples;
+};
+
+/* Over the samples from `from_ns` to before `to_ns`. The replica's steps must be loaded. */
+void sample_walk_begin(struct sample_walk *walk, const struct deployment *deployment,
+                       const struct replica *replica, const struct engine_process *process,
+                       int64_t from_ns, int64_t to_ns);
+
+/* NULL at the end. A sample lasts until the next is given. */
+const struct step_sample *sample_walk_next(struct sample_walk *walk);

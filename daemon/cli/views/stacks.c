@@ -1,0 +1,80 @@
+#include "cli/views/stacks.h"
+
+#include <ctype.h>
+#include <sys/param.h>
+
+#include "analysis/stacks/groups.h"
+#include "base/text.h"
+#include "cli/views/table.h"
+#include "cli/views/terminal.h"
+
+#define BRIEF_FRAMES 4
+
+static const char *state_phrase(const char *state)
+{
+    static const char *const phrases[][2] = {
+        { "gil", "waiting for the GIL" },
+        { "runnable", "waiting for a CPU" },
+    };
+
+    for (size_t i = 0; i < LENGTH(phrases); i++)
+        if (text_equal(state, phrases[i][0]))
+            return phrases[i][1];
+    return state;
+}
+
+static void print_heading(const json_t *group, int indent)
+{
+    const json_t *threads = json_at(group, "threads"), *first = json_array_get(threads, 0);
+    char name[STACK_GROUP_NAME_SIZE], line[4 * CELL_SIZE] = "";
+
+    stack_group_name(group, name);
+    name[0] = (char)toupper((unsigned char)name[0]);
+    text_append(line, sizeof(line), "", "%s", name);
+    if (json_at(first, "instance") && indent == 0)
+        text_append(line, sizeof(line), " of ", "%s", CELL(first, "instance", NULL));
+    if (json_array_size(threads) == 1 && json_at(first, "pid"))
+        text_append(line, sizeof(line), " ", "(pid %.0f)", number_at(first, "pid"));
+    if (json_at(first, "state"))
+        text_append(line, sizeof(line), ": ", "%s", state_phrase(CELL(first, "state", NULL)));
+    if (json_at(first, "span"))
+        text_append(line, sizeof(line), ", in the span ", "%s", CELL(first, "span", NULL));
+    say(stdout, "%*s%s", indent, "", line);
+}
+
+static void print_group(const json_t *group, int indent, size_t most)
+{
+    const json_t *frames = json_at(group, "frames");
+    size_t count = json_array_size(frames);
+
+    print_heading(group, indent);
+    for (size_t i = 0; i < MIN(count, most); i++) {
+        const json_t *frame = json_array_get(frames, i);
+
+        say(stdout, "%*s    %s (%s:%s)", indent, "", CELL(frame, "name", NULL),
+            CELL(frame, "file", NULL), CELL(frame, "line", cell_whole));
+    }
+    if (count > most)
+        say(stdout, "%*s    and %zu more, which --json has", indent, "", count - most);
+}
+
+void stacks_print(const json_t *groups)
+{
+    const json_t *group;
+    size_t i;
+
+    json_array_foreach (groups, i, group) {
+        if (i > 0)
+            putchar('\n');
+        print_group(group, 0, SIZE_MAX);
+    }
+}
+
+void stacks_print_briefly(const json_t *groups, int indent)
+{
+    const json_t *group;
+    size_t i;
+
+    json_array_foreach (groups, i, group)
+        print_group(group, indent, BRIEF_FRAMES);
+}
