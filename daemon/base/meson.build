@@ -5,6 +5,7 @@ base_needs = [declare_dependency(include_directories: daemon_includes),
 base = declare_dependency(
   link_with: static_library('base',
     'container.c',
+    'dictionary.c',
     'error.c',
     'files.c',
     'jobs.c',

@@ -16,7 +16,6 @@ importers = declare_dependency(
     'operators/collectives.c',
     'operators/concurrency.c',
     'operators/database.c',
-    'operators/dictionary.c',
     'operators/kernels.c',
     'operators/loader.c',
     'operators/operators.c',

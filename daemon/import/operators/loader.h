@@ -10,7 +10,7 @@
 #pragma once
 
 #include "base/parse/input.h"
-#include "import/operators/dictionary.h"
+#include "base/dictionary.h"
 #include "import/operators/operators.h"
 #include "import/operators/outputs.h"
 #include "session/writer.h"

@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "import/operators/database.h"
-#include "import/operators/dictionary.h"
+#include "base/dictionary.h"
 #include "import/operators/vendor.h"
 
 #define DEPTH_MAX 12

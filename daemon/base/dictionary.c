@@ -1,4 +1,4 @@
-#include "import/operators/dictionary.h"
+#include "base/dictionary.h"
 
 #include <sys/param.h>
 
