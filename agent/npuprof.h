@@ -200,6 +200,40 @@ uint64_t npuprof_batch_begin(const struct npuprof_batch *batch,
 void npuprof_batch_end(uint64_t handle, uint64_t time_ns, uint32_t accepted_tokens);
 
 /*
+ * A rank's steps: its part in a batch, as its host launched it and as its device ran it. A process
+ * that reports none has its spans "forward" and "dummy_forward" taken for them.
+ */
+
+/* A time of 0 is unknown. The device's times are on the clock of npuprof_now() too. */
+struct npuprof_step {
+    size_t size;
+    uint64_t engine_step; /* its batch's; with 0, the batch is found by time */
+    /*
+     * The times in the middle are for a step that also waits for its device: when the host had
+     * launched the model and had not begun to wait, and when the device came to that point.
+     */
+    uint64_t host_start_ns, host_launched_ns, host_end_ns;
+    uint64_t device_start_ns, device_launched_ns, device_end_ns;
+    uint32_t graph_mode;    /* enum npuprof_graph_mode */
+    uint32_t padded_tokens; /* the size that ran */
+    uint32_t is_dummy;      /* it has no batch, and only keeps in step with other ranks */
+    uint32_t reserved;
+};
+
+#define NPUPROF_STEP_INIT                                                                         \
+    {                                                                                             \
+        sizeof(struct npuprof_step), 0, 0, 0, 0, 0, 0, 0, NPUPROF_GRAPH_UNKNOWN, NPUPROF_UNKNOWN, \
+            0, 0                                                                                  \
+    }
+
+/* Clears the times, sets the host's start, and records the step, so that a hang in it shows. */
+void npuprof_step_begin(struct npuprof_step *step);
+/* Sets the host's end, and records the step. */
+void npuprof_step_end(struct npuprof_step *step);
+/* Adds what is known by now to the step with that host_start_ns. One of 0 is ignored. */
+void npuprof_step_record(const struct npuprof_step *step);
+
+/*
  * A window on this process's own instance, as an engine's /start_profile opens it. These two wait
  * for the daemon, up to 30 s: keep them off the model's thread. They return 0 once it has answered,
  * whatever it said, or a negative errno if it could not be reached.

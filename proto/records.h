@@ -28,6 +28,7 @@ enum record_kind {
     RECORD_BATCH_END,
     RECORD_PROXY_SPAN,
     RECORD_PROXY_COUNTER,
+    RECORD_STEP,
 };
 
 struct record {
@@ -142,6 +143,18 @@ struct record_batch_end {
     struct record header;
     struct record_stamp stamp;
     uint64_t handle;
+};
+
+/*
+ * Argument: the padded size, or RECORD_UNKNOWN. Each record of a rank's step says all that is known
+ * of it so far, and `host_start` tells which step it is. The other times are 0 while unknown.
+ */
+struct record_step {
+    struct record header;
+    uint64_t engine_step; /* its batch's, or 0 */
+    uint64_t host_start, host_launched, host_end;
+    uint64_t device_start, device_launched, device_end;
+    uint32_t graph_mode, is_dummy;
 };
 
 #define RECORD_SIZE_MAX 0xfffff8u

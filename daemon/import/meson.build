@@ -13,6 +13,7 @@ importers = declare_dependency(
     'merge/instances.c',
     'merge/legs.c',
     'merge/merge.c',
+    'merge/remote_ranks.c',
     'operators/collectives.c',
     'operators/concurrency.c',
     'operators/database.c',

@@ -8,8 +8,8 @@
 #include "session/views.h"
 
 const char *const archive_tables[] = {
-    ARCHIVE_SESSIONS, "requests",  "batches",        "batch_requests", "spans", "samples",
-    "marks",          "operators", "operator_steps", "collectives",    NULL,
+    ARCHIVE_SESSIONS, "requests", "batches",   "batch_requests", "rank_steps",  "spans",
+    "samples",        "marks",    "operators", "operator_steps", "collectives", NULL,
 };
 
 static const char session_sql[] =

@@ -1,6 +1,7 @@
 session_needs = [base, sqlite]
 session = declare_dependency(
   link_with: static_library('session',
+    'batch_finder.c',
     'bulk.c',
     'cache.c',
     'fleet.c',
@@ -17,6 +18,7 @@ session = declare_dependency(
     'record/batches.c',
     'record/decode.c',
     'record/lifecycle.c',
+    'record/rank_steps.c',
     'record/recording.c',
     'record/replay.c',
     'record/request.c',

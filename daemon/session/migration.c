@@ -1,5 +1,6 @@
 #include "session/migration.h"
 
+#include "session/batch_finder.h"
 #include "session/views.h"
 
 /* Format 1 kept the times of operators since the Unix epoch. */
@@ -20,11 +21,28 @@
     "duration_ns FROM main.slice_rows;" \
     "CREATE TEMP VIEW track_values AS SELECT track, " REBASED("time_ns") ", value " \
     "FROM main.track_values;"
+
+/* As record/rank_steps.c makes them. MATERIALIZED keeps a query's filters from batch_of(). */
+#define STEPS_FROM_SPANS \
+    "WITH every AS (SELECT thread, name, start_ns, start_ns + duration_ns AS end_ns " \
+    "  FROM span_rows UNION ALL SELECT thread, name, start_ns, NULL FROM open_spans), " \
+    "sorted AS MATERIALIZED (SELECT process, start_ns, max(end_ns) AS end_ns, " \
+    "  n.name != 'forward' AS is_dummy FROM every CROSS JOIN names n ON n.id = every.name " \
+    "  CROSS JOIN threads t ON t.id = thread WHERE n.name IN ('forward', 'dummy_forward') " \
+    "  GROUP BY 1, 2 ORDER BY 1, 2), " \
+    "tied AS MATERIALIZED (SELECT *, iif(is_dummy, NULL, batch_of(0, process, start_ns)) AS batch " \
+    "  FROM sorted) " \
+    "SELECT process, start_ns AS host_start_ns, end_ns AS host_end_ns, NULL AS device_start_ns, " \
+    "  NULL AS device_end_ns, batch, NULL AS engine_step, NULL AS is_graph, " \
+    "  NULL AS padded_tokens, is_dummy, NULL AS host_launched_ns, NULL AS device_launched_ns " \
+    "FROM tied"
 // clang-format on
 
 /* Each shows a file of its format as today's, so a change to the schema extends every one. */
 static const char *const migrations[SESSION_FORMAT_VERSION] = {
-    [1] = "CREATE TEMP TABLE frames (id INTEGER PRIMARY KEY, function, file, line);"
+    [1] = "CREATE TEMP VIEW batch_rows AS SELECT *, NULL AS padded_tokens FROM main.batch_rows;"
+          "CREATE TEMP VIEW rank_step_rows AS " STEPS_FROM_SPANS ";"
+          "CREATE TEMP TABLE frames (id INTEGER PRIMARY KEY, function, file, line);"
           "CREATE TEMP TABLE stack_nodes (id INTEGER PRIMARY KEY, parent, frame);"
           "CREATE TEMP TABLE stack_kinds (id INTEGER PRIMARY KEY, stack, state, span, holds_gil);"
           "CREATE TEMP TABLE stack_log (thread, start_ns, period_ns, entries);"
@@ -42,5 +60,7 @@ int migration_apply(struct session *session, int format, struct error *error)
         return 0;
     if (format < 1)
         return session_damaged(session, "it has no format", error);
+    if (batch_finder_lend(session->db) != SQLITE_OK)
+        return error_no_memory(error);
     return session_execute(session, migrations[format], error) ?: views_define(session, error);
 }

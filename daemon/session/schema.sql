@@ -151,6 +151,7 @@ CREATE TABLE batch_rows (
     accepted_tokens INTEGER,
     is_graph        INTEGER,
     engine_step     INTEGER,
+    padded_tokens   INTEGER,          -- from its ranks' steps, which also correct is_graph
     PRIMARY KEY (scheduler, step)
 ) WITHOUT ROWID;
 
@@ -167,6 +168,24 @@ CREATE TABLE batch_runs (
     tokens       INTEGER NOT NULL,
     first_length INTEGER
 );
+
+-- A rank's part in a batch. The times `launched` divide a step that also waits for its device:
+-- see struct npuprof_step.
+CREATE TABLE rank_step_rows (
+    process            INTEGER,
+    host_start_ns      INTEGER,
+    host_end_ns        INTEGER, -- NULL if the rank was still in it at the end
+    device_start_ns    INTEGER,
+    device_end_ns      INTEGER,
+    batch              INTEGER, -- batch_rows.id: see batch_finder.h
+    engine_step        INTEGER,
+    is_graph           INTEGER,
+    padded_tokens      INTEGER,
+    is_dummy           INTEGER NOT NULL DEFAULT 0,
+    host_launched_ns   INTEGER,
+    device_launched_ns INTEGER,
+    PRIMARY KEY (process, host_start_ns)
+) WITHOUT ROWID;
 
 CREATE TABLE names (id INTEGER PRIMARY KEY, name TEXT NOT NULL);
 CREATE TABLE threads (id INTEGER PRIMARY KEY, process INTEGER NOT NULL, tid INTEGER NOT NULL, name TEXT);
@@ -385,7 +404,7 @@ SELECT b.id, i.name AS instance,
        prefill_tokens + decode_tokens AS tokens,
        prefill_size, decode_size, prefill_tokens, decode_tokens, context_tokens, running, waiting,
        kv_usage, kv_blocks, draft_tokens, accepted_tokens, is_graph, engine_step, p.pid,
-       (SELECT name FROM nodes WHERE id = p.id >> 32) AS node
+       (SELECT name FROM nodes WHERE id = p.id >> 32) AS node, padded_tokens
 FROM session CROSS JOIN batch_rows b
 JOIN schedulers s ON s.id = b.scheduler
 JOIN processes p ON p.id = s.process
@@ -402,6 +421,20 @@ CROSS JOIN request_rows r ON r.id = run.request
 CROSS JOIN batch_rows b ON b.scheduler = run.scheduler
      AND step BETWEEN first_step AND first_step + (steps - 1) * stride
      AND (step - first_step) % stride = 0;
+
+CREATE VIEW rank_steps AS
+SELECT batch AS batch_id, i.name AS instance, p.rank, p.device,
+       origin_ns + host_start_ns AS host_start_ns,
+       origin_ns + host_end_ns AS host_end_ns,
+       origin_ns + device_start_ns AS device_start_ns,
+       origin_ns + device_end_ns AS device_end_ns,
+       is_graph, padded_tokens, (SELECT name FROM nodes WHERE id = p.id >> 32) AS node, p.pid,
+       is_dummy, engine_step,
+       origin_ns + host_launched_ns AS host_launched_ns,
+       origin_ns + device_launched_ns AS device_launched_ns
+FROM session CROSS JOIN rank_step_rows s
+JOIN processes p ON p.id = s.process
+JOIN instances i ON i.id = p.instance;
 
 CREATE VIEW spans AS
 SELECT n.name, p.pid, t.tid,

@@ -65,6 +65,16 @@ static void check(struct writer *writer, int status)
          cause ? strerror(cause) : sqlite3_errmsg(writer->db));
 }
 
+sqlite3 *writer_database(const struct writer *writer)
+{
+    return writer->db;
+}
+
+void writer_note_status(struct writer *writer, int status)
+{
+    check(writer, status);
+}
+
 int writer_check(const struct writer *writer, struct error *error)
 {
     if (writer->failure)

@@ -53,6 +53,10 @@ sqlite3_stmt *writer_query(struct writer *writer, const char *sql, const struct 
 /* False after the last row, or a failure. */
 bool writer_next(struct writer *writer, sqlite3_stmt *query);
 
+/* For a reader with statements of its own, and for SQLite's status after them. */
+sqlite3 *writer_database(const struct writer *writer);
+void writer_note_status(struct writer *writer, int status);
+
 /* The first failure so far, if any. */
 int writer_check(const struct writer *writer, struct error *error);
 

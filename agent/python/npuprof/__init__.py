@@ -43,6 +43,7 @@ __all__ = [
     "span_begin",
     "span_end",
     "span_record",
+    "step_record",
     "tokens_record",
     "window_close",
     "window_open",
@@ -225,6 +226,25 @@ def batch_end(
 ) -> None:
     """End a batch. accepted_tokens counts the draft tokens that were kept."""
     _agent.batch_end(handle, time_ns, accepted_tokens)
+
+
+def step_record(
+    host_start_ns: int,
+    host_end_ns: int | None = None,
+    *,
+    host_launched_ns: int | None = None,
+    device_start_ns: int | None = None,
+    device_launched_ns: int | None = None,
+    device_end_ns: int | None = None,
+    engine_step: int | None = None,
+    is_graph: bool | None = None,
+    padded_tokens: int | None = None,
+    is_dummy: bool = False,
+) -> None:
+    """Add what is known by now to this rank's step with that start. Here None is unknown."""
+    host = host_start_ns, host_launched_ns, host_end_ns
+    device = device_start_ns, device_launched_ns, device_end_ns
+    _agent.step_record(engine_step, *host, *device, _GRAPH_MODES[is_graph], padded_tokens, is_dummy)
 
 
 def window_open(**parameters: object) -> Reply:

@@ -55,6 +55,19 @@ def request_record(
 ) -> None: ...
 def tokens_record(outputs: tuple[object, ...], time_ns: int | None, /) -> None: ...
 def batch_begin(batch: _Batch, members: tuple[object, ...], /) -> int: ...
+def step_record(
+    engine_step: _Count,
+    host_start_ns: int,
+    host_launched_ns: _Count,
+    host_end_ns: _Count,
+    device_start_ns: _Count,
+    device_launched_ns: _Count,
+    device_end_ns: _Count,
+    graph_mode: int,
+    padded_tokens: _Count,
+    is_dummy: bool,
+    /,
+) -> None: ...
 def batch_end(handle: int, time_ns: int | None, accepted_tokens: int | None, /) -> None: ...
 def hooked(
     original: Callable[..., Any],

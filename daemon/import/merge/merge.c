@@ -367,6 +367,7 @@ int merge_run(const struct merge *merge, struct error *error)
     if (r < 0)
         return r;
 
+    remote_ranks_tie(&merger);
     merge->progress("Joining requests");
     fragments_fuse(&merger);
     legs_join(&merger);

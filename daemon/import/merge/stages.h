@@ -41,6 +41,9 @@ int instances_unite(struct merger *merger, struct error *error);
 /* copy.c: every row, with new ids and on the common clock. */
 int copy_parts(struct merger *merger, const struct merge *merge, struct error *error);
 
+/* remote_ranks.c: the steps of a rank whose scheduler is on another node. */
+void remote_ranks_tie(struct merger *merger);
+
 /* fragments.c: a request that one node of an instance received and another computed. */
 void fragments_fuse(struct merger *merger);
 

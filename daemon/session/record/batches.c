@@ -12,7 +12,9 @@ static void write_batch(struct batches *batches, struct pending_batch *batch)
 
     writer_put(
         batches->writer,
-        "REPLACE INTO batch_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO batch_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+        "NULL) "
+        "ON CONFLICT DO UPDATE SET end_ns = ?5, accepted_tokens = ?16",
         INTEGER(batch->scheduler), INTEGER(batch->step), INTEGER(batch->id),
         INTEGER(batch->start_ns), INTEGER(batch->end_ns), INTEGER(batch->prefill_size),
         INTEGER(batch->decode_size), INTEGER(batch->prefill_tokens), INTEGER(batch->decode_tokens),

@@ -221,18 +221,25 @@ static int decode_tokens(struct decoder *decoder, struct source *source, UNUSED 
     return FATE_STORED;
 }
 
+static int64_t known_step(uint64_t engine_step)
+{
+    return engine_step && engine_step <= INT64_MAX ? (int64_t)engine_step : UNKNOWN;
+}
+
+static int64_t known_graph(uint32_t graph_mode)
+{
+    return graph_mode == GRAPH_UNKNOWN ? UNKNOWN : graph_mode == GRAPH_REPLAYED;
+}
+
 static struct batch_state state_of(const struct record_batch *batch)
 {
     return (struct batch_state){
-        .engine_step = batch->engine_step && batch->engine_step <= INT64_MAX
-                           ? (int64_t)batch->engine_step
-                           : UNKNOWN,
+        .engine_step = known_step(batch->engine_step),
         .running = known(batch->running),
         .waiting = known(batch->waiting),
         .kv_blocks = known(batch->kv_blocks),
         .draft_tokens = known(batch->draft_tokens),
-        .is_graph =
-            batch->graph_mode == GRAPH_UNKNOWN ? UNKNOWN : batch->graph_mode == GRAPH_REPLAYED,
+        .is_graph = known_graph(batch->graph_mode),
         .kv_usage = batch->kv_usage >= 0 && batch->kv_usage <= 1 ? batch->kv_usage : NAN,
     };
 }
@@ -296,6 +303,50 @@ static int decode_batch_end(struct decoder *decoder, struct source *source, UNUS
     return FATE_STORED;
 }
 
+/* Makes a time of 0 UNKNOWN. False if it is rubbish, or comes before `*latest_ns`. */
+static bool take_step_time(int64_t *ret, uint64_t time, int64_t origin_ns, int64_t *latest_ns)
+{
+    *ret = time ? within_reach(time - (uint64_t)origin_ns) : UNKNOWN;
+    if (time && (*ret == UNKNOWN || *ret < *latest_ns))
+        return false;
+    *latest_ns = MAX(*latest_ns, *ret);
+    return true;
+}
+
+bool decode_rank_step(const struct record *record, int64_t origin_ns, struct rank_step *ret)
+{
+    const struct record_step *step = (const void *)record;
+    int64_t host_ns = UNKNOWN, device_ns = UNKNOWN;
+
+    *ret = (struct rank_step){
+        .engine_step = known_step(step->engine_step),
+        .is_graph = known_graph(step->graph_mode),
+        .padded_tokens = known(record->argument),
+        .is_dummy = step->is_dummy,
+    };
+    return step->host_start &&
+           take_step_time(&ret->host_start_ns, step->host_start, origin_ns, &host_ns) &&
+           take_step_time(&ret->host_launched_ns, step->host_launched, origin_ns, &host_ns) &&
+           take_step_time(&ret->host_end_ns, step->host_end, origin_ns, &host_ns) &&
+           take_step_time(&ret->device_start_ns, step->device_start, origin_ns, &device_ns) &&
+           take_step_time(&ret->device_launched_ns, step->device_launched, origin_ns, &device_ns) &&
+           take_step_time(&ret->device_end_ns, step->device_end, origin_ns, &device_ns);
+}
+
+static int decode_step(struct decoder *decoder, struct source *source, UNUSED uint32_t ring,
+                       const struct record *record)
+{
+    struct recording *recording = decoder->recording;
+    struct rank_step step;
+
+    if (!decode_rank_step(record, recording->origin_ns + source->clock_offset_ns, &step))
+        return DROP_MALFORMED;
+    if (is_outside(decoder, step.host_start_ns))
+        return FATE_OUTSIDE;
+    rank_steps_add(recording->writer, source, &step);
+    return FATE_STORED;
+}
+
 static const struct kind {
     int (*decode)(struct decoder *decoder, struct source *source, uint32_t ring,
                   const struct record *record);
@@ -312,6 +363,7 @@ static const struct kind {
     [RECORD_BATCH_END] = { decode_batch_end, sizeof(struct record_batch_end), true },
     [RECORD_PROXY_SPAN] = { decode_span, sizeof(struct record_proxy_span) },
     [RECORD_PROXY_COUNTER] = { decode_counter, sizeof(struct record_counter) },
+    [RECORD_STEP] = { decode_step, sizeof(struct record_step) },
 };
 
 static const struct kind *kind_of(const struct record *record)

@@ -29,6 +29,10 @@ bool decode_is_ordered(const struct record *record);
 int decode_update(const struct record *record, struct request_ref *ref,
                   struct request_update *update);
 
+/* Reads a RECORD_STEP, with times since `origin_ns` of the agent's clock. False if it is unsound.
+ */
+bool decode_rank_step(const struct record *record, int64_t origin_ns, struct rank_step *ret);
+
 /* Returns its fate. */
 int decode_record(struct decoder *decoder, struct source *source, uint32_t ring,
                   const struct record *record);

@@ -1,11 +1,17 @@
 #include "session/record/recording.h"
 
+#include "proto/clock.h"
+
+/* For how long a step's batch may be on its way. */
+#define BATCH_PATIENCE_NS (10 * NS_PER_S)
+
 void recording_free(struct recording *recording)
 {
     if (!recording)
         return;
     samples_clear(&recording->samples);
     spans_clear(&recording->spans);
+    batch_finder_free(recording->finder);
     batches_clear(&recording->batches);
     requests_free(recording->requests);
     sources_clear(&recording->sources);
@@ -38,7 +44,8 @@ int recording_new(struct recording **ret, const char *path, const char *id,
     struct writer *writer = recording->writer;
     recording->sources.writer = recording->spans.writer = recording->samples.writer = writer;
     recording->requests = requests_new(&recording->sources);
-    if (!recording->requests)
+    recording->finder = batch_finder_new(writer_database(writer));
+    if (!recording->requests || !recording->finder)
         return error_no_memory(error);
     recording->batches = (struct batches){ .writer = writer, .requests = recording->requests };
     store_description(writer, start);
@@ -68,11 +75,21 @@ static void flush_sources(struct recording *recording)
     sources_flush(&recording->sources, recording->is_open ? recording->origin_ns : INT64_MAX);
 }
 
+static void tie_steps(struct recording *recording, int64_t duration_ns)
+{
+    VECTOR_FOREACH (source, &recording->sources.all)
+        if ((*source)->has_steps)
+            (*source)->tied_ns =
+                rank_steps_tie(recording->writer, recording->finder, (*source)->row,
+                               (*source)->tied_ns, duration_ns - BATCH_PATIENCE_NS);
+}
+
 int recording_commit(struct recording *recording, int64_t duration_ns, struct error *error)
 {
     requests_flush(recording->requests);
     batches_flush(&recording->batches);
     flush_sources(recording);
+    tie_steps(recording, duration_ns);
     writer_put(recording->writer, "UPDATE session SET duration_ns = max(?, 0)",
                INTEGER(duration_ns));
 

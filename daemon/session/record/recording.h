@@ -2,6 +2,7 @@
 #pragma once
 
 #include "session/record/batches.h"
+#include "session/record/rank_steps.h"
 #include "session/record/samples.h"
 #include "session/record/spans.h"
 #include "session/start.h"
@@ -13,6 +14,7 @@ struct recording {
     struct sources sources;
     struct requests *requests;
     struct batches batches;
+    struct batch_finder *finder;
     struct spans spans;
     struct samples samples;
 };

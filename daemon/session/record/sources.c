@@ -48,6 +48,7 @@ struct source *sources_add(struct sources *sources, pid_t pid, int64_t joined_ns
         .device = -1,
         .joined_ns = joined_ns,
         .left_ns = UNKNOWN,
+        .tied_ns = -INT64_MAX,
         .facts = json_object(),
         .is_dirty = true,
     };

@@ -50,6 +50,8 @@ struct source {
     VECTOR(struct source_thread) threads;          /* by ring */
     VECTOR(struct source_thread) ringless_threads; /* in the order of their ids */
     VECTOR(struct source_thread) inner_threads;    /* stored under a container's ids, so far */
+    bool has_steps, reports_steps; /* in `rank_step_rows`; and by more than its spans */
+    int64_t tied_ns;               /* the steps that began up to then have their batches */
     struct receipt receipt, committed;
     bool is_dirty;
 };

@@ -1,6 +1,7 @@
 #include "session/record/spans.h"
 
 #include "base/text.h"
+#include "session/record/rank_steps.h"
 
 #define RINGLESS_THREADS_MAX 16384
 
@@ -91,6 +92,7 @@ void spans_add(struct spans *spans, struct source *source, struct source_thread 
                struct source_name *name, int64_t start_ns, int64_t end_ns, char *attributes)
 {
     store_references(spans, source, thread, name);
+    rank_steps_add_span(spans->writer, source, name->text, start_ns, end_ns);
 
     struct value *row = writer_append(spans->writer, BULK_SPANS);
     row[0] = INTEGER(thread->row);
@@ -104,6 +106,7 @@ void spans_add_open(struct spans *spans, struct source *source, struct source_th
                     struct source_name *name, int64_t start_ns)
 {
     store_references(spans, source, thread, name);
+    rank_steps_add_span(spans->writer, source, name->text, start_ns, UNKNOWN);
     writer_put(spans->writer, "INSERT INTO open_spans VALUES (?, ?, ?)", INTEGER(thread->row),
                INTEGER(name->row), INTEGER(start_ns));
 }

@@ -19,7 +19,7 @@ from manual import DOCS
 
 KEPT = ROOT / "tests/sessions/format-1.db"  # make_session.py has its script
 DAY_NS = 86400 * 10**9
-VIEWS = """requests batches batch_requests spans samples marks operators operator_steps
+VIEWS = """requests batches batch_requests rank_steps spans samples marks operators operator_steps
            collectives""".split()  # noqa: SIM905
 OPERATORS = """
     INSERT INTO profiles (id, rank, device, format) VALUES (1, 0, 2, 'msprof');
