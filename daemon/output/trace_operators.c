@@ -63,7 +63,7 @@ static void drawing_clear(struct drawing *drawing)
 static struct lane *find_lane(const struct drawing *drawing, sqlite3_stmt *row)
 {
     int64_t id = sqlite3_column_int64(row, TRACK);
-    ptrdiff_t index = rows_find(&drawing->lanes, id);
+    ptrdiff_t index = drawing->lanes.items ? rows_find(&drawing->lanes, id) : -1;
 
     return index < 0 ? NULL : &drawing->lanes.items[index];
 }
@@ -226,14 +226,15 @@ static const struct pass {
 static int run_pass(struct drawing *drawing, const struct pass *pass, struct error *error)
 {
     struct tracer *tracer = drawing->tracer;
-    int64_t values[] = { tracer->range.from_ns, tracer->range.to_ns,
-                         tracer_has_layer(tracer, "flows") };
     AUTO_STATEMENT row = NULL;
     int r = session_prepare(tracer->session, &row, pass->sql, error);
 
-    for (int i = 0; r >= 0 && i < (int)LENGTH(values); i++) /* a query may take fewer */
-        sqlite3_bind_int64(row, i + 1, values[i]);
-    while (r >= 0 && (r = tracer_step(tracer, row, error)) > 0) {
+    if (r < 0)
+        return r;
+    sqlite3_bind_int64(row, 1, tracer->range.from_ns); /* a query may take none of these */
+    sqlite3_bind_int64(row, 2, tracer->range.to_ns);
+    sqlite3_bind_int(row, 3, tracer_has_layer(tracer, "flows"));
+    while ((r = tracer_step(tracer, row, error)) > 0) {
         struct lane *lane = find_lane(drawing, row);
 
         if (lane && !pass->draw(drawing, lane, row))
@@ -265,7 +266,7 @@ int trace_operators(struct tracer *tracer, struct error *error)
     struct drawing drawing = { tracer, .first_arrow = tracer->next_id * ARROWS_MAX };
     int r = add_lanes(&drawing, error);
 
-    for (size_t i = 0; r >= 0 && drawing.lanes.items && i < LENGTH(passes); i++)
+    for (size_t i = 0; r >= 0 && drawing.lanes.count > 0 && i < LENGTH(passes); i++)
         r = run_pass(&drawing, &passes[i], error);
     return r < 0 || !tracer_has_layer(tracer, "overlap") ? r : draw_overlaps(tracer, error);
 }

@@ -15,6 +15,8 @@ session = declare_dependency(
     'start.c',
     'views.c',
     'writer.c',
+    'operators/kinds.c',
+    'operators/stretch.c',
     'record/batches.c',
     'record/decode.c',
     'record/lifecycle.c',

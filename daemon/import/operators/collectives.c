@@ -4,24 +4,7 @@
 
 #define BYTES_MAX (INT64_C(1) << 50)
 
-/* HCCL's own hash, which its analysis files go by. */
-const char *collectives_group_id(struct strview name, char id[static GROUP_ID_SIZE])
-{
-    uint32_t high = 0, low = 0;
-    bool is_id = name.size < GROUP_ID_SIZE;
-
-    for (size_t i = 0; i < name.size; i++) {
-        is_id &= name.bytes[i] >= '0' && name.bytes[i] <= '9';
-        high = high * 29 + (unsigned char)name.bytes[i];
-        low = low * 131 + (unsigned char)name.bytes[i];
-    }
-    if (is_id)
-        return strview_copy(name, id, GROUP_ID_SIZE);
-    snprintf(id, GROUP_ID_SIZE, "%" PRIu64, (uint64_t)high << 32 | low);
-    return id;
-}
-
-#define GROUP(name) TEXT(collectives_group_id(name, (char[GROUP_ID_SIZE]){ 0 }))
+#define GROUP(name) TEXT(collective_group_id(name, (char[GROUP_ID_SIZE]){ 0 }))
 
 void collectives_set_group(struct loader *loader, int64_t track, struct strview name)
 {
@@ -43,16 +26,13 @@ static struct value duration_value(int64_t duration_ns)
 
 int64_t collectives_add(struct loader *loader, const struct collective *collective)
 {
-    struct strview rest = strview_after(collective->name, "hcom_");
-    struct strview type = rest.size ? strview_split(&rest, '_') : collective->name;
-
     writer_put(loader->writer,
                "INSERT INTO collective_rows VALUES (?, ?, ?, coalesce(?, ''), coalesce(?, ''), ?, "
                "?, coalesce(?, 0), ?, ?, ?, NULL)",
                INTEGER(++loader->last_ids.collective),
                INTEGER(collective->profile ?: loader->now.profiles[0].id),
-               INTEGER(collective->step), STORED(collective->name), STORED(type),
-               GROUP(collective->group),
+               INTEGER(collective->step), STORED(collective->name),
+               STORED(collective_type(collective->name)), GROUP(collective->group),
                INTEGER(is_time(collective->start_ns) ? collective->start_ns : UNKNOWN),
                duration_value(collective->duration_ns), duration_value(collective->transit_ns),
                duration_value(collective->wait_ns), duration_value(collective->synchronization_ns));

@@ -6,10 +6,6 @@
 
 #include "import/operators/loader.h"
 
-#define GROUP_ID_SIZE 24
-
-/* A group's id, from its name or its id. The name may hold addresses; the id does not. */
-const char *collectives_group_id(struct strview name, char id[static GROUP_ID_SIZE]);
 void collectives_set_group(struct loader *loader, int64_t track, struct strview name);
 
 /* Whether a row of the vendor's analysis repeats or sums others. */

@@ -2,7 +2,6 @@
 
 #include <sys/param.h>
 
-#include "base/overlap.h"
 #include "base/superkernel.h"
 
 #define IS_SUPERKERNEL "type IS '" SUPERKERNEL_TYPE "'"
@@ -19,11 +18,6 @@ struct run {
     int64_t kind, start_ns, end_ns;
     bool is_one;
     int64_t stream;
-};
-
-struct ai_cpu {
-    struct loader *loader;
-    struct run longest; /* of its kernels so far, the one that ends last */
 };
 
 static sqlite3_stmt *select_runs(struct loader *loader, const struct profile *profile,
@@ -44,9 +38,9 @@ static bool next_run(struct loader *loader, sqlite3_stmt *row, struct run *ret)
     return true;
 }
 
-static void add_time(struct loader *loader, int64_t kind, int64_t time_ns)
+static void add_time(void *writer, int64_t kind, int64_t time_ns)
 {
-    writer_put(loader->writer,
+    writer_put(writer,
                "INSERT INTO kind_times VALUES (?1, ?2) "
                "ON CONFLICT DO UPDATE SET time_ns = time_ns + ?2",
                INTEGER(kind), INTEGER(time_ns));
@@ -66,18 +60,9 @@ static void mark_enclosing(struct loader *loader, const struct profile *profile)
         if (run.is_one)
             whole = run;
         else if (whole.is_one && run.stream == whole.stream && run.start_ns < whole.end_ns)
-            add_time(loader, whole.kind, MIN(run.end_ns, whole.end_ns) - run.start_ns);
+            add_time(loader->writer, whole.kind, MIN(run.end_ns, whole.end_ns) - run.start_ns);
     writer_execute(loader->writer, "UPDATE operator_kinds SET unit = 'enclosing' FROM kind_times "
                                    "WHERE id = kind AND 2 * time_ns >= total_ns");
-}
-
-/* The AI CPU takes the place of communication in this overlap analysis. */
-static void take_stretch(void *context, enum occupation occupation, int64_t from_ns, int64_t to_ns)
-{
-    struct ai_cpu *ai_cpu = context;
-
-    if (occupation == OCCUPIED_BY_COMMUNICATION)
-        add_time(ai_cpu->loader, ai_cpu->longest.kind, to_ns - from_ns);
 }
 
 static void measure_ai_cpu(struct loader *loader, const struct profile *profile)
@@ -86,15 +71,11 @@ static void measure_ai_cpu(struct loader *loader, const struct profile *profile)
         select_runs(loader, profile,
                     loader->now.is_out_of_order ? ROWS(IS_ON_AI_CPU) "ORDER BY 2"
                                                 : ROWS(IS_ON_AI_CPU) "ORDER BY o.id");
-    struct ai_cpu ai_cpu = { loader };
-    struct overlap overlap = { take_stretch, &ai_cpu };
+    struct ai_cpu_watch watch = { add_time, loader->writer };
 
-    for (struct run run; next_run(loader, row, &run);) {
-        overlap_add(&overlap, run.is_one, run.start_ns, run.end_ns);
-        if (run.is_one && run.end_ns > ai_cpu.longest.end_ns)
-            ai_cpu.longest = run;
-    }
-    overlap_finish(&overlap);
+    for (struct run run; next_run(loader, row, &run);)
+        ai_cpu_watch_add(&watch, run.kind, run.is_one, run.start_ns, run.end_ns);
+    ai_cpu_watch_finish(&watch);
     writer_put(loader->writer,
                "REPLACE INTO operator_metrics "
                "SELECT id, 'hidden_ratio', 1 - coalesce(1.0 * time_ns / total_ns, 0) "

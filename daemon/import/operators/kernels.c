@@ -5,7 +5,6 @@
 #include <math.h>
 #include <sys/param.h>
 
-#include "base/superkernel.h"
 #include "base/text.h"
 #include "import/operators/periods.h"
 
@@ -13,27 +12,6 @@
 /* Sound counters reach twice the duration, where older versions add up both kinds of core. */
 #define COUNTED_FACTOR_MAX 4
 #define COUNTED_SLACK_NS 10000
-
-static const struct {
-    const char *core, *unit;
-} units[] = {
-    { "AI_CORE", "ai_core" },
-    { "MIX_AIC", "ai_core" },
-    { "AI_VECTOR_CORE", "vector" },
-    { "MIX_AIV", "vector" },
-    { "AI_CPU", "ai_cpu" },
-    { "HCCL", "communication" },
-    { "COMMUNICATION", "communication" },
-    { "CPU", "cpu" },
-};
-
-/* In the types of kernels that exchange data with other ranks themselves, and so wait for them. */
-static const char *const fused_communication[] = {
-    "MoeDistribute",  "DistributeBarrier",  "MoeDispatchNormal",  "MoeCombineNormal",
-    "NotifyDispatch", "DispatchFFNCombine", "DispatchGmmCombine", "AttentionToFFN",
-    "FFNToAttention", "AllReduce",          "AllGather",          "ReduceScatter",
-    "AlltoAll",
-};
 
 void kernel_reset(struct kernel *kernel)
 {
@@ -93,74 +71,6 @@ void kernel_set_metric(struct kernel *kernel, int index, double value)
     kernel->metrics[kernel->metric_count++].value = value;
 }
 
-static bool serves_collective(struct strview name)
-{
-    return strview_ends(name, "AicpuKernel") || strview_ends(name, "AivKernel");
-}
-
-/* Level0 has no types, and a superkernel's says nothing; their names hold the types. */
-static bool is_fused_communication(const struct kernel *kernel)
-{
-    struct strview name = kernel->texts[KERNEL_NAME], type = kernel->texts[KERNEL_TYPE];
-
-    if (serves_collective(name) || strview_is(kernel->texts[KERNEL_CORE], "CPU"))
-        return false;
-    for (size_t i = 0; i < LENGTH(fused_communication); i++)
-        if (strview_holds(type.size && !strview_is(type, SUPERKERNEL_TYPE) ? type : name,
-                          fused_communication[i]))
-            return true;
-    return false;
-}
-
-static const char *listed_unit(const struct kernel *kernel)
-{
-    struct strview name = kernel->texts[KERNEL_NAME], core = kernel->texts[KERNEL_CORE];
-
-    if (strview_starts(name, "c10d::") || strview_starts(name, "nccl") ||
-        (!core.size && strview_starts(name, "hcom_") && !strview_ends(name, "Kernel")))
-        return "communication";
-    for (size_t i = 0; i < LENGTH(units); i++)
-        if (strview_is(core, units[i].core))
-            return units[i].unit;
-    return core.size ? "other" : NULL;
-}
-
-static const char *unit_of(const struct kernel *kernel)
-{
-    const char *unit = listed_unit(kernel);
-
-    if (unit && text_equal(unit, "communication"))
-        return unit;
-    return is_fused_communication(kernel) ? "fused_communication" : unit;
-}
-
-/* The kernels that carry out a collective would otherwise hide all of it behind "computing". */
-static const char *activity_of(const struct kernel *kernel, bool is_communication)
-{
-    if (is_communication)
-        return "communication";
-    return serves_collective(kernel->texts[KERNEL_NAME]) ? NULL : "computing";
-}
-
-static void store_kind(struct loader *loader, struct kernel_kind *kind,
-                       const struct profile *profile, const struct kernel *kernel)
-{
-    const struct strview *texts = kernel->texts;
-    const char *unit = unit_of(kernel);
-
-    kind->id = ++loader->last_ids.kind;
-    kind->min_ns = INT64_MAX;
-    kind->is_communication = unit && text_equal(unit, "communication");
-    writer_put(loader->writer,
-               "INSERT INTO operator_kinds "
-               "VALUES (?, ?, coalesce(?, ''), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, 0, 0, 0)",
-               INTEGER(kind->id), INTEGER(profile->id), STORED(texts[0]), STORED(texts[1]),
-               STORED(texts[2]), STORED(texts[3]), STORED(texts[4]), STORED(texts[5]),
-               STORED(texts[6]), STORED(texts[7]), STORED(texts[8]), TEXT(unit),
-               TEXT(activity_of(kernel, kind->is_communication)), INTEGER(kernel->model),
-               INTEGER(kernel->block_dim));
-}
-
 static struct kernel_kind *find_kind(struct loader *loader, const struct profile *profile,
                                      const struct kernel *kernel)
 {
@@ -173,14 +83,10 @@ static struct kernel_kind *find_kind(struct loader *loader, const struct profile
 
     struct kernel_kind *kind =
         dictionary_find(&loader->kinds, key, LENGTH(key)) ?: loader_fail_for_memory(loader);
-    if (kind && !kind->id)
-        store_kind(loader, kind, profile, kernel);
+    if (kind && !kind->row.id)
+        kind->row = kind_insert(loader->writer, ++loader->last_ids.kind, profile->id, kernel->texts,
+                                kernel->model, kernel->block_dim);
     return kind;
-}
-
-static void add_capped(int64_t *sum, int64_t duration_ns)
-{
-    *sum = MIN(*sum + duration_ns, INT64_MAX / 2);
 }
 
 /* A core's first counts can include the time before its kernel: a utilisation of 29,000 %. */
@@ -193,11 +99,7 @@ static void count(struct kernel_kind *kind, const struct kernel *kernel)
 {
     int64_t duration_ns = kernel->duration_ns;
 
-    kind->count++;
-    add_capped(&kind->total_ns, duration_ns);
-    kind->min_ns = MIN(kind->min_ns, duration_ns);
-    kind->max_ns = MAX(kind->max_ns, duration_ns);
-    kind->squares += (double)duration_ns * (double)duration_ns;
+    kind_count(&kind->row, duration_ns);
     if (has_stale_counters(kernel)) {
         kind->stale_count++;
         return;
@@ -254,7 +156,7 @@ static int64_t find_track(struct loader *loader, const struct profile *profile,
 {
     if (kernel->track != UNKNOWN)
         return kernel->track;
-    if (kind->is_communication)
+    if (role_is_communication(kind->row.role))
         return loader_track(loader, profile, "communication", "Operators");
     return stream_track(loader, profile, kernel->stream);
 }
@@ -277,7 +179,7 @@ static void add_operator(struct loader *loader, struct profile *profile, struct 
     if (!kind)
         return;
     count(kind, kernel);
-    loader->now.has_communication |= kind->is_communication;
+    loader->now.has_communication |= role_is_communication(kind->row.role);
     loader->now.is_out_of_order |= kernel->start_ns < loader->now.latest_start_ns;
     loader->now.latest_start_ns = kernel->start_ns;
     if (!is_on_host && loader->now.has_origins)
@@ -286,7 +188,7 @@ static void add_operator(struct loader *loader, struct profile *profile, struct 
     int64_t launched_ns = launch_time(profile, kernel);
     int64_t step = kernel->tells_step ? kernel->step : periods_at(&loader->now.steps, launched_ns);
     writer_add(loader->writer, BULK_OPERATORS, INTEGER(++loader->last_ids.operator_row),
-               INTEGER(kind->id),
+               INTEGER(kind->row.id),
                INTEGER(is_on_host ? UNKNOWN : find_track(loader, profile, kernel, kind)),
                INTEGER(kernel->stream), INTEGER(kernel->start_ns), INTEGER(kernel->duration_ns),
                INTEGER(step), INTEGER(periods_at(&loader->now.batches, launched_ns)),
@@ -301,7 +203,7 @@ static bool is_second_listing(const struct kernel *kernel)
     if (!kernel_repeats_collective(kernel->texts[KERNEL_NAME]))
         return false;
 
-    const char *unit = unit_of(kernel);
+    const char *unit = kind_unit(kernel->texts);
     return !unit || text_equal(unit, "communication");
 }
 
@@ -319,15 +221,11 @@ void kernels_add(struct loader *loader, struct kernel *kernel)
 
 static void store_statistics(struct loader *loader, const struct kernel_kind *kind)
 {
-    writer_put(loader->writer,
-               "UPDATE operator_kinds SET (count, total_ns, min_ns, max_ns, squares) = "
-               "(?, ?, ?, ?, ?) WHERE id = ?",
-               INTEGER(kind->count), INTEGER(kind->total_ns), INTEGER(kind->min_ns),
-               INTEGER(kind->max_ns), REAL(kind->squares), INTEGER(kind->id));
+    kind_store_statistics(loader->writer, &kind->row);
     for (size_t i = 0; i < METRICS_MAX; i++)
         if (kind->metric_weights[i] > 0)
             writer_put(loader->writer, "REPLACE INTO operator_metrics VALUES (?, ?, ?)",
-                       INTEGER(kind->id),
+                       INTEGER(kind->row.id),
                        TEXT(((struct metric_name *)dictionary_item(&loader->metrics, i))->text),
                        REAL(kind->metric_sums[i] / (double)kind->metric_weights[i]));
 }

@@ -5,20 +5,6 @@
 
 #define METRICS_MAX 48
 
-/* In the order of their columns in operator_kinds. */
-enum kernel_text {
-    KERNEL_NAME,
-    KERNEL_TYPE,
-    KERNEL_CORE,
-    KERNEL_INPUT_SHAPES,
-    KERNEL_INPUT_TYPES,
-    KERNEL_INPUT_FORMATS,
-    KERNEL_OUTPUT_SHAPES,
-    KERNEL_OUTPUT_TYPES,
-    KERNEL_OUTPUT_FORMATS,
-    KERNEL_TEXT_COUNT
-};
-
 /* A moment in a slice on the host. */
 struct launch {
     int64_t track, time_ns;
@@ -41,10 +27,8 @@ struct kernel {
 
 /* These are the items of the loader's dictionaries. */
 struct kernel_kind {
-    int64_t id, count, total_ns, min_ns, max_ns;
+    struct operator_kind row;
     int64_t stale_count; /* of kernels whose counters were left out */
-    double squares;
-    bool is_communication;
     double metric_sums[METRICS_MAX];
     int64_t metric_weights[METRICS_MAX];
 };

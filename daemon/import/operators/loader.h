@@ -10,10 +10,9 @@
 #pragma once
 
 #include "base/parse/input.h"
-#include "base/dictionary.h"
 #include "import/operators/operators.h"
 #include "import/operators/outputs.h"
-#include "session/writer.h"
+#include "session/operators/kinds.h"
 
 #define DEVICES_MAX 64
 
@@ -90,9 +89,6 @@ int64_t loader_rank(const struct loader *loader, const struct profile *profile);
 
 /* Widens the time that the session must cover. */
 void loader_cover(struct loader *loader, int64_t from_ns, int64_t to_ns);
-
-/* A repaired copy, to store. It lasts to the end of the enclosing block. Unknown is NULL. */
-#define STORED(view) TEXT(strview_copy(view, (char[STRVIEW_MAX + 1]){ 0 }, STRVIEW_MAX + 1))
 
 /* Gives NULL. */
 void *loader_fail_for_memory(struct loader *loader);

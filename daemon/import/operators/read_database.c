@@ -101,7 +101,7 @@ static int64_t group_track(struct loader *loader, const struct profile *profile,
     int64_t known = loader->last_ids.track;
     char id[GROUP_ID_SIZE];
     int64_t track = loader_track(loader, profile, "communication", "Group %s %.*s",
-                                 collectives_group_id(group, id) ?: "", STRVIEW_SHOWN(name));
+                                 collective_group_id(group, id) ?: "", STRVIEW_SHOWN(name));
 
     if (track > known)
         collectives_set_group(loader, track, group);

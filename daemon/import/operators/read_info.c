@@ -16,7 +16,7 @@ static void take_member(struct info *info, struct strview group, int64_t rank)
     char id[GROUP_ID_SIZE];
 
     writer_put(info->loader->writer, "INSERT OR IGNORE INTO group_members VALUES (?, ?, ?)",
-               TEXT(collectives_group_id(group, id)), INTEGER(info->member++), INTEGER(rank));
+               TEXT(collective_group_id(group, id)), INTEGER(info->member++), INTEGER(rank));
 }
 
 static void take(void *context, const struct json_place *place, struct strview value)

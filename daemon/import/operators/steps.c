@@ -2,17 +2,15 @@
 
 #include <sys/param.h>
 
-#include "base/overlap.h"
 #include "import/operators/periods.h"
 
-/* Adjoining operators of one step or batch. */
-struct stretch {
+/* Goes through a profile's operators, one step or batch after another. */
+struct sweep {
     struct loader *loader;
     const struct profile *profile;
     bool is_batch;
-    int64_t id, start_ns, bubble_ns;
-    int64_t times_ns[OCCUPIED_BY_BOTH + 1];
-    struct overlap overlap;
+    int64_t id;
+    struct stretch stretch;
 };
 
 void steps_note_vendors(struct loader *loader, int64_t device, int64_t step,
@@ -32,69 +30,63 @@ void steps_note_vendors(struct loader *loader, int64_t device, int64_t step,
                LENGTH(row));
 }
 
-static void add_time(void *context, enum occupation occupation, int64_t from_ns, int64_t to_ns)
-{
-    ((struct stretch *)context)->times_ns[occupation] += to_ns - from_ns;
-}
-
 /*
  * The vendor's traces have an overlap analysis, which goes beyond the operators: newer ones span
  * copies and events too. Idle time there is a step's if it begins while the host is in that step.
  * Without the host's steps, a gap goes to the step before it: an idle device has caught up with its
  * host, which is then still in that step.
  */
-static int64_t idle_around(const struct stretch *stretch, const struct period *period,
-                           int64_t end_ns, int64_t next_ns)
+static int64_t idle_around(const struct sweep *sweep, const struct period *period, int64_t end_ns,
+                           int64_t next_ns)
 {
-    const struct profile *profile = stretch->profile;
+    const struct profile *profile = sweep->profile;
     int64_t after_ns = MAX(MIN(next_ns, profile->span_to_ns), end_ns) - end_ns;
 
-    if (!period && !stretch->is_batch && stretch->id != UNKNOWN)
+    if (!period && !sweep->is_batch && sweep->id != UNKNOWN)
         return next_ns == INT64_MAX ? after_ns : MAX(next_ns - end_ns, 0);
-    if (profile->span_to_ns == UNKNOWN || stretch->is_batch)
+    if (profile->span_to_ns == UNKNOWN || sweep->is_batch)
         return 0;
     if (period)
         return end_ns < period->end_ns ? after_ns : 0;
-    if (stretch->loader->now.steps.count > 0)
+    if (sweep->loader->now.steps.count > 0)
         return 0;
-    return MAX(stretch->start_ns - profile->span_from_ns, 0) + after_ns;
+    return MAX(sweep->stretch.times.start_ns - profile->span_from_ns, 0) + after_ns;
 }
 
 /* `next_ns` is when the following operator starts. */
-static void end_stretch(struct stretch *stretch, int64_t next_ns)
+static void end_stretch(struct sweep *sweep, int64_t next_ns)
 {
-    if (!stretch->overlap.has_begun)
+    if (stretch_is_empty(&sweep->stretch))
         return;
 
-    const struct output_state *now = &stretch->loader->now;
+    const struct output_state *now = &sweep->loader->now;
     const struct period *period =
-        periods_find(stretch->is_batch ? &now->batches : &now->steps, stretch->id);
-    int64_t end_ns = overlap_finish(&stretch->overlap), *times_ns = stretch->times_ns;
-    int64_t host_ns = period                                        ? period->start_ns
-                      : stretch->id == UNKNOWN && !now->steps.count ? now->first_host_ns
-                                                                    : INT64_MAX;
+        periods_find(sweep->is_batch ? &now->batches : &now->steps, sweep->id);
+    struct stretch_times times = stretch_measure(&sweep->stretch);
+    int64_t host_ns = period                                      ? period->start_ns
+                      : sweep->id == UNKNOWN && !now->steps.count ? now->first_host_ns
+                                                                  : INT64_MAX;
 
-    writer_put(
-        stretch->loader->writer, "INSERT INTO stretches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        INTEGER(stretch->profile->id), INTEGER(stretch->is_batch ? UNKNOWN : stretch->id),
-        INTEGER(stretch->is_batch ? stretch->id : UNKNOWN), INTEGER(stretch->start_ns),
-        INTEGER(times_ns[OCCUPIED_BY_COMPUTING] + times_ns[OCCUPIED_BY_BOTH]),
-        INTEGER(times_ns[OCCUPIED_BY_COMMUNICATION] + times_ns[OCCUPIED_BY_BOTH]),
-        INTEGER(times_ns[OCCUPIED_BY_BOTH]),
-        INTEGER(times_ns[OCCUPIED_BY_NOTHING] + idle_around(stretch, period, end_ns, next_ns)),
-        INTEGER(stretch->bubble_ns),
-        INTEGER(host_ns <= stretch->start_ns ? stretch->start_ns - host_ns : UNKNOWN));
+    writer_put(sweep->loader->writer, "INSERT INTO stretches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+               INTEGER(sweep->profile->id), INTEGER(sweep->is_batch ? UNKNOWN : sweep->id),
+               INTEGER(sweep->is_batch ? sweep->id : UNKNOWN), INTEGER(times.start_ns),
+               INTEGER(times.computing_ns), INTEGER(times.communication_ns),
+               INTEGER(times.overlapped_ns),
+               INTEGER(times.free_ns + idle_around(sweep, period, times.end_ns, next_ns)),
+               INTEGER(times.bubble_ns),
+               INTEGER(host_ns <= times.start_ns ? times.start_ns - host_ns : UNKNOWN));
+    sweep->stretch = (struct stretch){ 0 };
 }
 
-/* The last column is 0 for computing, 1 for communication, and 2 if that is a bubble. */
+/* The last column is an enum operator_role. */
 #define OPERATORS_OF_PROFILE                                                                  \
     "start_ns, duration_ns, iif(activity = 'computing', 0, 1 + (name GLOB 'hcom_receive*')) " \
     "FROM operator_rows o CROSS JOIN operator_kinds k ON k.id = kind WHERE o.id >= ?1 AND "   \
     "profile = ?2 AND activity IS NOT NULL "
 
-static void sweep(struct loader *loader, const struct profile *profile, bool is_batch)
+static void sweep_profile(struct loader *loader, const struct profile *profile, bool is_batch)
 {
-    struct stretch stretch = { 0 };
+    struct sweep sweep = { loader, profile, is_batch };
     sqlite3_stmt *row = writer_select(
         loader->writer,
         is_batch ? "SELECT batch, " OPERATORS_OF_PROFILE "AND batch IS NOT NULL ORDER BY 1, 2"
@@ -107,16 +99,12 @@ static void sweep(struct loader *loader, const struct profile *profile, bool is_
             sqlite3_column_type(row, 0) == SQLITE_NULL ? UNKNOWN : sqlite3_column_int64(row, 0);
         int64_t start_ns = sqlite3_column_int64(row, 1), duration_ns = sqlite3_column_int64(row, 2);
 
-        if (!stretch.overlap.has_begun || id != stretch.id) {
-            end_stretch(&stretch, start_ns);
-            stretch = (struct stretch){ loader, profile,  is_batch,
-                                        id,     start_ns, .overlap = { add_time, &stretch } };
-        }
-        overlap_add(&stretch.overlap, sqlite3_column_int(row, 3), start_ns, start_ns + duration_ns);
-        if (sqlite3_column_int(row, 3) == 2)
-            stretch.bubble_ns = MIN(stretch.bubble_ns + duration_ns, INT64_MAX / 2);
+        if (id != sweep.id)
+            end_stretch(&sweep, start_ns);
+        sweep.id = id;
+        stretch_add(&sweep.stretch, sqlite3_column_int(row, 3), start_ns, start_ns + duration_ns);
     }
-    end_stretch(&stretch, INT64_MAX);
+    end_stretch(&sweep, INT64_MAX);
 }
 
 /* A table of kernels that is cut at the end of a line gives no other sign of it. */
@@ -150,9 +138,9 @@ void steps_compute(struct loader *loader)
     const struct output_state *now = &loader->now;
 
     for (size_t i = 0; i < now->profile_count; i++) {
-        sweep(loader, &now->profiles[i], false);
+        sweep_profile(loader, &now->profiles[i], false);
         if (now->batches.count > 0)
-            sweep(loader, &now->profiles[i], true);
+            sweep_profile(loader, &now->profiles[i], true);
     }
     writer_execute(loader->writer,
                    "INSERT INTO step_rows SELECT profile, step, batch, min(start_ns), "

@@ -134,7 +134,7 @@ static void store_thread(struct loader *loader, const struct trace_thread *threa
     if (!thread->track)
         return;
     if (group.size) {
-        snprintf(name, sizeof(name), "Group %s %s", collectives_group_id(group, id),
+        snprintf(name, sizeof(name), "Group %s %s", collective_group_id(group, id),
                  group_of(thread).size ? "Communication" : thread->name);
         collectives_set_group(loader, thread->track, group);
     }
