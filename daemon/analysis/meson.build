@@ -44,6 +44,7 @@ analysis = declare_dependency(
     'diagnosis/rule.c',
     'diagnosis/rules_devices.c',
     'diagnosis/rules_host.c',
+    'diagnosis/rules_links.c',
     'diagnosis/rules_nodes.c',
     'diagnosis/rules_operators.c',
     'diagnosis/rules_requests.c',

@@ -126,11 +126,13 @@ static int check_ranks(struct receipt *receipt, struct error *error)
 
 /*
  * What is read at least once a second. A process's samples end with the process, an agent's
- * counters keep no rate, and error counts are read every ten seconds.
+ * counters keep no rate, error counts are read every ten seconds, and a link's rate may take
+ * longer.
  */
 static bool is_sensor(const struct series *series)
 {
     return series->pid < 0 && series->tally.count > 0 && !text_after(series->metric, "npu.ecc_") &&
+           !strstr(series->metric, "_per_s") &&
            (series->device >= 0 || text_after(series->metric, "host."));
 }
 

@@ -1,6 +1,7 @@
 # The child and the simulator link libc alone.
 sampler_child = executable('npuprof-sampler',
   'sampling/child/chip.c',
+  'sampling/child/chip_links.c',
   'sampling/child/claim.c',
   'sampling/child/library.c',
   'sampling/child/main.c',
@@ -12,7 +13,8 @@ sampler_child = executable('npuprof-sampler',
 )
 
 dcmi_sim_sources = files(
-  'sampling/sim/exports.c', 'sampling/sim/models.c', 'sampling/sim/script.c', 'sampling/sim/sensors.c',
+  'sampling/sim/exports.c', 'sampling/sim/links.c', 'sampling/sim/models.c',
+  'sampling/sim/script.c', 'sampling/sim/sensors.c',
 )
 dcmi_sim = shared_module('dcmi-sim', dcmi_sim_sources,
   include_directories: daemon_includes,
@@ -48,6 +50,8 @@ collect = declare_dependency(
     'sampling/driver.c',
     'sampling/host.c',
     'sampling/inventory.c',
+    'sampling/link_meter.c',
+    'sampling/links.c',
     'sampling/machine.c',
     'sampling/metrics.c',
     'sampling/npu.c',

@@ -12,6 +12,7 @@ server = declare_dependency(
     'http/sessions.c',
     'monitor/devices.c',
     'monitor/exposition.c',
+    'monitor/links.c',
     'monitor/monitor.c',
     'monitor/serving.c',
     'service/call.c',

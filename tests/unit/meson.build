@@ -4,6 +4,7 @@ unit_suites = {
   'alignment': [importers],
   'container': [base],
   'lanes': [output],
+  'link_meter': [collect],
   'mindie_inbox': [mindie_parts, threads],
   'mindie_translator': [base, mindie_translator],
   'products': [output],

@@ -4,8 +4,8 @@
 #include "base/text.h"
 
 static const struct rule *const tables[] = {
-    scheduler_rules, request_rules, step_rules,     host_rules,
-    device_rules,    node_rules,    operator_rules,
+    scheduler_rules, request_rules, step_rules, host_rules,
+    device_rules,    link_rules,    node_rules, operator_rules,
 };
 
 #define RULES_FOREACH(rule)                                    \

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "collect/agents/census.h"
 #include "collect/capture/notes.h"
+#include "collect/sampling/links.h"
 #include "proto/clock.h"
 
 #define ENGINE_WINDOWS_MAX 32
@@ -158,11 +159,16 @@ static void on_devices(void *context)
 static void adjust_sampling(struct node *node, bool is_sample_due)
 {
     unsigned hz = node->shared.recorder ? node->shared.limits.sample_hz : SAMPLER_IDLE_HZ;
+    bool is_recording = node->shared.recorder;
     struct capture *capture;
 
-    TAILQ_FOREACH (capture, &node->captures, link)
-        if (capture_is_recording(capture))
-            hz = MAX(hz, capture->start.sample_hz);
+    TAILQ_FOREACH (capture, &node->captures, link) {
+        if (!capture_is_recording(capture))
+            continue;
+        hz = MAX(hz, capture->start.sample_hz);
+        is_recording = true;
+    }
+    links_set_recording(sampler_links(node->shared.sampler), is_recording);
     if (hz != node->sample_hz || is_sample_due)
         sampler_set_rate(node->shared.sampler, node->sample_hz = hz);
 }

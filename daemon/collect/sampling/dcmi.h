@@ -46,6 +46,19 @@ enum {
     DCMI_INFO_CORES_AI = 0,
     DCMI_INFO_CORES_VECTOR = 1
 };
+enum {
+    DCMI_INFO_HCCS = 16,
+    DCMI_INFO_HCCS_COUNTS_32 = 3, /* all that older drivers have */
+    DCMI_INFO_HCCS_COUNTS_64 = 5
+};
+enum {
+    DCMI_INFO_PCIE = 55,
+    DCMI_INFO_PCIE_ERRORS = 1
+};
+enum {
+    DCMI_INFO_SIO = 56,
+    DCMI_INFO_SIO_ERRORS = 0
+};
 
 #define DCMI_CARDS_MAX 64
 #define DCMI_PROCESSES_MAX 64 /* the call takes no capacity; its manual's 32 is wrong */
@@ -53,6 +66,9 @@ enum {
 #define DCMI_CORE_PROFILED 0xEF
 #define DCMI_HEALTH_ABSENT 0xFFFFFFFFu
 #define DCMI_THROTTLE_IDLE 1
+#define DCMI_HCCS_LINKS 16 /* of which 1 to 7 are wired */
+#define DCMI_HCCS_FLIT_BYTES 20
+#define DCMI_HCCS_RENEWAL_MS 500 /* the call copies a cache in the kernel */
 
 /* The older chip_info call fills all but the last field. */
 struct dcmi_chip {
@@ -99,6 +115,85 @@ struct dcmi_ecc {
     uint32_t errors[2], lifetime_errors[2], isolated_pages[2], pages_to_isolate[2];
 };
 
+/* The links' counts are cumulative. These name their places; HCCS has a run for each of its links.
+ */
+enum {
+    HCCS_TX_FLITS = 0,
+    HCCS_RX_FLITS = DCMI_HCCS_LINKS,
+    HCCS_CRC_ERRORS = 2 * DCMI_HCCS_LINKS,
+    HCCS_RETRIES = 3 * DCMI_HCCS_LINKS,
+    HCCS_COUNTS = 4 * DCMI_HCCS_LINKS
+};
+enum {
+    ROCE_TX_PAUSES = 0,
+    ROCE_RX_PAUSES = 1,
+    ROCE_TX_PFC_FRAMES = 2,
+    ROCE_RX_PFC_FRAMES = 11,
+    ROCE_TX_BYTES = 21,
+    ROCE_TX_BAD_FRAMES = 22,
+    ROCE_TX_BAD_BYTES = 23,
+    ROCE_RX_BYTES = 25,
+    ROCE_RX_BAD_FRAMES = 26,
+    ROCE_RX_BAD_BYTES = 27,
+    ROCE_RX_FCS_ERRORS = 28,
+    ROCE_RX_PACKETS = 30,
+    ROCE_RX_BAD_PACKETS = 31,
+    ROCE_TX_PACKETS = 33,
+    ROCE_TX_BAD_PACKETS = 34,
+    ROCE_RX_CNPS = 36,
+    ROCE_TX_CNPS = 37,
+    ROCE_UNEXPECTED_ACKS = 38,
+    ROCE_OUT_OF_ORDER = 39,
+    ROCE_VERIFICATION_ERRORS = 40,
+    ROCE_QP_ERRORS = 41,
+    ROCE_RETRIES = 42,
+    ROCE_ECN_MARKS = 43,
+    ROCE_COUNTS = 48
+};
+enum {
+    PCIE_TX_ERRORS,
+    PCIE_RX_ERRORS,
+    PCIE_LCRC_ERRORS,
+    PCIE_ECRC_ERRORS,
+    PCIE_RETRIES,
+    PCIE_COUNTS
+};
+enum {
+    SIO_TX_ERRORS,
+    SIO_RX_ERRORS,
+    SIO_COUNTS
+};
+
+struct dcmi_hccs_32 {
+    uint32_t counts[HCCS_COUNTS], reserved[64];
+};
+
+struct dcmi_hccs_64 {
+    uint64_t counts[HCCS_COUNTS], reserved[64];
+};
+
+struct dcmi_roce {
+    uint64_t counts[ROCE_COUNTS];
+    int64_t seconds, microseconds;
+    uint8_t reserved[64];
+};
+
+struct dcmi_pcie_errors {
+    uint32_t counts[PCIE_COUNTS], reserved[32];
+};
+
+/* What a 310P has instead. */
+struct dcmi_pcie_lane_errors {
+    uint32_t interrupts[4], symbol_unlocks, pcs_rx_errors, lane_errors, states[3];
+    uint32_t lcrc_errors, dcrc_errors;
+};
+
+/* Of the link between the two chips of an A3. */
+struct dcmi_sio_errors {
+    uint16_t counts[SIO_COUNTS];
+    uint8_t reserved[8];
+};
+
 #define DCMI_SIZE(type, size) _Static_assert(sizeof(struct type) == (size), #type)
 #define DCMI_AT(type, field, at) _Static_assert(offsetof(struct type, field) == (at), #field)
 
@@ -130,6 +225,19 @@ DCMI_SIZE(dcmi_ecc, 36);
 DCMI_AT(dcmi_ecc, errors, 4);
 DCMI_AT(dcmi_ecc, lifetime_errors, 12);
 DCMI_AT(dcmi_ecc, isolated_pages, 20);
+DCMI_SIZE(dcmi_hccs_32, 512);
+DCMI_SIZE(dcmi_hccs_64, 1024);
+DCMI_SIZE(dcmi_roce, 464);
+DCMI_AT(dcmi_roce, counts[ROCE_RX_PFC_FRAMES], 88);
+DCMI_AT(dcmi_roce, counts[ROCE_TX_BYTES], 168);
+DCMI_AT(dcmi_roce, counts[ROCE_RX_BYTES], 200);
+DCMI_AT(dcmi_roce, counts[ROCE_RX_BAD_PACKETS], 248);
+DCMI_AT(dcmi_roce, counts[ROCE_RETRIES], 336);
+DCMI_SIZE(dcmi_pcie_errors, 148);
+DCMI_SIZE(dcmi_pcie_lane_errors, 48);
+DCMI_AT(dcmi_pcie_lane_errors, pcs_rx_errors, 20);
+DCMI_AT(dcmi_pcie_lane_errors, lcrc_errors, 40);
+DCMI_SIZE(dcmi_sio_errors, 12);
 
 /* Calls that one family has: X(symbol, parameters). The two lists order theirs differently. */
 #define DCMI_PLAIN_CALLS(X)                                                        \
@@ -176,6 +284,10 @@ DCMI_AT(dcmi_ecc, isolated_pages, 20);
       (struct dcmi_process * processes, int *count), (processes, count))                           \
     X(ecc, dcmi_get_device_ecc_info, dcmiv2_get_device_ecc_info, (int type, struct dcmi_ecc *ecc), \
       (type, ecc))                                                                                 \
+    X(roce, dcmi_get_netdev_pkt_stats_info, dcmiv2_get_netdev_pkt_stats_info,                      \
+      (int port, struct dcmi_roce *roce), (port, roce))                                            \
+    X(pcie_lane_errors, dcmi_get_device_pcie_error_cnt, dcmiv2_get_device_pcie_error_cnt,          \
+      (struct dcmi_pcie_lane_errors * errors), (errors))                                           \
     X(info, dcmi_get_device_info, dcmiv2_get_device_info,                                          \
       (int topic, unsigned item, void *buffer, unsigned *size), (topic, item, buffer, size))
 

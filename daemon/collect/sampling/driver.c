@@ -12,7 +12,6 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "collect/sampling/reader.h"
 #include "proto/clock.h"
 
 #define MAIN_PATIENCE_NS (2 * NS_PER_S)
@@ -274,6 +273,11 @@ void driver_refresh(struct driver *driver)
 {
     driver->main.wants_all = driver->quarantine.wants_all = true;
     driver->main.retry_ns = driver->quarantine.retry_ns = 0;
+}
+
+const struct reader_setup *driver_setup(const struct driver *driver)
+{
+    return &driver->setup;
 }
 
 void driver_free(struct driver *driver)

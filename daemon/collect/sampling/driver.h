@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collect/sampling/inventory.h"
+#include "collect/sampling/reader.h"
 #include "collect/sampling/sampler.h"
 
 struct driver;
@@ -12,6 +13,9 @@ int driver_new(struct driver **ret, sd_event *event, const char *dcmi,
                const struct sampler_sink *sink, struct error *error);
 void driver_free(struct driver *driver);
 DEFINE_AUTO(driver)
+
+/* How its processes are run. Empty if sampling is off, when there is no device. */
+const struct reader_setup *driver_setup(const struct driver *driver);
 
 /* Asks for a reading of each device, and keeps the deadlines: call it at least once a second. */
 void driver_tick(struct driver *driver);

@@ -8,6 +8,8 @@
 #define HEAT "°C", -100, 200
 #define USED "MiB", 0, INT32_MAX
 #define SIZE "MiB", 1, INT32_MAX
+#define TRAFFIC "MiB/s", 0, 1e6
+#define RATE "1/s", 0, 1e9
 #define ERRORS "errors", 0, INT32_MAX
 
 const struct metric metrics[METRIC_COUNT] = {

@@ -6,6 +6,7 @@
 #include "base/loop.h"
 #include "collect/sampling/driver.h"
 #include "collect/sampling/host.h"
+#include "collect/sampling/links.h"
 #include "proto/clock.h"
 
 #define TICK_ACCURACY_US 1000
@@ -14,6 +15,7 @@ struct sampler {
     struct sampler_sink sink;
     struct inventory inventory;
     struct driver *driver;
+    struct links *links;
     struct host *host;
     sd_event_source *tick;
     unsigned hz;
@@ -46,6 +48,7 @@ static int on_tick(UNUSED sd_event_source *source, uint64_t due_us, void *contex
         driver_refresh(sampler->driver);
     host_tick(sampler->host, sampler->hz > SAMPLER_IDLE_HZ, is_new_rate);
     driver_tick(sampler->driver);
+    links_tick(sampler->links);
     return 0;
 }
 
@@ -55,6 +58,7 @@ void sampler_free(struct sampler *sampler)
         return;
     sd_event_source_disable_unref(sampler->tick);
     host_free(sampler->host);
+    links_free(sampler->links);
     driver_free(sampler->driver);
     inventory_clear(&sampler->inventory);
     free(sampler);
@@ -75,6 +79,9 @@ int sampler_new_at(struct sampler **ret, sd_event *event, const char *dcmi,
             ?: host_new(&sampler->host, event, paths->root, &sampler->sink, error);
     if (r < 0)
         return r;
+    sampler->links = links_new(driver_setup(sampler->driver), &sampler->inventory, &sampler->sink);
+    if (!sampler->links)
+        return error_no_memory(error);
     r = sd_event_add_time(event, &sampler->tick, CLOCK_MONOTONIC, monotonic_us(), TICK_ACCURACY_US,
                           on_tick, sampler);
     if (r < 0)
@@ -111,6 +118,11 @@ void sampler_watch(struct sampler *sampler, pid_t pid)
 void sampler_unwatch(struct sampler *sampler, pid_t pid)
 {
     host_unwatch(sampler->host, pid);
+}
+
+struct links *sampler_links(const struct sampler *sampler)
+{
+    return sampler->links;
 }
 
 const struct device *sampler_devices(const struct sampler *sampler, size_t *ret_count)

@@ -43,6 +43,7 @@ struct sampler_paths {
     const char *root;     /* put before /proc, /sys and /dev */
 };
 
+struct links;
 struct npu;
 struct sampler;
 
@@ -65,6 +66,9 @@ void sampler_set_rate(struct sampler *sampler, unsigned hz);
 /* Counted: a process is sampled until each watch has had its unwatch. */
 void sampler_watch(struct sampler *sampler, pid_t pid);
 void sampler_unwatch(struct sampler *sampler, pid_t pid);
+
+/* They are read only on demand: see links.h. */
+struct links *sampler_links(const struct sampler *sampler);
 
 /* Valid until the event loop next runs. */
 const struct device *sampler_devices(const struct sampler *sampler, size_t *ret_count);

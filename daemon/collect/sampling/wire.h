@@ -10,13 +10,14 @@
 
 #include "collect/sampling/metrics.h"
 
-#define WIRE_VERSION 2 /* an upgrade can replace the child under a running daemon */
+#define WIRE_VERSION 3 /* an upgrade can replace the child under a running daemon */
 #define WIRE_FD 3
 #define WIRE_DEVICES_MAX 64
 #define WIRE_ID_MAX 65535
 #define WIRE_PROCESSES_MAX 64
 #define WIRE_FAULTS_MAX 128
 #define WIRE_FAULT_TEXTS_MAX 4
+#define WIRE_COUNTS_MAX 64
 #define WIRE_PROBLEM_SIZE 400
 #define WIRE_LIBRARY_SIZE 256
 #define WIRE_DRIVER_VERSION_SIZE 64
@@ -45,7 +46,18 @@ struct wire_hello {
     struct wire_device devices[WIRE_DEVICES_MAX];
 };
 
+/* Each is one call to the driver. */
+enum link_kind {
+    LINK_HCCS,
+    LINK_ROCE,
+    LINK_PCIE,
+    LINK_SIO,
+    LINK_KIND_COUNT
+};
+
 struct wire_request {
+    uint32_t wants_link; /* the counts of `link`, instead of the sensors */
+    uint32_t link;
     uint32_t wants_all; /* also what is read rarely and is not yet due */
     uint32_t count;
     int32_t ids[WIRE_DEVICES_MAX];
@@ -64,6 +76,12 @@ struct wire_details {
     char fault_texts[WIRE_FAULT_TEXTS_MAX][256];
 };
 
+/* In the places that dcmi.h names. */
+struct wire_counts {
+    uint64_t values[WIRE_COUNTS_MAX];
+    uint32_t is_narrow; /* HCCS traffic is counted in 32 bits */
+};
+
 struct wire_reading {
     int32_t id;
     int32_t failure; /* the driver's code, if the device gave no counter at all */
@@ -73,6 +91,7 @@ struct wire_reading {
     double values[DEVICE_METRIC_COUNT];    /* NAN is unknown */
     uint16_t late_ms[DEVICE_METRIC_COUNT]; /* how long after start_ns each came */
     struct wire_details details;
+    struct wire_counts link;
 };
 
 _Static_assert(DEVICE_METRIC_COUNT <= 32, "`asked` has a bit for each metric");

@@ -5,28 +5,18 @@
 
 #include "base/params.h"
 #include "base/text.h"
-#include "base/vector.h"
-#include "collect/sampling/npu.h"
+#include "server/monitor/links.h"
 
 #define FAULTS_SHOWN 10 /* as npu-exporter */
 #define HZ_PER_MHZ 1e6
 #define KUBERNETES_NAME_MAX 253
 #define SEVERAL_PODS "not_displayed_for_multi_pod" /* npu-exporter's word */
 
-struct labelled_chip {
-    struct npu npu;
-    char id[12];
-    struct label labels[6];
-    struct label pod[4]; /* with no values if no agent in a pod uses it */
-};
-
 enum {
     LABEL_MODEL = 1
 };
 
 static const char *const pod_facts[] = { "pod.namespace", "pod.name", "container.name" };
-
-typedef VECTOR(struct labelled_chip) chips;
 
 static void chip_init(struct labelled_chip *chip, const struct npu *latest, int64_t now_ns)
 {
@@ -79,17 +69,6 @@ static bool has_one_pod(const struct labelled_chip *chip)
     return chip->pod[0].value && !text_equal(chip->pod[0].value, SEVERAL_PODS);
 }
 
-/* Our own series have no pod, so that an alert on one outlasts the pod that its fault ends. */
-static void sample(struct exposition *out, const struct labelled_chip *chip,
-                   const struct label *labels, double value)
-{
-    const struct label *pod = text_after(out->name, "npuprof_") ? NULL : chip->pod;
-
-    out->common = chip->labels;
-    exposition_sample(out, labels ?: pod, value);
-    out->common = NULL;
-}
-
 /* npu-exporter repeats a card's power for each of its chips. */
 static double card_power(const chips *all, const struct npu *npu)
 {
@@ -126,12 +105,12 @@ static void expose_metric(struct exposition *out, const chips *all, enum metric_
                  metric->unit);
         exposition_family(out, metric->exporter_name, help);
         VECTOR_FOREACH (chip, all)
-            sample(out, chip, NULL, exporter_value(all, &chip->npu, id));
+            chip_sample(out, chip, NULL, exporter_value(all, &chip->npu, id));
     }
     if (metric->own_name) {
         exposition_family(out, metric->own_name, metric->help);
         VECTOR_FOREACH (chip, all)
-            sample(out, chip, NULL, in_base_unit(metric, chip->npu.values[id]));
+            chip_sample(out, chip, NULL, in_base_unit(metric, chip->npu.values[id]));
     }
 }
 
@@ -215,7 +194,7 @@ static void expose_faults(struct exposition *out, const chips *all)
         exposition_family(out, name, "One of the chip's present error codes");
         VECTOR_FOREACH (chip, all)
             if (i < chip->npu.details.fault_count)
-                sample(out, chip, NULL, chip->npu.details.faults[i]);
+                chip_sample(out, chip, NULL, chip->npu.details.faults[i]);
     }
 }
 
@@ -238,7 +217,7 @@ static void expose_processes(struct exposition *out, const struct labelled_chip 
 
         snprintf(pid, sizeof(pid), "%jd", (intmax_t)details->processes[i].pid);
         if (metric_admits(METRIC_HBM_USED, mib) && !is_repeated(details, i))
-            sample(out, chip, LABELS({ "process_id", pid }), mib);
+            chip_sample(out, chip, LABELS({ "process_id", pid }), mib);
     }
 }
 
@@ -285,8 +264,9 @@ bool devices_expose(struct exposition *out, struct node *node, int64_t now_ns)
         exposition_family(out, derived[i].name, derived[i].help);
         VECTOR_FOREACH (chip, &all)
             if (!derived[i].needs_pod || has_one_pod(chip))
-                sample(out, chip, NULL, derived[i].derive(&chip->npu));
+                chip_sample(out, chip, NULL, derived[i].derive(&chip->npu));
     }
+    links_expose(out, &all, sampler_links(node_sampler(node)));
     expose_faults(out, &all);
     exposition_family(out, "npu_chip_info_process_info", "A process's memory on the chip (MiB)");
     VECTOR_FOREACH (chip, &all)

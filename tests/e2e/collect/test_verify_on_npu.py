@@ -92,6 +92,7 @@ def start_node(start_daemon):
 def launch(daemon, *words, **env):
     command = [sys.executable, SCRIPT, "--npu-smi", NPU_SMI / "npu-smi", "--config", daemon.config]
     command += ["--pid", daemon.process.pid, "--seconds", 0.3, "--rounds", 1]
+    command += ["--hccn-tool", NPU_SMI / "npu-smi"]
     command += ["-o", daemon.folder / "report.md", *words]
     library = {"STANDIN_DCMI": str(daemon.prefix / "lib/npuprof/libdcmi-sim.so")}
     env = daemon.env | daemon.extra_env | library | env
@@ -103,7 +104,7 @@ def finish(daemon, process):
     process.communicate(timeout=600)
     report = (daemon.folder / "report.md").read_text()
     rows = re.findall(r"^(\w+)(?: tier)? +(passed|not tried|FAILED) +(.*)$", report, re.MULTILINE)
-    assert len(rows) == 5
+    assert len(rows) == 6
     return process.returncode, {name: f"{verdict}: {text}" for name, verdict, text in rows}, report
 
 
@@ -142,6 +143,13 @@ def test_readings_that_disagree(start_node, ours, theirs, differing):
     assert steps["Readings"].endswith(f"these differ: {differing}"), report
 
 
+def test_link_counts_that_disagree(start_node):
+    status, steps, _ = verify(start_node("chip=A3 frozen"), STANDIN_LINKS="0.5")
+
+    assert status == 1
+    assert steps["Links"].startswith("FAILED: 8 of 24 counts of NPU 3 agree; these differ: npu_")
+
+
 def test_every_tier_with_an_engine(start_node, start_worker, tmp_path):  # noqa: F811
     daemon = start_node("chip=910B3 frozen")
     worker = start_worker(daemon)
@@ -158,10 +166,11 @@ def test_every_tier_with_an_engine(start_node, start_worker, tmp_path):  # noqa:
             open({str(tmp_path / "done")!r}, "w").close()
     """)
     load = ["sh", "-c", 'echo >"$0/go"; cat "$0/done"', tmp_path, "--api-key=hunter2"]
-    status, steps, report = verify(daemon, "--", *load)
+    status, steps, report = verify(daemon, "--", *load, STANDIN_LINKS="1")
 
     assert steps["Service"].startswith("passed: 1 requests")
     assert steps["Operator"].startswith("passed: 1 of 1 workers gave operators")
+    assert steps["Links"] == "passed: 24 of 24 counts of NPU 1 agree"
     assert status == 0
     assert "hunter2" not in report
     assert "/private/path" not in report

@@ -241,6 +241,12 @@ def busy(start_daemon, start_agent):
     return daemon
 
 
+def as_in_manual(name):
+    name = re.sub(r"^(npu_chip_info_hccs.*)\d$", r"\1N", name)
+    name = re.sub("^(npu_chip_(?:mac|roce))_[rt]x", r"\1_D", name)
+    return re.sub("^npu_chip_(info_)?", "", name)
+
+
 def assert_accepted_and_documented(text):
     lint = subprocess.run(
         ["promtool", "check", "metrics"], input=text.encode(), capture_output=True
@@ -249,10 +255,11 @@ def assert_accepted_and_documented(text):
 
     manual = (ROOT / "docs/monitoring.md").read_text()
     names = re.findall(r"^# TYPE (\S+)", text, re.MULTILINE)
-    assert [n for n in names if f"`{n.removeprefix('npu_chip_info_')}`" not in manual] == []
+    assert [name for name in names if f"`{as_in_manual(name)}`" not in manual] == []
 
 
 def test_promtool_accepts_the_metrics_and_the_manual_names_them(busy, start_daemon):
+    wait_until(lambda: Scrape(busy)("npu_chip_info_hccs_bandwidth_info_total_tx"), "link rates")
     assert_accepted_and_documented(Scrape(busy).text)
     with_ddr = start_daemon(env={"NPUPROF_SIM": "chip=310P"})
     assert_accepted_and_documented(scrape_devices(with_ddr).text)

@@ -214,7 +214,6 @@ static int read_faults(struct chip *chip, UNUSED double *values)
     return code;
 }
 
-/* The link bandwidth calls are left out: they sleep for as long as they measure. */
 static const struct query queries[] = {
     { read_frequency, EACH_TIME, BIT(METRIC_AICORE_FREQ) },
     { read_aicore, EACH_TIME, BIT(METRIC_AICORE_UTIL) },

@@ -64,14 +64,19 @@ static bool open_driver(const char *kind, const char *path, const char *root)
     return true;
 }
 
-static bool answer(int id, bool wants_all)
+static bool answer(int id, const struct wire_request *request)
 {
     struct wire_reading reading = { .id = id, .failure = DCMI_NO_DEVICE };
 
     reading.start_ns = monotonic_ns();
-    for (size_t i = 0; i < hello.device_count; i++)
-        if (hello.devices[i].id == id)
-            chip_read(&chips[i], wants_all, &reading);
+    for (size_t i = 0; i < hello.device_count; i++) {
+        if (hello.devices[i].id != id)
+            continue;
+        if (request->wants_link)
+            reading.failure = chip_count_link(&chips[i], request->link, &reading.link);
+        else
+            chip_read(&chips[i], request->wants_all, &reading);
+    }
     reading.end_ns = monotonic_ns();
     return TEMP_FAILURE_RETRY(send(WIRE_FD, &reading, sizeof(reading), 0)) >= 0;
 }
@@ -82,7 +87,7 @@ static void serve(void)
 
     while (TEMP_FAILURE_RETRY(recv(WIRE_FD, &request, sizeof(request), 0)) == sizeof(request))
         for (size_t i = 0; i < request.count && i < WIRE_DEVICES_MAX; i++)
-            if (!answer(request.ids[i], request.wants_all))
+            if (!answer(request.ids[i], &request))
                 return;
 }
 

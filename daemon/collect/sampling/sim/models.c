@@ -17,6 +17,7 @@ const struct model models[] = {
         .hbm_mhz = 1600,
         .has_info = true,
         .has_vector = true,
+        .has_links = true,
     },
     {
         .key = "A3",
@@ -35,6 +36,7 @@ const struct model models[] = {
         .hbm_mhz = 1600,
         .has_info = true,
         .has_vector = true,
+        .has_links = true,
     },
     {
         .key = "310P",

@@ -19,6 +19,7 @@ struct model {
     bool is_v2;
     bool has_info;      /* throttle reasons and the use of each core */
     bool has_vector;    /* vector core utilisation */
+    bool has_links;     /* HCCS and RoCE counters, and PCIe's in their newer form */
     bool has_mcu_power; /* instead of the chip's own */
 };
 

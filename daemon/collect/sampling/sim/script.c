@@ -39,6 +39,14 @@ static const struct {
     [SET_PASSTHROUGH] = { "passthrough", 0, 1 },
     [SET_FROZEN] = { "frozen", 0, 1 },
     [SET_LONG_NAME] = { "long_name", 0, 1 },
+    [SET_HCCS_ERRORS] = { "hccs_errors", 0, 1000000 },
+    [SET_HCCS_LINK] = { "hccs_link", 1, 7 },
+    [SET_ROCE_ERRORS] = { "roce_errors", 0, 1000000 },
+    [SET_ROCE_RETRIES] = { "roce_retries", 0, 1000000 },
+    [SET_PCIE_ERRORS] = { "pcie_errors", 0, 1000000 },
+    [SET_SIO_ERRORS] = { "sio_errors", 0, 1000 },
+    [SET_NARROW_COUNTS] = { "narrow_counts", 0, 1 },
+    [SET_LINK_RESETS] = { "link_resets", 0, INT_MAX },
 };
 
 static const char *const call_names[] = {
@@ -54,6 +62,10 @@ static const char *const call_names[] = {
     [CALL_PROCESSES] = "processes",
     [CALL_ECC] = "ecc",
     [CALL_INFO] = "info",
+    [CALL_HCCS] = "hccs",
+    [CALL_ROCE] = "roce",
+    [CALL_PCIE] = "pcie",
+    [CALL_SIO] = "sio",
     NULL,
 };
 
@@ -135,8 +147,10 @@ static bool parse_word(struct script *script, char *word)
 
 static bool parse(struct script *script, char *text)
 {
-    for (int i = 0; i < SIM_DEVICES_MAX; i++)
+    for (int i = 0; i < SIM_DEVICES_MAX; i++) {
         script->values[SET_LOAD][i] = DEFAULT_LOAD;
+        script->values[SET_HCCS_LINK][i] = 1;
+    }
 
     for (char *line; (line = strsep(&text, "\r\n"));) {
         line[strcspn(line, "#")] = '\0';

@@ -39,6 +39,14 @@ enum setting {
     SET_PASSTHROUGH,
     SET_FROZEN,
     SET_LONG_NAME,
+    SET_HCCS_ERRORS,
+    SET_HCCS_LINK,
+    SET_ROCE_ERRORS,
+    SET_ROCE_RETRIES,
+    SET_PCIE_ERRORS,
+    SET_SIO_ERRORS,
+    SET_NARROW_COUNTS,
+    SET_LINK_RESETS,
     SETTING_COUNT,
 };
 
@@ -56,6 +64,10 @@ enum sim_call {
     CALL_PROCESSES,
     CALL_ECC,
     CALL_INFO,
+    CALL_HCCS,
+    CALL_ROCE,
+    CALL_PCIE,
+    CALL_SIO,
 };
 
 /* Rereads the settings if they changed. Gives their mistake, and then keeps the old; or NULL. */

@@ -32,8 +32,7 @@ static int block(const struct sim_device *device)
     return 0;
 }
 
-/* Plays the faults that any call to the device can meet. Gives the call's code. */
-static int reach(const struct sim_device *device, enum sim_call call)
+int sim_reach(const struct sim_device *device, enum sim_call call)
 {
     enum sim_call only = get(device, SET_ONLY);
 
@@ -105,7 +104,7 @@ int sim_frequency(const struct sim_device *device, int type, unsigned *mhz)
     if (type != DCMI_FREQ_AICORE)
         return DCMI_UNSUPPORTED;
 
-    int code = reach(device, CALL_FREQUENCY);
+    int code = sim_reach(device, CALL_FREQUENCY);
     double busy = get(device, SET_THROTTLE) ? range.busy * 2 / 3 : range.busy;
     *mhz = answer(device, code, get(device, SET_LOAD) ? busy : range.idle, UINT32_MAX);
     return code;
@@ -124,7 +123,7 @@ int sim_utilization(const struct sim_device *device, int type, unsigned *percent
     else
         return DCMI_UNSUPPORTED;
 
-    int code = reach(device, CALL_UTILIZATION);
+    int code = sim_reach(device, CALL_UTILIZATION);
     *percent = answer(device, code, value, UINT32_MAX);
     return code;
 }
@@ -142,7 +141,7 @@ int sim_hbm(const struct sim_device *device, struct dcmi_hbm *hbm)
     if (!model->hbm_mib)
         return DCMI_UNSUPPORTED;
 
-    int code = reach(device, CALL_MEMORY);
+    int code = sim_reach(device, CALL_MEMORY);
     double bandwidth = get(device, SET_PASSTHROUGH) ? 0 : get(device, SET_LOAD) * 0.6;
     *hbm = (struct dcmi_hbm){
         .size_mib = model->hbm_mib,
@@ -161,7 +160,7 @@ int sim_ddr(const struct sim_device *device, struct dcmi_ddr *ddr)
     if (!model->ddr_mib)
         return DCMI_UNSUPPORTED;
 
-    int code = reach(device, CALL_MEMORY);
+    int code = sim_reach(device, CALL_MEMORY);
     double used = model->hbm_mib ? model->used_mib.idle : used_mib(device);
     *ddr = (struct dcmi_ddr){
         .size_mib = model->ddr_mib,
@@ -177,7 +176,7 @@ static int read_power(const struct sim_device *device, int *deciwatts)
 {
     uint64_t renewal = get(device, SET_FROZEN) ? 0 : monotonic_ns() / RENEWAL_NS;
     int noise = (int)(((renewal + device->card * 977) * 0x9E3779B97F4A7C15u >> 40) % 21) - 10;
-    int code = reach(device, CALL_POWER);
+    int code = sim_reach(device, CALL_POWER);
 
     *deciwatts =
         answer(device, code, 10 * at_load(device, device->model->watts) + noise, SENSOR_INVALID);
@@ -197,7 +196,7 @@ int sim_card_power(const struct sim_device *device, int *deciwatts)
 int sim_temperature(const struct sim_device *device, int *celsius)
 {
     bool is_hot = get(device, SET_THROTTLE) & 1 << 2;
-    int code = reach(device, CALL_TEMPERATURE);
+    int code = sim_reach(device, CALL_TEMPERATURE);
 
     *celsius =
         answer(device, code, is_hot ? 98 : at_load(device, device->model->celsius), SENSOR_FAILED);
@@ -206,7 +205,7 @@ int sim_temperature(const struct sim_device *device, int *celsius)
 
 int sim_voltage(const struct sim_device *device, unsigned *centivolts)
 {
-    int code = reach(device, CALL_VOLTAGE);
+    int code = sim_reach(device, CALL_VOLTAGE);
 
     *centivolts = answer(device, code, 81, SENSOR_INVALID);
     return code;
@@ -214,7 +213,7 @@ int sim_voltage(const struct sim_device *device, unsigned *centivolts)
 
 int sim_health(const struct sim_device *device, unsigned *health)
 {
-    int code = reach(device, CALL_HEALTH);
+    int code = sim_reach(device, CALL_HEALTH);
 
     *health = code ? 0 : get(device, SET_HEALTH);
     if (get(device, SET_VANISH) || get(device, SET_BOOTING))
@@ -224,7 +223,7 @@ int sim_health(const struct sim_device *device, unsigned *health)
 
 int sim_faults(const struct sim_device *device, int *count, unsigned *codes, unsigned capacity)
 {
-    if (reach(device, CALL_FAULTS))
+    if (sim_reach(device, CALL_FAULTS))
         return DCMI_INTERNAL;
     if ((unsigned)get(device, SET_ERROR_CODES) > capacity)
         return DCMI_BAD_ARGUMENT;
@@ -245,7 +244,7 @@ int sim_fault_text(UNUSED const struct sim_device *device, unsigned code, char *
 int sim_processes(const struct sim_device *device, struct dcmi_process *processes, int *count)
 {
     uint64_t model_bytes = (uint64_t)(used_mib(device) - device->model->used_mib.idle) << 20;
-    int code = reach(device, CALL_PROCESSES);
+    int code = sim_reach(device, CALL_PROCESSES);
 
     *count = 0;
     if (get(device, SET_PROCESS))
@@ -261,7 +260,7 @@ int sim_ecc(const struct sim_device *device, int type, struct dcmi_ecc *ecc)
         !(type == DCMI_ECC_DDR && device->model->ddr_mib))
         return DCMI_UNSUPPORTED;
 
-    int code = reach(device, CALL_ECC);
+    int code = sim_reach(device, CALL_ECC);
     *ecc = (struct dcmi_ecc){
         .is_enabled = true,
         .errors = { answer(device, code, get(device, SET_ECC), UINT32_MAX),
@@ -278,7 +277,9 @@ int sim_info(const struct sim_device *device, int topic, unsigned item, void *bu
     bool is_cores = topic == DCMI_INFO_CORES && item <= DCMI_INFO_CORES_VECTOR;
     unsigned needed = is_throttle ? sizeof(reasons) : device->model->aicores * (item + 1);
 
-    if (!device->model->has_info || !(is_throttle || is_cores))
+    if (!is_throttle && !is_cores)
+        return sim_link_info(device, topic, item, buffer, size);
+    if (!device->model->has_info)
         return DCMI_UNSUPPORTED;
     if (*size < needed)
         return DCMI_BAD_ARGUMENT;
@@ -289,5 +290,5 @@ int sim_info(const struct sim_device *device, int topic, unsigned item, void *bu
     else
         memset(buffer, get(device, SET_PROFILING) ? DCMI_CORE_PROFILED : get(device, SET_LOAD),
                needed);
-    return reach(device, CALL_INFO);
+    return sim_reach(device, CALL_INFO);
 }

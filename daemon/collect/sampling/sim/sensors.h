@@ -17,4 +17,11 @@ DCMI_CHIP_CALLS(X)
 int sim_ddr(const struct sim_device *device, struct dcmi_ddr *ddr);
 int sim_card_power(const struct sim_device *device, int *deciwatts);
 
+/* The topics of sim_info() that are about links. */
+int sim_link_info(const struct sim_device *device, int topic, unsigned item, void *buffer,
+                  unsigned *size);
+
+/* Plays the faults that any call to the device can meet. Gives the call's code. */
+int sim_reach(const struct sim_device *device, enum sim_call call);
+
 void sim_sleep_ms(int ms);
