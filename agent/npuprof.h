@@ -175,6 +175,18 @@ enum npuprof_graph_mode {
     NPUPROF_GRAPH_REPLAYED
 };
 
+/* What kept the first waiting request out of a batch. */
+enum npuprof_hold {
+    NPUPROF_HOLD_UNKNOWN, /* or none was waiting */
+    NPUPROF_HOLD_SEQUENCES,
+    NPUPROF_HOLD_TOKENS,
+    NPUPROF_HOLD_KV_BLOCKS,
+    NPUPROF_HOLD_REMOTE_KV,
+    NPUPROF_HOLD_ADAPTER,
+    NPUPROF_HOLD_GRAMMAR,
+    NPUPROF_HOLD_POLICY
+};
+
 struct npuprof_batch {
     size_t size;
     uint64_t start_ns;    /* 0: now */
@@ -185,12 +197,14 @@ struct npuprof_batch {
     uint32_t kv_blocks; /* the cache's capacity */
     uint32_t draft_tokens;
     uint32_t graph_mode; /* enum npuprof_graph_mode */
+    uint32_t held_by;    /* enum npuprof_hold */
+    uint32_t reserved;
 };
 
-#define NPUPROF_BATCH_INIT                                                             \
-    {                                                                                  \
-        sizeof(struct npuprof_batch), 0, 0, -1.0, 0, NPUPROF_UNKNOWN, NPUPROF_UNKNOWN, \
-            NPUPROF_UNKNOWN, NPUPROF_UNKNOWN, NPUPROF_GRAPH_UNKNOWN                    \
+#define NPUPROF_BATCH_INIT                                                                   \
+    {                                                                                        \
+        sizeof(struct npuprof_batch), 0, 0, -1.0, 0, NPUPROF_UNKNOWN, NPUPROF_UNKNOWN,       \
+            NPUPROF_UNKNOWN, NPUPROF_UNKNOWN, NPUPROF_GRAPH_UNKNOWN, NPUPROF_HOLD_UNKNOWN, 0 \
     }
 
 /* `batch` may be NULL. Returns a handle for npuprof_batch_end(), which ignores 0. */

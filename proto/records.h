@@ -133,6 +133,24 @@ struct record_batch {
     uint32_t running, waiting, kv_blocks, draft_tokens, graph_mode;
 };
 
+/* What kept the head of the queue out of a batch. */
+enum hold {
+    HOLD_UNKNOWN,
+    HOLD_SEQUENCES,
+    HOLD_TOKENS,
+    HOLD_KV_BLOCKS,
+    HOLD_REMOTE_KV,
+    HOLD_ADAPTER,
+    HOLD_GRAMMAR,
+    HOLD_POLICY,
+    HOLD_COUNT
+};
+
+/* It ends a RECORD_BATCH if there is room for it after the members and their padding. */
+struct record_batch_hold {
+    uint32_t held_by, reserved;
+};
+
 struct record_member {
     uint32_t tokens, sequence_length;
     uint16_t is_prefill, id_size; /* the id follows, padded to four bytes */

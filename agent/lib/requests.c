@@ -7,7 +7,8 @@
 #define ID_HASH_DIGITS 16
 
 _Static_assert((int)NPUPROF_REQUEST_QUEUED == REQUEST_QUEUED && NPUPROF_UNKNOWN == RECORD_UNKNOWN &&
-                   (int)NPUPROF_GRAPH_REPLAYED == GRAPH_REPLAYED,
+                   (int)NPUPROF_GRAPH_REPLAYED == GRAPH_REPLAYED &&
+                   (int)NPUPROF_HOLD_POLICY == HOLD_POLICY,
                "these are passed through");
 
 static struct record_stamp stamp(uint64_t time_ns)
@@ -202,7 +203,10 @@ uint64_t npuprof_batch_begin(const struct npuprof_batch *given,
         size += item_size(sizeof(struct record_member), members[i].id_size);
         is_valid = members[i].id;
     }
-    size = record_pad(size, RECORD_ALIGN);
+    READ_SIZED(&batch, given);
+
+    struct record_batch_hold hold = { batch.held_by };
+    size = record_pad(size, RECORD_ALIGN) + (hold.held_by ? sizeof(hold) : 0);
 
     struct record_batch *record = reserve_list(producer, size, is_valid);
     if (!record)
@@ -211,7 +215,6 @@ uint64_t npuprof_batch_begin(const struct npuprof_batch *given,
     /* With the window in the handle, a batch from an earlier one cannot end in this one. */
     uint64_t handle = (uint64_t)producer->window << 32 |
                       atomic_fetch_add_explicit(&batches, 1, memory_order_relaxed);
-    READ_SIZED(&batch, given);
     *record = (struct record_batch){
         .header = record_header(RECORD_BATCH, size, count),
         .stamp = stamp(batch.start_ns),
@@ -226,6 +229,8 @@ uint64_t npuprof_batch_begin(const struct npuprof_batch *given,
         .graph_mode = batch.graph_mode,
     };
     put_members((char *)(record + 1), members, count);
+    if (hold.held_by)
+        memcpy((char *)record + size - sizeof(hold), &hold, sizeof(hold));
     producer_publish(producer, size);
     return handle;
 }

@@ -40,7 +40,8 @@
 
 /* Each shows a file of its format as today's, so a change to the schema extends every one. */
 static const char *const migrations[SESSION_FORMAT_VERSION] = {
-    [1] = "CREATE TEMP VIEW batch_rows AS SELECT *, NULL AS padded_tokens FROM main.batch_rows;"
+    [1] = "CREATE TEMP VIEW batch_rows AS SELECT *, NULL AS padded_tokens, NULL AS held_by "
+          "FROM main.batch_rows;"
           "CREATE TEMP VIEW rank_step_rows AS " STEPS_FROM_SPANS ";"
           "CREATE TEMP TABLE frames (id INTEGER PRIMARY KEY, function, file, line);"
           "CREATE TEMP TABLE stack_nodes (id INTEGER PRIMARY KEY, parent, frame);"

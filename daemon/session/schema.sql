@@ -152,6 +152,7 @@ CREATE TABLE batch_rows (
     is_graph        INTEGER,
     engine_step     INTEGER,
     padded_tokens   INTEGER,          -- from its ranks' steps, which also correct is_graph
+    held_by         INTEGER,          -- enum hold, in proto/records.h
     PRIMARY KEY (scheduler, step)
 ) WITHOUT ROWID;
 
@@ -404,7 +405,10 @@ SELECT b.id, i.name AS instance,
        prefill_tokens + decode_tokens AS tokens,
        prefill_size, decode_size, prefill_tokens, decode_tokens, context_tokens, running, waiting,
        kv_usage, kv_blocks, draft_tokens, accepted_tokens, is_graph, engine_step, p.pid,
-       (SELECT name FROM nodes WHERE id = p.id >> 32) AS node, padded_tokens
+       (SELECT name FROM nodes WHERE id = p.id >> 32) AS node, padded_tokens,
+       CASE held_by WHEN 1 THEN 'sequences' WHEN 2 THEN 'tokens' WHEN 3 THEN 'kv_blocks'
+            WHEN 4 THEN 'remote_kv' WHEN 5 THEN 'adapter' WHEN 6 THEN 'grammar'
+            WHEN 7 THEN 'policy' END AS held_by
 FROM session CROSS JOIN batch_rows b
 JOIN schedulers s ON s.id = b.scheduler
 JOIN processes p ON p.id = s.process

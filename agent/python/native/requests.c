@@ -62,11 +62,11 @@ int to_batch(PyObject *object, void *ret)
     struct npuprof_batch *batch = ret;
 
     *batch = (struct npuprof_batch)NPUPROF_BATCH_INIT;
-    return PyArg_ParseTuple(object, "O&O&dO&O&O&O&O&I:batch_begin", to_time, &batch->start_ns,
+    return PyArg_ParseTuple(object, "O&O&dO&O&O&O&O&II:batch_begin", to_time, &batch->start_ns,
                             to_time, &batch->engine_step, &batch->kv_usage, to_count,
                             &batch->scheduler, to_count, &batch->running, to_count, &batch->waiting,
                             to_count, &batch->kv_blocks, to_count, &batch->draft_tokens,
-                            &batch->graph_mode);
+                            &batch->graph_mode, &batch->held_by);
 }
 
 static PyObject *batch_begin(PyObject *Py_UNUSED(module), PyObject *arguments)

@@ -19,6 +19,7 @@ from ._agent import Span, close, counter, enabled, now, span, span_begin, span_e
 __version__ = _agent.VERSION
 __all__ = [
     "Detail",
+    "Hold",
     "Member",
     "Reply",
     "Span",
@@ -52,6 +53,19 @@ __all__ = [
 # enum npuprof_request_kind and enum npuprof_graph_mode
 _ARRIVED, _SCHEDULED, _PREEMPTED, _FINISHED, _UPDATED, _SUBMITTED, _QUEUED = range(7)
 _GRAPH_MODES = {None: 0, False: 1, True: 2}
+
+
+class Hold(enum.IntEnum):
+    """What kept the first waiting request out of a batch."""
+
+    UNKNOWN = 0
+    SEQUENCES = 1
+    TOKENS = 2
+    KV_BLOCKS = 3
+    REMOTE_KV = 4
+    ADAPTER = 5
+    GRAMMAR = 6
+    POLICY = 7
 
 
 class Detail(enum.IntFlag):
@@ -205,6 +219,7 @@ def batch_begin(
     kv_blocks: int | None = None,
     draft_tokens: int | None = None,
     is_graph: bool | None = None,
+    held_by: Hold = Hold.UNKNOWN,
 ) -> int:
     """Begin a batch of Members, and return a handle for batch_end(). Several may be in flight."""
     batch = (
@@ -217,6 +232,7 @@ def batch_begin(
         kv_blocks,
         draft_tokens,
         _GRAPH_MODES[is_graph],
+        held_by,
     )
     return _agent.batch_begin(batch, tuple(members))
 

@@ -4,8 +4,9 @@ from typing import Any, TypeVar, final
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Count = int | None
 
-# start_ns, engine_step, kv_usage, scheduler, running, waiting, kv_blocks, draft_tokens, graph_mode
-_Batch = tuple[_Count, _Count, float, int, _Count, _Count, _Count, _Count, int]
+# start_ns, engine_step, kv_usage, scheduler, running, waiting, kv_blocks, draft_tokens, graph_mode,
+# held_by
+_Batch = tuple[_Count, _Count, float, int, _Count, _Count, _Count, _Count, int, int]
 
 VERSION: str
 

@@ -51,7 +51,7 @@ static const struct table {
     { "batch_rows", ":scheduler + scheduler, step, :batch + id, at(start_ns), at(end_ns), "
                     "prefill_size, decode_size, prefill_tokens, decode_tokens, context_tokens, "
                     "running, waiting, kv_usage, kv_blocks, draft_tokens, accepted_tokens, "
-                    "is_graph, engine_step, padded_tokens" },
+                    "is_graph, engine_step, padded_tokens, held_by" },
     { "rank_step_rows", ON_NODE("process") ", at(host_start_ns), at(host_end_ns), "
                         "at(device_start_ns), at(device_end_ns), :batch + batch, engine_step, "
                         "is_graph, padded_tokens, is_dummy, at(host_launched_ns), "

@@ -13,14 +13,15 @@ static void write_batch(struct batches *batches, struct pending_batch *batch)
     writer_put(
         batches->writer,
         "INSERT INTO batch_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-        "NULL) "
+        "NULL, nullif(?, 0)) "
         "ON CONFLICT DO UPDATE SET end_ns = ?5, accepted_tokens = ?16",
         INTEGER(batch->scheduler), INTEGER(batch->step), INTEGER(batch->id),
         INTEGER(batch->start_ns), INTEGER(batch->end_ns), INTEGER(batch->prefill_size),
         INTEGER(batch->decode_size), INTEGER(batch->prefill_tokens), INTEGER(batch->decode_tokens),
         INTEGER(batch->context_tokens), INTEGER(state->running), INTEGER(state->waiting),
         REAL(state->kv_usage), INTEGER(state->kv_blocks), INTEGER(state->draft_tokens),
-        INTEGER(batch->accepted_tokens), INTEGER(state->is_graph), INTEGER(state->engine_step));
+        INTEGER(batch->accepted_tokens), INTEGER(state->is_graph), INTEGER(state->engine_step),
+        INTEGER(state->held_by));
     batch->is_written = true;
 }
 

@@ -8,6 +8,7 @@
 struct batch_state {
     int64_t engine_step, running, waiting, kv_blocks, draft_tokens, is_graph;
     double kv_usage;
+    enum hold held_by;
 };
 
 struct pending_batch {

@@ -244,6 +244,15 @@ static struct batch_state state_of(const struct record_batch *batch)
     };
 }
 
+/* What follows the members is padding, unless it is long enough for more. */
+static enum hold take_hold(struct cursor *rest)
+{
+    take(rest, (uint64_t)(rest->end - rest->at) % RECORD_ALIGN);
+
+    const struct record_batch_hold *hold = take(rest, sizeof(*hold));
+    return hold && hold->held_by < HOLD_COUNT ? hold->held_by : HOLD_UNKNOWN;
+}
+
 /* The last step's tokens may follow its end, so only a later step closes the window. */
 static int pass_over_step(struct decoder *decoder, int64_t time_ns)
 {
@@ -266,6 +275,7 @@ static int decode_batch(struct decoder *decoder, struct source *source, UNUSED u
     for (uint32_t i = 0; i < record->argument; i++)
         if (!take_member(&trial, &ref))
             return DROP_MALFORMED;
+    state.held_by = take_hold(&trial);
     if (decoder->steps.num_steps &&
         batches_steps(batches, source->row, begun->scheduler) >= decoder->steps.num_steps)
         return pass_over_step(decoder, ref.time_ns);

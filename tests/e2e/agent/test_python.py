@@ -148,7 +148,7 @@ def test_every_field_reaches_the_session(daemon, agent):
         handle = npuprof.batch_begin(
             iter([npuprof.Member("请求", 5, 9, True), ("other", 3, None, False)]),
             time_ns=t + 2 * {MS}, engine_step=7, running=2, waiting=1, kv_usage=0.25,
-            kv_blocks=64, draft_tokens=2, is_graph=True,
+            kv_blocks=64, draft_tokens=2, is_graph=True, held_by=npuprof.Hold.GRAMMAR,
         )
         time.sleep(0.02)  # so that none of these times lies ahead
         npuprof.batch_end(handle, time_ns=t + 5 * {MS}, accepted_tokens=1)
@@ -172,6 +172,7 @@ def test_every_field_reaches_the_session(daemon, agent):
     assert daemon.sql(f"SELECT end_ns - start_ns, {columns}, is_graph FROM batches") == [
         (3 * MS, 7, 2, 1, 0.25, 64, 2, 1, 1)
     ]
+    assert daemon.sql("SELECT held_by FROM batches") == [("grammar",)]
     columns = "request_id, phase, tokens, sequence_length"
     assert daemon.sql(f"SELECT {columns} FROM batch_requests ORDER BY 1") == [
         ("other", "decode", 3, None),

@@ -289,6 +289,8 @@ def test_preemptions_equal_the_engines_own(engine):
     expected = [(generation.retractions, 130) for generation in generations]
     assert [engine.row(g.id, "preemptions, output_tokens") for g in generations] == expected
     assert any(count for count, _ in expected) == engine.mode.has(TIGHT)
+    holds = {hold for (hold,) in engine.daemon.sql("SELECT held_by FROM batches")}
+    assert engine.mode.has(TIGHT) or "kv_blocks" not in holds
     if not engine.mode.speculates:
         assert summary["itl_ms"]["count"] == SEATS * 129
 

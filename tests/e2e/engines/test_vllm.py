@@ -179,6 +179,9 @@ class EveryMode:
         )
         assert 0 < low < high <= 1
         assert 1 < running <= len(jobs)
+        holds = {hold for (hold,) in engine.daemon.sql("SELECT held_by FROM batches")}
+        assert holds <= {None, "sequences", "tokens", "kv_blocks"}
+        assert preemptions or "kv_blocks" not in holds
 
         untraced = engine.server.complete_all(jobs)
         assert [c.texts for c in untraced] == [c.texts for c in completions]

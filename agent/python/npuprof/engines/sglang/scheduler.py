@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import npuprof
+from npuprof import Hold
 
 from ... import _agent
 from .. import hooks
@@ -51,6 +52,7 @@ class SchedulerRecorder:
         self.warm_ups: set[str] = set()  # the ids of those that have begun and not ended
         self.ended: list[Any] | None = None  # within a result, to follow its tokens
         self.streamed_ns = 0
+        self.hold = Hold.UNKNOWN  # of the last batch
 
     def add_request(self, req: Any, *args: Any, **kwargs: Any) -> None:
         if req.retracted_stain or _is_engines_own(req):
@@ -166,8 +168,25 @@ class SchedulerRecorder:
             self.kv_blocks,
             drafts if self.speculates else None,
             _GRAPH_MODES[getattr(result, "can_run_cuda_graph", None)],
+            self._find_hold(batch),
         )
         return _agent.sglang_batch_begin(state, *members)
+
+    def _find_hold(self, batch: Any) -> Hold:
+        """Prefill comes first, so a decode beside a queue means that its head was refused."""
+        scheduler, last, running = self.scheduler, self.hold, self.scheduler.running_batch
+        seated = len(batch.reqs) + (0 if running is batch else len(running.reqs))
+        if not scheduler.waiting_queue or self.is_pipeline:
+            self.hold = Hold.UNKNOWN
+        elif seated >= scheduler.max_running_requests:
+            self.hold = Hold.SEQUENCES
+        elif running.batch_is_full:
+            self.hold = Hold.KV_BLOCKS
+        elif batch.forward_mode.is_extend():
+            self.hold = Hold.TOKENS
+        elif last not in (Hold.SEQUENCES, Hold.KV_BLOCKS):  # else a request has only just left
+            self.hold = Hold.ADAPTER if scheduler.enable_lora else Hold.POLICY
+        return self.hold
 
     def _count_running_outside(self, batch: Any) -> int:
         scheduler = self.scheduler
@@ -274,6 +293,8 @@ STEP_HOOKS = (
         SchedulerRecorder.run_batch,
         (
             *attributes(SCHEDULER, "forward_ct page_size running_batch running_mbs waiting_queue"),
+            *attributes(SCHEDULER, "max_running_requests enable_lora"),
+            f"{_BATCH}.batch_is_full",
             *attributes(_BATCH, "reqs extend_lens prefix_lens decoding_reqs seq_lens_cpu"),
             *attributes(_REQ, "rid origin_input_ids cached_tokens retracted_stain seqlen"),
             *attributes(_REQ, "bootstrap_room sampling_params"),

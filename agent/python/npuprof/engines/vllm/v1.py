@@ -15,7 +15,7 @@ import npuprof
 from ... import _agent
 from .. import hooks, process
 from ..hooks import Around, Hook, attributes
-from . import identity
+from . import holds, identity
 from .releases import (
     ASCEND_SCHEDULER_COPY,
     CACHED_AS_COLUMNS,
@@ -156,6 +156,7 @@ class SchedulerRecorder:
             self.kv_blocks,
             sum(map(len, drafts.values())) if self.speculates else None,
             _GRAPH_EAGER if tokens > self.largest_graph else _GRAPH_UNKNOWN,
+            holds.find(self.scheduler, running, tokens) if waiting else 0,
         )
         self.handles[id(output)] = _agent.vllm_batch_begin(
             batch, ids, computed, output.num_scheduled_tokens, self.prefill_ends
@@ -237,6 +238,7 @@ _BATCH_READS = (
         "scheduled_spec_decode_tokens finished_req_ids",
     ),
     f"{_CACHE}.usage",
+    *holds.READS,
 )
 
 SCHEDULER_HOOKS = (
