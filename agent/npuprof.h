@@ -223,8 +223,8 @@ struct npuprof_step {
     size_t size;
     uint64_t engine_step; /* its batch's; with 0, the batch is found by time */
     /*
-     * The times in the middle are for a step that also waits for its device: when the host had
-     * launched the model and had not begun to wait, and when the device came to that point.
+     * The times in the middle tell who set the pace: when the host had launched the model and had
+     * not begun to wait for it, and when the device came to that point.
      */
     uint64_t host_start_ns, host_launched_ns, host_end_ns;
     uint64_t device_start_ns, device_launched_ns, device_end_ns;
@@ -242,10 +242,43 @@ struct npuprof_step {
 
 /* Clears the times, sets the host's start, and records the step, so that a hang in it shows. */
 void npuprof_step_begin(struct npuprof_step *step);
+/* Sets the time in the middle. Only the first call in a step counts. */
+void npuprof_step_launched(struct npuprof_step *step);
 /* Sets the host's end, and records the step. */
 void npuprof_step_end(struct npuprof_step *step);
 /* Adds what is known by now to the step with that host_start_ns. One of 0 is ignored. */
 void npuprof_step_record(const struct npuprof_step *step);
+
+/*
+ * With a device open, the three calls above each record one of its events. The agent reads them
+ * once they have happened, puts them on the host's clock, and adds them to their steps.
+ */
+
+#define NPUPROF_DEVICE_EVENTS 97    /* numbered from 0; a device that keeps up needs about ten */
+#define NPUPROF_DEVICE_IDLE_EVENT 0 /* compares the clocks: record it on a stream with no work */
+
+/* Neither function may wait. Each returns 0, or an error's code, which ends the use of events. */
+struct npuprof_device {
+    size_t size;
+    void *context;
+    /* Records an event behind the work that the calling thread has launched. */
+    int (*record)(void *context, uint32_t event);
+    /* If the event has happened, stores when, on the device's clock. Any thread may call it. */
+    int (*read)(void *context, uint32_t event, uint64_t *stamp_ns);
+};
+
+#define NPUPROF_DEVICE_INIT                             \
+    {                                                   \
+        sizeof(struct npuprof_device), NULL, NULL, NULL \
+    }
+
+/* A process has one device. Call these four from the thread that runs the steps. */
+void npuprof_device_open(const struct npuprof_device *device);
+/* After it, the agent calls the device no more. */
+void npuprof_device_close(void);
+/* Between these two it does not either, as a graph's capture requires. They nest. */
+void npuprof_device_pause(void);
+void npuprof_device_resume(void);
 
 /*
  * A window on this process's own instance, as an engine's /start_profile opens it. These two wait

@@ -74,6 +74,9 @@ void pod_describe(void);
 /* Guards the locks against fork(): call it before taking one. */
 void agent_initialize(void);
 
+/* Whether windows have been open without a break since that time. */
+bool link_has_listened_since(uint64_t time_ns);
+
 int link_get_address(struct sockaddr_un *address);
 /* With no wish, keeps the name that the instance has, or gives it the default. */
 void link_name_instance(const char *wish);

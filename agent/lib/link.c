@@ -2,6 +2,7 @@
 #include <poll.h>
 #include <signal.h>
 
+#include "device.h"
 #include "producer.h"
 #include "proto/datagram.h"
 #include "proxy.h"
@@ -23,6 +24,7 @@ static struct {
     struct descriptor wakeup_sender, wakeup_receiver;
     _Atomic bool must_stop;
     _Atomic uint32_t detail;
+    _Atomic uint64_t listening_since_ns;
     char order[CONTROL_ORDER_MAX]; /* under the catalog's lock */
     void (*watcher)(bool is_open);
 } self = { PTHREAD_MUTEX_INITIALIZER };
@@ -43,9 +45,18 @@ static void move_to_window(uint32_t window)
 
     if (self.watcher && before)
         self.watcher(false);
+    if (before)
+        device_sweep();
+    else
+        self.listening_since_ns = monotonic_ns();
     set_gate(window);
     if (self.watcher && window)
         self.watcher(true);
+}
+
+bool link_has_listened_since(uint64_t time_ns)
+{
+    return NPUPROF_GATE_IS_SET() && self.listening_since_ns <= time_ns;
 }
 
 static void disconnect(void)
@@ -139,7 +150,12 @@ static void *keep_link(void *unused)
         struct pollfd fds[] = { { descriptor_get(&self.socket), POLLIN },
                                 { self.wakeup_receiver.fd, POLLIN } };
 
-        poll(fds, 2, fds[0].fd < 0 ? RECONNECT_MS : -1);
+        int64_t wait_ns = device_sweep_if_due();
+
+        poll(fds, 2,
+             fds[0].fd < 0 ? RECONNECT_MS
+             : wait_ns < 0 ? -1
+                           : (int)(wait_ns / NS_PER_MS) + 1);
         if (descriptor_get(&self.wakeup_receiver) < 0 || fds[1].revents & POLLHUP)
             break;
         if (fds[1].revents)
@@ -233,6 +249,7 @@ static void after_fork_in_child(void)
     if (shared.arena)
         producers_forget();
     arena_forget();
+    device_forget();
     set_gate(is_wanted ? GATE_FORKED : 0);
 }
 

@@ -3,6 +3,7 @@ agent_includes = [root_includes, include_directories('..')]
 agent_archive = static_library('agent',
   'arena.c',
   'catalog.c',
+  'device.c',
   'link.c',
   'pod.c',
   'producer.c',

@@ -1,4 +1,7 @@
 /* A rank's steps. */
+#include <errno.h>
+
+#include "device.h"
 #include "producer.h"
 
 /* Those that are 0 are unknown. */
@@ -40,18 +43,51 @@ void npuprof_step_record(const struct npuprof_step *given)
     producer_publish(producer, sizeof(*record));
 }
 
+/* One that began in an earlier window has missed calls since, and its times would be wrong. */
+static bool is_under_way(const struct npuprof_step *step)
+{
+    return step->host_start_ns && !step->host_end_ns &&
+           link_has_listened_since(step->host_start_ns);
+}
+
 void npuprof_step_begin(struct npuprof_step *step)
 {
-    step->host_start_ns = npuprof_enabled() ? monotonic_ns() : 0;
-    step->host_launched_ns = step->host_end_ns = 0;
+    if (step->host_start_ns && !step->host_end_ns)
+        device_end_step(step);
+    step->host_start_ns = step->host_launched_ns = step->host_end_ns = 0;
     step->device_start_ns = step->device_launched_ns = step->device_end_ns = 0;
+    if (!npuprof_enabled())
+        return;
+
+    int saved_errno = errno;
+    step->host_start_ns = monotonic_ns();
     npuprof_step_record(step);
+    device_begin_step(step);
+    errno = saved_errno;
+}
+
+void npuprof_step_launched(struct npuprof_step *step)
+{
+    if (step->host_launched_ns || !is_under_way(step))
+        return;
+
+    int saved_errno = errno;
+    step->host_launched_ns = monotonic_ns();
+    device_note_launch(step);
+    errno = saved_errno;
 }
 
 void npuprof_step_end(struct npuprof_step *step)
 {
-    if (!step->host_start_ns)
+    if (!step->host_start_ns || step->host_end_ns)
         return;
-    step->host_end_ns = monotonic_ns();
-    npuprof_step_record(step);
+
+    int saved_errno = errno;
+    if (is_under_way(step)) {
+        step->host_end_ns = monotonic_ns();
+        npuprof_step_record(step);
+    }
+    device_end_step(step);
+    step->host_start_ns = step->host_end_ns ? step->host_start_ns : 0;
+    errno = saved_errno;
 }

@@ -3,6 +3,7 @@ unit_suites = {
   'access': [server],
   'alignment': [importers],
   'container': [base],
+  'device_clock': [base],
   'lanes': [output],
   'link_meter': [collect],
   'mindie_inbox': [mindie_parts, threads],

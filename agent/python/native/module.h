@@ -57,6 +57,7 @@ int to_batch(PyObject *object, void *ret); /* struct npuprof_batch, from _agent.
 
 int spans_add_to(PyObject *module);
 int requests_add_to(PyObject *module);
+int steps_add_to(PyObject *module);
 int hooks_add_to(PyObject *module);
 int sglang_add_to(PyObject *module);
 int vllm_add_to(PyObject *module);

@@ -100,20 +100,6 @@ static PyObject *batch_end(PyObject *Py_UNUSED(module), PyObject *arguments)
     return new_reference(Py_None);
 }
 
-static PyObject *step_record(PyObject *Py_UNUSED(module), PyObject *arguments)
-{
-    struct npuprof_step step = NPUPROF_STEP_INIT;
-
-    if (!PyArg_ParseTuple(arguments, "O&O&O&O&O&O&O&IO&p:step_record", to_time, &step.engine_step,
-                          to_time, &step.host_start_ns, to_time, &step.host_launched_ns, to_time,
-                          &step.host_end_ns, to_time, &step.device_start_ns, to_time,
-                          &step.device_launched_ns, to_time, &step.device_end_ns, &step.graph_mode,
-                          to_count, &step.padded_tokens, &step.is_dummy))
-        return NULL;
-    npuprof_step_record(&step);
-    return new_reference(Py_None);
-}
-
 int requests_add_to(PyObject *module)
 {
     static PyMethodDef functions[] = {
@@ -121,7 +107,6 @@ int requests_add_to(PyObject *module)
         { "tokens_record", tokens_record, METH_VARARGS },
         { "batch_begin", batch_begin, METH_VARARGS },
         { "batch_end", batch_end, METH_VARARGS },
-        { "step_record", step_record, METH_VARARGS },
         {},
     };
 

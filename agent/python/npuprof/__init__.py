@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 from . import _agent
-from ._agent import Span, close, counter, enabled, now, span, span_begin, span_end
+from ._agent import Span, Step, close, counter, enabled, now, span, span_begin, span_end
 
 __version__ = _agent.VERSION
 __all__ = [
@@ -23,12 +23,14 @@ __all__ = [
     "Member",
     "Reply",
     "Span",
+    "Step",
     "batch_begin",
     "batch_end",
     "close",
     "counter",
     "describe",
     "detail",
+    "device_open",
     "enabled",
     "now",
     "open",
@@ -242,6 +244,16 @@ def batch_end(
 ) -> None:
     """End a batch. accepted_tokens counts the draft tokens that were kept."""
     _agent.batch_end(handle, time_ns, accepted_tokens)
+
+
+def device_open() -> None:
+    """From now on, time each Step on this thread's NPU too, with events of torch_npu.
+
+    If that cannot be done, the device times are null and the session's receipt says why.
+    """
+    from .engines import device_events
+
+    device_events.open()
 
 
 def step_record(

@@ -215,7 +215,9 @@ def test_sglang_is_stopped_only_at_the_top_of_its_loop(daemon, engine):
         from npuprof.engines.sglang import rank
         hooks.install("sglang", "1.0.1", ())
         scheduler = Fields(run_batch=lambda batch: None, process_input_requests=lambda them: None)
-        hooks.attach(scheduler, rank.ATTACHED, rank.RankRecorder())
+        scheduler.tp_worker = Fields(model_runner=None)
+        recorder = rank.RankRecorder(scheduler, {"speculative_algorithm": None})
+        hooks.attach(scheduler, rank.SCHEDULER_HOOKS, recorder)
 
         scheduler.run_batch(Fields(forward_mode=Fields(is_prebuilt=nothing, is_idle=nothing)))
         outlast_window()  # as in the sampling that it puts off

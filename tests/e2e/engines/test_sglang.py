@@ -243,11 +243,14 @@ def test_every_rank_is_there_with_a_forward_for_each_batch(engine):
 
     batches = dict(engine.daemon.sql("SELECT pid, count(*) FROM batches GROUP BY 1"))
     forwards = "SELECT count(*) FROM spans WHERE name = 'forward' AND pid = ?"
+    steps = """SELECT count(DISTINCT id) FROM rank_steps s JOIN batches b ON id = batch_id
+               WHERE b.pid = ? AND s.pid = ?"""
     leaders = {dp_rank: pid for rank, _, dp_rank, pid, _ in processes if rank == 0}
     assert batches.keys() == set(leaders.values())
     for rank, _, dp_rank, pid, role in processes:
         assert role == ("worker" if rank else "scheduler+worker")
         assert engine.daemon.sql(forwards, pid) == [(batches[leaders[dp_rank]],)]
+        assert engine.daemon.sql(steps, leaders[dp_rank], pid) == engine.daemon.sql(forwards, pid)
 
     facts = engine.facts("%")
     assert (facts["engine"], facts["engine_version"]) == ("sglang", engine.release)

@@ -276,6 +276,10 @@ class EveryMode:
             sql = """SELECT count(*) FROM spans WHERE name = 'forward' AND pid = ?
                      AND start_ns > (SELECT min(start_ns) FROM batches)"""
             assert engine.daemon.sql(sql, pid) == [(steps,)]
+            sql = """SELECT count(DISTINCT id), max(s.is_graph) FROM rank_steps s
+                     JOIN batches b ON id = batch_id AND b.pid = ? AND host_start_ns > start_ns
+                     WHERE s.pid = ?"""
+            assert engine.daemon.sql(sql, scheduler, pid) in ([(steps, 0)], [(steps, None)])
 
         assert engine.daemon.sql("SELECT name FROM instances") == [("tiny",)]
         facts = engine.facts("%")

@@ -318,6 +318,8 @@ def lockstep(fleet, late_ranks):
 
     assert [it["name"] for it in summary["instances"]] == ["model"]
     assert not warned(summary, "nothing was heard")
+    tied = "SELECT rank, count(DISTINCT batch_id) FROM rank_steps GROUP BY 1"
+    assert query(fleet.merged, tied) == [(rank, 42) for rank in range(4)]
     findings = fleet.npuprof.json("diagnose", fleet.merged)["findings"]
     return {it["rule"]: it for it in findings if it["rule"] in ("slow_rank", "slow_node")}
 

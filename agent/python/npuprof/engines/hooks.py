@@ -71,9 +71,12 @@ def parse_version(text: str) -> Version:
     return numbers if any(numbers) else NEWEST
 
 
-def install(package: str, version: str, table: Iterable[Hook]) -> None:
-    """Wrap the functions that fit this version, each once its module is imported."""
-    _versions[package] = parse_version(version)
+def install(package: str, version: str | None, table: Iterable[Hook]) -> None:
+    """Wrap the functions that fit this version, each once its module is imported.
+
+    None is the version that was given before, or else the newest.
+    """
+    _versions[package] = parse_version(version) if version else _versions.get(package, NEWEST)
     for hook in _fitting(table):
         try:
             if not imports.exists(hook.module):

@@ -29,8 +29,9 @@ def check(error):
 def _caller():
     frame = sys._getframe(2)
     while frame.f_back:
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("torch", "torch_npu", "contextlib"):
+        module = frame.f_globals.get("__name__", "")
+        is_wrapper = module == "npuprof.engines.hooks"  # it only passes another's call on
+        if not is_wrapper and module.partition(".")[0] not in ("torch", "torch_npu", "contextlib"):
             break
         frame = frame.f_back
     return f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}"

@@ -8,21 +8,50 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ... import operators
-from .. import hooks, process
+from ... import _agent, operators
+from .. import device_events, hooks, process
 from ..hooks import Around, Hook, attributes
 from . import identity, releases, scheduler
 from .releases import SCHEDULER, Layout
 
 
 class RankRecorder:
+    def __init__(self, engine: Any, settings: Mapping[str, Any]) -> None:
+        self.engine, self.step = engine, _agent.Step()
+        self.speculates = bool(settings["speculative_algorithm"])
+        self.mode: Any = None  # of a batch in run_batch() that the model has yet to get
+        self.graph_runner = process.lookup(
+            engine.tp_worker.model_runner, "decode_cuda_graph_runner graph_runner"
+        )
+
     def run_batch(self, batch: Any, *args: Any, **kwargs: Any) -> Around | None:
         mode = batch.forward_mode
         if mode.is_prebuilt():  # another instance computed it
             return None
         operators.begin_step()
+        self.mode = mode
         # An idle data-parallel rank keeps in step with the busy ones.
         return hooks.span("dummy_forward" if mode.is_idle() else "forward")
+
+    def forward_batch(self, *args: Any, **kwargs: Any) -> Around | None:
+        """With overlap, only this call is on the model's stream. A draft worker's calls nest."""
+        mode, self.mode = self.mode, None
+        return None if mode is None else self._step(mode)
+
+    def _step(self, mode: Any) -> Around:
+        if mode.is_idle():
+            self.step.begin_dummy()
+        else:
+            self.step.begin(self.engine.forward_ct)
+        try:
+            result = yield
+            is_graph = getattr(result, "can_run_cuda_graph", None)
+            is_plain_decode = is_graph and not (self.speculates or mode.is_extend())
+            padded = getattr(self.graph_runner, "bs", None) if is_plain_decode else None
+            self.step.dispatched(is_graph, padded)
+            self.step.launched()  # the tokens are read later, in process_batch_result()
+        finally:
+            self.step.end()
 
     def process_input_requests(self, *args: Any, **kwargs: Any) -> None:
         """Each turn of each event loop begins here, even an idle or a paused one.
@@ -64,8 +93,18 @@ def _join(
         scheduler.watch(engine, layout, settings)
         identity.describe_settings(settings, engine)
     # Outermost, so that the span ends after the batch that opens a window at its start_step.
-    hooks.attach(engine, ATTACHED, RankRecorder())
+    watch(engine, settings)
     _describe_place(engine, ranks, rank, settings)
+
+
+def watch(engine: Any, settings: Mapping[str, Any]) -> None:
+    recorder = RankRecorder(engine, settings)
+    hooks.attach(engine, SCHEDULER_HOOKS, recorder)
+    hooks.attach(engine.tp_worker, _WORKER_HOOKS, recorder)
+    if engine.model_worker is not engine.tp_worker:
+        hooks.attach(engine.model_worker, _WORKER_HOOKS[:1], recorder)
+    if engine.tp_worker.model_runner.device == "npu":
+        device_events.open()
 
 
 ANCHORS = releases.anchors(
@@ -74,11 +113,12 @@ ANCHORS = releases.anchors(
     (
         *identity.READS,
         *attributes(SCHEDULER, "tp_worker model_config max_running_requests max_total_num_tokens"),
+        f"{SCHEDULER}.model_worker",
         *attributes("sglang.srt.model_executor.model_runner:ModelRunner", "gpu_id device"),
         "sglang.srt.configs.model_config:ModelConfig.context_len",
     ),
 )
-ATTACHED = (
+SCHEDULER_HOOKS = (
     Hook(
         f"{SCHEDULER}.run_batch",
         RankRecorder.run_batch,
@@ -86,3 +126,13 @@ ATTACHED = (
     ),
     Hook(f"{SCHEDULER}.process_input_requests", RankRecorder.process_input_requests, always=True),
 )
+_WORKER = "sglang.srt.managers.tp_worker:TpModelWorker"
+_WORKER_HOOKS = (
+    Hook(
+        f"{_WORKER}.forward_batch_generation",
+        RankRecorder.forward_batch,
+        (f"{SCHEDULER}.forward_ct", f"{scheduler.FORWARD_MODE}.is_extend"),
+    ),
+    Hook(f"{_WORKER}.forward_batch_embedding", RankRecorder.forward_batch),
+)
+ATTACHED = (*SCHEDULER_HOOKS, *_WORKER_HOOKS)

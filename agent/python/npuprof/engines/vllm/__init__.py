@@ -27,8 +27,8 @@ def register() -> None:
     process.describe({"engine": "vllm", "engine_version": version})
     anchors = [hook for part in _PARTS if part is not profile for hook in part.ANCHORS]
     hooks.install("vllm", version, anchors)
-    if imports.exists(v1.ASCEND_ANCHOR.module):
-        hooks.install("vllm_ascend", version, [v1.ASCEND_ANCHOR])
+    has_anchor = imports.exists(v1.ASCEND_ANCHOR.module)
+    hooks.install("vllm_ascend", version, [v1.ASCEND_ANCHOR] if has_anchor else [])
     if profile.folder():
         hooks.install("vllm", version, profile.ANCHORS)
         profile.declare_variable()

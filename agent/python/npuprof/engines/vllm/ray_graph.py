@@ -11,15 +11,20 @@ import threading
 import traceback
 from typing import Any
 
-from ... import operators
+from ... import _agent, operators
 from .. import hooks
 from ..hooks import Around, Hook
+from . import steps
 from .releases import RAY_GRAPH_REMOVED, RAY_MOVED, SAMPLE_TOKENS, V1_RECORDED
 
 _main_thread_steps = threading.Lock()
 
 
 class GraphRecorder:
+    def __init__(self, worker: Any) -> None:
+        self.ends_early = steps.ends_without_sampling(worker)
+        self.dummy_step = _agent.Step()  # on another thread than the others
+
     def execute_model_ray(self, *inputs: Any) -> None:
         """Its one input is the scheduler's output, or a tuple that begins with it."""
         [step] = inputs
@@ -29,15 +34,19 @@ class GraphRecorder:
 
     def execute_model(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Around | None:
         is_step = scheduler_output.total_num_scheduled_tokens and not kwargs.get("dummy_run")
-        return hooks.span("forward") if is_step else None
+        return steps.forward(scheduler_output, self.ends_early) if is_step else None
 
     def sample_tokens(self, *args: Any, **kwargs: Any) -> Around:
-        return hooks.span("sample")
+        return steps.sample()
 
     def execute_dummy_batch(self, *args: Any, **kwargs: Any) -> Around:
         """It starts no profiler, for the graph's thread could not stop that one."""
         with _main_thread_steps:
-            yield from hooks.span("dummy_forward")
+            self.dummy_step.begin_dummy()
+            try:
+                yield from hooks.span("dummy_forward")
+            finally:
+                self.dummy_step.end()
 
 
 def _poll(channel: Any, *args: Any, **kwargs: Any) -> None:
@@ -58,7 +67,7 @@ def calling_actor() -> object | None:
 
 
 def watch(actor: object, worker: Any) -> None:
-    recorder = GraphRecorder()
+    recorder = GraphRecorder(worker)
     hooks.attach(actor, _ACTOR_HOOKS, recorder)
     hooks.attach(worker.model_runner, _RUNNER_HOOKS, recorder)
     hooks.attach(worker, _WORKER_HOOKS, recorder)

@@ -15,7 +15,7 @@ import npuprof
 from ... import _agent
 from .. import hooks, process
 from ..hooks import Around, Hook, attributes
-from . import holds, identity
+from . import holds, identity, steps
 from .releases import (
     ASCEND_SCHEDULER_COPY,
     CACHED_AS_COLUMNS,
@@ -58,6 +58,7 @@ class SchedulerRecorder:
         self.is_current = False
         if output.total_num_scheduled_tokens:
             self.step += 1
+            steps.label(output, self.step)  # for a node whose window is open already
 
     def schedule(self, *args: Any, **kwargs: Any) -> Around:
         start_ns = self._prepare()
@@ -138,6 +139,7 @@ class SchedulerRecorder:
         if not tokens:
             return
         self.step += 1
+        steps.label(output, self.step)
         if admitted := output.scheduled_new_reqs:
             ids = ids + [new.req_id for new in admitted]
             computed = computed + [new.num_computed_tokens for new in admitted]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ... import operators
-from .. import hooks, process
+from .. import device_events, hooks, process
 from ..hooks import Around, Hook, attributes
-from . import identity, ray_graph, waits
+from . import identity, ray_graph, steps, waits
 from .releases import SAMPLE_TOKENS, V0_REMOVED, V1_RECORDED
+from .steps import step
 
 _v0_instances: set[str] = set()
 
@@ -16,13 +18,15 @@ _v0_instances: set[str] = set()
 class WorkerRecorder:
     def __init__(self, worker: Any) -> None:
         self.worker = worker
-        self.samples_apart = False
+        self.samples_apart = self.ends_early = False
 
     def init_v1_device(self, *args: Any, **kwargs: Any) -> Around:
         yield
         self._join()
         is_pooling = self.worker.vllm_config.model_config.runner_type == "pooling"
         self.samples_apart = hasattr(self.worker, "sample_tokens") and not is_pooling
+        self.ends_early = steps.ends_without_sampling(self.worker)
+        steps.watch_runner(getattr(self.worker, "model_runner", None))
         if actor := ray_graph.calling_actor():
             ray_graph.watch(actor, self.worker)
         else:
@@ -35,7 +39,8 @@ class WorkerRecorder:
         hooks.attach(self.worker.model_runner, _V0_STEP_HOOKS, self)
 
     def execute_v1(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Around | None:
-        return self._forward() if scheduler_output.total_num_scheduled_tokens else None
+        is_step = scheduler_output.total_num_scheduled_tokens
+        return self._forward(scheduler_output) if is_step else None
 
     def after_execute_v1(self, output: Any) -> None:
         if output is None and self.samples_apart:
@@ -44,38 +49,47 @@ class WorkerRecorder:
             operators.between_steps()
 
     def execute_v0(self, *args: Any, **kwargs: Any) -> Around:
-        return operators.step("forward")
+        return self._whole_step("forward", step.begin)
 
     def sample_tokens(self, *args: Any, **kwargs: Any) -> Around:
-        yield from hooks.span("sample")
+        yield from steps.sample()
         operators.between_steps()
 
     def execute_dummy_batch(self, *args: Any, **kwargs: Any) -> Around:
         """An idle data-parallel rank keeps in step with the busy ones."""
-        return operators.step("dummy_forward")
+        return self._whole_step("dummy_forward", step.begin_dummy)
 
     def after_step(self, output: Any) -> None:
         operators.between_steps()
 
-    def _forward(self) -> Around:
+    def _forward(self, scheduler_output: Any) -> Around:
         operators.begin_step()
-        output = yield from hooks.span("forward")
+        output = yield from steps.forward(scheduler_output, self.ends_early)
         self.after_execute_v1(output)
+
+    def _whole_step(self, name: str, begin: Callable[[], None]) -> Around:
+        operators.begin_step()
+        begin()
+        try:
+            yield from hooks.span(name)
+        finally:
+            step.end()
+        operators.between_steps()
 
     def _join(self) -> None:
         config, rank = self.worker.vllm_config, self.worker.rank
         # vllm-ascend 0.10 and 0.11 leave the worker's own at None.
         device = process.lookup(self.worker, "device model_runner.device")
-        parallel = config.parallel_config
-        stage_size = parallel.world_size // parallel.pipeline_parallel_size
         is_npu = device is not None and device.type == "npu" and device.index is not None
         facts = {
-            "pp_rank": rank % parallel.world_size // stage_size,
+            "pp_rank": steps.stage(self.worker),
             "device": process.physical_device(device.index) if is_npu else None,
         }
         process.describe(facts)
         operators.offer(waits.is_waiting)
         identity.join("worker", config, rank)
+        if is_npu:
+            device_events.open()
 
 
 def _watch_v1(worker: Any, *args: Any, **kwargs: Any) -> None:
@@ -151,4 +165,11 @@ ANCHORS = (
     Hook(f"{_V1_BASE}.__init__", _watch_v1, since=V1_RECORDED, always=True),
     Hook(f"{_V0_BASE}.__init__", _watch_v0, before=V0_REMOVED, always=True),
 )
-ATTACHED = (*_V1_START_HOOKS, *V1_STEP_HOOKS, *_V0_START_HOOKS, *_V0_STEP_HOOKS, *ray_graph.HOOKS)
+ATTACHED = (
+    *_V1_START_HOOKS,
+    *V1_STEP_HOOKS,
+    *_V0_START_HOOKS,
+    *_V0_STEP_HOOKS,
+    *ray_graph.HOOKS,
+    *steps.HOOKS,
+)

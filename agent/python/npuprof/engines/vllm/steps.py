@@ -1,0 +1,132 @@
+"""A worker's step: which batch it computes, and whether the model runner replays a graph for it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Generator
+from typing import Any
+
+from ... import _agent
+from .. import hooks, process
+from ..hooks import Around, Hook, attributes
+from .releases import (
+    DISPATCH_FUNCTION,
+    DISPATCHER,
+    DISPATCHER_REMOVED,
+    SAMPLE_TOKENS,
+    V1_RECORDED,
+)
+
+# vllm-ascend's runners that replay graphs of their own, whatever vLLM's dispatcher says.
+_OWN_GRAPHS = ("vllm_ascend.torchair", "vllm_ascend.xlite")
+
+step = _agent.Step()
+
+
+def label(scheduler_output: Any, number: int) -> None:
+    """The number travels with the batch to each worker: warm-ups would put a count there out."""
+    scheduler_output.npuprof_step = number
+
+
+def forward(scheduler_output: Any, ends_early: bool) -> Generator[None, Any, Any]:
+    """Around execute_model(). If that returns None, the step goes on in sample_tokens()."""
+    step.begin(getattr(scheduler_output, "npuprof_step", None))
+    _agent.span_begin("forward")
+    goes_on = False
+    try:
+        output = yield
+        goes_on = output is None and not ends_early
+        return output
+    finally:
+        _agent.span_end()
+        if goes_on:
+            step.launched()
+        else:
+            step.end()
+
+
+def sample() -> Around:
+    _agent.span_begin("sample")
+    try:
+        yield
+    finally:
+        _agent.span_end()
+        step.end()
+
+
+def ends_without_sampling(worker: Any) -> bool:
+    """Whether execute_model() is all of a step, even if it returns None."""
+    config = worker.vllm_config
+    parallel = config.parallel_config
+    return bool(
+        not hasattr(worker, "sample_tokens")
+        or config.model_config.runner_type == "pooling"
+        or stage(worker) < parallel.pipeline_parallel_size - 1
+    )
+
+
+def stage(worker: Any) -> int:
+    parallel = worker.vllm_config.parallel_config
+    stage_size = parallel.world_size // parallel.pipeline_parallel_size
+    return int(worker.rank % parallel.world_size // stage_size)
+
+
+class RunnerRecorder:
+    def dispatch(self, *args: Any, **kwargs: Any) -> Around:
+        """A runner may ask again once data-parallel ranks have agreed. The last answer holds."""
+        mode, descriptor = yield
+        if descriptor is None:  # old releases give none for an eager step
+            descriptor = args[0] if args else kwargs["batch_descriptor"]
+        step.dispatched(mode.name != "NONE", descriptor.num_tokens)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Around:
+        """The same call of the worker goes on to sample, and so to wait for the device."""
+        yield
+        step.launched()
+
+
+def _dispatch(*args: Any, **kwargs: Any) -> Around:
+    descriptor = (yield)[0]
+    step.dispatched(descriptor.cg_mode.name != "NONE", descriptor.num_tokens)
+
+
+@functools.cache
+def _watch_v2_runners() -> None:
+    """Once, and only now: vllm-ascend has put its own function in that place."""
+    hooks.install("vllm", None, _V2_HOOKS)
+
+
+def watch_runner(runner: Any) -> None:
+    modules = [each.__module__ for each in type(runner).__mro__]
+    dispatcher = process.lookup(runner, "aclgraph_dispatcher cudagraph_dispatcher")
+    if "vllm_ascend.worker.model_runner_v1" in modules:
+        hooks.attach(runner, _ASCEND_HOOKS, RunnerRecorder())
+    if _V2_RUNNER in modules:
+        _watch_v2_runners()
+    elif dispatcher is not None and not modules[0].startswith(_OWN_GRAPHS):
+        hooks.attach(dispatcher, _DISPATCHER_HOOKS, RunnerRecorder())
+
+
+_V2_RUNNER = "vllm.v1.worker.gpu.model_runner"
+_ASCEND_RUNNER = "vllm_ascend.worker.model_runner_v1:NPUModelRunner"
+
+# fmt: off
+_DISPATCHER_HOOKS = (
+    Hook("vllm.v1.cudagraph_dispatcher:CudagraphDispatcher.dispatch", RunnerRecorder.dispatch,
+         ("vllm.forward_context:BatchDescriptor.num_tokens",),
+         since=DISPATCHER, before=DISPATCHER_REMOVED),
+)
+_V2_HOOKS = (
+    Hook(f"{_V2_RUNNER}:dispatch_cg_and_sync_dp", _dispatch,
+         attributes("vllm.v1.worker.gpu.cudagraph_utils:BatchExecutionDescriptor",
+                    "cg_mode num_tokens"),
+         since=DISPATCH_FUNCTION),
+)
+_ASCEND_HOOKS = (
+    Hook(f"{_ASCEND_RUNNER}._process_reqs", RunnerRecorder.forward,
+         since=V1_RECORDED, before=DISPATCHER),
+    Hook(f"{_ASCEND_RUNNER}._generate_process_reqs_hidden_states", RunnerRecorder.forward,
+         since=DISPATCHER, before=SAMPLE_TOKENS),
+)
+# fmt: on
+HOOKS = (*_DISPATCHER_HOOKS, *_V2_HOOKS, *_ASCEND_HOOKS)
