@@ -15,8 +15,8 @@ static const char engine[] =
     "INSERT INTO batch_rows (scheduler, step, id, start_ns, end_ns, prefill_size, decode_size, "
     "prefill_tokens, decode_tokens) VALUES (1, 1, 1, 100000, 210000, 0, 1, 0, 1), "
     "(1, 2, 2, 120000, 400000, 0, 1, 0, 1);"
-    "INSERT INTO names VALUES (1, 'forward'); INSERT INTO threads VALUES (1, 2, 11, NULL);"
-    "INSERT INTO span_rows VALUES (1, 1, 110000, 80000, NULL), (1, 1, 200000, 80000, NULL)";
+    "INSERT INTO rank_step_rows (process, host_start_ns, host_end_ns, batch) "
+    "VALUES (2, 110000, 190000, 1), (2, 200000, 280000, 2)";
 
 #define KERNEL(name, start)                                                               \
     "{'ph':'X','name':'" name "','pid':2,'tid':2,'ts':'1700000000000" start "','dur':10," \

@@ -65,44 +65,25 @@ static sqlite3_stmt *select_batches(struct loader *loader)
         INTEGER(loader->now.process));
 }
 
-static bool next_period(struct loader *loader, sqlite3_stmt *row, struct period *ret)
+/* Several batches can be in flight, so a batch's time on a rank begins with the rank's step. */
+static sqlite3_stmt *select_steps(struct loader *loader)
 {
-    if (!writer_next(loader->writer, row))
-        return false;
-    *ret = (struct period){ sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
-                            sqlite3_column_int64(row, 2) };
-    return true;
+    return writer_select(
+        loader->writer,
+        "SELECT b.id, origin_ns + host_start_ns, "
+        "  origin_ns + max(coalesce(end_ns, duration_ns), coalesce(host_end_ns, duration_ns)) "
+        "FROM session CROSS JOIN rank_step_rows JOIN batch_rows b ON b.id = batch "
+        "WHERE process = ? ORDER BY host_start_ns",
+        INTEGER(loader->now.process));
 }
 
-/*
- * Several batches can be in flight, and a worker takes them in order. So each of its forward spans
- * is the oldest batch that is in flight and has had none, and begins that batch's time on this
- * rank. A batch is not over before its forward span is half done, however the clocks were read.
- */
-static void follow_forwards(struct loader *loader, periods *batches)
+static void read_batches(struct loader *loader, sqlite3_stmt *row)
 {
-    sqlite3_stmt *row = writer_select(
-        loader->writer,
-        "SELECT 0, origin_ns + start_ns, origin_ns + start_ns + s.duration_ns "
-        "FROM session, span_rows s JOIN threads t ON t.id = thread JOIN names n ON n.id = s.name "
-        "WHERE process = ? AND n.name = 'forward' ORDER BY 2",
-        INTEGER(loader->now.process));
-    size_t next = 0, kept = 0;
-
-    for (struct period forward; next_period(loader, row, &forward);) {
-        int64_t middle_ns = forward.start_ns / 2 + forward.end_ns / 2;
-
-        while (next < batches->count && batches->items[next].end_ns < middle_ns)
-            next++;
-        if (next == batches->count || batches->items[next].start_ns > middle_ns)
-            continue;
-
-        struct period batch = batches->items[next++];
-        batches->items[kept++] =
-            (struct period){ batch.id, forward.start_ns, MAX(batch.end_ns, forward.end_ns) };
-    }
-    if (kept > 0)
-        batches->count = kept;
+    while (writer_next(loader->writer, row))
+        if (!vector_push(&loader->now.batches,
+                         (struct period){ sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
+                                          sqlite3_column_int64(row, 2) }))
+            loader_fail_for_memory(loader);
 }
 
 void periods_prepare(struct loader *loader)
@@ -112,10 +93,7 @@ void periods_prepare(struct loader *loader)
     if (now->steps.count > 0)
         qsort(now->steps.items, now->steps.count, sizeof(struct period), compare_starts);
     now->process = find_process(loader);
-
-    sqlite3_stmt *row = select_batches(loader);
-    for (struct period batch; next_period(loader, row, &batch);)
-        if (!vector_push(&now->batches, batch))
-            loader_fail_for_memory(loader);
-    follow_forwards(loader, &now->batches);
+    read_batches(loader, select_steps(loader));
+    if (now->batches.count == 0)
+        read_batches(loader, select_batches(loader));
 }
