@@ -69,9 +69,14 @@ static void count_unreadable(void *process)
     proxy_count_drops(AGENT_DROP_INVALID, 1);
 }
 
+static void record_step(void *process, const struct npuprof_step *step)
+{
+    npuprof_step_record(step);
+}
+
 static const struct mindie_sink sink = {
     record_span, record_counter, record_request, record_tokens,
-    begin_batch, end_batch,      describe,       count_unreadable,
+    begin_batch, end_batch,      describe,       count_unreadable, record_step,
 };
 
 static bool is_out_of_time(void)

@@ -161,7 +161,25 @@ static void count_unreadable(void *process)
     count_drop(process, DROP_MALFORMED);
 }
 
+static void add_step(void *process, const struct npuprof_step *step)
+{
+    struct raw_file *file = process;
+
+    rank_steps_add(file->recording->writer, file->source,
+                   &(struct rank_step){
+                       .host_start_ns = since_origin(file, step->host_start_ns),
+                       .host_launched_ns = UNKNOWN,
+                       .host_end_ns = since_origin(file, step->host_end_ns),
+                       .device_start_ns = since_origin(file, step->device_start_ns),
+                       .device_launched_ns = UNKNOWN,
+                       .device_end_ns = since_origin(file, step->device_end_ns),
+                       .engine_step = UNKNOWN,
+                       .is_graph = UNKNOWN,
+                       .padded_tokens = UNKNOWN,
+                   });
+}
+
 const struct mindie_sink raw_file_sink = {
     add_span,    add_counter, add_request, add_tokens,
-    begin_batch, end_batch,   describe,    count_unreadable,
+    begin_batch, end_batch,   describe,    count_unreadable, add_step,
 };

@@ -53,7 +53,7 @@ def worker_names(client):
             waits.append("for the device")
         span = client.begin("forward", "ModelExecute")
         client.event("Sampler", "ModelExecute", {"input_ids": [SECRET_TOKEN]}, DETAILED)
-        client.end(span, {"rid": [{"rid": str(name)} for name in ids]})
+        client.end(span, {"rid": [{"rid": str(name)} for name in ids], "blocks": [1] * len(ids)})
 
     return {"step": step, "waits": waits}
 

@@ -39,6 +39,7 @@ enum derivation {
     DERIVED_INPUT_TOKENS,
     DERIVED_OUTPUT_TOKENS,
     DERIVED_ABORT,
+    DERIVED_DEVICE_TIME,
     DERIVED_COUNT,
 };
 
@@ -84,7 +85,7 @@ void life_preempt(struct translator *translator, struct life *life, uint64_t tim
 void life_settle(struct translator *translator, struct life *life, uint64_t now_ns);
 
 /* steps.c */
-message_handler steps_on_schedule, steps_on_queue, steps_on_cache;
+message_handler steps_on_schedule, steps_on_queue, steps_on_cache, steps_on_forward;
 bool steps_is_prefill(const struct message *message, const struct entrant *entrant,
                       const struct life *life);
 /* The oldest batch that the request waits for is done. */

@@ -251,3 +251,20 @@ void steps_on_schedule(struct translator *translator, const struct message *mess
         .handle = translator->sink->batch_begin(event->process, &batch, translator->members, count),
     };
 }
+
+/*
+ * Only a synchronous worker states its blocks, and it waits for its device before and after the
+ * span. When the launch ended is not told. Any other forward is a step on the host alone, as a span.
+ */
+void steps_on_forward(struct translator *translator, const struct message *message)
+{
+    const struct mindie_event *event = message->event;
+    struct npuprof_step step = NPUPROF_STEP_INIT;
+
+    if (!event->is_span || message_field(message, "blocks").kind == DATUM_NONE)
+        return;
+    step.host_start_ns = step.device_start_ns = event->start_ns;
+    step.host_end_ns = step.device_end_ns = event->end_ns;
+    translator_note(translator, event->process, DERIVED_DEVICE_TIME);
+    translator->sink->step(event->process, &step);
+}

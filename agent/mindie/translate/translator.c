@@ -29,6 +29,7 @@ static const struct meaning {
     { "batchFrameworkProcessing", NULL, steps_on_schedule, KEEP_BRIEF_SPAN },
     { "Execute", NULL, NULL, KEEP_BRIEF_SPAN },
     { "modelExec", life_on_execution, NULL, KEEP_BRIEF_SPAN },
+    { "forward", NULL, steps_on_forward },
     { "encode", life_on_encode },
     { "httpReq", life_on_arrival },
     { "decodeReq", life_on_remote_arrival },
@@ -65,6 +66,9 @@ static const struct {
     [DERIVED_ABORT] = { "warning.abort",
                         "MindIE states no finish reason; 'abort' is derived, for a request whose "
                         "last output no HTTP thread took" },
+    [DERIVED_DEVICE_TIME] = { "derived.device_time",
+                              "a step's device time is that of its forward span, around which "
+                              "MindIE waits for the device; it leaves out the sampling" },
 };
 
 /* An event that waits for a link, or behind one that does. */

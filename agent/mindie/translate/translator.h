@@ -45,6 +45,7 @@ struct mindie_sink {
     void (*batch_end)(void *process, uint64_t handle, uint64_t time_ns);
     void (*describe)(void *process, const char *key, const char *value);
     void (*unreadable)(void *process); /* an event was lost to its text */
+    void (*step)(void *process, const struct npuprof_step *step);
 };
 
 struct translator;

@@ -159,6 +159,8 @@ def test_workers_are_traced_only_on_request(daemon, start_engine, generation, di
     assert daemon.sql(
         "SELECT instance, rank, count(*) FROM spans WHERE name = 'forward' GROUP BY 1, 2"
     ) == [("mindie", rank, len(truth["batches"])) for rank in (0, 1)]
+    timed = "SELECT count(DISTINCT batch_id) FROM rank_steps WHERE device_end_ns GROUP BY rank"
+    assert daemon.sql(timed) == [(len(truth["batches"]),)] * 2
     names = {str(link["to"]): link["from"] for link in spans(daemon.session_path(), "Link")}
     first = spans(daemon.session_path(), "forward")[0]["rid"].split(",")
     assert [names.get(name, name) for name in first] == [request["id"] for request in LOAD[:2]]
