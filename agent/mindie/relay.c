@@ -75,8 +75,8 @@ static void record_step(void *process, const struct npuprof_step *step)
 }
 
 static const struct mindie_sink sink = {
-    record_span, record_counter, record_request, record_tokens,
-    begin_batch, end_batch,      describe,       count_unreadable, record_step,
+    record_span, record_counter, record_request,   record_tokens, begin_batch,
+    end_batch,   describe,       count_unreadable, record_step,
 };
 
 static bool is_out_of_time(void)

@@ -180,6 +180,6 @@ static void add_step(void *process, const struct npuprof_step *step)
 }
 
 const struct mindie_sink raw_file_sink = {
-    add_span,    add_counter, add_request, add_tokens,
-    begin_batch, end_batch,   describe,    count_unreadable, add_step,
+    add_span,  add_counter, add_request,      add_tokens, begin_batch,
+    end_batch, describe,    count_unreadable, add_step,
 };

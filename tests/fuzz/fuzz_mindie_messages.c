@@ -75,8 +75,9 @@ static void on_step(UNUSED void *process, const struct npuprof_step *step)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct mindie_sink sink = { on_span,  on_counter,   on_request, on_tokens,
-                                             on_batch, on_batch_end, on_fact,    on_unreadable, on_step };
+    static const struct mindie_sink sink = { on_span,   on_counter,    on_request,
+                                             on_tokens, on_batch,      on_batch_end,
+                                             on_fact,   on_unreadable, on_step };
     struct translator *translator = translator_new(&sink, size % 4 ? NULL : "Request;Engine;");
     AUTO_FREE char *lines = terminated(data, size);
     uint64_t now_ns = NS_PER_S;

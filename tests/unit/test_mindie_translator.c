@@ -80,8 +80,9 @@ static void on_step(UNUSED void *process, const struct npuprof_step *step)
 
 static void feed_on(uint32_t tid, int time_ms, const char *name, const char *text)
 {
-    static const struct mindie_sink sink = { on_span,  on_counter,   on_request, on_tokens,
-                                             on_batch, on_batch_end, on_fact,    on_unreadable, on_step };
+    static const struct mindie_sink sink = { on_span,   on_counter,    on_request,
+                                             on_tokens, on_batch,      on_batch_end,
+                                             on_fact,   on_unreadable, on_step };
     uint64_t ns = time_ms * NS_PER_MS;
 
     translator = translator ?: translator_new(&sink, NULL);
@@ -200,14 +201,15 @@ START_TEST(only_a_synchronous_forward_times_the_device)
 
     feed(1, "plain", "{\"rid\": \"a\"}");
     for (size_t i = 0; i < LENGTH(texts); i++)
-        translator_feed(translator, &(struct mindie_event){ "forward", "ModelExecute", texts[i], true,
-                                                            (i + 2) * NS_PER_MS, 7 * NS_PER_MS });
+        translator_feed(translator,
+                        &(struct mindie_event){ "forward", "ModelExecute", texts[i], true,
+                                                (i + 2) * NS_PER_MS, 7 * NS_PER_MS });
     ck_assert_str_eq(finish(9), "plain a; device 2-7; ");
 }
 END_TEST
 
-SUITE("mindie_translator", only_a_synchronous_forward_times_the_device, a_prefill_node_is_done_at_its_handover,
-      a_decode_nodes_first_response_is_its_pull,
+SUITE("mindie_translator", only_a_synchronous_forward_times_the_device,
+      a_prefill_node_is_done_at_its_handover, a_decode_nodes_first_response_is_its_pull,
       each_data_parallel_rank_has_its_own_cache_and_batches,
       a_batch_that_nobody_answers_does_not_last_until_the_next,
       a_swap_and_a_recomputation_are_one_preemption_each,

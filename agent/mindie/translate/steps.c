@@ -254,7 +254,8 @@ void steps_on_schedule(struct translator *translator, const struct message *mess
 
 /*
  * Only a synchronous worker states its blocks, and it waits for its device before and after the
- * span. When the launch ended is not told. Any other forward is a step on the host alone, as a span.
+ * span. When the launch ended is not told. Any other forward is a step on the host alone, as a
+ * span.
  */
 void steps_on_forward(struct translator *translator, const struct message *message)
 {

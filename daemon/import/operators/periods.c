@@ -80,9 +80,9 @@ static sqlite3_stmt *select_steps(struct loader *loader)
 static void read_batches(struct loader *loader, sqlite3_stmt *row)
 {
     while (writer_next(loader->writer, row))
-        if (!vector_push(&loader->now.batches,
-                         (struct period){ sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
-                                          sqlite3_column_int64(row, 2) }))
+        if (!vector_push(&loader->now.batches, (struct period){ sqlite3_column_int64(row, 0),
+                                                                sqlite3_column_int64(row, 1),
+                                                                sqlite3_column_int64(row, 2) }))
             loader_fail_for_memory(loader);
 }
 

@@ -7,10 +7,13 @@ import re
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
+import profiles
 from harness import ROOT, wait_until
+from npu_standin import Machine
 from test_operator_window import capture, hold, scratch, start_worker  # noqa: F401
 
 SCRIPT = ROOT / "scripts/verify-on-npu"
@@ -103,8 +106,10 @@ def finish(daemon, process):
     """The exit status, each step's verdict and remark, and the report."""
     process.communicate(timeout=600)
     report = (daemon.folder / "report.md").read_text()
-    rows = re.findall(r"^(\w+)(?: tier)? +(passed|not tried|FAILED) +(.*)$", report, re.MULTILINE)
-    assert len(rows) == 6
+    rows = re.findall(
+        r"^(\w+)(?: tier| times)? +(passed|not tried|FAILED) +(.*)$", report, re.MULTILINE
+    )
+    assert len(rows) == 7
     return process.returncode, {name: f"{verdict}: {text}" for name, verdict, text in rows}, report
 
 
@@ -171,9 +176,78 @@ def test_every_tier_with_an_engine(start_node, start_worker, tmp_path):  # noqa:
     assert steps["Service"].startswith("passed: 1 requests")
     assert steps["Operator"].startswith("passed: 1 of 1 workers gave operators")
     assert steps["Links"] == "passed: 24 of 24 counts of NPU 1 agree"
-    assert status == 0
+    assert (status, steps["Device"]) == (3, "not tried: no worker records device events")
     assert "hunter2" not in report
     assert "/private/path" not in report
+
+
+TIMED_STEPS = """
+    from torch_npu import standin
+    npuprof.device_open()
+    step = npuprof.Step()
+
+    def run_timed_steps():
+        "The device falls ever further behind. Steps are long, so that a busy host does not count."
+        for _ in range(20):  # so many chances to compare the clocks undisturbed
+            step.begin_dummy(), step.end()
+        for number in range(1, 11):
+            operators.begin_step()
+            step.begin(number)
+            standin.launch("Cast", 100), standin.launch("InGraph", 40_000, count=2)
+            step.end()
+        torch.npu.synchronize()
+        operators.between_steps()
+"""
+
+
+def write_kernels(folder, kernels, late_us):
+    """As the vendor's parser would. A graph's kernels have no launch."""
+    to_wall_ns = max(time.time_ns() - time.monotonic_ns() for _ in range(5)) - profiles.BASE_NS
+    rows, events = [], []
+    for i, kernel in enumerate(kernels):
+        start_us = (kernel.start_ns + to_wall_ns) // 1000 + late_us
+        rows.append(
+            (f"k{i}", kernel.name, "AI_CORE", start_us, (kernel.end_ns - kernel.start_ns) // 1000)
+        )
+    for event in profiles.trace(rows):
+        kernel = kernels[event["id"] - profiles.BASE_NS] if "id" in event else None
+        if event["ph"] == "s":
+            event["ts"] = profiles.stamp((kernel.queued_ns + to_wall_ns) // 1000)
+        if not kernel or kernel.name != "InGraph":
+            events.append(event)
+    profiles.write(
+        folder / "ASCEND_PROFILER_OUTPUT/kernel_details.csv", profiles.kernel_table(rows)
+    )
+    profiles.write(folder / "ASCEND_PROFILER_OUTPUT/trace_view.json", events)
+
+
+@pytest.mark.parametrize(("late_us", "verdict"), [(0, "passed"), (20_000, "FAILED")])
+def test_device_times_against_the_kernels(
+    start_node,
+    start_worker,  # noqa: F811
+    prefix,
+    tmp_path,
+    capture,  # noqa: F811
+    hold,  # noqa: F811
+    late_us,
+    verdict,
+):
+    daemon = start_node("chip=910B3 frozen")
+    worker = start_worker(daemon)
+    worker.run(TIMED_STEPS)
+    hold.touch()
+    load = ["sh", "-c", 'test -e "$0/second" && cat "$0/done"; touch "$0/second"', tmp_path]
+    subprocess.run(["mkfifo", tmp_path / "done"], check=True)
+    process = launch(daemon, "--npu-smi", "/absent", "--", *load)
+
+    wait_until(lambda: worker.run("result = bool(npuprof._agent.operator_order())"))
+    worker.run("run_timed_steps()")
+    write_kernels(capture, Machine(prefix, tmp_path).tasks("kernel"), late_us)
+    hold.unlink()
+    (tmp_path / "done").write_text("")
+    _, steps, report = finish(daemon, process)
+
+    assert re.fullmatch(f"{verdict}: \\d+ of 10 steps begin and end .*", steps["Device"]), report
 
 
 def test_a_load_that_fails_or_is_not_seen(start_node, start_agent):
