@@ -13,8 +13,11 @@ static int32_t known_count(sqlite3_stmt *row, int column)
 
 struct batch batch_read(sqlite3_stmt *row)
 {
+    int64_t start_ns = time_or(row_time(row, 0), 0);
+
     return (struct batch){
-        .start_ns = time_or(row_time(row, 0), 0),
+        .start_ns = start_ns,
+        .begin_ns = start_ns,
         .end_ns = row_time(row, 1),
         .kv_usage = row_real(row, 2),
         .scheduler = known_count(row, 3),
@@ -27,5 +30,7 @@ struct batch batch_read(sqlite3_stmt *row)
         .waiting = row_count(row, 10),
         .draft_tokens = row_count(row, 11),
         .accepted_tokens = row_count(row, 12),
+        .id = known_count(row, 13),
+        .is_graph = (int8_t)clamp(row_count(row, 14), COUNT_UNKNOWN, 1),
     };
 }

@@ -1,6 +1,7 @@
 /* A batch: one step of one scheduler. */
 #pragma once
 
+#include "session/pace.h"
 #include "session/rows.h"
 
 enum batch_kind {
@@ -14,19 +15,23 @@ extern const char *const batch_kind_names[BATCH_KIND_COUNT + 1]; /* ends with NU
 
 struct batch {
     int64_t start_ns, end_ns; /* the start is always known */
+    int64_t begin_ns;         /* its start, or the end of the batch before if that is later */
+    struct step_pace pace;    /* this and the above come from a pacer, as a workload has */
     double kv_usage;
-    int32_t scheduler, step;
+    int32_t id, scheduler, step;
     int32_t prefill_size, decode_size, prefill_tokens, decode_tokens; /* always known */
     int32_t running, waiting, draft_tokens, accepted_tokens;
     int16_t instance, phase; /* indexes in the workload, if it is part of one */
     int16_t node;            /* likewise only there */
+    int8_t is_graph;         /* or COUNT_UNKNOWN */
 };
 
 /* What batch_read() takes from `batch_rows b`. A query's own columns follow these. */
 #define BATCH_COLUMNS                                                                        \
     "b.start_ns, b.end_ns, b.kv_usage, b.scheduler, b.step, b.prefill_size, b.decode_size, " \
-    "b.prefill_tokens, b.decode_tokens, b.running, b.waiting, b.draft_tokens, b.accepted_tokens"
-#define BATCH_COLUMN_COUNT 13
+    "b.prefill_tokens, b.decode_tokens, b.running, b.waiting, b.draft_tokens, "              \
+    "b.accepted_tokens, b.id, b.is_graph"
+#define BATCH_COLUMN_COUNT 15
 
 struct batch batch_read(sqlite3_stmt *row);
 
@@ -47,7 +52,34 @@ static inline int64_t batch_tokens(const struct batch *batch)
     return (int64_t)batch->prefill_tokens + batch->decode_tokens;
 }
 
+static inline void batch_follow(struct batch *batch, int64_t previous_end_ns)
+{
+    batch->begin_ns =
+        pace_begin_ns(batch->start_ns, time_or(batch->end_ns, TIME_MAX), previous_end_ns);
+}
+
+static inline bool batch_is_overlapped(const struct batch *batch)
+{
+    return batch->begin_ns > batch->start_ns;
+}
+
+/* Its own time, without that wait. */
 static inline double batch_step_ms(const struct batch *batch)
 {
+    return elapsed_ms(batch->begin_ns, batch->end_ns);
+}
+
+static inline double batch_in_flight_ms(const struct batch *batch)
+{
     return elapsed_ms(batch->start_ns, batch->end_ns);
+}
+
+static inline double batch_device_ms(const struct batch *batch)
+{
+    return batch->pace.set_by != PACE_UNKNOWN ? elapsed_ms(0, batch->pace.device_ns) : NAN;
+}
+
+static inline double batch_device_gap_ms(const struct batch *batch)
+{
+    return batch->pace.has_gap ? elapsed_ms(0, batch->pace.gap_ns) : NAN;
 }

@@ -77,9 +77,9 @@ static void reach(struct series *series, int64_t time_ns)
     }
 }
 
-static void scan_sample(sqlite3_context *call, UNUSED int count, sqlite3_value **columns)
+static bool scan_sample(void *context, sqlite3_value **columns)
 {
-    struct scan *scan = sqlite3_user_data(call);
+    struct scan *scan = context;
     int64_t id = sqlite3_value_int64(columns[0]);
     int64_t time_ns = time_clamp(sqlite3_value_int64(columns[1]));
     double value = sqlite3_value_double(columns[2]);
@@ -87,7 +87,7 @@ static void scan_sample(sqlite3_context *call, UNUSED int count, sqlite3_value *
 
     if (index < 0 || !isfinite(value) ||
         (value == 0 && sqlite3_value_type(columns[2]) == SQLITE_NULL))
-        return;
+        return true;
 
     struct series *series = &scan->counters->series.items[index];
 
@@ -99,26 +99,15 @@ static void scan_sample(sqlite3_context *call, UNUSED int count, sqlite3_value *
         series->last_value = value;
     }
     tally_add(&series->tally, value);
-}
-
-static void end_scan(UNUSED sqlite3_context *call)
-{
+    return true;
 }
 
 int counters_scan(struct counters *counters, struct session *session, sample_visitor *visit,
                   void *context, struct error *error)
 {
-    struct scan scan = { counters, visit, context };
-    int64_t nothing;
+    int r = rows_scan(session, "SELECT scan(?, series, time_ns, value) FROM sample_rows",
+                      scan_sample, &(struct scan){ counters, visit, context }, error);
 
-    /* An hour has millions of samples, and an aggregate gets them faster than sqlite3_step(). */
-    if (sqlite3_create_function(session->db, "scan", 3, SQLITE_UTF8 | SQLITE_DIRECTONLY, &scan,
-                                NULL, scan_sample, end_scan) != SQLITE_OK)
-        return error_no_memory(error);
-
-    int r = rows_integer(session, "SELECT scan(series, time_ns, value) FROM sample_rows", &nothing,
-                         error);
-    sqlite3_create_function(session->db, "scan", 3, SQLITE_UTF8, NULL, NULL, NULL, NULL);
     VECTOR_FOREACH (series, &counters->series)
         reach(series, time_clamp(session_node(session, series->node).end_ns));
     return r;

@@ -165,13 +165,27 @@ static json_t *describe_if_told(const struct distribution *distribution)
     return distribution->count ? describe_distribution(distribution) : json_null();
 }
 
+static json_t *describe_pace(const struct pace_figures *figures)
+{
+    // clang-format off
+    return json_pack("{s:I, s:o, s:I, s:o, s:o, s:o, s:o}",
+                     "overlapped_steps", (json_int_t)figures->in_flight_ms.count,
+                     "in_flight_ms", describe_if_told(&figures->in_flight_ms),
+                     "timed_steps", (json_int_t)figures->tally.steps,
+                     "device_ms", describe_if_told(&figures->device_ms),
+                     "device_gap_ms", describe_if_told(&figures->gap_ms),
+                     "device_gap_share", describe_number(pace_gap_share(&figures->tally)),
+                     "host_paced_share", describe_number(pace_host_share(&figures->tally)));
+    // clang-format on
+}
+
 json_t *describe_figures(const struct workload *workload, const struct request_figures *requests,
                          const struct throughput *throughput, const struct distribution *itl_ms,
                          const struct batch_figures *batches, struct limits limits)
 {
     // clang-format off
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:{s:I, s:I}, s:o,"
-                     " s:o}",
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:{s:I, s:I},"
+                     " s:o, s:o}",
                      "requests", describe_requests(workload, requests),
                      "ttft_ms", describe_distribution(&requests->ttft_ms),
                      "tpot_ms", describe_distribution(&requests->tpot_ms),
@@ -183,6 +197,7 @@ json_t *describe_figures(const struct workload *workload, const struct request_f
                      "throughput", describe_throughput(throughput),
                      "goodput", describe_goodput(requests, throughput, limits),
                      "batches", describe_batches(batches),
+                     "pace", describe_pace(&batches->pace),
                      "preemptions",
                          "count", (json_int_t)requests->preemptions,
                          "requests", (json_int_t)requests->preempted_requests,

@@ -96,6 +96,7 @@ bool request_figures_compute(struct request_figures *ret, const struct workload 
 static void count_batch(struct batch_figures *figures, const struct batch *batch)
 {
     figures->count++;
+    pace_tally_add(&figures->pace.tally, &batch->pace);
     tally_add(&figures->kv_usage, batch->kv_usage);
     tally_add(&figures->running, count_or_nan(batch->running));
     tally_add(&figures->waiting, count_or_nan(batch->waiting));
@@ -105,12 +106,25 @@ static void count_batch(struct batch_figures *figures, const struct batch *batch
     }
 }
 
+struct pace_values {
+    struct values device_ms, gap_ms, in_flight_ms;
+};
+
+static void add_pace(struct pace_values *values, const struct batch *batch)
+{
+    values_add(&values->device_ms, batch_device_ms(batch));
+    values_add(&values->gap_ms, batch_device_gap_ms(batch));
+    if (batch_is_overlapped(batch))
+        values_add(&values->in_flight_ms, batch_in_flight_ms(batch));
+}
+
 bool batch_figures_compute(struct batch_figures *ret, const struct workload *workload,
                            struct scope scope)
 {
     struct {
         struct values size, tokens, step_ms;
     } values[BATCH_KIND_COUNT] = { 0 };
+    struct pace_values pace = { 0 };
     bool is_whole = true;
 
     *ret = (struct batch_figures){ 0 };
@@ -118,6 +132,7 @@ bool batch_figures_compute(struct batch_figures *ret, const struct workload *wor
         if (!scope_holds(scope, batch))
             continue;
         count_batch(ret, batch);
+        add_pace(&pace, batch);
         values_add(&values[batch_kind(batch)].size, (double)batch_size(batch));
         values_add(&values[batch_kind(batch)].tokens, (double)batch_tokens(batch));
         values_add(&values[batch_kind(batch)].step_ms, batch_step_ms(batch));
@@ -127,5 +142,8 @@ bool batch_figures_compute(struct batch_figures *ret, const struct workload *wor
         is_whole &= values_finish(&values[kind].tokens, &ret->kinds[kind].tokens);
         is_whole &= values_finish(&values[kind].step_ms, &ret->kinds[kind].step_ms);
     }
+    is_whole &= values_finish(&pace.device_ms, &ret->pace.device_ms);
+    is_whole &= values_finish(&pace.gap_ms, &ret->pace.gap_ms);
+    is_whole &= values_finish(&pace.in_flight_ms, &ret->pace.in_flight_ms);
     return is_whole;
 }

@@ -28,9 +28,16 @@ struct step_figures {
     struct distribution size, tokens, step_ms;
 };
 
+struct pace_figures {
+    struct pace_tally tally;
+    struct distribution device_ms, gap_ms;
+    struct distribution in_flight_ms; /* of the batches that overlapped the one before */
+};
+
 struct batch_figures {
     int64_t count;
     struct step_figures kinds[BATCH_KIND_COUNT];
+    struct pace_figures pace;
     struct tally kv_usage, running, waiting;
     int64_t draft_tokens, accepted_tokens; /* of batches that state both */
 };

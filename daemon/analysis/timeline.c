@@ -32,7 +32,8 @@ struct interval {
     struct distribution latencies[LATENCY_COUNT];
     struct values gaps_ns;
     struct distribution itl_ms;
-    struct tally batch_size, kv_usage, aicore_util_pct, host_cpu_pct;
+    struct pace_tally pace;
+    struct tally batch_size, step_ms, kv_usage, aicore_util_pct, host_cpu_pct;
 };
 
 struct timeline {
@@ -156,7 +157,9 @@ static void add_batch(struct timeline *timeline, const struct batch *batch)
     if (!interval)
         return;
     tally_add(&interval->batch_size, (double)batch_size(batch));
+    tally_add(&interval->step_ms, batch_step_ms(batch));
     tally_add(&interval->kv_usage, batch->kv_usage);
+    pace_tally_add(&interval->pace, &batch->pace);
 }
 
 void timeline_add_run(struct timeline *timeline, const struct token_run *run)
@@ -255,7 +258,7 @@ static json_t *describe_interval(const struct timeline *timeline, size_t index)
 
     // clang-format off
     return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o,"
-                     " s:o, s:o}",
+                     " s:o, s:o, s:o, s:o, s:o}",
         "start_s", json_real(seconds(at->start_ns)),
         "end_s", json_real(seconds(at->end_ns)),
         "arrivals_per_s", describe_number(per_second(at, (double)at->arrived)),
@@ -269,6 +272,9 @@ static json_t *describe_interval(const struct timeline *timeline, size_t index)
         "running", describe_number(per_second(at, at->running_ns / NS_PER_S)),
         "waiting", describe_number(per_second(at, at->waiting_ns / NS_PER_S)),
         "batch_size", describe_tally(&at->batch_size),
+        "step_ms", describe_tally(&at->step_ms),
+        "device_gap_share", describe_number(pace_gap_share(&at->pace)),
+        "host_paced_share", describe_number(pace_host_share(&at->pace)),
         "kv_usage", describe_tally(&at->kv_usage),
         "aicore_util_pct", describe_tally(&at->aicore_util_pct),
         "host_cpu_pct", describe_tally(&at->host_cpu_pct),

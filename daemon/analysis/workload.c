@@ -2,6 +2,7 @@
 
 #include <sys/param.h>
 
+#include "analysis/pacer.h"
 #include "base/text.h"
 
 struct scheduler {
@@ -17,6 +18,7 @@ struct prefill {
 
 struct loader {
     struct workload *workload;
+    struct pacer *pacer;
     VECTOR(struct scheduler) schedulers;
     SPOOL(struct prefill) prefills; /* by request */
     struct spool_cursor next_prefill;
@@ -194,6 +196,7 @@ static bool add_batch(struct loader *loader, sqlite3_stmt *row)
     batch.instance = (int16_t)(scheduler < 0 ? -1 : loader->schedulers.items[scheduler].instance);
     batch.node = (int16_t)(scheduler < 0 ? 0 : loader->schedulers.items[scheduler].node);
     batch.phase = workload_phase_at(loader->workload, batch.start_ns);
+    pacer_add(loader->pacer, &batch);
     return spool_push(&loader->workload->batches, batch);
 }
 
@@ -247,10 +250,9 @@ static int load_part(struct loader *loader, struct session *session, const struc
     return r;
 }
 
-static int load_parts(struct workload *workload, struct session *session, const struct part *parts,
+static int load_parts(struct loader loader, struct session *session, const struct part *parts,
                       struct error *error)
 {
-    struct loader loader = { workload };
     int r = 0;
 
     loader.next_prefill = spool_open(&loader.prefills);
@@ -271,7 +273,7 @@ int workload_new(struct workload **ret, struct session *session, struct error *e
     workload->duration_ns = duration_ns;
     workload->read_failures = spool_read_failures();
 
-    int r = load_parts(workload, session, outline, error);
+    int r = load_parts((struct loader){ workload }, session, outline, error);
     if (r >= 0)
         *ret = TAKE(workload);
     return r;
@@ -279,7 +281,10 @@ int workload_new(struct workload **ret, struct session *session, struct error *e
 
 int workload_fill(struct workload *workload, struct session *session, struct error *error)
 {
-    return load_parts(workload, session, contents, error);
+    AUTO(pacer) pacer = NULL;
+
+    return pacer_new(&pacer, session, error)
+               ?: load_parts((struct loader){ workload, pacer }, session, contents, error);
 }
 
 int workload_load(struct workload **ret, struct session *session, struct error *error)

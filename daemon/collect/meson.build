@@ -61,6 +61,7 @@ collect = declare_dependency(
     'sampling/sampler.c',
     'watch/histogram.c',
     'watch/models.c',
+    'watch/replicas.c',
     'watch/step_model.c',
     'watch/tracker.c',
     'watch/traffic.c',

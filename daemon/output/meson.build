@@ -55,6 +55,7 @@ output = declare_dependency(
     'trace_requests.c',
     'trace_samples.c',
     'trace_spans.c',
+    'trace_steps.c',
     'tracer.c',
     'web/chart.c',
     'web/chart_rows.c',

@@ -45,26 +45,36 @@ static int compute_itl(struct session *session, const struct workload *workload,
     return token_gaps_finish(&gaps_ns, ret) || r < 0 ? r : error_no_memory(error);
 }
 
-/* Adds each batch's time to that of its members, which is NAN until then. */
-static int sum_steps(struct session *session, const struct workload *workload, double *steps_ms,
-                     struct error *error)
+/* A request's time in batches. Where it is in two at once, that counts once. */
+struct execution {
+    double ms; /* NAN until its first batch */
+    int64_t until_ns;
+};
+
+static void execution_add(struct execution *execution, struct batch batch)
+{
+    batch_follow(&batch, execution->until_ns);
+    *execution = (struct execution){ fmax(execution->ms, 0) + batch_step_ms(&batch), batch.end_ns };
+}
+
+static int sum_steps(struct session *session, const struct workload *workload,
+                     struct execution *executions, struct error *error)
 {
     AUTO(roster) roster = NULL;
     struct spool_cursor batches = spool_open(&workload->batches);
     int r = roster_new(&roster, session, error);
 
     for (size_t i = 0; i < workload->requests.count; i++)
-        steps_ms[i] = NAN;
+        executions[i] = (struct execution){ NAN, TIME_UNKNOWN };
     for (const struct batch *batch; r >= 0 && (batch = spool_next(&batches));) {
-        double step_ms = batch_step_ms(batch);
         struct batch_members members = { 0 };
 
         r = roster_members(roster, batch, &members, error);
-        for (size_t m = 0; m < members.count && !isnan(step_ms); m++) {
+        for (size_t m = 0; m < members.count && batch->end_ns != TIME_UNKNOWN; m++) {
             ptrdiff_t i = workload_find_request(workload, members.items[m].request);
 
             if (i >= 0)
-                steps_ms[i] = isnan(steps_ms[i]) ? step_ms : steps_ms[i] + step_ms;
+                execution_add(&executions[i], *batch);
         }
     }
     return r;
@@ -74,16 +84,17 @@ static int sum_steps(struct session *session, const struct workload *workload, d
 static int compute_execution(struct session *session, const struct workload *workload,
                              struct distribution *ret, struct error *error)
 {
-    AUTO_FREE double *steps_ms = calloc(workload->requests.count + 1, sizeof(*steps_ms));
+    AUTO_FREE struct execution *executions =
+        calloc(workload->requests.count + 1, sizeof(*executions));
     struct values values = { 0 };
     size_t i = 0;
-    int r = steps_ms ? sum_steps(session, workload, steps_ms, error) : error_no_memory(error);
+    int r = executions ? sum_steps(session, workload, executions, error) : error_no_memory(error);
 
     if (r < 0)
         return r;
     SPOOL_FOREACH (request, &workload->requests) {
         if (request->outcome == OUTCOME_FINISHED)
-            values_add(&values, steps_ms[i]);
+            values_add(&values, executions[i].ms);
         i++;
     }
     return values_finish(&values, ret) ? 0 : error_no_memory(error);

@@ -163,7 +163,7 @@ static int write_batch(struct table *table, sqlite3_stmt *row, struct error *err
     write_members(csv, members);
     write_date(table, batch.start_ns);
     write_date(table, batch.end_ns);
-    csv_number(csv, batch_step_ms(&batch));
+    csv_number(csv, batch_in_flight_ms(&batch));
     csv_text(csv, types[batch_kind(&batch)]);
     csv_text(csv, table->session->id);
     csv_number(csv, (double)batch_size(&batch));

@@ -1,18 +1,18 @@
 /* A group for each scheduler: its batches, and its queue and KV cache as counters. */
+#include "analysis/pacer.h"
 #include "analysis/roster.h"
 #include "output/tracer.h"
 
 enum {
-    COLUMN_ID = BATCH_COLUMN_COUNT,
-    COLUMN_ENGINE_STEP,
+    COLUMN_ENGINE_STEP = BATCH_COLUMN_COUNT,
     COLUMN_CONTEXT_TOKENS,
-    COLUMN_IS_GRAPH
 };
 
 struct group {
     struct tracer *tracer;
     bool has_batches, has_counters;
     struct roster *roster; /* NULL if members are not asked for */
+    struct pacer *pacer;   /* likewise for batches */
     int pid;
     struct lane_tracks lanes;
 };
@@ -52,7 +52,7 @@ static inline void write_list(struct tracer *tracer, const char *name, struct ba
 
 static void write_details(struct tracer *tracer, sqlite3_stmt *row, const struct batch *batch)
 {
-    tracer_number(tracer, "batch_id", row_real(row, COLUMN_ID));
+    tracer_number(tracer, "batch_id", batch->id);
     tracer_text(tracer, "phase", batch_kind_names[batch_kind(batch)]);
     tracer_number(tracer, "size", (double)batch_size(batch));
     tracer_number(tracer, "prefill_size", batch->prefill_size);
@@ -62,8 +62,13 @@ static void write_details(struct tracer *tracer, sqlite3_stmt *row, const struct
     tracer_number(tracer, "context_tokens", row_real(row, COLUMN_CONTEXT_TOKENS));
     tracer_number(tracer, "draft_tokens", count_or_nan(batch->draft_tokens));
     tracer_number(tracer, "accepted_tokens", count_or_nan(batch->accepted_tokens));
-    tracer_number(tracer, "is_graph", row_real(row, COLUMN_IS_GRAPH));
+    tracer_number(tracer, "is_graph", count_or_nan(batch->is_graph));
     tracer_number(tracer, "engine_step", row_real(row, COLUMN_ENGINE_STEP));
+    if (batch_is_overlapped(batch))
+        tracer_number(tracer, "step_ms", batch_step_ms(batch));
+    tracer_text(tracer, "pace", pace_name(batch->pace.set_by));
+    tracer_number(tracer, "device_ms", batch_device_ms(batch));
+    tracer_number(tracer, "device_gap_ms", batch_device_gap_ms(batch));
     if (batch->end_ns == TIME_UNKNOWN)
         tracer_number(tracer, "unfinished", 1);
 }
@@ -114,7 +119,7 @@ static int write_scheduler(struct group *group, sqlite3_stmt *scheduler, struct 
     struct tracer *tracer = group->tracer;
     AUTO_STATEMENT row = NULL;
     int r = session_prepare(tracer->session, &row,
-                            "SELECT " BATCH_COLUMNS ", id, engine_step, context_tokens, is_graph "
+                            "SELECT " BATCH_COLUMNS ", engine_step, context_tokens "
                             "FROM batch_rows b WHERE scheduler = ?1 ORDER BY step",
                             error);
     if (r < 0)
@@ -128,8 +133,10 @@ static int write_scheduler(struct group *group, sqlite3_stmt *scheduler, struct 
 
         if (group->has_counters)
             write_counters(group, &batch);
-        if (group->has_batches)
-            r = write_batch(group, row, &batch, error);
+        if (!group->has_batches)
+            continue;
+        pacer_add(group->pacer, &batch);
+        r = write_batch(group, row, &batch, error);
     }
     lane_tracks_clear(&group->lanes);
     return r;
@@ -145,6 +152,7 @@ static const char schedulers_sql[] =
 int trace_batches(struct tracer *tracer, struct error *error)
 {
     AUTO(roster) roster = NULL;
+    AUTO(pacer) pacer = NULL;
     AUTO_STATEMENT row = NULL;
     int r = tracer_has_layer(tracer, "members") ? roster_new(&roster, tracer->session, error) : 0;
     struct group group = { tracer, roster || tracer_has_layer(tracer, "batches"),
@@ -152,7 +160,10 @@ int trace_batches(struct tracer *tracer, struct error *error)
 
     if (r < 0 || (!group.has_batches && !group.has_counters))
         return r;
-    r = tracer_prepare(tracer, &row, schedulers_sql, error);
+    if (group.has_batches)
+        r = pacer_new(&pacer, tracer->session, error);
+    group.pacer = pacer;
+    r = r ?: tracer_prepare(tracer, &row, schedulers_sql, error);
     while (r >= 0 && (r = tracer_step(tracer, row, error)) > 0)
         r = write_scheduler(&group, row, error);
     return r;

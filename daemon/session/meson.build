@@ -7,6 +7,7 @@ session = declare_dependency(
     'fleet.c',
     'foreign.c',
     'migration.c',
+    'pace.c',
     'retention.c',
     'rows.c',
     'session.c',

@@ -4,12 +4,15 @@
 #include "base/text.h"
 #include "base/vector.h"
 
-int64_t row_time(sqlite3_stmt *row, int column)
+int64_t value_time(sqlite3_value *value)
 {
-    sqlite3_value *value = sqlite3_column_value(row, column);
-
     return sqlite3_value_type(value) == SQLITE_NULL ? TIME_UNKNOWN
                                                     : time_clamp(sqlite3_value_int64(value));
+}
+
+int64_t row_time(sqlite3_stmt *row, int column)
+{
+    return value_time(sqlite3_column_value(row, column));
 }
 
 int32_t row_count(sqlite3_stmt *row, int column)
@@ -125,6 +128,42 @@ int rows_pairs(struct session *session, const char *sql, int64_t key, json_t **r
                struct error *error)
 {
     return collect(session, sql, key, json_object(), set_pair, ret, error);
+}
+
+struct scan {
+    bool (*add)(void *context, sqlite3_value **columns);
+    void *context;
+};
+
+static void scan_row(sqlite3_context *call, int count, sqlite3_value **values)
+{
+    const struct scan *scan = count > 0 ? sqlite3_value_pointer(values[0], "scan") : NULL;
+
+    if (scan && !scan->add(scan->context, values + 1))
+        sqlite3_result_error_nomem(call);
+}
+
+static void end_scan(UNUSED sqlite3_context *call)
+{
+}
+
+int rows_scan(struct session *session, const char *sql,
+              bool (*add)(void *context, sqlite3_value **columns), void *context,
+              struct error *error)
+{
+    struct scan scan = { add, context };
+    AUTO_STATEMENT row = NULL;
+
+    /* This is refused only if it is defined already; otherwise the statement says what is wrong. */
+    sqlite3_create_function(session->db, "scan", -1, SQLITE_UTF8 | SQLITE_DIRECTONLY, NULL, NULL,
+                            scan_row, end_scan);
+
+    int r = session_prepare(session, &row, sql, error);
+    if (r < 0)
+        return r;
+    sqlite3_bind_pointer(row, 1, &scan, "scan", NULL);
+    r = session_step(session, row, error);
+    return r < 0 ? r : 0;
 }
 
 int rows_integer(struct session *session, const char *sql, int64_t *ret, struct error *error)

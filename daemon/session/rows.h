@@ -51,6 +51,7 @@ static inline int64_t count_or_zero(int64_t count)
 }
 
 /* NULL is TIME_UNKNOWN. */
+int64_t value_time(sqlite3_value *value);
 int64_t row_time(sqlite3_stmt *row, int column);
 /* NULL and negative numbers are COUNT_UNKNOWN. */
 int32_t row_count(sqlite3_stmt *row, int column);
@@ -85,6 +86,14 @@ int rows_objects(struct session *session, const char *sql, int64_t key, json_t *
 /* One object, from rows of a name and a value. `sql` may take `key` as ?1. */
 int rows_pairs(struct session *session, const char *sql, int64_t key, json_t **ret,
                struct error *error);
+
+/*
+ * The fastest way through millions of rows: `sql` selects the aggregate scan(?, COLUMN...), which
+ * calls `add` with those columns of each. That is false without memory.
+ */
+int rows_scan(struct session *session, const char *sql,
+              bool (*add)(void *context, sqlite3_value **columns), void *context,
+              struct error *error);
 
 /* The first column of the first row; 0 if there is none. */
 int rows_integer(struct session *session, const char *sql, int64_t *ret, struct error *error);

@@ -59,6 +59,9 @@ INSERT INTO span_rows
 SELECT id, 1, step * {step_ns} + (step + id) * 7919 % 100000 + iif(id = 6, 4000000, 0),
     18000000, NULL
 FROM steps CROSS JOIN threads;
+INSERT INTO rank_step_rows (process, batch, host_start_ns, host_end_ns)
+SELECT thread, start_ns / {step_ns} * {schedulers} + (thread - 1) % {schedulers} + 1, start_ns,
+    start_ns + duration_ns FROM span_rows ORDER BY thread, start_ns;
 INSERT INTO span_rows
 SELECT 1, 3, arrived_ns, 1000, '{{"request":"' || name || '"}}' FROM request_rows;
 

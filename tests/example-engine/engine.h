@@ -5,12 +5,14 @@
  *   load.c       the client: makes up requests, and times the answers by its own clock
  *   scheduler.c  continuous batching, chunked prefill, a KV budget with preemption
  *   ranks.c      one worker process for each NPU
+ *   device.c     NPUs that run behind their hosts, if launches take time
  *   faults.c     how long a step takes, and what can be made to go wrong in it
  *
  * In virtual time nothing sleeps: the clock jumps ahead, and every event is given its time.
  */
 #pragma once
 
+#include <npuprof.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -19,15 +21,23 @@
 #define ID_SIZE 24
 #define RANKS_MAX 16
 
+/* With launches that take time, a stall can be in the faulty rank's host. */
+enum stall_place {
+    STALL_IN_DEVICE,
+    STALL_BEFORE_STEP,
+    STALL_IN_LAUNCH,
+};
+
 /* All are off at 0. */
 struct faults {
     uint32_t rank;               /* the one that lags and pauses */
     uint32_t late_pct, slow_pct; /* of a step: it starts so much later, or takes so much longer */
+    uint32_t slow_launch_us;     /* its launches take so much longer */
     uint32_t pause_every_ms, gc_ms, compile_ms;
-    uint32_t host_us;                /* between two steps */
-    uint32_t graph_tokens, eager_us; /* a step of more tokens takes so much longer */
-    uint32_t cold_steps, cold_ms;    /* each of the first steps likewise */
-    uint32_t stall_step, stall_ms;
+    uint32_t host_us;                           /* between two steps */
+    uint32_t graph_tokens, eager_us;            /* a step of more tokens takes so much longer */
+    uint32_t cold_steps, cold_ms;               /* each of the first steps likewise */
+    uint32_t stall_step, stall_ms, stall_place; /* enum stall_place */
     uint32_t long_every, long_tokens; /* every so many requests, a prompt of this length */
     uint32_t cache_lost_pct;          /* of requests: the last ones miss the prefix cache */
 };
@@ -45,6 +55,8 @@ struct settings {
     uint32_t draft_tokens, accept_pct;
     uint32_t reserves_kv; /* 1: admit only what can finish, and so never preempt */
     uint32_t replica;     /* its data-parallel rank, from 1; or 0 */
+    uint32_t launch_us;   /* a host's part in a step; with 0 it computes the step itself */
+    uint32_t schedules_ahead, has_device_times; /* the former: while a step runs, the next */
     struct faults faults;
 };
 
@@ -64,9 +76,10 @@ struct request {
 
 /* In the order in which they are sent. */
 struct request *load_generate(const struct settings *settings);
-void load_receive_tokens(const struct settings *settings, struct request *request, uint32_t count);
+void load_receive_tokens(const struct settings *settings, struct request *request, uint32_t count,
+                         uint64_t time_ns);
 /* JSON on stdout, under the names that `vllm bench serve` uses. */
-void load_report(const struct request *requests, uint32_t count);
+void load_report(const struct settings *settings, const struct request *requests);
 
 /* The largest request that the load can hold must fit in the KV cache by itself. */
 bool scheduler_can_serve(const struct settings *settings);
@@ -76,23 +89,37 @@ void scheduler_serve(const struct settings *settings, struct request *requests);
 struct load {
     uint64_t step;
     uint32_t tokens;
+    bool is_awaited; /* requests were left over from the step before */
 };
 
 /* A rank's part in a step. A pause ends where the turn starts. */
 struct turn {
     uint64_t start_ns, end_ns, pause_ns;
     bool is_compiling;
+    struct npuprof_step step; /* only from device.c */
 };
 
 /* Fills in each rank's turn, and gives the step's end. */
 uint64_t faults_plan_step(const struct settings *settings, const struct load *load,
                           struct turn *turns);
+/* For device.c: the work; how late a rank takes the step up; and how long it launches. */
+bool faults_is_eager(const struct settings *settings, const struct load *load);
+uint64_t faults_work_ns(const struct settings *settings, const struct load *load);
+uint64_t faults_delay_ns(const struct settings *settings, const struct load *load, uint32_t rank);
+uint64_t faults_launch_ns(const struct settings *settings, const struct load *load, uint32_t rank);
 uint32_t faults_accept_drafts(const struct settings *settings, uint32_t drafts);
 
+/* As faults_plan_step(). */
+uint64_t device_plan_step(const struct settings *settings, const struct load *load,
+                          struct turn *turns);
+/* A member of the report's object. */
+void device_report(void);
+
 void ranks_start(const struct settings *settings);
-/* These two return when every rank is ready for a step; the second only in real time. */
+/* Returns when every rank is ready for a step. */
 void ranks_await(void);
-void ranks_forward(const struct settings *settings, const struct load *load);
+/* Gives the step's end, and waits for that unless the scheduler runs ahead. */
+uint64_t ranks_forward(const struct settings *settings, const struct load *load);
 void ranks_stop(void);
 
 void await_window(bool is_open);

@@ -24,17 +24,50 @@ static uint64_t jittered(const struct settings *settings, uint64_t time_ns, doub
     return (uint64_t)((double)time_ns * (1 + jitter));
 }
 
-static uint64_t step_ns(const struct settings *settings, const struct load *load)
+bool faults_is_eager(const struct settings *settings, const struct load *load)
+{
+    return settings->faults.graph_tokens && load->tokens > settings->faults.graph_tokens;
+}
+
+static uint64_t stall_ns(const struct faults *faults, const struct load *load,
+                         enum stall_place place)
+{
+    bool is_here = load->step == faults->stall_step && faults->stall_place == place;
+
+    return is_here ? NS_PER_MS * faults->stall_ms : 0;
+}
+
+uint64_t faults_delay_ns(const struct settings *settings, const struct load *load, uint32_t rank)
+{
+    const struct faults *faults = &settings->faults;
+
+    if (rank != faults->rank % settings->ranks)
+        return 0;
+    return 10 * (uint64_t)settings->step_us * faults->late_pct +
+           stall_ns(faults, load, STALL_BEFORE_STEP);
+}
+
+uint64_t faults_launch_ns(const struct settings *settings, const struct load *load, uint32_t rank)
+{
+    const struct faults *faults = &settings->faults;
+    bool is_faulty = rank == faults->rank % settings->ranks;
+    uint64_t time_us = settings->launch_us + (is_faulty ? faults->slow_launch_us : 0) +
+                       (faults_is_eager(settings, load) ? faults->eager_us : 0);
+
+    return jittered(settings, 1000 * time_us, 1) +
+           (is_faulty ? stall_ns(faults, load, STALL_IN_LAUNCH) : 0);
+}
+
+uint64_t faults_work_ns(const struct settings *settings, const struct load *load)
 {
     const struct faults *faults = &settings->faults;
     uint64_t time_us = settings->step_us + (uint64_t)load->tokens * settings->token_us;
 
-    if (faults->graph_tokens && load->tokens > faults->graph_tokens)
+    if (faults_is_eager(settings, load) && !settings->launch_us)
         time_us += faults->eager_us;
     if (load->step <= faults->cold_steps)
         time_us += 1000 * (uint64_t)faults->cold_ms;
-    if (load->step == faults->stall_step)
-        time_us += 1000 * (uint64_t)faults->stall_ms;
+    time_us += stall_ns(faults, load, STALL_IN_DEVICE) / 1000;
     return jittered(settings, 1000 * time_us, 1);
 }
 
@@ -59,7 +92,8 @@ uint64_t faults_plan_step(const struct settings *settings, const struct load *lo
 {
     const struct faults *faults = &settings->faults;
     struct turn *faulty = &turns[faults->rank % settings->ranks];
-    uint64_t now_ns = clock_now(), work_ns = step_ns(settings, load), last_start_ns = 0, end_ns = 0;
+    uint64_t now_ns = clock_now(), work_ns = faults_work_ns(settings, load), last_start_ns = 0,
+             end_ns = 0;
 
     for (uint32_t rank = 0; rank < settings->ranks; rank++)
         turns[rank] = (struct turn){ now_ns + jittered(settings, work_ns / 100, 1) };

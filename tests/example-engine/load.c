@@ -43,9 +43,10 @@ struct request *load_generate(const struct settings *settings)
     return requests;
 }
 
-void load_receive_tokens(const struct settings *settings, struct request *request, uint32_t count)
+void load_receive_tokens(const struct settings *settings, struct request *request, uint32_t count,
+                         uint64_t time_ns)
 {
-    request->last_token_ns = clock_now();
+    request->last_token_ns = time_ns;
     if (request->received_tokens == 0)
         request->first_token_ns = request->last_token_ns;
     request->received_tokens += count;
@@ -102,8 +103,9 @@ static void print_list(const char *name, const struct request *requests, uint32_
     printf("]");
 }
 
-void load_report(const struct request *requests, uint32_t count)
+void load_report(const struct settings *settings, const struct request *requests)
 {
+    uint32_t count = settings->requests;
     double end_s = 0;
 
     for (uint32_t i = 0; i < count; i++)
@@ -118,5 +120,7 @@ void load_report(const struct request *requests, uint32_t count)
     print_list("start_times", requests, count, start_s);
     print_list("ttfts", requests, count, ttft_s);
     print_list("latencies", requests, count, latency_s);
+    if (settings->launch_us)
+        device_report();
     printf("}\n");
 }

@@ -23,6 +23,7 @@ static struct settings settings = {
     .ranks = 2,
     .step_us = 3000,
     .token_us = 12,
+    .has_device_times = 1,
 };
 
 static const struct option {
@@ -54,9 +55,13 @@ static const struct option {
     { "--accept-pct", &settings.accept_pct, 0, 100 },
     { "--reserve-kv", &settings.reserves_kv, 0, 1 },
     { "--replica", &settings.replica, 0, 100 },
+    { "--launch-us", &settings.launch_us, 0, 10000000 },
+    { "--schedule-ahead", &settings.schedules_ahead, 0, 1 },
+    { "--device-times", &settings.has_device_times, 0, 1 },
     { "--faulty-rank", &settings.faults.rank, 0, RANKS_MAX - 1 },
     { "--late-pct", &settings.faults.late_pct, 0, 10000 },
     { "--slow-pct", &settings.faults.slow_pct, 0, 10000 },
+    { "--slow-launch-us", &settings.faults.slow_launch_us, 0, 10000000 },
     { "--pause-every-ms", &settings.faults.pause_every_ms, 0, 1000000 },
     { "--gc-ms", &settings.faults.gc_ms, 0, 1000000 },
     { "--compile-ms", &settings.faults.compile_ms, 0, 1000000 },
@@ -67,6 +72,7 @@ static const struct option {
     { "--cold-ms", &settings.faults.cold_ms, 0, 1000000 },
     { "--stall-step", &settings.faults.stall_step, 0, UINT32_MAX },
     { "--stall-ms", &settings.faults.stall_ms, 0, 1000000 },
+    { "--stall-place", &settings.faults.stall_place, 0, STALL_IN_LAUNCH },
     { "--long-every", &settings.faults.long_every, 0, 1000000 },
     { "--long-tokens", &settings.faults.long_tokens, 0, 1000000 },
     { "--cache-lost-pct", &settings.faults.cache_lost_pct, 0, 100 },
@@ -180,6 +186,10 @@ int main(int argc, char **argv)
             return usage();
     if (!scheduler_can_serve(&settings))
         errx(2, "the longest request would not fit in the KV cache; raise --kv-blocks");
+    if (settings.launch_us && !settings.is_virtual)
+        errx(2, "--launch-us needs --virtual 1");
+    if ((settings.schedules_ahead || settings.faults.stall_place) && !settings.launch_us)
+        errx(2, "--schedule-ahead and --stall-place need --launch-us");
 
     ranks_start(&settings);
     open_profiler("front+scheduler", -1);
@@ -190,7 +200,7 @@ int main(int argc, char **argv)
     struct request *requests = load_generate(&settings);
     scheduler_serve(&settings, requests);
     ranks_await();
-    load_report(requests, settings.requests);
+    load_report(&settings, requests);
     free(requests);
     if (fclose(stdout) != 0)
         err(1, "cannot write the report");

@@ -1,3 +1,4 @@
-executable('example-engine', 'faults.c', 'load.c', 'main.c', 'ranks.c', 'scheduler.c',
+executable('example-engine', 'device.c', 'faults.c', 'load.c', 'main.c', 'ranks.c',
+  'scheduler.c',
   dependencies: [agent_shared, libm],
 )

@@ -28,6 +28,8 @@ static void take_turn(const struct settings *settings, const struct turn *turn, 
     if (turn->pause_ns)
         npuprof_span_record(npuprof_intern(turn->is_compiling ? "compile" : "gc"),
                             turn->start_ns - turn->pause_ns, turn->start_ns, NULL, 0);
+    if (settings->launch_us && settings->has_device_times)
+        npuprof_step_record(&turn->step);
     if (settings->is_virtual) {
         npuprof_span_record(forward, turn->start_ns, turn->end_ns, NULL, 0);
         return;
@@ -90,16 +92,20 @@ void ranks_start(const struct settings *settings)
     }
 }
 
-void ranks_forward(const struct settings *settings, const struct load *load)
+uint64_t ranks_forward(const struct settings *settings, const struct load *load)
 {
     struct turn turns[RANKS_MAX];
-    uint64_t end_ns = faults_plan_step(settings, load, turns);
+    uint64_t end_ns =
+        (settings->launch_us ? device_plan_step : faults_plan_step)(settings, load, turns);
 
     for (uint32_t rank = 0; rank < rank_count; rank++)
         tell(channels[rank], &turns[rank]);
     if (!settings->is_virtual)
         ranks_await();
+    if (settings->schedules_ahead)
+        return end_ns;
     clock_wait_until(end_ns);
+    return clock_now();
 }
 
 void ranks_stop(void)

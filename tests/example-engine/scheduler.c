@@ -20,6 +20,8 @@ struct scheduler {
     struct request **all, **running, **waiting, **unsent, **end;
     uint32_t free_blocks, reserved_blocks;
     uint64_t step, tokenizer_free_ns;
+    uint64_t end_ns;    /* of the latest step */
+    bool has_leftovers; /* requests that it did not finish */
 
     /* The step's batch: member i is running[i]. */
     struct npuprof_member *members;
@@ -182,7 +184,7 @@ static uint64_t execute(struct scheduler *s)
     batch.draft_tokens = settings->draft_tokens ? s->drafts : NPUPROF_UNKNOWN;
 
     uint64_t handle = npuprof_batch_begin(&batch, s->members, s->size);
-    ranks_forward(settings, &(struct load){ s->step, s->tokens });
+    s->end_ns = ranks_forward(settings, &(struct load){ s->step, s->tokens, s->has_leftovers });
     return handle;
 }
 
@@ -209,17 +211,18 @@ static void give_tokens(struct scheduler *s, struct request **place, uint32_t co
     if (request->generated == request->output_tokens) {
         struct npuprof_request_event finish = event_for(request, NPUPROF_REQUEST_FINISHED);
 
+        finish.time_ns = time_ns;
         finish.reason = "length";
         npuprof_request_record(&finish);
         retire(s, place);
     }
-    load_receive_tokens(s->settings, request, output.tokens);
+    load_receive_tokens(s->settings, request, output.tokens, time_ns);
 }
 
 static void finish_step(struct scheduler *s, uint64_t handle)
 {
     struct request **first = s->running;
-    uint64_t end_ns = clock_now();
+    uint64_t end_ns = s->end_ns;
     uint32_t accepted = 0;
 
     for (uint32_t i = 0; i < s->size; i++) {
@@ -231,7 +234,7 @@ static void finish_step(struct scheduler *s, uint64_t handle)
             give_tokens(s, &first[i], 1 + extra, end_ns);
     }
     npuprof_batch_end(handle, end_ns, s->settings->draft_tokens ? accepted : NPUPROF_UNKNOWN);
-    clock_wait_until(end_ns + 1000 * (uint64_t)s->settings->faults.host_us);
+    s->has_leftovers = s->running < s->unsent;
 }
 
 void scheduler_serve(const struct settings *settings, struct request *requests)
@@ -253,10 +256,14 @@ void scheduler_serve(const struct settings *settings, struct request *requests)
             clock_wait_until(next_ready_ns(&s));
         receive(&s);
 
-        uint64_t start_ns = clock_now();
+        uint64_t start_ns = clock_now(), previous_end_ns = s.end_ns;
         schedule(&s);
         npuprof_span_record(schedule_span, start_ns, clock_now(), NULL, 0);
         finish_step(&s, execute(&s));
+
+        /* In virtual time a step's outcome can be reported before it ends. */
+        clock_wait_until((settings->schedules_ahead ? previous_end_ns : s.end_ns) +
+                         1000 * (uint64_t)settings->faults.host_us);
     }
     free(s.all);
     free(s.members);

@@ -30,6 +30,9 @@ const struct compared_metric compared_metrics[] = {
     { "batches.prefill.step_ms.p50", SAMPLE_PREFILL_STEP, P50, 1 },
     { "batches.decode.step_ms.p50", SAMPLE_DECODE_STEP, P50, 1 },
     { "batches.decode.size.mean", SAMPLE_DECODE_SIZE, STATISTIC_MEAN },
+    { "pace.device_ms.p50", SAMPLE_DEVICE_STEP, P50, 1 },
+    { "pace.device_gap_ms.mean", SAMPLE_DEVICE_GAP, STATISTIC_MEAN, 1 },
+    { "pace.host_paced_share" },
     { "energy.joules_per_output_token", .sign = 1 },
     { "energy.mean_power_w", .sign = 1, .is_rate = true },
     { "workload.input_tokens", SAMPLE_INPUT_TOKENS, STATISTIC_MEAN },
@@ -129,6 +132,8 @@ static void observe_batch(struct samples *samples, struct compared_run *run,
         observe(samples, SAMPLE_DECODE_SIZE, batch->start_ns, (double)batch_size(batch));
     if (batch_kind(batch) != BATCH_MIXED)
         observe(samples, is_decode ? SAMPLE_DECODE_STEP : SAMPLE_PREFILL_STEP, batch->start_ns, ms);
+    observe(samples, SAMPLE_DEVICE_STEP, batch->start_ns, batch_device_ms(batch));
+    observe(samples, SAMPLE_DEVICE_GAP, batch->start_ns, batch_device_gap_ms(batch));
     if (!isnan(ms)) {
         times->count[size_class]++;
         times->ms[size_class] += ms;

@@ -5,9 +5,11 @@ void deployment_free(struct deployment *deployment)
 {
     if (!deployment)
         return;
-    VECTOR_FOREACH (process, &deployment->processes)
+    VECTOR_FOREACH (process, &deployment->processes) {
         for (enum activity activity = 0; activity < ACTIVITY_COUNT; activity++)
             spool_clear(&process->spans[activity]);
+        spool_clear(&process->turns);
+    }
     VECTOR_FOREACH (replica, &deployment->replicas) {
         json_decref(replica->settings);
         free(replica->processes.items);

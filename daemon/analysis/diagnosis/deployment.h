@@ -36,9 +36,25 @@ int time_range_compare(const void *a, const void *b);
 enum activity {
     ACTIVITY_GC,
     ACTIVITY_COMPILE,
-    ACTIVITY_FORWARD,
     ACTIVITY_DETOKENIZE,
     ACTIVITY_COUNT
+};
+
+/* A rank's part in a batch. The device's times are TIME_UNKNOWN unless all of them are known. */
+struct turn {
+    int64_t start_ns, launched_ns; /* on the host */
+    int64_t device_start_ns, device_end_ns;
+    int32_t lag_ns; /* see session/pace.h; at most INT32_MAX */
+    int32_t batch;  /* its id */
+};
+
+/* How a rank held its peers up. */
+enum lateness {
+    LATE_START,
+    LATE_LAUNCH,
+    LATE_DEVICE,
+    LATE_FORWARD, /* on the host or the device: there are no device times to tell */
+    LATENESS_COUNT
 };
 
 /* A process of an engine. */
@@ -49,8 +65,10 @@ struct engine_process {
     const char *node_name;  /* NULL unless the session was merged */
     int64_t clock_bound_ns; /* of its node; negative if unknown */
     int64_t joined_ns, left_ns;
+    int64_t first_step_ns; /* as a rank; TIME_MAX without any */
     bool is_front, is_scheduler, is_worker, has_drops;
     time_ranges spans[ACTIVITY_COUNT]; /* by start */
+    SPOOL(struct turn) turns;          /* by batch */
 };
 
 /* The wait for a batch, then the batch. Of two in flight, the second begins as the first ends. */
@@ -59,11 +77,13 @@ struct step {
     int64_t gap_lost_ns[LOSS_COUNT], step_lost_ns[LOSS_COUNT];
     int64_t usual_ns;                       /* what like steps take */
     int64_t prefill_ns;                     /* the part of its work that went into prompts */
+    int64_t launch_ns;                      /* and that in which the devices only kept up */
     const struct batch *batch;              /* NULL for a mere slice of time */
     const struct engine_process *straggler; /* the rank behind LOSS_RANK, or NULL */
     int32_t running, waiting; /* requests; the latter were ready, and not admitted to it */
     uint32_t backlog;         /* the step since which the queue has never been empty */
-    bool is_overlapped : 1, is_compared : 1, has_late_start : 1;
+    bool is_overlapped : 1, is_compared : 1;
+    enum lateness lateness : 3;  /* the straggler's */
     bool spans_nodes : 1;        /* the ranks that were compared do */
     bool is_whole_node_late : 1; /* the straggler and all beside it */
 };
@@ -231,6 +251,23 @@ uint32_t replica_step_at(const struct replica *replica, int64_t time_ns);
 static inline const char *replica_setting(const struct replica *replica, const char *name)
 {
     return json_string_value(json_object_get(replica->settings, name));
+}
+
+static inline bool replica_has_several(const struct replica *replica, const char *setting)
+{
+    return strtol(replica_setting(replica, setting) ?: "", NULL, 10) > 1;
+}
+
+static inline bool replica_has_tensor_parallelism(const struct replica *replica)
+{
+    return replica_has_several(replica, "tensor_parallel_size") ||
+           replica_has_several(replica, "tp_size");
+}
+
+static inline bool replica_has_pipeline(const struct replica *replica)
+{
+    return replica_has_several(replica, "pipeline_parallel_size") ||
+           replica_has_several(replica, "pp_size");
 }
 
 static inline bool replica_is_sibling(const struct replica *a, const struct replica *b)

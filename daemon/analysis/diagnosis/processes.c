@@ -28,6 +28,7 @@ static bool add_process(void *context, sqlite3_stmt *row)
         .is_scheduler = strstr(role, "scheduler"),
         .has_drops = sqlite3_column_int(row, 8),
         .joined_ns = sqlite3_column_int64(row, 10),
+        .first_step_ns = TIME_MAX,
         .left_ns = time_or(row_time(row, 11), TIME_MAX),
     };
 

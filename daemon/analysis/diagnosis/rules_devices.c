@@ -41,7 +41,7 @@ static size_t lose_late_runs(struct evaluation *evaluation)
 
 struct lag {
     const struct engine_process *process;
-    double time_ns, steps, late_starts;
+    double time_ns, steps, steps_by[LATENESS_COUNT];
 };
 
 static struct lag worst_lag(struct evaluation *evaluation)
@@ -59,33 +59,53 @@ static struct lag worst_lag(struct evaluation *evaluation)
             continue;
 
         struct lag *lag = &lags[step->straggler - processes];
-        *lag = (struct lag){ step->straggler, lag->time_ns + evaluation->lost_ns[i], lag->steps + 1,
-                             lag->late_starts + step->has_late_start };
+        lag->process = step->straggler;
+        lag->time_ns += evaluation->lost_ns[i];
+        lag->steps++;
+        lag->steps_by[step->lateness]++;
         if (lag->time_ns > worst.time_ns)
             worst = *lag;
     }
     return worst;
 }
 
+static enum lateness usual_lateness(const struct lag *lag)
+{
+    enum lateness usual = 0;
+
+    for (enum lateness lateness = 1; lateness < LATENESS_COUNT; lateness++)
+        if (lag->steps_by[lateness] > lag->steps_by[usual])
+            usual = lateness;
+    return usual;
+}
+
 static const char *check_slow_rank(struct evaluation *evaluation)
 {
     if (lose_late_runs(evaluation) == 0)
-        return "no two ranks reported forward spans for the same 20 steps";
+        return "no two ranks reported the same 20 steps";
 
     struct lag lag = worst_lag(evaluation);
     struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
     if (!lag.process ||
         (ms(lag.time_ns) < 1000 && lag.time_ns < 0.02 * (double)evaluation->replica->busy_ns))
-        return CHECKED;
+        return replica_has_tensor_parallelism(evaluation->replica)
+                   ? "no rank's host held a step up, but under tensor parallelism only kernels "
+                     "show a slow card"
+                   : CHECKED;
 
-    bool is_host = lag.late_starts > lag.steps / 2;
+    static const char *const sides[LATENESS_COUNT] = {
+        [LATE_START] = "host", [LATE_LAUNCH] = "host", [LATE_DEVICE] = "device"
+    };
+    enum lateness how = usual_lateness(&lag);
     report(evaluation, SEVERITY_WARNING, cost,
            EVIDENCE(PROCESS_EVIDENCE(lag.process), { "late_steps", lag.steps },
                     { "ms_per_step", ms(lag.time_ns) / lag.steps }, { "threshold", 0.1 },
-                    { "late_side", .json = json_string(is_host ? "host" : "device") }),
-           "In %.0f steps %s %s its peers, by %.1f ms a step.", lag.steps,
-           PROCESS_NAME(lag.process), is_host ? "started after" : "took longer than",
-           ms(lag.time_ns) / lag.steps);
+                    { "late_side", .json = json_pack("s?", sides[how]) }),
+           how == LATE_START    ? "In %.0f steps %s started after its peers, by %.1f ms a step."
+           : how == LATE_LAUNCH ? "In %.0f steps the devices waited for the launches of %s, which "
+                                  "cost up to %.1f ms a step."
+                                : "In %.0f steps %s took longer than its peers, by %.1f ms a step.",
+           lag.steps, PROCESS_NAME(lag.process), ms(lag.time_ns) / lag.steps);
     return CHECKED;
 }
 

@@ -1,5 +1,5 @@
 /* The engine's processes kept the devices waiting. */
-#include "analysis/diagnosis/rule.h"
+#include "analysis/diagnosis/hang.h"
 #include "base/text.h"
 
 struct pauses {
@@ -74,22 +74,69 @@ static const char *check_compile(struct evaluation *evaluation)
                : "the engine reported no compile spans";
 }
 
-static const char *check_host_gaps(struct evaluation *evaluation)
+#define HOST_SHARE 0.2
+
+/* Without device times, a host that is in the step for most of it may be launching, or waiting. */
+static bool may_hide_launches(const struct replica *replica)
+{
+    double own_ns = 0, launching_ns = 0;
+    bool has_ranks = false;
+
+    VECTOR_FOREACH (step, &replica->steps)
+        own_ns += (double)(step->end_ns - step->begin_ns);
+    VECTOR_FOREACH (process, &replica->processes) {
+        double sum_ns = 0;
+
+        SPOOL_FOREACH (turn, &(*process)->turns)
+            sum_ns += (double)(turn->launched_ns - turn->start_ns);
+        launching_ns = fmax(launching_ns, sum_ns);
+        has_ranks |= (*process)->turns.count > 0;
+    }
+    return !has_ranks || launching_ns > 0.7 * own_ns;
+}
+
+/* The gaps were lost for sure. Of the launches, a faster host gains all but the kernels' time. */
+static const char *check_host_bound(struct evaluation *evaluation)
 {
     const struct replica *replica = evaluation->replica;
-    double steps = (double)replica->steps.count - 1;
+    double steps = (double)replica->steps.count - 1, busy_ns = (double)replica->busy_ns;
+    double gap_ns = 0, launch_ns = 0;
+    struct pace_tally pace = { 0 };
 
     if (replica->has_drops || steps < 20)
         return replica->has_drops ? "the scheduler dropped events" : "there are too few steps";
+    VECTOR_FOREACH (step, &replica->steps) {
+        gap_ns += (double)step_lost_ns(step, LOSS_HOST);
+        launch_ns += (double)step->launch_ns;
+        evaluation_lose(evaluation, step,
+                        (double)(step_lost_ns(step, LOSS_HOST) + step->launch_ns));
+        if (step->batch)
+            pace_tally_add(&pace, &step->batch->pace);
+    }
 
-    struct cost cost = evaluation_cost_of(evaluation, LOSS_HOST);
-    double share = ratio(cost.lost_ms, ms((double)replica->busy_ns));
-    if (share >= 0.2)
-        report(evaluation, SEVERITY_WARNING, cost,
-               EVIDENCE({ "busy_share", share }, { "threshold", 0.2 },
-                        { "gap_ms_per_step", cost.lost_ms / steps }),
+    struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
+    double share = ratio(gap_ns + launch_ns, busy_ns);
+    if (!(share >= HOST_SHARE))
+        return (double)pace.steps < steps / 2 && may_hide_launches(replica)
+                   ? "the gaps between steps were short, but without device times slow launches "
+                     "look like the device's work"
+                   : CHECKED;
+
+    const struct evidence *evidence =
+        EVIDENCE({ "busy_share", share }, { "threshold", HOST_SHARE },
+                 { "gap_ms_per_step", ms(gap_ns) / steps },
+                 { "launch_ms_per_step", pace.steps ? ms(launch_ns) / steps : NAN },
+                 { "host_paced_share", pace_host_share(&pace) });
+    if (launch_ns < 0.01 * busy_ns)
+        report(evaluation, SEVERITY_WARNING, cost, evidence,
                "The devices waited for the host %.0f %% of the time, %.1f ms for each step.",
                100 * share, cost.lost_ms / steps);
+    else
+        report(evaluation, SEVERITY_WARNING, cost, evidence,
+               "The host set the pace %.0f %% of the time: in each step the devices waited %.1f ms "
+               "for it, and for %.1f ms only kept up with its launches. Only kernels can tell how "
+               "much of that they idled.",
+               100 * share, ms(gap_ns) / steps, ms(launch_ns) / steps);
     return CHECKED;
 }
 
@@ -130,14 +177,20 @@ static const char *check_stall(struct evaluation *evaluation)
     const struct step *last = worst->batch ? worst : worst - 1;
     bool is_open = !worst->batch || worst->batch->end_ns == TIME_UNKNOWN;
     double stalled_s = seconds(step_lost_ns(worst, LOSS_STALL));
+    int64_t middle_ns = worst->from_ns + step_ns(worst) / 2;
+    struct hang hang = hang_examine(evaluation, middle_ns);
+    const struct engine_process nobody = { .pid = COUNT_UNKNOWN,
+                                           .rank = COUNT_UNKNOWN,
+                                           .device = COUNT_UNKNOWN };
+
     report(evaluation, SEVERITY_CRITICAL, evaluation_cost_of(evaluation, LOSS_STALL),
            EVIDENCE({ "stalls", count }, { "longest_s", stalled_s }, { "threshold_s", 5 },
                     { "usual_step_ms", ms((double)last->usual_ns) },
                     { "kv_usage", last->batch->kv_usage },
-                    { "open_spans", .json = describe_open_spans(
-                                        evaluation, worst->from_ns + step_ns(worst) / 2) }),
-           "No step ended for %.1f s although requests were in flight%s.", stalled_s,
-           is_open ? ", up to the window's end" : "");
+                    PROCESS_EVIDENCE(hang.suspect ?: &nobody), { "ranks", .json = hang.ranks },
+                    { "open_spans", .json = describe_open_spans(evaluation, middle_ns) }),
+           "No step ended for %.1f s although requests were in flight%s.%s", stalled_s,
+           is_open ? ", up to the window's end" : "", hang.sentence);
     return CHECKED;
 }
 
@@ -296,13 +349,13 @@ const struct rule host_rules[] = {
     { "graph_compile", check_compile, NEEDS_REQUESTS, .explains = SLOWS_ALL,
       .remedies = REMEDIES({ ANY_ENGINE, "Warm up with every shape that requests will have; "
                                          "TORCH_LOGS=recompiles says what was new" }) },
-    { "host_bound", check_host_gaps, NEEDS_STEPS, .explains = SLOWS_ALL,
+    { "host_bound", check_host_bound, NEEDS_STEPS, .explains = SLOWS_ALL,
       .remedies = host_bound_remedies },
     { "engine_stall", check_stall, NEEDS_REQUESTS | NEEDS_STEPS,
       .explains = SLOWS_ALL " cold_start",
       .remedies = REMEDIES(
           { ANY_ENGINE, "Read the engine's and the driver's logs from that moment. "
-                        "A rank whose open span differs from its peers' is the first suspect" }) },
+                        "Where no rank stands out, HCCL's log names the one that it waits for" }) },
     { "cpu_throttled", check_throttling, NEEDS_REQUESTS,
       "process.throttled_periods_pct process.throttled_time_pct host.cpu_pressure_pct",
       .explains = SLOWS_ALL " host_bound slow_rank",

@@ -1,8 +1,10 @@
 /* Steps that took longer than steps like them, or did work that nobody wanted. */
 #include "analysis/diagnosis/rule.h"
+#include "base/text.h"
 
 #define LONG_PROMPT_FACTOR 8
 #define JUMP_STEPS 20
+#define EAGER_FACTOR 1.25
 #define COLD_STEPS 20
 #define COLD_FACTOR 5
 
@@ -147,18 +149,24 @@ struct jump {
     double below_ns, above_ns;
 };
 
-/* The sharpest rise in step time that the rise in size does not account for. */
-static struct jump find_jump(struct evaluation *evaluation, struct size_times *sizes)
+/* Of the decode steps that are known to have run eagerly, or of all others. */
+static void measure_sizes(struct evaluation *evaluation, struct size_times *sizes, bool are_eager)
 {
-    struct jump best = { 0, 1, 0 };
-
     VECTOR_FOREACH (step, &evaluation->replica->steps)
-        if (step_only_decodes(step) && step->batch->decode_tokens < SIZES_MAX)
+        if (step_only_decodes(step) && step->batch->decode_tokens < SIZES_MAX &&
+            (step->batch->is_graph == 0) == are_eager)
             values_add(&sizes[step->batch->decode_tokens].values, (double)step_work_ns(step));
     for (int size = 0; size < SIZES_MAX; size++) {
         sizes[size].steps = (double)sizes[size].values.tally.count;
         sizes[size].median_ns = evaluation_median(evaluation, &sizes[size].values);
     }
+}
+
+/* The sharpest rise in step time that the rise in size does not account for. */
+static struct jump find_jump(const struct size_times *sizes)
+{
+    struct jump best = { 0, 1, 0 };
+
     for (int size = 1; size < SIZES_MAX; size++) {
         if (sizes[size].steps == 0 || !is_jump(sizes, size))
             continue;
@@ -171,13 +179,12 @@ static struct jump find_jump(struct evaluation *evaluation, struct size_times *s
     return best;
 }
 
-static const char *check_graph_miss(struct evaluation *evaluation)
+/* Where the engine does not say which steps ran as graphs. */
+static void infer_graph_miss(struct evaluation *evaluation, const struct size_times *sizes)
 {
-    AUTO_FREE struct size_times *sizes = calloc(SIZES_MAX, sizeof(*sizes));
-    struct jump jump = sizes ? find_jump(evaluation, sizes) : (struct jump){ 0 };
+    struct jump jump = find_jump(sizes);
     double above = 0, slow = 0;
 
-    evaluation->is_out_of_memory |= !sizes;
     VECTOR_FOREACH (step, &evaluation->replica->steps) {
         if (!jump.size || !step->batch || step->batch->decode_tokens <= jump.size)
             continue;
@@ -196,6 +203,82 @@ static const char *check_graph_miss(struct evaluation *evaluation)
                "Decode steps jump from %.1f ms to %.1f ms above %d tokens, as when no graph was "
                "captured for them.",
                ms(jump.below_ns), ms(jump.above_ns), jump.size);
+}
+
+static int nearest_size(const struct size_times *sizes, int size, int direction)
+{
+    while (size > 0 && size < SIZES_MAX && sizes[size].steps == 0)
+        size += direction;
+    return size;
+}
+
+/*
+ * Compares the smallest eager steps with the nearest graphs. Their larger size may account for
+ * their time, unless the device is known to have waited for their launches.
+ */
+static void measure_graph_miss(struct evaluation *evaluation, const struct size_times *graphs,
+                               const struct size_times *eager)
+{
+    int smallest = nearest_size(eager, 1, 1), largest = nearest_size(graphs, SIZES_MAX - 1, -1);
+    struct side above = side_of(eager, smallest, 1, 3);
+    struct side below = side_of(graphs, MIN(smallest, largest), -1, 3);
+    double steps = 0, host_steps = 0;
+
+    if (isnan(below.size))
+        below = side_of(graphs, 1, 1, 3);
+    VECTOR_FOREACH (step, &evaluation->replica->steps) {
+        if (!step_only_decodes(step) || step->batch->is_graph != 0)
+            continue;
+        steps++;
+        host_steps += step->batch->pace.launch_ns > 0;
+        evaluation_lose(evaluation, step, above.time_ns - below.time_ns);
+    }
+
+    struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
+    double growth = host_steps > steps / 2 ? 1 : fmax(above.size / below.size, 1);
+    if (steps >= JUMP_STEPS / 2.0 && above.time_ns >= EAGER_FACTOR * growth * below.time_ns)
+        report(evaluation, SEVERITY_WARNING, cost,
+               EVIDENCE({ "largest_fast_tokens", largest }, { "step_ms_below", ms(below.time_ns) },
+                        { "step_ms_above", ms(above.time_ns) }, { "threshold", EAGER_FACTOR },
+                        { "slow_steps", steps }, { "smallest_eager_tokens", smallest }),
+               "%.0f decode steps of %d tokens or more ran without a graph, which takes %.1f ms "
+               "instead of %.1f ms.",
+               steps, smallest, ms(above.time_ns), ms(below.time_ns));
+}
+
+static bool has_graphs_off(const struct replica *replica)
+{
+    static const char *const switches[] = { "enforce_eager", "disable_cuda_graph",
+                                            "disable_decode_cuda_graph" };
+
+    for (size_t i = 0; i < LENGTH(switches); i++)
+        if (strcasecmp(replica_setting(replica, switches[i]) ?: "", "true") == 0)
+            return true;
+    return text_equal(replica_setting(replica, "cudagraph_mode") ?: "", "NONE");
+}
+
+static const char *check_graph_miss(struct evaluation *evaluation)
+{
+    size_t eager = 0, graphs = 0, unknown = 0;
+
+    VECTOR_FOREACH (step, &evaluation->replica->steps)
+        if (step_only_decodes(step))
+            ++*(step->batch->is_graph < 0 ? &unknown : step->batch->is_graph ? &graphs : &eager);
+    if (has_graphs_off(evaluation->replica) || (eager == 0 && unknown <= graphs))
+        return CHECKED;
+    if (graphs + unknown == 0)
+        return "no decode step ran as a graph, so there is none to compare with";
+
+    AUTO_FREE struct size_times *sizes = calloc(2, SIZES_MAX * sizeof(*sizes));
+    evaluation->is_out_of_memory |= !sizes;
+    if (!sizes)
+        return CHECKED;
+    measure_sizes(evaluation, sizes, false);
+    measure_sizes(evaluation, sizes + SIZES_MAX, true);
+    if (eager > 0)
+        measure_graph_miss(evaluation, sizes, sizes + SIZES_MAX);
+    else
+        infer_graph_miss(evaluation, sizes);
     return CHECKED;
 }
 
@@ -281,7 +364,7 @@ const struct rule step_rules[] = {
                    { SGLANG, "Turn on --enable-mixed-chunk", "enable_mixed_chunk=false" },
                    { MINDIE, "Turn on the splitfuse plug-in", "!enableSplit=true" },
                    { ANY_ENGINE, "Serve long prompts on a replica of their own" }) },
-    { "graph_miss", check_graph_miss, NEEDS_STEPS, .explains = "queue_saturated kv_full",
+    { "graph_miss", check_graph_miss, NEEDS_STEPS, .explains = SLOWS_ALL " host_bound",
       .remedies =
           REMEDIES({ VLLM, "Extend cudagraph_capture_sizes in --compilation-config",
                      "!enforce_eager=true", "cudagraph_capture_sizes" },

@@ -1,13 +1,13 @@
 #include <inttypes.h>
 
 #include "analysis/diagnosis/stages.h"
+#include "analysis/rank_step.h"
 #include "base/text.h"
 #include "proto/hash.h"
 
 static const char *const span_names[ACTIVITY_COUNT] = {
     [ACTIVITY_GC] = "gc",
     [ACTIVITY_COMPILE] = "compile",
-    [ACTIVITY_FORWARD] = "forward",
     [ACTIVITY_DETOKENIZE] = "detokenize",
 };
 
@@ -30,7 +30,6 @@ struct span_reader {
     int64_t names[ACTIVITY_COUNT], tokenize_name; /* rows, or 0 */
     VECTOR(struct span_thread) threads;
     SPOOL(struct named_event) events;
-    bool is_out_of_memory;
 };
 
 static bool add_name(void *context, sqlite3_stmt *row)
@@ -95,8 +94,9 @@ static bool add_tokenized(struct span_reader *reader, const struct engine_proces
                       (struct named_event){ name_hash(process->instance_id, request), time_ns });
 }
 
-static bool add_span(struct span_reader *reader, sqlite3_value **columns)
+static bool add_span(void *context, sqlite3_value **columns)
 {
+    struct span_reader *reader = context;
     int64_t name = sqlite3_value_int64(columns[0]), thread = sqlite3_value_int64(columns[1]);
     ptrdiff_t index = rows_find(&reader->threads, thread);
     struct engine_process *process = index < 0 ? NULL : reader->threads.items[index].process;
@@ -111,38 +111,46 @@ static bool add_span(struct span_reader *reader, sqlite3_value **columns)
     return true;
 }
 
-static void scan_span(sqlite3_context *call, UNUSED int count, sqlite3_value **columns)
-{
-    struct span_reader *reader = sqlite3_user_data(call);
-
-    reader->is_out_of_memory |= !add_span(reader, columns);
-}
-
-static void end_scan(UNUSED sqlite3_context *call)
-{
-}
-
-/* Eight ranks leave millions of spans in an hour, and an aggregate gets them fastest. */
 static int scan_spans(struct span_reader *reader, struct error *error)
 {
-    struct session *session = reader->deployment->session;
     const int64_t *names = reader->names;
     AUTO_FREE char *sql = text_format(
-        "SELECT scan_span(name, thread, start_ns, duration_ns, attributes) FROM span_rows "
-        "WHERE name = %" PRId64 " OR +name = %" PRId64 " OR +name = %" PRId64 " OR +name = %" PRId64
+        "SELECT scan(?, name, thread, start_ns, duration_ns, attributes) FROM span_rows "
+        "WHERE name = %" PRId64 " OR +name = %" PRId64 " OR +name = %" PRId64
         " OR +name = %" PRId64,
-        names[ACTIVITY_FORWARD], names[ACTIVITY_DETOKENIZE], names[ACTIVITY_GC],
-        names[ACTIVITY_COMPILE], reader->tokenize_name);
-    int64_t nothing;
+        names[ACTIVITY_DETOKENIZE], names[ACTIVITY_GC], names[ACTIVITY_COMPILE],
+        reader->tokenize_name);
 
-    if (!sql ||
-        sqlite3_create_function(session->db, "scan_span", 5, SQLITE_UTF8 | SQLITE_DIRECTONLY,
-                                reader, NULL, scan_span, end_scan) != SQLITE_OK)
-        return error_no_memory(error);
+    return sql ? rows_scan(reader->deployment->session, sql, add_span, reader, error)
+               : error_no_memory(error);
+}
 
-    int r = rows_integer(session, sql, &nothing, error);
-    sqlite3_create_function(session->db, "scan_span", 5, SQLITE_UTF8, NULL, NULL, NULL, NULL);
-    return reader->is_out_of_memory ? error_no_memory(error) : r;
+static bool add_turn(void *context, int64_t process_id, int32_t batch, const struct rank_step *step)
+{
+    struct deployment *deployment = context;
+    ptrdiff_t index = rows_find(&deployment->processes, process_id);
+
+    if (index < 0)
+        return true;
+
+    struct engine_process *process = &deployment->processes.items[index];
+    struct device_step device = device_step_of(step, TIME_UNKNOWN);
+    struct turn turn = { step->host_start_ns,
+                         rank_step_launched_ns(step),
+                         device.ranks ? device.start_ns : TIME_UNKNOWN,
+                         device.ranks ? device.end_ns : TIME_UNKNOWN,
+                         (int32_t)clamp(device.lag_ns, 0, INT32_MAX),
+                         batch };
+
+    process->first_step_ns = MIN(process->first_step_ns, turn.start_ns);
+    return !batch || turn.launched_ns == TIME_UNKNOWN || spool_push(&process->turns, turn);
+}
+
+static int compare_turns(const void *a, const void *b)
+{
+    const struct turn *left = a, *right = b;
+
+    return ORDER(left->batch, right->batch) ?: ORDER(left->start_ns, right->start_ns);
 }
 
 int time_range_compare(const void *a, const void *b)
@@ -186,10 +194,13 @@ static bool match_handovers(struct span_reader *reader)
 
 static bool sort_spans(struct deployment *deployment)
 {
-    VECTOR_FOREACH (process, &deployment->processes)
+    VECTOR_FOREACH (process, &deployment->processes) {
         for (enum activity activity = 0; activity < ACTIVITY_COUNT; activity++)
             if (!spool_sort(&process->spans[activity], time_range_compare))
                 return false;
+        if (!spool_sort(&process->turns, compare_turns))
+            return false;
+    }
     return true;
 }
 
@@ -207,6 +218,8 @@ int spans_load(struct deployment *deployment, struct error *error)
         reader.tokenize_name = 0;
     if (r >= 0)
         r = scan_spans(&reader, error);
+    if (r >= 0)
+        r = rank_steps_visit(deployment->session, "true", add_turn, deployment, error);
     if (r >= 0 && !(sort_spans(deployment) && match_handovers(&reader)))
         r = error_no_memory(error);
     vector_clear(&reader.threads);

@@ -7,7 +7,7 @@
 
 /* processes.c: the processes and devices, and the replicas that they make up. */
 int processes_load(struct deployment *deployment, struct error *error);
-/* spans.c: the processes' spans; and the handovers that the engine did not report. */
+/* spans.c: the processes' spans and turns; and the handovers that the engine did not report. */
 int spans_load(struct deployment *deployment, struct error *error);
 
 /* Whenever a replica's steps are loaded, in this order. */
@@ -18,7 +18,7 @@ bool steps_lay_out(const struct deployment *deployment, struct replica *replica)
 bool preemptions_end(struct replica *replica);
 /* losses.c: what each step lost to pauses and stalls. */
 bool losses_book(struct replica *replica);
-/* ranks.c: books LOSS_RANK, and as LOSS_HOST the time before any rank began a step. */
+/* ranks.c: books LOSS_RANK, and as LOSS_HOST the devices' gaps; and notes each launch_ns. */
 bool ranks_book(struct replica *replica);
 /* baseline.c: each step's usual_ns and prefill_ns. */
 bool baseline_measure(struct replica *replica);

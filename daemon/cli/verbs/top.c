@@ -56,6 +56,26 @@ static json_t *label_of(const json_t *engine, const json_t *engines)
     return json_sprintf("%s:%s", name, CELL(json_array_get(json_at(engine, "pids"), 0), "", NULL));
 }
 
+static void print_paces(const json_t *engines)
+{
+    static const struct column columns[] = {
+        { "INSTANCE", "label", cell_name },
+        { "STEP ms", "traffic/mean_step_ms", cell_short },
+        { "DEVICE GAPS %", "traffic/device_gap_share", cell_hundredths },
+        { "HOST SETS THE PACE %", "traffic/host_paced_share", cell_hundredths },
+        { 0 },
+    };
+    json_auto_t *rows = json_array();
+
+    for (size_t i = 0; i < json_array_size(engines); i++)
+        if (json_at(json_array_get(engines, i), "traffic/mean_step_ms"))
+            json_array_append(rows, json_array_get(engines, i));
+    if (json_array_size(rows) == 0)
+        return;
+    putchar('\n');
+    table_print(columns, rows);
+}
+
 static void print_engines(const json_t *engines)
 {
     static const struct column columns[] = {
@@ -84,6 +104,7 @@ static void print_engines(const json_t *engines)
         say(stdout, "Over the last 10 s. TTFT and ITL are medians in ms; WAIT and KV are peaks.");
     if (recording < json_array_size(rows))
         say(stdout, "Rates and latencies need a window ('npuprof start') or the flight recorder.");
+    print_paces(rows);
 }
 
 static void print_devices(const json_t *devices)

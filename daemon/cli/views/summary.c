@@ -279,6 +279,20 @@ static void print_operator_captures(const json_t *summary)
     print_section(columns, json_at(summary, "operator_captures"));
 }
 
+static void print_pace(const json_t *summary)
+{
+    if (number_at(summary, "pace/overlapped_steps") > 0)
+        say(stdout,
+            "Overlap     %s steps first waited for the one before, which step times leave out",
+            FIELD("pace/overlapped_steps"));
+    if (number_at(summary, "pace/timed_steps") > 0)
+        say(stdout, "Pace        set by the host in %s of %s steps, by the device in the rest",
+            CELL(summary, "pace/host_paced_share", cell_percent), FIELD("pace/timed_steps"));
+    if (json_at(summary, "pace/device_gap_share"))
+        say(stdout, "Device gaps %s of the time, %s ms a step; only kernels show idling in a step",
+            CELL(summary, "pace/device_gap_share", cell_percent), FIELD("pace/device_gap_ms/mean"));
+}
+
 static void print_resources(const json_t *summary)
 {
     if (json_at(summary, "batches/kv_usage/max"))
@@ -317,6 +331,7 @@ void summary_print(const json_t *summary)
     print_operator_captures(summary);
     operators_print_summary(summary);
     putchar('\n');
+    print_pace(summary);
     print_resources(summary);
     findings_print(json_at(summary, "findings"), json_at(summary, "session"), false);
     if (is_from_engines(summary))

@@ -11,6 +11,7 @@ void census_note_segment(struct peer *peer, const struct segment *segment)
     peer->tracked.instance_key = peer_instance(peer);
     if (peer->sequence)
         peer_label(peer, peer->tracked.label);
+    peer->tracked.member.dp_rank = (int)strtol(peer_fact(peer, "dp_rank", "0"), NULL, 10);
     tracker_add_segment(&peer->tracked, peer_fact(peer, "instance", MODEL_UNNAMED), segment,
                         monotonic_ns());
 }

@@ -28,8 +28,14 @@ enum served {
     SERVED_PREEMPTIONS,
     SERVED_STEPS,
     SERVED_STEP_REQUESTS,
-    SERVED_ENDED,    /* requests, at their first finish */
-    SERVED_OUTCOMES, /* and once that has settled: plus an enum outcome, other than partial */
+    SERVED_STEP_NS,     /* their own times */
+    SERVED_TIMED_STEPS, /* this and the next three: see struct pace_tally */
+    SERVED_HOST_STEPS,
+    SERVED_GAP_NS,
+    SERVED_DEVICE_NS,
+    SERVED_ENDED_STEPS, /* those in SERVED_STEP_NS */
+    SERVED_ENDED,       /* requests, at their first finish */
+    SERVED_OUTCOMES,    /* and once that has settled: plus an enum outcome, other than partial */
     SERVED_COUNT = SERVED_OUTCOMES + OUTCOME_PARTIAL
 };
 

@@ -10,6 +10,7 @@
 #define REQUESTS 16384
 #define WAYS 8
 #define SETTLING_NS (250 * NS_PER_MS)
+#define PACE_PERIOD_NS (20 * NS_PER_MS)
 
 struct tracked_instance {
     LIST_ENTRY(tracked_instance) link;
@@ -18,12 +19,15 @@ struct tracked_instance {
     int64_t since_ns;
     int64_t progress_ns, expected_step_ns; /* its last step or token, and the step under way */
     struct traffic traffic;
+    struct replicas replicas;
+    int64_t next_settling_ns; /* of those */
 };
 
 struct tracked_request {
     struct tracked_process *process; /* that first reported it */
     int64_t seen_ns;                 /* its latest event */
     bool is_written_off;             /* by a stall: its finish may have been lost */
+    bool was_in_batch;
     bool is_told[LATENCY_COUNT], is_outcome_told;
     struct lifecycle life;
     int64_t told_input_tokens, told_output_tokens;
@@ -96,11 +100,23 @@ static void unsettle(struct request_table *table, struct tracked_request *reques
     TAILQ_INSERT_TAIL(&table->unsettled, request, link);
 }
 
+static void settle_paces(struct tracked_instance *instance, int64_t now_ns)
+{
+    if (now_ns < instance->next_settling_ns)
+        return;
+    instance->next_settling_ns = now_ns + PACE_PERIOD_NS;
+    traffic_advance(&instance->traffic, instance->traffic.totals, now_ns);
+    replicas_settle(&instance->replicas, now_ns - SETTLING_NS, &instance->traffic);
+}
+
 void tracker_settle(struct tracker *tracker, int64_t now_ns)
 {
     struct request_table *table = tracker->requests;
     struct tracked_request *request;
+    struct tracked_instance *instance;
 
+    LIST_FOREACH (instance, &tracker->instances, link)
+        settle_paces(instance, now_ns);
     while (table && (request = TAILQ_FIRST(&table->unsettled)) && request->settles_ns <= now_ns)
         settle(table, request);
 }
@@ -227,19 +243,26 @@ static void track_tokens(struct tracked_process *process, const struct record *r
         track_output(process, ref, output->tokens, now_ns);
 }
 
-static void track_member(struct tracked_process *process, const struct request_ref *ref,
-                         bool is_prefill, int64_t now_ns)
+/* Whether it, or a member before it, has been in an earlier batch. */
+static bool track_member(struct tracked_process *process, const struct request_ref *ref,
+                         bool is_prefill, bool has_earlier, int64_t now_ns)
 {
+    if (!ref->id_size)
+        return has_earlier || !is_prefill;
     /* A decode step can only tell that it was scheduled, so spare the search if the engine does. */
-    if (!ref->id_size || (!is_prefill && process->announces_scheduling))
-        return;
+    if (has_earlier && !is_prefill && process->announces_scheduling)
+        return true;
 
     struct tracked_request *request =
         find_request(process, ref, is_prefill ? LIFE_PREFILL : LIFE_LATER);
-    if (request && request->life.scheduled_ns == UNKNOWN)
+    if (!request)
+        return has_earlier;
+    if (request->life.scheduled_ns == UNKNOWN)
         unsettle(process->tracker->requests, request, now_ns);
-    if (request)
-        lifecycle_join_batch(&request->life, ref);
+    lifecycle_join_batch(&request->life, ref);
+    has_earlier |= request->was_in_batch || request->life.last_token_ns != UNKNOWN;
+    request->was_in_batch = true;
+    return has_earlier;
 }
 
 static void track_batch(struct tracked_process *process, const struct record_batch *batch,
@@ -248,17 +271,38 @@ static void track_batch(struct tracked_process *process, const struct record_bat
     struct cursor rest = cursor_after(&batch->header, sizeof(*batch));
     const struct record_member *member;
     struct step_shape load = { 0 };
+    bool has_earlier = false;
 
     for (uint32_t i = 0; i < batch->header.argument && (member = take_member(&rest, ref)); i++) {
         if (process->tracker->watch.limits)
             step_shape_add(&load, member->is_prefill, member->tokens,
                            member->sequence_length == RECORD_UNKNOWN ? member->tokens
                                                                      : member->sequence_length);
-        track_member(process, ref, member->is_prefill, now_ns);
+        has_earlier = track_member(process, ref, member->is_prefill, has_earlier, now_ns);
     }
     traffic_add_batch(&process->instance->traffic, batch);
+    replicas_begin_batch(&process->instance->replicas, &process->member, batch, ref->time_ns,
+                         has_earlier, &process->instance->traffic);
     process->instance->expected_step_ns = watch_step_begin(
         &process->tracker->watch, &process->steps, batch->handle, ref->time_ns, &load);
+}
+
+static void track_batch_end(struct tracked_process *process, const struct record_batch_end *end,
+                            int64_t time_ns)
+{
+    struct tracked_instance *instance = process->instance;
+
+    watch_step_end(&process->tracker->watch, process->steps, process->label, end->handle, time_ns);
+    replicas_end_batch(&instance->replicas, &process->member, end->handle, time_ns,
+                       &instance->traffic);
+}
+
+static void track_step(struct tracked_process *process, const struct record *record, int64_t now_ns)
+{
+    struct rank_step step;
+
+    if (decode_rank_step(record, process->clock_offset_ns, &step))
+        replicas_add_step(&process->instance->replicas, &process->member, &step, now_ns);
 }
 
 static void track(struct tracked_process *process, const struct record *record, int64_t now_ns)
@@ -281,8 +325,7 @@ static void track(struct tracked_process *process, const struct record *record, 
     else if (record_kind(record) == RECORD_BATCH)
         track_batch(process, (const void *)record, &ref, now_ns);
     else
-        watch_step_end(&process->tracker->watch, process->steps, process->label,
-                       ((const struct record_batch_end *)record)->handle, ref.time_ns);
+        track_batch_end(process, (const void *)record, ref.time_ns);
 }
 
 static struct tracked_instance *find_instance(const struct tracked_process *process)
@@ -332,6 +375,8 @@ void tracker_add_segment(struct tracked_process *process, const char *model,
          (record = decode_next(segment->bytes, segment->size, &offset));)
         if (decode_is_ordered(record))
             track(process, record, now_ns);
+        else if (record_kind(record) == RECORD_STEP)
+            track_step(process, record, now_ns);
 }
 
 /* The process that replaces it may use the same ids. */
@@ -352,10 +397,13 @@ void tracker_remove(struct tracked_process *process)
         forget_requests(process->tracker->requests, process);
     process->has_requests = false;
     free(TAKE(process->steps));
+    process->member = (struct replica_member){ process->member.dp_rank };
 
     struct tracked_instance *instance = TAKE(process->instance);
     if (!instance || --instance->processes > 0)
         return;
+    replicas_settle(&instance->replicas, INT64_MAX, &instance->traffic);
+    replicas_clear(&instance->replicas);
     LIST_REMOVE(instance, link);
     free(instance);
     if (LIST_EMPTY(&process->tracker->instances))

@@ -12,7 +12,7 @@
 
 #include <sys/queue.h>
 
-#include "collect/watch/traffic.h"
+#include "collect/watch/replicas.h"
 #include "collect/watch/watch.h"
 #include "session/record/segment.h"
 
@@ -32,6 +32,7 @@ struct tracked_process {
     uint64_t instance_key; /* a hash of what identifies its instance */
     int64_t clock_offset_ns;
     int64_t connected_ns, since_ns; /* the latter: when it began to record */
+    struct replica_member member;   /* only its dp_rank */
     char label[TRACKED_LABEL_SIZE]; /* for the triggers' messages */
     struct tracked_instance *instance;
     struct step_timer *steps;

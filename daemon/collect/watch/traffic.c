@@ -36,10 +36,21 @@ void traffic_add_batch(struct traffic *traffic, const struct record_batch *batch
         latest->kv_usage = fmax(latest->kv_usage, batch->kv_usage);
 }
 
+void traffic_add_pace(struct traffic *traffic, const struct step_pace *pace)
+{
+    struct pace_tally tally = { 0 };
+
+    pace_tally_add(&tally, pace);
+    traffic_count(traffic, SERVED_TIMED_STEPS, tally.steps);
+    traffic_count(traffic, SERVED_HOST_STEPS, tally.host_steps);
+    traffic_count(traffic, SERVED_GAP_NS, tally.gap_ns);
+    traffic_count(traffic, SERVED_DEVICE_NS, tally.device_ns);
+}
+
 static void merge(struct traffic_second *sum, const struct traffic_second *part)
 {
     for (int i = 0; i < SERVED_COUNT; i++)
-        sum->counts[i] += part->counts[i];
+        count_add(&sum->counts[i], part->counts[i]);
     sum->waiting = fmax(sum->waiting, part->waiting);
     sum->kv_usage = fmax(sum->kv_usage, part->kv_usage);
     histogram_merge(&sum->ttft, &part->ttft);
@@ -67,8 +78,11 @@ json_t *traffic_describe(const struct traffic *traffic, int64_t since_ns, int64_
     for (size_t i = 0; traffic && i < LENGTH(traffic->seconds); i++)
         if (traffic->seconds[i].second >= MAX(oldest, 1))
             merge(&sum, &traffic->seconds[i]);
+
+    struct pace_tally pace = { sum.counts[SERVED_TIMED_STEPS], sum.counts[SERVED_HOST_STEPS],
+                               sum.counts[SERVED_GAP_NS], sum.counts[SERVED_DEVICE_NS] };
     // clang-format off
-    return json_pack("{s:f, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}",
+    return json_pack("{s:f, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}",
                      "period_s", period_s,
                      "requests_per_s", describe_ratio(sum.counts[SERVED_ENDED], period_s),
                      "output_tokens_per_s", describe_ratio(sum.counts[SERVED_OUTPUT_TOKENS], period_s),
@@ -76,6 +90,9 @@ json_t *traffic_describe(const struct traffic *traffic, int64_t since_ns, int64_
                      "ttft_ms", describe_latency(&sum.ttft),
                      "itl_ms", describe_latency(&sum.itl),
                      "mean_batch_size", describe_ratio(sum.counts[SERVED_STEP_REQUESTS], (double)sum.counts[SERVED_STEPS]),
+                     "mean_step_ms", describe_ratio(sum.counts[SERVED_STEP_NS], NS_PER_MS * (double)sum.counts[SERVED_ENDED_STEPS]),
+                     "device_gap_share", json_number_or_null(pace_gap_share(&pace)),
+                     "host_paced_share", json_number_or_null(pace_host_share(&pace)),
                      "max_waiting", isnan(sum.waiting) ? json_null() : json_integer((json_int_t)sum.waiting),
                      "max_kv_usage", json_number_or_null(sum.kv_usage));
     // clang-format on

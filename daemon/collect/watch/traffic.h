@@ -9,6 +9,7 @@
 
 #include "collect/watch/models.h"
 #include "proto/records.h"
+#include "session/pace.h"
 
 #define TRAFFIC_PERIOD_S 10
 
@@ -31,12 +32,13 @@ void traffic_advance(struct traffic *traffic, struct model_totals *totals, int64
 /* A negative amount corrects an earlier one. */
 static inline void traffic_count(struct traffic *traffic, enum served what, int64_t amount)
 {
-    traffic->latest->counts[what] += amount;
-    traffic->totals->counts[what] += amount;
+    count_add(&traffic->latest->counts[what], amount);
+    count_add(&traffic->totals->counts[what], amount);
 }
 
 void traffic_add_latency(struct traffic *traffic, enum latency latency, int64_t ns);
 void traffic_add_batch(struct traffic *traffic, const struct record_batch *batch);
+void traffic_add_pace(struct traffic *traffic, const struct step_pace *pace);
 
 /* `traffic` is NULL if there has been none. Returns NULL without memory. */
 json_t *traffic_describe(const struct traffic *traffic, int64_t since_ns, int64_t now_ns);

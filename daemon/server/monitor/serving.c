@@ -26,6 +26,7 @@ static const int64_t bounds_ms[] = {
 struct family {
     const char *name, *help;
     size_t offset;
+    bool is_in_ns;
 };
 
 static const struct family histograms[LATENCY_COUNT] = {
@@ -43,6 +44,15 @@ static const struct family counters[] = {
     [SERVED_PREEMPTIONS] = { "npuprof_preemptions_total", "Requests sent back to the queue" },
     [SERVED_STEPS] = { "npuprof_steps_total", "Batches run" },
     [SERVED_STEP_REQUESTS] = { "npuprof_step_requests_total", "The sum of those batches' sizes" },
+    [SERVED_STEP_NS] = { "npuprof_step_seconds_total",
+                         "Their own times, without the wait for an earlier batch",
+                         .is_in_ns = true },
+    [SERVED_TIMED_STEPS] = { "npuprof_timed_steps_total", "Batches with device times" },
+    [SERVED_HOST_STEPS] = { "npuprof_host_paced_steps_total", "Those whose pace the host set" },
+    [SERVED_GAP_NS] = { "npuprof_device_gap_seconds_total",
+                        "Between steps on the devices, while requests waited", .is_in_ns = true },
+    [SERVED_DEVICE_NS] = { "npuprof_device_step_seconds_total",
+                           "In steps on the devices, busy or not", .is_in_ns = true },
 };
 
 #define GAUGE(field) offsetof(struct row, field)
@@ -141,7 +151,8 @@ void serving_expose(struct exposition *out, struct node *node, int64_t now_ns)
     for (size_t i = 0; i < LENGTH(counters); i++) {
         exposition_family(out, counters[i].name, counters[i].help);
         for (const struct row *row = rows.items; row < end; row++)
-            exposition_sample(out, row->labels, read_counter(row->totals, i));
+            exposition_sample(out, row->labels,
+                              read_counter(row->totals, i) / (counters[i].is_in_ns ? NS_PER_S : 1));
     }
     for (int i = 0; i < LATENCY_COUNT; i++) {
         exposition_histogram_family(out, histograms[i].name, histograms[i].help);

@@ -2,15 +2,8 @@
 #pragma once
 
 #include "session/batch_finder.h"
+#include "session/rank_step.h"
 #include "session/record/sources.h"
-
-/* All but the first may be UNKNOWN. */
-struct rank_step {
-    int64_t host_start_ns, host_launched_ns, host_end_ns;
-    int64_t device_start_ns, device_launched_ns, device_end_ns;
-    int64_t engine_step, is_graph, padded_tokens;
-    bool is_dummy;
-};
 
 void rank_steps_add(struct writer *writer, struct source *source, const struct rank_step *step);
 

@@ -23,6 +23,9 @@ INSERT INTO span_rows
 SELECT t.id, n.id, start_ns + abs(random() % 100000), end_ns - start_ns - 100000, NULL
 FROM batch_rows CROSS JOIN threads t CROSS JOIN processes p ON p.id = process CROSS JOIN names n
 WHERE tid = 0 AND iif(rank >= 0, n.name IN ('forward', 'sample'), n.name = 'detokenize');
+INSERT INTO rank_step_rows (process, batch, host_start_ns, host_end_ns)
+SELECT p.id, b.id, start_ns + abs(random() % 100000), end_ns
+FROM processes p CROSS JOIN batch_rows b WHERE rank >= 0 ON CONFLICT DO NOTHING;
 INSERT INTO span_rows
 SELECT 1, n.id, arrived_ns, 1000, '{"request":"' || r.name || '"}' FROM request_rows r, names n
 WHERE n.name = 'tokenize';

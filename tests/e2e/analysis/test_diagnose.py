@@ -1,15 +1,14 @@
 """What a finding says, what must not be one, and sessions that lack data."""
 
-import contextlib
 import json
 import re
-import sqlite3
 import subprocess
 
 import pytest
 
 import injections
 from harness import ROOT, wait_until
+from injections import alter
 
 
 @pytest.fixture
@@ -32,11 +31,6 @@ def by_rule(daemon):
 
 def reasons(daemon):
     return {entry["rule"]: entry["reason"] for entry in diagnose(daemon)["not_checked"]}
-
-
-def alter(daemon, script):
-    with contextlib.closing(sqlite3.connect(daemon.session_path())) as db:
-        db.executescript(script)
 
 
 def test_the_root_is_reported_with_its_effects(daemon, inject):
@@ -149,10 +143,8 @@ LOOKALIKES = {
     ),
     "a rotating laggard": (
         "slow_rank",
-        """UPDATE span_rows SET thread = (
-               SELECT sum(t.id) FROM threads t JOIN processes p ON p.id = process WHERE rank >= 0
-           ) - thread WHERE name = (SELECT id FROM names WHERE name = 'forward')
-           AND (SELECT max(step) FROM batch_rows b WHERE b.start_ns <= span_rows.start_ns) % 2""",
+        """UPDATE rank_step_rows SET process = (SELECT sum(id) FROM processes WHERE rank >= 0)
+           - process WHERE batch % 2""",
     ),
     "an idle clock": (
         "npu_throttled",

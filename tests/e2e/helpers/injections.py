@@ -247,6 +247,11 @@ def serve(daemon, engine, run):
     return path, reports
 
 
+def alter(daemon, script):
+    with contextlib.closing(sqlite3.connect(daemon.session_path())) as db:
+        db.executescript(script)
+
+
 def add_sensors(path, run):
     rng = random.Random(run["seed"])
     with contextlib.closing(sqlite3.connect(path)) as db, db:

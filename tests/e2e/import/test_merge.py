@@ -337,15 +337,14 @@ def test_a_slow_rank_is_found_among_hundreds(fleet, tmp_path):
     sql = """
         CREATE TEMP TABLE n AS WITH RECURSIVE n(i) AS
             (SELECT 3 UNION ALL SELECT i + 1 FROM n WHERE i < 383) SELECT i FROM n;
-        CREATE TEMP TABLE model AS SELECT i, p.*, t.id AS thread
-            FROM n, processes p JOIN threads t ON t.process = p.id WHERE rank = iif(i = 383, 3, 1);
+        CREATE TEMP TABLE model AS SELECT i, p.*
+            FROM n, processes p WHERE rank = iif(i = 383, 3, 1);
         INSERT INTO processes (id, instance, pid, role, rank, joined_ns, produced, stored)
             SELECT 1000 + i + (id >> 32 << 32), instance, i, role, i, joined_ns, 0, 0 FROM model;
-        INSERT INTO threads SELECT 1000 + i + (thread >> 32 << 32), 1000 + i + (id >> 32 << 32), i,
-            NULL FROM model;
-        INSERT INTO span_rows SELECT 1000 + i + (thread >> 32 << 32), name, start_ns, duration_ns,
-            NULL FROM model JOIN span_rows USING (thread);
-        DELETE FROM span_rows WHERE thread = (SELECT thread FROM model WHERE i = 383)"""
+        INSERT INTO rank_step_rows (process, batch, host_start_ns, host_end_ns)
+            SELECT 1000 + i + (id >> 32 << 32), batch, host_start_ns, host_end_ns
+            FROM model JOIN rank_step_rows ON process = id;
+        DELETE FROM rank_step_rows WHERE process = (SELECT id FROM model WHERE i = 383)"""
     wide = altered(fleet.merged, tmp_path / "wide.db", sql)
 
     findings = fleet.npuprof.json("diagnose", wide)["findings"]

@@ -1,0 +1,37 @@
+/*
+ * Brings an instance's recent batches together with its ranks' steps, in fixed memory, and counts
+ * each step's own time and pace as a session would show them. Rings are drained in turn, so a
+ * rank's step may be read before its batch, and a batch is judged only once it has settled.
+ */
+#pragma once
+
+#include "collect/watch/traffic.h"
+#include "session/pace.h"
+
+#define REPLICAS_MAX 64
+
+/* All zeroes is an empty one. */
+struct replicas {
+    struct live_replica *items[REPLICAS_MAX]; /* by data-parallel rank; made when first needed */
+};
+
+/* A process as a part of its replica. All zeroes but for `dp_rank` is a new one. */
+struct replica_member {
+    int dp_rank;
+    uint64_t bit; /* its own among the replica's ranks, once it has one */
+    int64_t last_start_ns,
+        last_finished_ns; /* of its last timed step: on the host; on the device */
+};
+
+void replicas_clear(struct replicas *replicas);
+
+void replicas_begin_batch(struct replicas *replicas, const struct replica_member *scheduler,
+                          const struct record_batch *batch, int64_t start_ns,
+                          bool has_earlier_member, struct traffic *traffic);
+void replicas_end_batch(struct replicas *replicas, const struct replica_member *scheduler,
+                        uint64_t handle, int64_t end_ns, struct traffic *traffic);
+void replicas_add_step(struct replicas *replicas, struct replica_member *rank,
+                       const struct rank_step *step, int64_t now_ns);
+
+/* Counts the batches whose first device times were read by then. */
+void replicas_settle(struct replicas *replicas, int64_t until_ns, struct traffic *traffic);
