@@ -20,6 +20,7 @@
     X(diagnose)  \
     X(explain)   \
     X(compare)   \
+    X(hotspots)  \
     X(operators) \
     X(export)    \
     X(archive)   \

@@ -3,6 +3,8 @@
 #include "analysis/compare/compare.h"
 #include "analysis/diagnosis/explain.h"
 #include "analysis/diagnosis/findings.h"
+#include "analysis/hotspots/hotspots.h"
+#include "analysis/hotspots/selection.h"
 #include "analysis/operators.h"
 #include "analysis/summary/summary.h"
 #include "analysis/timeline.h"
@@ -11,6 +13,7 @@
 #include "output/operator_tables.h"
 #include "output/otlp.h"
 #include "output/pages.h"
+#include "output/stack_files.h"
 #include "output/tables.h"
 #include "output/trace.h"
 #include "output/web/chart.h"
@@ -20,6 +23,7 @@
 #define TYPE_JSON "application/json"
 #define TYPE_JSON_LINES "application/x-ndjson"
 #define TYPE_GZIP "application/gzip"
+#define TYPE_TEXT "text/plain; charset=utf-8"
 #define TYPE_HTML "text/html; charset=utf-8"
 #define TYPE_CSV "text/csv; charset=utf-8"
 
@@ -72,8 +76,8 @@ static void side_clear(struct compared_side *side)
     compared_run_clear(&side->runs[0]);
 }
 
-int product_write_comparison(struct session *baseline, struct session *session, FILE *out,
-                             struct error *error)
+int product_write_comparison(struct session *baseline, struct session *session,
+                             UNUSED const json_t *params, FILE *out, struct error *error)
 {
     CLEANUP(side_clear) struct compared_side a = { .count = 1 };
     CLEANUP(side_clear) struct compared_side b = { .count = 1 };
@@ -99,7 +103,17 @@ DEFINE_ANSWER(write_summary, product_summary)
 DEFINE_ANSWER(write_timeline, timeline_build)
 DEFINE_ANSWER(write_findings, product_findings)
 DEFINE_ANSWER(write_explanation, explain_build)
+DEFINE_ANSWER(write_hotspots, hotspots_build)
 DEFINE_ANSWER(write_operators, operators_report)
+
+static int write_hotspots_against(struct session *baseline, struct session *session,
+                                  const json_t *params, FILE *out, struct error *error)
+{
+    json_auto_t *answer = NULL;
+    int r = hotspots_compare(baseline, session, params, &answer, error);
+
+    return r < 0 ? r : print(answer, out, error);
+}
 
 static int write_trace(struct session *session, const json_t *params, FILE *out,
                        struct error *error)
@@ -135,6 +149,8 @@ const struct product products[] = {
     { "timeline", TYPE_JSON, timeline_params, false, write_timeline, ANALYSIS },
     { "findings", TYPE_JSON, NULL, false, write_findings, ANALYSIS, CACHE_FINDINGS },
     { "explain", TYPE_JSON, explain_params, false, write_explanation, ANALYSIS },
+    { "hotspots", TYPE_JSON, hotspots_params, false, write_hotspots, ANALYSIS,
+      .write_against = write_hotspots_against },
     { "operators", TYPE_JSON, operator_params, false, write_operators },
     { "requests", TYPE_JSON, request_page_params, false, page_write_requests },
     { "batches", TYPE_JSON, batch_page_params, false, page_write_batches },
@@ -146,6 +162,9 @@ const struct product products[] = {
     /* A session's trace already has all of its instances. */
     { "overview_trace_view.json", TYPE_JSON, trace_params, true, write_trace },
     { "otlp_traces.jsonl", TYPE_JSON_LINES, otlp_params, true, otlp_write },
+    { FOLDED_NAME, TYPE_TEXT, selection_params, true, folded_write, ANALYSIS,
+      .is_of_stacks = true },
+    { PPROF_NAME, TYPE_GZIP, selection_params, true, pprof_write, ANALYSIS, .is_of_stacks = true },
     { "request.csv", TYPE_CSV, NULL, true, table_write_requests, NEEDS_REQUESTS },
     { "batch.csv", TYPE_CSV, NULL, true, table_write_batches, NEEDS_BATCHES },
     { "kvcache.csv", TYPE_CSV, NULL, true, table_write_kvcache, NEEDS_KV_USAGE },

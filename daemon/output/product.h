@@ -21,9 +21,13 @@ struct product {
     /* Of a table: a query that finds a row if it has data, and what to say if not. */
     const char *data_sql, *why_empty;
     bool is_of_operators; /* a folder of exports has it only if the session has operators */
+    bool is_of_stacks;    /* likewise, if it has stacks */
     /* It needs far more memory than one that reads a row at a time, and its output is bounded. */
     bool is_analysis;
     enum cache_entry cache_entry; /* where `write` keeps its answer */
+    /* If set, it takes the place of `write` when the parameter `baseline` names a session. */
+    int (*write_against)(struct session *baseline, struct session *session, const json_t *params,
+                         FILE *out, struct error *error);
 };
 
 /* Ends with a row that has no name. The "summary" is also the reply to POST /stop_profile. */
@@ -39,8 +43,8 @@ int product_findings(struct session *session, const json_t *params, json_t **ret
                      struct error *error);
 
 /* The one answer that is made of two sessions. */
-int product_write_comparison(struct session *baseline, struct session *session, FILE *out,
-                             struct error *error);
+int product_write_comparison(struct session *baseline, struct session *session,
+                             const json_t *params, FILE *out, struct error *error);
 
 /* Gives the reason why this session's table is empty; or NULL, as for any other product. */
 int product_why_empty(const struct product *product, struct session *session, const char **ret,

@@ -3,11 +3,11 @@
 #include "analysis/nodes.h"
 #include "output/tracer.h"
 
-static const char *const layer_names[] = { "requests", "batches",       "members",   "spans",
-                                           "counters", "marks",         "framework", "cann",
-                                           "hardware", "communication", "overlap",   "frequency",
-                                           "hbm",      "memory",        "flows",     "steps",
-                                           NULL };
+static const char *const layer_names[] = { "requests",  "batches",  "members",       "spans",
+                                           "stacks",    "counters", "marks",         "framework",
+                                           "cann",      "hardware", "communication", "overlap",
+                                           "frequency", "hbm",      "memory",        "flows",
+                                           "steps",     NULL };
 
 const struct param trace_params[] = {
     FILTER_RANGE_PARAMS,
@@ -64,8 +64,8 @@ static int trace_processes(struct tracer *tracer, struct error *error)
 
 /* A part writes whichever of its layers are asked for. */
 static int (*const parts[])(struct tracer *tracer, struct error *error) = {
-    trace_marks, trace_requests, trace_batches, trace_processes,
-    trace_spans, trace_steps,    trace_samples, trace_operators,
+    trace_marks,  trace_requests, trace_batches, trace_processes, trace_spans,
+    trace_stacks, trace_steps,    trace_samples, trace_operators,
 };
 
 /* A session that lacks the instance is left out, but one of them must have it. */

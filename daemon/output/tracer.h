@@ -120,6 +120,7 @@ int trace_requests(struct tracer *tracer, struct error *error);
 int trace_batches(struct tracer *tracer, struct error *error);
 int trace_spans(struct tracer *tracer, struct error *error);
 int trace_steps(struct tracer *tracer, struct error *error);
+int trace_stacks(struct tracer *tracer, struct error *error);
 int trace_samples(struct tracer *tracer, struct error *error);
 int trace_operators(struct tracer *tracer, struct error *error);
 /* Of one of trace_operators()' profiles, under a process that it has made. */

@@ -459,6 +459,43 @@ SELECT thread, start_ns + e.key * period_ns + e.value % 1000 * period_ns / 1000 
        period_ns AS duration_ns, 1 AS samples, stack, state, span, holds_gil
 FROM stack_log CROSS JOIN json_each(entries) e CROSS JOIN stack_kinds k ON k.id = e.value / 1000;
 
+-- A sample's batch is the first of its scheduler's that had not ended, if that had begun or requests
+-- were waiting for it to decode. No index has the batches' times, so it is found by bisection.
+CREATE VIEW stack_samples AS
+SELECT origin_ns + r.time_ns AS time_ns, r.duration_ns, i.name AS instance, p.role, p.rank, p.pid,
+       t.tid, r.state, r.holds_gil, (SELECT name FROM names WHERE id = r.span) AS span,
+       (WITH RECURSIVE bisection(owner, low, high) AS (
+            SELECT * FROM (
+                SELECT s.id, 1, (SELECT max(step) FROM batch_rows WHERE scheduler = s.id)
+                FROM schedulers s JOIN processes head ON head.id = s.process
+                WHERE head.id = p.id OR head.instance = p.instance
+                  AND r.time_ns BETWEEN head.joined_ns AND coalesce(head.left_ns, r.time_ns)
+                  AND NOT EXISTS (SELECT 1 FROM schedulers WHERE process = p.id)
+                  AND NOT EXISTS (
+                      SELECT 1 FROM process_facts a JOIN process_facts b USING (key)
+                      WHERE key = 'dp_rank' AND a.process = p.id AND b.process = head.id
+                        AND a.value != b.value)
+                LIMIT 1)
+            UNION ALL
+            SELECT owner, iif(end_ns <= r.time_ns, step + 1, low), iif(end_ns <= r.time_ns, high, step)
+            FROM bisection CROSS JOIN batch_rows ON scheduler = owner AND step = (low + high) / 2
+            WHERE low < high)
+        SELECT id FROM bisection CROSS JOIN batch_rows ON scheduler = owner AND step = low
+        WHERE low = high AND coalesce(end_ns > r.time_ns, 1)
+          AND (start_ns <= r.time_ns OR decode_size > 0)) AS batch_id,
+       f.function, f.file, f.line, r.stack,
+       (SELECT name FROM nodes WHERE id = p.id >> 32) AS node
+FROM session CROSS JOIN stack_rows r
+CROSS JOIN threads t ON t.id = r.thread
+CROSS JOIN processes p ON p.id = t.process
+CROSS JOIN instances i ON i.id = p.instance
+CROSS JOIN stack_nodes n ON n.id = r.stack
+CROSS JOIN frames f ON f.id = n.frame;
+
+CREATE VIEW stack_frames AS
+SELECT n.id AS stack, parent AS caller, function, file, line
+FROM stack_nodes n JOIN frames f ON f.id = n.frame;
+
 CREATE VIEW samples AS
 SELECT origin_ns + time_ns AS time_ns, metric, device, pid, value, simulated,
        (SELECT name FROM nodes WHERE id = series.node) AS node

@@ -41,9 +41,10 @@ static bool fits(const struct remedy *remedy, const struct replica *replica)
     return true;
 }
 
-json_t *advice_write(const struct remedy *remedies, const struct replica *replica)
+json_t *advice_write(const char *first, const struct remedy *remedies,
+                     const struct replica *replica)
 {
-    AUTO_FREE char *advice = strdup("");
+    AUTO_FREE char *advice = strdup(first ?: "");
 
     for (const struct remedy *remedy = remedies; advice && remedy->text; remedy++) {
         if (!fits(remedy, replica))

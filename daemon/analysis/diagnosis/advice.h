@@ -21,5 +21,6 @@ struct remedy {
 
 #define REMEDIES(...) ((const struct remedy[]){ __VA_ARGS__, { 0 } })
 
-/* The remedies that fit, as one string. NULL without memory. */
-json_t *advice_write(const struct remedy *remedies, const struct replica *replica);
+/* `first`, unless it is NULL, and the remedies that fit, as one string. NULL without memory. */
+json_t *advice_write(const char *first, const struct remedy *remedies,
+                     const struct replica *replica);

@@ -86,7 +86,8 @@ bool deployment_load_steps(struct deployment *deployment, struct replica *replic
         return false;
 
     /* The baseline again, now that each step's own work is known. */
-    return !replica->has_steps || (ranks_book(replica) && baseline_measure(replica));
+    return !replica->has_steps || (ranks_book(replica) && stack_losses_book(deployment, replica) &&
+                                   baseline_measure(replica));
 }
 
 static bool note_loads(struct replica *replica)

@@ -75,10 +75,11 @@ struct engine_process {
 struct step {
     int64_t from_ns, begin_ns, end_ns; /* from `from_ns` the engine had work */
     int64_t gap_lost_ns[LOSS_COUNT], step_lost_ns[LOSS_COUNT];
-    int64_t usual_ns;                       /* what like steps take */
-    int64_t prefill_ns;                     /* the part of its work that went into prompts */
-    int64_t launch_ns;                      /* and that in which the devices only kept up */
-    const struct batch *batch;              /* NULL for a mere slice of time */
+    int64_t usual_ns;          /* what like steps take */
+    int64_t prefill_ns;        /* the part of its work that went into prompts */
+    int64_t launch_ns;         /* and that in which the devices only kept up */
+    int64_t python_ns;         /* the part of its LOSS_HOST that only the stacks show */
+    const struct batch *batch; /* NULL for a mere slice of time */
     const struct engine_process *straggler; /* the rank behind LOSS_RANK, or NULL */
     int32_t running, waiting; /* requests; the latter were ready, and not admitted to it */
     uint32_t backlog;         /* the step since which the queue has never been empty */

@@ -57,6 +57,49 @@ void report(struct evaluation *evaluation, enum severity severity, struct cost c
     evaluation->is_out_of_memory = true;
 }
 
+/* NULL if memory ran out. */
+static struct verdict *last_verdict(const struct evaluation *evaluation)
+{
+    const struct verdicts *verdicts = evaluation->verdicts;
+
+    return evaluation->is_out_of_memory ? NULL : &verdicts->all.items[verdicts->all.count - 1];
+}
+
+void report_more(struct evaluation *evaluation, const struct evidence *items, const char *sentence,
+                 ...)
+{
+    struct verdict *verdict = last_verdict(evaluation);
+    char text[512];
+    va_list arguments;
+
+    for (; items && items->name; items++)
+        evaluation->is_out_of_memory |= json_object_set_new(verdict ? verdict->evidence : NULL,
+                                                            items->name, describe_item(items)) < 0;
+    if (!verdict || !sentence)
+        return;
+    va_start(arguments, sentence);
+    text_vprint(text, sizeof(text), sentence, arguments);
+    va_end(arguments);
+
+    AUTO_FREE char *title = text_format("%s %s", json_string_value(verdict->title), text);
+    evaluation->is_out_of_memory |= json_string_set(verdict->title, title) < 0;
+}
+
+void report_advice(struct evaluation *evaluation, const char *sentence, ...)
+{
+    struct verdict *verdict = last_verdict(evaluation);
+    char text[512];
+    va_list arguments;
+
+    if (!verdict || verdict->advice)
+        return;
+    va_start(arguments, sentence);
+    text_vprint(text, sizeof(text), sentence, arguments);
+    va_end(arguments);
+    verdict->advice = json_string(text);
+    evaluation->is_out_of_memory |= !verdict->advice;
+}
+
 struct cost evaluation_cost_of(struct evaluation *evaluation, enum loss loss)
 {
     VECTOR_FOREACH (step, &evaluation->replica->steps)

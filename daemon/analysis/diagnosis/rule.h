@@ -64,6 +64,11 @@ struct evidence {
 void report(struct evaluation *evaluation, enum severity severity, struct cost cost,
             const struct evidence *items, const char *title, ...) PRINTF(5);
 
+/* These add to the finding that was just reported. Either `items` or `sentence` may be NULL. */
+void report_more(struct evaluation *evaluation, const struct evidence *items, const char *sentence,
+                 ...) PRINTF(3);
+void report_advice(struct evaluation *evaluation, const char *sentence, ...) PRINTF(2);
+
 /* The cost of what the rule has put in `lost_ns`. */
 static inline struct cost evaluation_cost(struct evaluation *evaluation, enum payers payers)
 {

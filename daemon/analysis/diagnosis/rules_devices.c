@@ -1,5 +1,6 @@
 /* One rank or one card held the others back. */
 #include "analysis/diagnosis/rule.h"
+#include "analysis/diagnosis/stack_evidence.h"
 
 #define RUN_STEPS 20
 #define RUN_LATE_SHARE 0.7
@@ -106,6 +107,7 @@ static const char *check_slow_rank(struct evaluation *evaluation)
                                   "cost up to %.1f ms a step."
                                 : "In %.0f steps %s took longer than its peers, by %.1f ms a step.",
            lag.steps, PROCESS_NAME(lag.process), ms(lag.time_ns) / lag.steps);
+    report_rank_functions(evaluation, lag.process);
     return CHECKED;
 }
 

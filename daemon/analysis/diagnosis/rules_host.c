@@ -1,5 +1,6 @@
 /* The engine's processes kept the devices waiting. */
 #include "analysis/diagnosis/hang.h"
+#include "analysis/diagnosis/stack_evidence.h"
 #include "base/text.h"
 
 struct pauses {
@@ -137,6 +138,7 @@ static const char *check_host_bound(struct evaluation *evaluation)
                "for it, and for %.1f ms only kept up with its launches. Only kernels can tell how "
                "much of that they idled.",
                100 * share, ms(gap_ns) / steps, ms(launch_ns) / steps);
+    report_host_functions(evaluation);
     return CHECKED;
 }
 
@@ -179,6 +181,7 @@ static const char *check_stall(struct evaluation *evaluation)
     double stalled_s = seconds(step_lost_ns(worst, LOSS_STALL));
     int64_t middle_ns = worst->from_ns + step_ns(worst) / 2;
     struct hang hang = hang_examine(evaluation, middle_ns);
+    struct stall_stacks stacks = stall_stacks_examine(evaluation, worst, hang.suspect);
     const struct engine_process nobody = { .pid = COUNT_UNKNOWN,
                                            .rank = COUNT_UNKNOWN,
                                            .device = COUNT_UNKNOWN };
@@ -187,10 +190,11 @@ static const char *check_stall(struct evaluation *evaluation)
            EVIDENCE({ "stalls", count }, { "longest_s", stalled_s }, { "threshold_s", 5 },
                     { "usual_step_ms", ms((double)last->usual_ns) },
                     { "kv_usage", last->batch->kv_usage },
-                    PROCESS_EVIDENCE(hang.suspect ?: &nobody), { "ranks", .json = hang.ranks },
+                    PROCESS_EVIDENCE(hang.suspect ?: stacks.suspect ?: &nobody), { "ranks", .json = hang.ranks },
                     { "open_spans", .json = describe_open_spans(evaluation, middle_ns) }),
            "No step ended for %.1f s although requests were in flight%s.%s", stalled_s,
-           is_open ? ", up to the window's end" : "", hang.sentence);
+           is_open ? ", up to the window's end" : "", hang.suspect || !stacks.odd ? hang.sentence : "");
+    report_stall_stacks(evaluation, &stacks);
     return CHECKED;
 }
 

@@ -1,5 +1,6 @@
 /* What happens to requests before the scheduler has them, and what their sender does. */
 #include "analysis/diagnosis/rule.h"
+#include "analysis/diagnosis/stack_evidence.h"
 
 #define TTFT_SHARE 0.2
 #define CACHE_BLOCKS 20
@@ -51,6 +52,8 @@ static bool check_front(struct evaluation *evaluation, const struct engine_proce
                "The API server used %.0f %% of a core, and %.0f %% of TTFT passed before requests "
                "reached the engine.",
                tally_mean(&cpu), 100 * share);
+    if (*ret_is_bound)
+        report_front_functions(evaluation, front, cost.start_ns, cost.end_ns);
     return cursor.gauge;
 }
 

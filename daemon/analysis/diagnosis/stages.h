@@ -20,6 +20,8 @@ bool preemptions_end(struct replica *replica);
 bool losses_book(struct replica *replica);
 /* ranks.c: books LOSS_RANK, and as LOSS_HOST the devices' gaps; and notes each launch_ns. */
 bool ranks_book(struct replica *replica);
+/* stack_losses.c: books more of both, where only the stacks show them. */
+bool stack_losses_book(const struct deployment *deployment, struct replica *replica);
 /* baseline.c: each step's usual_ns and prefill_ns. */
 bool baseline_measure(struct replica *replica);
 

@@ -40,11 +40,23 @@ static const struct step *step_at(struct sample_walk *walk, int64_t time_ns)
     return has_work && step->from_ns <= time_ns ? step : NULL;
 }
 
+/* An engine often waits in a method without a frame, such as a tensor's tolist(). */
+static bool awaits_device(const struct call_tree *tree, const struct step_sample *sample)
+{
+    const struct step *step = sample->step;
+
+    return step && step->batch && step->batch->pace.set_by == PACE_DEVICE &&
+           sample->time_ns >= step->begin_ns + step->step_lost_ns[LOSS_HOST] &&
+           stack_may_be_blocked(sample->kind) && !stack_is_users(tree, sample->kind);
+}
+
 static bool is_idle(const struct sample_walk *walk, const struct step_sample *sample)
 {
     const struct call_tree *tree = &walk->stacks->tree;
 
     if (stack_waits(tree, sample->kind, walk->has_peers))
+        return true;
+    if (!walk->is_front && awaits_device(tree, sample))
         return true;
     if (sample->step || sample->kind->span || walk->is_front)
         return false;

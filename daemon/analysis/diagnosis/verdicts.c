@@ -17,6 +17,7 @@ void verdicts_clear(struct verdicts *verdicts)
     VECTOR_FOREACH (verdict, &verdicts->all) {
         json_decref(verdict->title);
         json_decref(verdict->evidence);
+        json_decref(verdict->advice);
     }
     vector_clear(&verdicts->all);
 }
@@ -151,7 +152,7 @@ static json_t *describe_finding(const struct verdicts *verdicts, const struct ve
                      "start_s", seconds(cost->start_ns),
                      "end_s", seconds(cost->end_ns),
                      "evidence", evidence,
-                     "advice", advice_write(verdict->rule->remedies, replica));
+                     "advice", advice_write(json_string_value(verdict->advice), verdict->rule->remedies, replica));
     // clang-format on
 }
 

@@ -9,6 +9,7 @@ struct verdict {
     enum severity severity;
     struct cost cost;
     json_t *title, *evidence;
+    json_t *advice;             /* a sentence before the rule's remedies, or NULL */
     const struct verdict *root; /* that explains it, or NULL */
 };
 

@@ -9,6 +9,7 @@
 
 /* How likely a stack is to be what the others wait for, the likeliest first. */
 enum suspicion {
+    SUSPECT_STOPPED,    /* its whole process */
     SUSPECT_BUSY,       /* it waits in no known way */
     SUSPECT_HELD_UP,    /* by the device, or by a lock within a span */
     SUSPECT_COLLECTIVE, /* most often by a rank that is elsewhere */
@@ -56,8 +57,9 @@ static enum suspicion suspicion_of(const json_t *thread)
     enum wait wait = wait_of_frame(json_array_get(frames, steady_frame(frames)));
 
     if (text_equal(text_at(thread, "state"), "stopped"))
-        return SUSPECT_BUSY;
-    if (wait == WAIT_POLLING || (wait >= WAIT_EVENT_LOOP && !json_at(thread, "span")))
+        return SUSPECT_STOPPED;
+    if (wait == WAIT_POLLING || (wait >= WAIT_EVENT_LOOP && !json_at(thread, "span") &&
+                                 !json_is_false(json_at(thread, "is_idle"))))
         return SUSPECT_IDLE;
     if (text_equal(text_at(thread, "role"), "front"))
         return SUSPECT_FRONT;
@@ -119,7 +121,7 @@ static struct group rate_group(json_t *json, size_t index, const json_t *all_thr
     struct group group = { json, (enum suspicion)number_at(json, "suspicion"), index,
                            json_array_size(threads), count_ranks(threads, instance) };
     size_t all_ranks = group.ranks > 1 ? count_ranks(all_threads, instance) : 0;
-    bool is_waiting = group.suspicion != SUSPECT_BUSY && group.suspicion != SUSPECT_FRONT;
+    bool is_waiting = group.suspicion == SUSPECT_COLLECTIVE || group.suspicion == SUSPECT_IDLE;
 
     json_object_del(json, "suspicion");
     json_object_set_new(json, "is_waiting", json_boolean(is_waiting));

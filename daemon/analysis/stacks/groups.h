@@ -7,7 +7,7 @@
  * Takes [{"instance", "role", "rank", "state", "span", "frames", ...}], a thread each, whose frames
  * are [{"name", "file", "line"}], innermost first. Gives [{"threads", "frames", "is_waiting"}], the
  * likeliest cause of a hang first; its threads are those objects without their frames.
- * NULL without memory.
+ * A thread may have "is_idle" if more is known of it than its frames. NULL without memory.
  */
 json_t *stack_groups(const json_t *threads);
 

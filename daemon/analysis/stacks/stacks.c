@@ -122,6 +122,7 @@ static bool add_samples(void *context, sqlite3_stmt *row)
             &stacks->processes.items[stacks->threads.items[thread].process].samples;
         if (!spool_push(samples, sample))
             return false;
+        stacks->threads.items[thread].has_samples = true;
         stacks->sample_count++;
     }
     return true;

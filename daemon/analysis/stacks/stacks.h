@@ -39,6 +39,7 @@ struct sampled_thread {
     int64_t id, tid;
     char *name; /* may be empty */
     int32_t process;
+    bool has_samples;
 };
 
 struct sampled_process {

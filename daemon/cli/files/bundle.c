@@ -37,13 +37,24 @@ static const char *trace_name(const struct bundle *bundle)
     return names[bundle->is_overview][bundle->is_gzipped];
 }
 
+static bool is_exported(const struct product *product, struct session *session)
+{
+    struct error unused;
+    int64_t has_stacks;
+
+    if (product->is_of_stacks)
+        return rows_integer(session, "SELECT 1 FROM stack_log", &has_stacks, &unused) == 0 &&
+               has_stacks;
+    return text_equal(strrchr(product->name, '.') ?: "", ".csv") &&
+           (!product->is_of_operators || count_profiles(session) > 0);
+}
+
 static bool list_files(const struct bundle *bundle, files *list)
 {
     bool ok = vector_push(list, (struct file){ trace_name(bundle) });
 
     for (const struct product *product = products; !bundle->is_overview && product->name; product++)
-        if (text_equal(strrchr(product->name, '.') ?: "", ".csv") &&
-            (!product->is_of_operators || count_profiles(bundle->sessions[0]) > 0))
+        if (is_exported(product, bundle->sessions[0]))
             ok = ok && vector_push(list, (struct file){ product->name, product });
     return ok;
 }

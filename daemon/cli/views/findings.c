@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "cli/views/stacks.h"
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
 
@@ -43,7 +44,8 @@ static void print_details(const json_t *finding)
     size_t i;
 
     json_object_foreach (evidence, name, value) {
-        if (json_is_null(value) || text_equal(name, "effects"))
+        if (json_is_null(value) || text_equal(name, "effects") || text_equal(name, "functions") ||
+            text_equal(name, "stacks"))
             continue;
 
         AUTO_FREE char *before = TAKE(line);
@@ -52,6 +54,12 @@ static void print_details(const json_t *finding)
                            nested ?: CELL(value, "", NULL));
     }
     print_paragraph("  Evidence", line);
+    json_array_foreach (json_at(evidence, "functions"), i, value)
+        say(stdout, "%-*s%s ms in %s (%s:%s), %s", INDENT, i == 0 ? "  Python" : "",
+            CELL(value, "ms", cell_whole), CELL(value, "qualified_name", NULL),
+            CELL(value, "module", NULL), CELL(value, "line", cell_whole),
+            CELL(value, "owner", NULL));
+    stacks_print_briefly(json_at(evidence, "stacks"), INDENT);
     json_array_foreach (json_at(evidence, "effects"), i, value)
         print_paragraph("  Effect", json_string_value(json_at(value, "title")));
     print_paragraph("  Advice", json_string_value(json_at(finding, "advice")));

@@ -128,7 +128,8 @@ const struct param sessions_compare_params[] = {
 
 void sessions_compare(struct exchange *exchange)
 {
-    static const struct product comparison = { "compare", "application/json", .is_analysis = true };
+    static const struct product comparison = { "compare", "application/json", .is_analysis = true,
+                                               .write_against = product_write_comparison };
     const char *baseline = params_text(exchange->call.params, "baseline", NULL);
 
     if (baseline)
@@ -170,7 +171,7 @@ void sessions_serve_product(struct exchange *exchange)
     if (exchange->product->is_file && !exchange->product->is_analysis)
         download_start(exchange);
     else
-        ask(exchange, exchange->product, NULL);
+        ask(exchange, exchange->product, params_text(exchange->call.params, "baseline", NULL));
 }
 
 const struct product *sessions_find_product(const char *name)

@@ -68,7 +68,7 @@ static int write_text(struct computation *work, struct session *session, struct 
     if (kept)
         r = json_print(kept, out) < 0 ? error_no_memory(error) : 0;
     else if (baseline)
-        r = product_write_comparison(baseline, session, out, error);
+        r = work->product->write_against(baseline, session, work->params, out, error);
     else
         r = work->product->write(session, work->params, out, error);
     if (fclose(out) == 0 && r >= 0)

@@ -20,7 +20,7 @@
 struct question {
     const struct product *product;
     const char *session;  /* as for store_resolve() */
-    const char *baseline; /* if set, the answer is the comparison with that session */
+    const char *baseline; /* if set, the product is made against that session */
     const json_t *params; /* those that the product does not take are ignored */
     int client_fd;
     bool is_urgent;

@@ -1,0 +1,178 @@
+/*
+ * What only the stacks show of a step without device times: a rank that is slow within the forward
+ * pass, and a function that holds the GIL for much of it. Either may be in every step, and so makes
+ * none unusual. One step has too few samples to tell, so a stretch of steps shares its loss.
+ */
+#include "analysis/diagnosis/stages.h"
+#include "analysis/diagnosis/step_samples.h"
+#include "analysis/stacks/culprits.h"
+#include "analysis/statistics.h"
+
+#define STRETCH_NS (2 * NS_PER_S)
+#define LEAST_SHARE 0.1
+#define LEAST_SAMPLES 8
+#define STANDARD_ERRORS 3.5
+
+struct stretch {
+    struct step *first, *end;
+    double work_ns; /* of the steps that are open */
+};
+
+/* What one process did in a stretch. */
+struct conduct {
+    const struct engine_process *process;
+    double python_ns;               /* of its costliest function, if there are enough samples */
+    double collective_ns, variance; /* waiting in one */
+};
+
+struct booking {
+    const struct deployment *deployment;
+    const struct replica *replica;
+    struct profile *profile;
+    culprits culprits;
+    VECTOR(struct conduct) conducts;
+};
+
+static void booking_clear(struct booking *booking)
+{
+    profile_free(booking->profile);
+    free(booking->culprits.items);
+    free(booking->conducts.items);
+}
+
+/* Whether nothing better tells what it lost. */
+static bool is_open(const struct step *step)
+{
+    return step && step->batch && step->batch->pace.set_by == PACE_UNKNOWN && !step->straggler &&
+           losses_sum(step->step_lost_ns) == step->step_lost_ns[LOSS_HOST];
+}
+
+/* What came before the ranks began is booked, and a scheduler that runs ahead holds nothing up. */
+static bool holds_step_up(const struct engine_process *process, const struct step_sample *sample)
+{
+    const struct step *step = sample->step;
+
+    return is_open(step) && sample->time_ns >= step->begin_ns + step->step_lost_ns[LOSS_HOST] &&
+           (process->is_worker || !step->is_overlapped);
+}
+
+static bool observe(struct booking *booking, const struct stretch *stretch,
+                    const struct engine_process *process)
+{
+    const struct call_tree *tree = &booking->deployment->stacks->tree;
+    struct conduct conduct = { process };
+    struct sample_walk walk;
+    double weight_ns = 0;
+
+    profile_reset(booking->profile);
+    sample_walk_begin(&walk, booking->deployment, booking->replica, process,
+                      stretch->first->begin_ns, stretch->end[-1].end_ns);
+    for (const struct step_sample *sample; (sample = sample_walk_next(&walk));) {
+        if (!holds_step_up(process, sample))
+            continue;
+        weight_ns = (double)sample->weight_ns;
+        if (!sample->is_idle && sample->kind->holds_gil)
+            profile_add(booking->profile, sample->kind, weight_ns);
+        if (sample->is_idle && call_function(tree, sample->kind->call)->wait == WAIT_COLLECTIVE) {
+            conduct.collective_ns += weight_ns;
+            conduct.variance += weight_ns * weight_ns;
+        }
+    }
+    if (!culprits_find(booking->profile, &booking->culprits))
+        return false;
+    if (booking->culprits.count && booking->culprits.items[0].time_ns >= LEAST_SAMPLES * weight_ns)
+        conduct.python_ns = booking->culprits.items[0].time_ns;
+    return weight_ns == 0 || vector_push(&booking->conducts, conduct);
+}
+
+/* Ranks come first. */
+static int compare_waits(const void *a, const void *b)
+{
+    const struct conduct *x = a, *y = b;
+
+    return ORDER(!x->process->is_worker, !y->process->is_worker)
+               ?: ORDER(x->collective_ns, y->collective_ns);
+}
+
+/* How much less the first rank waited than the median one, once they are sorted; or 0. */
+static double find_lag(struct booking *booking)
+{
+    size_t ranks = 0;
+
+    vector_sort(&booking->conducts, compare_waits);
+    VECTOR_FOREACH (conduct, &booking->conducts)
+        ranks += conduct->process->is_worker;
+    if (ranks < 2 || replica_has_pipeline(booking->replica))
+        return 0;
+
+    const struct conduct *least = booking->conducts.items, *median = least + ranks / 2;
+    double lag_ns = median->collective_ns - least->collective_ns;
+    return lag_ns >= STANDARD_ERRORS * sqrt(least->variance + median->variance) ? lag_ns : 0;
+}
+
+static double share_of(const struct stretch *stretch, double time_ns)
+{
+    double share = ratio(time_ns, stretch->work_ns);
+
+    return share >= LEAST_SHARE ? fmin(share, 1) : 0;
+}
+
+static bool book_stretch(struct booking *booking, const struct stretch *stretch)
+{
+    booking->conducts.count = 0;
+    VECTOR_FOREACH (process, &booking->replica->processes)
+        if (!process_only_fronts(*process) && !observe(booking, stretch, *process))
+            return false;
+
+    double lag_share = share_of(stretch, find_lag(booking)), python_ns = 0;
+    const struct conduct *straggler = lag_share > 0 ? booking->conducts.items : NULL;
+    VECTOR_FOREACH (conduct, &booking->conducts)
+        if (conduct != straggler)
+            python_ns = fmax(python_ns, conduct->python_ns);
+
+    for (struct step *step = stretch->first; step < stretch->end; step++) {
+        double work_ns = (double)step_work_ns(step);
+
+        if (!is_open(step))
+            continue;
+        if (straggler) {
+            step_book(step, LOSS_RANK, (int64_t)(lag_share * work_ns));
+            step->straggler = straggler->process;
+            step->lateness = LATE_FORWARD;
+        }
+        step->python_ns =
+            MIN((int64_t)(share_of(stretch, python_ns) * work_ns), step_work_ns(step));
+        step_book(step, LOSS_HOST, step->python_ns);
+    }
+    return true;
+}
+
+bool stack_losses_book(const struct deployment *deployment, struct replica *replica)
+{
+    CLEANUP(booking_clear) struct booking booking = { deployment, replica };
+    struct stretch stretch = { replica->steps.items };
+    double left_ns = 0;
+
+    if (deployment->stacks->sample_count == 0)
+        return true;
+    booking.profile = profile_new(deployment->stacks);
+    if (!booking.profile)
+        return false;
+    VECTOR_FOREACH (step, &replica->steps)
+        left_ns += is_open(step) ? (double)step_work_ns(step) : 0;
+
+    /* The last stretch also takes what would be too short for another. */
+    VECTOR_FOREACH (step, &replica->steps) {
+        double work_ns = is_open(step) ? (double)step_work_ns(step) : 0;
+
+        stretch.end = step + 1;
+        stretch.work_ns += work_ns;
+        left_ns -= work_ns;
+        if (stretch.work_ns < STRETCH_NS || left_ns < STRETCH_NS)
+            continue;
+        if (!book_stretch(&booking, &stretch))
+            return false;
+        stretch = (struct stretch){ stretch.end };
+    }
+    return stretch.work_ns == 0 || book_stretch(&booking, &stretch);
+}

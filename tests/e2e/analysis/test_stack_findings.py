@@ -1,0 +1,162 @@
+"""What the stacks add to findings, on made-up sessions whose times are known exactly."""
+
+import re
+
+import pytest
+from pytest import approx
+
+from sampled import (
+    COMPUTING,
+    FORWARD,
+    IN_FORWARD,
+    MINE,
+    SCHEDULER,
+    SCHEDULING,
+    STANDARD,
+    WORKER,
+    Doing,
+    Script,
+    asleep,
+)
+
+BURNING = IN_FORWARD.calls("burn")
+ENGINES = FORWARD[-1][1]
+COPY = f"{STANDARD}/copy.py"
+STEPS = 100
+
+
+@pytest.fixture
+def diagnose(daemon):
+    def run(script):
+        script.store(daemon, "made-up")
+        findings = daemon.get("/sessions/made-up/findings")["findings"]
+        return {f["rule"]: f for f in findings if f["severity"] != "info"}
+
+    return run
+
+
+def everywhere(*parts):
+    return dict.fromkeys(range(4), parts)
+
+
+@pytest.mark.parametrize("lag", [None, 0], ids=["host times", "device times"])
+@pytest.mark.parametrize(
+    ("parts", "name", "owner", "words"),
+    [
+        ([(BURNING, 30)], "burn", "user", f"burn ({MINE}:7). That is your own code."),
+        ([(IN_FORWARD.calls("pad", ENGINES), 30)], "pad", "engine", "That is the engine's code."),
+        (
+            [(BURNING.calls("deepcopy", COPY), 25), (BURNING, 5)],
+            "deepcopy",
+            "library",
+            "deepcopy (copy.py:7). That is a library's code, called by your own burn",
+        ),
+        ([(BURNING.calls(f"copy{n}", COPY), 10) for n in range(3)], "burn", "user", "your own"),
+    ],
+    ids=["user", "engine", "library", "many of a library's"],
+)
+def test_python_in_every_forward_pass_is_named(diagnose, parts, name, owner, words, lag):
+    found = diagnose(Script().steps(STEPS, inside=everywhere(*parts), lag=lag))
+
+    assert list(found) == ["host_bound"]
+    finding = found["host_bound"]
+    function = finding["evidence"]["functions"][0]
+    assert (function["name"], function["owner"]) == (name, owner)
+    assert function["ms"] == approx(30 * STEPS, rel=0.02)
+    assert "30.0 ms a step went into" in finding["title"] and words in finding["title"]
+    assert finding["advice"].startswith("Make burn") == (owner != "engine")
+    if lag is None:
+        assert finding["cost_ms"] == approx(31 * STEPS, rel=0.02)  # with the scheduler's own 1 ms
+
+
+@pytest.mark.parametrize(
+    ("parts", "lag"),
+    [
+        ([(COMPUTING, 30)], None),
+        ([(asleep(IN_FORWARD, "await_device"), 30)], None),
+        ([(BURNING, 30)], 40),
+    ],
+    ids=["without the GIL", "asleep, perhaps on a device", "behind the device's work"],
+)
+def test_time_that_may_be_the_devices_is_no_finding(diagnose, parts, lag):
+    assert diagnose(Script().steps(STEPS, inside=everywhere(*parts), lag=lag)) == {}
+
+
+def test_a_gap_is_blamed_on_what_ran_in_it(diagnose):
+    script = Script().steps(
+        STEPS, scheduler=[(asleep(SCHEDULING, "fetch"), 20)], inside=everywhere((COMPUTING, 40))
+    )
+    finding = diagnose(script)["host_bound"]
+
+    assert [f["name"] for f in finding["evidence"]["functions"]] == ["fetch", "schedule"]
+    assert re.search(r"In the scheduler, [\d.]+ ms a step went into fetch", finding["title"])
+
+
+@pytest.mark.parametrize(
+    ("where", "doing"),
+    [
+        ("inside", BURNING),
+        ("inside", asleep(IN_FORWARD, "burn")),
+        ("before", Doing(WORKER).calls("burn")),
+    ],
+)
+def test_a_slow_rank_is_named_with_what_its_peers_do_not_do(diagnose, where, doing):
+    parts = {"inside": everywhere((COMPUTING, 40)), "before": {}}
+    parts[where] = parts[where] | {2: [*parts[where].get(2, ()), (doing, 30)]}
+    found = diagnose(Script(ranks=4).steps(STEPS, **parts))
+
+    assert list(found) == ["slow_rank"]
+    evidence = found["slow_rank"]["evidence"]
+    assert (evidence["rank"], [f["name"] for f in evidence["functions"]]) == (2, ["burn"])
+    assert found["slow_rank"]["cost_ms"] == approx(30 * STEPS, rel=0.02)
+
+
+def stalled(ranks=4, **parts):
+    return Script(ranks).steps(30).steps(1, **parts).steps(30)
+
+
+def members(group):
+    return [SCHEDULER if t["rank"] is None else t["rank"] for t in group["threads"]]
+
+
+def test_a_stall_has_every_stack_and_the_odd_one_first(daemon, diagnose):
+    finding = diagnose(stalled(inside={2: [(asleep(IN_FORWARD, "hang"), 6000)]}))["engine_stall"]
+    evidence = finding["evidence"]
+
+    assert evidence["rank"] == 2
+    assert f"The stack of rank 2 stood in hang ({MINE}:7). That is your own" in finding["title"]
+    assert [(members(g), g["frames"][0]["name"], g["is_waiting"]) for g in evidence["stacks"]] == [
+        ([2], "hang", False),
+        ([SCHEDULER], "sched_yield", True),
+        ([0, 1, 3], "all_reduce", True),
+    ]
+    shown = daemon.cli("diagnose", "made-up").stdout
+    assert "Ranks 0, 1 and 3: blocked, in the span forward" in shown
+
+
+def test_a_scheduler_that_waits_for_the_users_lock(diagnose):
+    waiting = asleep(SCHEDULING.calls("admit"), "Event.wait", file=f"{STANDARD}/threading.py")
+    finding = diagnose(stalled(scheduler=[(waiting, 6000)]))["engine_stall"]
+
+    assert [members(group) for group in finding["evidence"]["stacks"]] == [
+        [SCHEDULER],
+        [0, 1, 2, 3],
+    ]
+    assert finding["evidence"]["functions"][0]["called_by"]["name"] == "admit"
+
+
+def test_a_rank_that_was_stopped_with_its_sampler(diagnose):
+    finding = diagnose(stalled(inside={1: [(None, 6000)]}))["engine_stall"]
+
+    assert finding["evidence"]["rank"] == 1 and "No thread of rank 1 ran" in finding["title"]
+
+
+@pytest.mark.parametrize(("file", "rank"), [(MINE, 1), (ENGINES, None)])
+def test_of_two_ranks_that_both_seem_busy_only_the_users_code_is_blamed(diagnose, file, rank):
+    inside = {
+        0: [(asleep(IN_FORWARD, "to_list", file=ENGINES), 6000)],
+        1: [(asleep(IN_FORWARD, "hang", file=file), 6000)],
+    }
+    evidence = diagnose(stalled(ranks=2, inside=inside))["engine_stall"]["evidence"]
+
+    assert (evidence["rank"], len(evidence["stacks"])) == (rank, 3)
