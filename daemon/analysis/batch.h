@@ -76,7 +76,7 @@ static inline double batch_in_flight_ms(const struct batch *batch)
 
 static inline double batch_device_ms(const struct batch *batch)
 {
-    return batch->pace.set_by != PACE_UNKNOWN ? elapsed_ms(0, batch->pace.device_ns) : NAN;
+    return batch->pace.is_timed ? elapsed_ms(0, batch->pace.device_ns) : NAN;
 }
 
 static inline double batch_device_gap_ms(const struct batch *batch)

@@ -12,14 +12,14 @@ const char *pace_name(enum pace pace)
 
 struct device_step device_step_of(const struct rank_step *step, int64_t free_ns)
 {
-    bool is_divided = step->host_launched_ns != UNKNOWN && step->device_launched_ns != UNKNOWN;
-    int64_t reached_ns = is_divided ? step->device_launched_ns : step->device_end_ns;
+    bool has_lag = step->host_launched_ns != UNKNOWN && step->device_launched_ns != UNKNOWN;
 
-    if (step->device_start_ns == UNKNOWN || step->device_end_ns == UNKNOWN ||
-        rank_step_launched_ns(step) == UNKNOWN)
+    if (step->device_start_ns == UNKNOWN || step->device_end_ns == UNKNOWN)
         return (struct device_step){ 0 };
     return (struct device_step){ step->device_start_ns, step->device_end_ns,
-                                 reached_ns - rank_step_launched_ns(step), free_ns, 1 };
+                                 has_lag ? step->device_launched_ns - step->host_launched_ns
+                                         : LAG_UNKNOWN,
+                                 free_ns, 1 };
 }
 
 void device_step_merge(struct device_step *step, const struct device_step *other)
@@ -50,7 +50,12 @@ struct step_pace pace_judge(const struct device_step *step, const struct device_
     int64_t wanted_ns = is_awaited ? free_ns : MAX(free_ns, scheduled_ns);
     struct step_pace pace = { .device_ns = MAX(step->end_ns - MAX(step->start_ns, free_ns), 0),
                               .gap_ns = MAX(step->start_ns - wanted_ns, 0),
+                              .is_timed = true,
                               .has_gap = before->ranks > 0 };
+
+    if (step->lag_ns == LAG_UNKNOWN)
+        return pace;
+
     bool has_kept_up = pace_is_just_behind(step->lag_ns, pace.device_ns);
 
     if (has_kept_up)

@@ -25,6 +25,9 @@ static inline int64_t pace_begin_ns(int64_t start_ns, int64_t end_ns, int64_t pr
     return MIN(MAX(start_ns, previous_end_ns), MAX(start_ns, end_ns));
 }
 
+/* A step that does not say when it was launched may have waited for its device, which hides it. */
+#define LAG_UNKNOWN INT64_MAX
+
 /* The time that the devices of one or more ranks spent on a batch. All zeroes is that of none. */
 struct device_step {
     int64_t start_ns, end_ns; /* from the first device's start to the last one's end */
@@ -46,7 +49,8 @@ struct step_pace {
     int64_t gap_ns;    /* before it, in which requests waited and no device was in a step */
     int64_t launch_ns; /* the part of device_ns in which the devices only kept up with the host */
     enum pace set_by;
-    bool has_gap; /* false if the times of the step before are unknown */
+    bool is_timed; /* even if not well enough to say who set its pace */
+    bool has_gap;  /* false if the times of the step before are unknown */
 };
 
 /*
@@ -73,7 +77,7 @@ static inline void count_add(int64_t *sum, int64_t amount)
 
 /* Of many steps. All zeroes is an empty one. */
 struct pace_tally {
-    int64_t steps, host_steps;
+    int64_t steps, host_steps; /* of those whose pace is known */
     int64_t gap_ns, device_ns; /* of the steps whose gap is known */
 };
 

@@ -44,7 +44,7 @@ enum activity {
 struct turn {
     int64_t start_ns, launched_ns; /* on the host */
     int64_t device_start_ns, device_end_ns;
-    int32_t lag_ns; /* see session/pace.h; at most INT32_MAX */
+    int32_t lag_ns; /* see session/pace.h; INT32_MAX if longer or unknown */
     int32_t batch;  /* its id */
 };
 

@@ -133,7 +133,8 @@ static struct lag launch_lag(const struct peers *peers, const struct step *step,
 {
     struct lag lag = longest_lag(peers, MEASURE_LAUNCHED);
     const struct turn *turn = lag.peer->turn;
-    bool was_awaited = is_timed ? pace_is_just_behind(turn->lag_ns, step->batch->pace.device_ns)
+    bool was_awaited = is_timed ? turn->lag_ns < INT32_MAX &&
+                                      pace_is_just_behind(turn->lag_ns, step->batch->pace.device_ns)
                                 : (double)(step->end_ns - turn->launched_ns) <=
                                       AFTERMATH_SHARE * (double)(step->end_ns - step->begin_ns);
 

@@ -95,6 +95,15 @@ def test_without_device_times_long_launches_are_not_checked(serve, ahead):
     assert "host_bound" in serve(schedule_ahead=ahead, device_times=0).checked
 
 
+def test_a_step_that_may_have_waited_for_its_device_has_no_pace(daemon, serve):
+    before = serve().summary["pace"]
+    injections.alter(daemon, "UPDATE rank_step_rows SET host_launched_ns = NULL")
+    summary = daemon.get("/sessions/latest/summary")
+
+    assert summary["pace"] == before | {"timed_steps": 0, "host_paced_share": None}
+    assert "host_bound" not in json.dumps(summary["findings"])
+
+
 @both_schedulers
 @pytest.mark.parametrize("device_times", [0, 1])
 @pytest.mark.parametrize("slower_ms", [4, 8])

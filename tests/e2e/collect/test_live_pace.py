@@ -39,6 +39,7 @@ for step in {steps}:
     n, lag = step["n"], step["lag"] if {rank} else 700_000
     npuprof.step_record(step["begun"], step["end"] - lag, engine_step={number})
     npuprof.step_record(step["begun"], step["end"] - lag, engine_step={number},
+                        host_launched_ns=step["end"] - lag, device_launched_ns=step["end"],
                         device_start_ns=step["begun"], device_end_ns=step["end"])
 """
 
