@@ -174,5 +174,5 @@ bool stack_losses_book(const struct deployment *deployment, struct replica *repl
             return false;
         stretch = (struct stretch){ stretch.end };
     }
-    return stretch.work_ns == 0 || book_stretch(&booking, &stretch);
+    return !stretch.end || book_stretch(&booking, &stretch);
 }

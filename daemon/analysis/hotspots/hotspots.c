@@ -204,9 +204,10 @@ static bool subtract(const struct difference *difference, const json_t *params)
 
     if (!pair_up(difference, is_by_total(params) ? "total_ms" : "self_ms", &all))
         return false;
-    for (size_t i = 0; i < MIN(all.count, limit_of(params)); i++)
-        if (json_array_append_new(
-                functions, describe_pair(difference, all.items[i].now, all.items[i].before)) < 0)
+    VECTOR_FOREACH (pair, &all)
+        if (json_array_size(functions) < limit_of(params) &&
+            json_array_append_new(functions, describe_pair(difference, pair->now, pair->before)) <
+                0)
             return false;
 
     json_auto_t *update = json_pack("{s:O, s:I, s:s, s:O}", "functions", functions,

@@ -1,6 +1,6 @@
 """Hot spots and findings on real vLLM and SGLang with two ranks, against clocks that are not ours.
 
-It needs a quiet machine, `py-spy` with the right to trace, and `go`. Run it with -s for the figures.
+It needs a quiet machine, `py-spy` with the right to trace, and `go`. With -s it prints figures.
 """
 
 import contextlib
@@ -195,7 +195,7 @@ def test_the_ten_costliest_shares_are_py_spys(engine, tmp_path):
 
 def test_pprof_reads_the_same_times(engine, tmp_path):
     (tmp_path / "stacks.pb.gz").write_bytes(engine.daemon.download("stacks.pb.gz"))
-    command = "go tool pprof -top -unit=ms -nodefraction=0 -nodecount=0 stacks.pb.gz".split()
+    command = ["go", "tool", "pprof", "-top", "-unit=ms", "-nodefraction=0", "stacks.pb.gz"]
     top = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
 
     theirs = sum(map(float, re.findall(r"^ *([\d.]+)ms +[\d.]+% ", top, re.M)))
