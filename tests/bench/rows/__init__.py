@@ -18,6 +18,7 @@ DEFAULT_ROWS = {
     "span": agent.span,
     "threads": agent.threads,
     "python": agent.python,
+    "step": agent.step,
     "mindie": agent.mindie,
     "vllm": serving.vllm,
     "throughput": recording.throughput,

@@ -118,6 +118,23 @@ def python(rig):
     yield judged(f"{what}, off", *sizes(False, key, "µs"), 1, growth=10)
 
 
+def step_us(rig, daemon, is_recording, scale):
+    command = (sys.executable, HERE / "step_costs.py", rig.probe("libacl_rt.so"), "--rounds", 7)
+    measure = partial(output, *command, "--steps", 200 * scale, env=daemon.env)
+    return json.loads(captured(daemon, measure) if is_recording else measure())["step_us"]
+
+
+def step(rig):
+    """Ten times the size is ten times the steps in a round."""
+    with rig.daemon() as daemon:
+        cases = [(is_recording, scale) for is_recording in (True, False) for scale in (1, 10)]
+        runs = rig.interleave({case: partial(step_us, rig, daemon, *case) for case in cases}, rounds=5)
+    what = "A vLLM worker's step with device times, beside the event calls"
+    for is_recording, state, must in (True, "recording", 10), (False, "off", 1):
+        figures = (Figure(runs[is_recording, scale], "µs") for scale in (1, 10))
+        yield judged(f"{what}, {state}", *figures, must)
+
+
 def mindie(rig):
     """It has no target, and one size: MindIE decides what it sends."""
     library = rig.build / "prefix/lib/npuprof/mindie/libms_service_profiler.so"

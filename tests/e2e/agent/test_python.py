@@ -428,3 +428,16 @@ def test_the_cost_benchmark_runs_the_real_hooks(daemon, is_recording):
     if is_recording:
         daemon.stop()
         assert daemon.sql("SELECT DISTINCT size FROM batches") == [(256,)]
+
+
+def test_the_step_benchmark_times_its_steps(daemon, prefix):
+    daemon.start()
+    library = prefix.parent / "tests/bench/libacl_rt.so"
+    command = [sys.executable, ROOT / "tests/bench/step_costs.py", library, "--rounds", "1"]
+    result = subprocess.run(command, env=daemon.env, capture_output=True, text=True, check=True)
+    daemon.stop()
+
+    assert (result.stderr, json.loads(result.stdout)["recording"]) == ("", True)
+    assert daemon.sql(
+        "SELECT count(device_end_ns), min(is_graph), min(padded_tokens) FROM rank_steps"
+    ) == [(250, 1, 256)]

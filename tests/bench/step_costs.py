@@ -1,0 +1,70 @@
+#!/usr/bin/env python3
+"""Prints as JSON what a vLLM worker's step costs in the plug-in, in the daemon's present state.
+
+Run it as python_costs.py. The real hooks wrap a worker that does nothing, on a device whose event
+calls do nothing either, so all that is left is our own: spans, steps, and the timing of both.
+"""
+
+import argparse
+import ctypes
+import json
+import sys
+from types import ModuleType
+from types import SimpleNamespace as Fields
+
+from python_costs import extra_ns
+
+import npuprof
+from npuprof.engines import device_events, hooks
+from npuprof.engines.vllm import steps, worker
+
+
+class Event:
+    npu_event, record = 1, id
+
+    def __init__(self, enable_timing):
+        pass
+
+
+class Worker:
+    def __init__(self):
+        self.output = Fields(total_num_scheduled_tokens=256, npuprof_step=1)
+        choice = Fields(name="FULL"), Fields(num_tokens=256)
+        self.cudagraph_dispatcher = Fields(dispatch=lambda num_tokens: choice)
+
+    def execute_model(self, scheduler_output):
+        self.cudagraph_dispatcher.dispatch(256)
+
+    def sample_tokens(self, grammar_output):
+        return grammar_output
+
+    execute_dummy_batch = None
+
+    def step(self):
+        self.execute_model(self.output)
+        self.sample_tokens(())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("library", help="instant_events.c, as built")
+    parser.add_argument("--steps", type=int, default=200, help="in each round")
+    parser.add_argument("--rounds", type=int, default=31)
+    arguments = parser.parse_args()
+
+    ctypes.CDLL(arguments.library)
+    torch_npu = sys.modules["torch_npu"] = ModuleType("torch_npu")
+    torch_npu.npu = Fields(Event=Event, Stream=object)
+    npuprof.open("step-costs", ring_size=64 << 20)
+    device_events.open()
+
+    plain, hooked = Worker(), Worker()
+    hooks.install("vllm", "0.18.0", ())
+    hooks.attach(hooked, worker.V1_STEP_HOOKS, worker.WorkerRecorder(hooked))
+    steps.watch_runner(hooked)
+    cost_ns = extra_ns(hooked.step, plain.step, arguments.steps, arguments.rounds)
+    print(json.dumps({"recording": npuprof.enabled(), "step_us": round(cost_ns / 1000, 3)}))
+
+
+if __name__ == "__main__":
+    main()
