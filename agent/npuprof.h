@@ -274,7 +274,7 @@ struct npuprof_device {
 
 /* A process has one device. Call these four from the thread that runs the steps. */
 void npuprof_device_open(const struct npuprof_device *device);
-/* After it, the agent calls the device no more. */
+/* Reads the events that have happened by now. After it, the agent calls the device no more. */
 void npuprof_device_close(void);
 /* Between these two it does not either, as a graph's capture requires. They nest. */
 void npuprof_device_pause(void);

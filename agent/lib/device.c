@@ -333,6 +333,8 @@ void npuprof_device_open(const struct npuprof_device *given)
 
 void npuprof_device_close(void)
 {
+    wait_for_reader();
+    device_sweep();
     self.is_open = false;
     wait_for_reader();
     self.taken = 0;

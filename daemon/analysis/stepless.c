@@ -20,19 +20,13 @@ const char stepless_ranks_sql[] =
     "  WHERE role GLOB '*worker*' AND rank IS NOT NULL "
     "    AND replica IS " FACT_OF("p.id", "dp_rank") " "
     "    AND joined_ns <= from_ns AND coalesce(left_ns, to_ns) >= to_ns "
-    "    AND " FACT_OF("p.id", "engine") " IS NOT 'mindie'), "
+    "    AND " FACT_OF("p.id", "engine") " IS NOT 'mindie') "
 
-    /* Spans have no index. The limit ends this one pass as soon as every rank has been seen. */
-    "stepped AS MATERIALIZED ("
-    "  SELECT DISTINCT process FROM (SELECT thread, name FROM open_spans "
-    "    UNION ALL SELECT thread, name FROM span_rows) s CROSS JOIN threads t ON t.id = s.thread "
-    "  WHERE s.name IN (SELECT id FROM names WHERE name IN ('forward', 'dummy_forward')) "
-    "    AND process IN (SELECT id FROM expected) LIMIT (SELECT count(*) FROM expected)) "
-
-    "SELECT printf('%s: rank%s %s recorded no forward span while the scheduler ran batches, so "
+    "SELECT printf('%s: rank%s %s recorded no step while the scheduler ran batches, so "
     "findings on ranks and operator windows leave %s out; the engine may run its model in a way "
     "that npuprof does not know', name, iif(count(DISTINCT rank) = 1, '', 's'), "
     "replace(group_concat(DISTINCT rank), ',', ', '), iif(count(DISTINCT rank) = 1, 'it', 'them')) "
-    "FROM (SELECT * FROM expected WHERE id NOT IN stepped ORDER BY instance, rank) "
+    "FROM (SELECT * FROM expected WHERE NOT EXISTS "
+    "  (SELECT 1 FROM rank_step_rows WHERE process = expected.id) ORDER BY instance, rank) "
     "JOIN instances i ON i.id = instance GROUP BY instance";
 // clang-format on

@@ -12,11 +12,10 @@ import sys
 from types import ModuleType
 from types import SimpleNamespace as Fields
 
-from python_costs import extra_ns
-
 import npuprof
 from npuprof.engines import device_events, hooks
 from npuprof.engines.vllm import steps, worker
+from python_costs import extra_ns
 
 
 class Event:
@@ -60,7 +59,9 @@ def main():
 
     plain, hooked = Worker(), Worker()
     hooks.install("vllm", "0.18.0", ())
-    hooks.attach(hooked, worker.V1_STEP_HOOKS, worker.WorkerRecorder(hooked))
+    recorder = worker.WorkerRecorder(hooked)
+    recorder.shape = steps.Shape(samples_apart=True)
+    hooks.attach(hooked, worker.V1_STEP_HOOKS, recorder)
     steps.watch_runner(hooked)
     cost_ns = extra_ns(hooked.step, plain.step, arguments.steps, arguments.rounds)
     print(json.dumps({"recording": npuprof.enabled(), "step_us": round(cost_ns / 1000, 3)}))

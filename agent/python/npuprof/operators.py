@@ -19,7 +19,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -71,17 +71,6 @@ def between_steps() -> None:
         _latest.is_in_step = False
         if _latest.is_due():
             _latest.stop()
-
-
-def step(name: str) -> Generator[None, Any, None]:
-    """A hook's handler for a call that is a whole step. One that raises may leave it half done."""
-    begin_step()
-    _agent.span_begin(name)
-    try:
-        yield
-    finally:
-        _agent.span_end()
-    between_steps()
 
 
 def _describe(error: Exception) -> str:

@@ -128,7 +128,9 @@ def step(rig):
     """Ten times the size is ten times the steps in a round."""
     with rig.daemon() as daemon:
         cases = [(is_recording, scale) for is_recording in (True, False) for scale in (1, 10)]
-        runs = rig.interleave({case: partial(step_us, rig, daemon, *case) for case in cases}, rounds=5)
+        runs = rig.interleave(
+            {case: partial(step_us, rig, daemon, *case) for case in cases}, rounds=5
+        )
     what = "A vLLM worker's step with device times, beside the event calls"
     for is_recording, state, must in (True, "recording", 10), (False, "off", 1):
         figures = (Figure(runs[is_recording, scale], "µs") for scale in (1, 10))

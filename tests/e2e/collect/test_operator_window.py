@@ -28,8 +28,10 @@ WORKER = """
 
     def run_steps(count):
         for _ in range(count):
-            for _ in operators.step("forward"):
+            operators.begin_step()
+            with npuprof.span("forward"):
                 pass
+            operators.between_steps()
 """
 
 

@@ -38,8 +38,8 @@ def test_only_the_ranks_that_should_have_stepped_are_named(daemon, start):
     samples.run("with npuprof.span('sample'): pass")
     start("worker", 7, dp_rank=0).wait_until_recording()
 
-    [warning] = warnings(daemon, "no forward span")
-    assert warning.startswith("model: ranks 3, 4 recorded no forward span while the scheduler ran")
+    [warning] = warnings(daemon, "no step")
+    assert warning.startswith("model: ranks 3, 4 recorded no step while the scheduler ran")
 
 
 @pytest.mark.parametrize(("batches", "expected"), [(2, 0), (3, 1)])
@@ -47,7 +47,7 @@ def test_batches_that_may_have_been_in_flight_prove_nothing(daemon, start, batch
     core = start("scheduler+worker", 0)
     daemon.start()
     core.run(BATCHES.format(batches))
-    assert len(warnings(daemon, "model: rank 0 recorded no forward span")) == expected
+    assert len(warnings(daemon, "model: rank 0 recorded no step")) == expected
 
 
 def test_an_only_rank_without_the_plug_in_is_missed(daemon, start):

@@ -96,6 +96,16 @@ def test_steps_are_timed_to_the_last_without_disturbing_the_device(daemon, machi
     assert "device times" not in warnings(summary)
 
 
+def test_a_process_that_exits_leaves_its_last_step_timed(daemon, start_engine):
+    engine = start_engine(daemon)
+    daemon.start()
+    engine.wait_until_recording()
+    engine.send("serve([1, 2]); sys.exit()")
+    engine.process.wait()
+    daemon.stop()
+    assert daemon.sql(KNOWN) == [(1, 1, 1, 1), (2, 1, 1, 1)]
+
+
 def test_an_idle_engines_last_step_is_timed_while_the_window_is_open(daemon, start_engine):
     engine = start_engine(daemon)
     daemon.start()
@@ -233,3 +243,84 @@ def test_sglang_is_timed_on_its_forward_stream(daemon, machine, start_engine):
     assert daemon.sql(sql) == [(1, 0, 0, None), (2, 0, 1, 8), (None, 1, 1, 8), (4, 0, 1, 8)]
     assert_true_to(machine, [row for row in daemon.sql(TIMES) if row[0]])
     assert machine.disturbances() == []
+
+
+# Outlines of vllm-ascend's workers before the second model runner, under the real hooks.
+VLLM = """
+    from types import SimpleNamespace as Fields
+    from npuprof.engines import hooks
+    from npuprof.engines.vllm import steps, worker as adapter
+    hooks.install("vllm", RELEASE, ()), hooks.install("vllm_ascend", RELEASE, ())
+
+    def dispatch(batch_descriptor):
+        "As in 0.10.2, an eager step has no descriptor."
+        is_graph = batch_descriptor.num_tokens <= 8
+        mode = Fields(name="PIECEWISE" if is_graph else "NONE")
+        return mode, Fields(num_tokens=8) if is_graph else None
+
+    class Runner:
+        __module__ = "vllm_ascend.worker.model_runner_v1"
+        aclgraph_dispatcher = Fields(dispatch=dispatch)
+
+        def _generate_process_reqs_hidden_states(self):
+            standin.launch("MatMul", 1000, count=5)
+
+        def execute_model(self, scheduler_output, intermediate_tensors=None):
+            tokens = scheduler_output.total_num_scheduled_tokens
+            self.aclgraph_dispatcher.dispatch(Fields(num_tokens=tokens))
+            self._generate_process_reqs_hidden_states()
+            return self.sample_tokens(None) if RELEASE == "0.10.2" else None
+
+        def sample_tokens(self, grammar_output):
+            self.aclgraph_dispatcher.dispatch(Fields(num_tokens=99))  # for the draft model
+            standin.launch("ArgMax", 300), npu.synchronize()
+            return "tokens"
+
+    class TorchairRunner(Runner):
+        __module__ = "vllm_ascend.torchair.torchair_model_runner"
+
+    runner = RUNNER()
+    worker = Fields(
+        rank=0, device=Fields(type="npu", index=0), model_runner=runner, init_device=lambda: None,
+        execute_model=runner.execute_model, execute_dummy_batch=lambda: None,
+        vllm_config=Fields(
+            instance_id="one",
+            model_config=Fields(served_model_name="model", runner_type="generate"),
+            parallel_config=Fields(world_size=STAGES, pipeline_parallel_size=STAGES),
+        ),
+    )
+    if RELEASE != "0.10.2":
+        worker.sample_tokens = runner.sample_tokens
+    adapter._watch_v1(worker), worker.init_device()
+
+    def run(number, tokens):
+        standin.set_step(number)
+        steps.label(output := Fields(total_num_scheduled_tokens=tokens), number)
+        if worker.execute_model(output) is None and STAGES == 1:
+            worker.sample_tokens(None)
+"""
+DISPATCHED = [(1, 0, 20, 1), (2, 1, 8, 1)]
+
+
+@pytest.mark.parametrize(
+    ("release", "runner", "stages", "expected"),
+    [
+        ("0.10.2", "Runner", 1, DISPATCHED),
+        ("0.10.2", "TorchairRunner", 1, [(1, None, None, 1), (2, None, None, 1)]),
+        ("0.18.0", "Runner", 1, DISPATCHED),
+        ("0.18.0", "Runner", 2, DISPATCHED),
+    ],
+)
+def test_vllm_ascends_steps(daemon, machine, start_engine, release, runner, stages, expected):
+    setup = VLLM.replace("RELEASE", repr(release)).replace("RUNNER", runner)
+    engine = start_engine(daemon, setup.replace("STAGES", str(stages)))
+    code = "run(1, 20), run(2, 3), worker.execute_dummy_batch(), npu.synchronize()"
+    summary = record(daemon, engine, code)
+
+    *steps, dummy = daemon.sql(
+        """SELECT engine_step, is_graph, padded_tokens, device_launched_ns NOT NULL, is_dummy,
+           device_end_ns NOT NULL FROM rank_steps ORDER BY host_start_ns"""
+    )
+    assert (steps, dummy[4:]) == ([(*row, 0, 1) for row in expected], (1, 1))
+    assert_true_to(machine, [row for row in daemon.sql(TIMES) if row[0] == 1])
+    assert (machine.disturbances(), "hook" in warnings(summary)) == ([], False)

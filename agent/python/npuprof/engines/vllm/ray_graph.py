@@ -22,7 +22,7 @@ _main_thread_steps = threading.Lock()
 
 class GraphRecorder:
     def __init__(self, worker: Any) -> None:
-        self.ends_early = steps.ends_without_sampling(worker)
+        self.shape = steps.shape(worker)
         self.dummy_step = _agent.Step()  # on another thread than the others
 
     def execute_model_ray(self, *inputs: Any) -> None:
@@ -34,7 +34,7 @@ class GraphRecorder:
 
     def execute_model(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Around | None:
         is_step = scheduler_output.total_num_scheduled_tokens and not kwargs.get("dummy_run")
-        return steps.forward(scheduler_output, self.ends_early) if is_step else None
+        return steps.forward(scheduler_output, self.shape) if is_step else None
 
     def sample_tokens(self, *args: Any, **kwargs: Any) -> Around:
         return steps.sample()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Generator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ... import _agent
 from .. import hooks, process
@@ -28,20 +28,40 @@ def label(scheduler_output: Any, number: int) -> None:
     scheduler_output.npuprof_step = number
 
 
-def forward(scheduler_output: Any, ends_early: bool) -> Generator[None, Any, Any]:
-    """Around execute_model(). If that returns None, the step goes on in sample_tokens()."""
+class Shape(NamedTuple):
+    """What follows a worker's execute_model()."""
+
+    samples_apart: bool = False  # sample_tokens(), if it returned None
+    has_next_stage: bool = False  # another rank, so this one has waited for no result
+
+
+def shape(worker: Any) -> Shape:
+    config = worker.vllm_config
+    return Shape(
+        hasattr(worker, "sample_tokens") and config.model_config.runner_type != "pooling",
+        stage(worker) < config.parallel_config.pipeline_parallel_size - 1,
+    )
+
+
+def stage(worker: Any) -> int:
+    parallel = worker.vllm_config.parallel_config
+    stage_size = parallel.world_size // parallel.pipeline_parallel_size
+    return int(worker.rank % parallel.world_size // stage_size)
+
+
+def forward(scheduler_output: Any, shape: Shape) -> Generator[None, Any, Any]:
     step.begin(getattr(scheduler_output, "npuprof_step", None))
     _agent.span_begin("forward")
     goes_on = False
     try:
         output = yield
-        goes_on = output is None and not ends_early
+        goes_on = output is None and shape.samples_apart and not shape.has_next_stage
+        if goes_on or shape.has_next_stage:
+            step.launched()
         return output
     finally:
         _agent.span_end()
-        if goes_on:
-            step.launched()
-        else:
+        if not goes_on:
             step.end()
 
 
@@ -52,23 +72,6 @@ def sample() -> Around:
     finally:
         _agent.span_end()
         step.end()
-
-
-def ends_without_sampling(worker: Any) -> bool:
-    """Whether execute_model() is all of a step, even if it returns None."""
-    config = worker.vllm_config
-    parallel = config.parallel_config
-    return bool(
-        not hasattr(worker, "sample_tokens")
-        or config.model_config.runner_type == "pooling"
-        or stage(worker) < parallel.pipeline_parallel_size - 1
-    )
-
-
-def stage(worker: Any) -> int:
-    parallel = worker.vllm_config.parallel_config
-    stage_size = parallel.world_size // parallel.pipeline_parallel_size
-    return int(worker.rank % parallel.world_size // stage_size)
 
 
 class RunnerRecorder:

@@ -18,14 +18,12 @@ _v0_instances: set[str] = set()
 class WorkerRecorder:
     def __init__(self, worker: Any) -> None:
         self.worker = worker
-        self.samples_apart = self.ends_early = False
+        self.shape = steps.Shape()
 
     def init_v1_device(self, *args: Any, **kwargs: Any) -> Around:
         yield
         self._join()
-        is_pooling = self.worker.vllm_config.model_config.runner_type == "pooling"
-        self.samples_apart = hasattr(self.worker, "sample_tokens") and not is_pooling
-        self.ends_early = steps.ends_without_sampling(self.worker)
+        self.shape = steps.shape(self.worker)
         steps.watch_runner(getattr(self.worker, "model_runner", None))
         if actor := ray_graph.calling_actor():
             ray_graph.watch(actor, self.worker)
@@ -43,7 +41,7 @@ class WorkerRecorder:
         return self._forward(scheduler_output) if is_step else None
 
     def after_execute_v1(self, output: Any) -> None:
-        if output is None and self.samples_apart:
+        if output is None and self.shape.samples_apart:
             operators.continue_step()
         else:
             operators.between_steps()
@@ -64,7 +62,7 @@ class WorkerRecorder:
 
     def _forward(self, scheduler_output: Any) -> Around:
         operators.begin_step()
-        output = yield from steps.forward(scheduler_output, self.ends_early)
+        output = yield from steps.forward(scheduler_output, self.shape)
         self.after_execute_v1(output)
 
     def _whole_step(self, name: str, begin: Callable[[], None]) -> Around:
