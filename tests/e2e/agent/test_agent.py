@@ -39,10 +39,10 @@ static inline void join(void)
 
 @pytest.fixture
 def compile_main(prefix, tmp_path):
-    def compile_(body, compiler=("cc", "-x", "c", "-std=gnu99")):
+    def compile_(body, compiler=("cc", "-x", "c", "-std=gnu99"), functions=""):
         env = {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig"), "PATH": "/usr/bin:/bin"}
         flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "npuprof"], env=env)
-        source = f"{PROLOGUE}int main(void)\n{{{textwrap.dedent(body)}\nreturn 0;\n}}\n"
+        source = f"{PROLOGUE}{functions}int main(void)\n{{{textwrap.dedent(body)}\nreturn 0;\n}}\n"
         command = [*compiler, "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-pthread", "-"]
         command += ["-o", tmp_path / "program", f"-Wl,-rpath,{prefix}/lib", *flags.split()]
         subprocess.run(command, input=source.encode(), check=True)
@@ -186,6 +186,65 @@ def test_threads_and_forked_children_keep_their_own_spans(daemon, record):
         "SELECT name, count(*), count(DISTINCT tid), max(pid = tid) FROM spans GROUP BY 1"
     ) == [("child", 1, 1, 1), ("parent", 1, 1, 1), ("thread", 3, 3, 0)]
     assert daemon.sql("SELECT count(DISTINCT pid) FROM spans") == [(2,)]
+
+
+DEVICE = """
+/* A record takes effect at the next run(). Until then its event shows the stamp before. */
+static volatile uint64_t queued[NPUPROF_DEVICE_EVENTS], stamps[NPUPROF_DEVICE_EVENTS], latest;
+static volatile int failure;
+
+static int record(void *context, uint32_t event)
+{
+    latest = queued[event] = npuprof_now() + *(uint64_t *)context;
+    return 0;
+}
+
+static int read_stamp(void *context, uint32_t event, uint64_t *stamp_ns)
+{
+    *stamp_ns = stamps[event];
+    return context ? failure : -1;
+}
+
+static void run_step(uint64_t number)
+{
+    struct npuprof_step step = NPUPROF_STEP_INIT;
+
+    step.engine_step = number;
+    npuprof_step_begin(&step);
+    uint64_t start_ns = latest;
+    usleep(2000);
+    npuprof_step_launched(&step);
+    npuprof_step_end(&step);
+    npuprof_counter(npuprof_intern("truth"), (double)(latest - start_ns));
+    for (int i = 0; i < NPUPROF_DEVICE_EVENTS; i++)
+        stamps[i] = queued[i];
+}
+"""
+OPEN_DEVICE = """
+    uint64_t boot_ns = 1000000000000;
+    struct npuprof_device device = { sizeof(device), &boot_ns, record, read_stamp };
+    join();
+    npuprof_device_open(&device);
+"""
+
+
+def test_a_device_of_ones_own_times_its_steps(daemon, record):
+    steps = "for (int n = 1; n <= 9; n++) run_step(n); npuprof_device_close();"
+    record(OPEN_DEVICE + steps, functions=DEVICE)
+
+    truth = daemon.sql("SELECT value FROM samples WHERE metric = 'truth' ORDER BY time_ns")
+    times = daemon.sql(
+        "SELECT device_end_ns - device_start_ns FROM rank_steps ORDER BY engine_step"
+    )
+    assert [ns for (ns,) in times] == pytest.approx([ns for (ns,) in truth], rel=0.01, abs=500_000)
+    assert len(times) == 9
+
+
+def test_a_device_that_fails_leaves_the_hosts_times_and_its_error(daemon, record):
+    summary = record(OPEN_DEVICE + "failure = 507011; run_step(1); run_step(2);", functions=DEVICE)
+
+    assert daemon.sql("SELECT count(host_end_ns), count(device_end_ns) FROM rank_steps") == [(2, 0)]
+    assert "reading a device event failed with error 507011" in str(summary["receipt"]["warnings"])
 
 
 def test_a_killed_process_leaves_its_events_and_shows_where_it_was(daemon, record):
