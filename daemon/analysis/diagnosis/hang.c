@@ -7,7 +7,8 @@
 #include "base/text.h"
 
 #define IN_FLIGHT_MAX 16
-#define NAMES_MAX 4 /* in a sentence */
+#define SETTLED_NS (2 * NS_PER_S) /* by then, each rank has come as far in a step as it will */
+#define NAMES_MAX 4               /* in a sentence */
 
 /* How far a rank had come in the step, in order. */
 enum progress {
@@ -113,61 +114,54 @@ static int compare_standings(const struct standing *a, const struct standing *b)
     return ORDER(a->progress, b->progress) ?: ORDER(a->process->pp_rank, b->process->pp_rank);
 }
 
-/*
- * Marks those of the ranks from `first` on that came least far, if others came further. Devices in
- * a collective all wait alike, so one that has not finished stands out only against one that has.
- */
-static size_t mark_suspects(struct examination *examination, size_t first)
+/* Marks those that came least far, if others came further, and gives their number. */
+static size_t mark_suspects(struct examination *examination)
 {
-    struct standing *ranks = examination->ranks.items + first, *least = ranks;
-    size_t count = examination->ranks.count - first, suspects = 0;
+    const struct standing *least = examination->ranks.items;
+    size_t suspects = 0;
 
-    for (size_t i = 0; i < count; i++)
-        if (compare_standings(&ranks[i], least) < 0)
-            least = &ranks[i];
-    for (size_t i = 0; i < count; i++)
-        suspects += compare_standings(&ranks[i], least) == 0;
-    if (count == 0 || least->progress == PROGRESS_LEFT ||
-        (suspects == count && least->progress != PROGRESS_GONE))
+    VECTOR_FOREACH (rank, &examination->ranks)
+        if (compare_standings(rank, least) < 0)
+            least = rank;
+    VECTOR_FOREACH (rank, &examination->ranks)
+        suspects += compare_standings(rank, least) == 0;
+    if (!least || least->progress == PROGRESS_LEFT ||
+        (suspects == examination->ranks.count && least->progress != PROGRESS_GONE))
         return 0;
-    for (size_t i = 0; i < count; i++)
-        ranks[i].is_suspect = compare_standings(&ranks[i], least) == 0;
+    VECTOR_FOREACH (rank, &examination->ranks)
+        rank->is_suspect = compare_standings(rank, least) == 0;
     return suspects;
 }
 
-/* Gives the number of its suspects. A rank that never reports a step, or lost some, tells nothing.
- */
-static size_t add_replica(struct examination *examination, const struct replica *replica)
+/* A rank that has not reported a step, or has lost some, tells nothing. */
+static void add_ranks(struct examination *examination, const struct replica *replica)
 {
-    size_t first = examination->ranks.count;
-
-    if (!find_batch(examination, replica))
-        return 0;
     VECTOR_FOREACH (process, &replica->processes)
         if (had_passed(examination, (*process)->first_step_ns) && !(*process)->has_drops)
             add_rank(examination, *process);
-    return examination->ranks.count > first ? mark_suspects(examination, first) : 0;
 }
 
-/* Data-parallel replicas may share collectives, so the cause can lie in one that stands still too.
- */
-static size_t add_siblings(struct examination *examination, size_t own_count)
+/* Data-parallel replicas may share collectives, so the cause can lie in one that stands still. */
+static void add_siblings(struct examination *examination)
 {
     const struct evaluation *evaluation = examination->evaluation;
+    const struct batch *batch = &examination->batch;
 
-    VECTOR_FOREACH (other, &evaluation->deployment->replicas) {
-        if (other == evaluation->replica || !replica_is_sibling(other, evaluation->replica))
-            continue;
+    VECTOR_FOREACH (other, &evaluation->deployment->replicas)
+        if (other != evaluation->replica && replica_is_sibling(other, evaluation->replica) &&
+            find_batch(examination, other) &&
+            time_or(batch->end_ns, TIME_MAX) - batch->begin_ns >= SETTLED_NS)
+            add_ranks(examination, other);
+}
 
-        size_t suspects = add_replica(examination, other);
-        int64_t until_ns = time_or(examination->batch.end_ns, TIME_MAX);
+/* An engine that gives a step up ends all its ranks, so look at them before the first has gone. */
+static void precede_departures(struct examination *examination)
+{
+    int64_t settled_ns = examination->batch.begin_ns + SETTLED_NS;
 
-        if (suspects > 0 && until_ns - examination->time_ns >= NS_PER_S &&
-            examination->time_ns - examination->batch.start_ns >= NS_PER_S)
-            return suspects;
-        examination->ranks.count = own_count;
-    }
-    return 0;
+    VECTOR_FOREACH (process, &examination->evaluation->replica->processes)
+        examination->time_ns =
+            MIN(examination->time_ns, MAX((*process)->left_ns - SETTLED_NS, settled_ns));
 }
 
 static json_t *describe_ranks(const struct examination *examination)
@@ -246,20 +240,34 @@ static bool is_alone(const struct examination *examination)
            !deployment_has_sibling(evaluation->deployment, replica);
 }
 
+static size_t find_suspects(struct examination *examination)
+{
+    struct standing *first = examination->ranks.items;
+    size_t suspects = mark_suspects(examination);
+
+    if (suspects > 0 || !first)
+        return suspects;
+    if (is_alone(examination))
+        return first->is_suspect =
+                   first->progress > PROGRESS_NOT_ENTERED && first->progress < PROGRESS_LEFT;
+    add_siblings(examination);
+    return mark_suspects(examination);
+}
+
 struct hang hang_examine(struct evaluation *evaluation, int64_t time_ns)
 {
     struct examination examination = { evaluation, time_ns };
-    size_t suspects = add_replica(&examination, evaluation->replica);
-    bool has_ended = examination.batch.end_ns != TIME_UNKNOWN;
-    struct standing *least = examination.ranks.items;
     struct hang hang = { 0 };
 
-    if (suspects == 0 && is_alone(&examination))
-        suspects = least->is_suspect =
-            least->progress > PROGRESS_NOT_ENTERED && least->progress < PROGRESS_LEFT;
-    if (suspects == 0 && examination.ranks.count > 0)
-        suspects = add_siblings(&examination, examination.ranks.count);
-    for (least = examination.ranks.items; suspects > 0 && !least->is_suspect;)
+    if (find_batch(&examination, evaluation->replica)) {
+        precede_departures(&examination);
+        add_ranks(&examination, evaluation->replica);
+    }
+
+    bool has_ended = examination.batch.end_ns != TIME_UNKNOWN;
+    size_t suspects = find_suspects(&examination);
+    const struct standing *least = examination.ranks.items;
+    while (suspects > 0 && !least->is_suspect)
         least++;
 
     FILE *out = least ? fmemopen(hang.sentence, sizeof(hang.sentence) - 1, "w") : NULL;

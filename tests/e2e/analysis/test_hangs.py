@@ -5,6 +5,7 @@ import pytest
 import fleets
 from fleets import MS, S
 from harness import wait_until
+from injections import alter
 
 fleet = fleets.fleet
 
@@ -48,7 +49,7 @@ def suspects(finding):
 def hang(start_daemon, start_agent):
     """Takes each rank's fate and facts. It all happened ten seconds ago."""
 
-    def run(*ranks, replicas=(None,)):
+    def run(*ranks, replicas=(None,), change=""):
         daemon = start_daemon(dcmi="none", config="recorder = 1m\ntriggers = none")
         schedulers = [start_agent(daemon, role="scheduler") for _ in replicas]
         start = schedulers[0].run("result = npuprof.now()") - 10 * S
@@ -62,6 +63,7 @@ def hang(start_daemon, start_agent):
                 agent.run(f"npuprof.describe('dp_rank', '{replica}')")
             play(agent, SCHEDULER, start, request=f"r{replica}")
         daemon.post("/snapshot")
+        alter(daemon, change)
         findings = daemon.get("/sessions/latest/findings")["findings"]
         return next(it for it in findings if it["rule"] == "engine_stall")
 
@@ -94,10 +96,20 @@ def test_a_later_stage_waits_for_an_earlier_one(hang):
     assert suspects(hang(*stages)) == [(1, "in_step")]
 
 
-def test_the_cause_may_be_in_another_replica(hang):
-    fates = ["launched", "launched", "launched", "in_step"]
-    finding = hang(*((it, {"dp_rank": n // 2}) for n, it in enumerate(fates)), replicas=(0, 1))
-    assert suspects(finding) == [(3, "in_step")]
+@pytest.mark.parametrize("fates", [["launched"] * 3 + ["in_step"], ["in_step", "not_entered"]])
+def test_the_cause_may_be_in_another_replica(hang, fates):
+    ranks = ((fate, {"dp_rank": 2 * n // len(fates)}) for n, fate in enumerate(fates))
+    assert suspects(hang(*ranks, replicas=(0, 1))) == [(len(fates) - 1, fates[-1])]
+
+
+@pytest.mark.parametrize(
+    ("who", "after_s", "suspect"), [("rank = 0", 1, (0, "gone")), ("true", 4, (1, "in_step"))]
+)
+def test_a_rank_that_went_away_is_the_cause_unless_the_hang_came_first(hang, who, after_s, suspect):
+    hung = "(SELECT max(start_ns) FROM batch_rows)"
+    change = f"UPDATE processes SET left_ns = {hung} + {after_s * S} WHERE {who}"
+    change += "; UPDATE processes SET joined_ns = -1e12"
+    assert suspects(hang(("launched", {}), ("in_step", {}), change=change)) == [suspect]
 
 
 def test_the_stall_trigger_saves_a_session_that_names_the_rank(start_daemon, start_agent):
