@@ -44,7 +44,7 @@ static uint8_t device;
 static _Atomic uint32_t step, event_count;
 static struct acl_stream *_Atomic streams, *default_stream;
 static _Atomic int64_t queue_empty_ns;
-static _Thread_local uint32_t caller;
+static _Thread_local uint32_t caller, replayed_graph;
 static struct {
     struct acl_graph *graph;
     int mode;
@@ -136,7 +136,6 @@ static struct acl_stream *or_default(struct acl_stream *stream)
 static void add_to_graph(struct acl_graph *graph, struct standin_task task)
 {
     graph->tasks = need(reallocarray(graph->tasks, graph->count + 1, sizeof task));
-    task.graph = graph->id;
     graph->tasks[graph->count++] = task;
 }
 
@@ -151,7 +150,8 @@ static uint32_t submit(struct acl_stream *stream, struct standin_task task, enum
     task.stream = stream->id;
     task.device = device;
     task.step = step;
-    if (route == DIRECT)
+    task.graph = replayed_graph;
+    if (route == DIRECT || replayed_graph)
         return standin_append(task, 0, 0);
     standin_sleep_until(queue_empty_ns - (int64_t)QUEUE_CAPACITY * DISPATCH_NS);
     uint32_t index = standin_append(task, queue_empty_ns, DISPATCH_NS);
@@ -417,11 +417,18 @@ int aclmdlRICaptureEnd(struct acl_stream *stream, struct acl_graph **graph)
     return 0;
 }
 
+void standin_set_replay(const struct acl_graph *graph)
+{
+    replayed_graph = graph ? graph->id : 0;
+}
+
 int aclmdlRIExecuteAsync(struct acl_graph *graph, struct acl_stream *stream)
 {
     if (!graph)
         return ACL_ERROR_RT_PARAM_INVALID;
+    standin_set_replay(graph);
     for (uint32_t i = 0; i < graph->count; i++)
         submit(stream, graph->tasks[i], DIRECT);
+    standin_set_replay(NULL);
     return 0;
 }

@@ -56,6 +56,10 @@ void standin_stall(struct acl_stream *stream);
 /* Numbers the tasks that follow. */
 void standin_set_step(uint32_t step);
 
+/* Until it is set to null, the thread's tasks are a replay of this graph, and pass the task queue.
+ */
+void standin_set_replay(const struct acl_graph *graph);
+
 /* Blames the thread's calls from now on on a "CALL CALLER". */
 void standin_set_caller(uint32_t name);
 
