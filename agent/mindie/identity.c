@@ -9,6 +9,7 @@
 
 #include "agent/npuprof.h"
 #include "files.h"
+#include "model.h"
 #include "proto/arena.h"
 #include "proto/redact.h"
 #include "translate/scan.h"
@@ -137,6 +138,10 @@ static void describe_settings(struct datum configuration)
         datum_copy(search(configuration, *name), value, sizeof(value));
         npuprof_describe(key, value);
     }
+
+    struct datum models = search(configuration, "ModelConfig"), unnamed, first;
+    if (scan_next(&models, &unnamed, &first))
+        model_describe(first, datum_is(search(configuration, "multiNodesInferEnabled"), "true"));
 
     const char *is_async = getenv("MINDIE_ASYNC_SCHEDULING_ENABLE");
     if (is_async)

@@ -35,6 +35,7 @@ mindie_parts = declare_dependency(
 mindie_drop_in = shared_library('ms_service_profiler',
   'abi.c',
   'identity.c',
+  'model.c',
   'process.c',
   'relay.c',
   'results.c',

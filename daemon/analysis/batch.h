@@ -20,7 +20,7 @@ struct batch {
     double kv_usage;
     int32_t id, scheduler, step;
     int32_t prefill_size, decode_size, prefill_tokens, decode_tokens; /* always known */
-    int32_t running, waiting, draft_tokens, accepted_tokens;
+    int32_t running, waiting, draft_tokens, accepted_tokens, context_tokens;
     int16_t instance, phase; /* indexes in the workload, if it is part of one */
     int16_t node;            /* likewise only there */
     int8_t is_graph;         /* or COUNT_UNKNOWN */
@@ -30,8 +30,8 @@ struct batch {
 #define BATCH_COLUMNS                                                                        \
     "b.start_ns, b.end_ns, b.kv_usage, b.scheduler, b.step, b.prefill_size, b.decode_size, " \
     "b.prefill_tokens, b.decode_tokens, b.running, b.waiting, b.draft_tokens, "              \
-    "b.accepted_tokens, b.id, b.is_graph"
-#define BATCH_COLUMN_COUNT 15
+    "b.accepted_tokens, b.id, b.is_graph, b.context_tokens"
+#define BATCH_COLUMN_COUNT 16
 
 struct batch batch_read(sqlite3_stmt *row);
 

@@ -7,6 +7,11 @@
 /* More schedulers than this share sweeps, which is slow and still right. */
 #define SWEEPS 1024
 
+#define RUNS_SQL(name, where)                                                                    \
+    "SELECT first_step, steps, stride, tokens, first_length, is_prefill, request, " name         \
+    " FROM batch_runs run " where " scheduler = ?1 AND first_step + (steps - 1) * stride >= ?2 " \
+    "ORDER BY run.id"
+
 struct run {
     int64_t request, first_step, last_step;
     char *name;
@@ -23,6 +28,7 @@ struct sweep {
 
 struct roster {
     struct session *session;
+    const char *sql;
     struct sweep sweeps[SWEEPS];
     VECTOR(struct batch_member) members;
 };
@@ -51,7 +57,19 @@ int roster_new(struct roster **ret, struct session *session, struct error *error
     if (!*ret)
         return error_no_memory(error);
     (*ret)->session = session;
+    (*ret)->sql = RUNS_SQL("name", "CROSS JOIN request_rows r ON r.id = request WHERE");
     return 0;
+}
+
+int roster_new_unnamed(struct roster **ret, struct session *session, bool has_only_prefills,
+                       struct error *error)
+{
+    int r = roster_new(ret, session, error);
+
+    if (r >= 0)
+        (*ret)->sql = has_only_prefills ? RUNS_SQL("NULL", "WHERE is_prefill AND")
+                                        : RUNS_SQL("NULL", "WHERE");
+    return r;
 }
 
 static int sweep_advance(struct sweep *sweep, struct session *session, struct error *error)
@@ -62,24 +80,19 @@ static int sweep_advance(struct sweep *sweep, struct session *session, struct er
     return r;
 }
 
-static int sweep_start(struct sweep *sweep, struct session *session, const struct batch *batch,
+static int sweep_start(struct sweep *sweep, const struct roster *roster, const struct batch *batch,
                        struct error *error)
 {
     sweep_clear(sweep);
 
-    int r = session_prepare(session, &sweep->next,
-                            "SELECT first_step, steps, stride, tokens, first_length, is_prefill, "
-                            "request, name FROM batch_runs run "
-                            "CROSS JOIN request_rows r ON r.id = request WHERE scheduler = ?1 "
-                            "AND first_step + (steps - 1) * stride >= ?2 ORDER BY run.id",
-                            error);
+    int r = session_prepare(roster->session, &sweep->next, roster->sql, error);
     if (r < 0)
         return r;
 
     sweep->scheduler = batch->scheduler;
     sqlite3_bind_int(sweep->next, 1, batch->scheduler);
     sqlite3_bind_int(sweep->next, 2, batch->step);
-    return sweep_advance(sweep, session, error);
+    return sweep_advance(sweep, roster->session, error);
 }
 
 static bool begin_run(struct sweep *sweep)
@@ -133,7 +146,7 @@ int roster_members(struct roster *roster, const struct batch *batch, struct batc
     int r = 0;
 
     if (!sweep->next || sweep->scheduler != batch->scheduler || sweep->step > batch->step)
-        r = sweep_start(sweep, roster->session, batch, error);
+        r = sweep_start(sweep, roster, batch, error);
     sweep->step = batch->step;
     while (r >= 0 && sweep->has_next && row_count(sweep->next, 0) <= sweep->step)
         r = begin_run(sweep) ? sweep_advance(sweep, roster->session, error)

@@ -22,6 +22,9 @@ struct batch_members {
 struct roster;
 
 int roster_new(struct roster **ret, struct session *session, struct error *error);
+/* Quicker: its members' names are empty, and it can leave out all that decode. */
+int roster_new_unnamed(struct roster **ret, struct session *session, bool has_only_prefills,
+                       struct error *error);
 void roster_free(struct roster *roster);
 DEFINE_AUTO(roster)
 

@@ -1,5 +1,6 @@
 #include "output/tables.h"
 
+#include "analysis/efficiency/efficiency.h"
 #include "analysis/figures.h"
 #include "analysis/roster.h"
 #include "analysis/throughput.h"
@@ -174,6 +175,39 @@ static int write_batch_rows(struct csv *csv, UNUSED struct session *session,
     return 0;
 }
 
+static size_t list_whole(void *whole, UNUSED const struct batch *batch,
+                         struct efficiency *ret[static EFFICIENCY_GROUPS_MAX])
+{
+    ret[0] = whole;
+    return 1;
+}
+
+/* These follow the vendor's rows, where they are known. */
+static int write_efficiency_rows(struct csv *csv, struct session *session,
+                                 const struct workload *workload, struct error *error)
+{
+    static const char *const figures[] = { "tflops", "gb_per_s", "compute_share",
+                                           "bandwidth_share" };
+    struct efficiency whole = { 0 };
+    char metric[64];
+    int r =
+        efficiency_scan(session, workload, (struct peaks){ NAN, NAN }, list_whole, &whole, error);
+    if (r < 0)
+        return r;
+
+    json_auto_t *efficiency = efficiency_describe(&whole);
+    for (const char *const *kind = batch_kind_names; *kind; kind++)
+        for (size_t i = 0; i < LENGTH(figures); i++) {
+            const json_t *value = json_object_get(json_object_get(efficiency, *kind), figures[i]);
+
+            snprintf(metric, sizeof(metric), "%s_%s%s", *kind, figures[i],
+                     whole.platform.is_simulated ? " (simulated)" : "");
+            if (json_is_number(value))
+                write_value(csv, metric, json_number_value(value));
+        }
+    return efficiency ? 0 : error_no_memory(error);
+}
+
 static int write_service_rows(struct csv *csv, struct session *session,
                               const struct workload *workload, struct error *error)
 {
@@ -190,7 +224,7 @@ static int write_service_rows(struct csv *csv, struct session *session,
     write_value(csv, "generate_token_speed (token/s)", throughput_rate(&throughput, output));
     write_value(csv, "generate_all_token_speed (token/s)",
                 throughput_rate(&throughput, input + output));
-    return 0;
+    return write_efficiency_rows(csv, session, workload, error);
 }
 
 static int write_table(struct session *session, FILE *out,

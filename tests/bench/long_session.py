@@ -27,9 +27,12 @@ WITH RECURSIVE up (n) AS (VALUES (0) UNION ALL SELECT n + 1 FROM up) SELECT n FR
 INSERT INTO processes (id, instance, pid, role, rank, device, joined_ns, produced, stored)
 SELECT n + 1, 1, 100 + n, 'worker', n, n, 0, 0, 0 FROM numbers LIMIT {ranks};
 INSERT INTO process_facts SELECT id, 'dp_rank', rank % {schedulers} FROM processes;
+INSERT INTO process_facts SELECT id, 'model.' || column1, column2 FROM processes CROSS JOIN
+    (VALUES ('model_type', 'llama'), ('num_hidden_layers', 32), ('hidden_size', 4096),
+            ('intermediate_size', 11008), ('num_attention_heads', 32), ('vocab_size', 32000));
 INSERT INTO schedulers SELECT id, id, 0 FROM processes LIMIT {schedulers};
 INSERT INTO threads SELECT id, id, pid, NULL FROM processes;
-INSERT INTO devices SELECT device, device, 0, 'Ascend910B3', 1, 1800 FROM processes;
+INSERT INTO devices SELECT device, device, 0, '910B3', 1, 1800 FROM processes;
 
 INSERT INTO request_rows (id, instance, name, outcome, finish_reason, arrived_ns, first_seen_ns,
     scheduled_ns, first_token_ns, last_token_ns, finished_ns, input_tokens, output_tokens,
@@ -47,9 +50,9 @@ FROM request_rows CROSS JOIN (VALUES (0), (1));
 
 CREATE TEMP TABLE steps AS SELECT n AS step FROM numbers LIMIT {steps};
 INSERT INTO batch_rows (scheduler, step, id, start_ns, end_ns, prefill_size, decode_size,
-    prefill_tokens, decode_tokens, running, waiting, kv_usage)
+    prefill_tokens, decode_tokens, context_tokens, running, waiting, kv_usage)
 SELECT id, step + 1, step * {schedulers} + id, step * {step_ns}, end_of(step), new, old, 600 * new,
-    old, new + old, 0, 0.5
+    old, 620 * (new + old), new + old, 0, 0.5
 FROM (SELECT id, step, {arrivals} * ({tokens} - 1) / {schedulers} AS old,
              ((step + 1) * {arrivals} + {schedulers} - id) / {schedulers}
              - (step * {arrivals} + {schedulers} - id) / {schedulers} AS new

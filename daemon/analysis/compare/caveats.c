@@ -223,6 +223,9 @@ struct caveats caveats_find(const struct compared_side *a, const struct compared
     if (json_is_true(compared_run_at(a->runs, "energy.simulated")) ||
         json_is_true(compared_run_at(b->runs, "energy.simulated")))
         json_array_append_new(warnings, json_string("energy is from simulated devices"));
+    if (json_is_true(compared_run_at(a->runs, "efficiency.simulated")) ||
+        json_is_true(compared_run_at(b->runs, "efficiency.simulated")))
+        json_array_append_new(warnings, json_string("efficiency is against simulated devices"));
     pass_on_warnings(a, warnings);
     pass_on_warnings(b, warnings);
     return caveats;

@@ -15,6 +15,10 @@
 #define LATENCY(name, sample) \
     { name ".mean", sample, STATISTIC_MEAN, 1 }, { name ".p50", sample, P50, 1 }, \
     { name ".p90", sample, P90, 1 }, { name ".p99", sample, P99, 1 }
+/* Neither better nor worse: a smaller KV cache or a cheaper format lowers them, and is faster. */
+#define EFFICIENCY(kind) \
+    { "efficiency." kind ".compute_share", .is_rate = true }, \
+    { "efficiency." kind ".bandwidth_share", .is_rate = true }
 // clang-format on
 
 const struct compared_metric compared_metrics[] = {
@@ -33,6 +37,9 @@ const struct compared_metric compared_metrics[] = {
     { "pace.device_ms.p50", SAMPLE_DEVICE_STEP, P50, 1 },
     { "pace.device_gap_ms.mean", SAMPLE_DEVICE_GAP, STATISTIC_MEAN, 1 },
     { "pace.host_paced_share" },
+    EFFICIENCY("prefill"),
+    EFFICIENCY("decode"),
+    EFFICIENCY("mixed"),
     { "energy.joules_per_output_token", .sign = 1 },
     { "energy.mean_power_w", .sign = 1, .is_rate = true },
     { "workload.input_tokens", SAMPLE_INPUT_TOKENS, STATISTIC_MEAN },

@@ -41,7 +41,7 @@ struct compared_metric {
 
 /* Ends with a row that has no name. */
 extern const struct compared_metric compared_metrics[];
-#define COMPARED_METRICS_MAX 48
+#define COMPARED_METRICS_MAX 64
 
 /* -1 if there is none. */
 int compared_metric_find(const char *name);

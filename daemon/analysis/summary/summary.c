@@ -2,6 +2,7 @@
 
 #include "analysis/describe.h"
 #include "analysis/diagnosis/findings.h"
+#include "analysis/efficiency/efficiency.h"
 #include "analysis/energy.h"
 #include "analysis/nodes.h"
 #include "analysis/operators.h"
@@ -18,6 +19,8 @@ const struct param summary_params[] = {
     { "ttft_limit", PARAM_DURATION, 1e-6, 86400, .help = "goodput: the longest good TTFT" },
     { "tpot_limit", PARAM_DURATION, 1e-6, 86400, .help = "goodput: the longest good TPOT" },
     { "max_findings", PARAM_INTEGER, 0, 100, .help = "so many findings; 0 skips the diagnosis" },
+    { "peak_tflops", PARAM_NUMBER, 1, 1e5, .help = "a chip's peak in 16-bit matrix products" },
+    { "peak_gb_per_s", PARAM_NUMBER, 1, 1e6, .help = "a chip's peak memory bandwidth" },
     { 0 },
 };
 
@@ -31,6 +34,7 @@ struct group {
     struct request_figures requests;
     struct throughput throughput;
     struct batch_figures batches;
+    struct efficiency efficiency;
     struct values gaps_ns;
     struct distribution itl_ms;
 };
@@ -41,6 +45,7 @@ struct group {
 struct summary {
     struct session *session;
     struct limits limits;
+    struct peaks peaks; /* as given */
     size_t max_findings;
     struct workload *workload;
     struct timeline *sketch;
@@ -200,6 +205,21 @@ static int scan_tokens(struct summary *summary, struct error *error)
     return r;
 }
 
+static size_t list_efficiencies(void *context, const struct batch *batch,
+                                struct efficiency *ret[static EFFICIENCY_GROUPS_MAX])
+{
+    struct summary *summary = context;
+    size_t instance = batch->instance < 0 ? WHOLE : instance_group(summary, batch->instance);
+    size_t groups[] = { WHOLE, instance, node_group(summary, batch->node),
+                        phase_group(summary, batch->phase) };
+    size_t count = 0;
+
+    for (size_t i = 0; i < LENGTH(groups); i++)
+        if (i == 0 || groups[i] != WHOLE)
+            ret[count++] = &summary->groups[groups[i]].efficiency;
+    return count;
+}
+
 static void add_sample(void *context, const struct series *series, int64_t time_ns, double value)
 {
     struct summary *summary = context;
@@ -241,6 +261,9 @@ static int compute(struct summary *summary, struct error *error)
     if (r >= 0)
         r = scan_tokens(summary, error);
     if (r >= 0)
+        r = efficiency_scan(session, summary->workload, summary->peaks, list_efficiencies, summary,
+                            error);
+    if (r >= 0)
         r = counters_load(&summary->counters, session, error);
     if (r >= 0)
         r = scan_samples(summary, error);
@@ -273,7 +296,8 @@ static int add_group(json_t *object, const struct summary *summary, size_t index
     json_auto_t *figures = describe_figures(summary->workload, &group->requests, &group->throughput,
                                             &group->itl_ms, &group->batches, summary->limits);
 
-    if (json_object_update(object, figures) < 0)
+    if (json_object_update(object, figures) < 0 ||
+        json_object_set_new(object, "efficiency", efficiency_describe(&group->efficiency)) < 0)
         return -1;
     return meter ? json_object_set_new(object, "energy", describe_energy(summary, index, meter))
                  : 0;
@@ -537,6 +561,8 @@ int summary_build(struct session *session, const json_t *params, json_t **ret, s
     summary->session = session;
     summary->limits.ttft_ms = limit_ms(params, "ttft_limit");
     summary->limits.tpot_ms = limit_ms(params, "tpot_limit");
+    summary->peaks.tflops = params_number(params, "peak_tflops", NAN);
+    summary->peaks.gb_per_s = params_number(params, "peak_gb_per_s", NAN);
     summary->max_findings = params_integer(params, "max_findings", FINDINGS_USUAL);
 
     int r = compute(summary, error);

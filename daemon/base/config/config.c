@@ -24,6 +24,8 @@ const struct param config_params[] = {
     { "socket_group", PARAM_TEXT, 1, 255 },
     { "dcmi", PARAM_TEXT, 1, PATH_MAX },
     { "sample_hz", PARAM_INTEGER, 1, 50 },
+    { "peak_tflops", PARAM_NUMBER, 0, 1e5 },
+    { "peak_gb_per_s", PARAM_NUMBER, 0, 1e6 },
     { "token_file", PARAM_TEXT, 1, PATH_MAX },
     { "allow_from", PARAM_LIST, 1, 64 },
     { "allow_hosts", PARAM_LIST, 1, 255 },

@@ -31,7 +31,7 @@ static void print_cost(const json_t *finding, const json_t *session)
         instance ? " in " : "", instance ?: "",
         time_of_day(json_at(session, "started_at"), number_at(finding, "start_s"), began),
         number_at(finding, "start_s"), number_at(finding, "end_s"),
-        cost && cost_ms > 0 ? cost : "no added latency");
+        cost && cost_ms > 0 ? cost : "no measured cost");
 
     print_paragraph("", line);
 }

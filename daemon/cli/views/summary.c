@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include <math.h>
 
+#include "analysis/efficiency/model_facts.h"
 #include "cli/views/findings.h"
 #include "cli/views/histograms.h"
 #include "cli/views/operators.h"
@@ -43,18 +44,26 @@ static void print_section(const struct column *columns, const json_t *rows)
 }
 
 /* Leaves out those that counted nothing. */
-static void print_members(const struct column *columns, const json_t *object,
-                          const struct titled_key *members)
+static json_t *titled_rows(const json_t *object, const struct titled_key *members,
+                           const char *count)
 {
-    json_auto_t *rows = json_array();
+    json_t *rows = json_array();
 
     for (; members->title; members++) {
         json_auto_t *row = json_copy(json_at(object, members->key));
 
         json_object_set_new(row, "title", json_string(members->title));
-        if (number_at(row, "count") > 0)
+        if (number_at(row, count) > 0)
             json_array_append(rows, row);
     }
+    return rows;
+}
+
+static void print_members(const struct column *columns, const json_t *object,
+                          const struct titled_key *members)
+{
+    json_auto_t *rows = titled_rows(object, members, "count");
+
     print_section(columns, rows);
 }
 
@@ -181,14 +190,15 @@ void summary_print_headline(const json_t *summary)
     print_latencies(summary);
 }
 
+static const struct titled_key batch_kinds[] = {
+    { "Prefill", "prefill" },
+    { "Decode", "decode" },
+    { "Mixed", "mixed" },
+    { 0 },
+};
+
 static void print_batches(const json_t *summary)
 {
-    static const struct titled_key kinds[] = {
-        { "Prefill", "prefill" },
-        { "Decode", "decode" },
-        { "Mixed", "mixed" },
-        { 0 },
-    };
     static const struct column columns[] = {
         { "BATCHES", "title" },
         { "COUNT", "count" },
@@ -199,7 +209,48 @@ static void print_batches(const json_t *summary)
         { 0 },
     };
 
-    print_members(columns, json_at(summary, "batches"), kinds);
+    print_members(columns, json_at(summary, "batches"), batch_kinds);
+}
+
+/* An engine that states nothing of its model is not nagged. */
+static void print_efficiency(const json_t *group, const char *name)
+{
+    static const struct column columns[] = {
+        { "PER CHIP", "title" },
+        { "TFLOP/S", "tflops" },
+        { "OF PEAK", "compute_share", cell_percent, .is_optional = true },
+        { "MEMORY GB/S", "gb_per_s" },
+        { "OF PEAK", "bandwidth_share", cell_percent, .is_optional = true },
+        { 0 },
+    };
+    const json_t *efficiency = json_at(group, "efficiency");
+    const char *reason = json_string_value(json_at(efficiency, "reason"));
+
+    if (!efficiency || (reason && text_equal(reason, MODEL_NOT_STATED)))
+        return;
+    putchar('\n');
+    if (reason)
+        say(stdout, "Peaks       %s%s%s", name ?: "", name ? ": " : "", reason);
+    else
+        say(stdout, "Peaks       %s%s%s TFLOP/s and %s GB/s on each %s%s", name ?: "",
+            name ? ": " : "", CELL(efficiency, "peak_tflops", cell_whole),
+            CELL(efficiency, "peak_gb_per_s", cell_whole),
+            json_string_value(json_at(efficiency, "chip")) ?: "chip", simulated_mark(efficiency));
+
+    json_auto_t *rows = titled_rows(efficiency, batch_kinds, "batches");
+    if (json_array_size(rows) > 0)
+        table_print(columns, rows);
+}
+
+static void print_efficiencies(const json_t *summary)
+{
+    const json_t *instances = json_at(summary, "instances"), *instance;
+    size_t i;
+
+    json_array_foreach (instances, i, instance)
+        print_efficiency(instance, json_array_size(instances) > 1
+                                       ? json_string_value(json_at(instance, "name"))
+                                       : NULL);
 }
 
 static void print_groups(const char *title, const json_t *groups)
@@ -323,6 +374,7 @@ void summary_print(const json_t *summary)
     summary_print_headline(summary);
     histograms_print(json_at(summary, "histograms"));
     print_batches(summary);
+    print_efficiencies(summary);
     if (json_array_size(json_at(summary, "instances")) > 1)
         print_groups("INSTANCE", json_at(summary, "instances"));
     print_nodes(summary);

@@ -192,7 +192,7 @@ void capture_start(struct capture *capture, struct waiter *waiter)
     begin_waiting(capture);
     capture->starter = waiter;
     capture->opened_unix_ns = clock_ns(CLOCK_REALTIME) + delay_ns;
-    host_facts_post(capture->consumer);
+    host_facts_post(capture->consumer, &capture->shared->limits);
     if (capture->start.duration_ns > longest_ns)
         capture_warn(capture, NULL,
                      "the duration is over max_duration, so the capture will end at %.15g s",
@@ -208,7 +208,7 @@ void capture_snapshot(struct capture *capture, const char *reason, struct waiter
 {
     capture->is_snapshot = true;
     capture->state = CAPTURE_RECORDING;
-    host_facts_post(capture->consumer);
+    host_facts_post(capture->consumer, &capture->shared->limits);
     open_window(capture);
     capture_note_devices(capture);
     capture_stop(capture, reason, waiter);

@@ -3,6 +3,7 @@
 #include <sys/utsname.h>
 
 #include "base/text.h"
+#include "collect/capture/capture.h"
 
 static void post_fact(struct consumer *consumer, const char *key, const char *value)
 {
@@ -13,7 +14,15 @@ static void post_fact(struct consumer *consumer, const char *key, const char *va
                          &(struct packet){ PACKET_HOST_FACT, .text = key, .detail = repaired });
 }
 
-void host_facts_post(struct consumer *consumer)
+static void post_peak(struct consumer *consumer, const char *key, double value)
+{
+    char text[24];
+
+    snprintf(text, sizeof(text), "%g", value);
+    post_fact(consumer, key, value > 0 ? text : NULL);
+}
+
+void host_facts_post(struct consumer *consumer, const struct capture_limits *limits)
 {
     struct utsname system;
     char cpus[24];
@@ -25,6 +34,8 @@ void host_facts_post(struct consumer *consumer)
     }
     snprintf(cpus, sizeof(cpus), "%ld", sysconf(_SC_NPROCESSORS_ONLN));
     post_fact(consumer, "cpus", cpus);
+    post_peak(consumer, "peak_tflops", limits->peak_tflops);
+    post_peak(consumer, "peak_gb_per_s", limits->peak_gb_per_s);
 }
 
 void host_facts_post_devices(struct consumer *consumer, const struct sampler *sampler)

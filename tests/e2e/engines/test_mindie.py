@@ -185,6 +185,32 @@ def test_an_instance_is_named_after_its_model_and_copies_stay_apart(daemon, star
     assert sorted(instances) == ["qwen3", "qwen3", "qwen3#2", "qwen3#2"]
 
 
+def test_a_models_work_is_counted_from_its_folder(daemon, start_engine, tmp_path):
+    sizes = {"num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 256, "vocab_size": 9}
+    sizes |= {"num_attention_heads": 4, "layer_types": ["full_attention"], "head_dim": None}
+    names = [f"self_attn.{p}_proj" for p in "qkvo"] + [f"mlp.{p}_proj" for p in ("gate", "up")]
+    model = {"modelWeightPath": str(tmp_path), "worldSize": 2}
+    files = {
+        "conf/config.json": {"BackendConfig": {"ModelDeployConfig": {"ModelConfig": [model]}}},
+        "config.json": sizes | {"model_type": "qwen2", "quantize": "w8a8", "_name_or_path": "/x"},
+        "quant_model_description_w8a8.json": {f"model.layers.0.{n}.weight": "W8A8" for n in names}
+        | {"model.layers.0.mlp.down_proj.weight": "FLOAT"},
+    }
+    (tmp_path / "conf").mkdir()
+    for name, content in files.items():
+        (tmp_path / name).write_text(json.dumps(content, indent=2))
+    engine = start_engine({"MIES_INSTALL_PATH": str(tmp_path)}, workers=1)
+    daemon.start()
+    engine.serve()
+    summary = daemon.stop()
+
+    assert summary["efficiency"]["all"]["batches"] == summary["batches"]["count"]
+    facts = dict(daemon.sql("SELECT key, value FROM process_facts WHERE key LIKE 'model.%'"))
+    assert facts["model.tensor_parallel_size"] == "2"
+    assert (facts["model.format.up_proj"], facts["model.format.down_proj"]) == ("W8A8:1", "FLOAT:1")
+    assert "/x" not in facts.values()
+
+
 @pytest.mark.parametrize("generation", [2, 3])
 def test_an_abort_is_derived_and_marked(daemon, start_engine, generation):
     engine = start_engine(generation=generation)

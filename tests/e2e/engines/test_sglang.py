@@ -18,7 +18,7 @@ import pytest
 import sglang_server
 from harness import Daemon, assert_balanced, query, wait_until
 from sglang_server import Server
-from vllm_server import TIMES, words
+from vllm_server import TIMES, assert_work_is_counted, words
 
 pytestmark = pytest.mark.sglang
 
@@ -206,8 +206,9 @@ def test_counts_and_times_agree_with_the_client(engine):
 
 
 def test_batches_add_up(engine):
-    generations, _ = engine.capture(varied_jobs(16))
+    generations, summary = engine.capture(varied_jobs(16))
 
+    assert_work_is_counted(summary)
     for generation in generations:
         prompt, cached = generation.meta["prompt_tokens"], generation.meta["cached_tokens"]
         turns = engine.turns(generation.id)

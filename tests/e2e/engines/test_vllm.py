@@ -13,7 +13,7 @@ import pytest
 
 import vllm_server
 from harness import Daemon, assert_balanced, wait_until
-from vllm_server import RAY, TIMES, Server, ray_cluster, words
+from vllm_server import RAY, TIMES, Server, assert_work_is_counted, ray_cluster, words
 
 pytestmark = pytest.mark.vllm
 
@@ -168,6 +168,7 @@ class EveryMode:
         preemptions = engine.server.metric("vllm:num_preemptions_total") - preemptions
 
         assert_agrees_with_client(engine, completions, summary)
+        assert_work_is_counted(summary)
         assert engine.daemon.sql("SELECT sum(preemptions) FROM requests") == [(preemptions,)]
         assert (preemptions > 0) == engine.mode.has(SMALL_CACHE)
         if not engine.mode.has(DRAFTS):

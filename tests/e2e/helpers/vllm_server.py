@@ -63,6 +63,16 @@ def ray_cluster(env):
             head.communicate()
 
 
+def assert_work_is_counted(summary):
+    """Of the rigs' Llama. Attention and the output layer add to its layers' products."""
+    efficiency, batches = summary["efficiency"], summary["batches"]
+    assert efficiency["all"], efficiency["reason"]
+    weights = 2 * (2 * 64 * 64 + 2 * 64 * 32 + 3 * 64 * 128)
+    kinds = [batches[kind]["tokens"] for kind in ("prefill", "decode", "mixed")]
+    tokens = sum(kind["count"] * (kind["mean"] or 0) for kind in kinds)
+    assert 1 < efficiency["all"]["flops"] / (2 * weights * tokens) < 4
+
+
 # In turn, since SGLang's cache matches even one token. The lower ones are for fixed prompts.
 FIRST_WORDS = itertools.cycle(range(200, 1024))
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from .. import process
+from .. import model, process
 from ..settings import describe
 
 # By SGLang's names for them. One that a release lacks is left out.
@@ -102,3 +102,33 @@ def describe_settings(settings: Mapping[str, Any], scheduler: Any) -> None:
     facts["max_running_requests"] = scheduler.max_running_requests
     facts["max_total_tokens"] = scheduler.max_total_num_tokens
     describe(facts, NESTED_KEYS, PACKAGES, VARIABLES)
+    model.describe(lambda: model_facts(settings, scheduler))
+
+
+def model_facts(settings: Mapping[str, Any], scheduler: Any) -> dict[str, object]:
+    """Data-parallel attention gives each scheduler a part of the ranks, which share all else."""
+
+    def size(name: str) -> int:
+        return int(settings.get(name) or 1)
+
+    config = scheduler.model_config
+    groups = max(
+        size("attn_dp_size"), size("dp_size") if settings.get("enable_dp_attention") else 1
+    )
+    is_split_further = any(size(name) > 1 for name in ("attn_cp_size", "dcp_size", "moe_dp_size"))
+    deployment = {
+        "dtype": str(config.dtype),
+        "kv_cache_dtype": settings.get("kv_cache_dtype"),
+        "pooling": not config.is_generation or None,
+        "tensor_parallel_size": size("tp_size") // groups,
+        "pipeline_parallel_size": size("pp_size"),
+        "experts_shared_by": groups,
+        "mlp_shared_by": 1 if settings.get("moe_dense_tp_size") == 1 else groups,
+        "lm_head_shared_by": 1 if settings.get("enable_dp_lm_head") else groups,
+        "expert_parallel": size("ep_size") > 1,
+        "not_covered": "context parallelism or moe_dp_size" if is_split_further else None,
+    }
+    modelslim = process.lookup(
+        scheduler.tp_worker.model_runner, "model.quant_config.quant_description"
+    )
+    return deployment | model.facts_of(config.hf_config, config.quantization, modelslim)

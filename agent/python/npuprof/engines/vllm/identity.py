@@ -6,7 +6,7 @@ import multiprocessing
 import os
 from typing import Any
 
-from .. import hooks, process, settings
+from .. import hooks, model, process, settings
 from ..hooks import Around, Hook
 from . import additional_config
 
@@ -95,6 +95,45 @@ def describe_settings(config: Any, scheduler: object) -> None:
     facts = {name: process.lookup(config, paths) for name, paths in SETTINGS.items()}
     facts["scheduler_cls"] = f"{type(scheduler).__module__}.{type(scheduler).__name__}"
     settings.describe(facts, additional_config.KEYS, PACKAGES, VARIABLES)
+    model.describe(lambda: model_facts(config))
+
+
+def model_facts(config: Any) -> dict[str, object]:
+    def get(paths: str) -> Any:
+        return process.lookup(config, paths)
+
+    deployment = {
+        "dtype": str(config.model_config.dtype),
+        "kv_cache_dtype": get("cache_config.cache_dtype"),
+        "pooling": get("model_config.runner_type") == "pooling" or None,
+        "tensor_parallel_size": get("parallel_config.tensor_parallel_size"),
+        "pipeline_parallel_size": get("parallel_config.pipeline_parallel_size"),
+        "experts_shared_by": get("parallel_config.data_parallel_size"),
+        "expert_parallel": get("parallel_config.enable_expert_parallel"),
+        "not_covered": _find_uncovered(config),
+    }
+    quantization, modelslim = (
+        get("model_config.quantization"),
+        get("quant_config.quant_description"),
+    )
+    return deployment | model.facts_of(config.model_config.hf_config, quantization, modelslim)
+
+
+def _find_uncovered(config: Any) -> str | None:
+    """A way to divide the work that the count of FLOPs and bytes does not follow."""
+
+    def is_used(path: str) -> bool:
+        return bool((process.lookup(config, path) or 1) > 1)
+
+    extra = process.lookup(config, "additional_config") or {}
+    sizes = {**extra, **(extra.get("finegrained_tp_config") or {})}
+    if any(is_used(f"parallel_config.{p}_context_parallel_size") for p in ("prefill", "decode")):
+        return "context parallelism"
+    if any(key.endswith("_tensor_parallel_size") and (sizes[key] or 1) > 1 for key in sizes):
+        return "a tensor parallel size for single layers"
+    if is_used("scheduler_config.num_scheduler_steps"):
+        return "multi-step scheduling"
+    return None
 
 
 def _is_one_of_several_servers() -> bool:

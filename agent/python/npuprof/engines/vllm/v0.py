@@ -12,7 +12,7 @@ from typing import Any
 
 import npuprof
 
-from .. import hooks, process
+from .. import hooks, model, process
 from ..hooks import Around, Hook, attributes
 from . import identity
 from .releases import V0_REMOVED
@@ -194,6 +194,8 @@ def _join(engine: Any, *args: Any, **kwargs: Any) -> Around:
     for number, scheduler in enumerate(engine.scheduler):
         hooks.attach(scheduler, ATTACHED, SchedulerRecorder(recorder, scheduler, number))
     identity.describe_settings(engine.vllm_config, engine.scheduler[0])
+    if len(engine.scheduler) > 1:  # their batches are on the same chips at once
+        model.describe(lambda: {"not_covered": "pipeline parallelism in the V0 engine"})
 
 
 _ENGINE = "vllm.engine.llm_engine:LLMEngine"
