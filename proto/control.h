@@ -23,6 +23,7 @@
 #define CONTROL_TEXT_MAX (60u << 10)
 #define CONTROL_INSTANCE_MAX 256u
 #define CONTROL_ORDER_MAX 1024u
+#define CONTROL_PROBLEM_MAX 512u
 
 enum control_type {
     CONTROL_HELLO = 1,
@@ -57,6 +58,17 @@ struct control_window {
 
 /* No session takes this window's events: it is open for the flight recorder alone. */
 #define CONTROL_DETAIL_RECORDER_ONLY (1u << 30)
+
+/*
+ * Record MSPTI's kernels. Where this changes, the ACKNOWLEDGE waits until MSPTI has started, or
+ * until its last kernels are in the ring, and then has this layout.
+ */
+#define CONTROL_DETAIL_KERNELS (1u << 29)
+struct control_acknowledgement {
+    struct control_window window;
+    uint32_t records_kernels;
+    char kernel_problem[CONTROL_PROBLEM_MAX]; /* what is missing, why, and the remedy; or empty */
+};
 
 /*
  * Only to an agent with the fact "takes_operator_orders". It holds from the next SET_WINDOW, for as

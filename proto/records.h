@@ -29,6 +29,8 @@ enum record_kind {
     RECORD_PROXY_SPAN,
     RECORD_PROXY_COUNTER,
     RECORD_STEP,
+    RECORD_KERNEL,
+    RECORD_COLLECTIVE,
 };
 
 struct record {
@@ -173,6 +175,21 @@ struct record_step {
     uint64_t host_start, host_launched, host_end;
     uint64_t device_start, device_launched, device_end;
     uint32_t graph_mode, is_dummy;
+};
+
+/* Argument: the name. */
+struct record_kernel {
+    struct record header;
+    uint64_t start, end;
+    uint32_t task_type; /* a name, such as KERNEL_AICORE */
+    uint16_t device, stream;
+};
+
+struct record_collective {
+    struct record_kernel kernel; /* with no task type */
+    uint64_t count;              /* of its elements */
+    uint32_t data_type;          /* MSPTI's number for theirs */
+    uint32_t group;              /* a name */
 };
 
 #define RECORD_SIZE_MAX 0xfffff8u

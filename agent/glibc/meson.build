@@ -5,9 +5,10 @@
 # have. (.symver cannot do that: it leaves libc named as the file, which loaders before 2.30 hold
 # to.) What has no old version at all is in shims.c. tests/e2e/agent/test_glibc.py finds what is missed.
 moved_to_libc = {
-  'libdl.so.2': ['dlsym'],
+  'libdl.so.2': ['dlerror', 'dlopen', 'dlsym'],
   'libpthread.so.0': [
     'pthread_create',
+    'pthread_detach',
     'pthread_getspecific',
     'pthread_join',
     'pthread_key_create',

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "device.h"
+#include "kernels.h"
 #include "producer.h"
 #include "proto/datagram.h"
 #include "proxy.h"
@@ -27,6 +28,7 @@ static struct {
     _Atomic uint64_t listening_since_ns;
     char order[CONTROL_ORDER_MAX]; /* under the catalog's lock */
     void (*watcher)(bool is_open);
+    struct control_acknowledgement owed; /* the thread's, while MSPTI starts or stops */
 } self = { PTHREAD_MUTEX_INITIALIZER };
 
 static void set_gate(uint32_t window)
@@ -59,8 +61,17 @@ bool link_has_listened_since(uint64_t time_ns)
     return NPUPROF_GATE_IS_SET() && self.listening_since_ns <= time_ns;
 }
 
+static bool wake_thread(void)
+{
+    int wakeup = descriptor_get(&self.wakeup_sender);
+
+    return datagram_send(wakeup, "", 1, -1) == 0 || errno == EAGAIN;
+}
+
 static void disconnect(void)
 {
+    self.owed.window.type = 0;
+    kernels_wish(false, wake_thread);
     move_to_window(0);
     descriptor_close(&self.socket);
 }
@@ -105,6 +116,28 @@ bool proxy_get_order(char order[static CONTROL_ORDER_MAX])
     return true;
 }
 
+static void acknowledge_kernels(void)
+{
+    if (!self.owed.window.type || !kernels_report(&self.owed))
+        return;
+    datagram_send(descriptor_get(&self.socket), &self.owed, sizeof(self.owed), -1);
+    self.owed.window.type = 0;
+}
+
+static void acknowledge(struct control_window message)
+{
+    bool wants_kernels = message.window && message.detail & CONTROL_DETAIL_KERNELS;
+
+    message.type = CONTROL_ACKNOWLEDGE;
+    self.owed.window = message;
+    if (kernels_wish(wants_kernels, wake_thread) || wants_kernels) {
+        acknowledge_kernels();
+        return;
+    }
+    self.owed.window.type = 0;
+    datagram_send(self.socket.fd, &message, sizeof(message), -1);
+}
+
 static void obey_daemon(void)
 {
     union {
@@ -122,8 +155,7 @@ static void obey_daemon(void)
         return;
     self.detail = message.detail;
     move_to_window(message.window == GATE_FORKED || self.must_stop ? 0 : message.window);
-    message.type = CONTROL_ACKNOWLEDGE;
-    datagram_send(self.socket.fd, &message, sizeof(message), -1);
+    acknowledge(message);
 }
 
 /* If this is lost to a full socket, the daemon still reads the facts at its next window. */
@@ -134,13 +166,6 @@ static void announce_facts(void)
 
     recv(self.wakeup_receiver.fd, rings, sizeof(rings), 0);
     datagram_send(descriptor_get(&self.socket), &message, sizeof(message), -1);
-}
-
-static bool wake_thread(void)
-{
-    int wakeup = descriptor_get(&self.wakeup_sender);
-
-    return datagram_send(wakeup, "", 1, -1) == 0 || errno == EAGAIN;
 }
 
 static void *keep_link(void *unused)
@@ -158,8 +183,10 @@ static void *keep_link(void *unused)
                            : (int)(wait_ns / NS_PER_MS) + 1);
         if (descriptor_get(&self.wakeup_receiver) < 0 || fds[1].revents & POLLHUP)
             break;
-        if (fds[1].revents)
+        if (fds[1].revents) {
             announce_facts();
+            acknowledge_kernels();
+        }
         if (fds[0].revents)
             obey_daemon();
         else if (fds[0].fd < 0 && !self.must_stop)
@@ -242,6 +269,7 @@ static void after_fork_in_child(void)
     bool is_wanted = self.is_open || npuprof_gate == GATE_FORKED;
 
     after_fork();
+    kernels_forget();
     set_gate(0); /* the window was the parent's: no watcher is to hear of its end */
     disconnect();
     drop_wakeup();
@@ -282,7 +310,7 @@ bool npuprof_gate_resolve(void)
 
 uint32_t npuprof_detail(void)
 {
-    uint32_t own = CONTROL_DETAIL_OPERATORS | CONTROL_DETAIL_RECORDER_ONLY;
+    uint32_t own = CONTROL_DETAIL_OPERATORS | CONTROL_DETAIL_RECORDER_ONLY | CONTROL_DETAIL_KERNELS;
 
     return npuprof_enabled() ? self.detail & ~own : 0;
 }
@@ -379,6 +407,7 @@ void npuprof_close(void)
     int saved_errno = errno;
 
     agent_initialize();
+    kernels_finish();
     pthread_mutex_lock(&self.lock);
     self.must_stop = true;
     if (self.is_open && wake_thread()) { /* else its descriptors are gone, and it ends by itself */

@@ -9,14 +9,20 @@
 #define HASH_DIGITS_MIN 16
 #define TYPE_SIZE 46
 
-/* A compiled kernel is named static_kernel_TYPE_HASH_..., or the same without the prefix. */
-static void copy_type(char type[static TYPE_SIZE], const char *kernel, const char *end)
+struct strview compiled_kernel_type(const char *kernel, const char *end)
 {
     const char *start = text_after(kernel, "static_kernel_") ?: kernel, *at = start;
 
     while (at < end && !(*at == '_' && strspn(at + 1, "0123456789abcdef") >= HASH_DIGITS_MIN))
         at++;
-    text_copy_to(type, TYPE_SIZE, start, at - start);
+    return (struct strview){ start, at - start };
+}
+
+static void copy_type(char type[static TYPE_SIZE], const char *kernel, const char *end)
+{
+    struct strview view = compiled_kernel_type(kernel, end);
+
+    text_copy_to(type, TYPE_SIZE, view.bytes, view.size);
 }
 
 size_t superkernel_parts(const char *name, char parts[static SUPERKERNEL_PARTS_SIZE])

@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "base/parse/strview.h"
+
 #define SUPERKERNEL_TYPE "SuperKernel"
 #define SUPERKERNEL_PARTS_SIZE 96
 
@@ -15,3 +17,6 @@
  * Gives the length of the name before them, or 0 if it is no superkernel's.
  */
 size_t superkernel_parts(const char *name, char parts[static SUPERKERNEL_PARTS_SIZE]);
+
+/* A compiled kernel is named static_kernel_TYPE_HASH_..., or the same without the prefix. */
+struct strview compiled_kernel_type(const char *kernel, const char *end);

@@ -35,6 +35,7 @@ collect = declare_dependency(
     'agents/arena_reader.c',
     'capture/capture.c',
     'capture/host_facts.c',
+    'capture/kernel_level.c',
     'capture/member.c',
     'capture/members.c',
     'capture/node.c',

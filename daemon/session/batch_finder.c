@@ -30,19 +30,13 @@ struct batch_finder {
 };
 
 // clang-format off
-#define DP_RANK(of) "(SELECT value FROM process_facts WHERE process = " of ".id AND key = 'dp_rank')"
 #define CLOCK_BOUND(of) "(SELECT bound_ns FROM nodes WHERE id = " of ".id >> 32)"
 
-/* A restarted engine keeps its instance, but its new ranks never worked for the old scheduler. */
 static const char schedulers_sql[] =
     "SELECT s.id, (SELECT max(step) FROM batch_rows WHERE scheduler = s.id), "
     "  iif(h.id >> 32 = p.id >> 32, 0, " CLOCK_BOUND("h") " + " CLOCK_BOUND("p") "), "
     "  EXISTS (SELECT 1 FROM process_drops WHERE process IN (p.id, h.id) AND events > 0) "
-    "FROM processes p CROSS JOIN schedulers s CROSS JOIN processes h ON h.id = s.process "
-    "WHERE p.id = ?1 AND iif(EXISTS (SELECT 1 FROM schedulers WHERE process = ?1), h.id = ?1, "
-    "  h.instance = p.instance AND coalesce(" DP_RANK("h") " = " DP_RANK("p") ", 1) "
-    "  AND coalesce(p.joined_ns <= h.left_ns, 1) AND coalesce(h.joined_ns <= p.left_ns, 1)) "
-    "ORDER BY s.id";
+    SCHEDULERS_OF_PROCESS "ORDER BY s.id";
 
 static const char batch_sql[] =
     "SELECT id, start_ns, end_ns, engine_step FROM batch_rows WHERE scheduler = ? AND step = ?";

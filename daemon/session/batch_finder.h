@@ -13,6 +13,20 @@
 #include "base/auto.h"
 #include "session/value.h"
 
+/*
+ * For queries: the schedulers `s`, in the processes `h`, that the process `p`, which is ?1, may be
+ * working for. A restarted engine keeps its instance, but its new ranks never had the old
+ * scheduler.
+ */
+// clang-format off
+#define DP_RANK(of) "(SELECT value FROM process_facts WHERE process = " of ".id AND key = 'dp_rank')"
+#define SCHEDULERS_OF_PROCESS \
+    "FROM processes p CROSS JOIN schedulers s CROSS JOIN processes h ON h.id = s.process " \
+    "WHERE p.id = ?1 AND iif(EXISTS (SELECT 1 FROM schedulers WHERE process = ?1), h.id = ?1, " \
+    "  h.instance = p.instance AND coalesce(" DP_RANK("h") " = " DP_RANK("p") ", 1) " \
+    "  AND coalesce(p.joined_ns <= h.left_ns, 1) AND coalesce(h.joined_ns <= p.left_ns, 1)) "
+// clang-format on
+
 struct found_batch {
     int64_t id;              /* 0 if there is none, or no telling */
     int64_t scheduler, step; /* its key */

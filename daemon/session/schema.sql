@@ -11,7 +11,7 @@ CREATE TABLE session (
     id          TEXT NOT NULL,
     name        TEXT,
     state       TEXT NOT NULL,    -- recording, complete, interrupted
-    level       TEXT NOT NULL,    -- service
+    level       TEXT NOT NULL,    -- service, kernel, operator
     origin_ns   INTEGER NOT NULL, -- when the window opened, since the Unix epoch
     duration_ns INTEGER NOT NULL, -- while recording, up to the last commit
     stop_reason TEXT,             -- request, duration, steps, time_limit, size_limit, ...

@@ -7,8 +7,8 @@
 #define WEEK_S (7 * 86400)
 #define STEPS_MAX 1e15
 
-static const char *const levels[] = { "service", "operator", "Level_none", "Level0",
-                                      "Level1",  "Level2",   NULL };
+static const char *const levels[] = { "service", "kernel", "operator", "Level_none",
+                                      "Level0",  "Level1", "Level2",   NULL };
 static const char *const aic_metrics[] = { "AiCoreNone",
                                            "PipeUtilization",
                                            "ArithmeticUtilization",
@@ -43,7 +43,7 @@ const struct param window_params[] = {
     { "stacks", PARAM_BOOLEAN, .help = "Operators: with Python stacks, which is slow" },
     { "shapes", PARAM_BOOLEAN, .help = "Operators: with the shapes of PyTorch's calls" },
     { "memory", PARAM_BOOLEAN, .help = "Operators: with memory use" },
-    { "ranks", PARAM_LIST, 1, 9, .help = "Operators: only of these ranks" },
+    { "ranks", PARAM_LIST, 1, 9, .help = "Operators or kernels: only of these ranks" },
     { 0 },
 };
 
@@ -70,7 +70,7 @@ static int parse_ranks(struct operator_options *options, const json_t *ranks, st
 
 static int refuse_operator_options(const json_t *params, struct error *error)
 {
-    static const char *const names[] = { "aic_metrics", "stacks", "shapes", "memory", "ranks" };
+    static const char *const names[] = { "aic_metrics", "stacks", "shapes", "memory" };
 
     for (size_t i = 0; i < LENGTH(names); i++) {
         const json_t *value = json_object_get(params, names[i]);
@@ -84,9 +84,14 @@ static int refuse_operator_options(const json_t *params, struct error *error)
 static int parse_operators(struct start *start, const json_t *params, struct error *error)
 {
     const char *level = params_text(params, "level", "service");
+    const json_t *ranks = json_object_get(params, "ranks");
 
-    if (text_equal(level, "service"))
-        return refuse_operator_options(params, error);
+    start->kernels = text_equal(level, "kernel");
+    if (text_equal(level, "service") && ranks)
+        return refuse(error, "'ranks' needs level=operator or level=kernel");
+    if (text_equal(level, "service") || start->kernels)
+        return refuse_operator_options(params, error)
+                   ?: parse_ranks(&start->operators, ranks, error);
     if (text_equal(level, "operator"))
         level = "Level1";
 
@@ -103,7 +108,7 @@ static int parse_operators(struct start *start, const json_t *params, struct err
         return refuse(error, "'start_step' does not go with an operator level; use 'delay'");
     if (!has_counters && !text_equal(start->operators.aic_metrics, "AiCoreNone"))
         return refuse(error, "'aic_metrics' needs level=operator, Level1 or Level2");
-    return parse_ranks(&start->operators, json_object_get(params, "ranks"), error);
+    return parse_ranks(&start->operators, ranks, error);
 }
 
 static void parse_lists(struct start *start, const json_t *params)

@@ -32,6 +32,7 @@ struct start {
     int64_t sample_hz;
     int64_t host_usage_hz, npu_memory_hz; /* or START_ALL_SAMPLES */
     bool worker_spans;
+    bool kernels; /* level=kernel. Of `operators`, only the ranks then hold */
     struct operator_options operators;
 };
 

@@ -11,7 +11,7 @@
 // clang-format off
 /* `ranks` are the instance's profiles, with their time; `kernels` their computing operators. */
 #define WITH_RANKS \
-    "WITH ranks AS MATERIALIZED (SELECT profile, f.rank, coalesce('rank ' || f.rank, 'the device') " \
+    "WITH ranks AS MATERIALIZED (SELECT profile, format, f.rank, coalesce('rank ' || f.rank, 'the device') " \
     "  || coalesce(' on ' || " NODE_NAME("f.node") ", '') AS who, " \
     "  min(start_ns) AS start_ns, total(computing_ns) AS computing, total(free_ns) AS free, " \
     "  total(communication_ns - overlapped_ns) AS exposed, " \
@@ -38,31 +38,57 @@ static const char idle_sql[] =
     "SELECT share >= 0.2, lost, printf('%s had nothing to run for %.0f %% of the time.', "
     "  iif(rank IS NULL, 'The NPU', 'On ' || who || ' the NPU'), 100 * share), rank, share AS free_share, 0.2 AS threshold FROM each ORDER BY share DESC";
 
-/* The last to reach a collective waits least in it. */
+/*
+ * `parts` are the ranks' parts in collectives: peers share the name, the group and the `call`. Under
+ * MSPTI a name recurs in each step, and replicas number their steps apart, so peers are those that
+ * end together. Outside steps the name has no number, and they must end closer still.
+ */
+#define PARTS \
+    ", ends AS (SELECT profile, name, group_id, type, duration_ns, c.start_ns + duration_ns AS end_ns, " \
+    "  iif(step IS NULL, 2e4, 1e6) AS near_ns FROM ranks JOIN collective_rows c USING (profile) " \
+    "  WHERE format = 'mspti'), " \
+    "parts AS (SELECT profile, name, group_id, type, duration_ns, step AS call " \
+    "  FROM ranks JOIN collective_rows USING (profile) WHERE format != 'mspti' " \
+    "  UNION ALL SELECT profile, name, group_id, type, duration_ns, " \
+    "  total(is_apart) OVER (PARTITION BY name, group_id ORDER BY end_ns ROWS UNBOUNDED PRECEDING) " \
+    "  FROM (SELECT *, end_ns - lag(end_ns) OVER (PARTITION BY name, group_id ORDER BY end_ns) > near_ns " \
+    "    AS is_apart FROM ends)) "
+#define IS_POINT_TO_POINT "(type LIKE '%send%' OR type LIKE '%rec%v%')"
+
+/*
+ * The last to reach a collective waits least in it. Its device is the cause if its own kernels take
+ * longer than the others' by half of their wait or more.
+ */
 static const char straggler_sql[] =
-    ", calls AS MATERIALIZED (SELECT profile, min(duration_ns) AS least, "
+    PARTS ", calls AS MATERIALIZED (SELECT profile, min(duration_ns) AS least, "
     "  (total(duration_ns) - min(duration_ns)) / (count(*) - 1) - min(duration_ns) AS lost "
-    "  FROM collective_rows JOIN ranks USING (profile) "
-    "  WHERE type NOT LIKE '%send%' AND type NOT LIKE '%rec%v%' "
-    "  GROUP BY name, group_id, step HAVING count(DISTINCT profile) = count(*) AND count(*) > 1), "
+    "  FROM parts WHERE NOT " IS_POINT_TO_POINT
+    "  GROUP BY name, group_id, call HAVING count(DISTINCT profile) = count(*) AND count(*) > 1), "
     "each AS (SELECT profile, count(*) AS last, total(lost) AS lost, "
     "  (SELECT count(*) FROM calls) AS calls FROM calls GROUP BY profile), "
-    "sided AS (SELECT *, iif(free - (SELECT avg(free) FROM ranks) > computing - (SELECT avg(computing) FROM ranks), "
-    "  'host', 'device') AS late_side FROM each JOIN ranks USING (profile)) "
+    "sided AS (SELECT *, iif(computing - (SELECT avg(computing) FROM ranks o WHERE o.profile != each.profile) "
+    "  < lost / 2, 'host', 'device') AS late_side FROM each JOIN ranks USING (profile)) "
     "SELECT last >= 0.7 * calls AND lost >= 0.05 * span, lost, "
     "  printf('In %d of %d collectives the others waited for %s, whose %s was slower.', "
     "  last, calls, who, late_side), rank, "
     "  last AS late_collectives, calls AS collectives, lost / span AS time_share, 0.7 AS threshold, "
     "  late_side FROM sided WHERE calls >= 10 ORDER BY last DESC";
 
-/* On the rank with the least, and by each collective's shortest time: the rest may be waiting. */
-static const char communication_sql[] =
-    ", calls AS (SELECT min(duration_ns) AS least FROM collective_rows JOIN ranks USING (profile) "
-    "  GROUP BY name, group_id, step) "
-    "SELECT min(exposed, coalesce((SELECT total(least) FROM calls GROUP BY NULL), span)) >= 0.3 * span, exposed, "
-    "  printf('Communication that nothing hides takes at least %.0f %% of the time on every rank.', "
-    "  100 * exposed / span), exposed / span AS least_share, 0.3 AS threshold, "
-    "  (SELECT count(*) FROM ranks) AS ranks FROM ranks WHERE ranks > 1 ORDER BY exposed / span";
+/*
+ * On the rank with the least, and by each collective's shortest time: the rest may be waiting. The
+ * remedy depends on the parallelism, which shows in the kind of call that takes the most time.
+ */
+#define COMMUNICATION_SQL(parallelism) \
+    PARTS ", calls AS (SELECT min(duration_ns) AS least FROM parts GROUP BY name, group_id, call), " \
+    "main AS (SELECT CASE WHEN " IS_POINT_TO_POINT " THEN 'pipeline' WHEN type LIKE '%alltoall%' " \
+    "  THEN 'expert' WHEN type LIKE '%allreduce%' THEN 'tensor' END AS parallelism " \
+    "  FROM collective_rows JOIN ranks USING (profile) GROUP BY 1 ORDER BY total(duration_ns) DESC LIMIT 1) " \
+    "SELECT CASE WHEN exposed < 0.3 * span OR (SELECT * FROM main) IS NOT " parallelism " THEN 0 " \
+    "  ELSE coalesce((SELECT total(least) FROM calls GROUP BY NULL), span) >= 0.3 * span END, exposed, " \
+    "  printf('Communication that nothing hides takes at least %.0f %% of the time on every rank.', " \
+    "  100 * exposed / span), exposed / span AS least_share, 0.3 AS threshold, " \
+    "  (SELECT count(*) FROM ranks) AS ranks, " parallelism " AS parallelism " \
+    "FROM (SELECT * FROM ranks ORDER BY exposed / span LIMIT 1) WHERE ranks > 1"
 
 /*
  * A fused kernel's wait for its peers is not recorded. Its shortest call shows what the work takes,
@@ -159,7 +185,8 @@ static const char links_sql[] =
 
 /* A copy is in a run if it is one of four that follow each other within 50 µs. */
 static const char copies_sql[] =
-    ", streams AS MATERIALIZED (SELECT id, profile FROM tracks JOIN ranks USING (profile) WHERE layer = 'hardware'), "
+    ", streams AS MATERIALIZED (SELECT id, profile FROM tracks JOIN ranks USING (profile) "
+    "  WHERE layer = 'hardware' AND format != 'mspti'), "
     "every AS MATERIALIZED (SELECT s.rowid AS place, profile, track, start_ns, duration_ns "
     "  FROM slice_rows s CROSS JOIN streams ON id = track "
     "  WHERE track BETWEEN (SELECT min(id) FROM streams) AND (SELECT max(id) FROM streams) " /* a quick sieve */
@@ -272,19 +299,36 @@ static const char *check_query(struct evaluation *evaluation)
 }
 
 #define NEEDS_LEVEL_1 "operator types need Level1 or more"
+#define USE_AIV                                                                     \
+    {                                                                               \
+        ANY_ENGINE, "Set HCCL_OP_EXPANSION_MODE=AIV", "!HCCL_OP_EXPANSION_MODE=AIV" \
+    }
+#define COMM_BOUND(parallelism, ...)                                        \
+    {                                                                       \
+        "comm_bound", check_query,                                          \
+            .query = { COMMUNICATION_SQL(parallelism),                      \
+                       "one rank cannot tell communication from waiting" }, \
+            .explains = SLOWS_ALL, .remedies = REMEDIES(__VA_ARGS__)        \
+    }
 
 const struct rule operator_rules[] = {
     { "host_bound", check_query, .query = { idle_sql, "no operator was traced to a batch" },
       .explains = SLOWS_ALL " fusion_candidate", .remedies = host_bound_remedies },
     { "slow_rank", check_query, .query = { straggler_sql, "no two ranks share 10 collectives" },
       .explains = SLOWS_ALL " peer_wait", .remedies = slow_rank_remedies },
-    { "comm_bound", check_query,
-      .query = { communication_sql, "one rank cannot tell communication from waiting" },
-      .explains = SLOWS_ALL,
-      .remedies =
-          REMEDIES({ ANY_ENGINE, "Set HCCL_OP_EXPANSION_MODE=AIV", "!HCCL_OP_EXPANSION_MODE=AIV" },
-                   { ANY_ENGINE, "Use less tensor and more data parallelism, and keep tensor "
-                                 "parallelism within one node" }) },
+    COMM_BOUND("'tensor'", USE_AIV,
+               { ANY_ENGINE,
+                 "Use less tensor and more data parallelism, and keep tensor parallelism within "
+                 "one node",
+                 "!tensor_parallel_size=1 !tp_size=1" }),
+    COMM_BOUND("'expert'", USE_AIV,
+               { ANY_ENGINE, "Most of it is the experts' all-to-all: spread the experts over "
+                             "fewer ranks, or keep those within one node" }),
+    COMM_BOUND("'pipeline'",
+               { ANY_ENGINE, "Most of it is pipeline stages waiting for each other: keep more "
+                             "requests in flight, even out the stages' layers, or use fewer "
+                             "stages" }),
+    COMM_BOUND("NULL", USE_AIV, { ANY_ENGINE, "Keep each group of ranks within one node" }),
     { "peer_wait", check_query,
       .query = { peer_wait_sql, "no fused communication kernel with known shapes ran 10 times" },
       .explains = SLOWS_ALL,
@@ -317,7 +361,7 @@ const struct rule operator_rules[] = {
           REMEDIES({ ANY_ENGINE,
                      "Check that link's state, lanes and error counts, and what else uses it" }) },
     { "copy_runs", check_query,
-      .query = { copies_sql, "the capture has no timeline of the device" },
+      .query = { copies_sql, "the capture has no timeline of the device's copies" },
       .explains = SLOWS_ALL " host_bound",
       .remedies = REMEDIES({ ANY_ENGINE, "Join small copies into one, from pinned memory, or keep "
                                          "those tensors on the device" }) },

@@ -15,6 +15,7 @@ union message {
     uint32_t type;
     struct control_hello hello;
     struct control_window window;
+    struct control_acknowledgement acknowledgement;
     struct control_request request;
     char bytes[sizeof(struct control_request) + CONTROL_TEXT_MAX];
 };
@@ -154,14 +155,30 @@ static int take_window_request(struct peer *peer, const union message *message, 
     return -ECONNRESET;
 }
 
+static void note_kernels(struct peer *peer, const struct control_acknowledgement *answer,
+                         size_t size)
+{
+    bool is_whole = size >= sizeof(*answer);
+
+    peer->records_kernels = is_whole && answer->records_kernels;
+    if (is_whole && answer->kernel_problem[0])
+        text_copy_to(peer->kernel_problem, sizeof(peer->kernel_problem), answer->kernel_problem,
+                     strnlen(answer->kernel_problem, sizeof(answer->kernel_problem)));
+    else if (!is_whole && peer->is_asked_for_kernels)
+        snprintf(peer->kernel_problem, sizeof(peer->kernel_problem),
+                 "its agent is of an earlier release; upgrade npuprof in the engine");
+}
+
 static int take_from_agent(struct peer *peer, const union message *message, size_t size)
 {
     if (message->type == CONTROL_FACTS_CHANGED) {
         peer_read_facts(peer);
         peer->handlers->on_facts(peer->context, peer);
     } else if (message->type == CONTROL_ACKNOWLEDGE && size >= sizeof(message->window) &&
-               message->window.window == peer->window && !peer->has_acknowledged) {
+               message->window.window == peer->window && !peer->has_acknowledged &&
+               !(message->window.detail & CONTROL_DETAIL_KERNELS) == !peer->is_asked_for_kernels) {
         peer->has_acknowledged = true;
+        note_kernels(peer, &message->acknowledgement, size);
         peer->handlers->on_acknowledge(peer->context, peer);
     }
     return 0;
@@ -257,6 +274,7 @@ void peer_set_window(struct peer *peer, bool is_recording, uint32_t detail)
     }
     peer->window = message.window;
     peer->has_acknowledged = false;
+    peer->is_asked_for_kernels = detail & CONTROL_DETAIL_KERNELS;
     if (datagram_send(peer->fd, &message, sizeof(message), -1) < 0)
         shutdown(peer->fd, SHUT_RDWR); /* it reconnects when it runs again */
 }

@@ -45,8 +45,10 @@ struct peer {
     uint32_t catalog_offset;
     uint32_t window; /* the last that it was told */
     bool has_acknowledged;
-    struct member *member;     /* while it is in a capture */
-    struct sequence *sequence; /* while the flight recorder is on */
+    bool is_asked_for_kernels, records_kernels;
+    char kernel_problem[CONTROL_PROBLEM_MAX]; /* until its capture has told of it */
+    struct member *member;                    /* while it is in a capture */
+    struct sequence *sequence;                /* while the flight recorder is on */
     struct tracked_process tracked;
     struct membership membership;
     TAILQ_ENTRY(peer) link;
@@ -65,6 +67,12 @@ DEFINE_AUTO(peer)
  * on whatever is asked. A peer that cannot be told is hung up on.
  */
 void peer_set_window(struct peer *peer, bool is_recording, uint32_t detail);
+
+/* Also while it is starting or stopping that. */
+static inline bool peer_may_run_mspti(const struct peer *peer)
+{
+    return peer->records_kernels || (peer->is_asked_for_kernels && !peer->has_acknowledged);
+}
 
 /* Whether that fact is the daemon's to state, and not an agent's. */
 bool is_daemons_fact(const char *key);

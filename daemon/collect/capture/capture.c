@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "collect/capture/host_facts.h"
+#include "collect/capture/kernel_level.h"
 #include "collect/capture/notes.h"
 #include "proto/clock.h"
 
@@ -116,6 +117,7 @@ static void begin_recording(struct capture *capture)
 static void close_file(struct capture *capture)
 {
     alarm_cancel(capture->deadline);
+    kernel_level_warn(capture);
     members_dismiss(capture);
     if (capture->shared->recorder) /* the agents never stopped */
         capture->stopped_ns = monotonic_ns();
@@ -132,6 +134,8 @@ static void advance(struct capture *capture)
         alarm_cancel(capture->deadline);
         capture->state = CAPTURE_RECORDING;
     }
+    if (capture->state == CAPTURE_RECORDING)
+        kernel_level_warn(capture);
     if (capture->state == CAPTURE_STOPPING && members_have_acknowledged(capture))
         close_file(capture);
     if (capture->state != CAPTURE_STARTING && capture->progress.is_created)

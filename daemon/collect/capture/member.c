@@ -135,6 +135,21 @@ static int64_t cut_segment(struct segment **segment, size_t room)
     return events - kept;
 }
 
+/* They would push all else out of the flight recorder within seconds. MSPTI's have their own ring.
+ */
+static bool has_only_kernels(const struct segment *segment)
+{
+    const uint32_t kinds =
+        1u << RECORD_KERNEL | 1u << RECORD_COLLECTIVE | 1u << RECORD_PADDING | 1u << RECORD_THREAD;
+    size_t offset = 0;
+
+    for (const struct record *record;
+         (record = decode_next(segment->bytes, segment->size, &offset));)
+        if (record_kind(record) > RECORD_COLLECTIVE || !(kinds >> record_kind(record) & 1))
+            return false;
+    return offset > 0 && offset == segment->size;
+}
+
 /* With no room, events wait in the ring; if that fills, the agent counts what it drops. */
 static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
 {
@@ -156,10 +171,10 @@ static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
         give_up(member);
     if (r <= 0)
         return 0;
-    if (segment)
-        sequence_add_segment(member->peer->sequence, segment);
-    else
+    if (!segment)
         sequence_add_drops(member->peer->sequence, DROP_BACKLOG, events);
+    else if (!has_only_kernels(segment))
+        sequence_add_segment(member->peer->sequence, segment);
     read_catalog(member);
     if (!segment || member->is_over) {
         post_drops(member, member->is_over ? DROP_OTHER : DROP_BACKLOG, events);

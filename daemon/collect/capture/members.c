@@ -1,6 +1,7 @@
 #include "collect/capture/members.h"
 
 #include "agent/npuprof.h"
+#include "collect/capture/kernel_level.h"
 #include "collect/capture/notes.h"
 #include "proto/clock.h"
 
@@ -71,6 +72,8 @@ static bool admit(struct capture *capture, struct peer *peer, uint32_t source, b
 
     if (orders_give(capture, peer, source))
         detail |= CONTROL_DETAIL_OPERATORS;
+    if (kernel_level_asks(capture, peer))
+        detail |= CONTROL_DETAIL_KERNELS;
 
     struct member *member = member_new(capture, capture->consumer, &capture->selection, peer,
                                        source, detail, is_played);

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "collect/agents/census.h"
+#include "collect/capture/kernel_level.h"
 #include "collect/capture/notes.h"
 #include "collect/sampling/links.h"
 #include "proto/clock.h"
@@ -198,7 +199,11 @@ static bool on_order(void *context, struct capture *capture, const struct operat
 static bool is_profiled(void *context, int device)
 {
     struct node *node = context;
+    const struct capture *capture;
 
+    TAILQ_FOREACH (capture, &node->captures, link)
+        if (kernel_level_runs_on(capture, device))
+            return true;
     return node->handlers.is_profiled(node->handlers.context, device);
 }
 

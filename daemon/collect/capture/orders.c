@@ -15,20 +15,22 @@
 #define SECONDS_DEFAULT 5.0
 #define SECONDS_MAX 60.0
 
-/* Each data-parallel replica counts its ranks from 0, but HCCL and its profiles count through. */
-static int64_t job_rank(const struct peer *peer)
+/* A program that states no role may be anything. */
+static bool can_obey(const struct start *start, const struct peer *peer)
 {
-    int64_t rank = facts_number(peer->facts, "job_rank");
-
-    return rank >= 0 ? rank : facts_number(peer->facts, "rank");
+    if (start->kernels)
+        return strstr(peer_fact(peer, "role", "worker"), "worker");
+    return start->operators.level && peer_fact(peer, "takes_operator_orders", NULL);
 }
 
-static bool is_chosen(const struct operator_options *options, const struct peer *peer)
+bool orders_is_chosen(const struct start *start, const struct peer *peer)
 {
-    if (!options->level || !peer_fact(peer, "takes_operator_orders", NULL))
+    const struct operator_options *options = &start->operators;
+
+    if (!can_obey(start, peer))
         return false;
     for (size_t i = 0; i < options->rank_count; i++)
-        if (options->ranks[i] == job_rank(peer))
+        if (options->ranks[i] == facts_job_rank(peer->facts))
             return true;
     return options->rank_count == 0;
 }
@@ -76,10 +78,10 @@ bool orders_give(struct capture *capture, struct peer *peer, uint32_t source)
 {
     struct operator_order order = { .process = source + 1,
                                     .credentials = peer->credentials,
-                                    .rank = job_rank(peer) };
+                                    .rank = facts_job_rank(peer->facts) };
     char label[PEER_LABEL_SIZE];
 
-    if (!is_chosen(&capture->start.operators, peer))
+    if (!capture->start.operators.level || !orders_is_chosen(&capture->start, peer))
         return false;
     if (make_ticket(order.ticket) && send_order(peer, &capture->start, order.ticket) &&
         capture->shared->on_order(capture->shared->context, capture, &order))
@@ -110,8 +112,8 @@ static bool has_worker(const struct capture *capture, const int64_t *rank)
     struct member *member;
 
     TAILQ_FOREACH (member, &capture->members.list, link)
-        if (is_chosen(&capture->start.operators, member->peer) &&
-            (!rank || *rank == job_rank(member->peer)))
+        if (orders_is_chosen(&capture->start, member->peer) &&
+            (!rank || *rank == facts_job_rank(member->peer->facts)))
             return true;
     return false;
 }
@@ -121,16 +123,19 @@ void orders_warn_of_start(struct capture *capture)
     const struct start *start = &capture->start;
     const struct operator_options *options = &start->operators;
 
-    if (!options->level)
+    if (!options->level && !start->kernels)
         return;
-    if (start->num_steps > STEPS_MAX || (double)start->duration_ns > SECONDS_MAX * NS_PER_S)
+    if (options->level &&
+        (start->num_steps > STEPS_MAX || (double)start->duration_ns > SECONDS_MAX * NS_PER_S))
         capture_warn(capture, "operator_limit",
                      "operators are recorded for no more than the first %d steps and %.0f s",
                      STEPS_MAX, SECONDS_MAX);
     if (!options->rank_count && !has_worker(capture, NULL))
         capture_warn(capture, "no_operator_worker",
-                     "no worker of vLLM or SGLang was connected at the start to record operators; "
-                     "for other programs, see npuprof msprof");
+                     start->kernels ? "no process with the role worker was connected at the start "
+                                      "to record kernels"
+                                    : "no worker of vLLM or SGLang was connected at the start to "
+                                      "record operators; for other programs, see npuprof msprof");
     for (size_t i = 0; i < options->rank_count; i++)
         if (!has_worker(capture, &options->ranks[i]))
             capture_warn(capture, "no_operator_worker",

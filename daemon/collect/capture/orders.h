@@ -8,6 +8,7 @@
 #define FACT_OPERATORS_STATE "operators.state"
 
 struct capture;
+struct start;
 
 struct operator_order {
     char ticket[TICKET_SIZE]; /* a secret, which admits the worker's reports to this session */
@@ -15,6 +16,9 @@ struct operator_order {
     struct ucred credentials;
     int64_t rank; /* negative: none */
 };
+
+/* Whether it is among the workers whose operators or kernels the window wants. */
+bool orders_is_chosen(const struct start *start, const struct peer *peer);
 
 /* Before the agent is told of the window. False if it gets no order. */
 bool orders_give(struct capture *capture, struct peer *peer, uint32_t source);

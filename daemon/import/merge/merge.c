@@ -256,18 +256,18 @@ static void put_shared(struct merger *merger)
 static void describe(struct merger *merger)
 {
     const struct session *first = merger->parts.items[0].session;
-    bool has_operators = false;
+    const char *level = "service";
 
     VECTOR_FOREACH (part, &merger->parts) {
         put_node(merger, part);
-        has_operators |= !text_equal(part->session->level, "service");
+        if (!text_equal(level, "operator") && !text_equal(part->session->level, "service"))
+            level = text_equal(part->session->level, "kernel") ? "kernel" : "operator";
     }
     put_shared(merger);
     writer_put(merger->writer,
                "UPDATE session SET name = ?, state = 'complete', level = ?, origin_ns = ?, "
                "duration_ns = (SELECT max(end_ns) FROM nodes), stop_reason = 'merge'",
-               TEXT(first->name), TEXT(has_operators ? "operator" : "service"),
-               INTEGER(merger->origin_ns));
+               TEXT(first->name), TEXT(level), INTEGER(merger->origin_ns));
 }
 
 static void warn_of_absences(struct merger *merger, const struct merge *merge)

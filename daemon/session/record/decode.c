@@ -310,6 +310,8 @@ static int decode_batch_end(struct decoder *decoder, struct source *source, UNUS
         return steps->start_step || steps->num_steps ? pass_over_step(decoder, end_ns)
                                                      : DROP_MALFORMED;
     steps->is_done |= step == steps->num_steps;
+    if (step == steps->num_steps)
+        decoder->recording->kernels.closed_ns = end_ns;
     return FATE_STORED;
 }
 
@@ -357,6 +359,33 @@ static int decode_step(struct decoder *decoder, struct source *source, UNUSED ui
     return FATE_STORED;
 }
 
+/* One that is held is no part of the receipt yet: see kernels.h. */
+static int decode_kernel(struct decoder *decoder, struct source *source, UNUSED uint32_t ring,
+                         const struct record *record)
+{
+    const struct record_kernel *task = (const void *)record;
+    const struct record_collective *call =
+        record_kind(record) == RECORD_COLLECTIVE ? (const void *)record : NULL;
+    struct live_kernel kernel = {
+        from_monotonic(decoder, source, task->start),
+        from_monotonic(decoder, source, task->end),
+        { call ? call->count : 0, record->argument, call ? call->data_type : task->task_type,
+          call != NULL },
+        call ? call->group : 0,
+        task->stream,
+    };
+
+    if (!decoder->recording->takes_kernels)
+        return FATE_OUTSIDE;
+    if (kernel.start_ns == UNKNOWN || kernel.end_ns < kernel.start_ns ||
+        !find_name(source, MAX(record->argument, MAX(task->task_type, kernel.group))))
+        return DROP_MALFORMED;
+    if (decoder->steps.start_step && kernel.start_ns < 0)
+        return FATE_OUTSIDE;
+    return kernels_hold(&decoder->recording->kernels, source, task->device, &kernel) ? FATE_OUTSIDE
+                                                                                     : DROP_LIMIT;
+}
+
 static const struct kind {
     int (*decode)(struct decoder *decoder, struct source *source, uint32_t ring,
                   const struct record *record);
@@ -374,6 +403,8 @@ static const struct kind {
     [RECORD_PROXY_SPAN] = { decode_span, sizeof(struct record_proxy_span) },
     [RECORD_PROXY_COUNTER] = { decode_counter, sizeof(struct record_counter) },
     [RECORD_STEP] = { decode_step, sizeof(struct record_step) },
+    [RECORD_KERNEL] = { decode_kernel, sizeof(struct record_kernel) },
+    [RECORD_COLLECTIVE] = { decode_kernel, sizeof(struct record_collective) },
 };
 
 static const struct kind *kind_of(const struct record *record)

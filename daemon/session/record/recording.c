@@ -9,6 +9,7 @@ void recording_free(struct recording *recording)
 {
     if (!recording)
         return;
+    kernels_clear(&recording->kernels);
     samples_clear(&recording->samples);
     spans_clear(&recording->spans);
     batch_finder_free(recording->finder);
@@ -23,7 +24,9 @@ static void store_description(struct writer *writer, const struct start *start)
 {
     writer_put(writer, "UPDATE session SET name = ?, sample_hz = ?, level = ?", TEXT(start->name),
                INTEGER(start->sample_hz ?: UNKNOWN),
-               TEXT(start->operators.level ? "operator" : "service"));
+               TEXT(start->operators.level ? "operator"
+                    : start->kernels       ? "kernel"
+                                           : "service"));
     for (size_t i = 0; i < start->label_count; i++)
         writer_put(writer, "INSERT INTO labels VALUES (?, ?)", TEXT(start->labels[i].key),
                    TEXT(start->labels[i].value));
@@ -48,6 +51,8 @@ int recording_new(struct recording **ret, const char *path, const char *id,
     if (!recording->requests || !recording->finder)
         return error_no_memory(error);
     recording->batches = (struct batches){ .writer = writer, .requests = recording->requests };
+    recording->takes_kernels = start->kernels;
+    recording->kernels = (struct kernels){ .tables.kinds.writer = writer, .closed_ns = UNKNOWN };
     store_description(writer, start);
     recording_set_host_fact(recording, "npuprof_version", NPUPROF_VERSION);
 
@@ -90,6 +95,10 @@ int recording_commit(struct recording *recording, int64_t duration_ns, struct er
     batches_flush(&recording->batches);
     flush_sources(recording);
     tie_steps(recording, duration_ns);
+    if (recording->takes_kernels) {
+        kernels_write(&recording->kernels, duration_ns);
+        flush_sources(recording); /* for their receipts */
+    }
     writer_put(recording->writer, "UPDATE session SET duration_ns = max(?, 0)",
                INTEGER(duration_ns));
 
@@ -110,6 +119,7 @@ static int seal(struct recording *recording, const char *state, const char *stop
 int recording_finish(struct recording *recording, int64_t duration_ns, const char *stop_reason,
                      struct error *error)
 {
+    recording->kernels.is_complete = true;
     return recording_commit(recording, duration_ns, error)
                ?: seal(recording, "complete", stop_reason, error);
 }

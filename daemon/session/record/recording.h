@@ -2,6 +2,7 @@
 #pragma once
 
 #include "session/record/batches.h"
+#include "session/record/kernels.h"
 #include "session/record/rank_steps.h"
 #include "session/record/samples.h"
 #include "session/record/spans.h"
@@ -17,6 +18,8 @@ struct recording {
     struct batch_finder *finder;
     struct spans spans;
     struct samples samples;
+    bool takes_kernels;
+    struct kernels kernels;
 };
 
 int recording_new(struct recording **ret, const char *path, const char *id,

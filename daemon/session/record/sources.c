@@ -233,6 +233,13 @@ int64_t facts_number(const json_t *facts, const char *key)
     return end == text || *end || number < 0 || number > INT32_MAX ? UNKNOWN : number;
 }
 
+int64_t facts_job_rank(const json_t *facts)
+{
+    int64_t rank = facts_number(facts, "job_rank");
+
+    return rank >= 0 ? rank : facts_number(facts, "rank");
+}
+
 static void flush_source(struct sources *sources, struct source *source, int64_t origin_ns)
 {
     const struct receipt *receipt = &source->receipt;

@@ -94,3 +94,5 @@ const char *facts_copy(const json_t *facts);
 
 /* A fact such as a rank or a device, or UNKNOWN. */
 int64_t facts_number(const json_t *facts, const char *key);
+/* Each data-parallel replica counts its ranks from 0, but HCCL and its profiles count through. */
+int64_t facts_job_rank(const json_t *facts);

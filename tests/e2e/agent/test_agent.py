@@ -70,7 +70,7 @@ def test_the_library_needs_libc_alone_and_exports_what_the_header_declares(prefi
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
     header = (prefix / "include/npuprof.h").read_text().split("visibility pop")[0]
 
-    assert set(re.findall(r"NEEDED.*\[lib(\w+)", dynamic)) <= {"c", "pthread"}
+    assert set(re.findall(r"NEEDED.*\[lib(\w+)", dynamic)) <= {"c", "dl", "pthread"}
     declared = set(re.findall(r"^\w[\w ]* \*?(npuprof_\w+)[(;]", header, re.MULTILINE))
     assert set(re.findall(r" [TBD] (\w+)", symbols)) == declared
 

@@ -6,3 +6,5 @@ standin_runtime = declare_dependency(
     override_options: ['b_sanitize=none'],
   ),
 )
+
+subdir('mspti')

@@ -1,0 +1,383 @@
+"""level=kernel, against a stand-in libmspti.so whose device keeps the truth."""
+
+import contextlib
+import json
+import signal
+import sqlite3
+import time
+
+import pytest
+
+from harness import query, wait_until
+from kernel_ranks import KERNELS_IN_A_LAYER, Ranks, mspti_env
+from npu_standin import Machine
+from profiles import rows_of
+
+PATIENT = "agent_timeout = 20s\n"  # so that a busy machine cannot make an agent late
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    return start_daemon(config=PATIENT)
+
+
+@pytest.fixture
+def start_ranks(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+
+        def start(daemon, count=2, **env):
+            ranks = Ranks(daemon, tmp_path_factory.mktemp("npu"), count, **env)
+            stack.callback(ranks.close)
+            daemon.wait_for_agents(count)
+            return ranks
+
+        yield start
+
+
+@pytest.fixture
+def start_worker(start_agent, tmp_path):
+    """A Python process that has its device open."""
+
+    def start(daemon, rank=0, has_mspti=True, **env):
+        machine = Machine(daemon.prefix, tmp_path)
+        given = mspti_env(machine, daemon.env) if has_mspti else machine.env(daemon.env)
+        worker = start_agent(daemon, env=given | env, role="worker", rank=rank)
+        worker.run(f"import torch; from torch_npu import standin; torch.npu.set_device({rank})")
+        worker.machine = machine
+        return worker
+
+    return start
+
+
+def launch(worker, count=3):
+    worker.run(f"""
+        with npuprof.span("work"):
+            standin.launch("MatMul", device_us=10, count={count})
+            torch.npu.synchronize()
+    """)
+
+
+def assert_is_truth(daemon, machine, rank):
+    """The clocks are read apart, so all times may be off by one and the same amount."""
+    truth = machine.tasks("kernel", "collective", device=rank)
+    stored = daemon.sql(
+        "SELECT name, stream, engine_step, duration_ns, o.start_ns FROM operators o "
+        "LEFT JOIN (SELECT id, engine_step FROM batches) ON id = batch_id WHERE rank = ? ORDER BY 5",
+        rank,
+    )
+    lead_ns = stored[0][-1] - truth[0].start_ns
+    assert stored == [
+        (it.name, it.stream, it.step, it.end_ns - it.start_ns, it.start_ns + lead_ns)
+        for it in truth
+    ]
+    return truth
+
+
+def test_a_window_of_1000_steps_equals_the_truth(daemon, start_ranks):
+    ranks = start_ranks(daemon)
+    assert daemon.start(level="kernel")["warnings"] == []
+    ranks.run(1000, layers=3, kernel_ns=[30_000, 40_000])
+    summary = daemon.stop()
+
+    assert summary["session"]["level"] == "kernel"
+    assert summary["receipt"]["events"]["dropped"] == 0
+    assert not [it for it in summary["receipt"]["warnings"] if "kernel" in it or "paused" in it]
+    assert ranks.machine.disturbances() == []
+    for rank in 0, 1:
+        truth = assert_is_truth(daemon, ranks.machine, rank)
+        assert len(truth) == 1000 * 3 * KERNELS_IN_A_LAYER
+
+        steps = {}
+        for task in truth:
+            times = steps.setdefault(
+                task.step, {"start": task.start_ns, "kernel": 0, "collective": 0}
+            )
+            times[task.kind] += task.end_ns - task.start_ns
+            times["free"] = task.end_ns - times["start"] - times["kernel"] - times["collective"]
+        expected = [(n, it["kernel"], it["collective"], it["free"]) for n, it in steps.items()]
+        for key in "step", "batch_id":
+            assert expected == daemon.sql(
+                f"SELECT {key}, computing_ns, communication_ns, free_ns FROM operator_steps "
+                f"WHERE rank = ? AND {key} NOT NULL ORDER BY 1",
+                rank,
+            )
+        assert daemon.sql(
+            "SELECT batch_id, type, duration_ns FROM collectives WHERE rank = ? ORDER BY start_ns",
+            rank,
+        ) == [
+            (it.step, "allReduce", it.end_ns - it.start_ns) for it in truth if it.kind != "kernel"
+        ]
+
+    # Each step is 3 records of the rank's, and 2 of the scheduler's.
+    stored = sorted(it["stored"] for it in summary["receipt"]["processes"])
+    assert stored == [33_000, 35_000]
+
+
+def test_the_analysis_works_on_it(daemon, start_ranks, npuprof, tmp_path):
+    ranks = start_ranks(daemon)
+    daemon.start(level="kernel")
+    ranks.run(20, layers=2, kernel_ns=100_000)
+    daemon.stop()
+    path = daemon.session_path()
+
+    # 2 prefill steps at twice the time, and 18 decode steps, of 2 layers on 2 ranks.
+    report = npuprof.json("operators", path)
+    types = {it["type"]: (it["core"], it["count"], it["total_us"]) for it in report["by_type"]}
+    assert types == {
+        "MatMulV2": ("AI_CORE", 160, 17600),
+        "MatMulV3": ("AI_CORE", 160, 17600),
+        "FusedInferAttentionScore": ("MIX_AIC", 80, 8800),
+        **dict.fromkeys(["RmsNorm", "Cos", "Add", "SwiGlu"], ("AI_VECTOR_CORE", 80, 8800)),
+    }
+    assert [(it["format"], it["steps"]) for it in report["profiles"]] == [("mspti", 20)] * 2
+    assert [it["computing_us"] for it in report["ranks"]] == [39600, 39600]
+    assert query(
+        path,
+        "SELECT input_shapes, input_types, count(*) FROM operators WHERE unit = 'communication' "
+        "GROUP BY 1, 2",
+    ) == [("4096", "BFP16", 72), ("524288", "BFP16", 8)]
+
+    events = json.loads(daemon.download("trace_view.json"))["traceEvents"]
+    assert sum(it.get("cat") == "operator" for it in events) == 800
+    assert len(rows_of(daemon.download("kernel_details.csv").decode("utf-8-sig"))) == 800
+    assert npuprof.json("merge", path, "-o", tmp_path / "m.db")["session"]["level"] == "kernel"
+    assert query(tmp_path / "m.db", "SELECT count(batch_id) FROM operators") == [(800,)]
+
+    unchecked = {it["rule"] for it in npuprof.json("diagnose", path)["not_checked"]}
+    assert {"copy_runs", "unstable_gemm"} <= unchecked
+    assert not {"slow_rank", "comm_bound", "aicpu_fallback", "format_conversion"} & unchecked
+
+
+@pytest.mark.parametrize(
+    ("fault", "side"),
+    [
+        ({"steps": 2, "layers": 8, "kernel_ns": [100_000, 100_000, 5_000_000]}, "device"),
+        ({"steps": 12, "layers": 1, "host_ns": [0, 0, 150_000_000]}, "host"),
+    ],
+)
+def test_the_rank_that_arrives_last_is_named(daemon, start_ranks, npuprof, fault, side):
+    """A busy machine makes any host late now and then, so the truth says who was last how often."""
+    ranks = start_ranks(daemon, 3)
+    daemon.start(level="kernel")
+    ranks.run(**fault)
+    daemon.stop()
+    calls = list(zip(*(ranks.machine.tasks("collective", device=rank) for rank in range(3))))
+    last = sum(max(call, key=lambda it: it.start_ns).device == 2 for call in calls)
+
+    path = daemon.session_path()
+    with contextlib.closing(sqlite3.connect(path)) as db, db:
+        db.execute("DELETE FROM rank_step_rows")  # which would show the late host first
+    findings = npuprof.json("diagnose", path)["findings"]
+    (evidence,) = (it["evidence"] for it in findings if it["rule"] == "slow_rank")
+    assert (evidence["rank"], evidence["late_side"]) == (2, side)
+    assert (evidence["late_collectives"], evidence["collectives"]) == (last, len(calls))
+
+
+def test_kernels_can_be_read_while_the_window_is_open(daemon, start_ranks):
+    ranks = start_ranks(daemon, 1)
+    daemon.start(level="kernel")
+    ranks.run(10, kernel_ns=100_000)
+    done = "SELECT count(*) FROM operators WHERE step < 10"
+    wait_until(lambda: daemon.sql(done) == [(180,)], "the kernels")
+    daemon.stop()
+    assert_is_truth(daemon, ranks.machine, 0)
+
+
+def test_a_window_in_steps_has_only_theirs(daemon, start_ranks):
+    ranks = start_ranks(daemon, 1)
+    daemon.start(level="kernel", start_step=5, num_steps=10)
+    ranks.run(30, kernel_ns=100_000, host_ns=1_000_000)
+    daemon.wait_for_state("idle")
+    assert daemon.sql(
+        "SELECT engine_step, count(*) FROM operators LEFT JOIN batches b ON b.id = batch_id GROUP BY 1"
+    ) == [(step, 20) for step in range(5, 15)]
+
+
+@pytest.mark.parametrize("config", ["", "recorder = 60s\n"])
+def test_windows_follow_each_other(start_daemon, start_ranks, config):
+    daemon = start_daemon(config=PATIENT + config)
+    ranks = start_ranks(daemon)
+    for parameters, expected in (
+        ({"level": "kernel"}, [(0, 100), (1, 100)]),
+        ({}, []),
+        ({"level": "kernel", "ranks": [1]}, [(1, 100)]),
+    ):
+        ranks.run(1)
+        assert daemon.start(**parameters)["warnings"] == []
+        ranks.run(5)
+        assert daemon.stop()["receipt"]["events"]["dropped"] == 0
+        assert daemon.sql("SELECT rank, count(*) FROM operators GROUP BY 1") == expected
+
+
+def test_a_process_that_ends_hands_over_its_last_kernels(daemon, start_ranks):
+    ranks = start_ranks(daemon, 1)
+    daemon.start(level="kernel")
+    ranks.run(5)
+    assert ranks.leave() == [0]
+    daemon.stop()
+    assert_is_truth(daemon, ranks.machine, 0)
+
+
+def test_each_kernel_is_stored_or_counted_while_the_daemon_is_frozen(daemon, start_worker):
+    worker = start_worker(daemon, NPUPROF_RING_KIB="64", STANDIN_MSPTI="untimed")
+    daemon.start(level="kernel")
+    daemon.process.send_signal(signal.SIGSTOP)
+    worker.run("""
+        standin.launch("MatMul", device_us=0.01, count=1_000_000)
+        torch.npu.synchronize()
+        import ctypes
+        library = ctypes.CDLL("libmspti.so")
+        library.msptiActivityDisable(9)  # which reads the device to its end
+        library.msptiActivityFlushAll(1)
+    """)
+    daemon.process.send_signal(signal.SIGCONT)
+    (process,) = daemon.stop()["receipt"]["processes"]
+
+    assert process["produced"] == 1_100_000
+    assert daemon.sql("SELECT count(*) FROM operators") == [(process["stored"],)]
+    assert process["stored"] + sum(process["dropped_by_cause"].values()) == process["produced"]
+    assert set(process["dropped_by_cause"]) == {"ring_full", "invalid_argument"}
+    assert process["dropped_by_cause"]["ring_full"] > 400_000
+
+
+def test_kernels_without_steps_and_beside_each_other(daemon, start_worker, npuprof):
+    """An AI CPU kernel lies within a long one on another stream, and a second runs alone."""
+    worker = start_worker(daemon)
+    daemon.start(level="kernel")
+    worker.run("""
+        standin.launch("aiv_all_reduce_half", device_us=100)
+        standin.launch("MatMul", device_us=300_000)
+        with torch.npu.stream(torch.npu.Stream()):
+            standin.launch("aclnnUnique_UniqueAiCpu_Unique", device_us=1000, host_us=1000)
+        torch.npu.synchronize()
+        standin.launch("aclnnUnique_UniqueAiCpu_Unique", device_us=3000)
+        torch.npu.synchronize()
+    """)
+    daemon.stop()
+    _, long, beside, alone = worker.machine.tasks("kernel")
+    hidden_ns = max(min(long.end_ns, beside.end_ns) - max(long.start_ns, beside.start_ns), 0)
+
+    report = npuprof.json("operators", daemon.session_path())
+    assert [(it["type"], it["metric"], it["mean"]) for it in report["pipes"]] == (
+        [("Unique", "hidden_ratio", pytest.approx(hidden_ns / 4e6))] if hidden_ns else []
+    )
+    ((step, computing_ns, free_ns),) = daemon.sql(
+        "SELECT step, computing_ns, free_ns FROM operator_steps"
+    )
+    assert (step, computing_ns) == (None, 304_000_000 - hidden_ns)
+    assert computing_ns + free_ns == alone.end_ns - min(long.start_ns, beside.start_ns)
+
+
+def test_a_worker_without_steps_goes_by_its_schedulers_batches(daemon, start_worker, start_agent):
+    """As MindIE's do."""
+    scheduler, worker = start_agent(daemon, role="scheduler"), start_worker(daemon)
+    daemon.start(level="kernel")
+    for count in 3, 5:
+        scheduler.run("time.sleep(0.002); batch = npuprof.batch_begin([('r', 1, 9, False)])")
+        launch(worker, count)
+        scheduler.run("npuprof.batch_end(batch)")
+    assert daemon.stop()["receipt"]["events"]["dropped"] == 0
+    assert daemon.sql("SELECT batch_id, count(*) FROM operators GROUP BY 1") == [(1, 3), (2, 5)]
+
+
+def test_the_start_says_why_there_will_be_no_kernels(daemon, start_worker, start_agent, tmp_path):
+    (tmp_path / "lib64").symlink_to(Machine(daemon.prefix, tmp_path).libraries / "mspti")
+    refused = {
+        "set_env.sh": start_worker(daemon, 0, has_mspti=False),
+        "LD_PRELOAD=": start_worker(daemon, 1, STANDIN_MSPTI="cann8"),
+        "PROFILING_MODE": start_worker(daemon, 2, PROFILING_MODE="dynamic"),
+        "another profiler": start_worker(daemon, 3),
+    }
+    refused["another profiler"].run("""
+        import ctypes
+        ctypes.CDLL("libmspti.so").msptiSubscribe(ctypes.byref(ctypes.c_void_p()), None, None)
+    """)
+    working = [
+        start_worker(daemon, 4, has_mspti=False, ASCEND_HOME_PATH=str(tmp_path)),
+        start_worker(daemon, 5, STANDIN_MSPTI="cann8", LD_PRELOAD="libmspti.so"),
+        start_worker(daemon, 6, STANDIN_MSPTI="no-hccl", LD_PRELOAD="libmspti.so"),
+    ]
+    silent = start_worker(daemon, 7, STANDIN_MSPTI="silent")
+    for _ in range(2):
+        start_agent(daemon, role="worker")
+    start_agent(daemon, role="front")
+    daemon.wait_for_agents(11)
+
+    warnings = daemon.start(level="kernel")["warnings"]
+    for worker in *refused.values(), *working, silent:
+        launch(worker)
+    receipt = daemon.stop()["receipt"]["warnings"]
+
+    def said_of(worker, texts):
+        return [text for text in texts if f"pid {worker.pid} " in text]
+
+    for words, worker in refused.items():
+        (text,) = said_of(worker, warnings)
+        assert words in text
+        assert said_of(worker, receipt) == [text]
+    assert "no collectives" in said_of(working[2], warnings)[0]
+    assert sum("and 1 more: the process has not loaded CANN" in it for it in warnings) == 1
+    assert len(warnings) == 6
+    assert "MSPTI reported no kernel" in said_of(silent, receipt)[0]
+    assert daemon.sql("SELECT rank, count(*) FROM operators GROUP BY 1") == [(4, 3), (5, 3), (6, 3)]
+    assert daemon.sql("SELECT count(*) FROM spans WHERE name = 'work'") == [(8,)]
+
+
+@pytest.mark.parametrize("chip", ["310P", "910"])
+def test_a_chip_without_mspti_is_not_asked(start_daemon, start_worker, chip):
+    daemon = start_daemon(config=PATIENT, env={"NPUPROF_SIM": f"chip={chip}"})
+    worker = start_worker(daemon)
+    wait_until(lambda: daemon.get("/devices")["devices"])
+    (warning,) = daemon.start(level="kernel")["warnings"]
+    launch(worker)
+    daemon.stop()
+
+    assert "has no MSPTI" in warning
+    assert "libmspti" not in worker.run("result = open('/proc/self/maps').read()")
+    assert daemon.sql("SELECT count(*) FROM spans") == [(1,)]
+
+
+def test_a_library_that_hangs_costs_only_the_kernels(start_daemon, start_worker):
+    daemon = start_daemon()
+    worker = start_worker(daemon, STANDIN_MSPTI="stuck")
+    daemon.start(level="kernel")
+    wait_until(lambda: (launch(worker), daemon.sql("SELECT 1 FROM operators"))[1], "a kernel")
+    assert any("did not answer the stop" in it for it in daemon.stop()["receipt"]["warnings"])
+
+    daemon.start()
+    wait_until(lambda: (launch(worker), daemon.sql("SELECT 1 FROM spans"))[1], "a span")
+
+
+def test_a_forked_child_leaves_the_parents_kernels_alone(daemon, start_worker):
+    worker = start_worker(daemon)
+    daemon.start(level="kernel")
+    launch(worker)
+    status = worker.run("""
+        if not (child := os.fork()):
+            import ctypes
+            ctypes.CDLL(None).exit(7)  # with the C library's exit handlers
+        result = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    """)
+    launch(worker)
+    daemon.stop()
+    assert (status, daemon.sql("SELECT count(*) FROM operators")) == (7, [(6,)])
+
+
+def test_the_drivers_false_zero_is_left_out(start_daemon, start_worker, tmp_path):
+    script = tmp_path / "script"
+    env = {"NPUPROF_SIM": "cards=2 load=0", "NPUPROF_SIM_FILE": str(script)}
+    daemon = start_daemon(config=PATIENT, env=env)
+    worker = start_worker(daemon)
+    script.write_text(f"process={worker.pid}@0")
+    wait_until(lambda: daemon.get("/agents")["agents"][0]["device"] == 0)
+
+    def times(metric, device):
+        sql = "SELECT time_ns FROM samples WHERE metric = ? AND device = ? AND time_ns > ?"
+        return daemon.sql(sql, f"npu.{metric}", device, begun_ns)
+
+    daemon.start(level="kernel")
+    begun_ns = time.time_ns()
+    wait_until(lambda: len(times("health", 0)) > 2 and times("aicore_util_pct", 1))
+    assert times("aicore_util_pct", 0) == []
+    daemon.stop()
+    wait_until(lambda: "npu.aicore_util_pct" in daemon.get("/devices")["devices"][0]["metrics"])
