@@ -25,6 +25,7 @@ analysis = declare_dependency(
     'compare/compare.c',
     'compare/gate.c',
     'compare/interval.c',
+    'compare/kernel_changes.c',
     'compare/kernel_groups.c',
     'compare/losses.c',
     'compare/run.c',

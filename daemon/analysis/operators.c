@@ -8,8 +8,11 @@
 #define TOP_OF_SKETCH 10
 #define ROWS_MAX 10000 /* of a table in JSON. CSV has them all */
 
+const char *const operator_phases[] = { "prefill", "decode", NULL };
+
 const struct param operator_params[] = {
     { "rank", PARAM_INTEGER, 0, INT32_MAX, .help = "only this rank" },
+    OPERATOR_PHASE_PARAM,
     { "step", PARAM_INTEGER, 0, INT32_MAX, .help = "only this step, or iteration of msprof" },
     { "batch", PARAM_INTEGER, 1, INT32_MAX, .help = "only what this batch launched" },
     { "model", PARAM_INTEGER, 0, INT32_MAX, .help = "only this model id" },
@@ -19,7 +22,7 @@ const struct param operator_params[] = {
 
 // clang-format off
 #define OF_PROFILE " JOIN profiles p ON p.id = profile WHERE " OPERATOR_IS("rank")
-#define OF_STEP " AND " OPERATOR_IS("step") " AND coalesce(:batch, :model) IS NULL "
+#define OF_STEP " AND " OPERATOR_IS("step") " AND " OPERATOR_IS_OF_BATCHES " AND :model IS NULL "
 #define EACH_RANK "rank, p.node, iif(rank IS NULL, profile, 0), process, device"
 #define AND_NODE ", " NODE_NAME("p.node") " AS node"
 #define US(sum, name) "total(" sum ") / 1e3 AS " name
@@ -67,14 +70,15 @@ static const struct {
         OPERATOR_WITH_KINDS "SELECT rank, device, " TIMES ", "
         KNOWN_US("fused_ns", "fused_communication_us") AND_NODE " FROM ("
         "  SELECT profile, computing_ns, communication_ns, overlapped_ns, free_ns, bubble_ns, "
-        "  NULL AS fused_ns FROM step_rows WHERE " OPERATOR_IS("step") " AND batch IS :batch "
+        "  NULL AS fused_ns FROM step_rows WHERE " OPERATOR_IS("step") " AND " OPERATOR_IS_OF_BATCHES
+        "  AND (batch IS NULL) = (coalesce(:batch, :phase) IS NULL) "
         "  UNION ALL SELECT profile, 0, 0, 0, 0, NULL, total_ns FROM kinds "
         "  WHERE unit = 'fused_communication')" OF_PROFILE
         " AND :model IS NULL GROUP BY " EACH_RANK " ORDER BY " EACH_RANK },
     [OPERATOR_STEPS] = { "steps",
         "SELECT rank, device, step, batch, start_ns / 1e9 AS start_s, " TIMES ", "
         "preparing_ns / 1e3 AS preparing_us" AND_NODE " FROM step_rows" OF_PROFILE " AND " OPERATOR_IS("step")
-        " AND " OPERATOR_IS("batch") " AND :model IS NULL GROUP BY step_rows.rowid "
+        " AND " OPERATOR_IS_OF_BATCHES " AND :model IS NULL GROUP BY step_rows.rowid "
         "ORDER BY rank, profile, batch, start_ns, step" },
     [OPERATOR_MODELS] = { "models",
         OPERATOR_WITH_KINDS "SELECT model, " SHARE " FROM kinds WHERE model IS NOT NULL "
@@ -110,12 +114,12 @@ static const struct {
         "(SELECT rank FROM group_members m WHERE m.group_id = t.group_id AND member = from_member) "
         "AS from_rank, "
         "(SELECT rank FROM group_members m WHERE m.group_id = t.group_id AND member = to_member) "
-        "AS to_rank, link, " TRAFFIC " FROM matrix_rows t" OF_PROFILE OF_STEP
-        "GROUP BY 1, 2, 3, link ORDER BY from_rank, 1, 2, 3, link" },
+        "AS to_rank, link, " TRAFFIC " FROM matrix_rows t" OF_PROFILE " AND " OPERATOR_IS("step")
+        " AND coalesce(:batch, :phase, :model) IS NULL GROUP BY 1, 2, 3, link ORDER BY from_rank, 1, 2, 3, link" },
     [OPERATOR_MEMORY] = { "memory",
         "SELECT rank, name, max(value) AS peak_mib, time_ns / 1e9 AS at_s" AND_NODE
         " FROM track_values JOIN tracks t ON t.id = track" OF_PROFILE " AND layer = 'memory' "
-        "AND coalesce(:step, :batch, :model) IS NULL GROUP BY 1, p.node, 2 "
+        "AND coalesce(:step, :batch, :phase, :model) IS NULL GROUP BY 1, p.node, 2 "
         "ORDER BY 1, p.node, 3 DESC, 2",
         .is_in_sketch = true },
 };
@@ -148,6 +152,27 @@ static void type_label(sqlite3_context *context, UNUSED int count, sqlite3_value
         sqlite3_result_value(context, values[0]);
 }
 
+int operators_have_phases(struct session *session, int64_t *ret, struct error *error)
+{
+    return rows_integer(session, "SELECT 1 FROM step_rows WHERE batch NOT NULL", ret, error);
+}
+
+static int check_phase(struct session *session, const json_t *params, struct error *error)
+{
+    int64_t has_phases = true, has_profiles = false;
+    int r = json_object_get(params, "phase")
+                ? operators_have_phases(session, &has_phases, error)
+                      ?: rows_integer(session, "SELECT 1 FROM profiles", &has_profiles, error)
+                : 0;
+
+    if (r >= 0 && has_profiles && !has_phases)
+        return error_set(error, -EINVAL, "invalid_parameter",
+                         "the operators of session %s are tied to no batch, so they have no phase; "
+                         "those of a kernel or an operator window are",
+                         session->id);
+    return r;
+}
+
 int operators_prepare(struct session *session, const char *sql, const json_t *params, int top,
                       sqlite3_stmt **ret, struct error *error)
 {
@@ -157,14 +182,16 @@ int operators_prepare(struct session *session, const char *sql, const json_t *pa
     sqlite3_create_function(session->db, "deviation", 3, SQLITE_UTF8 | SQLITE_DETERMINISTIC, NULL,
                             deviation, NULL, NULL);
 
-    int r = session_prepare(session, ret, sql, error);
+    int r = check_phase(session, params, error) ?: session_prepare(session, ret, sql, error);
     if (r < 0)
         return r;
     sqlite3_bind_int(*ret, sqlite3_bind_parameter_index(*ret, ":top"), top);
     for (int i = 1; i <= sqlite3_bind_parameter_count(*ret); i++) {
         const json_t *value = json_object_get(params, sqlite3_bind_parameter_name(*ret, i) + 1);
 
-        if (value)
+        if (json_is_string(value))
+            sqlite3_bind_text(*ret, i, json_string_value(value), -1, SQLITE_TRANSIENT);
+        else if (value)
             sqlite3_bind_int64(*ret, i, json_integer_value(value));
     }
     return 0;

@@ -4,8 +4,12 @@
 #include "base/params.h"
 #include "session/session.h"
 
-/* rank, step, batch, model and top. A table that one of them cannot cut is then empty. */
+/* rank, phase, step, batch, model and top. A table that one of them cannot cut is then empty. */
 extern const struct param operator_params[];
+
+/* A mixed batch counts as prefill. */
+extern const char *const operator_phases[];
+#define OPERATOR_PHASE_PARAM { "phase", PARAM_CHOICE, .choices = operator_phases, .help = "only the operators of prefill or of decode steps" }
 
 enum operator_table {
     OPERATOR_PROFILES,
@@ -31,21 +35,30 @@ enum operator_table {
 // clang-format off
 #define OPERATOR_WITH_KINDS \
     "WITH counted AS (SELECT id AS kind, count, total_ns, min_ns, max_ns, squares " \
-    "  FROM operator_kinds WHERE coalesce(:step, :batch) IS NULL " \
+    "  FROM operator_kinds WHERE coalesce(:step, :batch, :phase) IS NULL " \
     "  UNION ALL SELECT kind, count(*), total(duration_ns), min(duration_ns), max(duration_ns), " \
     "  total(1.0 * duration_ns * duration_ns) FROM operator_rows " \
-    "  WHERE coalesce(:step, :batch) IS NOT NULL " \
-    "  AND " OPERATOR_IS("step") " AND " OPERATOR_IS("batch") " GROUP BY kind), " \
+    "  WHERE coalesce(:step, :batch, :phase) IS NOT NULL " \
+    "  AND " OPERATOR_IS("step") " AND " OPERATOR_IS_OF_BATCHES " GROUP BY kind), " \
     "kinds AS (SELECT counted.*, profile, rank, p.node, name, type, core, unit, model, " \
-    "  input_shapes, input_types, activity IS NOT 'communication' AS is_kernel FROM counted " \
+    "  input_shapes, input_types, activity, activity IS NOT 'communication' AS is_kernel FROM counted " \
     "  JOIN operator_kinds k ON k.id = kind JOIN profiles p ON p.id = profile " \
     "  WHERE unit IS NOT 'enclosing' AND " OPERATOR_IS("rank") " AND " OPERATOR_IS("model") ") "
+#define OPERATOR_IS_OF_BATCHES \
+    OPERATOR_IS("batch") " AND (:phase IS NULL OR batch IN (SELECT id FROM batch_rows " \
+    "WHERE (prefill_size > 0) = (:phase = 'prefill')))"
 // clang-format on
 #define OPERATOR_IS(param) "(:" param " IS NULL OR " param " = :" param ")"
 
 const char *operators_sql(enum operator_table table);
 
-/* Binds :rank, :step, :batch, :model, and :top, which is `top` unless the params say otherwise. */
+/* Whether any operator is known to be a batch's. */
+int operators_have_phases(struct session *session, int64_t *ret, struct error *error);
+
+/*
+ * Binds the params, and :top, which is `top` unless they say otherwise. -EINVAL for a phase, if the
+ * session's operators have none.
+ */
 int operators_prepare(struct session *session, const char *sql, const json_t *params, int top,
                       sqlite3_stmt **ret, struct error *error);
 

@@ -22,7 +22,7 @@ static const char kernels_sql[] =
     "FROM (SELECT origin_ns FROM session LIMIT 1) CROSS JOIN operator_rows o "
     "CROSS JOIN operator_kinds k ON k.id = kind "
     "CROSS JOIN profiles p ON p.id = profile WHERE " OPERATOR_IS("rank") " AND " OPERATOR_IS("step")
-    " AND " OPERATOR_IS("batch") " AND " OPERATOR_IS("model") " ORDER BY o.id LIMIT :top";
+    " AND " OPERATOR_IS_OF_BATCHES " AND " OPERATOR_IS("model") " ORDER BY o.id LIMIT :top";
 
 static const char statistics_sql[] =
     OPERATOR_WITH_KINDS "SELECT rank AS Rank, type AS \"OP Type\", core AS \"Core Type\", "
@@ -45,7 +45,7 @@ static const char steps_sql[] =
     "AS \"Communication(Not Overlapped and Exclude Receive)\", preparing_ns / 1e3 AS Preparing, "
     NODE_NAME("p.node") " AS node "
     "FROM step_rows JOIN profiles p ON p.id = profile WHERE " OPERATOR_IS("rank") " AND "
-    OPERATOR_IS("step") " AND " OPERATOR_IS("batch") " AND :model IS NULL "
+    OPERATOR_IS("step") " AND " OPERATOR_IS_OF_BATCHES " AND :model IS NULL "
     "ORDER BY rank, profile, batch, start_ns, step";
 // clang-format on
 

@@ -3,14 +3,13 @@
 #include <sys/param.h>
 
 #include "analysis/compare/caveats.h"
+#include "analysis/compare/kernel_changes.h"
 #include "analysis/statistics.h"
 #include "base/json.h"
 
 #define CLASS_STEPS_MIN 3
 
-typedef struct estimate run_figure(const struct compared_run *run, const void *context);
-
-static struct difference compare_figure(const struct compared_side *a,
+struct difference compare_figure(const struct compared_side *a,
                                         const struct compared_side *b, run_figure *figure,
                                         const void *context)
 {
@@ -48,7 +47,7 @@ static const char *verdict(const struct difference *difference, int sign)
     return sign * difference->change > 0 ? "worse" : "better";
 }
 
-static json_t *describe(const char *name, struct difference difference, int sign)
+json_t *compare_describe(const char *name, struct difference difference, int sign)
 {
     return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o, s:s?}", "metric", name, "a",
                      json_number_or_null(difference.a), "b", json_number_or_null(difference.b),
@@ -61,7 +60,7 @@ static json_t *describe(const char *name, struct difference difference, int sign
 static void add_row(json_t *rows, const char *name, struct difference difference, int sign)
 {
     if (!isnan(difference.a) || !isnan(difference.b))
-        json_array_append_new(rows, describe(name, difference, sign));
+        json_array_append_new(rows, compare_describe(name, difference, sign));
 }
 
 /* The sizes of step that every run has, each weighted as it is in all runs together. */
@@ -192,7 +191,7 @@ static json_t *judge(const struct compared_side *a, const struct compared_side *
 {
     const struct compared_metric *metric = &compared_metrics[gate->metric];
     struct difference difference = difference_at(compare_metric(a, b, gate->metric), confidence);
-    json_t *row = describe(metric->name, difference, metric->sign);
+    json_t *row = compare_describe(metric->name, difference, metric->sign);
     const char *doubt = caveats_mean_unlike(a, b, metric)
                             ? "it does not mean the same in all runs: see the warnings"
                             : caveats_doubt(caveats, metric);
@@ -221,9 +220,9 @@ json_t *compare_sides(const struct compared_side *a, const struct compared_side 
     for (size_t i = 0; i < gate_count; i++)
         json_array_append_new(
             judged, judge(a, b, &gates[i], gates_confidence(gate_count), &caveats, ret_result));
-    return json_pack("{s:s?, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "result",
+    return json_pack("{s:s?, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "result",
                      gate_count ? gate_result_names[*ret_result] : NULL, "gates", judged, "a",
                      list_sessions(a), "b", list_sessions(b), "metrics", describe_metrics(a, b),
-                     "operators", describe_operators(a, b), "changes", caveats_list_changes(a, b),
+                     "operators", describe_operators(a, b), "kernels", kernel_changes_describe(a, b, false), "shapes", kernel_changes_describe(a, b, true), "changes", caveats_list_changes(a, b),
                      "warnings", warnings);
 }

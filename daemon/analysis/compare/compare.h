@@ -15,3 +15,11 @@ json_t *compare_sides(const struct compared_side *a, const struct compared_side 
 /* For this folder's files. */
 struct difference compare_metric(const struct compared_side *a, const struct compared_side *b,
                                  int metric);
+
+typedef struct estimate run_figure(const struct compared_run *run, const void *context);
+
+struct difference compare_figure(const struct compared_side *a, const struct compared_side *b,
+                                 run_figure *figure, const void *context);
+
+/* A row of the comparison. `sign` is 1 if more is worse, and 0 if there is no verdict. */
+json_t *compare_describe(const char *name, struct difference difference, int sign);

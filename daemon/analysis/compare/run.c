@@ -1,5 +1,6 @@
 #include "analysis/compare/run.h"
 
+#include "analysis/compare/kernel_changes.h"
 #include <sys/param.h>
 
 #include "analysis/statistics.h"
@@ -303,6 +304,7 @@ int compared_run_read(struct compared_run *run, struct session *session, struct 
     r = r ?: read_facts(run, session, error);
     r = r ?: losses_read(&run->losses, session, error);
     r = r ?: kernel_times_read(run->kernels, session, error);
+    r = r ?: kernel_calls_read(&run->kernel_calls, session, error);
     for (int i = 0; r >= 0 && compared_metrics[i].name; i++)
         run->estimates[i] = estimate_of(&samples, run, &compared_metrics[i]);
     return r < 0 ? r : workload_check(workload, error);
@@ -312,5 +314,6 @@ void compared_run_clear(struct compared_run *run)
 {
     json_decref(TAKE(run->summary));
     json_decref(TAKE(run->facts));
+    json_decref(TAKE(run->kernel_calls));
     json_decref(TAKE(run->losses.events));
 }

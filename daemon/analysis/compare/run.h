@@ -57,6 +57,7 @@ struct compared_run {
     struct estimate estimates[COMPARED_METRICS_MAX];
     struct step_times decode, prefill;
     struct kernel_times kernels[KERNEL_PHASE_COUNT];
+    json_t *kernel_calls; /* see kernel_changes.h */
 };
 
 int compared_run_read(struct compared_run *run, struct session *session, struct error *error);

@@ -10,6 +10,8 @@
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
 
+#define RANKED_MAX 10
+
 static void side_clear(struct compared_side *side)
 {
     for (size_t i = 0; i < side->count; i++)
@@ -90,14 +92,21 @@ static void cell_interval(const json_t *row, char cell[static CELL_SIZE])
 #define DIFFERENCE_COLUMNS \
     { "A", "a" }, { "B", "b" }, { "CHANGE", "change_pct", cell_change }, \
     { "95 % INTERVAL", "", cell_interval }
+#define KERNEL_COLUMNS \
+    { "CALLS A", "a_calls" }, { "CALLS B", "b_calls" }, { "FIGURE", "metric" }, DIFFERENCE_COLUMNS, \
+    { "COST us", "cost_us" }, { "B IS", "verdict" }
+#define PHASE_COLUMN { "PHASE", "phase", .is_optional = true }
 // clang-format on
 
-static const struct {
+static const struct section {
     const char *path;
-    struct column columns[9];
+    struct column columns[13];
+    bool is_ranked; /* within each phase */
 } sections[] = {
     { "metrics", { { "METRIC", "metric" }, DIFFERENCE_COLUMNS, { "B IS", "verdict" } } },
     { "operators", { { "OPERATORS", "metric" }, DIFFERENCE_COLUMNS, { "B IS", "verdict" } } },
+    { "kernels", { PHASE_COLUMN, { "KERNEL", "kernel" }, KERNEL_COLUMNS }, true },
+    { "shapes", { PHASE_COLUMN, { "KERNEL", "kernel" }, KERNEL_COLUMNS, { "INPUT SHAPES", "input_shapes" } }, true },
     { "changes", { { "WHAT CHANGED", "what" }, { "A", "a" }, { "B", "b" } } },
     { "gates",
       { { "GATE", "metric" },
@@ -109,6 +118,20 @@ static const struct {
         { "WHY", "reason", .is_optional = true } } },
 };
 
+/* The JSON has the longer lists. */
+static json_t *rows_to_print(const struct section *section, const json_t *comparison)
+{
+    json_t *all = json_at(comparison, section->path), *rows = json_array(), *row;
+    size_t i;
+
+    json_array_foreach (all, i, row)
+        if (!section->is_ranked || i < RANKED_MAX ||
+            !json_equal(json_object_get(row, "phase"),
+                        json_object_get(json_array_get(all, i - RANKED_MAX), "phase")))
+            json_array_append(rows, row);
+    return rows;
+}
+
 static void print_text(const json_t *comparison)
 {
     for (const char *const *side = (const char *const[]){ "a", "b", NULL }; *side; side++) {
@@ -119,11 +142,14 @@ static void print_text(const json_t *comparison)
             say(stdout, "%s  %s  %s", **side == 'a' ? "A" : "B", CELL(session, "id", NULL),
                 json_string_value(json_at(session, "name")) ?: "");
     }
-    for (size_t i = 0; i < LENGTH(sections); i++)
-        if (json_array_size(json_at(comparison, sections[i].path))) {
+    for (size_t i = 0; i < LENGTH(sections); i++) {
+        json_auto_t *rows = rows_to_print(&sections[i], comparison);
+
+        if (json_array_size(rows)) {
             putchar('\n');
-            table_print(sections[i].columns, json_at(comparison, sections[i].path));
+            table_print(sections[i].columns, rows);
         }
+    }
     putchar('\n');
     terminal_list("Warning     ", json_at(comparison, "warnings"));
 }
@@ -175,10 +201,10 @@ static void print_markdown(const json_t *comparison)
            json_array_size(json_at(comparison, "a")), json_array_size(json_at(comparison, "b")));
     for (size_t n = 0; n < LENGTH(sections); n++) {
         size_t section = (n + LENGTH(sections) - 1) % LENGTH(sections); /* the gates first */
+        json_auto_t *rows = rows_to_print(&sections[section], comparison);
 
-        if (json_array_size(json_at(comparison, sections[section].path)))
-            print_markdown_table(sections[section].columns,
-                                 json_at(comparison, sections[section].path));
+        if (json_array_size(rows))
+            print_markdown_table(sections[section].columns, rows);
     }
     json_array_foreach (json_at(comparison, "warnings"), i, warning) {
         fputs("- ", stdout);

@@ -1,6 +1,7 @@
 /* npuprof export: a bundle of files for each session, and an overview of them all. */
 
 #include "analysis/filter.h"
+#include "analysis/operators.h"
 #include "analysis/summary/summary.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -23,6 +24,7 @@ static const struct param options[] = {
     { "force_reparse", PARAM_BOOLEAN,
       .help = "Write again what has been exported, and replace any file in the way" },
     { "gzip", PARAM_BOOLEAN, .help = "Compress the traces" },
+    OPERATOR_PHASE_PARAM,
     { 0 },
 };
 
@@ -108,6 +110,7 @@ static struct bundle bundle_in(const struct exporting *job, const char *folder)
         .is_gzipped = params_flag(job->call->options, "gzip", false),
         .is_forced = params_flag(job->call->options, "force_reparse", false),
         .trace_params = job->trace_params,
+        .phase = params_text(job->call->options, "phase", NULL),
     };
 }
 
@@ -274,7 +277,8 @@ const struct verb verb_export = {
     .details =
         "One session's files go straight into the output folder; of several, each gets a "
         "folder. Several sessions or instances also get overview_trace_view.json. What has been "
-        "exported before is skipped. --from, --to, --instance and --layers cut the traces.",
+        "exported before is skipped. --from, --to, --instance and --layers cut the traces, and "
+        "--phase the operator tables.",
     .max_operands = 1,
     .options = { options, trace_params, summary_params },
     .run = run,

@@ -61,11 +61,11 @@ static int print_csv(const char *source, const char *name, const json_t *params,
 static void note_empty_choice(const json_t *report, const json_t *params)
 {
     bool is_narrowed =
-        json_at(params, "step") || json_at(params, "batch") || json_at(params, "model");
+        json_at(params, "step") || json_at(params, "batch") || json_at(params, "model") || json_at(params, "phase");
 
     if (is_narrowed && json_array_size(json_at(report, "units")) == 0)
-        say(stderr, "warning: no operator fits that --step, --batch or --model; without them, the "
-                    "output lists those that the session has");
+        say(stderr, "warning: no operator fits that --phase, --step, --batch or --model; without "
+                    "them, the output lists those that the session has");
 }
 
 static void note_cut_tables(const json_t *report)
@@ -97,7 +97,7 @@ static int run(const struct invocation *call, struct error *error)
         return error_set(error, -ENODATA, "no_operators", "%s has no operators%s", source,
                          json_object_get(params, "rank")
                              ? " of that rank"
-                             : "; record with --level operator, or import a profile");
+                             : "; record with --level kernel or operator, or import a profile");
     terminal_progress_end();
     (call->wants_json ? terminal_json : operators_print)(report);
     note_empty_choice(report, params);

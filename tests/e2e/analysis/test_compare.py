@@ -350,6 +350,44 @@ def test_operators_are_compared_by_phase_and_by_token(npuprof, tmp_path):
     assert rows["norm.ms_per_step"]["change_pct"] == -100
 
 
+def test_kernels_are_compared_one_by_one_and_shape_by_shape(npuprof, tmp_path):
+    """B is slower at one shape only, has a new shape and a Cast, and has lost its Add."""
+
+    def capture(name, *kernels):
+        calls = [(kind, us, shape) for kind, shape, us, count in kernels for _ in range(count)]
+        table = "Step Id,Name,Type,Start Time(us),Duration(us),Input Shapes\n" + "".join(
+            f"{step},k{n},{kind},{10**6 * step + 1000 * n},{us},{shape}\n"
+            for step in (1, 2)
+            for n, (kind, us, shape) in enumerate(calls)
+        )
+        npuprof("import", write(tmp_path / name / "kernel_details.csv", table), "-o", tmp_path / name / "s.db")
+        return tmp_path / name / "s.db"
+
+    same = [(f"Op{n}", "8", 1, 1) for n in range(12)] + [("MatMul", "16", 40, 1)]
+    a = capture("a", *same, ("MatMul", "8", 20, 4), ("Add", "8", 7, 1))
+    b = capture("b", *same, ("MatMul", "8", 30, 4), ("MatMul", "4", 9, 1), ("Cast", "8", 5, 3))
+    comparison = npuprof.json("compare", a, b)
+
+    def first(table, count, *keys):
+        return [tuple(row[key] for key in keys) for row in comparison[table][:count]]
+
+    assert first("kernels", 3, "kernel", "a", "b", "a_calls", "b_calls", "cost_us") == [
+        ("MatMul", 120, 169, 5, 6, 49),
+        ("Cast", 0, 15, 0, 3, 15),
+        ("Add", 7, 0, 1, 0, -7),
+    ]
+    assert first("shapes", 1, "kernel", "input_shapes", "a", "b", "change_pct", "cost_us") == [
+        ("MatMul", "8", 20, 30, pytest.approx(50), 40)
+    ]
+    assert [row["cost_us"] for row in comparison["shapes"][1:]] == [0] * 13
+    for form in [], ["--markdown"]:
+        text = npuprof("compare", a, b, *form).stdout.replace("\\", "")
+        assert (text.count("us_per_step"), text.count("us_per_call")) == (10, 10)
+
+    refused = npuprof("operators", a, "--phase", "decode", status=2)
+    assert "tied to no batch" in refused.stderr
+
+
 def test_an_interval_with_no_upper_end_is_not_printed_as_zero(npuprof, captures, tmp_path):
     path = shutil.copy(captures["alpha"].path, tmp_path)
     with contextlib.closing(sqlite3.connect(path)) as db:

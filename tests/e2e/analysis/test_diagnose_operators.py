@@ -120,6 +120,26 @@ def test_the_injected_cause_comes_first(diagnose, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("call", "parallelism", "words"),
+    [
+        ("allReduce", "tensor", "less tensor"),
+        ("receive", "pipeline", "pipeline stages"),
+        ("alltoallv", "expert", "experts"),
+        ("allGather", None, "within one node"),
+    ],
+)
+def test_the_advice_fits_the_calls_that_take_the_time(diagnose, tmp_path, call, parallelism, words):
+    write_capture(tmp_path / "in", lambda name: 3000 * (name == "comm_bound"), random.Random(1))
+    for table in tmp_path.glob("in/*/*/kernel_details.csv"):
+        table.write_text(table.read_text().replace("allReduce", call))
+
+    (finding,) = (it for it in diagnose(tmp_path / "in") if it["rule"] == "comm_bound")
+    assert finding["evidence"]["parallelism"] == parallelism
+    assert words in finding["advice"]
+    assert ("tensor" in finding["advice"]) == (parallelism == "tensor")
+
+
 def test_a_share_does_not_shrink_in_a_capture_longer_than_the_sample(diagnose, tmp_path):
     """Each 100 µs has two kernels of 5 µs that are 20 apart, a long one, and 4 copies of 2 µs."""
     rounds = 25_000

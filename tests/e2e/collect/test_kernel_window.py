@@ -148,6 +148,45 @@ def test_the_analysis_works_on_it(daemon, start_ranks, npuprof, tmp_path):
     assert not {"slow_rank", "comm_bound", "aicpu_fallback", "format_conversion"} & unchecked
 
 
+def test_operators_are_limited_to_a_phase(daemon, start_ranks, npuprof, tmp_path):
+    """Steps 1 and 11 are prefills, whose kernels take 200 µs, against 100."""
+    ranks = start_ranks(daemon, 1)
+    daemon.start(level="kernel")
+    ranks.run(12, layers=1, kernel_ns=100_000)
+    daemon.stop()
+    path = daemon.session_path()
+
+    for phase, batches, time_us in ("prefill", [1, 11], 200), ("decode", [*range(2, 11), 12], 100):
+        report, steps = daemon.get("/sessions/latest/operators", phase=phase), len(batches)
+        assert report == npuprof.json("operators", path, "--phase", phase)
+        assert [it["batch"] for it in report["steps"]] == batches
+        assert [it["computing_us"] for it in report["ranks"]] == [9 * steps * time_us]
+        assert [it["count"] for it in report["collectives"]] == [steps]
+        assert {it["mean_us"] for it in report["by_type"]} == {time_us}
+
+        npuprof("export", "-i", path, "-o", tmp_path, "--phase", phase)
+        for name, count in ("kernel_details.csv", 10 * steps), ("step_trace_time.csv", steps):
+            assert (tmp_path / name).read_bytes() == daemon.download(name, phase=phase)
+            rows = rows_of((tmp_path / name).read_text("utf-8-sig"))
+            assert (len(rows), {int(it["Batch"]) for it in rows}) == (count, set(batches))
+
+
+def test_kernel_windows_are_compared_phase_by_phase(daemon, start_ranks, npuprof):
+    ranks, paths = start_ranks(daemon, 1), []
+    for steps, kernel_ns in (10, 100_000), (15, 150_000):
+        daemon.start(level="kernel")
+        ranks.run(steps, layers=1, kernel_ns=kernel_ns)
+        daemon.stop()
+        paths.append(daemon.session_path())
+    rows = npuprof.json("compare", *paths)["kernels"]
+
+    figures = {(it["phase"], it["kernel"]): (it["a"], it["b"], it["b_calls"]) for it in rows}
+    assert len(figures) == 2 * 8
+    assert figures["prefill", "MatMulV3"] == pytest.approx((400, 600, 2))
+    assert figures["decode", "SwiGlu"] == pytest.approx((100, 150, 1))
+    assert figures["decode", "hcom_allReduce_"] == pytest.approx((5, 5, 1))
+
+
 @pytest.mark.parametrize(
     ("fault", "side"),
     [
