@@ -9,8 +9,9 @@
 #include "proxy.h"
 
 #define FLUSH_INTERVAL_MS 20
-#define STOP_PATIENCE_NS (300 * NS_PER_MS) /* for room in the ring; within the daemon's own wait \
-                                            */
+#define STOP_PATIENCE_NS                                                    \
+    (300 * NS_PER_MS) /* for room in the ring; within the daemon's own wait \
+                       */
 #define EXIT_PATIENCE_MS 2000
 #define CLOCK_STEP_MIN_NS NS_PER_MS
 #define CLOCK_READINGS 8
@@ -234,8 +235,8 @@ static void carry_out(void)
 {
     pthread_t thread;
 
-    control.has_thread = control.wish % 2 && proxy_start_thread(&thread, obey_wishes) == 0;
-    if (control.has_thread) {
+    if (control.wish % 2 && proxy_start_thread(&thread, obey_wishes) == 0) {
+        control.has_thread = true;
         pthread_detach(thread);
         return;
     }

@@ -9,7 +9,11 @@ extern const struct param operator_params[];
 
 /* A mixed batch counts as prefill. */
 extern const char *const operator_phases[];
-#define OPERATOR_PHASE_PARAM { "phase", PARAM_CHOICE, .choices = operator_phases, .help = "only the operators of prefill or of decode steps" }
+#define OPERATOR_PHASE_PARAM                                                              \
+    {                                                                                     \
+        "phase", PARAM_CHOICE, .choices = operator_phases,                                \
+                               .help = "only the operators of prefill or of decode steps" \
+    }
 
 enum operator_table {
     OPERATOR_PROFILES,

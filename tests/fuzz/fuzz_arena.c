@@ -19,7 +19,8 @@ enum {
     OPTION_NUM_STEPS = 1,
     OPTION_START_STEP = 2,
     OPTION_COUNTER_TICKS = 4,
-    OPTION_SUMMARY = 8 | 16
+    OPTION_SUMMARY = 8 | 16,
+    OPTION_KERNELS = 32
 };
 
 enum {
@@ -185,7 +186,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     uint8_t options = data[0];
     AUTO_FREE char *path = scratch_path("arena.db");
     struct start start = { .num_steps = options & OPTION_NUM_STEPS ? 2 : 0,
-                           .start_step = options & OPTION_START_STEP ? 2 : 0 };
+                           .start_step = options & OPTION_START_STEP ? 2 : 0,
+                           .kernels = options & OPTION_KERNELS };
     struct ingest_plan plan = { path, "fuzz", &start, .max_bytes = INT64_MAX,
                                 .calibration = { 1, 1 } };
     struct consumer consumer = { 0 };

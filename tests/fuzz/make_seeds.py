@@ -59,9 +59,23 @@ def arena():
     )
     life = request(0, 10) + request(1, 20) + b"".join(batch(n, n * 100) for n in (1, 2, 3))
     end = request(2, 400) + request(3, 500, b"stop", 2) + request(0, 600)
+    kernels = b"".join(
+        record(13, 2, "QQIHH", time, time + 9, 1, 0, 2)
+        + record(14, 1, "QQIHHQII", time + 5, time + 20, 0, 0, 3, 4096, 11, 2)
+        for time in (90, 110, 210, 900)
+    )
     open_span = bytes([32]) + struct.pack("<IIIxxxxQI", 0, 77, 1, 120, 1)
-    steps = step(0, catalog) + step(1, spans) + step(5, life) + step(3) + step(9, end)
-    return [bytes([options]) + steps + step(2, open_span) for options in (0, 1, 2, 4, 24, 25)]
+    steps = (
+        step(0, catalog)
+        + step(1, spans)
+        + step(5, life)
+        + step(13, kernels)
+        + step(3)
+        + step(9, end)
+    )
+    return [
+        bytes([options]) + steps + step(2, open_span) for options in (0, 1, 2, 4, 24, 25, 33, 56)
+    ]
 
 
 def messages():

@@ -9,9 +9,8 @@
 
 #define CLASS_STEPS_MIN 3
 
-struct difference compare_figure(const struct compared_side *a,
-                                        const struct compared_side *b, run_figure *figure,
-                                        const void *context)
+struct difference compare_figure(const struct compared_side *a, const struct compared_side *b,
+                                 run_figure *figure, const void *context)
 {
     struct estimate estimates[2][COMPARE_RUNS_MAX] = { 0 };
 
@@ -223,6 +222,8 @@ json_t *compare_sides(const struct compared_side *a, const struct compared_side 
     return json_pack("{s:s?, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "result",
                      gate_count ? gate_result_names[*ret_result] : NULL, "gates", judged, "a",
                      list_sessions(a), "b", list_sessions(b), "metrics", describe_metrics(a, b),
-                     "operators", describe_operators(a, b), "kernels", kernel_changes_describe(a, b, false), "shapes", kernel_changes_describe(a, b, true), "changes", caveats_list_changes(a, b),
+                     "operators", describe_operators(a, b), "kernels",
+                     kernel_changes_describe(a, b, false), "shapes",
+                     kernel_changes_describe(a, b, true), "changes", caveats_list_changes(a, b),
                      "warnings", warnings);
 }

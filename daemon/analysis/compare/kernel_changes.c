@@ -47,7 +47,8 @@ int kernel_calls_read(json_t **ret, struct session *session, struct error *error
     int r = operators_have_phases(session, &has_phases, error);
 
     *ret = json_pack("[{}, {}, {}]");
-    for (enum kernel_phase phase = 0; r >= 0 && phase < (has_phases ? KERNEL_PHASE_COUNT : 1); phase++)
+    for (enum kernel_phase phase = 0; r >= 0 && phase < (has_phases ? KERNEL_PHASE_COUNT : 1);
+         phase++)
         r = read_phase(json_array_get(*ret, phase), session, phase, error);
     return r;
 }
@@ -93,7 +94,8 @@ static struct estimate call_figure(const struct compared_run *run, const void *c
 
 /*
  * A kernel is judged by its time in a step, since its calls may be of any shape. A shape is judged
- * by its time in a call, and costs what that makes at A's number of calls. NULL unless both have it.
+ * by its time in a call, and costs what that makes at A's number of calls. NULL unless both have
+ * it.
  */
 static json_t *describe_change(const struct compared_side *a, const struct compared_side *b,
                                const struct choice *choice, const json_t *names, bool is_by_shape)
@@ -105,7 +107,9 @@ static json_t *describe_change(const struct compared_side *a, const struct compa
     if (isnan(cost_us))
         return NULL;
 
-    const char *metric = is_by_shape ? "us_per_call" : choice->is_per_step ? "us_per_step" : "us_per_rank";
+    const char *metric = is_by_shape           ? "us_per_call"
+                         : choice->is_per_step ? "us_per_step"
+                                               : "us_per_rank";
     json_t *row = compare_describe(metric, time, is_by_shape || choice->is_per_step);
     json_object_update_new(
         row, json_pack("{s:s?, s:O, s:O, s:O, s:o, s:o, s:o}", "phase", phase_names[choice->phase],
@@ -162,7 +166,8 @@ static bool add_phase(json_t *rows, const struct compared_side *a, const struct 
         json_t *row = json_is_string(json_object_get(names, "input_shapes")) == is_by_shape
                           ? describe_change(a, b, &choice, names, is_by_shape)
                           : NULL;
-        struct ranked_row item = { row, fabs(json_number_value(json_object_get(row, "cost_us"))), ranked.count };
+        struct ranked_row item = { row, fabs(json_number_value(json_object_get(row, "cost_us"))),
+                                   ranked.count };
 
         if (row && !vector_push(&ranked, item))
             json_decref(row);

@@ -83,8 +83,9 @@ static json_t *make_stamp(const struct bundle *bundle)
                                                   (json_int_t)session->duration_ns,
                                                   count_profiles(bundle->sessions[i])));
     }
-    return json_pack("{s:o, s:[s, O?, b, s?], s:{}}", "sessions", sessions, "options", NPUPROF_VERSION,
-                     bundle->trace_params, bundle->is_gzipped, bundle->phase, "sizes");
+    return json_pack("{s:o, s:[s, O?, b, s?], s:{}}", "sessions", sessions, "options",
+                     NPUPROF_VERSION, bundle->trace_params, bundle->is_gzipped, bundle->phase,
+                     "sizes");
 }
 
 /* NULL if there is none. */
@@ -184,7 +185,8 @@ static int write_file(const struct bundle *bundle, const struct file *file, FILE
 
     terminal_progress("Writing %s in %s", file->name, bundle->folder);
     if (file->table)
-        return file->table->write(bundle->sessions[0], file->table->is_of_operators ? phase : NULL, out, error);
+        return file->table->write(bundle->sessions[0], file->table->is_of_operators ? phase : NULL,
+                                  out, error);
     return (bundle->is_gzipped ? trace_write_gzip : trace_write)(
         bundle->sessions, bundle->session_count, bundle->trace_params, out, error);
 }

@@ -18,7 +18,7 @@ struct bundle {
     size_t session_count;
     bool is_overview, is_gzipped, is_forced;
     const json_t *trace_params;
-    const char *phase; /* of the operator tables; NULL for all */
+    const char *phase;       /* of the operator tables; NULL for all */
     struct staging *staging; /* files in the same folder to commit with these, or NULL */
 };
 

@@ -60,8 +60,8 @@ static int print_csv(const char *source, const char *name, const json_t *params,
 
 static void note_empty_choice(const json_t *report, const json_t *params)
 {
-    bool is_narrowed =
-        json_at(params, "step") || json_at(params, "batch") || json_at(params, "model") || json_at(params, "phase");
+    bool is_narrowed = json_at(params, "step") || json_at(params, "batch") ||
+                       json_at(params, "model") || json_at(params, "phase");
 
     if (is_narrowed && json_array_size(json_at(report, "units")) == 0)
         say(stderr, "warning: no operator fits that --phase, --step, --batch or --model; without "

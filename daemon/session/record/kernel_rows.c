@@ -53,7 +53,7 @@ static void put_times(const struct kernel_rows *rows, int64_t row, int64_t step,
 /* A step has two rows: its own, and its batch's. */
 static void put_step(struct kernel_rows *rows, const struct stretch_times *times)
 {
-    const struct device_step *step = &rows->step;
+    const struct step_interval *step = &rows->step;
     int64_t preparing_ns =
         step->host_start_ns <= times->start_ns ? times->start_ns - step->host_start_ns : UNKNOWN;
 
@@ -94,7 +94,7 @@ static void put_stretch(struct kernel_rows *rows, bool is_over)
         put_between(rows, times);
 }
 
-static void enter_step(struct kernel_rows *rows, const struct device_step *step)
+static void enter_step(struct kernel_rows *rows, const struct step_interval *step)
 {
     if (step->number != rows->step.number) {
         put_stretch(rows, true);
@@ -133,7 +133,7 @@ static void add_time(struct kernel_rows *rows, const struct operator_kind *kind,
 }
 
 int kernel_rows_add(struct kernel_rows *rows, const struct live_kernel *kernel,
-                    const struct device_step *step)
+                    const struct step_interval *step)
 {
     struct kernel_tables *tables = rows->tables;
     int64_t duration_ns = kernel->end_ns - kernel->start_ns;
@@ -145,7 +145,7 @@ int kernel_rows_add(struct kernel_rows *rows, const struct live_kernel *kernel,
 
     if (!kind)
         return DROP_LIMIT;
-    enter_step(rows, step ?: &(struct device_step){ 0 });
+    enter_step(rows, step ?: &(struct step_interval){ 0 });
     if (kind->role != ROLE_SERVING)
         add_time(rows, kind, kernel);
 

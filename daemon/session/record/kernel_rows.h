@@ -1,8 +1,8 @@
 /* One device's kernels, in the order of their starts, into the tables that an import fills. */
 #pragma once
 
-#include "session/record/device_steps.h"
 #include "session/record/kernel_kinds.h"
+#include "session/record/step_intervals.h"
 
 struct live_kernel {
     int64_t start_ns, end_ns;
@@ -33,7 +33,7 @@ struct kernel_rows {
     int64_t profile;
     VECTOR(struct kernel_lane) lanes;
     struct ai_cpu_watch ai_cpu;
-    struct device_step step; /* of the stretch; all zeroes between steps */
+    struct step_interval step; /* of the stretch; all zeroes between steps */
     struct stretch stretch;
     int64_t step_row, between_row; /* rowids, or 0 for none yet */
     struct stretch_times between;  /* the stretches that were in no step */
@@ -41,7 +41,7 @@ struct kernel_rows {
 
 /* `step` may be NULL. Returns its fate. */
 int kernel_rows_add(struct kernel_rows *rows, const struct live_kernel *kernel,
-                    const struct device_step *step);
+                    const struct step_interval *step);
 
 /* Writes where the time of the present step has gone so far. */
 void kernel_rows_flush(struct kernel_rows *rows);

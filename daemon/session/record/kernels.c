@@ -12,7 +12,7 @@ struct kernel_device {
     uint16_t number;
     VECTOR(struct live_kernel) held;
     int64_t latest_end_ns; /* of those that came since the last writing; else UNKNOWN */
-    struct device_steps steps;
+    struct step_intervals steps;
     struct kernel_rows rows;
 };
 
@@ -72,8 +72,8 @@ static void put_profile(struct writer *writer, const struct kernel_device *devic
 static void write_kernel(struct kernel_device *device, const struct live_kernel *kernel,
                          int64_t closed_ns)
 {
-    const struct device_step *step =
-        device_steps_find(&device->steps, kernel->start_ns, kernel->end_ns, closed_ns);
+    const struct step_interval *step =
+        step_intervals_find(&device->steps, kernel->start_ns, kernel->end_ns, closed_ns);
     struct receipt *receipt = &device->source->receipt;
 
     if (!step && closed_ns != UNKNOWN && kernel->start_ns >= closed_ns)
@@ -90,7 +90,7 @@ static void write_device(struct kernels *kernels, struct kernel_device *device, 
     struct writer *writer = kernels->tables.kinds.writer;
     int64_t until_ns = INT64_MAX;
 
-    device_steps_read(&device->steps, writer, device->source, now_ns);
+    step_intervals_read(&device->steps, writer, device->source, now_ns);
     if (holds_back)
         until_ns = device->steps.settled_ns;
     if (holds_back && device->latest_end_ns != UNKNOWN)

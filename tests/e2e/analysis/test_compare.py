@@ -360,7 +360,12 @@ def test_kernels_are_compared_one_by_one_and_shape_by_shape(npuprof, tmp_path):
             for step in (1, 2)
             for n, (kind, us, shape) in enumerate(calls)
         )
-        npuprof("import", write(tmp_path / name / "kernel_details.csv", table), "-o", tmp_path / name / "s.db")
+        npuprof(
+            "import",
+            write(tmp_path / name / "kernel_details.csv", table),
+            "-o",
+            tmp_path / name / "s.db",
+        )
         return tmp_path / name / "s.db"
 
     same = [(f"Op{n}", "8", 1, 1) for n in range(12)] + [("MatMul", "16", 40, 1)]

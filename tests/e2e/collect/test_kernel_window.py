@@ -212,6 +212,27 @@ def test_the_rank_that_arrives_last_is_named(daemon, start_ranks, npuprof, fault
     assert (evidence["late_collectives"], evidence["collectives"]) == (last, len(calls))
 
 
+def test_a_merge_ties_the_kernels_of_a_node_without_a_scheduler(start_daemon, npuprof, tmp_path):
+    nodes = [start_daemon(config=PATIENT) for _ in range(2)]
+    with contextlib.closing(Ranks(nodes, tmp_path)) as ranks:
+        for node in nodes:
+            node.wait_for_agents(1)
+            node.start(level="kernel")
+        ranks.run(12, kernel_ns=100_000)
+        for node in nodes:
+            node.stop()
+    assert nodes[1].sql("SELECT count(step), count(batch_id) FROM operators") == [(240, 0)]
+    merged = tmp_path / "merged.db"
+    npuprof("merge", *(node.session_path() for node in nodes), "-o", merged)
+
+    for view, each in ("operators", 20), ("collectives", 2), ("operator_steps", 1):
+        assert query(
+            merged,
+            f"SELECT engine_step, count(*) FROM {view} JOIN batches b ON b.id = batch_id "
+            "WHERE rank = 1 GROUP BY 1",
+        ) == [(step, each) for step in range(1, 13)]
+
+
 def test_kernels_can_be_read_while_the_window_is_open(daemon, start_ranks):
     ranks = start_ranks(daemon, 1)
     daemon.start(level="kernel")

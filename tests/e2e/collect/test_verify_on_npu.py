@@ -1,5 +1,6 @@
 """scripts/verify-on-npu, with the simulator for the NPUs and a stand-in for npu-smi."""
 
+import contextlib
 import dataclasses
 import importlib.machinery
 import importlib.util
@@ -13,6 +14,7 @@ import pytest
 
 import profiles
 from harness import ROOT, wait_until
+from kernel_ranks import Ranks
 from npu_standin import Machine
 from test_operator_window import capture, hold, scratch, start_worker  # noqa: F401
 
@@ -109,7 +111,7 @@ def finish(daemon, process):
     rows = re.findall(
         r"^(\w+)(?: tier| times)? +(passed|not tried|FAILED) +(.*)$", report, re.MULTILINE
     )
-    assert len(rows) == 7
+    assert len(rows) == 8
     return process.returncode, {name: f"{verdict}: {text}" for name, verdict, text in rows}, report
 
 
@@ -177,6 +179,7 @@ def test_every_tier_with_an_engine(start_node, start_worker, tmp_path):  # noqa:
     assert steps["Operator"].startswith("passed: 1 of 1 workers gave operators")
     assert steps["Links"] == "passed: 24 of 24 counts of NPU 1 agree"
     assert (status, steps["Device"]) == (3, "not tried: no worker records device events")
+    assert steps["Kernel"].startswith("not tried: no kernels are recorded for pid")
     assert "hunter2" not in report
     assert "/private/path" not in report
 
@@ -248,6 +251,30 @@ def test_device_times_against_the_kernels(
     _, steps, report = finish(daemon, process)
 
     assert re.fullmatch(f"{verdict}: \\d+ of 10 steps begin and end .*", steps["Device"]), report
+
+
+@pytest.mark.parametrize(
+    ("quirk", "outcome"),
+    [
+        ("", "passed: 200 kernels of 2 ranks, 200 of them in a step"),
+        ("silent", "FAILED: no kernels"),
+    ],
+)
+def test_the_kernel_tier(start_node, tmp_path, quirk, outcome):
+    daemon = start_node()
+    go, done = tmp_path / "go", tmp_path / "done"
+    subprocess.run(["mkfifo", go, done], check=True)
+    with contextlib.closing(Ranks(daemon, tmp_path, STANDIN_MSPTI=quirk)) as ranks:
+        daemon.wait_for_agents(2)
+        load = ["sh", "-c", 'echo >"$0"; cat "$1"', go, done]
+        process = launch(daemon, "--npu-smi", "/absent", "--", *load)
+        for _ in "service", "kernel":
+            go.read_text()
+            ranks.run(5)
+            done.write_text("")
+        _, steps, report = finish(daemon, process)
+
+    assert steps["Kernel"].startswith(outcome), report
 
 
 def test_a_load_that_fails_or_is_not_seen(start_node, start_agent):

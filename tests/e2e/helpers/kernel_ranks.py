@@ -15,13 +15,15 @@ def mspti_env(machine, base):
 
 class Ranks:
     def __init__(self, daemon, folder, count=2, **env):
-        self.machine = Machine(daemon.prefix, folder)
+        """`daemon` may be a list, with one for each rank."""
+        daemons = daemon if isinstance(daemon, list) else [daemon] * count
+        self.machine = Machine(daemons[0].prefix, folder)
         program = self.machine.libraries / "mspti/kernel-engine"
-        env = daemon.env | mspti_env(self.machine, daemon.env) | env
+        env |= mspti_env(self.machine, daemons[0].env)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self.processes = [
-            subprocess.Popen([program, str(rank), str(count)], env=env, **pipes)
-            for rank in range(count)
+            subprocess.Popen([program, str(rank), str(count)], env=own.env | env, **pipes)
+            for rank, own in enumerate(daemons)
         ]
 
     def run(self, steps, layers=2, kernel_ns=20_000, host_ns=0):

@@ -4,7 +4,7 @@
 #include "base/vector.h"
 #include "session/record/sources.h"
 
-struct device_step {
+struct step_interval {
     int64_t number; /* from 1, in the window */
     int64_t batch;  /* may be UNKNOWN */
     int64_t host_start_ns;
@@ -12,19 +12,19 @@ struct device_step {
 };
 
 /* All zeroes before the first reading. */
-struct device_steps {
-    VECTOR(struct device_step) known; /* the current one, if it is any, and those after it */
-    size_t begun;                     /* how many of them the device has reached */
-    int64_t settled_ns;               /* no report to come will move a kernel before this */
+struct step_intervals {
+    VECTOR(struct step_interval) known; /* the current one, if it is any, and those after it */
+    size_t begun;                       /* how many of them the device has reached */
+    int64_t settled_ns;                 /* no report to come will move a kernel before this */
 };
 
 /* Reads what the session has of them by `now_ns`. A process without steps goes by its batches. */
-void device_steps_read(struct device_steps *steps, struct writer *writer,
-                       const struct source *source, int64_t now_ns);
+void step_intervals_read(struct step_intervals *steps, struct writer *writer,
+                         const struct source *source, int64_t now_ns);
 
 /*
  * The step of a kernel, or NULL. Kernels come by their starts, and no step comes back. From
  * `closed_ns` on, which may be UNKNOWN, steps run that the session leaves out.
  */
-const struct device_step *device_steps_find(struct device_steps *steps, int64_t start_ns,
-                                            int64_t end_ns, int64_t closed_ns);
+const struct step_interval *step_intervals_find(struct step_intervals *steps, int64_t start_ns,
+                                                int64_t end_ns, int64_t closed_ns);

@@ -1,4 +1,4 @@
-#include "session/record/device_steps.h"
+#include "session/record/step_intervals.h"
 
 #include <sys/param.h>
 
@@ -34,10 +34,12 @@ static sqlite3_stmt *select_steps(struct writer *writer, const struct source *so
         INTEGER(source->row), INTEGER(from_ns));
 }
 
-void device_steps_read(struct device_steps *steps, struct writer *writer,
-                       const struct source *source, int64_t now_ns)
+void step_intervals_read(struct step_intervals *steps, struct writer *writer,
+                         const struct source *source, int64_t now_ns)
 {
-    struct device_step current = { .number = 1, .host_start_ns = -TIME_MAX, .start_ns = -TIME_MAX };
+    struct step_interval current = { .number = 1,
+                                     .host_start_ns = -TIME_MAX,
+                                     .start_ns = -TIME_MAX };
 
     if (steps->begun)
         current = steps->known.items[steps->begun - 1];
@@ -50,7 +52,7 @@ void device_steps_read(struct device_steps *steps, struct writer *writer,
     while (writer_next(writer, row)) {
         int64_t host_end_ns = row_time(row, HOST_END), device_end_ns = row_time(row, DEVICE_END);
         int64_t batch_end_ns = row_time(row, BATCH_END);
-        struct device_step step = {
+        struct step_interval step = {
             current.number + (int64_t)steps->known.count,
             row_time(row, BATCH),
             row_time(row, HOST_START),
@@ -69,14 +71,14 @@ void device_steps_read(struct device_steps *steps, struct writer *writer,
         steps->settled_ns = now_ns - PATIENCE_NS;
 }
 
-const struct device_step *device_steps_find(struct device_steps *steps, int64_t start_ns,
-                                            int64_t end_ns, int64_t closed_ns)
+const struct step_interval *step_intervals_find(struct step_intervals *steps, int64_t start_ns,
+                                                int64_t end_ns, int64_t closed_ns)
 {
     int64_t time_ns = start_ns + MIN((end_ns - start_ns) / 2, CLOCK_SLACK_NS);
     int64_t slack_ns = closed_ns != UNKNOWN && start_ns >= closed_ns ? 0 : CLOCK_SLACK_NS;
 
     for (; steps->begun < steps->known.count; steps->begun++) {
-        const struct device_step *next = &steps->known.items[steps->begun];
+        const struct step_interval *next = &steps->known.items[steps->begun];
         int64_t free_ns = steps->begun ? MIN(next[-1].end_ns, next->start_ns) : -TIME_MAX;
 
         /* In a gap, a kernel that is close to both steps goes to the nearer. */
@@ -84,6 +86,6 @@ const struct device_step *device_steps_find(struct device_steps *steps, int64_t 
             break;
     }
 
-    const struct device_step *step = steps->begun ? &steps->known.items[steps->begun - 1] : NULL;
+    const struct step_interval *step = steps->begun ? &steps->known.items[steps->begun - 1] : NULL;
     return step && time_ns <= step->end_ns + slack_ns ? step : NULL;
 }
