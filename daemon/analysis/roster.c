@@ -7,10 +7,14 @@
 /* More schedulers than this share sweeps, which is slow and still right. */
 #define SWEEPS 1024
 
-#define RUNS_SQL(name, where)                                                                    \
-    "SELECT first_step, steps, stride, tokens, first_length, is_prefill, request, " name         \
-    " FROM batch_runs run " where " scheduler = ?1 AND first_step + (steps - 1) * stride >= ?2 " \
-    "ORDER BY run.id"
+#define RUNS(name)                                                                       \
+    "SELECT first_step, steps, stride, tokens, first_length, is_prefill, request, " name \
+    ", scheduler FROM batch_runs run "
+
+static const char one_schedulers_sql[] =
+    RUNS("name") "CROSS JOIN request_rows r ON r.id = request WHERE scheduler = ?1 "
+                 "AND first_step + (steps - 1) * stride >= ?2 ORDER BY run.id";
+static const char all_sql[] = RUNS("NULL") "WHERE is_prefill >= ?1 ORDER BY scheduler, id";
 
 struct run {
     int64_t request, first_step, last_step;
@@ -28,17 +32,22 @@ struct sweep {
 
 struct roster {
     struct session *session;
-    const char *sql;
+    bool is_one_pass; /* with the first sweep alone */
     struct sweep sweeps[SWEEPS];
     VECTOR(struct batch_member) members;
 };
 
-static void sweep_clear(struct sweep *sweep)
+static void forget_runs(struct sweep *sweep)
 {
-    sqlite3_finalize(TAKE(sweep->next));
     VECTOR_FOREACH (run, &sweep->under_way)
         free(run->name);
     vector_clear(&sweep->under_way);
+}
+
+static void sweep_clear(struct sweep *sweep)
+{
+    sqlite3_finalize(TAKE(sweep->next));
+    forget_runs(sweep);
 }
 
 void roster_free(struct roster *roster)
@@ -57,19 +66,7 @@ int roster_new(struct roster **ret, struct session *session, struct error *error
     if (!*ret)
         return error_no_memory(error);
     (*ret)->session = session;
-    (*ret)->sql = RUNS_SQL("name", "CROSS JOIN request_rows r ON r.id = request WHERE");
     return 0;
-}
-
-int roster_new_unnamed(struct roster **ret, struct session *session, bool has_only_prefills,
-                       struct error *error)
-{
-    int r = roster_new(ret, session, error);
-
-    if (r >= 0)
-        (*ret)->sql = has_only_prefills ? RUNS_SQL("NULL", "WHERE is_prefill AND")
-                                        : RUNS_SQL("NULL", "WHERE");
-    return r;
 }
 
 static int sweep_advance(struct sweep *sweep, struct session *session, struct error *error)
@@ -80,19 +77,50 @@ static int sweep_advance(struct sweep *sweep, struct session *session, struct er
     return r;
 }
 
-static int sweep_start(struct sweep *sweep, const struct roster *roster, const struct batch *batch,
+static int sweep_start(struct sweep *sweep, struct session *session, const struct batch *batch,
                        struct error *error)
 {
     sweep_clear(sweep);
 
-    int r = session_prepare(roster->session, &sweep->next, roster->sql, error);
+    int r = session_prepare(session, &sweep->next, one_schedulers_sql, error);
     if (r < 0)
         return r;
 
     sweep->scheduler = batch->scheduler;
     sqlite3_bind_int(sweep->next, 1, batch->scheduler);
     sqlite3_bind_int(sweep->next, 2, batch->step);
-    return sweep_advance(sweep, roster->session, error);
+    return sweep_advance(sweep, session, error);
+}
+
+int roster_new_one_pass(struct roster **ret, struct session *session, bool has_only_prefills,
+                        struct error *error)
+{
+    int r = roster_new(ret, session, error)
+                ?: session_prepare(session, &(*ret)->sweeps->next, all_sql, error);
+    if (r < 0)
+        return r;
+
+    (*ret)->is_one_pass = true;
+    sqlite3_bind_int((*ret)->sweeps->next, 1, has_only_prefills);
+    return sweep_advance((*ret)->sweeps, session, error);
+}
+
+static int sweep_skip_to(struct sweep *sweep, struct session *session, int32_t scheduler,
+                         struct error *error)
+{
+    int r = 0;
+
+    forget_runs(sweep);
+    sweep->scheduler = scheduler;
+    while (r >= 0 && sweep->has_next && row_count(sweep->next, 8) < scheduler)
+        r = sweep_advance(sweep, session, error);
+    return r;
+}
+
+static bool is_next_due(const struct sweep *sweep)
+{
+    return sweep->has_next && row_count(sweep->next, 0) <= sweep->step &&
+           row_count(sweep->next, 8) == sweep->scheduler;
 }
 
 static bool begin_run(struct sweep *sweep)
@@ -142,13 +170,15 @@ static size_t list_members(struct sweep *sweep, struct batch_member *members)
 int roster_members(struct roster *roster, const struct batch *batch, struct batch_members *ret,
                    struct error *error)
 {
-    struct sweep *sweep = &roster->sweeps[batch->scheduler % SWEEPS];
+    struct sweep *sweep = &roster->sweeps[roster->is_one_pass ? 0 : batch->scheduler % SWEEPS];
     int r = 0;
 
-    if (!sweep->next || sweep->scheduler != batch->scheduler || sweep->step > batch->step)
-        r = sweep_start(sweep, roster, batch, error);
+    if (roster->is_one_pass && sweep->scheduler != batch->scheduler)
+        r = sweep_skip_to(sweep, roster->session, batch->scheduler, error);
+    else if (!sweep->next || sweep->scheduler != batch->scheduler || sweep->step > batch->step)
+        r = sweep_start(sweep, roster->session, batch, error);
     sweep->step = batch->step;
-    while (r >= 0 && sweep->has_next && row_count(sweep->next, 0) <= sweep->step)
+    while (r >= 0 && is_next_due(sweep))
         r = begin_run(sweep) ? sweep_advance(sweep, roster->session, error)
                              : error_no_memory(error);
     if (r < 0)

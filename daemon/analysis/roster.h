@@ -22,9 +22,12 @@ struct batch_members {
 struct roster;
 
 int roster_new(struct roster **ret, struct session *session, struct error *error);
-/* Quicker: its members' names are empty, and it can leave out all that decode. */
-int roster_new_unnamed(struct roster **ret, struct session *session, bool has_only_prefills,
-                       struct error *error);
+/*
+ * Quicker, for batches that come scheduler by scheduler. Its members' names are empty, and it can
+ * leave out all that decode. Free it even if this fails.
+ */
+int roster_new_one_pass(struct roster **ret, struct session *session, bool has_only_prefills,
+                        struct error *error);
 void roster_free(struct roster *roster);
 DEFINE_AUTO(roster)
 

@@ -10,24 +10,27 @@ struct scan {
     struct session *session;
     int32_t scheduler;
     struct platform platform;
-    struct roster *roster; /* of decodes too only if windows make each one's length matter */
+    struct roster *prefills, *all; /* each made when it is first needed */
 };
 
 static void scan_clear(struct scan *scan)
 {
-    roster_free(TAKE(scan->roster));
+    roster_free(scan->prefills);
+    roster_free(scan->all);
 }
 
-static int scan_enter(struct scan *scan, int32_t scheduler, struct peaks given, struct error *error)
+/* Only a sliding window makes the length of each decode matter. */
+static int list_members(struct scan *scan, const struct batch *batch, struct batch_members *ret,
+                        struct error *error)
 {
-    scan_clear(scan);
-    scan->scheduler = scheduler;
+    bool has_window = scan->platform.model.sliding_layers > 0;
+    struct roster **roster = has_window ? &scan->all : &scan->prefills;
 
-    int r = platform_load(&scan->platform, scan->session, scheduler, given, error);
-    if (r < 0 || !scan->platform.is_covered)
-        return r;
-    return roster_new_unnamed(&scan->roster, scan->session,
-                              scan->platform.model.sliding_layers == 0, error);
+    if (!has_window && batch->prefill_size == 0)
+        return 0;
+
+    int r = *roster ? 0 : roster_new_one_pass(roster, scan->session, !has_window, error);
+    return r < 0 ? r : roster_members(*roster, batch, ret, error);
 }
 
 /* False if the engine did not tell enough of the batch. */
@@ -68,12 +71,11 @@ static int measure(struct scan *scan, const struct batch *batch, struct chip_wor
     struct batch_members members = { 0 };
     struct demand demand;
     double step_ms = batch_step_ms(batch);
-    int r = 0;
 
     if (!platform->is_covered || isnan(step_ms) || batch_tokens(batch) == 0)
         return 0;
-    if (batch->prefill_size > 0 || platform->model.sliding_layers > 0)
-        r = roster_members(scan->roster, batch, &members, error);
+
+    int r = list_members(scan, batch, &members, error);
     if (r >= 0 && count_batch(&platform->model, batch, members, &demand))
         *ret = (struct chip_work){
             .batches = 1,
@@ -126,8 +128,9 @@ int efficiency_scan(struct session *session, const struct workload *workload, st
         struct chip_work work = { 0 };
         int r = batch->scheduler == scan.scheduler
                     ? 0
-                    : scan_enter(&scan, batch->scheduler, given, error);
+                    : platform_load(&scan.platform, session, batch->scheduler, given, error);
 
+        scan.scheduler = batch->scheduler;
         if (r >= 0)
             r = measure(&scan, batch, &work, error);
         if (r < 0)
@@ -171,6 +174,8 @@ json_t *efficiency_describe(const struct efficiency *efficiency)
         add_work(&all, &efficiency->kinds[kind]);
     if (platform->is_covered && all.batches == 0)
         reason = "no batch has an end, and its requests' ids and sequence lengths";
+    else if (platform->is_covered && all.compute_s > all.chip_s)
+        reason = "no chip exceeds its peak, so the peak, the model's facts or the times are wrong";
 
     // clang-format off
     return json_pack("{s:o, s:o, s:o, s:o, s:o, s:b, s:o, s:o, s:o}",

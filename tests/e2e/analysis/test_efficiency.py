@@ -120,6 +120,8 @@ def test_shares_are_of_the_chips_peaks_over_the_steps_time(serve):
     assert given["prefill"]["compute_share"] == pytest.approx(prefill["tflops"] / 100, rel=1e-5)
     assert given["decode"]["bandwidth_share"] == decode["bandwidth_share"]
 
+    assert "no chip exceeds its peak" in efficiency_of(daemon, peak_tflops=1)["reason"]
+
     text = daemon.cli("show", "latest").stdout
     assert "Peaks       295 TFLOP/s and 1600 GB/s on each 910B3 (simulated)\nPER CHIP" in text
     table = dict(csv.reader(daemon.download("service_summary.csv").decode().splitlines()))
@@ -158,6 +160,22 @@ def test_one_model_that_is_not_covered_leaves_only_the_others_figures(serve):
     for efficiency in found["other"], summary["efficiency"]:
         assert efficiency["all"] is None
         assert efficiency["reason"] == "models of the type qwen3_next are not covered"
+
+
+def test_each_scheduler_is_counted_with_its_own_model_and_members(serve):
+    windowed = SMALL | {"model_type": "mistral", "sliding_window": 100}
+    models = {"a": (SMALL, 300), "b": (windowed, 400), "c": (SMALL, 500), "d": (windowed, 50)}
+    daemon = serve(
+        {name: (facts, [[(1, n, True), (1, n + 1, False)]]) for name, (facts, n) in models.items()}
+    )
+    summary = daemon.get("/sessions/latest/summary")
+
+    def flops(seen):
+        return 2 * 2 * (LAYER_WEIGHTS + 1024 * 1000) + 2 * 4 * 1024 * seen
+
+    found = {each["name"]: each["efficiency"]["mixed"]["flops"] for each in summary["instances"]}
+    assert found == {"a": flops(601), "b": flops(200), "c": flops(1001), "d": flops(101)}
+    assert summary["efficiency"]["all"]["flops"] == sum(found.values())
 
 
 def test_what_cannot_be_counted_says_why(count):
