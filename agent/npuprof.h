@@ -228,21 +228,23 @@ struct npuprof_step {
      */
     uint64_t host_start_ns, host_launched_ns, host_end_ns;
     uint64_t device_start_ns, device_launched_ns, device_end_ns;
-    uint32_t graph_mode;    /* enum npuprof_graph_mode */
-    uint32_t padded_tokens; /* the size that ran */
-    uint32_t is_dummy;      /* it has no batch, and only keeps in step with other ranks */
+    uint64_t host_prepared_ns; /* when the inputs were ready, and the model's launch began */
+    uint32_t graph_mode;       /* enum npuprof_graph_mode */
+    uint32_t padded_tokens;    /* the size that ran */
+    uint32_t is_dummy;         /* it has no batch, and only keeps in step with other ranks */
     uint32_t reserved;
 };
 
-#define NPUPROF_STEP_INIT                                                                         \
-    {                                                                                             \
-        sizeof(struct npuprof_step), 0, 0, 0, 0, 0, 0, 0, NPUPROF_GRAPH_UNKNOWN, NPUPROF_UNKNOWN, \
-            0, 0                                                                                  \
+#define NPUPROF_STEP_INIT                                                           \
+    {                                                                               \
+        sizeof(struct npuprof_step), 0, 0, 0, 0, 0, 0, 0, 0, NPUPROF_GRAPH_UNKNOWN, \
+            NPUPROF_UNKNOWN, 0, 0                                                   \
     }
 
 /* Clears the times, sets the host's start, and records the step, so that a hang in it shows. */
 void npuprof_step_begin(struct npuprof_step *step);
-/* Sets the time in the middle. Only the first call in a step counts. */
+/* Each sets its time. Only the first call in a step counts. */
+void npuprof_step_prepared(struct npuprof_step *step);
 void npuprof_step_launched(struct npuprof_step *step);
 /* Sets the host's end, and records the step. */
 void npuprof_step_end(struct npuprof_step *step);
@@ -250,8 +252,8 @@ void npuprof_step_end(struct npuprof_step *step);
 void npuprof_step_record(const struct npuprof_step *step);
 
 /*
- * With a device open, the three calls above each record one of its events. The agent reads them
- * once they have happened, puts them on the host's clock, and adds them to their steps.
+ * With a device open, a step's beginning, launch and end each record one of its events. The agent
+ * reads them once they have happened, puts them on the host's clock, and adds them to their steps.
  */
 
 #define NPUPROF_DEVICE_EVENTS 97    /* numbered from 0; a device that keeps up needs about ten */

@@ -172,7 +172,7 @@ struct record_batch_end {
 struct record_step {
     struct record header;
     uint64_t engine_step; /* its batch's, or 0 */
-    uint64_t host_start, host_launched, host_end;
+    uint64_t host_start, host_prepared, host_launched, host_end;
     uint64_t device_start, device_launched, device_end;
     uint32_t graph_mode, is_dummy;
 };

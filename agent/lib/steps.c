@@ -19,7 +19,9 @@ void npuprof_step_record(const struct npuprof_step *given)
     struct producer *producer = step.host_start_ns ? producer_get(true) : NULL;
     if (!producer)
         return;
-    if (!is_in_order(step.host_start_ns, step.host_launched_ns, step.host_end_ns) ||
+    if (!is_in_order(step.host_start_ns, step.host_prepared_ns,
+                     step.host_launched_ns ?: step.host_end_ns) ||
+        !is_in_order(step.host_start_ns, step.host_launched_ns, step.host_end_ns) ||
         !is_in_order(step.device_start_ns, step.device_launched_ns, step.device_end_ns)) {
         producer_drop(producer, AGENT_DROP_INVALID);
         return;
@@ -31,6 +33,7 @@ void npuprof_step_record(const struct npuprof_step *given)
     *record = (struct record_step){
         .header = record_header(RECORD_STEP, sizeof(*record), step.padded_tokens),
         .host_start = step.host_start_ns,
+        .host_prepared = step.host_prepared_ns,
         .host_launched = step.host_launched_ns,
         .host_end = step.host_end_ns,
         .device_start = step.device_start_ns,
@@ -54,7 +57,7 @@ void npuprof_step_begin(struct npuprof_step *step)
 {
     if (step->host_start_ns && !step->host_end_ns)
         device_end_step(step);
-    step->host_start_ns = step->host_launched_ns = step->host_end_ns = 0;
+    step->host_start_ns = step->host_prepared_ns = step->host_launched_ns = step->host_end_ns = 0;
     step->device_start_ns = step->device_launched_ns = step->device_end_ns = 0;
     if (!npuprof_enabled())
         return;
@@ -64,6 +67,12 @@ void npuprof_step_begin(struct npuprof_step *step)
     npuprof_step_record(step);
     device_begin_step(step);
     errno = saved_errno;
+}
+
+void npuprof_step_prepared(struct npuprof_step *step)
+{
+    if (!step->host_prepared_ns && !step->host_launched_ns && is_under_way(step))
+        step->host_prepared_ns = monotonic_ns();
 }
 
 void npuprof_step_launched(struct npuprof_step *step)

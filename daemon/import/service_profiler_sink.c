@@ -161,22 +161,15 @@ static void count_unreadable(void *process)
     count_drop(process, DROP_MALFORMED);
 }
 
-static void add_step(void *process, const struct npuprof_step *step)
+static void add_step(void *process, const struct npuprof_step *given)
 {
     struct raw_file *file = process;
+    struct rank_step step = rank_step_at(since_origin(file, given->host_start_ns));
 
-    rank_steps_add(file->recording->writer, file->source,
-                   &(struct rank_step){
-                       .host_start_ns = since_origin(file, step->host_start_ns),
-                       .host_launched_ns = UNKNOWN,
-                       .host_end_ns = since_origin(file, step->host_end_ns),
-                       .device_start_ns = since_origin(file, step->device_start_ns),
-                       .device_launched_ns = UNKNOWN,
-                       .device_end_ns = since_origin(file, step->device_end_ns),
-                       .engine_step = UNKNOWN,
-                       .is_graph = UNKNOWN,
-                       .padded_tokens = UNKNOWN,
-                   });
+    step.host_end_ns = since_origin(file, given->host_end_ns);
+    step.device_start_ns = since_origin(file, given->device_start_ns);
+    step.device_end_ns = since_origin(file, given->device_end_ns);
+    rank_steps_add(file->recording->writer, file->source, &step);
 }
 
 const struct mindie_sink raw_file_sink = {

@@ -34,8 +34,8 @@
     "  FROM sorted) " \
     "SELECT process, start_ns AS host_start_ns, end_ns AS host_end_ns, NULL AS device_start_ns, " \
     "  NULL AS device_end_ns, batch, NULL AS engine_step, NULL AS is_graph, " \
-    "  NULL AS padded_tokens, is_dummy, NULL AS host_launched_ns, NULL AS device_launched_ns " \
-    "FROM tied"
+    "  NULL AS padded_tokens, is_dummy, NULL AS host_launched_ns, NULL AS device_launched_ns, " \
+    "  NULL AS host_prepared_ns FROM tied"
 // clang-format on
 
 /* Each shows a file of its format as today's, so a change to the schema extends every one. */

@@ -185,6 +185,7 @@ CREATE TABLE rank_step_rows (
     is_dummy           INTEGER NOT NULL DEFAULT 0,
     host_launched_ns   INTEGER,
     device_launched_ns INTEGER,
+    host_prepared_ns   INTEGER,
     PRIMARY KEY (process, host_start_ns)
 ) WITHOUT ROWID;
 
@@ -435,7 +436,8 @@ SELECT batch AS batch_id, i.name AS instance, p.rank, p.device,
        is_graph, padded_tokens, (SELECT name FROM nodes WHERE id = p.id >> 32) AS node, p.pid,
        is_dummy, engine_step,
        origin_ns + host_launched_ns AS host_launched_ns,
-       origin_ns + device_launched_ns AS device_launched_ns
+       origin_ns + device_launched_ns AS device_launched_ns,
+       origin_ns + host_prepared_ns AS host_prepared_ns
 FROM session CROSS JOIN rank_step_rows s
 JOIN processes p ON p.id = s.process
 JOIN instances i ON i.id = p.instance;

@@ -13,7 +13,7 @@ from types import ModuleType
 from types import SimpleNamespace as Fields
 
 import npuprof
-from npuprof.engines import device_events, hooks
+from npuprof.engines import device_events, hooks, imports
 from npuprof.engines.vllm import steps, worker
 from python_costs import extra_ns
 
@@ -26,13 +26,17 @@ class Event:
 
 
 class Worker:
+    __module__ = "vllm.v1.worker.gpu_model_runner"  # it is its own model runner
+
     def __init__(self):
         self.output = Fields(total_num_scheduled_tokens=256, npuprof_step=1)
+        self.context = Fields(create_forward_context=lambda: None)
         choice = Fields(name="FULL"), Fields(num_tokens=256)
         self.cudagraph_dispatcher = Fields(dispatch=lambda num_tokens: choice)
 
     def execute_model(self, scheduler_output):
         self.cudagraph_dispatcher.dispatch(256)
+        self.context.create_forward_context()
 
     def sample_tokens(self, grammar_output):
         return grammar_output
@@ -62,6 +66,8 @@ def main():
     recorder = worker.WorkerRecorder(hooked)
     recorder.shape = steps.Shape(samples_apart=True)
     hooks.attach(hooked, worker.V1_STEP_HOOKS, recorder)
+    sys.modules["vllm.forward_context"] = hooked.context
+    imports.exists = sys.modules.__contains__
     steps.watch_runner(hooked)
     cost_ns = extra_ns(hooked.step, plain.step, arguments.steps, arguments.rounds)
     print(json.dumps({"recording": npuprof.enabled(), "step_us": round(cost_ns / 1000, 3)}))

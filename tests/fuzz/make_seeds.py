@@ -39,7 +39,7 @@ def batch(number, time):
     output = pad(struct.pack("<II", 1, 1) + b"a", 4)
     return (
         record(8, 1, "QQQQd6I", time, time, number, number, 0.5, 0, 1, 0, 64, 0, 1, tail=member)
-        + record(12, 8, "7Q2I", number % 3, *range(time + 5, time + 35, 5), 2, 0)
+        + record(12, 8, "8Q2I", number % 3, *range(time + 5, time + 40, 5), 2, 0)
         + record(9, UNKNOWN, "QQQ", time + 50, time + 50, number)
         + record(7, 1, "QQ", time + 60, time + 60, tail=output)
     )

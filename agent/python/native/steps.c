@@ -140,6 +140,12 @@ static PyObject *step_dispatched(PyObject *self, PyObject *const *values, Py_ssi
     return new_reference(Py_None);
 }
 
+static PyObject *step_prepared(PyObject *self, PyObject *Py_UNUSED(arguments))
+{
+    npuprof_step_prepared(step_of(self));
+    return new_reference(Py_None);
+}
+
 static PyObject *step_launched(PyObject *self, PyObject *Py_UNUSED(arguments))
 {
     npuprof_step_launched(step_of(self));
@@ -156,11 +162,12 @@ static PyObject *step_record(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     struct npuprof_step step = NPUPROF_STEP_INIT;
 
-    if (!PyArg_ParseTuple(arguments, "O&O&O&O&O&O&O&IO&p:step_record", to_time, &step.engine_step,
-                          to_time, &step.host_start_ns, to_time, &step.host_launched_ns, to_time,
-                          &step.host_end_ns, to_time, &step.device_start_ns, to_time,
-                          &step.device_launched_ns, to_time, &step.device_end_ns, &step.graph_mode,
-                          to_count, &step.padded_tokens, &step.is_dummy))
+    if (!PyArg_ParseTuple(arguments, "O&O&O&O&O&O&O&O&IO&p:step_record", to_time, &step.engine_step,
+                          to_time, &step.host_start_ns, to_time, &step.host_prepared_ns, to_time,
+                          &step.host_launched_ns, to_time, &step.host_end_ns, to_time,
+                          &step.device_start_ns, to_time, &step.device_launched_ns, to_time,
+                          &step.device_end_ns, &step.graph_mode, to_count, &step.padded_tokens,
+                          &step.is_dummy))
         return NULL;
     npuprof_step_record(&step);
     return new_reference(Py_None);
@@ -175,6 +182,8 @@ static PyObject *make_step_type(void)
           "begin_dummy($self, /)\n--\n\nEnter a step that has no batch." },
         { "dispatched", AS_METHOD(step_dispatched), METH_FASTCALL,
           "dispatched($self, is_graph, padded_tokens, /)\n--\n\nSay how the model will run." },
+        { "prepared", step_prepared, METH_NOARGS,
+          "prepared($self, /)\n--\n\nThe inputs are ready, and the model's launch begins." },
         { "launched", step_launched, METH_NOARGS,
           "launched($self, /)\n--\n\nThe model is launched, and has not been waited for." },
         { "end", step_end, METH_NOARGS, "end($self, /)\n--\n\nLeave the step." },

@@ -260,6 +260,7 @@ def step_record(
     host_start_ns: int,
     host_end_ns: int | None = None,
     *,
+    host_prepared_ns: int | None = None,
     host_launched_ns: int | None = None,
     device_start_ns: int | None = None,
     device_launched_ns: int | None = None,
@@ -270,7 +271,7 @@ def step_record(
     is_dummy: bool = False,
 ) -> None:
     """Add what is known by now to this rank's step with that start. Here None is unknown."""
-    host = host_start_ns, host_launched_ns, host_end_ns
+    host = host_start_ns, host_prepared_ns, host_launched_ns, host_end_ns
     device = device_start_ns, device_launched_ns, device_end_ns
     _agent.step_record(engine_step, *host, *device, _GRAPH_MODES[is_graph], padded_tokens, is_dummy)
 

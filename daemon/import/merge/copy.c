@@ -55,7 +55,7 @@ static const struct table {
     { "rank_step_rows", ON_NODE("process") ", at(host_start_ns), at(host_end_ns), "
                         "at(device_start_ns), at(device_end_ns), :batch + batch, engine_step, "
                         "is_graph, padded_tokens, is_dummy, at(host_launched_ns), "
-                        "at(device_launched_ns)" },
+                        "at(device_launched_ns), at(host_prepared_ns)" },
     { "batch_runs", ":run + id, :request + request, :scheduler + scheduler, first_step, stride, "
                     "steps, is_prefill, tokens, first_length" },
     { "threads", ":thread + id, " ON_NODE("process") ", tid, name" },

@@ -338,6 +338,7 @@ bool decode_rank_step(const struct record *record, int64_t origin_ns, struct ran
     };
     return step->host_start &&
            take_step_time(&ret->host_start_ns, step->host_start, origin_ns, &host_ns) &&
+           take_step_time(&ret->host_prepared_ns, step->host_prepared, origin_ns, &host_ns) &&
            take_step_time(&ret->host_launched_ns, step->host_launched, origin_ns, &host_ns) &&
            take_step_time(&ret->host_end_ns, step->host_end, origin_ns, &host_ns) &&
            take_step_time(&ret->device_start_ns, step->device_start, origin_ns, &device_ns) &&

@@ -6,20 +6,22 @@
 static void write_step(struct writer *writer, struct source *source, const struct rank_step *step)
 {
     source->has_steps = true;
-    writer_put(
-        writer,
-        "INSERT INTO rank_step_rows VALUES (?1, ?2, ?3, ?4, ?5, NULL, ?6, ?7, ?8, ?9, ?10, ?11) "
-        "ON CONFLICT DO UPDATE SET host_end_ns = coalesce(?3, host_end_ns), "
-        "device_start_ns = coalesce(?4, device_start_ns), "
-        "device_end_ns = coalesce(?5, device_end_ns), "
-        "engine_step = coalesce(?6, engine_step), is_graph = coalesce(?7, is_graph), "
-        "padded_tokens = coalesce(?8, padded_tokens), is_dummy = max(?9, is_dummy), "
-        "host_launched_ns = coalesce(?10, host_launched_ns), "
-        "device_launched_ns = coalesce(?11, device_launched_ns)",
-        INTEGER(source->row), INTEGER(step->host_start_ns), INTEGER(step->host_end_ns),
-        INTEGER(step->device_start_ns), INTEGER(step->device_end_ns), INTEGER(step->engine_step),
-        INTEGER(step->is_graph), INTEGER(step->padded_tokens), INTEGER(step->is_dummy),
-        INTEGER(step->host_launched_ns), INTEGER(step->device_launched_ns));
+    writer_put(writer,
+               "INSERT INTO rank_step_rows VALUES (?1, ?2, ?3, ?4, ?5, NULL, ?6, ?7, ?8, ?9, ?10, "
+               "?11, ?12) "
+               "ON CONFLICT DO UPDATE SET host_end_ns = coalesce(?3, host_end_ns), "
+               "device_start_ns = coalesce(?4, device_start_ns), "
+               "device_end_ns = coalesce(?5, device_end_ns), "
+               "engine_step = coalesce(?6, engine_step), is_graph = coalesce(?7, is_graph), "
+               "padded_tokens = coalesce(?8, padded_tokens), is_dummy = max(?9, is_dummy), "
+               "host_launched_ns = coalesce(?10, host_launched_ns), "
+               "device_launched_ns = coalesce(?11, device_launched_ns), "
+               "host_prepared_ns = coalesce(?12, host_prepared_ns)",
+               INTEGER(source->row), INTEGER(step->host_start_ns), INTEGER(step->host_end_ns),
+               INTEGER(step->device_start_ns), INTEGER(step->device_end_ns),
+               INTEGER(step->engine_step), INTEGER(step->is_graph), INTEGER(step->padded_tokens),
+               INTEGER(step->is_dummy), INTEGER(step->host_launched_ns),
+               INTEGER(step->device_launched_ns), INTEGER(step->host_prepared_ns));
 }
 
 void rank_steps_add(struct writer *writer, struct source *source, const struct rank_step *step)
@@ -36,11 +38,11 @@ void rank_steps_add_span(struct writer *writer, struct source *source, const cha
     if (source->reports_steps)
         return;
 
-    bool is_dummy = text_equal(name, "dummy_forward");
-    if (is_dummy || text_equal(name, "forward"))
-        write_step(writer, source,
-                   &(struct rank_step){ start_ns, UNKNOWN, end_ns, UNKNOWN, UNKNOWN, UNKNOWN,
-                                        UNKNOWN, UNKNOWN, UNKNOWN, is_dummy });
+    struct rank_step step = rank_step_at(start_ns);
+    step.host_end_ns = end_ns;
+    step.is_dummy = text_equal(name, "dummy_forward");
+    if (step.is_dummy || text_equal(name, "forward"))
+        write_step(writer, source, &step);
 }
 
 /* A batch ran as a graph if it did so on every rank. */

@@ -209,6 +209,7 @@ def test_sglang_is_timed_on_its_forward_stream(daemon, machine, start_engine):
         forward_stream, graphs = npu.Stream(), Fields(bs=0)
 
         def forward(batch):
+            runner.forward()
             standin.launch("MatMul", 1000, count=5)
             graphs.bs = 8
             return Fields(can_run_cuda_graph=not batch.forward_mode.is_extend())
@@ -223,7 +224,7 @@ def test_sglang_is_timed_on_its_forward_stream(daemon, machine, start_engine):
             kinds = "prebuilt", "idle", "extend"
             return Fields(forward_mode=Fields(**{f"is_{k}": (k == kind).__bool__ for k in kinds}))
 
-        runner = Fields(device="npu", decode_cuda_graph_runner=graphs)
+        runner = Fields(device="npu", decode_cuda_graph_runner=graphs, forward=lambda: None)
         worker = Fields(
             model_runner=runner, forward_batch_generation=forward, forward_batch_embedding=forward
         )
@@ -241,6 +242,7 @@ def test_sglang_is_timed_on_its_forward_stream(daemon, machine, start_engine):
     record(daemon, start_engine(daemon, setup), code)
     sql = "SELECT engine_step, is_dummy, is_graph, padded_tokens FROM rank_step_rows"
     assert daemon.sql(sql) == [(1, 0, 0, None), (2, 0, 1, 8), (None, 1, 1, 8), (4, 0, 1, 8)]
+    assert daemon.sql("SELECT count(host_prepared_ns) FROM rank_steps") == [(4,)]
     assert_true_to(machine, [row for row in daemon.sql(TIMES) if row[0]])
     assert machine.disturbances() == []
 
@@ -250,6 +252,8 @@ VLLM = """
     from types import SimpleNamespace as Fields
     from npuprof.engines import hooks
     from npuprof.engines.vllm import steps, worker as adapter
+    context = sys.modules["vllm.forward_context"] = Fields(create_forward_context=lambda: None)
+    hooks.imports.exists = lambda name: True
     hooks.install("vllm", RELEASE, ()), hooks.install("vllm_ascend", RELEASE, ())
 
     def dispatch(batch_descriptor):
@@ -268,6 +272,7 @@ VLLM = """
         def execute_model(self, scheduler_output, intermediate_tensors=None):
             tokens = scheduler_output.total_num_scheduled_tokens
             self.aclgraph_dispatcher.dispatch(Fields(num_tokens=tokens))
+            context.create_forward_context()
             self._generate_process_reqs_hidden_states()
             return self.sample_tokens(None) if RELEASE == "0.10.2" else None
 
@@ -318,8 +323,8 @@ def test_vllm_ascends_steps(daemon, machine, start_engine, release, runner, stag
     summary = record(daemon, engine, code)
 
     *steps, dummy = daemon.sql(
-        """SELECT engine_step, is_graph, padded_tokens, device_launched_ns NOT NULL, is_dummy,
-           device_end_ns NOT NULL FROM rank_steps ORDER BY host_start_ns"""
+        """SELECT engine_step, is_graph, padded_tokens, host_prepared_ns <= device_launched_ns,
+           is_dummy, device_end_ns NOT NULL FROM rank_steps ORDER BY host_start_ns"""
     )
     assert (steps, dummy[4:]) == ([(*row, 0, 1) for row in expected], (1, 1))
     assert_true_to(machine, [row for row in daemon.sql(TIMES) if row[0] == 1])

@@ -38,6 +38,9 @@ class RankRecorder:
         mode, self.mode = self.mode, None
         return None if mode is None else self._step(mode)
 
+    def run_model(self, *args: Any, **kwargs: Any) -> None:
+        self.step.prepared()
+
     def _step(self, mode: Any) -> Around:
         if mode.is_idle():
             self.step.begin_dummy()
@@ -101,7 +104,9 @@ def watch(engine: Any, settings: Mapping[str, Any]) -> None:
     recorder = RankRecorder(engine, settings)
     hooks.attach(engine, SCHEDULER_HOOKS, recorder)
     hooks.attach(engine.tp_worker, _WORKER_HOOKS, recorder)
-    if engine.model_worker is not engine.tp_worker:
+    if engine.model_worker is engine.tp_worker:
+        hooks.attach(engine.tp_worker.model_runner, _RUNNER_HOOKS, recorder)
+    else:  # the draft model runs first, which is no preparation
         hooks.attach(engine.model_worker, _WORKER_HOOKS[:1], recorder)
     if engine.tp_worker.model_runner.device == "npu":
         device_events.open()
@@ -135,4 +140,7 @@ _WORKER_HOOKS = (
     ),
     Hook(f"{_WORKER}.forward_batch_embedding", RankRecorder.forward_batch),
 )
-ATTACHED = (*SCHEDULER_HOOKS, *_WORKER_HOOKS)
+_RUNNER_HOOKS = (
+    Hook("sglang.srt.model_executor.model_runner:ModelRunner.forward", RankRecorder.run_model),
+)
+ATTACHED = (*SCHEDULER_HOOKS, *_WORKER_HOOKS, *_RUNNER_HOOKS)

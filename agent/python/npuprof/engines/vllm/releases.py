@@ -6,6 +6,7 @@ CACHED_AS_COLUMNS = "0.9.2"  # scheduled_cached_reqs: from a list of objects to 
 CORE_ARRIVAL = "0.9.2"  # the core learns when a request arrived; until then only the front knows
 CONNECTOR_OUTPUT = "0.10.1"  # KVConnectorOutput
 DISPATCHER = "0.10.1"  # CudagraphDispatcher chooses between a graph and eager execution
+CONTEXT_FUNCTION = "0.11.0"  # create_forward_context(), which comes just before the model
 V0_REMOVED = "0.11.0"
 ASCEND_SCHEDULER_COPY = "0.11.0", "0.11.1"  # its RecomputeScheduler is no subclass of vLLM's
 PREEMPT_METHOD = "0.12.0"  # Scheduler._preempt_request

@@ -10,6 +10,7 @@ from ... import _agent
 from .. import hooks, process
 from ..hooks import Around, Hook, attributes
 from .releases import (
+    CONTEXT_FUNCTION,
     DISPATCH_FUNCTION,
     DISPATCHER,
     DISPATCHER_REMOVED,
@@ -82,6 +83,10 @@ class RunnerRecorder:
             descriptor = args[0] if args else kwargs["batch_descriptor"]
         step.dispatched(mode.name != "NONE", descriptor.num_tokens)
 
+    def run_model(self, *args: Any, **kwargs: Any) -> Around:
+        step.prepared()
+        return self.forward()
+
     def forward(self, *args: Any, **kwargs: Any) -> Around:
         """The same call of the worker goes on to sample, and so to wait for the device."""
         yield
@@ -93,10 +98,14 @@ def _dispatch(*args: Any, **kwargs: Any) -> Around:
     step.dispatched(descriptor.cg_mode.name != "NONE", descriptor.num_tokens)
 
 
+def _prepare(*args: Any, **kwargs: Any) -> None:
+    step.prepared()
+
+
 @functools.cache
-def _watch_v2_runners() -> None:
-    """Once, and only now: vllm-ascend has put its own function in that place."""
-    hooks.install("vllm", None, _V2_HOOKS)
+def _install(table: tuple[Hook, ...]) -> None:
+    """Once, and only in a worker: by then vllm-ascend has put its own functions in place."""
+    hooks.install("vllm", None, table)
 
 
 def watch_runner(runner: Any) -> None:
@@ -104,8 +113,10 @@ def watch_runner(runner: Any) -> None:
     dispatcher = process.lookup(runner, "aclgraph_dispatcher cudagraph_dispatcher")
     if "vllm_ascend.worker.model_runner_v1" in modules:
         hooks.attach(runner, _ASCEND_HOOKS, RunnerRecorder())
+    if any(module.startswith(("vllm.v1.worker.gpu", "vllm_ascend.")) for module in modules):
+        _install(_CONTEXT_HOOKS)
     if _V2_RUNNER in modules:
-        _watch_v2_runners()
+        _install(_V2_HOOKS)
     elif dispatcher is not None and not modules[0].startswith(_OWN_GRAPHS):
         hooks.attach(dispatcher, _DISPATCHER_HOOKS, RunnerRecorder())
 
@@ -119,17 +130,22 @@ _DISPATCHER_HOOKS = (
          ("vllm.forward_context:BatchDescriptor.num_tokens",),
          since=DISPATCHER, before=DISPATCHER_REMOVED),
 )
+_CONTEXT_HOOKS = (
+    Hook("vllm.forward_context:create_forward_context", _prepare, since=CONTEXT_FUNCTION),
+)
 _V2_HOOKS = (
     Hook(f"{_V2_RUNNER}:dispatch_cg_and_sync_dp", _dispatch,
          attributes("vllm.v1.worker.gpu.cudagraph_utils:BatchExecutionDescriptor",
                     "cg_mode num_tokens"),
          since=DISPATCH_FUNCTION),
+    Hook("vllm.v1.worker.gpu.cudagraph_utils:CudaGraphManager.run_fullgraph", _prepare,
+         since=DISPATCH_FUNCTION),
 )
 _ASCEND_HOOKS = (
     Hook(f"{_ASCEND_RUNNER}._process_reqs", RunnerRecorder.forward,
          since=V1_RECORDED, before=DISPATCHER),
-    Hook(f"{_ASCEND_RUNNER}._generate_process_reqs_hidden_states", RunnerRecorder.forward,
+    Hook(f"{_ASCEND_RUNNER}._generate_process_reqs_hidden_states", RunnerRecorder.run_model,
          since=DISPATCHER, before=SAMPLE_TOKENS),
 )
 # fmt: on
-HOOKS = (*_DISPATCHER_HOOKS, *_V2_HOOKS, *_ASCEND_HOOKS)
+HOOKS = (*_DISPATCHER_HOOKS, *_CONTEXT_HOOKS, *_V2_HOOKS, *_ASCEND_HOOKS)
