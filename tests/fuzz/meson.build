@@ -6,6 +6,7 @@ fuzz_targets = {
   'messages': [server],
   'mindie_config': [base, mindie_parts],
   'mindie_messages': [base, mindie_translator],
+  'model_facts': [analysis],
   'operators': [output, importers],
   'params': [server],
   'session': [output],

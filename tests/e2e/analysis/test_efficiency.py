@@ -257,3 +257,21 @@ def test_a_step_reads_the_experts_that_even_routing_would_reach(count, replicas)
 
     mean = sum(ours_reached() for _ in range(2000)) / 2000
     assert wide - narrow == pytest.approx(mean * 2 * 3 * 1024 * 512 * 2, rel=0.02)
+
+
+def test_data_parallel_attention_adds_up_to_the_whole_model(agent, count):
+    """SGLang's four groups of two ranks each hold the attention, and divide all else."""
+    facts = agent.run(f"""
+        from types import SimpleNamespace as Fields
+        from npuprof.engines.sglang import identity
+        config = Fields(hf_config=Fields(**{SMALL}), dtype="torch.bfloat16", is_generation=True,
+                        quantization=None)
+        engine = Fields(model_config=config, tp_worker=Fields(model_runner=None))
+        result = identity.model_facts(dict(tp_size=8, dp_size=4, enable_dp_attention=True), engine)
+    """)
+    group = count(facts, [(1, 1, False)])["all"]
+
+    attention = 2 * 4 * 1024 * 1024
+    weights = 4 * attention + (LAYER_WEIGHTS - attention) + 1024 * 1000
+    assert 4 * group["bytes"] == pytest.approx(2 * weights, rel=0.02)
+    assert group["chip_s"] == 2 * 0.002
