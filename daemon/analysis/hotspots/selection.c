@@ -254,7 +254,8 @@ static int check_scan(const struct selection *selection, struct error *error)
 
     if (selection_stacks(selection)->sample_count == 0)
         return 0;
-    if (!selection->has_process && (selection->has_instance || selection->role || selection->rank >= 0))
+    if (!selection->has_process &&
+        (selection->has_instance || selection->role || selection->rank >= 0))
         return error_set(error, -EINVAL, "no_such_process",
                          "session %s has no stacks of such a process; without instance, role and "
                          "rank, the answer lists those that were sampled",
