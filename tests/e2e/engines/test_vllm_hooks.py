@@ -33,6 +33,7 @@ def test_every_hook_fits_the_real_source(release):
     assert status == 0, output
     assert f"vllm {release}: " in output
     assert (":NPUWorker\n" in output) == (release != "0.7.3")
+    assert ("._generate_process_reqs_hidden_states\n" in output) == (release == "0.10.2")
 
 
 def test_a_renamed_method_field_or_argument_is_found(tmp_path):
