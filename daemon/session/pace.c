@@ -16,10 +16,14 @@ struct device_step device_step_of(const struct rank_step *step, int64_t free_ns)
 
     if (step->device_start_ns == UNKNOWN || step->device_end_ns == UNKNOWN)
         return (struct device_step){ 0 };
-    return (struct device_step){ step->device_start_ns, step->device_end_ns,
-                                 has_lag ? step->device_launched_ns - step->host_launched_ns
-                                         : LAG_UNKNOWN,
-                                 free_ns, 1 };
+    return (struct device_step){
+        step->device_start_ns,
+        step->device_end_ns,
+        MIN(MAX(step->device_start_ns, step->host_prepared_ns), step->device_end_ns),
+        has_lag ? step->device_launched_ns - step->host_launched_ns : LAG_UNKNOWN,
+        free_ns,
+        1
+    };
 }
 
 void device_step_merge(struct device_step *step, const struct device_step *other)
@@ -29,6 +33,7 @@ void device_step_merge(struct device_step *step, const struct device_step *other
     } else if (other->ranks > 0) {
         step->start_ns = MIN(step->start_ns, other->start_ns);
         step->end_ns = MAX(step->end_ns, other->end_ns);
+        step->fed_ns = MIN(step->fed_ns, other->fed_ns);
         step->lag_ns = MIN(step->lag_ns, other->lag_ns);
         step->free_ns = MAX(step->free_ns, other->free_ns);
         step->ranks += other->ranks;
@@ -47,8 +52,10 @@ struct step_pace pace_judge(const struct device_step *step, const struct device_
         return (struct step_pace){ 0 };
 
     int64_t free_ns = before->ranks ? MAX(before->end_ns, step->free_ns) : step->start_ns;
+    int64_t begin_ns = MAX(step->start_ns, free_ns);
     int64_t wanted_ns = is_awaited ? free_ns : MAX(free_ns, scheduled_ns);
-    struct step_pace pace = { .device_ns = MAX(step->end_ns - MAX(step->start_ns, free_ns), 0),
+    struct step_pace pace = { .device_ns = MAX(step->end_ns - begin_ns, 0),
+                              .inputs_ns = MAX(step->fed_ns - begin_ns, 0),
                               .gap_ns = MAX(step->start_ns - wanted_ns, 0),
                               .is_timed = true,
                               .has_gap = before->ranks > 0 };
@@ -56,11 +63,12 @@ struct step_pace pace_judge(const struct device_step *step, const struct device_
     if (step->lag_ns == LAG_UNKNOWN)
         return pace;
 
-    bool has_kept_up = pace_is_just_behind(step->lag_ns, pace.device_ns);
+    int64_t model_ns = pace.device_ns - pace.inputs_ns;
+    bool has_kept_up = pace_is_just_behind(step->lag_ns, model_ns);
 
     if (has_kept_up)
-        pace.launch_ns = pace.device_ns - MAX(step->lag_ns, 0);
-    pace.set_by = has_kept_up || pace.gap_ns > pace.device_ns ? PACE_HOST : PACE_DEVICE;
+        pace.launch_ns = model_ns - MAX(step->lag_ns, 0);
+    pace.set_by = has_kept_up || pace.gap_ns + pace.inputs_ns > model_ns ? PACE_HOST : PACE_DEVICE;
     return pace;
 }
 

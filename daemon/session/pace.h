@@ -31,8 +31,9 @@ static inline int64_t pace_begin_ns(int64_t start_ns, int64_t end_ns, int64_t pr
 /* The time that the devices of one or more ranks spent on a batch. All zeroes is that of none. */
 struct device_step {
     int64_t start_ns, end_ns; /* from the first device's start to the last one's end */
-    int64_t lag_ns;           /* the least, since collectives hold all ranks to the slowest host */
-    int64_t free_ns;          /* the last end of their previous steps, dummy ones too; or UNKNOWN */
+    int64_t fed_ns;  /* when the first device could begin the model: its host had the inputs */
+    int64_t lag_ns;  /* the least, since collectives hold all ranks to the slowest host */
+    int64_t free_ns; /* the last end of their previous steps, dummy ones too; or UNKNOWN */
     uint32_t ranks;
 };
 
@@ -47,7 +48,8 @@ bool pace_is_just_behind(int64_t lag_ns, int64_t step_ns);
 struct step_pace {
     int64_t device_ns; /* the devices' time in the step, less what overlapped the one before */
     int64_t gap_ns;    /* before it, in which requests waited and no device was in a step */
-    int64_t launch_ns; /* the part of device_ns in which the devices only kept up with the host */
+    int64_t inputs_ns; /* the part of device_ns in which all hosts still prepared the inputs */
+    int64_t launch_ns; /* and that in which the devices only kept up with the host */
     enum pace set_by;
     bool is_timed; /* even if not well enough to say who set its pace */
     bool has_gap;  /* false if the times of the step before are unknown */

@@ -30,18 +30,20 @@ static void launch(const struct settings *settings, const struct load *load, uin
     step->engine_step = load->step;
     step->host_start_ns =
         later(clock_now() + MESSAGE_NS, host_free_ns[rank]) + faults_delay_ns(settings, load, rank);
-    step->host_launched_ns = step->host_start_ns + faults_launch_ns(settings, load, rank);
+    step->host_prepared_ns = step->host_start_ns + 1000 * (uint64_t)settings->prepare_us;
+    step->host_launched_ns = step->host_prepared_ns + faults_launch_ns(settings, load, rank);
     step->device_start_ns = later(step->host_start_ns, device_free_ns);
     if (settings->faults.graph_tokens)
         step->graph_mode =
             faults_is_eager(settings, load) ? NPUPROF_GRAPH_EAGER : NPUPROF_GRAPH_REPLAYED;
 }
 
-static void note_truth(const struct load *load, uint64_t start_ns, uint64_t end_ns, bool has_idled)
+static void note_truth(const struct load *load, uint64_t start_ns, uint64_t end_ns,
+                       uint64_t work_ns, bool has_idled)
 {
     uint64_t gap_ns = start_ns - later(device_free_ns, load->is_awaited ? 0 : clock_now());
 
-    truth.host_paced_steps += has_idled || gap_ns > end_ns - start_ns;
+    truth.host_paced_steps += has_idled || gap_ns + end_ns - start_ns > 2 * work_ns;
     if (truth.steps++ > 0) {
         truth.gap_ns += gap_ns;
         truth.step_ns += end_ns - start_ns;
@@ -59,7 +61,8 @@ uint64_t device_plan_step(const struct settings *settings, const struct load *lo
 
         launch(settings, load, rank, step);
         start_ns = step->device_start_ns < start_ns ? step->device_start_ns : start_ns;
-        worked_ns = later(worked_ns, step->device_start_ns + work_ns);
+        worked_ns =
+            later(worked_ns, later(step->device_start_ns, step->host_prepared_ns) + work_ns);
         fed_ns = later(fed_ns, step->host_launched_ns + work_ns / KERNELS);
     }
 
@@ -72,7 +75,7 @@ uint64_t device_plan_step(const struct settings *settings, const struct load *lo
             settings->schedules_ahead ? step->host_launched_ns : end_ns;
         turns[rank] = (struct turn){ step->host_start_ns, step->host_launched_ns, .step = *step };
     }
-    note_truth(load, start_ns, end_ns, fed_ns > worked_ns);
+    note_truth(load, start_ns, end_ns, work_ns, fed_ns > worked_ns);
     device_free_ns = end_ns;
     return end_ns + MESSAGE_NS;
 }

@@ -56,6 +56,7 @@ struct settings {
     uint32_t reserves_kv; /* 1: admit only what can finish, and so never preempt */
     uint32_t replica;     /* its data-parallel rank, from 1; or 0 */
     uint32_t launch_us;   /* a host's part in a step; with 0 it computes the step itself */
+    uint32_t prepare_us;  /* before that, in which it launches nothing */
     uint32_t schedules_ahead, has_device_times; /* the former: while a step runs, the next */
     struct faults faults;
 };

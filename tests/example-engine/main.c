@@ -56,6 +56,7 @@ static const struct option {
     { "--reserve-kv", &settings.reserves_kv, 0, 1 },
     { "--replica", &settings.replica, 0, 100 },
     { "--launch-us", &settings.launch_us, 0, 10000000 },
+    { "--prepare-us", &settings.prepare_us, 0, 10000000 },
     { "--schedule-ahead", &settings.schedules_ahead, 0, 1 },
     { "--device-times", &settings.has_device_times, 0, 1 },
     { "--faulty-rank", &settings.faults.rank, 0, RANKS_MAX - 1 },
@@ -188,8 +189,9 @@ int main(int argc, char **argv)
         errx(2, "the longest request would not fit in the KV cache; raise --kv-blocks");
     if (settings.launch_us && !settings.is_virtual)
         errx(2, "--launch-us needs --virtual 1");
-    if ((settings.schedules_ahead || settings.faults.stall_place) && !settings.launch_us)
-        errx(2, "--schedule-ahead and --stall-place need --launch-us");
+    if ((settings.prepare_us || settings.schedules_ahead || settings.faults.stall_place) &&
+        !settings.launch_us)
+        errx(2, "--prepare-us, --schedule-ahead and --stall-place need --launch-us");
 
     ranks_start(&settings);
     open_profiler("front+scheduler", -1);

@@ -43,7 +43,7 @@ enum activity {
 /* A rank's part in a batch. The device's times are TIME_UNKNOWN unless all of them are known. */
 struct turn {
     int64_t start_ns, launched_ns; /* on the host */
-    int64_t device_start_ns, device_end_ns;
+    int64_t device_fed_ns, device_end_ns;
     int32_t lag_ns; /* see session/pace.h; INT32_MAX if longer or unknown */
     int32_t batch;  /* its id */
 };

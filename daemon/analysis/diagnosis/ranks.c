@@ -95,7 +95,7 @@ static bool measure_peers(struct peers *peers, const struct step *step)
         int64_t *measures_ns = peer->measures_ns;
 
         measures_ns[MEASURE_START] =
-            is_timed ? turn->device_start_ns : MAX(turn->start_ns, step->begin_ns);
+            is_timed ? turn->device_fed_ns : MAX(turn->start_ns, step->begin_ns);
         measures_ns[MEASURE_END] = is_timed ? turn->device_end_ns : turn->launched_ns;
         measures_ns[MEASURE_LAUNCHED] = turn->launched_ns;
         measures_ns[MEASURE_LAUNCHING] = turn->launched_ns - turn->start_ns;
@@ -243,6 +243,7 @@ static int64_t lead_ns(const struct peers *ranks, const struct step *step)
 
 /*
  * The devices' gap covers the scheduler's, which is booked already, and more on either side of it.
+ * They idle too while the hosts prepare the inputs.
  * A stage of a pipeline also waits for stages that may not be in the session.
  */
 static void book_gaps(struct replica *replica, struct peers *ranks)
@@ -260,7 +261,7 @@ static void book_gaps(struct replica *replica, struct peers *ranks)
         take_turns(ranks, step);
 
         int64_t idle_ns = pace->has_gap && !has_stages
-                              ? pace->gap_ns - losses_sum(step->gap_lost_ns)
+                              ? pace->gap_ns + pace->inputs_ns - losses_sum(step->gap_lost_ns)
                               : lead_ns(ranks, step);
         step_book(step, LOSS_HOST, idle_ns - losses_sum(step->step_lost_ns));
     }

@@ -137,7 +137,7 @@ static bool add_turn(void *context, int64_t process_id, int32_t batch, const str
     struct device_step device = device_step_of(step, TIME_UNKNOWN);
     struct turn turn = { step->host_start_ns,
                          rank_step_launched_ns(step),
-                         device.ranks ? device.start_ns : TIME_UNKNOWN,
+                         device.ranks ? device.fed_ns : TIME_UNKNOWN,
                          device.ranks ? device.end_ns : TIME_UNKNOWN,
                          (int32_t)clamp(device.lag_ns, 0, INT32_MAX),
                          batch };

@@ -144,6 +144,18 @@ def test_the_gap_on_the_device_costs_what_it_added(serve):
     assert slow.warnings["host_bound"]["cost_ms"] == approx(added_ms, rel=0.05)
 
 
+@pytest.mark.parametrize(("prepare_ms", "host_paced_share"), [(8, 0), (30, 1)])
+def test_inputs_that_are_slow_to_prepare_cost_what_they_added(serve, prepare_ms, host_paced_share):
+    graphs = {"launch_us": 100, "host_us": 0}
+    slow = serve(prepare_us=1000 * prepare_ms, **graphs)
+    added_ms = slow.latency_ms - serve(**graphs).latency_ms
+
+    assert slow.warnings["host_bound"]["cost_ms"] == approx(added_ms, rel=0.05)
+    assert slow.summary["pace"]["host_paced_share"] == host_paced_share
+    ahead = serve(prepare_us=1000 * prepare_ms, schedule_ahead=1, **graphs)
+    assert ("host_bound" in ahead.warnings) == (prepare_ms > STEP_MS)
+
+
 GROWING = {"clients": 0, "rate": 6, "requests": 60, "graph_tokens": 4, "input_tokens": 2}
 
 
