@@ -85,7 +85,8 @@ _Static_assert(sizeof(struct arena) <= ARENA_CATALOG_OFFSET, "the header overlap
 
 enum catalog_kind {
     CATALOG_NAME = 1,
-    CATALOG_FACT
+    CATALOG_FACT,
+    CATALOG_FRAME_NAME, /* a function or a file in a stack; these are numbered apart */
 };
 
 struct catalog_entry {

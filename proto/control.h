@@ -9,13 +9,15 @@
  *                         <----   SET_WINDOW
  *     ACKNOWLEDGE         ---->                 or FETCH_TABLE        --->
  *     FACTS_CHANGED       ---->                                       <--- REPLY (+ CSV file)
- *                                             or OPERATOR_REPORT    ---> (+ result file)
+ *                         <----   ASK_FOR_STACKS
+ *     STACKS              ---->                 or OPERATOR_REPORT  ---> (+ result file)
  *                                                                   <--- REPLY
  *
  * Messages may grow at their ends. Either side ignores types that it does not know.
  */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #define CONTROL_VERSION 1u
@@ -36,6 +38,8 @@ enum control_type {
     CONTROL_FETCH_TABLE, /* of a window that it closed: {"session", "table"}. Gives a CSV file */
     CONTROL_OPERATOR_ORDER,
     CONTROL_OPERATOR_REPORT, /* {"ticket", "state", "steps", "pause_ns", "file", "message"} */
+    CONTROL_ASK_FOR_STACKS,  /* only of an agent with FACT_REPORTS_STACKS */
+    CONTROL_STACKS,
 };
 
 enum tick_source {
@@ -52,8 +56,17 @@ struct control_hello {
 /* SET_WINDOW and its ACKNOWLEDGE. */
 struct control_window {
     uint32_t type;
-    uint32_t window; /* 0: do not record. Otherwise differs from the one before */
-    uint32_t detail; /* enum npuprof_detail bits, and the CONTROL_DETAIL ones */
+    uint32_t window;   /* 0: do not record. Otherwise differs from the one before */
+    uint32_t detail;   /* enum npuprof_detail bits, and the CONTROL_DETAIL ones */
+    uint32_t stack_hz; /* the first release ends before this */
+};
+#define CONTROL_WINDOW_SIZE_MIN offsetof(struct control_window, stack_hz)
+#define CONTROL_STACK_HZ_MAX 1000
+
+#define FACT_REPORTS_STACKS "reports_stacks"
+struct control_stacks {
+    uint32_t type, reserved;
+    /* A RECORD_STACK follows for each thread, with no times. */
 };
 
 /* No session takes this window's events: it is open for the flight recorder alone. */

@@ -31,6 +31,7 @@ enum record_kind {
     RECORD_STEP,
     RECORD_KERNEL,
     RECORD_COLLECTIVE,
+    RECORD_STACK, /* no event: samples have a receipt of their own */
 };
 
 struct record {
@@ -191,6 +192,46 @@ struct record_collective {
     uint32_t data_type;          /* MSPTI's number for theirs */
     uint32_t group;              /* a name */
 };
+
+enum record_state {
+    THREAD_UNKNOWN,
+    THREAD_RUNNING,
+    THREAD_AWAITING_GIL,
+    THREAD_RUNNABLE,
+    THREAD_BLOCKED,
+    THREAD_STATE_COUNT,
+};
+
+enum gil_hold {
+    GIL_UNKNOWN,
+    GIL_NOT_HELD,
+    GIL_HELD
+};
+
+/*
+ * A sample of a thread's Python stack. Argument: the thread's id. Its frames follow, outermost
+ * first; there are none if it was torn. It refers to no other record, so any may be forgotten.
+ */
+struct record_stack {
+    struct record header;
+    uint64_t start;                  /* of the time that it stands for */
+    uint32_t duration_ns, offset_ns; /* that time, and the moment in it when it was taken */
+    uint32_t serial;                 /* counts the process's samples: a gap is a loss */
+    uint32_t missed;                 /* periods just before it, in which the sampler did not run */
+    uint32_t span;                   /* the name of the innermost, or RECORD_UNKNOWN */
+    uint16_t hz;
+    uint8_t state, gil_hold;
+    char thread_name[16];
+};
+
+struct record_frame {
+    uint16_t function, file; /* each a CATALOG_FRAME_NAME */
+    uint32_t line;           /* 0 if unknown */
+};
+
+#define RECORD_FRAMES_MAX 256u
+#define RECORD_STACK_SIZE_MAX \
+    (sizeof(struct record_stack) + RECORD_FRAMES_MAX * sizeof(struct record_frame))
 
 #define RECORD_SIZE_MAX 0xfffff8u
 

@@ -9,6 +9,7 @@ moved_to_libc = {
   'libpthread.so.0': [
     'pthread_create',
     'pthread_detach',
+    'pthread_getcpuclockid',
     'pthread_getspecific',
     'pthread_join',
     'pthread_key_create',

@@ -6,9 +6,11 @@
 #include "agent.h"
 #include "proto/hash.h"
 #include "proto/redact.h"
+#include "proxy.h"
 
-#define SLOTS (2 * CATALOG_NAMES_MAX)
-#define ROOM_FOR_FACTS (128u << 10) /* that names may not take */
+#define SLOTS (4 * CATALOG_NAMES_MAX)
+#define ROOM_FOR_FACTS (128u << 10)       /* that names may not take */
+#define FRAME_NAMES_SIZE_MAX (640u << 10) /* which leaves room for those of spans */
 
 _Static_assert(CATALOG_NAMES_MAX == 16384 && ARENA_CATALOG_SIZE - ROOM_FOR_FACTS == 896 << 10,
                "npuprof_intern() states these");
@@ -16,7 +18,7 @@ _Static_assert(CATALOG_NAMES_MAX == 16384 && ARENA_CATALOG_SIZE - ROOM_FOR_FACTS
 static struct {
     pthread_mutex_t lock;
     struct arena *mirror;
-    uint32_t used, names;
+    uint32_t used, names, frame_names, frame_names_size;
     struct slot {
         uint32_t name, offset;
     } slots[SLOTS];
@@ -81,21 +83,46 @@ static bool append(struct catalog_entry entry, const char *key, const char *valu
     return true;
 }
 
-static uint32_t find_or_add_name(const char *name, size_t size)
+static uint32_t find_or_add_name(enum catalog_kind kind, const char *name, size_t size)
 {
+    bool is_frame = kind == CATALOG_FRAME_NAME;
+    uint32_t *count = is_frame ? &catalog.frame_names : &catalog.names;
     size_t index = hash_bytes(0, name, size) % SLOTS;
 
     for (; catalog.slots[index].name; index = (index + 1) % SLOTS)
-        if (has_key(catalog.slots[index].offset, name, size))
+        if (entry_at(catalog.slots[index].offset).kind == kind &&
+            has_key(catalog.slots[index].offset, name, size))
             return catalog.slots[index].name;
 
     uint32_t offset = catalog.used;
-    if (catalog.names == CATALOG_NAMES_MAX ||
-        !append((struct catalog_entry){ CATALOG_NAME, size, 0 }, name, "",
+    if (*count == CATALOG_NAMES_MAX ||
+        (is_frame && catalog.frame_names_size > FRAME_NAMES_SIZE_MAX) ||
+        !append((struct catalog_entry){ kind, size, 0 }, name, "",
                 ARENA_CATALOG_SIZE - ROOM_FOR_FACTS))
         return 0;
-    catalog.slots[index] = (struct slot){ ++catalog.names, offset };
-    return catalog.names;
+    catalog.slots[index] = (struct slot){ ++*count, offset };
+    catalog.frame_names_size += is_frame ? catalog.used - offset : 0;
+    return *count;
+}
+
+static uint32_t intern(enum catalog_kind kind, const char *name)
+{
+    catalog_lock();
+    uint32_t number = find_or_add_name(kind, name, strnlen(name, CATALOG_KEY_MAX));
+    catalog_unlock();
+    return number;
+}
+
+uint32_t proxy_intern_frame_name(const char *name)
+{
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+    uint32_t number = intern(CATALOG_FRAME_NAME, name);
+
+    if (!number && !atomic_flag_test_and_set(&has_warned))
+        npuprof_describe("warning.frame_names",
+                         "a process's stacks may have 16384 names of functions and files, of "
+                         "640 KiB in all; later ones are stored as (unnamed)");
+    return number;
 }
 
 uint32_t npuprof_intern(const char *name)
@@ -104,10 +131,8 @@ uint32_t npuprof_intern(const char *name)
         return 0;
 
     agent_initialize();
-    catalog_lock();
-    uint32_t number = find_or_add_name(name, strnlen(name, CATALOG_KEY_MAX));
-    catalog_unlock();
 
+    uint32_t number = intern(CATALOG_NAME, name);
     static atomic_flag has_warned = ATOMIC_FLAG_INIT;
     if (!number && !atomic_flag_test_and_set(&has_warned))
         npuprof_describe("warning.names", "a process may have 16384 names, of 896 KiB in all; "

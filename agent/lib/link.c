@@ -1,6 +1,8 @@
-/* The connection to the daemon, and the background thread that keeps it and moves the gate. */
+/* The connection to the daemon, and the thread that keeps it, moves the gate and takes samples. */
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <sys/param.h>
 
 #include "device.h"
 #include "kernels.h"
@@ -29,6 +31,8 @@ static struct {
     char order[CONTROL_ORDER_MAX]; /* under the catalog's lock */
     void (*watcher)(bool is_open);
     struct control_acknowledgement owed; /* the thread's, while MSPTI starts or stops */
+    const struct stack_sampler *_Atomic sampler;
+    uint32_t stack_hz;
 } self = { PTHREAD_MUTEX_INITIALIZER };
 
 static void set_gate(uint32_t window)
@@ -138,6 +142,37 @@ static void acknowledge(struct control_window message)
     datagram_send(self.socket.fd, &message, sizeof(message), -1);
 }
 
+void proxy_sample_stacks(const struct stack_sampler *sampler)
+{
+    self.sampler = sampler;
+    npuprof_describe(FACT_REPORTS_STACKS, "true");
+}
+
+/* Returns how long it is until the next are due, or -1. */
+static int64_t sample_stacks(void)
+{
+    const struct stack_sampler *sampler = self.sampler;
+    bool is_recording = __atomic_load_n(&npuprof_gate, __ATOMIC_RELAXED);
+    int64_t due_ns = sampler ? sampler->run(is_recording ? self.stack_hz : 0) : 0;
+    int64_t wait_ns = due_ns - monotonic_ns();
+
+    return due_ns ? MAX(wait_ns, 0) : -1;
+}
+
+static void report_stacks(void)
+{
+    const struct stack_sampler *sampler = self.sampler;
+    struct control_stacks *message = sampler ? malloc(sizeof(*message) + CONTROL_TEXT_MAX) : NULL;
+
+    if (!message)
+        return;
+    *message = (struct control_stacks){ CONTROL_STACKS };
+
+    size_t size = sizeof(*message) + sampler->report((char *)(message + 1));
+    datagram_send(descriptor_get(&self.socket), message, size, -1);
+    free(message);
+}
+
 static void obey_daemon(void)
 {
     union {
@@ -151,9 +186,12 @@ static void obey_daemon(void)
         disconnect();
     if (message.type == CONTROL_OPERATOR_ORDER)
         keep_order(&received.order);
-    if (size < (ssize_t)sizeof(message) || message.type != CONTROL_SET_WINDOW)
+    if (message.type == CONTROL_ASK_FOR_STACKS)
+        report_stacks();
+    if (size < (ssize_t)CONTROL_WINDOW_SIZE_MIN || message.type != CONTROL_SET_WINDOW)
         return;
     self.detail = message.detail;
+    self.stack_hz = MIN(message.stack_hz, CONTROL_STACK_HZ_MAX);
     move_to_window(message.window == GATE_FORKED || self.must_stop ? 0 : message.window);
     acknowledge(message);
 }
@@ -168,19 +206,24 @@ static void announce_facts(void)
     datagram_send(descriptor_get(&self.socket), &message, sizeof(message), -1);
 }
 
+/* Of two waits, where -1 is for ever. */
+static int64_t sooner(int64_t a_ns, int64_t b_ns)
+{
+    return a_ns < 0 || b_ns < 0 ? MAX(a_ns, b_ns) : MIN(a_ns, b_ns);
+}
+
 static void *keep_link(void *unused)
 {
     pthread_setname_np(pthread_self(), "npuprof");
     while (!self.must_stop && descriptor_get(&self.wakeup_receiver) >= 0) {
+        int64_t wait_ns = sooner(sample_stacks(), device_sweep_if_due());
         struct pollfd fds[] = { { descriptor_get(&self.socket), POLLIN },
                                 { self.wakeup_receiver.fd, POLLIN } };
 
-        int64_t wait_ns = device_sweep_if_due();
-
-        poll(fds, 2,
-             fds[0].fd < 0 ? RECONNECT_MS
-             : wait_ns < 0 ? -1
-                           : (int)(wait_ns / NS_PER_MS) + 1);
+        wait_ns = fds[0].fd < 0 ? RECONNECT_MS * NS_PER_MS : wait_ns;
+        ppoll(fds, 2,
+              wait_ns < 0 ? NULL : &(struct timespec){ wait_ns / NS_PER_S, wait_ns % NS_PER_S },
+              NULL);
         if (descriptor_get(&self.wakeup_receiver) < 0 || fds[1].revents & POLLHUP)
             break;
         if (fds[1].revents) {
@@ -193,6 +236,7 @@ static void *keep_link(void *unused)
             try_to_connect();
     }
     disconnect();
+    sample_stacks(); /* lets go of what it holds */
     return unused;
 }
 

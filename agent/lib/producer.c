@@ -8,6 +8,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "proxy.h"
+
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
 #endif
@@ -165,4 +167,20 @@ void *producer_reserve_slowly(struct producer *producer, uint64_t size)
     if (!room)
         producer_drop(producer, AGENT_DROP_RING_FULL);
     return room;
+}
+
+void proxy_record_aside(const struct record *record)
+{
+    struct producer *producer = producer_get(false);
+    uint32_t size = record_size(record);
+    void *room = producer ? find_room(producer, size) : NULL;
+
+    if (!room)
+        return;
+    memcpy(room, record, size);
+    producer->head += size;
+    if (!producer->is_introduced) /* its first event must still take the slow path */
+        producer->limit = producer->head;
+    atomic_store_explicit(&producer->ring->published,
+                          ring_published(producer->events, producer->head), memory_order_release);
 }

@@ -9,6 +9,7 @@
 #include "agent/npuprof.h"
 #include "proto/arena.h"
 #include "proto/control.h"
+#include "proto/records.h"
 
 /*
  * `watcher` is called once a window is open, and again before it closes. The daemon gets its answer
@@ -36,3 +37,19 @@ int proxy_report_order(const char *parameters, int file, struct npuprof_reply *r
 
 /* Events that were lost before they reached the agent, for the receipt. */
 void proxy_count_drops(enum agent_drop cause, uint64_t count);
+
+/* Its functions run on the agent's own thread, which needs nothing of the program's. */
+struct stack_sampler {
+    /* Takes the samples that are due. Returns when to call it next, or 0 if `hz` is. */
+    int64_t (*run)(uint32_t hz);
+    /* Writes a RECORD_STACK for each thread, in at most CONTROL_TEXT_MAX bytes. Returns how many.
+     */
+    size_t (*report)(char *out);
+};
+
+/* `sampler` must last. */
+void proxy_sample_stacks(const struct stack_sampler *sampler);
+/* As npuprof_intern(), for a CATALOG_FRAME_NAME. */
+uint32_t proxy_intern_frame_name(const char *name);
+/* Copies a record that is no event. If there is no room, it is lost uncounted. */
+void proxy_record_aside(const struct record *record);

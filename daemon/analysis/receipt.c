@@ -276,6 +276,11 @@ static const struct check {
       "WHERE process = p.id AND events > 0)) FROM " PROCESSES " WHERE dropped > 0" },
     { "SELECT printf('the counts of %s do not add up: %d events produced, %d stored, %d dropped', "
       "who, produced, stored, dropped) FROM " PROCESSES " WHERE produced != stored + dropped" },
+    { "SELECT printf('%s lost %d of %d stack samples (torn: %d, missed: %d, dropped: %d); the hot "
+      "spots lack their time', who, lost, lost + s.stored, torn, missed, s.dropped) FROM (SELECT "
+      "*, "
+      "torn + missed + dropped AS lost FROM stack_receipts) s JOIN " PROCESSES " ON p.id = process "
+      "WHERE lost > hz AND lost * 50 > s.stored" }, /* over a second's worth, and over 2 % */
     { "SELECT printf('%s left at %.3f s, before the window closed', who, left_ns / 1e9) "
       "FROM " PROCESSES " WHERE left_ns IS NOT NULL "
       "AND (SELECT count(left_ns) FROM processes) <= " SQL_LEAVERS_SHOWN },
@@ -353,7 +358,7 @@ static int describe_processes(struct session *session, json_t **ret, struct erro
 int receipt_build(struct session *session, const struct request_figures *requests,
                   const struct counters *counters, json_t **ret, struct error *error)
 {
-    json_auto_t *warnings = json_array(), *events = NULL, *processes = NULL;
+    json_auto_t *warnings = json_array(), *events = NULL, *stacks = NULL, *processes = NULL;
     AUTO_FREE char *early_end = NULL;
     struct receipt receipt = { session, requests, counters, warnings };
     int r = rows_objects(session,
@@ -363,6 +368,14 @@ int receipt_build(struct session *session, const struct request_figures *request
                          0, &events, error);
 
     if (r >= 0)
+        r = rows_objects(
+            session,
+            "SELECT max(hz) AS hz, CAST(total(stored) AS INTEGER) AS stored, "
+            "CAST(total(torn) AS INTEGER) AS torn, "
+            "CAST(total(missed) AS INTEGER) AS missed, "
+            "CAST(total(dropped) AS INTEGER) AS dropped FROM stack_receipts GROUP BY NULL",
+            0, &stacks, error);
+    if (r >= 0)
         r = describe_processes(session, &processes, error);
     if (r >= 0)
         r = receipt_early_end(session, &early_end, error);
@@ -371,7 +384,8 @@ int receipt_build(struct session *session, const struct request_figures *request
     if (r < 0)
         return r;
 
-    *ret = json_pack("{s:O, s:O, s:o, s:O}", "events", json_array_get(events, 0), "processes",
-                     processes, "ended_early", json_text_or_null(early_end), "warnings", warnings);
+    *ret = json_pack("{s:O, s:O?, s:O, s:o, s:O}", "events", json_array_get(events, 0), "stacks",
+                     json_array_get(stacks, 0), "processes", processes, "ended_early",
+                     json_text_or_null(early_end), "warnings", warnings);
     return *ret ? 0 : error_no_memory(error);
 }

@@ -14,6 +14,7 @@
     X(nodes)     \
     X(devices)   \
     X(agents)    \
+    X(stacks)    \
     X(doctor)    \
     X(sessions)  \
     X(show)      \

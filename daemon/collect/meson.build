@@ -32,6 +32,7 @@ collect = declare_dependency(
     'agents/host_tids.c',
     'agents/listener.c',
     'agents/peer.c',
+    'agents/stack_poll.c',
     'agents/arena_reader.c',
     'capture/capture.c',
     'capture/host_facts.c',

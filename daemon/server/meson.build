@@ -10,6 +10,7 @@ server = declare_dependency(
     'http/routes.c',
     'http/server.c',
     'http/sessions.c',
+    'http/stacks.c',
     'monitor/devices.c',
     'monitor/exposition.c',
     'monitor/links.c',

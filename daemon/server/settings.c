@@ -129,6 +129,7 @@ static struct service_policy policy_from(const json_t *config)
             .agent_timeout_ns = params_ns(config, "agent_timeout", NS_PER_S),
             .disk_timeout_ns = params_ns(config, "disk_timeout", 20 * NS_PER_S),
             .sample_hz = params_integer(config, "sample_hz", 10),
+            .stack_hz = params_integer(config, "stack_hz", 50),
             .peak_tflops = params_number(config, "peak_tflops", 0),
             .peak_gb_per_s = params_number(config, "peak_gb_per_s", 0),
             .retention = retention_from(config),

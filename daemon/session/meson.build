@@ -32,6 +32,7 @@ session = declare_dependency(
     'record/samples.c',
     'record/sources.c',
     'record/spans.c',
+    'record/stacks.c',
     'record/step_intervals.c',
     'record/ticks.c',
     custom_target('schema', input: 'schema.sql', output: 'schema.c',

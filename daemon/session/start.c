@@ -1,6 +1,7 @@
 #include "session/start.h"
 
 #include "base/text.h"
+#include "proto/control.h"
 
 #define refuse(error, ...) error_set(error, -EINVAL, "invalid_parameter", __VA_ARGS__)
 
@@ -34,6 +35,8 @@ const struct param window_params[] = {
       .help = "Start at this step, counted from the engine's start" },
     { "instances", PARAM_LIST, 1, 255, .help = "Record only these served models" },
     { "sample_hz", PARAM_INTEGER, 1, 50, .help = "Samples a second of each counter" },
+    { "stack_hz", PARAM_INTEGER, 0, CONTROL_STACK_HZ_MAX,
+      .help = "Samples a second of the Python stacks; 0 for none" },
     { "host_usage_hz", PARAM_INTEGER, 0, 50,
       .help = "Fewer samples of the host's CPU and memory use" },
     { "npu_memory_hz", PARAM_INTEGER, 0, 50, .help = "Fewer samples of the NPUs' memory use" },
@@ -138,6 +141,7 @@ int start_parse(struct start *ret, const json_t *params, struct error *error)
         .num_steps = params_integer(params, "num_steps", 0),
         .start_step = params_integer(params, "start_step", 0),
         .sample_hz = params_integer(params, "sample_hz", 0),
+        .stack_hz = params_integer(params, "stack_hz", START_DEFAULT_RATE),
         .host_usage_hz = params_integer(params, "host_usage_hz", START_ALL_SAMPLES),
         .npu_memory_hz = params_integer(params, "npu_memory_hz", START_ALL_SAMPLES),
         .worker_spans = params_flag(params, "worker_spans", false),

@@ -5,6 +5,7 @@
 
 #define WINDOW_TEXT_MAX 1024 /* bytes of a name, a label or a mark */
 #define START_ALL_SAMPLES (-1)
+#define START_DEFAULT_RATE (-1)
 
 extern const struct param window_params[], snapshot_params[];
 
@@ -30,6 +31,7 @@ struct start {
     int64_t duration_ns, delay_ns, before_ns;
     int64_t num_steps, start_step;
     int64_t sample_hz;
+    int64_t stack_hz;                     /* or START_DEFAULT_RATE */
     int64_t host_usage_hz, npu_memory_hz; /* or START_ALL_SAMPLES */
     bool worker_spans;
     bool kernels; /* level=kernel. Of `operators`, only the ranks then hold */

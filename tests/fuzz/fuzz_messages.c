@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "collect/agents/peer.h"
+#include "collect/agents/stack_poll.h"
 #include "proto/datagram.h"
 #include "server/service/call.h"
 #include "session/start.h"
@@ -29,6 +29,31 @@ static void on_window_request(UNUSED void *context, const struct window_request 
                       &error);
     call_clear(&call);
     close(request->fd);
+}
+
+static void keep_stacks(void *context, json_t *result)
+{
+    *(json_t **)context = result;
+}
+
+static void on_stacks(UNUSED void *context, struct peer *peer, const char *records, size_t size)
+{
+    struct peers peers = TAILQ_HEAD_INITIALIZER(peers);
+    struct stack_polls polls = { 0 };
+    json_auto_t *result = NULL;
+    struct stack_query query = { .answer = keep_stacks, .context = &result };
+    sd_event *event; /* the peer's own is running */
+    struct error error;
+
+    json_object_set_new(peer->facts, FACT_REPORTS_STACKS, json_string("true"));
+    TAILQ_INSERT_TAIL(&peers, peer, link);
+    REQUIRE(sd_event_new(&event) >= 0);
+    REQUIRE(stack_polls_start(&polls, event, &peers, &query, &error) == 0);
+    stack_polls_take(&polls, peer, records, size);
+    while (!LIST_EMPTY(&polls))
+        sd_event_run(event, UINT64_MAX);
+    sd_event_unref(event);
+    REQUIRE(result);
 }
 
 static void on_gone(void *context, struct peer *peer, UNUSED const char *problem)
@@ -65,8 +90,8 @@ static int count_descriptors(void)
 
 static void converse(sd_event *event, struct steps steps)
 {
-    static const struct peer_handlers handlers = { on_news, on_news, on_news, on_window_request,
-                                                   on_gone };
+    static const struct peer_handlers handlers = { on_news,           on_news, on_news,
+                                                   on_window_request, on_gone, on_stacks };
     AUTO(peer) peer = NULL;
     struct error error;
     int ends[2];

@@ -45,9 +45,15 @@ def batch(number, time):
     )
 
 
+def stack(serial):
+    fields = 100 * serial, 100, 40, serial, 0, 1, 50, 1, 2, b"worker"
+    return record(15, 77, "Q5IHBB16s", *fields, tail=struct.pack("<HHIHHI", 1, 2, 9, 1, 2, serial))
+
+
 def arena():
     facts = {b"instance": b"m", b"instance_id": b"1", b"rank": b"0", b"world_size": b"2"}
     catalog = entry(1, b"forward") + entry(1, b"gc") + entry(2, b"warning.x", b"y")
+    catalog += entry(3, b"step") + entry(3, b"engine.py")
     catalog += b"".join(entry(2, *fact) for fact in facts.items())
     attributes = struct.pack("<IIqIIdIIQ8s", 2, 0, 7, 1, 1, 0.5, 0, 2, 4, b"text")
     spans = (
@@ -55,6 +61,7 @@ def arena():
         + record(3, 1, "QQ", 100, 200)
         + record(4, 2, "QQ", 100, 300, tail=attributes)
         + record(5, 2, "Qd", 150, 1.5)
+        + b"".join(map(stack, (1, 2, 4)))
         + record(1, 0, "8x")
     )
     life = request(0, 10) + request(1, 20) + b"".join(batch(n, n * 100) for n in (1, 2, 3))
@@ -81,7 +88,8 @@ def arena():
 def messages():
     hello = step(1, struct.pack("<IIIIq", 1, 1, 64 << 10, 1, 0))
     window = struct.pack("<II256s256s", 5, 1, b"model", b"1") + b'{"duration": "5s"}'
-    return [hello + step(0, struct.pack("<III", 3, 0, 0)) + step(0, b"\4\0\0\0"), step(0, window)]
+    news = struct.pack("<III", 3, 0, 0), b"\4\0\0\0", struct.pack("<II", 12, 0) + stack(0)
+    return [hello + b"".join(step(0, each) for each in news), step(0, window)]
 
 
 def config():

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 const char *(*as_utf8)(PyObject *, Py_ssize_t *);
+uint32_t forward_name;
 
 /* The same buffer by the stable ABI of 3.9, but slower. */
 static const char *parse_as_utf8(PyObject *object, Py_ssize_t *ret_size)
@@ -53,6 +54,8 @@ int to_name(PyObject *object, void *ret)
     *name = npuprof_intern(text);
     if (*name == 0)
         return 1;
+    if (strcmp(text, "forward") == 0)
+        forward_name = *name;
     OWNED number = PyLong_FromUnsignedLong(*name);
     return number && PyDict_SetItem(numbers, object, number) == 0;
 }

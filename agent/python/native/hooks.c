@@ -6,6 +6,8 @@
 
 #include <dlfcn.h>
 
+#include "stacks/threads.h"
+
 enum {
     ORIGINAL,
     HANDLER,
@@ -110,6 +112,7 @@ static PyObject *call_hooked(PyObject *parts, PyObject *const *values, Py_ssize_
 {
     const struct arguments *arguments = &(struct arguments){ values, count, names };
 
+    sample_by_default(); /* a thread that runs a watched function is one that matters */
     if (npuprof_enabled() || PyTuple_GetItem(parts, IS_ALWAYS_ON) == Py_True)
         return call_watched(parts, arguments);
 

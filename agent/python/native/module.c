@@ -159,7 +159,8 @@ PyMODINIT_FUNC PyInit__agent(void)
     find_as_utf8();
     if (!module || PyModule_AddStringConstant(module, "VERSION", NPUPROF_VERSION) < 0 ||
         spans_add_to(module) < 0 || requests_add_to(module) < 0 || steps_add_to(module) < 0 ||
-        hooks_add_to(module) < 0 || vllm_add_to(module) < 0 || sglang_add_to(module) < 0)
+        hooks_add_to(module) < 0 || vllm_add_to(module) < 0 || sglang_add_to(module) < 0 ||
+        stacks_add_to(module) < 0)
         return NULL;
     return new_reference(module);
 }

@@ -53,6 +53,9 @@ int to_count(PyObject *object, void *ret); /* uint32_t; None is NPUPROF_UNKNOWN 
 int to_time(PyObject *object, void *ret);  /* uint64_t; None is 0 */
 int to_batch(PyObject *object, void *ret); /* struct npuprof_batch, from _agent.pyi's _Batch */
 
+/* The number of the name "forward", which marks a rank's step, once to_name() has met it. */
+extern __attribute__((visibility("hidden"))) uint32_t forward_name;
+
 /* Each adds its functions and types to the module: 0, or -1 with an exception set. */
 
 int spans_add_to(PyObject *module);
@@ -60,4 +63,5 @@ int requests_add_to(PyObject *module);
 int steps_add_to(PyObject *module);
 int hooks_add_to(PyObject *module);
 int sglang_add_to(PyObject *module);
+int stacks_add_to(PyObject *module);
 int vllm_add_to(PyObject *module);

@@ -1,6 +1,8 @@
 /* Requests and batches. Arguments are positional here; the package gives them their keywords. */
 #include "module.h"
 
+#include "stacks/threads.h"
+
 static PyObject *request_record(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     struct npuprof_request_event event = NPUPROF_REQUEST_EVENT_INIT;
@@ -84,6 +86,7 @@ static PyObject *batch_begin(PyObject *Py_UNUSED(module), PyObject *arguments)
     for (size_t i = 0; i < count; i++)
         if (!to_member(PyTuple_GetItem(rows, i), &members[i]))
             return NULL;
+    sample_by_default();
     return PyLong_FromUnsignedLongLong(npuprof_batch_begin(&batch, members, count));
 }
 

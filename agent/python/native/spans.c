@@ -7,6 +7,8 @@
  */
 #include "module.h"
 
+#include "stacks/threads.h"
+
 #define SHORTCUT_COUNT 251
 
 /* What the methods are bound to. It is apart from the span, so that they make no cycle. */
@@ -37,8 +39,11 @@ static PyObject *timer_enter(PyObject *self, PyObject *Py_UNUSED(arguments))
 {
     struct timer *timer = (struct timer *)self;
 
-    if (timer->depth++ == 0)
-        timer->start_ns = npuprof_enabled() ? npuprof_now() : 0;
+    if (timer->depth++ > 0)
+        return new_reference(Py_None);
+    timer->start_ns = npuprof_enabled() ? npuprof_now() : 0;
+    if (timer->start_ns || timer->name == forward_name)
+        note_span_begin(timer, timer->name);
     return new_reference(Py_None);
 }
 
@@ -47,8 +52,10 @@ static PyObject *timer_exit(PyObject *self, PyObject *const *Py_UNUSED(arguments
 {
     struct timer *timer = (struct timer *)self;
 
-    if (timer->depth > 0 && --timer->depth == 0 && timer->start_ns)
+    if (timer->depth > 0 && --timer->depth == 0 && timer->start_ns) {
         npuprof_span_record(timer->name, timer->start_ns, npuprof_now(), NULL, 0);
+        note_span_end(timer);
+    }
     return new_reference(Py_None);
 }
 
@@ -176,12 +183,14 @@ static PyObject *span_begin(PyObject *Py_UNUSED(module), PyObject *name)
     if (!to_name(name, &number))
         return NULL;
     npuprof_span_begin(number);
+    note_span_begin(NULL, number);
     return new_reference(Py_None);
 }
 
 static PyObject *span_end(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
     npuprof_span_end();
+    note_span_end(NULL);
     return new_reference(Py_None);
 }
 

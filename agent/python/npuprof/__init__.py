@@ -13,7 +13,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
-from . import _agent
+from . import _agent, _stacks
 from ._agent import Span, Step, close, counter, enabled, now, span, span_begin, span_end
 
 __version__ = _agent.VERSION
@@ -42,6 +42,7 @@ __all__ = [
     "request_submitted",
     "request_tokens",
     "request_updated",
+    "sample_thread",
     "span",
     "span_begin",
     "span_end",
@@ -107,6 +108,7 @@ def open(
     A second call updates the instance, role and rank.
     """
     path = None if socket_path is None else os.fspath(socket_path)
+    _stacks.prepare()
     _agent.open(instance, role, -1 if rank is None else rank, ring_size or 0, path, instance_id)
 
 
@@ -118,6 +120,15 @@ def describe(key: str, value: object) -> None:
 def detail() -> Detail:
     """What the open window asks for, beyond the default."""
     return Detail(_agent.detail())
+
+
+def sample_thread(wanted: bool = True) -> bool:
+    """Have the calling thread's stack sampled, or not. False if 16 others are sampled already.
+
+    Without this call, a thread is sampled once it has called open(), or begun a batch or a span
+    named "forward".
+    """
+    return _agent.sample_thread(bool(wanted))
 
 
 def span_record(

@@ -9,6 +9,7 @@
 #include "base/config/endpoint.h"
 #include "base/parse/input.h"
 #include "base/text.h"
+#include "proto/control.h"
 
 #define DAY_S 86400.0
 #define PEBIBYTE 0x1p50
@@ -24,6 +25,7 @@ const struct param config_params[] = {
     { "socket_group", PARAM_TEXT, 1, 255 },
     { "dcmi", PARAM_TEXT, 1, PATH_MAX },
     { "sample_hz", PARAM_INTEGER, 1, 50 },
+    { "stack_hz", PARAM_INTEGER, 0, CONTROL_STACK_HZ_MAX },
     { "peak_tflops", PARAM_NUMBER, 0, 1e5 },
     { "peak_gb_per_s", PARAM_NUMBER, 0, 1e6 },
     { "token_file", PARAM_TEXT, 1, PATH_MAX },

@@ -6,7 +6,7 @@
 
 void census_note_segment(struct peer *peer, const struct segment *segment)
 {
-    if (!peer->window) /* the last drain of a window that has closed */
+    if (!peer->window || !segment->events) /* the last drain of a closed window, or only stacks */
         return;
     peer->tracked.instance_key = peer_instance(peer);
     if (peer->sequence)

@@ -17,7 +17,7 @@ union message {
     struct control_window window;
     struct control_acknowledgement acknowledgement;
     struct control_request request;
-    char bytes[sizeof(struct control_request) + CONTROL_TEXT_MAX];
+    _Alignas(RECORD_ALIGN) char bytes[sizeof(struct control_request) + CONTROL_TEXT_MAX];
 };
 
 void peer_free(struct peer *peer)
@@ -174,12 +174,17 @@ static int take_from_agent(struct peer *peer, const union message *message, size
     if (message->type == CONTROL_FACTS_CHANGED) {
         peer_read_facts(peer);
         peer->handlers->on_facts(peer->context, peer);
-    } else if (message->type == CONTROL_ACKNOWLEDGE && size >= sizeof(message->window) &&
+    } else if (message->type == CONTROL_ACKNOWLEDGE && size >= CONTROL_WINDOW_SIZE_MIN &&
                message->window.window == peer->window && !peer->has_acknowledged &&
                !(message->window.detail & CONTROL_DETAIL_KERNELS) == !peer->is_asked_for_kernels) {
         peer->has_acknowledged = true;
         note_kernels(peer, &message->acknowledgement, size);
         peer->handlers->on_acknowledge(peer->context, peer);
+    } else if (message->type == CONTROL_STACKS && size >= sizeof(struct control_stacks)) {
+        peer_read_facts(peer);
+        peer->handlers->on_stacks(peer->context, peer,
+                                  message->bytes + sizeof(struct control_stacks),
+                                  size - sizeof(struct control_stacks));
     }
     return 0;
 }
@@ -267,6 +272,7 @@ void peer_set_window(struct peer *peer, bool is_recording, uint32_t detail)
         message.window = new_window_number();
     if (peer->sequence && !is_recording)
         message.detail |= CONTROL_DETAIL_RECORDER_ONLY;
+    message.stack_hz = is_recording ? peer->window_stack_hz : peer->recorder_stack_hz;
 
     if (peer->window != message.window) {
         tracker_remove(&peer->tracked);

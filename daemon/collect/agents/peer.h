@@ -30,6 +30,7 @@ struct peer_handlers {
     void (*on_window_request)(void *context, const struct window_request *request);
     /* It hung up, or broke the protocol if `problem` is set. The handler frees it. */
     void (*on_gone)(void *context, struct peer *peer, const char *problem);
+    void (*on_stacks)(void *context, struct peer *peer, const char *records, size_t size);
 };
 
 struct peer {
@@ -45,6 +46,8 @@ struct peer {
     uint32_t catalog_offset;
     uint32_t window; /* the last that it was told */
     bool has_acknowledged;
+    unsigned window_stack_hz, recorder_stack_hz; /* what peer_set_window() tells it */
+    bool owes_stacks;
     bool is_asked_for_kernels, records_kernels;
     char kernel_problem[CONTROL_PROBLEM_MAX]; /* until its capture has told of it */
     struct member *member;                    /* while it is in a capture */

@@ -304,6 +304,8 @@ int capture_new(struct capture **ret, struct capture_shared *shared, const struc
     };
     json_incref(start->texts);
     capture->start.sample_hz = start->sample_hz ?: shared->limits.sample_hz;
+    if (start->stack_hz == START_DEFAULT_RATE)
+        capture->start.stack_hz = shared->limits.stack_hz;
 
     int r = make_plan(capture, opener, error);
     r = r ?: alarm_new(&capture->deadline, shared->event, on_deadline, capture, error);

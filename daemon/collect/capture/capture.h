@@ -19,7 +19,7 @@
 struct capture_limits {
     int64_t max_duration_ns, max_bytes, min_free_bytes;
     int64_t agent_timeout_ns, disk_timeout_ns;
-    unsigned sample_hz;                /* when the window does not say */
+    unsigned sample_hz, stack_hz;      /* when the window does not say */
     double peak_tflops, peak_gb_per_s; /* of a chip, for its sessions; or 0 */
     struct retention retention;
 };

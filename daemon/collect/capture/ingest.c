@@ -230,6 +230,8 @@ static void take_entry(void *context, enum catalog_kind kind, const char *key, c
 
     if (kind == CATALOG_NAME && owner->source->names.count <= CATALOG_NAMES_MAX)
         source_add_name(owner->sources, owner->source, key);
+    else if (kind == CATALOG_FRAME_NAME && owner->source->frame_names.count < CATALOG_NAMES_MAX)
+        source_add_frame_name(owner->sources, owner->source, key);
     else if (kind == CATALOG_FACT && !is_daemons_fact(key))
         source_set_fact(owner->sources, owner->source, key, value);
 }

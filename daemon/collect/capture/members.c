@@ -74,6 +74,7 @@ static bool admit(struct capture *capture, struct peer *peer, uint32_t source, b
         detail |= CONTROL_DETAIL_OPERATORS;
     if (kernel_level_asks(capture, peer))
         detail |= CONTROL_DETAIL_KERNELS;
+    peer->window_stack_hz = capture->start.stack_hz;
 
     struct member *member = member_new(capture, capture->consumer, &capture->selection, peer,
                                        source, detail, is_played);

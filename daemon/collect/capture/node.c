@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "collect/agents/census.h"
+#include "collect/agents/stack_poll.h"
 #include "collect/capture/kernel_level.h"
 #include "collect/capture/notes.h"
 #include "collect/sampling/links.h"
@@ -18,6 +19,7 @@ struct node {
     TAILQ_HEAD(, capture) captures;
     struct capture *snapshot;
     struct tracker *tracker;
+    struct stack_polls stack_polls;
     unsigned sample_hz;
 };
 
@@ -52,6 +54,7 @@ static void on_hello(void *context, struct peer *peer)
     peer->tracked.tracker = node->tracker;
     peer->tracked.clock_offset_ns = peer_clock_offset_ns(peer);
     peer->tracked.connected_ns = peer->connected_ns;
+    peer->recorder_stack_hz = node->shared.limits.stack_hz;
     copies_join(listener_peers(node->shared.listener), peer);
     if (node->shared.recorder)
         recorder_note_arrival(node->shared.recorder, peer);
@@ -128,12 +131,18 @@ static void on_gone(void *context, struct peer *peer, const char *problem)
         recorder_note_departure(node->shared.recorder, peer);
     if (peer->reader && peer->credentials.pid > 0)
         sampler_unwatch(node->shared.sampler, peer->credentials.pid);
+    stack_polls_take(&node->stack_polls, peer, NULL, 0);
     copies_leave(peer);
     listener_drop(node->shared.listener, peer);
 }
 
-static const struct peer_handlers peer_handlers = { on_hello, on_facts, on_acknowledge,
-                                                    on_window_request, on_gone };
+static void on_stacks(void *context, struct peer *peer, const char *records, size_t size)
+{
+    stack_polls_take(&((struct node *)context)->stack_polls, peer, records, size);
+}
+
+static const struct peer_handlers peer_handlers = { on_hello,          on_facts, on_acknowledge,
+                                                    on_window_request, on_gone,  on_stacks };
 
 static void on_samples(void *context, const struct sample *samples, size_t count)
 {
@@ -267,8 +276,17 @@ void node_free(struct node *node)
 
 void node_set_limits(struct node *node, const struct capture_limits *limits)
 {
+    struct peer *peer;
+
     node->shared.limits = *limits;
     adjust_sampling(node, false);
+    TAILQ_FOREACH (peer, listener_peers(node->shared.listener), link) {
+        bool has_changed = peer->recorder_stack_hz != limits->stack_hz;
+
+        peer->recorder_stack_hz = limits->stack_hz;
+        if (has_changed && peer->sequence && !peer->member)
+            peer_set_window(peer, false, 0);
+    }
 }
 
 struct capture *node_first_capture(struct node *node)
@@ -352,7 +370,17 @@ int node_snapshot(struct node *node, const struct start *start, bool is_triggere
 
 bool node_is_busy(const struct node *node)
 {
-    return node->snapshot || !TAILQ_EMPTY(&node->captures);
+    return node->snapshot || !TAILQ_EMPTY(&node->captures) || !LIST_EMPTY(&node->stack_polls);
+}
+
+int node_poll_stacks(struct node *node, const json_t *params,
+                     void (*answer)(void *context, json_t *result), void *context,
+                     struct error *error)
+{
+    struct stack_query query = { params, node->shared.limits.agent_timeout_ns, answer, context };
+
+    return stack_polls_start(&node->stack_polls, node->shared.event,
+                             listener_peers(node->shared.listener), &query, error);
 }
 
 json_t *node_describe_recorder(const struct node *node)

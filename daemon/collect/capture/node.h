@@ -44,7 +44,12 @@ int node_start(struct node *node, const struct start *start, const struct engine
 int node_snapshot(struct node *node, const struct start *start, bool is_triggered,
                   struct waiter *waiter, struct error *error);
 
-/* Whether any session is being written. */
+/* See struct stack_query. */
+int node_poll_stacks(struct node *node, const json_t *params,
+                     void (*answer)(void *context, json_t *result), void *context,
+                     struct error *error);
+
+/* Whether any session is being written, or anyone waits for stacks. */
 bool node_is_busy(const struct node *node);
 
 /* Oldest first; go on with TAILQ_NEXT(capture, link). */

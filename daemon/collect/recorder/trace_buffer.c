@@ -4,9 +4,13 @@
 #include "collect/capture/member.h"
 #include "proto/clock.h"
 
+/* In a full buffer, stacks give way to events until they take no more than this part of it. */
+#define STACKS_SHARE 8
+
 struct trace_buffer_entry {
     struct refcount refcount;
-    STAILQ_ENTRY(trace_buffer_entry) link;
+    TAILQ_ENTRY(trace_buffer_entry) link;
+    STAILQ_ENTRY(trace_buffer_entry) stacks_link;
     struct sequence *sequence;
     int64_t added_ns;
     size_t bytes;         /* that it accounts for */
@@ -20,7 +24,8 @@ void trace_buffer_init(struct trace_buffer *buffer, int64_t span_ns, size_t max_
         .span_ns = span_ns,
         .max_bytes = max_bytes,
         .horizon_ns = monotonic_ns(),
-        .entries = STAILQ_HEAD_INITIALIZER(buffer->entries),
+        .entries = TAILQ_HEAD_INITIALIZER(buffer->entries),
+        .stacks = STAILQ_HEAD_INITIALIZER(buffer->stacks),
         .sequences = TAILQ_HEAD_INITIALIZER(buffer->sequences),
     };
 }
@@ -33,22 +38,39 @@ static void sequence_free(struct sequence *sequence)
     free(sequence);
 }
 
-static void forget_oldest(struct trace_buffer *buffer)
+/* It is the oldest of all, or the oldest of the stacks. */
+static void forget(struct trace_buffer *buffer, struct trace_buffer_entry *entry)
 {
-    struct trace_buffer_entry *entry = STAILQ_FIRST(&buffer->entries);
-
-    STAILQ_REMOVE_HEAD(&buffer->entries, link);
+    if (entry == TAILQ_FIRST(&buffer->entries))
+        buffer->horizon_ns = entry->added_ns + 1;
+    if (entry == STAILQ_FIRST(&buffer->stacks)) {
+        STAILQ_REMOVE_HEAD(&buffer->stacks, stacks_link);
+        buffer->stack_bytes -= entry->bytes;
+        buffer->stack_horizon_ns = entry->added_ns;
+    }
+    TAILQ_REMOVE(&buffer->entries, entry, link);
     buffer->bytes -= entry->bytes;
-    buffer->horizon_ns = entry->added_ns + 1;
     if (entry->packet.type == PACKET_LEAVE) /* its last */
         sequence_free(entry->sequence);
     refcount_drop(&entry->refcount);
 }
 
+static void make_room(struct trace_buffer *buffer, size_t bytes, int64_t now_ns)
+{
+    for (struct trace_buffer_entry *oldest; (oldest = TAILQ_FIRST(&buffer->entries));) {
+        bool is_stale = oldest->added_ns < now_ns - buffer->span_ns;
+        bool has_many_stacks = buffer->stack_bytes > buffer->max_bytes / STACKS_SHARE;
+
+        if (!is_stale && buffer->bytes + bytes <= buffer->max_bytes)
+            return;
+        forget(buffer, !is_stale && has_many_stacks ? STAILQ_FIRST(&buffer->stacks) : oldest);
+    }
+}
+
 void trace_buffer_clear(struct trace_buffer *buffer)
 {
-    while (!STAILQ_EMPTY(&buffer->entries))
-        forget_oldest(buffer);
+    while (!TAILQ_EMPTY(&buffer->entries))
+        forget(buffer, TAILQ_FIRST(&buffer->entries));
     for (struct sequence *sequence = TAILQ_FIRST(&buffer->sequences), *next; sequence;
          sequence = next) {
         next = TAILQ_NEXT(sequence, link);
@@ -65,9 +87,7 @@ void trace_buffer_add(struct trace_buffer *buffer, struct sequence *sequence,
 
     if (packet->type == PACKET_LEAVE) /* with about what its facts take */
         bytes += sizeof(*sequence) + 3 * (size_t)sequence->catalog_size;
-    while ((entry = STAILQ_FIRST(&buffer->entries)) && (buffer->bytes + bytes > buffer->max_bytes ||
-                                                        entry->added_ns < now_ns - buffer->span_ns))
-        forget_oldest(buffer);
+    make_room(buffer, bytes, now_ns);
 
     entry = malloc(sizeof(*entry) + size);
     if (!entry) {
@@ -82,7 +102,11 @@ void trace_buffer_add(struct trace_buffer *buffer, struct sequence *sequence,
     if (size)
         entry->packet.data = memcpy(entry->data, packet->data, size);
     buffer->bytes += bytes;
-    STAILQ_INSERT_TAIL(&buffer->entries, entry, link);
+    TAILQ_INSERT_TAIL(&buffer->entries, entry, link);
+    if (packet->type == PACKET_SEGMENT && !((const struct segment *)packet->data)->events) {
+        STAILQ_INSERT_TAIL(&buffer->stacks, entry, stacks_link);
+        buffer->stack_bytes += bytes;
+    }
 }
 
 static void post(struct consumer *consumer, const struct sequence *sequence, struct packet packet)
@@ -143,6 +167,18 @@ static void play_entry(const struct trace_buffer *buffer, struct trace_buffer_en
     post(consumer, entry->sequence, packet);
 }
 
+static void warn_of_late_stacks(struct consumer *consumer, int64_t lack_ns)
+{
+    struct error warning;
+
+    error_write(&warning, "late_stacks",
+                "the first %.1f s have no stacks, which gave way to events in the full recorder; "
+                "raise recorder_size",
+                (double)lack_ns / NS_PER_S);
+    post(consumer, NULL,
+         (struct packet){ PACKET_WARNING, .text = warning.code, .detail = warning.message });
+}
+
 uint32_t trace_buffer_replay(struct trace_buffer *buffer, struct consumer *consumer,
                              const struct selection *selection, int64_t since_ns)
 {
@@ -158,9 +194,11 @@ uint32_t trace_buffer_replay(struct trace_buffer *buffer, struct consumer *consu
         if (is_wanted)
             introduce(sequence, consumer);
     }
-    STAILQ_FOREACH(entry, &buffer->entries, link)
-    if (entry->added_ns >= since_ns && (!entry->sequence || entry->sequence->source >= 0))
-        play_entry(buffer, entry, consumer);
+    TAILQ_FOREACH (entry, &buffer->entries, link)
+        if (entry->added_ns >= since_ns && (!entry->sequence || entry->sequence->source >= 0))
+            play_entry(buffer, entry, consumer);
+    if (buffer->stack_horizon_ns > since_ns)
+        warn_of_late_stacks(consumer, buffer->stack_horizon_ns - since_ns);
     return sources;
 }
 

@@ -26,7 +26,10 @@ struct trace_buffer {
     int64_t span_ns;
     size_t max_bytes, bytes;
     int64_t horizon_ns; /* everything since then is here */
-    STAILQ_HEAD(, trace_buffer_entry) entries;
+    TAILQ_HEAD(, trace_buffer_entry) entries;
+    STAILQ_HEAD(, trace_buffer_entry) stacks; /* those of them that hold only stack samples */
+    size_t stack_bytes;
+    int64_t stack_horizon_ns;
     TAILQ_HEAD(, sequence) sequences;
     uint64_t dropped;    /* events that never reached it */
     bool has_open_round; /* segments have come since the last PACKET_ROUND */

@@ -387,6 +387,20 @@ static int decode_kernel(struct decoder *decoder, struct source *source, UNUSED 
                                                                                      : DROP_LIMIT;
 }
 
+static int decode_stack(struct decoder *decoder, struct source *source, UNUSED uint32_t ring,
+                        const struct record *record)
+{
+    const struct record_stack *sample = (const void *)record;
+    struct recording *recording = decoder->recording;
+    int64_t start_ns = from_monotonic(decoder, source, sample->start);
+    int64_t time_ns = start_ns == UNKNOWN ? 0 : start_ns + sample->offset_ns;
+
+    stacks_follow(&recording->stacks, source, sample);
+    if (recording->is_open && time_ns >= 0 && !is_outside(decoder, time_ns))
+        stacks_add(&recording->stacks, source, sample, start_ns);
+    return FATE_NO_EVENT;
+}
+
 static const struct kind {
     int (*decode)(struct decoder *decoder, struct source *source, uint32_t ring,
                   const struct record *record);
@@ -406,6 +420,7 @@ static const struct kind {
     [RECORD_STEP] = { decode_step, sizeof(struct record_step) },
     [RECORD_KERNEL] = { decode_kernel, sizeof(struct record_kernel) },
     [RECORD_COLLECTIVE] = { decode_kernel, sizeof(struct record_collective) },
+    [RECORD_STACK] = { decode_stack, sizeof(struct record_stack) },
 };
 
 static const struct kind *kind_of(const struct record *record)
@@ -455,7 +470,8 @@ int decode_record(struct decoder *decoder, struct source *source, uint32_t ring,
         return record_kind(record) == RECORD_PADDING ? FATE_NO_EVENT : DROP_UNKNOWN_KIND;
     if (!decoder->recording->is_open && record_kind(record) == RECORD_BATCH)
         open_at_start_step(decoder, source, (const void *)record);
-    if (!decoder->recording->is_open && record_kind(record) != RECORD_THREAD)
+    if (!decoder->recording->is_open && record_kind(record) != RECORD_THREAD &&
+        record_kind(record) != RECORD_STACK)
         return FATE_OUTSIDE;
     if (kind->is_ordered && decoder->steps.closed_ns != UNKNOWN)
         return FATE_OUTSIDE;

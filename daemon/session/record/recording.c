@@ -11,6 +11,7 @@ void recording_free(struct recording *recording)
         return;
     kernels_clear(&recording->kernels);
     samples_clear(&recording->samples);
+    stacks_clear(&recording->stacks);
     spans_clear(&recording->spans);
     batch_finder_free(recording->finder);
     batches_clear(&recording->batches);
@@ -53,6 +54,7 @@ int recording_new(struct recording **ret, const char *path, const char *id,
     recording->batches = (struct batches){ .writer = writer, .requests = recording->requests };
     recording->takes_kernels = start->kernels;
     recording->kernels = (struct kernels){ .tables.kinds.writer = writer, .closed_ns = UNKNOWN };
+    stacks_init(&recording->stacks, &recording->spans, start->stack_hz);
     store_description(writer, start);
     recording_set_host_fact(recording, "npuprof_version", NPUPROF_VERSION);
 
@@ -93,6 +95,7 @@ int recording_commit(struct recording *recording, int64_t duration_ns, struct er
 {
     requests_flush(recording->requests);
     batches_flush(&recording->batches);
+    stacks_flush(&recording->stacks);
     flush_sources(recording);
     tie_steps(recording, duration_ns);
     if (recording->takes_kernels) {

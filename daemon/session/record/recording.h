@@ -6,6 +6,7 @@
 #include "session/record/rank_steps.h"
 #include "session/record/samples.h"
 #include "session/record/spans.h"
+#include "session/record/stacks.h"
 #include "session/start.h"
 
 struct recording {
@@ -17,6 +18,7 @@ struct recording {
     struct batches batches;
     struct batch_finder *finder;
     struct spans spans;
+    struct stacks stacks;
     struct samples samples;
     bool takes_kernels;
     struct kernels kernels;

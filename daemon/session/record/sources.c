@@ -26,6 +26,9 @@ static void source_free(struct source *source)
     VECTOR_FOREACH (name, &source->names)
         free(name->text);
     vector_clear(&source->names);
+    VECTOR_FOREACH (name, &source->frame_names)
+        free(*name);
+    vector_clear(&source->frame_names);
     vector_clear(&source->threads);
     vector_clear(&source->ringless_threads);
     vector_clear(&source->inner_threads);
@@ -52,7 +55,7 @@ struct source *sources_add(struct sources *sources, pid_t pid, int64_t joined_ns
         .facts = json_object(),
         .is_dirty = true,
     };
-    source_add_name(sources, source, "(unnamed)"); /* an agent's name 0 */
+    source_add_name(sources, source, UNNAMED);
     return TAKE(source);
 }
 
@@ -81,6 +84,21 @@ void source_add_name(struct sources *sources, struct source *source, const char 
         free(name.text);
         writer_fail_for_memory(sources->writer);
     }
+}
+
+void source_add_frame_name(struct sources *sources, struct source *source, const char *text)
+{
+    char *name = strdup(text);
+
+    if (!name || !vector_push(&source->frame_names, name)) {
+        free(name);
+        writer_fail_for_memory(sources->writer);
+    }
+}
+
+const char *source_frame_name(const struct source *source, uint32_t number)
+{
+    return number - 1 < source->frame_names.count ? source->frame_names.items[number - 1] : UNNAMED;
 }
 
 void source_set_fact(struct sources *sources, struct source *source, const char *key,

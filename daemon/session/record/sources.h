@@ -10,6 +10,7 @@
 
 #define SOURCE_FACTS_MAX 512
 #define FACT_COPY "copy"
+#define UNNAMED "(unnamed)" /* an agent's name 0 */
 
 struct receipt {
     int64_t produced, stored, dropped[DROP_CAUSE_COUNT];
@@ -47,6 +48,7 @@ struct source {
     int64_t instance;  /* 0 until it is worked out */
     bool is_misplaced; /* its facts may name another instance by now */
     VECTOR(struct source_name) names;
+    VECTOR(char *) frame_names;                    /* from number 1 */
     VECTOR(struct source_thread) threads;          /* by ring */
     VECTOR(struct source_thread) ringless_threads; /* in the order of their ids */
     VECTOR(struct source_thread) inner_threads;    /* stored under a container's ids, so far */
@@ -83,6 +85,8 @@ void sources_retreat(struct sources *sources);
 void source_set_fact(struct sources *sources, struct source *source, const char *key,
                      const char *value);
 void source_add_name(struct sources *sources, struct source *source, const char *text);
+void source_add_frame_name(struct sources *sources, struct source *source, const char *text);
+const char *source_frame_name(const struct source *source, uint32_t number);
 /* The instance whose requests it reports. */
 int64_t source_instance(struct sources *sources, struct source *source);
 

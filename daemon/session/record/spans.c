@@ -79,13 +79,43 @@ static void store_name(struct spans *spans, struct source_name *name)
                TEXT(name->text));
 }
 
+/* A thread's stacks come by way of another, and its spans by its own ring. It has one row. */
+static int64_t row_of_twin(struct source *source, const struct source_thread *thread)
+{
+    size_t place = place_of_thread(source, thread->tid);
+    const struct source_thread *ringless =
+        place < source->ringless_threads.count ? &source->ringless_threads.items[place] : NULL;
+
+    if (!thread->tid || !ringless || ringless->tid != thread->tid)
+        return 0;
+    if (ringless != thread)
+        return ringless->row;
+    VECTOR_FOREACH (other, &source->threads)
+        if (other->tid == thread->tid && other->row)
+            return other->row;
+    return 0;
+}
+
+int64_t spans_thread_row(struct spans *spans, struct source *source, struct source_thread *thread)
+{
+    thread->row = thread->row ?: row_of_twin(source, thread);
+    if (!thread->row)
+        store_thread(spans, source, thread);
+    return thread->row;
+}
+
+int64_t spans_name_row(struct spans *spans, struct source_name *name)
+{
+    if (!name->row)
+        store_name(spans, name);
+    return name->row;
+}
+
 static void store_references(struct spans *spans, struct source *source,
                              struct source_thread *thread, struct source_name *name)
 {
-    if (!thread->row)
-        store_thread(spans, source, thread);
-    if (!name->row)
-        store_name(spans, name);
+    spans_thread_row(spans, source, thread);
+    spans_name_row(spans, name);
 }
 
 void spans_add(struct spans *spans, struct source *source, struct source_thread *thread,

@@ -16,6 +16,10 @@ struct source_thread *spans_thread_by_id(struct source *source, uint32_t tid);
 /* `name` need not be terminated, and may be NULL. */
 void spans_set_thread(struct source_thread *thread, uint32_t tid, const char *name);
 
+/* Each is stored at its first use. */
+int64_t spans_thread_row(struct spans *spans, struct source *source, struct source_thread *thread);
+int64_t spans_name_row(struct spans *spans, struct source_name *name);
+
 /* `attributes` is NULL, or JSON text from malloc(), which is taken over. */
 void spans_add(struct spans *spans, struct source *source, struct source_thread *thread,
                struct source_name *name, int64_t start_ns, int64_t end_ns, char *attributes);

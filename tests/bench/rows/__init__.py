@@ -11,6 +11,7 @@ from . import (
     recording,
     resting,
     serving,
+    stacks,
     telemetry,
 )
 
@@ -21,6 +22,8 @@ DEFAULT_ROWS = {
     "step": agent.step,
     "mindie": agent.mindie,
     "vllm": serving.vllm,
+    "stacks": stacks.cost,
+    "stacks-size": stacks.size,
     "throughput": recording.throughput,
     "recorder": recording.recorder,
     "burst": recording.burst,

@@ -33,6 +33,7 @@ PARAMETERS = (
     "ranks",
     "sample_hz",
     "shapes",
+    "stack_hz",
     "stacks",
     "start_step",
     "worker_spans",
