@@ -1,6 +1,8 @@
 /* A rank's steps, and their events on an Ascend device. */
 #include "module.h"
 
+#include "stacks/threads.h"
+
 #define NS_PER_US 1000
 
 struct step_object {
@@ -104,6 +106,7 @@ static PyObject *begin(PyObject *self, PyObject *engine_step, bool is_dummy)
     step->is_dummy = is_dummy;
     step->graph_mode = NPUPROF_GRAPH_UNKNOWN;
     step->padded_tokens = NPUPROF_UNKNOWN;
+    sample_by_default();
     npuprof_step_begin(step);
     return none_or_error();
 }

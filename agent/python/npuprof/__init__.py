@@ -125,8 +125,8 @@ def detail() -> Detail:
 def sample_thread(wanted: bool = True) -> bool:
     """Have the calling thread's stack sampled, or not. False if 16 others are sampled already.
 
-    Without this call, a thread is sampled once it has called open(), or begun a batch or a span
-    named "forward".
+    Without this call, a thread is sampled once it has called open(), or begun a batch, a Step or
+    a span named "forward".
     """
     return _agent.sample_thread(bool(wanted))
 

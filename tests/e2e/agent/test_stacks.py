@@ -226,22 +226,20 @@ def test_which_threads_are_sampled(daemon, agent):
             ready.wait()
         def scheduler(): npuprof.batch_begin([])
         def rank(): npuprof.span_begin("forward")
+        def stepper(): npuprof.Step().begin()
         def other(): npuprof.span_begin("load")
         def chosen(): return npuprof.sample_thread()
         def excused(): npuprof.sample_thread(False); npuprof.batch_begin([])
         end, threads, result = threading.Event(), [], []
-        for work in [scheduler, rank, other, excused] + [chosen] * 14:
+        for work in [scheduler, rank, stepper, other, excused] + [chosen] * 13:
             run(work)
     """
-    assert agent.run(code)[4:] == [True] * 13 + [False]
+    assert agent.run(code)[5:] == [True] * 12 + [False]
     threads = daemon.get("/stacks")["threads"]
     files = {frame["file"] for thread in threads for frame in thread["frames"]}
     assert len(threads) == 16
-    assert files & {"scheduler", "rank", "other", "chosen", "excused"} == {
-        "scheduler",
-        "rank",
-        "chosen",
-    }
+    assert files >= {"scheduler", "rank", "stepper", "chosen"}
+    assert not files & {"other", "excused"}
 
     agent.run("end.set(); [thread.join() for thread in threads]")
     assert [thread["tid"] for thread in daemon.get("/stacks")["threads"]] == [agent.pid]
