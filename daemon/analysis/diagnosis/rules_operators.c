@@ -43,16 +43,24 @@ static const char idle_sql[] =
  * MSPTI a name recurs in each step, and replicas number their steps apart, so peers are those that
  * end together. Outside steps the name has no number, and they must end closer still.
  */
-#define PARTS \
+#define PARTS(more_ends) \
     ", ends AS (SELECT profile, name, group_id, type, duration_ns, c.start_ns + duration_ns AS end_ns, " \
     "  iif(step IS NULL, 2e4, 1e6) AS near_ns FROM ranks JOIN collective_rows c USING (profile) " \
-    "  WHERE format = 'mspti'), " \
+    "  WHERE format = 'mspti'" more_ends "), " \
     "parts AS (SELECT profile, name, group_id, type, duration_ns, step AS call " \
     "  FROM ranks JOIN collective_rows USING (profile) WHERE format != 'mspti' " \
     "  UNION ALL SELECT profile, name, group_id, type, duration_ns, " \
     "  total(is_apart) OVER (PARTITION BY name, group_id ORDER BY end_ns ROWS UNBOUNDED PRECEDING) " \
     "  FROM (SELECT *, end_ns - lag(end_ns) OVER (PARTITION BY name, group_id ORDER BY end_ns) > near_ns " \
     "    AS is_apart FROM ends)) "
+/* MSPTI gives no shapes for peer_wait to judge fused kernels by, but they wait as collectives do. */
+#define WITH_FUSED \
+    ", fused AS MATERIALIZED (SELECT id, profile, type, total_ns FROM kernels " \
+    "  WHERE format = 'mspti' AND unit = 'fused_communication')"
+#define FUSED_ENDS \
+    " UNION ALL SELECT profile, type || row_number() OVER (PARTITION BY profile, step, type ORDER BY o.id), " \
+    "  NULL, type, duration_ns, start_ns + duration_ns, 1e6 FROM (SELECT 1 FROM fused LIMIT 1) " \
+    "  CROSS JOIN operator_rows o CROSS JOIN fused f ON f.id = kind WHERE step NOT NULL"
 #define IS_POINT_TO_POINT "(type LIKE '%send%' OR type LIKE '%rec%v%')"
 
 /*
@@ -60,14 +68,15 @@ static const char idle_sql[] =
  * longer than the others' by half of their wait or more.
  */
 static const char straggler_sql[] =
-    PARTS ", calls AS MATERIALIZED (SELECT profile, min(duration_ns) AS least, "
+    WITH_FUSED PARTS(FUSED_ENDS) ", calls AS MATERIALIZED (SELECT profile, min(duration_ns) AS least, "
     "  (total(duration_ns) - min(duration_ns)) / (count(*) - 1) - min(duration_ns) AS lost "
     "  FROM parts WHERE NOT " IS_POINT_TO_POINT
     "  GROUP BY name, group_id, call HAVING count(DISTINCT profile) = count(*) AND count(*) > 1), "
     "each AS (SELECT profile, count(*) AS last, total(lost) AS lost, "
     "  (SELECT count(*) FROM calls) AS calls FROM calls GROUP BY profile), "
-    "sided AS (SELECT *, iif(computing - (SELECT avg(computing) FROM ranks o WHERE o.profile != each.profile) "
-    "  < lost / 2, 'host', 'device') AS late_side FROM each JOIN ranks USING (profile)) "
+    "work AS (SELECT profile, computing - total(total_ns) AS own FROM ranks LEFT JOIN fused USING (profile) GROUP BY 1), "
+    "sided AS (SELECT *, iif(own - (SELECT avg(own) FROM work w WHERE w.profile != each.profile) < lost / 2, "
+    "  'host', 'device') AS late_side FROM each JOIN ranks USING (profile) JOIN work USING (profile)) "
     "SELECT last >= 0.7 * calls AND lost >= 0.05 * span, lost, "
     "  printf('In %d of %d collectives the others waited for %s, whose %s was slower.', "
     "  last, calls, who, late_side), rank, "
@@ -79,7 +88,7 @@ static const char straggler_sql[] =
  * remedy depends on the parallelism, which shows in the kind of call that takes the most time.
  */
 #define COMMUNICATION_SQL(parallelism) \
-    PARTS ", calls AS (SELECT min(duration_ns) AS least FROM parts GROUP BY name, group_id, call), " \
+    PARTS("") ", calls AS (SELECT min(duration_ns) AS least FROM parts GROUP BY name, group_id, call), " \
     "main AS (SELECT CASE WHEN " IS_POINT_TO_POINT " THEN 'pipeline' WHEN type LIKE '%alltoall%' " \
     "  THEN 'expert' WHEN type LIKE '%allreduce%' THEN 'tensor' END AS parallelism " \
     "  FROM collective_rows JOIN ranks USING (profile) GROUP BY 1 ORDER BY total(duration_ns) DESC LIMIT 1) " \

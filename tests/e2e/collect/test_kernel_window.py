@@ -57,20 +57,9 @@ def launch(worker, count=3):
     """)
 
 
-def assert_is_truth(daemon, machine, rank):
-    """The clocks are read apart, so all times may be off by one and the same amount."""
-    truth = machine.tasks("kernel", "collective", device=rank)
-    stored = daemon.sql(
-        "SELECT name, stream, engine_step, duration_ns, o.start_ns FROM operators o "
-        "LEFT JOIN (SELECT id, engine_step FROM batches) ON id = batch_id WHERE rank = ? ORDER BY 5",
-        rank,
-    )
-    lead_ns = stored[0][-1] - truth[0].start_ns
-    assert stored == [
-        (it.name, it.stream, it.step, it.end_ns - it.start_ns, it.start_ns + lead_ns)
-        for it in truth
-    ]
-    return truth
+def assert_is_truth(daemon, ranks, rank):
+    stored, truth = ranks.beside_truth(daemon, rank)
+    assert stored == truth
 
 
 def test_a_window_of_1000_steps_equals_the_truth(daemon, start_ranks):
@@ -84,7 +73,8 @@ def test_a_window_of_1000_steps_equals_the_truth(daemon, start_ranks):
     assert not [it for it in summary["receipt"]["warnings"] if "kernel" in it or "paused" in it]
     assert ranks.machine.disturbances() == []
     for rank in 0, 1:
-        truth = assert_is_truth(daemon, ranks.machine, rank)
+        assert_is_truth(daemon, ranks, rank)
+        truth = ranks.machine.tasks("kernel", "collective", device=rank)
         assert len(truth) == 1000 * 3 * KERNELS_IN_A_LAYER
 
         steps = {}
@@ -187,21 +177,26 @@ def test_kernel_windows_are_compared_phase_by_phase(daemon, start_ranks, npuprof
     assert figures["decode", "hcom_allReduce_"] == pytest.approx((5, 5, 1))
 
 
+SLOW_CARD = {"steps": 2, "layers": 8, "kernel_ns": [100_000, 100_000, 5_000_000]}
+SLOW_HOST = {"steps": 12, "layers": 1, "host_ns": [0, 0, 150_000_000]}
+
+
 @pytest.mark.parametrize(
-    ("fault", "side"),
+    ("fault", "call", "side"),
     [
-        ({"steps": 2, "layers": 8, "kernel_ns": [100_000, 100_000, 5_000_000]}, "device"),
-        ({"steps": 12, "layers": 1, "host_ns": [0, 0, 150_000_000]}, "host"),
+        (SLOW_CARD, "hcom_allReduce_", "device"),
+        (SLOW_CARD, "MoeDistributeDispatchV2", "device"),
+        (SLOW_HOST, "hcom_allReduce_", "host"),
     ],
 )
-def test_the_rank_that_arrives_last_is_named(daemon, start_ranks, npuprof, fault, side):
+def test_the_rank_that_arrives_last_is_named(daemon, start_ranks, npuprof, fault, call, side):
     """A busy machine makes any host late now and then, so the truth says who was last how often."""
-    ranks = start_ranks(daemon, 3)
+    ranks = start_ranks(daemon, 3, COLLECTIVE=call)
     daemon.start(level="kernel")
     ranks.run(**fault)
     daemon.stop()
     calls = list(zip(*(ranks.machine.tasks("collective", device=rank) for rank in range(3))))
-    last = sum(max(call, key=lambda it: it.start_ns).device == 2 for call in calls)
+    last = sum(max(parts, key=lambda it: it.start_ns).device == 2 for parts in calls)
 
     path = daemon.session_path()
     with contextlib.closing(sqlite3.connect(path)) as db, db:
@@ -240,7 +235,7 @@ def test_kernels_can_be_read_while_the_window_is_open(daemon, start_ranks):
     done = "SELECT count(*) FROM operators WHERE step < 10"
     wait_until(lambda: daemon.sql(done) == [(180,)], "the kernels")
     daemon.stop()
-    assert_is_truth(daemon, ranks.machine, 0)
+    assert_is_truth(daemon, ranks, 0)
 
 
 def test_a_window_in_steps_has_only_theirs(daemon, start_ranks):
@@ -249,7 +244,8 @@ def test_a_window_in_steps_has_only_theirs(daemon, start_ranks):
     ranks.run(30, kernel_ns=100_000, host_ns=1_000_000)
     daemon.wait_for_state("idle")
     assert daemon.sql(
-        "SELECT engine_step, count(*) FROM operators LEFT JOIN batches b ON b.id = batch_id GROUP BY 1"
+        "SELECT engine_step, count(*) FROM operators "
+        "LEFT JOIN batches b ON b.id = batch_id GROUP BY 1"
     ) == [(step, 20) for step in range(5, 15)]
 
 
@@ -275,7 +271,7 @@ def test_a_process_that_ends_hands_over_its_last_kernels(daemon, start_ranks):
     ranks.run(5)
     assert ranks.leave() == [0]
     daemon.stop()
-    assert_is_truth(daemon, ranks.machine, 0)
+    assert_is_truth(daemon, ranks, 0)
 
 
 def test_each_kernel_is_stored_or_counted_while_the_daemon_is_frozen(daemon, start_worker):

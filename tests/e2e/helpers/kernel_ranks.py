@@ -34,6 +34,24 @@ class Ranks:
         for process in self.processes:
             assert process.stdout.readline() == "done\n"
 
+    def beside_truth(self, daemon, rank):
+        """The kernels of the latest session and of the device, with their engine steps.
+
+        The clocks are read apart, so starts count from the first.
+        """
+        truth = self.machine.tasks("kernel", "collective", device=rank)
+        stored = daemon.sql(
+            "SELECT name, stream, engine_step, duration_ns, start_ns - min(start_ns) OVER () "
+            "FROM operators LEFT JOIN (SELECT id, engine_step FROM batches) ON id = batch_id "
+            "WHERE rank = ? ORDER BY 5",
+            rank,
+        )
+        first_ns = truth[0].start_ns
+        return stored, [
+            (it.name, it.stream, it.step, it.end_ns - it.start_ns, it.start_ns - first_ns)
+            for it in truth
+        ]
+
     def leave(self):
         """Lets them end by themselves, and gives their exit statuses."""
         for process in self.processes:

@@ -3,7 +3,7 @@
  * schedules. For each line "STEPS LAYERS KERNEL_NS HOST_NS" on its input it runs so many steps, and
  * then prints "done". A layer is 9 kernels and an all-reduce, and each tenth step is a prefill,
  * whose kernels take twice as long. The host sleeps HOST_NS before each step, and is otherwise one
- * step ahead of the device.
+ * step ahead of the device. $COLLECTIVE gives the all-reduce another name.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -118,7 +118,7 @@ int main(int count, char **arguments)
     for (size_t i = 0; i < KERNELS; i++)
         self.names[i] = standin_intern(layer[i]);
     self.stream = standin_add_stream();
-    self.all_reduce = standin_intern("hcom_allReduce_");
+    self.all_reduce = standin_intern(getenv("COLLECTIVE") ?: "hcom_allReduce_");
     self.group = standin_intern("group_name_0");
     if (aclrtSetDevice(self.rank) != 0 || npuprof_open(&options) < 0)
         return 1;

@@ -142,7 +142,7 @@ static void report(const struct standin_task *task, bool has_untimed)
     uint64_t start = task->start_ns + self.wall_lead_ns, end = task->end_ns + self.wall_lead_ns;
     uint64_t correlation = task->graph ?: self.cursor;
 
-    if (task->kind == STANDIN_COLLECTIVE) {
+    if (strncmp(name, "hcom_", 5) == 0) { /* one of another name is a fused kernel */
         struct communication record = {
             COMMUNICATION, BFP16, task->elements,  task->device, task->stream,
             start,         end,   "MESH-RING-NHR", name,         standin_name(task->group),
