@@ -5,6 +5,9 @@ import time
 
 import pytest
 
+from kernel_ranks import mspti_env
+from npu_standin import Machine
+
 SLACK_NS = 10_000
 DAY_NS = 86_400 * 10**9
 
@@ -88,15 +91,45 @@ def assert_within(daemon, reference, name, bounds):
         assert bounds[0] - SLACK_NS <= time_ns - in_session + reference <= bounds[1] + SLACK_NS
 
 
-@pytest.mark.parametrize("step_s", [86_400, -86_400])
-def test_a_step_of_the_wall_clock_does_not_bend_a_session(
-    start_daemon, start_agent, tmp_path, step_s
-):
+def movable_wall_clock(tmp_path):
+    """The variables for a process, and the file that holds its step."""
     shim, step = tmp_path / "shim.so", tmp_path / "step"
     compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", shim]
     subprocess.run(compiler, input=WALL_CLOCK_SHIM, text=True, check=True)
     step.write_text("0")
-    env = {"LD_PRELOAD": str(shim), "WALL_CLOCK_STEP": str(step)}
+    return {"LD_PRELOAD": str(shim), "WALL_CLOCK_STEP": str(step)}, step
+
+
+def test_a_step_of_the_wall_clock_moves_no_kernel(start_daemon, start_agent, tmp_path):
+    """MSPTI's times are the wall clock's, and follow its step only some seconds later."""
+    daemon = start_daemon(config="agent_timeout = 20s\n")
+    machine, (env, step) = Machine(daemon.prefix, tmp_path), movable_wall_clock(tmp_path)
+    worker = start_agent(daemon, env=env | mspti_env(machine, daemon.env))
+    worker.run("import ctypes, torch; from torch_npu import standin; torch.npu.set_device(0)")
+    launch = "standin.launch('MatMul', 10); torch.npu.synchronize()"
+
+    daemon.start(level="kernel")
+    worker.run(launch)
+    (tmp_path / "next").write_text("86400")
+    (tmp_path / "next").rename(step)
+    worker.run(launch)
+    worker.run("""
+        library = ctypes.CDLL("libmspti.so")
+        library.msptiActivityDisable(9), library.msptiActivityEnable(9)  # it reads the clocks anew
+    """)
+    worker.run(launch)
+    daemon.stop()
+
+    stored = daemon.sql("SELECT start_ns FROM operators ORDER BY 1")
+    leads_ns = [ours - it.start_ns for (ours,), it in zip(stored, machine.tasks("kernel"))]
+    assert [abs(lead_ns - leads_ns[0]) < 10**9 for lead_ns in leads_ns] == [True] * 3
+
+
+@pytest.mark.parametrize("step_s", [86_400, -86_400])
+def test_a_step_of_the_wall_clock_does_not_bend_a_session(
+    start_daemon, start_agent, tmp_path, step_s
+):
+    env, step = movable_wall_clock(tmp_path)
     daemon = start_daemon(env={**env, "ASAN_OPTIONS": "verify_asan_link_order=0"})
     agent = start_agent(daemon)
     daemon.wait_for_agents(1)

@@ -212,7 +212,6 @@ EXPORT(int msptiSubscribe(void **subscriber, void *callback, void *context))
     (void)context;
     *subscriber = &self;
     self.cursor = self.kernels = 0;
-    self.wall_lead_ns = measure_wall_lead();
     return pthread_create(&self.driver, NULL, run_driver, NULL) == 0 ? SUCCESS : INTERNAL;
 }
 
@@ -240,13 +239,14 @@ static bool is_known(uint32_t kind)
     return kind > 0 && kind < (has_quirk("no-hccl") ? 9u : has_quirk("cann8") ? 10u : KIND_COUNT);
 }
 
-/* Only what is launched from now on is reported. */
+/* Only what is launched from now on is reported. The real one also reads the clocks each 7 s. */
 EXPORT(int msptiActivityEnable(uint32_t kind))
 {
     if (!is_known(kind))
         return BAD_ARGUMENT;
     pthread_mutex_lock(&self.lock);
     self.is_enabled[kind] = true;
+    self.wall_lead_ns = measure_wall_lead();
     self.cursor = self.cursor ?: standin_task_count() ?: 1;
     pthread_mutex_unlock(&self.lock);
     return SUCCESS;
