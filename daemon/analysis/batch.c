@@ -33,5 +33,6 @@ struct batch batch_read(sqlite3_stmt *row)
         .id = known_count(row, 13),
         .is_graph = (int8_t)clamp(row_count(row, 14), COUNT_UNKNOWN, 1),
         .context_tokens = row_count(row, 15),
+        .held_by = known_count(row, 16) % HOLD_COUNT,
     };
 }

@@ -1,6 +1,7 @@
 /* A batch: one step of one scheduler. */
 #pragma once
 
+#include "proto/records.h"
 #include "session/pace.h"
 #include "session/rows.h"
 
@@ -23,15 +24,16 @@ struct batch {
     int32_t running, waiting, draft_tokens, accepted_tokens, context_tokens;
     int16_t instance, phase; /* indexes in the workload, if it is part of one */
     int16_t node;            /* likewise only there */
-    int8_t is_graph;         /* or COUNT_UNKNOWN */
+    enum hold held_by : 8;
+    int8_t is_graph; /* or COUNT_UNKNOWN */
 };
 
 /* What batch_read() takes from `batch_rows b`. A query's own columns follow these. */
 #define BATCH_COLUMNS                                                                        \
     "b.start_ns, b.end_ns, b.kv_usage, b.scheduler, b.step, b.prefill_size, b.decode_size, " \
     "b.prefill_tokens, b.decode_tokens, b.running, b.waiting, b.draft_tokens, "              \
-    "b.accepted_tokens, b.id, b.is_graph, b.context_tokens"
-#define BATCH_COLUMN_COUNT 16
+    "b.accepted_tokens, b.id, b.is_graph, b.context_tokens, b.held_by"
+#define BATCH_COLUMN_COUNT 17
 
 struct batch batch_read(sqlite3_stmt *row);
 

@@ -263,7 +263,21 @@ static int load_parts(struct loader loader, struct session *session, const struc
     return r;
 }
 
-int workload_new(struct workload **ret, struct session *session, struct error *error)
+static bool cut_out(struct workload *workload, struct range part)
+{
+    int64_t from_ns = clamp(part.from_ns, 0, workload->duration_ns);
+    int64_t to_ns = clamp(part.to_ns, from_ns, workload->duration_ns);
+
+    VECTOR_FOREACH (phase, &workload->phases)
+        free(TAKE(phase->name));
+    workload->phases.count = 0;
+    return vector_push(&workload->phases, (struct phase){ 0, from_ns }) &&
+           vector_push(&workload->phases, (struct phase){ from_ns, to_ns }) &&
+           vector_push(&workload->phases, (struct phase){ to_ns, workload->duration_ns });
+}
+
+int workload_new(struct workload **ret, struct session *session, struct range part,
+                 struct error *error)
 {
     AUTO(workload) workload = calloc(1, sizeof(*workload));
     int64_t duration_ns = time_clamp(session->duration_ns);
@@ -274,6 +288,8 @@ int workload_new(struct workload **ret, struct session *session, struct error *e
     workload->read_failures = spool_read_failures();
 
     int r = load_parts((struct loader){ workload }, session, outline, error);
+    if (r >= 0 && !range_is_all(part) && !cut_out(workload, part))
+        return error_no_memory(error);
     if (r >= 0)
         *ret = TAKE(workload);
     return r;
@@ -290,7 +306,7 @@ int workload_fill(struct workload *workload, struct session *session, struct err
 int workload_load(struct workload **ret, struct session *session, struct error *error)
 {
     AUTO(workload) workload = NULL;
-    int r = workload_new(&workload, session, error);
+    int r = workload_new(&workload, session, RANGE_ALL, error);
 
     if (r >= 0)
         r = workload_fill(workload, session, error);

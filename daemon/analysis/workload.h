@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/batch.h"
+#include "analysis/filter.h"
 #include "analysis/request.h"
 #include "analysis/spool.h"
 
@@ -46,8 +47,13 @@ struct workload {
 
 int workload_load(struct workload **ret, struct session *session, struct error *error);
 
-/* The same in two stages: the instances and phases, and then the requests and batches. */
-int workload_new(struct workload **ret, struct session *session, struct error *error);
+/*
+ * The same in two stages: the instances and phases, and then the requests and batches. Unless
+ * `part` is RANGE_ALL, the phases are not the marks' but three, of which it is PHASE_PART.
+ */
+#define PHASE_PART 1
+int workload_new(struct workload **ret, struct session *session, struct range part,
+                 struct error *error);
 int workload_fill(struct workload *workload, struct session *session, struct error *error);
 
 void workload_free(struct workload *workload);

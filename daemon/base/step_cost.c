@@ -61,7 +61,7 @@ int step_shape_class(const struct step_shape *shape)
     return MIN(128 + size_class(tokens, 4) - size_class(129, 4), DECODE_CLASSES - 1);
 }
 
-static size_t kept_count(const struct step_class *class)
+static size_t kept_count(const struct step_cost_class *class)
 {
     return MIN(class->steps, STEP_COST_KEPT);
 }
@@ -71,7 +71,7 @@ void step_cost_add(struct step_cost *cost, const struct step_shape *shape, doubl
     if (!(ns >= 1))
         return;
 
-    struct step_class *class = &cost->classes[step_shape_class(shape)];
+    struct step_cost_class *class = &cost->classes[step_shape_class(shape)];
     uint64_t place = class->steps++, random = ++cost->steps * 0x9e3779b97f4a7c15U;
 
     /* Reservoir sampling, by a hash so that an analysis repeats. */
@@ -138,7 +138,7 @@ void step_cost_fit(struct step_cost *cost)
         struct normal_equations sums = { 0 };
 
         for (int index = 0; index < STEP_COST_CLASSES; index++) {
-            const struct step_class *class = &cost->classes[index];
+            const struct step_cost_class *class = &cost->classes[index];
             size_t kept = kept_count(class), count = MIN(kept, LAW_STEPS);
 
             for (size_t i = 0; i < count; i++)
@@ -154,7 +154,7 @@ struct pool {
     const struct timed_step *steps[POOL_MAX];
 };
 
-static void pool_add(struct pool *pool, const struct step_class *class, size_t most)
+static void pool_add(struct pool *pool, const struct step_cost_class *class, size_t most)
 {
     for (size_t i = 0; i < MIN(kept_count(class), most); i++)
         pool->steps[pool->count++] = &class->kept[i];
@@ -187,7 +187,7 @@ static float lower_median(float *values, size_t count)
 }
 
 /* The second largest of each term: the largest may be the very step that is in doubt. */
-static void measure_reach(struct step_class *class, const struct pool *pool)
+static void measure_reach(struct step_cost_class *class, const struct pool *pool)
 {
     float largest[STEP_TERMS] = { 0 }, terms[STEP_TERMS];
 
@@ -204,7 +204,7 @@ static void measure_reach(struct step_class *class, const struct pool *pool)
 
 static void measure_class(struct step_cost *cost, int index)
 {
-    struct step_class *class = &cost->classes[index];
+    struct step_cost_class *class = &cost->classes[index];
     float errors[POOL_MAX], terms[STEP_TERMS];
     struct pool pool = { 0 };
 
@@ -228,7 +228,7 @@ static void measure_class(struct step_cost *cost, int index)
 struct step_estimate step_cost_estimate(struct step_cost *cost, const struct step_shape *shape)
 {
     int index = step_shape_class(shape);
-    const struct step_class *class = &cost->classes[index];
+    const struct step_cost_class *class = &cost->classes[index];
     float terms[STEP_TERMS], growth = 0;
 
     if (cost->fits == 0)

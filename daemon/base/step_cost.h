@@ -59,7 +59,7 @@ struct step_cost {
     bool forgets; /* set it to follow an engine that changes: recent steps then replace old ones */
     uint64_t steps, fits;
     double law_ns[STEP_TERMS];
-    struct step_class {
+    struct step_cost_class {
         uint64_t steps, fit; /* the latter is the one that the figures are of */
         float correction, scatter, reach[STEP_TERMS], reach_ns;
         struct timed_step {

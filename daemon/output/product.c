@@ -77,15 +77,16 @@ static void side_clear(struct compared_side *side)
 }
 
 int product_write_comparison(struct session *baseline, struct session *session,
-                             UNUSED const json_t *params, FILE *out, struct error *error)
+                             const json_t *params, FILE *out, struct error *error)
 {
     CLEANUP(side_clear) struct compared_side a = { .count = 1 };
     CLEANUP(side_clear) struct compared_side b = { .count = 1 };
     enum gate_result result;
-    int r = compared_run_read(&a.runs[0], baseline, error);
+    json_auto_t *of_a = compare_baseline_params(params);
+    int r = of_a ? compared_run_read(&a.runs[0], baseline, of_a, error) : error_no_memory(error);
 
     if (r >= 0)
-        r = compared_run_read(&b.runs[0], session, error);
+        r = compared_run_read(&b.runs[0], session, params, error);
     if (r < 0)
         return r;
 
@@ -147,7 +148,7 @@ static int write_trace_gzip(struct session *session, const json_t *params, FILE 
 const struct product products[] = {
     { "summary", TYPE_JSON, summary_params, false, write_summary, ANALYSIS, CACHE_SUMMARY },
     { "timeline", TYPE_JSON, timeline_params, false, write_timeline, ANALYSIS },
-    { "findings", TYPE_JSON, NULL, false, write_findings, ANALYSIS, CACHE_FINDINGS },
+    { "findings", TYPE_JSON, findings_params, false, write_findings, ANALYSIS, CACHE_FINDINGS },
     { "explain", TYPE_JSON, explain_params, false, write_explanation, ANALYSIS },
     { "hotspots", TYPE_JSON, hotspots_params, false, write_hotspots, ANALYSIS,
       .write_against = write_hotspots_against },

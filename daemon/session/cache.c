@@ -7,10 +7,10 @@
 
 const char *const cache_suffixes[] = { ".summary", ".last-summary", ".findings", NULL };
 
-/* Of summaries with parameters only the last is kept, and it leaves the plain one alone. */
+/* Of answers with parameters only the last is kept, and it leaves the plain ones alone. */
 static char *path_of(const struct session *session, enum cache_entry entry, const json_t *params)
 {
-    size_t suffix = entry == CACHE_FINDINGS ? 2 : json_object_size(params) > 0;
+    size_t suffix = json_object_size(params) > 0 ? 1 : entry == CACHE_FINDINGS ? 2 : 0;
 
     if (entry == CACHE_NONE || !session->cache_path || !session->fingerprint ||
         session_is_small(session))

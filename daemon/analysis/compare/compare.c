@@ -4,10 +4,27 @@
 
 #include "analysis/compare/caveats.h"
 #include "analysis/compare/kernel_changes.h"
+#include "analysis/compare/why.h"
+#include "analysis/filter.h"
 #include "analysis/statistics.h"
 #include "base/json.h"
 
 #define CLASS_STEPS_MIN 3
+
+const struct param compare_params[] = {
+    FILTER_PART_PARAMS,
+    { "baseline_phase", PARAM_TEXT, 1, 1024,
+      .help = "the phase of A, if that is another than B's" },
+    { 0 },
+};
+
+json_t *compare_baseline_params(const json_t *params)
+{
+    json_auto_t *own = params ? json_deep_copy(params) : json_object();
+    json_t *phase = json_object_get(own, "baseline_phase");
+
+    return phase && json_object_set(own, "phase", phase) < 0 ? NULL : TAKE(own);
+}
 
 struct difference compare_figure(const struct compared_side *a, const struct compared_side *b,
                                  run_figure *figure, const void *context)
@@ -219,11 +236,24 @@ json_t *compare_sides(const struct compared_side *a, const struct compared_side 
     for (size_t i = 0; i < gate_count; i++)
         json_array_append_new(
             judged, judge(a, b, &gates[i], gates_confidence(gate_count), &caveats, ret_result));
-    return json_pack("{s:s?, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "result",
-                     gate_count ? gate_result_names[*ret_result] : NULL, "gates", judged, "a",
-                     list_sessions(a), "b", list_sessions(b), "metrics", describe_metrics(a, b),
-                     "operators", describe_operators(a, b), "kernels",
-                     kernel_changes_describe(a, b, false), "shapes",
-                     kernel_changes_describe(a, b, true), "changes", caveats_list_changes(a, b),
-                     "warnings", warnings);
+
+    // clang-format off
+    json_auto_t *comparison = json_pack(
+        "{s:n, s:s?, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "conclusion",
+        "result", gate_count ? gate_result_names[*ret_result] : NULL,
+        "gates", judged,
+        "a", list_sessions(a),
+        "b", list_sessions(b),
+        "why", why_describe(a, b),
+        "metrics", describe_metrics(a, b),
+        "operators", describe_operators(a, b),
+        "kernels", kernel_changes_describe(a, b, false),
+        "shapes", kernel_changes_describe(a, b, true),
+        "changes", caveats_list_changes(a, b),
+        "warnings", warnings);
+    // clang-format on
+    if ((a->runs->is_part || b->runs->is_part) && json_array_size(json_at(comparison, "operators")))
+        json_array_append_new(warnings,
+                              json_string("The operators are those of the whole sessions."));
+    return why_conclude(comparison) < 0 ? NULL : TAKE(comparison);
 }

@@ -2,6 +2,12 @@
 #pragma once
 
 #include "analysis/compare/gate.h"
+#include "base/params.h"
+
+extern const struct param compare_params[];
+
+/* Those of A's runs, from those of the comparison. B's are the latter. NULL without memory. */
+json_t *compare_baseline_params(const json_t *params);
 
 struct compared_side {
     struct compared_run runs[COMPARE_RUNS_MAX];

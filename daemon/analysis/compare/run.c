@@ -53,6 +53,7 @@ const struct compared_metric compared_metrics[] = {
 _Static_assert(LENGTH(compared_metrics) <= COMPARED_METRICS_MAX, "no room for the estimates");
 
 struct samples {
+    struct scope scope;
     observations of[SAMPLE_COUNT];
     observations tokens; /* how many came when */
     double block_tokens[BLOCKS];
@@ -99,7 +100,7 @@ static void observe_request(struct samples *samples, const struct request *reque
 {
     int64_t time_ns = request->start_ns;
 
-    if (!request_counts_for_latency(request))
+    if (!request_counts_for_latency(request) || !scope_holds(samples->scope, request))
         return;
     observe(samples, SAMPLE_TTFT, time_ns, request_ttft_ms(request));
     observe(samples, SAMPLE_TPOT, time_ns, request_tpot_ms(request));
@@ -117,6 +118,8 @@ static void observe_tokens(void *context, const struct token_run *run)
 {
     struct samples *samples = context;
 
+    if (!scope_holds(samples->scope, run))
+        return;
     samples->first_token_ns = MIN(samples->first_token_ns, run->time_ns);
     samples->last_token_ns = MAX(samples->last_token_ns, run->time_ns);
     samples->is_out_of_memory |=
@@ -177,7 +180,7 @@ static double sweep_arrivals(struct samples *samples, const struct workload *wor
         struct observation arrival = { request->arrived_ns, 1 };
         struct observation finish = { time_or(request->finished_ns, TIME_MAX), -1 };
 
-        if (arrival.time_ns != TIME_UNKNOWN)
+        if (arrival.time_ns != TIME_UNKNOWN && scope_holds(samples->scope, request))
             samples->is_out_of_memory |=
                 !spool_push(&edges, arrival) || !spool_push(&edges, finish);
     }
@@ -215,7 +218,8 @@ static int gather(struct samples *samples, struct compared_run *run, struct sess
     SPOOL_FOREACH (request, &workload->requests)
         observe_request(samples, request);
     SPOOL_FOREACH (batch, &workload->batches)
-        observe_batch(samples, run, batch);
+        if (scope_holds(samples->scope, batch))
+            observe_batch(samples, run, batch);
 
     json_t *peak = json_number_or_null(sweep_arrivals(samples, workload));
     json_object_set_new(run->summary, "workload",
@@ -291,15 +295,23 @@ static struct estimate estimate_of(struct samples *samples, const struct compare
     };
 }
 
-int compared_run_read(struct compared_run *run, struct session *session, struct error *error)
+int compared_run_read(struct compared_run *run, struct session *session, const json_t *params,
+                      struct error *error)
 {
     CLEANUP(samples_clear)
     struct samples samples = { .first_token_ns = TIME_MAX, .last_token_ns = -TIME_MAX };
     AUTO(workload) workload = NULL;
     json_auto_t *no_diagnosis = json_pack("{s:i}", "max_findings", 0);
-    int r = summary_build(session, no_diagnosis, &run->summary, error);
+    struct range part;
+    int r = filter_part(session, params, &part, error);
 
-    r = r ?: workload_load(&workload, session, error);
+    if (r < 0)
+        return r;
+    run->is_part = !range_is_all(part);
+    samples.scope = (struct scope){ SCOPE_ANY, run->is_part ? PHASE_PART : SCOPE_ANY };
+    r = summary_build_part(session, no_diagnosis, part, &run->summary, error);
+    r = r ?: workload_new(&workload, session, part, error);
+    r = r ?: workload_fill(workload, session, error);
     r = r ?: gather(&samples, run, session, workload, error);
     r = r ?: read_facts(run, session, error);
     r = r ?: losses_read(&run->losses, session, error);

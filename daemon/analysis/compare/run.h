@@ -53,6 +53,7 @@ struct step_times {
 struct compared_run {
     json_t *summary;
     json_t *facts; /* versions and settings, as texts */
+    bool is_part;
     struct losses losses;
     struct estimate estimates[COMPARED_METRICS_MAX];
     struct step_times decode, prefill;
@@ -60,7 +61,9 @@ struct compared_run {
     json_t *kernel_calls; /* see kernel_changes.h */
 };
 
-int compared_run_read(struct compared_run *run, struct session *session, struct error *error);
+/* `params` may choose a part of the session, as filter_part() reads them. */
+int compared_run_read(struct compared_run *run, struct session *session, const json_t *params,
+                      struct error *error);
 void compared_run_clear(struct compared_run *run);
 
 /* How far waiting for a CPU may have raised the logarithm of a time, or lowered that of a rate. */

@@ -1,133 +1,199 @@
 /*
- * All of a request's time starts out as pickup, queued, prefill or decode. Whatever has a better
- * name is then moved from there, in whole nanoseconds, so the sum cannot change.
+ * All of a request's time starts out as its stage's: pickup, queued, prefill or decode. Whatever
+ * has a better name is then moved from there, in whole nanoseconds, so the sum cannot change.
  */
 #include "analysis/diagnosis/account.h"
 
-const char *const cause_names[CAUSE_COUNT] = {
-    [CAUSE_FRONTEND] = "frontend",
-    [CAUSE_HANDOVER] = "handover",
-    [CAUSE_PICKUP] = "pickup",
-    [CAUSE_KV_TRANSFER] = "kv_transfer",
-    [CAUSE_QUEUED] = "queued",
-    [CAUSE_PREFILL] = "prefill",
-    [CAUSE_DECODE] = "decode",
-    [CAUSE_PREFILL_STALL] = "prefill_stall",
-    [CAUSE_PREEMPTED] = "preempted",
-    [CAUSE_LOSS + LOSS_GC] = "gc_pause",
-    [CAUSE_LOSS + LOSS_COMPILE] = "graph_compile",
-    [CAUSE_LOSS + LOSS_STALL] = "engine_stall",
-    [CAUSE_LOSS + LOSS_RANK] = "slow_rank",
-    [CAUSE_LOSS + LOSS_HOST] = "host_gap",
+#define NOBODY UINT32_MAX
+
+/* How a request takes part in the steps of a stretch of time. */
+enum role {
+    ROLE_UNSEEN,  /* the scheduler has not yet had a say on it, or its own step is still to come */
+    ROLE_QUEUED,  /* the scheduler has left it out */
+    ROLE_CHUNKED, /* in prefill, and its prompt will not end with these steps */
+    ROLE_PREFILLING, /* in the step that ends its prompt */
+    ROLE_DECODING,
 };
 
-#define NOBODY ((struct blame){ .request = UINT32_MAX })
+static const enum cause role_causes[] = {
+    [ROLE_UNSEEN] = CAUSE_PICKUP,   [ROLE_QUEUED] = CAUSE_QUEUED,
+    [ROLE_CHUNKED] = CAUSE_PREFILL, [ROLE_PREFILLING] = CAUSE_PREFILL,
+    [ROLE_DECODING] = CAUSE_DECODE,
+};
 
-struct attribution {
-    struct account *account;
+/* Goes through one timeline. */
+struct walk {
+    struct accountant *accountant;
+    const struct replica *replica;
     const struct request_timeline *timeline;
-    const struct replica *replica; /* may be NULL */
-    struct spool_cursor chunks;
-    enum cause stage;
-    bool is_out_of_memory;
+    struct account_blames *culprits;
+    int64_t *time_ns;         /* the side of the account that is being filled */
+    int64_t now_ns;           /* all before it is settled */
+    struct sums_reading last; /* at `now_ns` or earlier */
+    double others_share;      /* of the prompt tokens in the steps of its prefill */
+    size_t preemption;        /* the next, as an index */
 };
 
-static int64_t part_of(int64_t whole, double share)
+static void blame(struct walk *walk, enum cause cause, struct blame culprit)
 {
-    return share >= 1 ? whole : share > 0 ? (int64_t)((double)whole * share) : 0;
+    if (culprit.time_ns > 0)
+        walk->culprits->is_out_of_memory |= !vector_push(&walk->culprits->of[cause], culprit);
 }
 
-static void move(struct attribution *attribution, enum cause cause, int64_t time_ns,
-                 struct blame culprit)
+static int64_t sum_between(const struct walk *walk, const struct sums_reading *from,
+                           const struct sums_reading *to, size_t sum)
 {
-    struct account *account = attribution->account;
-
-    time_ns = MIN(time_ns, account->time_ns[attribution->stage]);
-    account->time_ns[attribution->stage] -= time_ns;
-    account->time_ns[cause] += time_ns;
-    culprit.time_ns = time_ns;
-    if ((culprit.rank || culprit.request != NOBODY.request) && time_ns > 0)
-        attribution->is_out_of_memory |= !vector_push(&account->blames[cause], culprit);
+    return walk->accountant->sums.before[sum] ? to->sums[sum] - from->sums[sum] : 0;
 }
 
-static void move_losses(struct attribution *attribution, const struct step *step,
-                        const int64_t *lost_ns, double share)
+/* A step's prompts share their time by their tokens. */
+static void find_culprits(struct walk *walk, enum cause cause, int64_t end_ns)
 {
-    for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
-        move(attribution, CAUSE_LOSS + loss, part_of(lost_ns[loss], share),
-             loss == LOSS_RANK ? (struct blame){ step->straggler, NOBODY.request } : NOBODY);
-}
+    const struct replica *replica = walk->replica;
+    struct sums_reading from = walk->last, to;
+    struct spool_cursor chunks = spool_open(&replica->chunks);
 
-/* The step's prompts share its prefill time by their tokens. */
-static void move_work(struct attribution *attribution, const struct step *step, double share)
-{
-    bool is_waiting = attribution->stage == CAUSE_PICKUP || attribution->stage == CAUSE_QUEUED;
-    enum cause cause = is_waiting ? attribution->stage : CAUSE_PREFILL_STALL;
-    uint32_t index = step - attribution->replica->steps.items;
-    struct spool_cursor *chunks = &attribution->chunks;
-    bool is_member = false;
+    chunks.index = spool_count_before(&replica->chunks, chunk, chunk->step < from.step);
+    for (uint32_t i = from.step; i < replica->steps.count && from.time_ns < end_ns;
+         i++, from = to) {
+        const struct step *step = &replica->steps.items[i];
 
-    for (const struct chunk *chunk; (chunk = spool_peek(chunks)) && chunk->step == index;
-         chunks->index++)
-        if (chunk->request == attribution->timeline->request)
-            is_member = true;
-        else
-            move(attribution, cause,
-                 part_of(step->prefill_ns,
-                         share * ratio(chunk->tokens, step->batch->prefill_tokens)),
-                 (struct blame){ NULL, chunk->request, chunk->input_tokens });
+        step_sums_read(&walk->accountant->sums, MIN(step->end_ns, end_ns), i, &to);
+        if (step->straggler)
+            blame(
+                walk, CAUSE_LOSS + LOSS_RANK,
+                (struct blame){ step->straggler, NOBODY,
+                                .time_ns = sum_between(walk, &from, &to, CAUSE_LOSS + LOSS_RANK) });
 
-    /* Admitted, and yet passed over. */
-    if (attribution->stage == CAUSE_PREFILL && !is_member && attribution->replica->chunks.count > 0)
-        move(attribution, CAUSE_QUEUED, part_of(step_work_ns(step) - step->prefill_ns, share),
-             NOBODY);
-}
-
-static void settle_step(struct attribution *attribution, const struct step *step,
-                        struct time_range seen)
-{
-    double gap =
-        ratio((double)overlap_ns(seen.start_ns, seen.end_ns, step->from_ns, step->begin_ns),
-              (double)(step->begin_ns - step->from_ns));
-    double work =
-        ratio((double)overlap_ns(seen.start_ns, seen.end_ns, step->begin_ns, step->end_ns),
-              (double)(step->end_ns - step->begin_ns));
-
-    move_losses(attribution, step, step->gap_lost_ns, gap);
-    move_losses(attribution, step, step->step_lost_ns, work);
-    if (step->batch)
-        move_work(attribution, step, work);
-}
-
-static void settle_time_range(struct attribution *attribution, int64_t start_ns, int64_t end_ns)
-{
-    const struct replica *replica = attribution->replica;
-    uint32_t index = replica_step_at(replica, start_ns);
-
-    attribution->chunks.index = spool_count_before(&replica->chunks, chunk, chunk->step < index);
-    for (; index < replica->steps.count && replica->steps.items[index].from_ns < end_ns; index++)
-        settle_step(attribution, &replica->steps.items[index],
-                    (struct time_range){ start_ns, end_ns });
-}
-
-static void settle_stage(struct attribution *attribution, enum cause stage, int64_t start_ns,
-                         int64_t end_ns)
-{
-    attribution->stage = stage;
-    attribution->account->time_ns[stage] += end_ns - start_ns;
-    if (!attribution->replica)
-        return;
-
-    SPOOL_FOREACH (preemption, &attribution->replica->preemptions) {
-        if (preemption->request != attribution->timeline->request)
-            continue;
-
-        int64_t out_ns = clamp(preemption->start_ns, start_ns, end_ns);
-        settle_time_range(attribution, start_ns, out_ns);
-        start_ns = clamp(preemption->end_ns, out_ns, end_ns);
-        move(attribution, CAUSE_PREEMPTED, start_ns - out_ns, NOBODY);
+        int64_t prompts_ns = sum_between(walk, &from, &to, CAUSE_PREFILL_STALL);
+        for (const struct chunk *chunk; (chunk = spool_peek(&chunks)) && chunk->step == i;
+             chunks.index++)
+            if (chunk->request != walk->timeline->request)
+                blame(walk, cause,
+                      (struct blame){
+                          NULL, chunk->request, chunk->input_tokens,
+                          part_of(prompts_ns, ratio(chunk->tokens, step->batch->prefill_tokens)) });
     }
-    settle_time_range(attribution, start_ns, end_ns);
+}
+
+/* Where a sum's time goes for a request in that role; CAUSE_COUNT if it stays. */
+static enum cause cause_of_sum(size_t sum, enum role role)
+{
+    if (sum >= CAUSE_LOSS || (role == ROLE_QUEUED && sum < CAUSE_PREFILL))
+        return sum;
+    if (sum == CAUSE_PREFILL_STALL && role >= ROLE_CHUNKED)
+        return CAUSE_PREFILL_STALL;
+    if (role == ROLE_CHUNKED && sum == CAUSE_TOKEN_BUDGET)
+        return CAUSE_TOKEN_BUDGET;
+    /* Admitted, and yet passed over. */
+    return role == ROLE_CHUNKED && sum == CAUSE_DECODE ? CAUSE_QUEUED : CAUSE_COUNT;
+}
+
+static void catch_up(struct walk *walk)
+{
+    if (walk->last.time_ns != walk->now_ns)
+        step_sums_read(&walk->accountant->sums, walk->now_ns, walk->last.step, &walk->last);
+}
+
+static void settle_steps(struct walk *walk, enum role role, int64_t end_ns)
+{
+    struct step_sums *sums = &walk->accountant->sums;
+    int64_t left_ns = end_ns - walk->now_ns;
+    struct sums_reading next;
+
+    if (left_ns <= 0)
+        return;
+    catch_up(walk);
+    if (walk->culprits)
+        find_culprits(walk, role <= ROLE_QUEUED ? role_causes[role] : CAUSE_PREFILL_STALL, end_ns);
+    step_sums_read(sums, end_ns, walk->last.step, &next);
+    for (size_t i = sums->used_count; i-- > 0;) {
+        size_t sum = sums->used[i];
+        enum cause cause = cause_of_sum(sum, role);
+        int64_t time_ns = next.sums[sum] - walk->last.sums[sum];
+
+        walk->last.sums[sum] = next.sums[sum];
+        if (cause == CAUSE_COUNT || time_ns <= 0)
+            continue;
+        if (cause == CAUSE_PREFILL_STALL && role != ROLE_DECODING)
+            time_ns = part_of(time_ns, walk->others_share);
+        time_ns = MIN(time_ns, left_ns);
+        walk->time_ns[cause] += time_ns;
+        left_ns -= time_ns;
+    }
+    walk->time_ns[role_causes[role]] += left_ns;
+    walk->last.step = next.step;
+    walk->last.time_ns = walk->now_ns = end_ns;
+}
+
+/* For time that has its cause whatever the steps did. */
+static void settle_as(struct walk *walk, enum cause cause, int64_t end_ns)
+{
+    if (end_ns <= walk->now_ns)
+        return;
+    walk->time_ns[cause] += end_ns - walk->now_ns;
+    walk->now_ns = end_ns;
+}
+
+static void settle_running(struct walk *walk, enum role role, int64_t end_ns)
+{
+    const struct preemption *preemption;
+
+    for (; walk->timeline->is_preempted &&
+           (preemption = spool_at(&walk->accountant->preemptions, walk->preemption)) &&
+           preemption->request == walk->timeline->request && preemption->start_ns < end_ns;
+         walk->preemption++) {
+        settle_steps(walk, role, preemption->start_ns);
+        settle_as(walk, CAUSE_PREEMPTED, MIN(preemption->end_ns, end_ns));
+        if (preemption->end_ns > end_ns)
+            break;
+    }
+    settle_steps(walk, role, end_ns);
+}
+
+/* The step that is running now, or NULL. */
+static const struct step *step_in_flight(struct walk *walk)
+{
+    catch_up(walk);
+    if (walk->last.step == walk->replica->steps.count)
+        return NULL;
+
+    const struct step *step = &walk->replica->steps.items[walk->last.step];
+    return step->batch && step->begin_ns < walk->now_ns ? step : NULL;
+}
+
+static void settle_queue(struct walk *walk, int64_t end_ns)
+{
+    const struct step *step = end_ns > walk->now_ns ? step_in_flight(walk) : NULL;
+
+    /* The scheduler has its first say when it makes the next batch. */
+    if (step && step[1].batch)
+        settle_steps(walk, ROLE_UNSEEN, MIN(MIN(step->end_ns, step[1].batch->start_ns), end_ns));
+    settle_steps(walk, ROLE_QUEUED, end_ns);
+}
+
+static void settle_prefill(struct walk *walk, int64_t end_ns)
+{
+    const struct replica *replica = walk->replica;
+    struct sums_reading end;
+
+    if (end_ns <= walk->now_ns)
+        return;
+    /* Where steps overlap, its batch is made while earlier ones still run. */
+    for (const struct step *step = step_in_flight(walk);
+         step && step[1].batch && step[1].batch->start_ns <= walk->timeline->life.prefill_ns;
+         step++)
+        settle_running(walk, ROLE_UNSEEN, MIN(step->end_ns, end_ns));
+    catch_up(walk);
+    step_sums_read(&walk->accountant->sums, end_ns, walk->last.step, &end);
+
+    double tokens = (double)sum_between(walk, &walk->last, &end, SUM_PROMPT_TOKENS);
+    walk->others_share = 1 - ratio(count_or_nan(walk->timeline->prompt_tokens), tokens);
+
+    /* The last step to have ended is the one that made the first token. */
+    if (end.step > walk->last.step + 1)
+        settle_running(walk, ROLE_CHUNKED, replica->steps.items[end.step - 1].from_ns);
+    settle_running(walk, ROLE_PREFILLING, end_ns);
 }
 
 static int compare_culprits(const void *a, const void *b)
@@ -157,62 +223,49 @@ static void rank_culprits(blames *all)
     vector_sort(all, compare_times);
 }
 
-/* The part of a timeline that lies between those times. What precedes the timeline is `before`'s.
- */
-static void settle_timeline(struct attribution *attribution, int64_t from_ns, int64_t to_ns,
-                            enum cause before)
+void account_add_leg(struct account *account, struct accountant *accountant,
+                     const struct request_timeline *leg, struct account_blames *culprits)
 {
-    const struct request_timeline *timeline = attribution->timeline;
-    int64_t *time_ns = attribution->account->time_ns;
-    int64_t start_ns = clamp(timeline->life.start_ns, from_ns, to_ns);
-    int64_t handed_ns = clamp(timeline->handed_ns, from_ns, to_ns);
-    int64_t queue_ns = clamp(timeline->life.queue_ns, handed_ns, to_ns);
-    int64_t ready_ns = clamp(timeline->ready_ns, queue_ns, to_ns);
-    int64_t prefill_ns = clamp(timeline->life.prefill_ns, from_ns, to_ns);
-    int64_t decode_ns = clamp(timeline->life.decode_ns, from_ns, to_ns);
+    const struct life *life = &leg->life;
+    int64_t end_ns = leg->share.end_ns;
+    struct walk walk = { accountant,
+                         accountant->sums.replica,
+                         leg,
+                         culprits,
+                         account->ttft_ns,
+                         leg->share.start_ns,
+                         .last.time_ns = TIME_UNKNOWN,
+                         .preemption = leg->first_preemption };
 
-    time_ns[before] += start_ns - from_ns;
-    time_ns[CAUSE_FRONTEND] += handed_ns - start_ns;
-    settle_stage(attribution, CAUSE_PICKUP, handed_ns, queue_ns);
-    time_ns[CAUSE_KV_TRANSFER] += ready_ns - queue_ns;
-    settle_stage(attribution, CAUSE_QUEUED, ready_ns, prefill_ns);
-    settle_stage(attribution, CAUSE_PREFILL, prefill_ns, decode_ns);
-    settle_stage(attribution, CAUSE_DECODE, decode_ns, to_ns);
+    walk.last.step = replica_step_near(walk.replica, life->start_ns, &accountant->near);
+    settle_as(&walk, timeline_only_prefills(leg) ? CAUSE_FRONTEND : CAUSE_HANDOVER,
+              MIN(life->start_ns, end_ns));
+    settle_as(&walk, CAUSE_FRONTEND, MIN(leg->handed_ns, end_ns));
+    settle_steps(&walk, ROLE_UNSEEN, MIN(life->queue_ns, end_ns));
+    settle_as(&walk, leg->awaits_prefill ? CAUSE_REMOTE_PREFILL : CAUSE_KV_TRANSFER,
+              MIN(leg->ready_ns, end_ns));
+    settle_queue(&walk, MIN(life->prefill_ns, end_ns));
+    settle_prefill(&walk, MIN(life->decode_ns, end_ns));
+    walk.time_ns = account->decode_ns;
+    settle_running(&walk, ROLE_DECODING, end_ns);
+    for (enum cause cause = 0; culprits && cause < CAUSE_COUNT; cause++)
+        rank_culprits(&culprits->of[cause]);
 }
 
-struct time_range account_life(const struct request_legs *request)
+bool accountant_begin(struct accountant *accountant, const struct replica *replica)
 {
-    const struct life *last = &request->last.life;
-    const struct life *first = request->has_prefill ? &request->prefill.life : last;
-
-    return (struct time_range){ MIN(first->start_ns, last->start_ns), last->end_ns };
+    accountant->preemptions = spool_open(&replica->preemptions);
+    accountant->near = 0;
+    return step_sums_make(&accountant->sums, replica);
 }
 
-/* A decode leg may wait from the very start. Until the prompt is computed, it waits for that. */
-bool account_add_leg(struct account *account, const struct request_legs *request,
-                     const struct request_timeline *leg, const struct replica *replica)
+void accountant_clear(struct accountant *accountant)
 {
-    struct time_range life = account_life(request);
-    struct attribution attribution = { account, leg, replica };
-    int64_t handover_ns = request->has_prefill
-                              ? MIN(request->prefill.life.decode_ns, request->last.life.prefill_ns)
-                              : life.start_ns;
-
-    if (replica)
-        attribution.chunks = spool_open(&replica->chunks);
-    if (leg == &request->prefill) {
-        settle_timeline(&attribution, life.start_ns, handover_ns, CAUSE_FRONTEND);
-        account->queued_for_prefill_ns = account->time_ns[CAUSE_QUEUED];
-    } else {
-        settle_timeline(&attribution, handover_ns, life.end_ns, CAUSE_HANDOVER);
-    }
-    for (enum cause cause = 0; cause < CAUSE_COUNT; cause++)
-        rank_culprits(&account->blames[cause]);
-    return !attribution.is_out_of_memory;
+    step_sums_clear(&accountant->sums);
 }
 
-void account_clear(struct account *account)
+void account_blames_clear(struct account_blames *culprits)
 {
     for (enum cause cause = 0; cause < CAUSE_COUNT; cause++)
-        vector_clear(&account->blames[cause]);
+        vector_clear(&culprits->of[cause]);
 }

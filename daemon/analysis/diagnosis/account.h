@@ -1,23 +1,7 @@
-/* Where one request's time went. */
+/* Where one request's time went. Both the ledger and `explain` are made of these. */
 #pragma once
 
-#include "analysis/diagnosis/deployment.h"
-
-enum cause {
-    CAUSE_FRONTEND,
-    CAUSE_HANDOVER,
-    CAUSE_PICKUP,
-    CAUSE_KV_TRANSFER,
-    CAUSE_QUEUED,
-    CAUSE_PREFILL,
-    CAUSE_DECODE,
-    CAUSE_PREFILL_STALL,
-    CAUSE_PREEMPTED,
-    CAUSE_LOSS, /* the first of one for each enum loss */
-    CAUSE_COUNT = CAUSE_LOSS + LOSS_COUNT
-};
-
-extern const char *const cause_names[CAUSE_COUNT];
+#include "analysis/diagnosis/step_sums.h"
 
 /* Time for which a rank is to blame, or else another request. */
 struct blame {
@@ -29,19 +13,32 @@ struct blame {
 
 typedef VECTOR(struct blame) blames;
 
-struct account {
-    int64_t time_ns[CAUSE_COUNT];  /* their sum is the request's life */
-    int64_t queued_for_prefill_ns; /* of CAUSE_QUEUED, the prefill leg's */
-    blames blames[CAUSE_COUNT];    /* the costliest first */
+struct account_blames {
+    blames of[CAUSE_COUNT]; /* the costliest first */
+    bool is_out_of_memory;
 };
 
-/* From the start of its first leg to the end of its last. */
-struct time_range account_life(const struct request_legs *request);
+void account_blames_clear(struct account_blames *culprits);
+
+/* The first adds up to the time to the first token, and the second to the rest of the life. */
+struct account {
+    int64_t ttft_ns[CAUSE_COUNT], decode_ns[CAUSE_COUNT];
+};
+
+/* What settles the timelines of one replica. It is quickest if they come in order. */
+struct accountant {
+    struct step_sums sums;
+    struct spool_cursor preemptions;
+    uint32_t near; /* a step */
+};
+
+/* The steps must be loaded, and have their claims. False without memory. */
+bool accountant_begin(struct accountant *accountant, const struct replica *replica);
+void accountant_clear(struct accountant *accountant);
 
 /*
- * Divides one leg's time. Begin with all zeroes and the prefill leg, if there is one. `replica` is
- * the leg's, with its steps loaded, or NULL. False without memory.
+ * Adds a leg's time, at a cost that does not depend on its length. `culprits` may be NULL; finding
+ * them goes through the leg's steps.
  */
-bool account_add_leg(struct account *account, const struct request_legs *request,
-                     const struct request_timeline *leg, const struct replica *replica);
-void account_clear(struct account *account);
+void account_add_leg(struct account *account, struct accountant *accountant,
+                     const struct request_timeline *leg, struct account_blames *culprits);

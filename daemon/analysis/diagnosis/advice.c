@@ -3,8 +3,7 @@
 #include <fnmatch.h>
 #include <strings.h>
 
-#include "base/json.h"
-#include "base/text.h"
+#include "analysis/sentence.h"
 
 #define TEST_SIZE 128
 
@@ -41,21 +40,19 @@ static bool fits(const struct remedy *remedy, const struct replica *replica)
     return true;
 }
 
-json_t *advice_write(const char *first, const struct remedy *remedies,
-                     const struct replica *replica)
+json_t *advice_write(json_t *first, const struct remedy *remedies, const struct replica *replica)
 {
-    AUTO_FREE char *advice = strdup(first ?: "");
+    json_auto_t *advice = first ? json_pack("[O]", first) : json_array();
 
-    for (const struct remedy *remedy = remedies; advice && remedy->text; remedy++) {
+    for (const struct remedy *remedy = remedies; remedy->text; remedy++) {
+        const char *value = remedy->setting ? replica_setting(replica, remedy->setting) : NULL;
+        char format[256];
+
         if (!fits(remedy, replica))
             continue;
-
-        const char *value = remedy->setting ? replica_setting(replica, remedy->setting) : NULL;
-        AUTO_FREE char *before = TAKE(advice);
-        const char *space = before[0] ? " " : "";
-
-        advice = value ? text_format("%s%s%s (now %.80s).", before, space, remedy->text, value)
-                       : text_format("%s%s%s.", before, space, remedy->text);
+        snprintf(format, sizeof(format), value ? "%s (now %%.80s)." : "%s.", remedy->text);
+        if (json_array_append_new(advice, sentence_new(format, value)) < 0)
+            return NULL;
     }
-    return advice ? json_text_or_null(advice) : NULL;
+    return TAKE(advice);
 }

@@ -10,7 +10,7 @@
 
 struct remedy {
     const char *engine;
-    const char *text; /* a sentence without its full stop */
+    const char *text; /* a sentence without its full stop, and without any % */
     /*
      * Tests of the engine's settings, all of which must hold, with spaces between: NAME is stated,
      * NAME=VALUE equals, NAME~PATTERN contains a shell pattern. A leading ! denies one.
@@ -21,6 +21,6 @@ struct remedy {
 
 #define REMEDIES(...) ((const struct remedy[]){ __VA_ARGS__, { 0 } })
 
-/* `first`, unless it is NULL, and the remedies that fit, as one string. NULL without memory. */
-json_t *advice_write(const char *first, const struct remedy *remedies,
-                     const struct replica *replica);
+/* The sentence `first`, if any, and then the remedies that fit, as an array. NULL without memory.
+ */
+json_t *advice_write(json_t *first, const struct remedy *remedies, const struct replica *replica);

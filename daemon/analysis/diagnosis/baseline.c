@@ -1,81 +1,50 @@
-/*
- * What a step usually takes: the median of decode steps of about its size, and so much for each
- * prompt token. Medians, so that the slow steps that we look for do not move the yardstick.
+/* Divides each step's work into what its shape needs, for decoding and for prompts, and the excess.
  */
 #include "analysis/diagnosis/stages.h"
+#include "analysis/diagnosis/step_fit.h"
 
-#define CLASSES 128
-#define CLASS_STEPS_MIN 3
+/* A step is within its model's doubt up to so many standard deviations, and at least this factor.
+ */
+#define DOUBT_DEVIATIONS 3
+#define DOUBT_FACTOR 1.1
 
-/* Four classes for each doubling. */
-static int size_class(int32_t tokens)
+static int64_t excess_ns(const struct step_estimate *due, double slowdown, int64_t work_ns)
 {
-    int bits = 31 - __builtin_clz((uint32_t)tokens | 4);
+    double bound_ns = due->most_ns * slowdown;
+    bool is_outlier = bound_ns > 0 && (double)work_ns > DOUBT_FACTOR * bound_ns &&
+                      (double)work_ns > exp(DOUBT_DEVIATIONS * due->scatter) * bound_ns;
 
-    return 4 * (bits - 2) + (tokens >> (bits - 2));
+    return is_outlier ? work_ns - (int64_t)due->most_ns : part_of(work_ns, 1 - 1 / slowdown);
 }
 
-/* A class with too few steps takes the figure of the next smaller, or else the next larger. */
-static bool measure_decodes(const struct replica *replica, double usual_ns[static CLASSES])
+/* What the step would have taken without its prompts; without decodes too, what any step does. */
+static int64_t base_ns(struct step_cost *cost, struct step_shape shape)
 {
-    struct values classes[CLASSES] = { 0 };
-    bool is_whole = true;
-
-    VECTOR_FOREACH (step, &replica->steps)
-        if (step_only_decodes(step))
-            values_add(&classes[size_class(step->batch->decode_tokens)],
-                       (double)step_work_ns(step));
-    for (int i = 0; i < CLASSES; i++) {
-        struct distribution times;
-
-        is_whole &= values_finish(&classes[i], &times);
-        usual_ns[i] = times.count >= CLASS_STEPS_MIN ? times.percentiles[P50]
-                      : i > 0                        ? usual_ns[i - 1]
-                                                     : NAN;
-    }
-    for (int i = CLASSES - 2; i >= 0; i--)
-        if (isnan(usual_ns[i]))
-            usual_ns[i] = usual_ns[i + 1];
-    return is_whole;
-}
-
-/* Without decode steps to go by, a step's time is shared out by tokens. */
-static double decode_part_ns(const struct step *step, const double usual_ns[static CLASSES])
-{
-    const struct batch *batch = step->batch;
-    double usual = usual_ns[size_class(batch->decode_tokens)];
-
-    if (!isnan(usual))
-        return usual;
-    return (double)step_work_ns(step) * batch->decode_tokens / (double)MAX(batch_tokens(batch), 1);
+    shape.measures[STEP_PREFILL_TOKENS] = shape.measures[STEP_PREFILL_ATTENTION] = 0;
+    return (int64_t)fmin(step_cost_estimate(cost, &shape).ns, (double)TIME_MAX);
 }
 
 bool baseline_measure(struct replica *replica)
 {
-    double usual_ns[CLASSES];
-    struct values token_times = { 0 };
-    struct distribution token_ns;
-    bool is_whole = measure_decodes(replica, usual_ns);
+    CLEANUP(step_fit_clear) struct step_fit fit = { 0 };
+    double prompts_ns = 0, prompt_tokens = 0;
 
-    VECTOR_FOREACH (step, &replica->steps) {
-        if (!step->batch || step->batch->prefill_tokens == 0)
-            continue;
-
+    if (!step_fit_make(&fit, replica, step_work_ns))
+        return false;
+    for (size_t i = 0; i < fit.count; i++) {
+        struct step *step = &replica->steps.items[i];
+        struct step_estimate due = step_cost_estimate(fit.cost, &fit.shapes[i]);
         int64_t work_ns = step_work_ns(step);
-        int64_t extra_ns = MAX(work_ns - (int64_t)decode_part_ns(step, usual_ns), 0);
 
-        step->prefill_ns = step->batch->decode_size > 0 ? extra_ns : work_ns;
-        values_add(&token_times, (double)extra_ns / step->batch->prefill_tokens);
+        step->usual_ns = (int64_t)fmin(due.ns, (double)TIME_MAX);
+        step->excess_ns = excess_ns(&due, step_fit_factor(&fit, i), work_ns);
+        if (step->batch->prefill_tokens == 0)
+            continue;
+        step->prompts_ns = MAX(work_ns - step->excess_ns - base_ns(fit.cost, fit.shapes[i]), 0);
+        prompts_ns += (double)step->prompts_ns;
+        prompt_tokens += step->batch->prefill_tokens;
     }
-    is_whole &= values_finish(&token_times, &token_ns);
-    replica->least_step_ns = usual_ns[0];
-    replica->prefill_token_ns = token_ns.percentiles[P50];
-
-    VECTOR_FOREACH (step, &replica->steps)
-        if (step->batch)
-            step->usual_ns =
-                (int64_t)fmin(decode_part_ns(step, usual_ns) +
-                                  fmax(replica->prefill_token_ns * step->batch->prefill_tokens, 0),
-                              (double)TIME_MAX);
-    return is_whole;
+    replica->prefill_token_ns = ratio(prompts_ns, prompt_tokens);
+    replica->step_cost = TAKE(fit.cost);
+    return true;
 }

@@ -21,6 +21,7 @@ void cost_merge(struct cost *cost, struct cost other)
 {
     cost->running_ms += other.running_ms;
     cost->queue_ms += other.queue_ms;
+    cost->ttft_ms += other.ttft_ms;
     cost->worst_ms = fmax(cost->worst_ms, other.worst_ms);
     cost->lost_ms = fmax(cost->lost_ms, other.lost_ms);
     cost->requests = MAX(cost->requests, other.requests);
@@ -28,35 +29,57 @@ void cost_merge(struct cost *cost, struct cost other)
         cost_extend(cost, other.start_ns, other.end_ns);
 }
 
-/* `before_ns[i]` is what the steps before i lost. */
-static void charge_request(struct cost *cost, const struct replica *replica,
-                           const struct request_steps *at, const double *before_ns,
-                           enum payers payers)
+void cost_add(struct cost *cost, struct cost other)
 {
-    size_t backlog =
-        at->ready < replica->steps.count ? replica->steps.items[at->ready].backlog : at->ready;
-    double prefill_ns = before_ns[at->decode] - before_ns[at->first];
-    double decode_ns = before_ns[at->end] - before_ns[at->decode];
-    double queue_ns = before_ns[at->first] - before_ns[backlog];
+    int64_t requests = cost->requests + other.requests;
 
-    /* The gap before its first step was a part of its wait. */
-    if (at->first < at->decode) {
-        const struct step *step = &replica->steps.items[at->first];
-        double gap_share =
-            fmax(ratio((double)(step->begin_ns - step->from_ns), (double)step_ns(step)), 0);
-        double gap_ns = gap_share * (before_ns[at->first + 1] - before_ns[at->first]);
-
-        prefill_ns -= gap_ns;
-        queue_ns += gap_ns;
-    }
-    prefill_ns = payers & PAID_IN_PREFILL ? fmin(prefill_ns, (double)at->prefill_ns) : 0;
-    decode_ns = payers & PAID_IN_DECODE ? fmin(decode_ns, (double)at->decode_ns) : 0;
-    queue_ns = payers & PAID_IN_QUEUE ? fmin(queue_ns, (double)at->wait_ns) : 0;
-    cost_charge(cost, ms(prefill_ns + decode_ns), ms(queue_ns));
+    cost_merge(cost, other);
+    cost->requests = requests;
 }
 
-struct cost cost_of_steps(const struct replica *replica, double *lost_ns, enum payers payers)
+/* What was lost before a step. `sums_ns` covers only the steps that the replica shows. */
+static double lost_before(const struct replica *replica, const double *sums_ns, size_t step)
 {
+    return sums_ns[clamp((int64_t)(step - replica->skipped_steps), 0,
+                         (int64_t)replica->steps.count)];
+}
+
+static void charge_request(struct cost *cost, const struct replica *replica,
+                           const struct request_steps *at, const double *sums_ns,
+                           enum payers payers)
+{
+    const struct step *steps = replica->steps.items - replica->skipped_steps;
+    size_t backlog = at->ready < replica->step_count ? steps[at->ready].backlog : at->ready;
+    double admitted_ns = lost_before(replica, sums_ns, at->first);
+    double started_ns = lost_before(replica, sums_ns, at->decode);
+
+    /* The gap before its first step was a part of its wait. */
+    if (at->first < at->decode && started_ns > admitted_ns) {
+        const struct step *step = &steps[at->first];
+
+        admitted_ns +=
+            fmax(ratio((double)(step->begin_ns - step->from_ns), (double)step_ns(step)), 0) *
+            (lost_before(replica, sums_ns, at->first + 1) - admitted_ns);
+    }
+
+    double prefill_ns = MIN(started_ns - admitted_ns, (double)at->prefill_ns);
+    double decode_ns =
+        MIN(lost_before(replica, sums_ns, at->end) - started_ns, (double)at->decode_ns);
+    double queue_ns =
+        MIN(admitted_ns - lost_before(replica, sums_ns, backlog), (double)at->wait_ns);
+
+    prefill_ns = payers & PAID_IN_PREFILL ? prefill_ns : 0;
+    decode_ns = payers & PAID_IN_DECODE ? decode_ns : 0;
+    queue_ns = payers & PAID_IN_QUEUE ? queue_ns : 0;
+    cost_charge(cost, ms(prefill_ns + decode_ns), ms(queue_ns));
+    cost->ttft_ms +=
+        ms(prefill_ns + MIN(queue_ns, admitted_ns - lost_before(replica, sums_ns, at->ready)));
+}
+
+struct cost cost_of_steps(const struct replica *replica, double *lost_ns,
+                          struct request_extent requests, enum payers payers)
+{
+    struct spool_cursor cursor = spool_open(&replica->request_steps);
     size_t count = replica->steps.count;
     struct cost cost = { 0 };
     double sum_ns = 0;
@@ -74,9 +97,8 @@ struct cost cost_of_steps(const struct replica *replica, double *lost_ns, enum p
     cost.lost_ms = ms(sum_ns);
     if (replica->timelines.count == 0)
         cost.running_ms = cost.worst_ms = cost.lost_ms;
-    if (sum_ns > 0)
-        SPOOL_FOREACH (request, &replica->request_steps)
-            charge_request(&cost, replica, request, lost_ns, payers);
+    for (size_t i = requests.first; sum_ns > 0 && i < requests.end; i++)
+        charge_request(&cost, replica, spool_at(&cursor, i), lost_ns, payers);
     memset(lost_ns, 0, (count + 1) * sizeof(*lost_ns));
     return cost;
 }

@@ -6,6 +6,7 @@
 /* All zeroes is an empty one. */
 struct cost {
     double running_ms, queue_ms; /* summed over requests: after they were admitted, and before */
+    double ttft_ms;              /* the part before first tokens, without what piled up earlier */
     double worst_ms;             /* the most that one request paid */
     double lost_ms;              /* the engine's own time */
     int64_t requests;
@@ -20,27 +21,36 @@ enum payers {
     PAID_BY_ALL = 7
 };
 
+/* Indexes among a replica's timelines. */
+struct request_extent {
+    size_t first, end;
+};
+
 /*
- * The cost of the time that each step lost. A running request pays for its steps. A waiting one
- * pays for all that was lost since the queue was last empty, up to the whole of its wait: it would
- * have been admitted that much sooner. Without requests, the cost is the time itself.
+ * What requests would gain without the time that each step lost: the ledger's entry for it, and the
+ * queue that it left behind. So a waiting request pays for all that was lost since the queue was
+ * last empty, up to the whole of its wait. Without requests, the cost is the time itself.
  *
  * `lost_ns` has room for one more than the steps, and is left all zeroes.
  */
-struct cost cost_of_steps(const struct replica *replica, double *lost_ns, enum payers payers);
+struct cost cost_of_steps(const struct replica *replica, double *lost_ns,
+                          struct request_extent requests, enum payers payers);
 
 /* For one request. */
 void cost_charge(struct cost *cost, double running_ms, double queue_ms);
 void cost_extend(struct cost *cost, int64_t start_ns, int64_t end_ns);
 /* The two may have been paid by the same requests. */
 void cost_merge(struct cost *cost, struct cost other);
+/* They were paid by different ones. */
+void cost_add(struct cost *cost, struct cost other);
 
 static inline double cost_ms(const struct cost *cost)
 {
     return cost->running_ms + cost->queue_ms;
 }
 
-static inline double timeline_wait_ms(const struct request_timeline *timeline)
+/* For each request that paid. */
+static inline double cost_mean_ms(const struct cost *cost)
 {
-    return ms((double)(timeline->life.prefill_ns - timeline->ready_ns));
+    return ratio(cost_ms(cost), (double)cost->requests);
 }

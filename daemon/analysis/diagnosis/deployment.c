@@ -15,6 +15,7 @@ void deployment_free(struct deployment *deployment)
         free(replica->processes.items);
         free(replica->steps.items);
         free(replica->batches.items);
+        free(replica->step_cost);
         spool_clear(&replica->timelines);
         spool_clear(&replica->chunks);
         spool_clear(&replica->preempted_chunks);
@@ -69,6 +70,7 @@ static bool lay_out(struct deployment *deployment, struct replica *replica)
     __auto_type steps = before->steps;
 
     spool_clear(&before->request_steps);
+    free(TAKE(before->step_cost));
     before->batches = (__typeof__(batches)){ 0 };
     before->steps = (__typeof__(steps)){ 0 };
     batches.count = steps.count = 0;
@@ -84,8 +86,7 @@ bool deployment_load_steps(struct deployment *deployment, struct replica *replic
         return true;
     if (!lay_out(deployment, replica) || !preemptions_end(replica) || !losses_book(replica))
         return false;
-
-    /* The baseline again, now that each step's own work is known. */
+    holds_find(replica);
     return !replica->has_steps || (ranks_book(replica) && stack_losses_book(deployment, replica) &&
                                    baseline_measure(replica));
 }
@@ -149,4 +150,17 @@ json_t *deployment_request_name(const struct deployment *deployment, request_key
 uint32_t replica_step_at(const struct replica *replica, int64_t time_ns)
 {
     return vector_count_before(&replica->steps, step, step->end_ns <= time_ns);
+}
+
+uint32_t replica_step_near(const struct replica *replica, int64_t time_ns, uint32_t *near)
+{
+    const struct step *steps = replica->steps.items;
+    size_t first = *near > 0 && steps[*near - 1].end_ns <= time_ns ? *near : 0, count = 1;
+
+    for (; first + count <= replica->steps.count && steps[first + count - 1].end_ns <= time_ns;
+         count *= 2)
+        first += count;
+
+    VECTOR(const struct step) rest = { steps + first, MIN(count, replica->steps.count - first) };
+    return *near = first + vector_count_before(&rest, step, step->end_ns <= time_ns);
 }

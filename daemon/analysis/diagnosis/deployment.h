@@ -3,27 +3,20 @@
  *
  * Each scheduler's time is cut into steps, back to back: the wait for a batch, then the batch. Time
  * that a step lost to a pause, a stall, a late rank or the host counts once, for the first of these
- * that fits. A rule says how much its cause delayed each step, and cost.h turns that into the
- * latency that it added to requests.
+ * that fits. The rest is its work, of which the step-cost model tells how much was due. step_sums.h
+ * turns all that into causes, account.h gives those to requests, and ledger.h adds requests up.
  *
  * Requests, spans and samples are spools in time order. Only one replica's steps are in memory.
  */
 #pragma once
 
+#include "analysis/diagnosis/cause.h"
 #include "analysis/diagnosis/gauges.h"
 #include "analysis/workload.h"
+#include "base/step_cost.h"
 
 /* Batch sizes that differ by less than a fifth, up to 1,024. */
 #define SIZE_CLASSES 41
-
-enum loss {
-    LOSS_GC,
-    LOSS_COMPILE,
-    LOSS_STALL,
-    LOSS_RANK,
-    LOSS_HOST,
-    LOSS_COUNT
-};
 
 struct time_range {
     int64_t start_ns, end_ns;
@@ -76,13 +69,16 @@ struct step {
     int64_t from_ns, begin_ns, end_ns; /* from `from_ns` the engine had work */
     int64_t gap_lost_ns[LOSS_COUNT], step_lost_ns[LOSS_COUNT];
     int64_t usual_ns;          /* what like steps take */
-    int64_t prefill_ns;        /* the part of its work that went into prompts */
-    int64_t launch_ns;         /* and that in which the devices only kept up */
+    int64_t excess_ns;         /* the part of its work that was surely beyond that */
+    int64_t prompts_ns;        /* the part that its prompts added */
+    int64_t launch_ns;         /* the part in which the devices only kept up */
     int64_t python_ns;         /* the part of its LOSS_HOST that only the stacks show */
     const struct batch *batch; /* NULL for a mere slice of time */
     const struct engine_process *straggler; /* the rank behind LOSS_RANK, or NULL */
-    int32_t running, waiting; /* requests; the latter were ready, and not admitted to it */
-    uint32_t backlog;         /* the step since which the queue has never been empty */
+    int32_t running, waiting;      /* requests; the latter were ready, and not admitted to it */
+    uint32_t backlog;              /* the step since which the queue has never been empty */
+    float claimed_ns[CLAIM_COUNT]; /* by root causes, of all the above: see findings_claim() */
+    enum cause hold : 8;           /* the wait of those whom its batch left out */
     bool is_overlapped : 1, is_compared : 1;
     enum lateness lateness : 3;  /* the straggler's */
     bool spans_nodes : 1;        /* the ranks that were compared do */
@@ -92,16 +88,40 @@ struct step {
 /* A request, or one leg of it: twice its index in the workload, plus 1 unless it only prefills. */
 typedef uint32_t request_key;
 
+/* A whole request's, as the ledger ranks it. Each is NAN if that side does not count it. */
+struct latencies {
+    float ttft_ms, tpot_ms;
+};
+
+static inline struct latencies latencies_of(const struct request *request)
+{
+    double ttft_ms = request_counts_for_latency(request) ? request_ttft_ms(request) : NAN;
+    bool has_ended = !isnan(ttft_ms + request_e2e_ms(request));
+
+    return (struct latencies){ (float)ttft_ms,
+                               has_ended ? (float)fmax(request_tpot_ms(request), 0) : NAN };
+}
+
 /* A request's time in its replica. One that two instances served has a timeline for each leg. */
 struct request_timeline {
     struct life life;
     int64_t handed_ns, ready_ns; /* tokenized; and with its remote KV cache too */
     int64_t last_seen_ns;        /* if its end was not reported; otherwise TIME_UNKNOWN */
+    struct time_range share;     /* of the whole request's life, that this leg accounts for */
+    struct latencies latencies;
     request_key request;
     int32_t input_tokens, cached_tokens;
-    int16_t replica; /* an index, or -1 */
-    bool has_handover, has_remote_kv;
+    int32_t prompt_tokens;     /* those that its batches computed, or COUNT_UNKNOWN */
+    uint32_t first_preemption; /* an index in its replica's */
+    int16_t replica;           /* an index, or -1 */
+    bool has_handover : 1, is_preempted : 1;
+    bool awaits_prefill : 1; /* its wait for a remote KV cache holds a prefill that was not seen */
 };
+
+static inline bool timeline_only_prefills(const struct request_timeline *timeline)
+{
+    return timeline->request % 2 == 0;
+}
 
 /* A request with its timelines. */
 struct request_legs {
@@ -110,6 +130,12 @@ struct request_legs {
     bool has_prefill;
     int16_t prefill_node;
 };
+
+static inline int64_t request_legs_start_ns(const struct request_legs *legs)
+{
+    return MIN(legs->last.life.start_ns,
+               legs->has_prefill ? legs->prefill.life.start_ns : TIME_MAX);
+}
 
 /* A timeline among its replica's steps. */
 struct request_steps {
@@ -123,6 +149,7 @@ struct chunk {
     request_key request;
     uint32_t step;
     int32_t tokens, input_tokens; /* of the chunk, and of the whole prompt */
+    int32_t length;               /* of the sequence, with the chunk */
 };
 
 /* From losing its KV cache to having it again. */
@@ -138,6 +165,18 @@ struct step_load {
     int32_t running, waiting;
 };
 
+/* A time in which steps took longer than like steps outside it. */
+struct slowdown {
+    struct time_range time;
+    bool has_start, has_end; /* false where it may have lasted longer */
+    double factor;
+};
+
+struct slowdowns {
+    size_t count;
+    struct slowdown items[4];
+};
+
 /* One scheduler with its ranks. If it reported no batches, its steps are equal slices of time. */
 struct replica {
     int64_t scheduler; /* its row, or 0 */
@@ -145,7 +184,8 @@ struct replica {
     int32_t dp_rank;
     int16_t node; /* its scheduler's */
     bool has_steps, has_drops;
-    const char *engine; /* "" if unknown */
+    bool receives_while_prefilled; /* it waits for a KV cache from before that is computed */
+    const char *engine;            /* "" if unknown */
     json_t *settings;
     const struct engine_process *head; /* the process of its scheduler's row, or NULL */
     VECTOR(const struct engine_process *) processes;
@@ -159,14 +199,20 @@ struct replica {
     /* Known only while its steps are loaded. */
     VECTOR(struct batch) batches;
     VECTOR(struct step) steps;
+    size_t skipped_steps, step_count; /* a rule sees a stretch of them: after so many, of all */
     SPOOL(struct request_steps) request_steps; /* as the timelines */
+    struct claim {
+        const char *unchecked; /* why its rule could not look, or NULL */
+        bool is_made;
+    } claims[CLAIM_COUNT];
+    struct step_cost *step_cost; /* of the steps' work; NULL without batches */
 
     /* Known once they have been. */
     bool have_preemptions_ended; /* until then each lasts to its request's end */
     int64_t busy_ns;
     double request_ms;       /* the time that all its requests took */
     double prefill_token_ns; /* what one more prompt token adds to a step; NAN if unknown */
-    double least_step_ns;    /* of the smallest decode steps; NAN without any */
+    struct slowdowns slowdowns;
 
     /* For comparing replicas: see deployment_survey(). */
     SPOOL(struct step_load) loads;      /* only if it has siblings */
@@ -193,7 +239,7 @@ struct rated_device {
 struct deployment {
     struct session *session;
     const struct workload *workload;
-    const struct gauges *gauges; /* set only for rules */
+    const struct gauges *gauges; /* set before any rule runs */
     struct stacks *stacks;       /* see step_samples.h */
     VECTOR(struct engine_process) processes;
     VECTOR(struct replica) replicas;
@@ -247,6 +293,21 @@ static inline int64_t deployment_end_ns(const struct deployment *deployment, int
 
 /* The first step that ends after `time_ns`; the count if there is none. */
 uint32_t replica_step_at(const struct replica *replica, int64_t time_ns);
+
+/* The same, but quick if that step lies a little after `*near`, which it then becomes. */
+uint32_t replica_step_near(const struct replica *replica, int64_t time_ns, uint32_t *near);
+
+/* How many of its timelines start before then. */
+static inline size_t replica_arrivals_before(const struct replica *replica, int64_t time_ns)
+{
+    return spool_count_before(&replica->timelines, each, each->life.start_ns < time_ns);
+}
+
+/* Without requests to go by, an engine is taken to be busy throughout. */
+static inline bool replica_is_busy(const struct replica *replica, const struct step *step)
+{
+    return step->batch || step->running > 0 || replica->timelines.count == 0;
+}
 
 /* NULL if the engine did not state it. */
 static inline const char *replica_setting(const struct replica *replica, const char *name)
@@ -317,9 +378,29 @@ static inline int64_t step_unpaused_ns(const struct step *step)
     return step_work_ns(step) + step->step_lost_ns[LOSS_RANK] + step->step_lost_ns[LOSS_HOST];
 }
 
+/* What its prompts took from the requests that were decoding, in it or beside it. */
+static inline int64_t step_stalling_ns(const struct step *step)
+{
+    return step->batch && step->batch->decode_size == 0 ? step_work_ns(step) - step->excess_ns
+                                                        : step->prompts_ns;
+}
+
+/* A stall is all one cause's, so a claim that is too small for it leaves it alone. */
+static inline bool step_stall_is_claimed_by(const struct step *step, enum cause cause)
+{
+    return step->claimed_ns[cause - CAUSE_CLAIMED] >= (float)step_lost_ns(step, LOSS_STALL) &&
+           cause < CAUSE_NPU_THROTTLED;
+}
+
 static inline bool step_only_decodes(const struct step *step)
 {
     return step->batch && batch_kind(step->batch) == BATCH_DECODE;
+}
+
+/* 0 for NAN. */
+static inline int64_t part_of(int64_t whole, double share)
+{
+    return share >= 1 ? whole : share > 0 ? (int64_t)((double)whole * share) : 0;
 }
 
 static inline double ms(double time_ns)

@@ -2,6 +2,7 @@
 
 #include "analysis/describe.h"
 #include "analysis/diagnosis/account.h"
+#include "analysis/diagnosis/findings.h"
 #include "base/text.h"
 
 #define CULPRITS_MAX 3
@@ -13,17 +14,21 @@ const struct param explain_params[] = {
       .help = "this many of the slowest requests instead" },
     { "sort", PARAM_CHOICE, .choices = (const char *const[]){ "e2e", "ttft", NULL },
       .help = "what makes a request the slowest; e2e unless given" },
+    FILTER_PART_PARAMS,
     { 0 },
 };
 
 struct explained {
     struct request_legs request;
     struct account account;
+    struct account_blames culprits;
+    int64_t queued_for_prefill_ns; /* of CAUSE_QUEUED, the prefill leg's */
 };
 
 /* The slowest requests so far, in that order. */
 struct selection {
     bool is_by_ttft, is_by_id;
+    struct range arrivals;
     SPOOL(int64_t) ids; /* the rows that have the id */
     struct spool_cursor next_id;
     size_t wanted, count;
@@ -35,7 +40,7 @@ static void selection_free(struct selection *selection)
     if (!selection)
         return;
     for (size_t i = 0; i < selection->count; i++)
-        account_clear(&selection->items[i].account);
+        account_blames_clear(&selection->items[i].culprits);
     spool_clear(&selection->ids);
     free(selection);
 }
@@ -43,20 +48,18 @@ DEFINE_AUTO(selection)
 
 static int64_t life_ns(const struct request_legs *request)
 {
-    struct time_range life = account_life(request);
-
-    return life.end_ns - life.start_ns;
+    return request->last.life.end_ns - request_legs_start_ns(request);
 }
 
 /* For a request that never got one, as long as it has waited. */
 static int64_t first_token_ns(const struct request_legs *request)
 {
-    return request->last.life.decode_ns - account_life(request).start_ns;
+    return request->last.life.decode_ns - request_legs_start_ns(request);
 }
 
-static json_t *describe_ms(int64_t time_ns)
+static json_t *describe_ms(int64_t ns)
 {
-    return json_real(ms((double)time_ns));
+    return json_real(ms((double)ns));
 }
 
 static json_t *describe_culprits(const struct deployment *deployment, const blames *all)
@@ -76,13 +79,18 @@ static json_t *describe_culprits(const struct deployment *deployment, const blam
     return TAKE(culprits);
 }
 
+static int64_t time_ns(const struct account *account, enum cause cause)
+{
+    return account->ttft_ns[cause] + account->decode_ns[cause];
+}
+
 static json_t *describe_part(const struct deployment *deployment, const struct explained *explained,
                              enum cause cause)
 {
     const struct account *account = &explained->account;
-    const blames *culprits = &account->blames[cause];
-    json_auto_t *part = json_pack("{s:s, s:o}", "cause", cause_names[cause], "ms",
-                                  describe_ms(account->time_ns[cause]));
+    const blames *culprits = &explained->culprits.of[cause];
+    json_auto_t *part = json_pack("{s:s, s:o}", "cause", cause_words[cause].name, "ms",
+                                  describe_ms(time_ns(account, cause)));
     int r = 0;
 
     if (cause == CAUSE_PICKUP || cause == CAUSE_QUEUED || cause == CAUSE_PREFILL_STALL) {
@@ -96,7 +104,7 @@ static json_t *describe_part(const struct deployment *deployment, const struct e
     }
     if (cause == CAUSE_QUEUED && explained->request.has_prefill)
         r |= json_object_set_new(part, "on_prefill_node_ms",
-                                 describe_ms(account->queued_for_prefill_ns));
+                                 describe_ms(explained->queued_for_prefill_ns));
     return r < 0 ? NULL : TAKE(part);
 }
 
@@ -106,7 +114,7 @@ static json_t *describe_parts(const struct deployment *deployment,
     json_auto_t *parts = json_array();
 
     for (enum cause cause = 0; cause < CAUSE_COUNT; cause++)
-        if (explained->account.time_ns[cause] > 0 &&
+        if (time_ns(&explained->account, cause) > 0 &&
             json_array_append_new(parts, describe_part(deployment, explained, cause)) < 0)
             return NULL;
     return TAKE(parts);
@@ -125,7 +133,7 @@ static json_t *describe_request(const struct deployment *deployment,
                      "node", deployment_node_name(deployment, request->node),
                      "prefill_node", deployment_node_name(deployment, legs->prefill_node),
                      "outcome", outcome_names[request->outcome],
-                     "start_s", seconds(account_life(legs).start_ns),
+                     "start_s", seconds(request_legs_start_ns(legs)),
                      "e2e_ms", describe_ms(life_ns(legs)),
                      "input_tokens", describe_count(count_or_nan(request->input_tokens)),
                      "output_tokens", describe_count(count_or_nan(request->output_tokens)),
@@ -160,7 +168,8 @@ static void select_request(void *context, const struct request_legs *request)
     const int64_t *id = spool_skip(&selection->next_id, int64_t, each, *each < request->whole.id);
     struct explained *place = selection->items + selection->count;
 
-    if (selection->is_by_id && (!id || *id != request->whole.id))
+    if ((selection->is_by_id && (!id || *id != request->whole.id)) ||
+        !range_holds(selection->arrivals, request->whole.start_ns))
         return;
     for (; place > selection->items && is_slower(selection, request, &place[-1].request); place--)
         place->request = place[-1].request;
@@ -185,23 +194,46 @@ static int find_ids(struct selection *selection, struct session *session, const 
     return r;
 }
 
-/* Replica by replica, so that each one's steps are loaded once. */
-static bool account_legs(struct deployment *deployment, struct selection *selection,
-                         bool is_prefill)
+static bool is_served_by(const struct request_legs *request, int replica)
 {
-    for (int index = -1; index < (int)deployment->replicas.count; index++)
-        for (size_t i = 0; i < selection->count; i++) {
-            struct replica *replica = index < 0 ? NULL : &deployment->replicas.items[index];
-            const struct request_legs *request = &selection->items[i].request;
-            const struct request_timeline *leg = is_prefill ? &request->prefill : &request->last;
+    return request->last.replica == replica ||
+           (request->has_prefill && request->prefill.replica == replica);
+}
 
-            if ((is_prefill && !request->has_prefill) || leg->replica != index)
-                continue;
-            if ((replica && !deployment_load_steps(deployment, replica)) ||
-                !account_add_leg(&selection->items[i].account, request, leg, replica))
-                return false;
-        }
-    return true;
+static bool account_legs(struct explained *explained, struct accountant *accountant, int replica)
+{
+    const struct request_legs *request = &explained->request;
+    int64_t queued_ns = time_ns(&explained->account, CAUSE_QUEUED);
+
+    if (request->has_prefill && request->prefill.replica == replica) {
+        account_add_leg(&explained->account, accountant, &request->prefill, &explained->culprits);
+        explained->queued_for_prefill_ns = time_ns(&explained->account, CAUSE_QUEUED) - queued_ns;
+    }
+    if (request->last.replica == replica)
+        account_add_leg(&explained->account, accountant, &request->last, &explained->culprits);
+    return !explained->culprits.is_out_of_memory;
+}
+
+/* `index` is -1 for the requests that no replica is known to have served. */
+static int account_replica(struct deployment *deployment, struct selection *selection, int index,
+                           struct error *error)
+{
+    static const struct replica nobody;
+    CLEANUP(accountant_clear) struct accountant accountant = { 0 };
+    struct replica *replica = index < 0 ? NULL : &deployment->replicas.items[index];
+    bool has_any = false;
+
+    for (size_t i = 0; i < selection->count; i++)
+        has_any |= is_served_by(&selection->items[i].request, index);
+
+    int r = has_any && replica ? findings_claim(deployment, replica, error) : 0;
+    if (!has_any || r < 0)
+        return r;
+
+    bool is_whole = accountant_begin(&accountant, replica ?: &nobody);
+    for (size_t i = 0; is_whole && i < selection->count; i++)
+        is_whole = account_legs(&selection->items[i], &accountant, index);
+    return is_whole ? 0 : error_no_memory(error);
 }
 
 static int explain(struct session *session, const char *id, struct selection *selection,
@@ -209,6 +241,8 @@ static int explain(struct session *session, const char *id, struct selection *se
 {
     AUTO(workload) workload = NULL;
     AUTO(deployment) deployment = NULL;
+    AUTO(counters) counters = NULL;
+    AUTO(gauges) gauges = NULL;
     int r = workload_load(&workload, session, error);
 
     if (r >= 0 && id)
@@ -221,11 +255,15 @@ static int explain(struct session *session, const char *id, struct selection *se
         return r;
     if (id && selection->count == 0)
         return error_set(error, -ENOENT, "no_such_request",
-                         "session %s has no request with the id '%.200s'; ask for the slowest to "
+                         "session %s has no request with the id '%.200s'%s; ask for the slowest to "
                          "see some ids",
-                         session->id, id);
-    if (!account_legs(deployment, selection, true) || !account_legs(deployment, selection, false))
-        return error_no_memory(error);
+                         session->id, id, selection->ids.count ? " in that part of it" : "");
+    r = findings_load_gauges(&gauges, &counters, session, error);
+    deployment->gauges = gauges;
+    for (int index = -1; r >= 0 && index < (int)deployment->replicas.count; index++)
+        r = account_replica(deployment, selection, index, error);
+    if (r < 0)
+        return r;
 
     json_auto_t *answer = id ? describe_request(deployment, selection->items, selection->ids.count)
                              : describe_slowest(deployment, selection);
@@ -249,5 +287,7 @@ int explain_build(struct session *session, const json_t *params, json_t **ret, s
     selection->is_by_id = id;
     selection->next_id = spool_open(&selection->ids);
     selection->wanted = clamp(params_integer(params, "slowest", 1), 1, SLOWEST_MAX);
-    return explain(session, id, selection, ret, error);
+
+    int r = filter_part(session, params, &selection->arrivals, error);
+    return r < 0 ? r : explain(session, id, selection, ret, error);
 }

@@ -1,14 +1,34 @@
-/* Why serving was slow: {"findings", "checked", "not_checked"}. */
+/* Why serving was slow: the verdict, the ledger, the findings, and what could not be checked. */
 #pragma once
 
-#include "analysis/diagnosis/gauges.h"
+#include "analysis/diagnosis/deployment.h"
 #include "analysis/diagnosis/preparation.h"
+#include "analysis/filter.h"
 
-/* It takes no parameters. */
+extern const struct param findings_params[];
+
 int findings_build(struct session *session, const json_t *params, json_t **ret,
                    struct error *error);
 
 /* For a caller that reads the workload and the samples anyway, and feeds these as it scans. */
 struct gauges *findings_new_gauges(const struct counters *counters);
-int findings_build_from(struct preparation *preparation, const struct gauges *gauges, json_t **ret,
-                        struct error *error);
+
+/* For one that does not. */
+int findings_load_gauges(struct gauges **ret, struct counters **ret_counters,
+                         struct session *session, struct error *error);
+
+struct diagnosis_input {
+    struct preparation *preparation;
+    const struct workload *workload;
+    const struct gauges *gauges;
+    struct range scope;
+    bool skips_rules; /* only the ledgers are then of use */
+};
+
+int findings_build_from(const struct diagnosis_input *input, json_t **ret, struct error *error);
+
+/*
+ * Loads the replica's steps, and lets the rules of root causes, such as a lowered clock, claim
+ * their part of each. The deployment needs its gauges.
+ */
+int findings_claim(struct deployment *deployment, struct replica *replica, struct error *error);

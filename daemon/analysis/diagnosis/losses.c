@@ -1,8 +1,8 @@
 #include "analysis/diagnosis/stages.h"
+#include "analysis/diagnosis/step_fit.h"
 
-#define STALL_NS (5 * NS_PER_S)
-#define STALL_FACTOR 20
-#define TOKENS_IN_FIXED_COST 256.0 /* about where an NPU stops waiting for its weights */
+/* An engine with nothing to run may hold a request back on purpose, but not for this long. */
+#define IDLE_PATIENCE_NS NS_PER_S
 
 /* What the host seemed to have lost turns out to have another cause. */
 static void book_gap(struct step *step, enum loss loss, int64_t time_ns)
@@ -50,30 +50,79 @@ static bool book_pauses(struct replica *replica, enum activity activity, enum lo
     return true;
 }
 
-/* Short prompts hide in a step's fixed cost, so their pace says nothing of a long one's. */
-static double least_prefill_ns(const struct replica *replica, const struct step *step)
+static int64_t paused_ns(const int64_t lost_ns[static LOSS_COUNT])
 {
-    return step->batch ? replica->least_step_ns * step->batch->prefill_tokens / TOKENS_IN_FIXED_COST
-                       : 0;
+    return lost_ns[LOSS_GC] + lost_ns[LOSS_COMPILE];
 }
 
-static void book_stall(const struct replica *replica, struct step *step, int64_t usual_ns)
+/* From the end of the step before, if requests were in the engine then; less the pauses. */
+static int64_t turnaround_ns(const struct step *step)
 {
-    int64_t gap_ns = step->begin_ns - step->from_ns - step->gap_lost_ns[LOSS_GC] -
-                     step->gap_lost_ns[LOSS_COMPILE];
-    int64_t took_ns = gap_ns + step_work_ns(step);
+    return step->gap_lost_ns[LOSS_HOST] + step_work_ns(step);
+}
 
-    if (took_ns < STALL_NS ||
-        (double)took_ns / STALL_FACTOR < fmax((double)usual_ns, least_prefill_ns(replica, step)))
+/* A host that runs ahead of its devices can pause without holding them up. */
+static void forgive_hidden_pauses(struct step *step, double due_ns)
+{
+    double hidden_ns = due_ns - (double)turnaround_ns(step);
+
+    if (hidden_ns <= 0 || !(step->is_overlapped || step->batch->pace.set_by == PACE_DEVICE))
         return;
+
+    double kept = 1 - ratio(hidden_ns, (double)paused_ns(step->step_lost_ns));
+    step->step_lost_ns[LOSS_GC] = part_of(step->step_lost_ns[LOSS_GC], kept);
+    step->step_lost_ns[LOSS_COMPILE] = part_of(step->step_lost_ns[LOSS_COMPILE], kept);
+}
+
+/* Of the time beyond what was due, the gap has as much as it is longer than the usual one. */
+static void book_stall(struct step *step, const struct step_estimate *due, int64_t usual_gap_ns)
+{
+    int64_t gap_ns = step->begin_ns - step->from_ns - paused_ns(step->gap_lost_ns);
+
+    if (step->gap_lost_ns[LOSS_HOST] == 0 && gap_ns < IDLE_PATIENCE_NS)
+        gap_ns = 0;
+
+    int64_t took_ns = gap_ns + step_work_ns(step);
+    if (!step_estimate_is_stall(due, (double)took_ns))
+        return;
+
+    int64_t stalled_ns = took_ns - (int64_t)due->ns;
+    gap_ns = clamp(gap_ns - usual_gap_ns, 0, stalled_ns);
     book_gap(step, LOSS_STALL, gap_ns);
-    step_book(step, LOSS_STALL, step_work_ns(step) - usual_ns);
+    step_book(step, LOSS_STALL, stalled_ns - gap_ns);
+}
+
+static bool book_stalls(struct replica *replica)
+{
+    CLEANUP(step_fit_clear) struct step_fit fit = { 0 };
+    struct step_estimate due = { 0 };
+    int64_t usual_gap_ns = 0;
+
+    if (!step_fit_make(&fit, replica, turnaround_ns))
+        return false;
+    replica->slowdowns = fit.slowdowns;
+    for (size_t i = 0; i < fit.count; i++) {
+        struct step *step = &replica->steps.items[i];
+
+        due = step_cost_estimate(fit.cost, &fit.shapes[i]);
+        due.ns *= step_fit_factor(&fit, i);
+        due.most_ns *= step_fit_factor(&fit, i);
+        forgive_hidden_pauses(step, due.ns);
+        if (!replica->has_drops)
+            book_stall(step, &due, usual_gap_ns);
+        usual_gap_ns = step->gap_lost_ns[LOSS_HOST] ?: usual_gap_ns;
+    }
+    /* After the last step, one like it was due, and none of the time was its work. */
+    due.ns = 0;
+    if (!replica->has_drops)
+        book_stall(&replica->steps.items[fit.count], &due, 0);
+    return true;
 }
 
 bool losses_book(struct replica *replica)
 {
     if (!book_pauses(replica, ACTIVITY_GC, LOSS_GC) ||
-        !book_pauses(replica, ACTIVITY_COMPILE, LOSS_COMPILE) || !baseline_measure(replica))
+        !book_pauses(replica, ACTIVITY_COMPILE, LOSS_COMPILE))
         return false;
     if (!replica->has_steps)
         return true;
@@ -82,7 +131,5 @@ bool losses_book(struct replica *replica)
     VECTOR_FOREACH (step, &replica->steps)
         if (replica->has_drops)
             step->gap_lost_ns[LOSS_HOST] = 0;
-        else
-            book_stall(replica, step, step->batch ? step->usual_ns : step[-1].usual_ns);
-    return true;
+    return book_stalls(replica);
 }

@@ -57,14 +57,14 @@ static bool open_twin(struct preparation *preparation)
 }
 
 int preparation_begin(struct preparation **ret, struct workload **ret_workload,
-                      struct session *session, struct error *error)
+                      struct session *session, struct range part, struct error *error)
 {
     AUTO(workload) workload = NULL;
     int64_t is_long;
     int r = rows_integer(session, IS_LONG_SQL, &is_long, error);
 
     if (r >= 0)
-        r = workload_new(&workload, session, error);
+        r = workload_new(&workload, session, part, error);
     if (r < 0)
         return r;
 

@@ -10,9 +10,9 @@
 struct preparation;
 struct deployment;
 
-/* Loads the workload too. That and the session must outlive it. */
+/* Loads the workload too, as workload_new() does. That and the session must outlive it. */
 int preparation_begin(struct preparation **ret, struct workload **ret_workload,
-                      struct session *session, struct error *error);
+                      struct session *session, struct range part, struct error *error);
 void preparation_free(struct preparation *preparation);
 DEFINE_AUTO(preparation)
 

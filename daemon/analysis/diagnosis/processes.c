@@ -136,6 +136,9 @@ static int complete_replica(const struct deployment *deployment, struct replica 
                        deployment->workload->instances.items[replica->instance].id,
                        &replica->settings, error);
     replica->engine = replica_setting(replica, "engine") ?: "";
+    replica->receives_while_prefilled =
+        strcasestr(replica_setting(replica, "kv_connector") ?: "", "layerwise") ||
+        strcmp(replica_setting(replica, "disaggregation_mode") ?: "", "decode") == 0;
     return r;
 }
 

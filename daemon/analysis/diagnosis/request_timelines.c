@@ -13,7 +13,7 @@ struct batch_run {
     int64_t request;
     uint32_t order;
     int16_t replica;
-    int32_t first_step, stride, steps, tokens; /* no steps unless it is a prefill */
+    int32_t first_step, stride, steps, tokens, first_length; /* no steps unless it is a prefill */
 };
 
 struct preemption_row {
@@ -35,7 +35,6 @@ struct join {
 struct draft {
     struct request request; /* or the leg */
     struct request_timeline *timeline;
-    bool is_preempted;
 };
 
 struct drafts {
@@ -82,6 +81,7 @@ static bool add_run(void *context, sqlite3_stmt *row)
         run.stride = MAX(row_count(row, 4), 1);
         run.steps = row_count(row, 5);
         run.tokens = MAX(row_count(row, 6), 0);
+        run.first_length = MAX(row_count(row, 7), run.tokens);
     }
     return run.replica < 0 || spool_push(&join->runs, run);
 }
@@ -101,8 +101,9 @@ static int compare_runs(const void *a, const void *b)
     return ORDER(left->request, right->request) ?: ORDER(left->order, right->order);
 }
 
-#define RUNS_SQL \
-    "SELECT request, scheduler, is_prefill, first_step, stride, steps, tokens FROM batch_runs"
+#define RUNS_SQL                                                                              \
+    "SELECT request, scheduler, is_prefill, first_step, stride, steps, tokens, first_length " \
+    "FROM batch_runs"
 
 /* Where an instance has several replicas, only a request's batches tell which one served it. */
 static int read_tables(struct join *join, struct error *error)
@@ -200,10 +201,22 @@ static void begin_timeline(struct join *join, const struct draft *draft, request
         .request = key,
         .input_tokens = request->input_tokens,
         .cached_tokens = request->cached_tokens,
+        .prompt_tokens = COUNT_UNKNOWN,
         .replica = -1,
         .has_handover = is_submitted || is_tokenized,
-        .has_remote_kv = remote_kv_ns > 0,
     };
+}
+
+/* A decode leg may wait from the very start. Until the prompt is computed, it waits for that. */
+static void share_life(struct request_legs *legs)
+{
+    const struct life *last = &legs->last.life, *first = &legs->prefill.life;
+    int64_t handover_ns =
+        legs->has_prefill ? MIN(first->decode_ns, last->prefill_ns) : last->start_ns;
+
+    legs->prefill.share = (struct time_range){ request_legs_start_ns(legs), handover_ns };
+    legs->last.share = (struct time_range){ handover_ns, last->end_ns };
+    legs->prefill.latencies = legs->last.latencies = latencies_of(&legs->whole);
 }
 
 static struct drafts begin_timelines(struct join *join, struct request_legs *legs, size_t index)
@@ -226,6 +239,7 @@ static struct drafts begin_timelines(struct join *join, struct request_legs *leg
     }
     begin_timeline(join, &drafts.last, 2 * index + 1, legs->has_prefill ? LEG_DECODE : LEG_WHOLE,
                    legs->whole.remote_kv_ns);
+    share_life(legs);
     return drafts;
 }
 
@@ -281,7 +295,9 @@ static bool take_preemptions(struct join *join, struct drafts *drafts)
 
         if (row->request < drafts->id || !replica)
             continue;
-        draft->is_preempted = true;
+        if (!draft->timeline->is_preempted)
+            draft->timeline->first_preemption = replica->preemptions.count;
+        draft->timeline->is_preempted = true;
         if (!spool_push(&replica->preemptions, preemption))
             return false;
     }
@@ -294,14 +310,18 @@ static bool add_chunks(struct join *join, const struct draft *draft, const struc
     int64_t step = (int64_t)run->first_step - replica->first_step;
 
     for (int32_t i = 0; i < run->steps && join->chunks_left > 0; i++, step += run->stride) {
-        struct chunk chunk = { draft->timeline->request, step, run->tokens,
-                               draft->request.input_tokens };
+        struct chunk chunk = {
+            draft->timeline->request, step, run->tokens, draft->request.input_tokens,
+            (int32_t)MIN(run->first_length + (int64_t)i * run->tokens, INT32_MAX)
+        };
+        int32_t *computed = &draft->timeline->prompt_tokens;
 
         if (step < 0 || step >= (int64_t)replica->batch_count)
             break;
         join->chunks_left--;
+        *computed = (int32_t)MIN((int64_t)MAX(*computed, 0) + run->tokens, INT32_MAX);
         if (!spool_push(&replica->chunks, chunk) ||
-            (draft->is_preempted && !spool_push(&replica->preempted_chunks, chunk)))
+            (draft->timeline->is_preempted && !spool_push(&replica->preempted_chunks, chunk)))
             return false;
     }
     return true;
@@ -337,6 +357,8 @@ static bool join_requests(struct join *join, request_visitor *visit, void *conte
         struct drafts drafts = begin_timelines(join, &legs, index++);
 
         choose_replicas(join, &drafts);
+        if (legs.last.replica >= 0 && !legs.has_prefill)
+            legs.last.awaits_prefill = replica_of(join, &drafts.last)->receives_while_prefilled;
         if (!take_preemptions(join, &drafts) || !take_runs(join, &drafts) ||
             !hand_out(join, &drafts.prefill) || !hand_out(join, &drafts.last))
             return false;

@@ -2,12 +2,55 @@
 
 #include "analysis/describe.h"
 #include "analysis/diagnosis/verdicts.h"
-#include "base/json.h"
+#include "analysis/sentence.h"
 #include "base/text.h"
 
-/* A cause is worth a warning if it took this share of all requests' time, or this long of one's. */
-#define WARNING_SHARE 0.01
+/* From these shares on, a cause is a note and a warning. */
+static const struct {
+    double note, warning;
+} bars[] = {
+    [BAR_NONE] = { 0, 0.01 },    [BAR_PAUSE] = { 0.01, 0.03 },  [BAR_FAULT] = { 0.02, 0.05 },
+    [BAR_NOISE] = { 0.05, 0.2 }, [BAR_OVERHEAD] = { 0.2, 0.2 }, [BAR_WAIT] = { 0.25, 0.4 },
+};
+
+/* Likewise, what a pause took from one request. */
+#define NOTE_MS 100
 #define WARNING_MS 1000
+
+/* A shorter TTFT feels instant whatever it is made of, so shares are of this at least. */
+#define INSTANT_MS 250
+
+/*
+ * Of the time after admission, or of the time to the first token if that is larger. The latter is
+ * short and varies much, so less than an overhead's part of it says nothing.
+ */
+static double share_of(const struct evaluation *evaluation, const struct cost *cost)
+{
+    const struct stretch *stretch = evaluation->stretch;
+    double ttft_ms = fmax(stretch->entries.ttft_ms, INSTANT_MS * stretch->entries.requests);
+    double of_ttft = stretch->weight * ratio(cost->ttft_ms, ttft_ms);
+    double of_running = stretch->weight * ratio(cost->running_ms, stretch->running_ms);
+
+    if (stretch->running_ms == 0 && stretch->entries.requests == 0)
+        return ratio(cost->lost_ms, ms((double)stretch->busy_ns));
+    return fmax(of_running, of_ttft >= bars[BAR_OVERHEAD].note ? of_ttft : 0);
+}
+
+bool evaluation_is_large(const struct evaluation *evaluation, const struct cost *cost)
+{
+    enum bar bar = evaluation->rule->bar;
+
+    return bar == BAR_NONE || share_of(evaluation, cost) >= bars[bar].note ||
+           (bar == BAR_PAUSE && cost->worst_ms >= NOTE_MS);
+}
+
+static bool is_only_a_note(const struct evaluation *evaluation, const struct cost *cost)
+{
+    enum bar bar = evaluation->rule->bar;
+
+    return share_of(evaluation, cost) < bars[bar].warning &&
+           (bar > BAR_PAUSE || cost->worst_ms < WARNING_MS);
+}
 
 static json_t *describe_item(const struct evidence *item)
 {
@@ -26,35 +69,66 @@ static json_t *describe_evidence(const struct evaluation *evaluation, const stru
     for (; items->name; items++)
         if (items->json || !text_equal(items->name, "node"))
             r |= json_object_set_new(evidence, items->name, describe_item(items));
+    if (evaluation->rule->bar != BAR_NONE)
+        r |=
+            json_object_set_new(evidence, "threshold", json_real(bars[evaluation->rule->bar].note));
     if (evaluation->replica->dp_rank >= 0)
         r |= json_object_set_new(evidence, "dp_rank", json_integer(evaluation->replica->dp_rank));
     return r < 0 ? NULL : TAKE(evidence);
 }
 
+/* A rule that reads more than steps and requests may have found something outside the scope. */
+static bool is_finding(const struct evaluation *evaluation, const struct cost *cost)
+{
+    const struct stretch *stretch = evaluation->stretch;
+
+    return stretch && evaluation_is_large(evaluation, cost) &&
+           (!cost->has_range ||
+            (cost->start_ns < stretch->range.to_ns && cost->end_ns >= stretch->range.from_ns));
+}
+
 void report(struct evaluation *evaluation, enum severity severity, struct cost cost,
             const struct evidence *items, const char *title, ...)
 {
-    char text[512];
+    json_auto_t *evidence = describe_evidence(evaluation, items);
     va_list arguments;
 
-    va_start(arguments, title);
-    vsnprintf(text, sizeof(text), title, arguments);
-    va_end(arguments);
-    if (severity == SEVERITY_WARNING && cost.worst_ms < WARNING_MS &&
-        cost_ms(&cost) < WARNING_SHARE * evaluation->replica->request_ms)
-        severity = SEVERITY_INFO;
-
-    struct verdict verdict = { evaluation->rule,
-                               evaluation->replica,
-                               severity,
-                               cost,
-                               json_text_or_null(text),
-                               describe_evidence(evaluation, items) };
-    if (verdict.title && verdict.evidence && vector_push(&evaluation->verdicts->all, verdict))
+    evaluation->has_reported = true;
+    evaluation->has_verdict = false;
+    if (!is_finding(evaluation, &cost))
         return;
-    json_decref(verdict.title);
-    json_decref(verdict.evidence);
-    evaluation->is_out_of_memory = true;
+    va_start(arguments, title);
+    json_auto_t *sentence = json_pack("[o]", sentence_vnew(title, arguments));
+    va_end(arguments);
+    if (severity == SEVERITY_WARNING && is_only_a_note(evaluation, &cost))
+        severity = SEVERITY_INFO;
+    evaluation->has_verdict = sentence && evidence && vector_reserve(&evaluation->verdicts->all, 1);
+    evaluation->is_out_of_memory |=
+        !evaluation->has_verdict ||
+        !vector_push(&evaluation->verdicts->all,
+                     (struct verdict){ evaluation->rule, evaluation->replica,
+                                       evaluation->stretch->phase, severity, cost, TAKE(sentence),
+                                       TAKE(evidence) });
+}
+
+static void claim(struct evaluation *evaluation)
+{
+    double *lost_ns = evaluation->lost_ns;
+
+    VECTOR_FOREACH (step, &evaluation->replica->steps) {
+        step->claimed_ns[evaluation->rule->cause - CAUSE_CLAIMED] =
+            (float)MIN(*lost_ns, (double)step_ns(step));
+        *lost_ns++ = 0;
+    }
+}
+
+struct cost evaluation_cost(struct evaluation *evaluation, enum payers payers)
+{
+    if (evaluation->stretch)
+        return cost_of_steps(evaluation->replica, evaluation->lost_ns, evaluation->stretch->payers,
+                             payers);
+    claim(evaluation);
+    return (struct cost){ 0 };
 }
 
 /* NULL if memory ran out. */
@@ -62,41 +136,38 @@ static struct verdict *last_verdict(const struct evaluation *evaluation)
 {
     const struct verdicts *verdicts = evaluation->verdicts;
 
-    return evaluation->is_out_of_memory ? NULL : &verdicts->all.items[verdicts->all.count - 1];
+    return evaluation->has_verdict ? &verdicts->all.items[verdicts->all.count - 1] : NULL;
 }
 
 void report_more(struct evaluation *evaluation, const struct evidence *items, const char *sentence,
                  ...)
 {
     struct verdict *verdict = last_verdict(evaluation);
-    char text[512];
     va_list arguments;
 
     for (; items && items->name; items++)
-        evaluation->is_out_of_memory |= json_object_set_new(verdict ? verdict->evidence : NULL,
-                                                            items->name, describe_item(items)) < 0;
+        if (!verdict)
+            json_decref(items->json);
+        else if (json_object_set_new(verdict->evidence, items->name, describe_item(items)) < 0)
+            evaluation->is_out_of_memory = true;
     if (!verdict || !sentence)
         return;
     va_start(arguments, sentence);
-    text_vprint(text, sizeof(text), sentence, arguments);
+    evaluation->is_out_of_memory |=
+        json_array_append_new(verdict->title, sentence_vnew(sentence, arguments)) < 0;
     va_end(arguments);
-
-    AUTO_FREE char *title = text_format("%s %s", json_string_value(verdict->title), text);
-    evaluation->is_out_of_memory |= json_string_set(verdict->title, title) < 0;
 }
 
 void report_advice(struct evaluation *evaluation, const char *sentence, ...)
 {
     struct verdict *verdict = last_verdict(evaluation);
-    char text[512];
     va_list arguments;
 
     if (!verdict || verdict->advice)
         return;
     va_start(arguments, sentence);
-    text_vprint(text, sizeof(text), sentence, arguments);
+    verdict->advice = sentence_vnew(sentence, arguments);
     va_end(arguments);
-    verdict->advice = json_string(text);
     evaluation->is_out_of_memory |= !verdict->advice;
 }
 
@@ -105,6 +176,21 @@ struct cost evaluation_cost_of(struct evaluation *evaluation, enum loss loss)
     VECTOR_FOREACH (step, &evaluation->replica->steps)
         evaluation_lose(evaluation, step, (double)step_lost_ns(step, loss));
     return evaluation_cost(evaluation, PAID_BY_ALL);
+}
+
+/* Every engine makes requests wait for the step in flight, so that is never more than a note. */
+const char *check_wait(struct evaluation *evaluation)
+{
+    enum cause cause = evaluation->rule->cause;
+    struct cost cost = evaluation_entry(evaluation);
+    double share = evaluation_ttft_share(evaluation, &cost);
+
+    report(evaluation, cause == CAUSE_PICKUP ? SEVERITY_INFO : SEVERITY_WARNING, cost,
+           EVIDENCE({ "mean_wait_ms", cost_mean_ms(&cost) }, { "longest_wait_ms", cost.worst_ms },
+                    { "ttft_share", share }),
+           "%.0f %% of TTFT went to %s, a mean of %.0f ms for %ld requests.", 100 * share,
+           cause_words[cause].phrase, cost_mean_ms(&cost), (long)cost.requests);
+    return CHECKED;
 }
 
 bool evaluation_is_first_of_instance(const struct evaluation *evaluation)

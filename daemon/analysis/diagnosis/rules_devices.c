@@ -87,8 +87,7 @@ static const char *check_slow_rank(struct evaluation *evaluation)
 
     struct lag lag = worst_lag(evaluation);
     struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
-    if (!lag.process ||
-        (ms(lag.time_ns) < 1000 && lag.time_ns < 0.02 * (double)evaluation->replica->busy_ns))
+    if (!lag.process || !evaluation_is_large(evaluation, &cost))
         return replica_has_tensor_parallelism(evaluation->replica)
                    ? "no rank's host held a step up, but under tensor parallelism only kernels "
                      "show a slow card"
@@ -100,7 +99,7 @@ static const char *check_slow_rank(struct evaluation *evaluation)
     enum lateness how = usual_lateness(&lag);
     report(evaluation, SEVERITY_WARNING, cost,
            EVIDENCE(PROCESS_EVIDENCE(lag.process), { "late_steps", lag.steps },
-                    { "ms_per_step", ms(lag.time_ns) / lag.steps }, { "threshold", 0.1 },
+                    { "ms_per_step", ms(lag.time_ns) / lag.steps },
                     { "late_side", .json = json_pack("s?", sides[how]) }),
            how == LATE_START    ? "In %.0f steps %s started after its peers, by %.1f ms a step."
            : how == LATE_LAUNCH ? "In %.0f steps the devices waited for the launches of %s, which "
@@ -226,11 +225,11 @@ const struct remedy slow_rank_remedies[] = {
 };
 
 const struct rule device_rules[] = {
-    { "slow_rank", check_slow_rank, NEEDS_STEPS, .explains = SLOWS_ALL,
+    { "slow_rank", check_slow_rank, NEEDS_STEPS, .bar = BAR_FAULT, .explains = SLOWS_ALL,
       .remedies = slow_rank_remedies },
     { "npu_throttled", check_clocks, 0,
       "npu.aicore_freq_mhz npu.aicore_util_pct npu.throttle_mask npu.temperature_c",
-      .explains = SLOWS_ALL " slow_rank slow_node",
+      .cause = CAUSE_NPU_THROTTLED, .explains = SLOWS_ALL " slow_rank slow_node",
       .remedies = REMEDIES(
           { ANY_ENGINE, "Check the card's cooling and power supply, and drain it until then" }) },
     { 0 },

@@ -3,6 +3,8 @@
 #include "analysis/diagnosis/stack_evidence.h"
 #include "base/text.h"
 
+#define HANG_S 5 /* from here on a stall is critical, whatever share it took */
+
 struct pauses {
     double count, longest_ms;
     const struct engine_process *worst;
@@ -32,8 +34,8 @@ static struct cost cost_of_pauses(struct evaluation *evaluation, enum activity a
                 continue;
             if (process_only_fronts(*process))
                 cost_merge(&cost,
-                           (struct cost){ pause_ms * step->running, 0, pause_ms, 0, step->running,
-                                          pause->start_ns, pause->end_ns, true });
+                           (struct cost){ pause_ms * step->running, 0, 0, pause_ms, 0,
+                                          step->running, pause->start_ns, pause->end_ns, true });
             ret->count++;
             if (pause_ms > ret->longest_ms)
                 ret->longest_ms = pause_ms, ret->worst = *process;
@@ -50,11 +52,10 @@ static bool check_pauses(struct evaluation *evaluation, enum activity activity, 
     struct cost cost = cost_of_pauses(evaluation, activity, loss, &pauses);
     double share = ratio(cost.lost_ms, ms((double)replica->busy_ns));
 
-    if (pauses.worst && (pauses.longest_ms >= 50 || share >= 0.02))
+    if (pauses.worst)
         report(evaluation, SEVERITY_WARNING, cost,
                EVIDENCE({ "pauses", pauses.count }, { "longest_ms", pauses.longest_ms },
-                        { "threshold_ms", 50 }, { "busy_share", share },
-                        PROCESS_EVIDENCE(pauses.worst)),
+                        { "busy_share", share }, PROCESS_EVIDENCE(pauses.worst)),
                "%s paused the engine %.0f time%s, for up to %.0f ms in %s.", what, pauses.count,
                plural(pauses.count), pauses.longest_ms, PROCESS_NAME(pauses.worst));
     return pauses.are_recorded || text_equal(replica->engine, VLLM) ||
@@ -75,20 +76,21 @@ static const char *check_compile(struct evaluation *evaluation)
                : "the engine reported no compile spans";
 }
 
-#define HOST_SHARE 0.2
-
 /* Without device times, a host that is in the step for most of it may be launching, or waiting. */
 static bool may_hide_launches(const struct replica *replica)
 {
+    const struct step *first = replica->steps.items, *last = first + replica->steps.count - 1;
     double own_ns = 0, launching_ns = 0;
     bool has_ranks = false;
 
     VECTOR_FOREACH (step, &replica->steps)
         own_ns += (double)(step->end_ns - step->begin_ns);
     VECTOR_FOREACH (process, &replica->processes) {
+        struct spool_cursor turns = spool_open(&(*process)->turns);
         double sum_ns = 0;
 
-        SPOOL_FOREACH (turn, &(*process)->turns)
+        turns.index = spool_count_before(&(*process)->turns, turn, turn->batch < first->batch->id);
+        for (const struct turn *turn; (turn = spool_next(&turns)) && turn->start_ns < last->end_ns;)
             sum_ns += (double)(turn->launched_ns - turn->start_ns);
         launching_ns = fmax(launching_ns, sum_ns);
         has_ranks |= (*process)->turns.count > 0;
@@ -117,15 +119,14 @@ static const char *check_host_bound(struct evaluation *evaluation)
 
     struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
     double share = ratio(gap_ns + launch_ns, busy_ns);
-    if (!(share >= HOST_SHARE))
+    if (!evaluation_is_large(evaluation, &cost))
         return (double)pace.steps < steps / 2 && may_hide_launches(replica)
                    ? "the gaps between steps were short, but without device times slow launches "
                      "look like the device's work"
                    : CHECKED;
 
     const struct evidence *evidence =
-        EVIDENCE({ "busy_share", share }, { "threshold", HOST_SHARE },
-                 { "gap_ms_per_step", ms(gap_ns) / steps },
+        EVIDENCE({ "busy_share", share }, { "gap_ms_per_step", ms(gap_ns) / steps },
                  { "launch_ms_per_step", pace.steps ? ms(launch_ns) / steps : NAN },
                  { "host_paced_share", pace_host_share(&pace) });
     if (launch_ns < 0.01 * busy_ns)
@@ -161,6 +162,15 @@ static json_t *describe_open_spans(const struct evaluation *evaluation, int64_t 
     return spans ?: json_null();
 }
 
+/* Less what a root cause has claimed. */
+static int64_t own_stall_ns(const struct step *step)
+{
+    for (enum cause cause = CAUSE_CLAIMED; cause < CAUSE_CLAIMED + CLAIM_COUNT; cause++)
+        if (step_stall_is_claimed_by(step, cause))
+            return 0;
+    return step_lost_ns(step, LOSS_STALL);
+}
+
 static const char *check_stall(struct evaluation *evaluation)
 {
     const struct step *worst = evaluation->replica->steps.items;
@@ -169,15 +179,19 @@ static const char *check_stall(struct evaluation *evaluation)
     if (evaluation->replica->has_drops)
         return "the scheduler dropped events";
     VECTOR_FOREACH (step, &evaluation->replica->steps) {
-        count += step_lost_ns(step, LOSS_STALL) > 0;
-        if (step_lost_ns(step, LOSS_STALL) > step_lost_ns(worst, LOSS_STALL))
+        evaluation_lose(evaluation, step, (double)own_stall_ns(step));
+        count += own_stall_ns(step) > 0;
+        if (own_stall_ns(step) > own_stall_ns(worst))
             worst = step;
     }
-    if (count == 0)
+
+    struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
+    if (!evaluation_is_large(evaluation, &cost))
         return CHECKED;
 
     const struct step *last = worst->batch ? worst : worst - 1;
     bool is_open = !worst->batch || worst->batch->end_ns == TIME_UNKNOWN;
+    bool is_in_gap = worst->gap_lost_ns[LOSS_STALL] > worst->step_lost_ns[LOSS_STALL];
     double stalled_s = seconds(step_lost_ns(worst, LOSS_STALL));
     int64_t middle_ns = worst->from_ns + step_ns(worst) / 2;
     struct hang hang = hang_examine(evaluation, middle_ns);
@@ -186,150 +200,18 @@ static const char *check_stall(struct evaluation *evaluation)
                                            .rank = COUNT_UNKNOWN,
                                            .device = COUNT_UNKNOWN };
 
-    report(evaluation, SEVERITY_CRITICAL, evaluation_cost_of(evaluation, LOSS_STALL),
-           EVIDENCE({ "stalls", count }, { "longest_s", stalled_s }, { "threshold_s", 5 },
+    report(evaluation, stalled_s >= HANG_S ? SEVERITY_CRITICAL : SEVERITY_WARNING, cost,
+           EVIDENCE({ "stalls", count }, { "longest_s", stalled_s }, { "longest_at_s", seconds(worst->from_ns) }, { "between_steps", .json = json_boolean(is_in_gap) },
                     { "usual_step_ms", ms((double)last->usual_ns) },
                     { "kv_usage", last->batch->kv_usage },
                     PROCESS_EVIDENCE(hang.suspect ?: stacks.suspect ?: &nobody), { "ranks", .json = hang.ranks },
                     { "open_spans", .json = describe_open_spans(evaluation, middle_ns) }),
-           "No step ended for %.1f s although requests were in flight%s.%s", stalled_s,
-           is_open ? ", up to the window's end" : "", hang.suspect || !stacks.odd ? hang.sentence : "");
+           is_open ? "No step ended for %.*f s from %.1f s on, up to the window's end, although requests were in flight.%s"
+           : is_in_gap ? "No step ended for %.*f s from %.1f s on: the scheduler stood still between two steps.%s"
+           : "No step ended for %.*f s from %.1f s on: the engine stood still inside a step.%s",
+           stalled_s < 1 ? 2 : 1, stalled_s, seconds(worst->from_ns), hang.suspect || !stacks.odd ? hang.sentence : "");
     report_stall_stacks(evaluation, &stacks);
     return CHECKED;
-}
-
-/* The process that went shortest of CPU, and how short on average while it did. */
-struct starvation {
-    const struct engine_process *process;
-    struct tally shares;
-    double time_ns;
-    bool is_sampled;
-};
-
-struct cpu_cursors {
-    struct gauge_cursor cpu, waiting, busiest, periods, throttled;
-};
-
-/* The share of its time that a process lost; 0 below the rule's threshold; NAN if unknown. */
-typedef double starvation_meter(struct cpu_cursors *cursors, int64_t time_ns);
-
-static double share_throttled(struct cpu_cursors *cursors, int64_t time_ns)
-{
-    double periods = gauge_rate(&cursors->periods, time_ns);
-
-    if (isnan(periods))
-        return NAN;
-    return periods < 5 ? 0
-                       : fmin(fmin(periods, gauge_rate(&cursors->throttled, time_ns)), 90) / 100;
-}
-
-/*
- * Idle threads that poll wait for each other, so only the busiest counts, if the session tells it
- * apart. Threads that a quota holds back count as waiting too, and those are the other rule's.
- */
-static double share_waiting(struct cpu_cursors *cursors, int64_t time_ns)
-{
-    double waiting = gauge_rate(&cursors->waiting, time_ns),
-           cpu = gauge_rate(&cursors->cpu, time_ns);
-
-    if (isnan(waiting + cpu))
-        return NAN;
-    if (cursors->busiest.gauge) {
-        waiting = gauge_rate(&cursors->busiest, time_ns);
-        cpu = fmin(cpu, 100 - waiting);
-    }
-    if (waiting < fmax(0.1 * cpu, 5) || share_throttled(cursors, time_ns) > 0)
-        return 0;
-    return waiting / fmax(waiting + cpu, 100);
-}
-
-static struct starvation measure_starvation(struct evaluation *evaluation,
-                                            const struct engine_process *process,
-                                            starvation_meter *meter)
-{
-    const struct gauges *gauges = evaluation->deployment->gauges;
-    struct cpu_cursors cursors = {
-        gauges_cursor(gauges, "process.cpu_pct", process->node, COUNT_UNKNOWN, process->pid),
-        gauges_cursor(gauges, "process.runqueue_wait_pct", process->node, COUNT_UNKNOWN,
-                      process->pid),
-        gauges_cursor(gauges, "process.busiest_wait_pct", process->node, COUNT_UNKNOWN,
-                      process->pid),
-        gauges_cursor(gauges, "process.throttled_periods_pct", process->node, COUNT_UNKNOWN,
-                      process->pid),
-        gauges_cursor(gauges, "process.throttled_time_pct", process->node, COUNT_UNKNOWN,
-                      process->pid),
-    };
-    struct starvation starvation = { process };
-    int64_t next_look_ns = -TIME_MAX;
-    double share = NAN;
-
-    VECTOR_FOREACH (step, &evaluation->replica->steps) {
-        if (step->from_ns >= next_look_ns) {
-            share = meter(&cursors, step->from_ns);
-            next_look_ns = step->from_ns + 100 * NS_PER_MS;
-            starvation.is_sampled |= !isnan(share);
-        }
-        if (!(share > 0) || step->running == 0)
-            continue;
-
-        int64_t paused_ns = step_lost_ns(step, LOSS_GC) + step_lost_ns(step, LOSS_COMPILE);
-        evaluation_lose(evaluation, step, share * (double)(step_ns(step) - paused_ns));
-        tally_add(&starvation.shares, share);
-        starvation.time_ns += (double)step_ns(step);
-    }
-    return starvation;
-}
-
-static double mean_cpu_pressure(const struct evaluation *evaluation, int16_t node)
-{
-    struct gauge_cursor cursor =
-        gauges_cursor(evaluation->deployment->gauges, "host.cpu_pressure_pct", node, COUNT_UNKNOWN,
-                      COUNT_UNKNOWN);
-
-    return cursor.gauge ? tally_mean(&cursor.gauge->series->tally) : NAN;
-}
-
-/* False if no process has the samples. */
-static bool check_starvation(struct evaluation *evaluation, starvation_meter *meter,
-                             const char *how)
-{
-    struct starvation worst = { 0 };
-    bool is_sampled = false;
-
-    VECTOR_FOREACH (process, &evaluation->replica->processes) {
-        if (process_only_fronts(*process))
-            continue;
-
-        struct starvation starvation = measure_starvation(evaluation, *process, meter);
-        is_sampled |= starvation.is_sampled;
-        if (starvation.shares.sum > worst.shares.sum)
-            worst = starvation;
-    }
-
-    struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
-    double share = tally_mean(&worst.shares), short_s = worst.time_ns / NS_PER_S;
-    if (worst.process && short_s >= 2)
-        report(evaluation, SEVERITY_WARNING, cost,
-               EVIDENCE(
-                   { "lost_share", share }, { "short_s", short_s }, PROCESS_EVIDENCE(worst.process),
-                   { "host_cpu_pressure_pct", mean_cpu_pressure(evaluation, worst.process->node) }),
-               "For %.0f s, %s lost %.0f %% of its time %s.", short_s, PROCESS_NAME(worst.process),
-               100 * share, how);
-    return is_sampled;
-}
-
-static const char *check_throttling(struct evaluation *evaluation)
-{
-    return check_starvation(evaluation, share_throttled, "to its cgroup's CPU quota")
-               ? CHECKED
-               : "no throttling was sampled, as when there is no CPU quota";
-}
-
-static const char *check_contention(struct evaluation *evaluation)
-{
-    return check_starvation(evaluation, share_waiting, "waiting for a CPU")
-               ? CHECKED
-               : "run-queue wait was not sampled";
 }
 
 const struct remedy host_bound_remedies[] = {
@@ -347,33 +229,18 @@ const struct remedy host_bound_remedies[] = {
 };
 
 const struct rule host_rules[] = {
-    { "gc_pause", check_gc, NEEDS_REQUESTS, .explains = SLOWS_ALL,
+    { "gc_pause", check_gc, NEEDS_REQUESTS, .bar = BAR_PAUSE, .explains = SLOWS_ALL,
       .remedies = REMEDIES({ SGLANG, "POST /freeze_gc after warm-up" },
                            { ANY_ENGINE, "Call gc.freeze() after warm-up, in the workers too" }) },
-    { "graph_compile", check_compile, NEEDS_REQUESTS, .explains = SLOWS_ALL,
+    { "graph_compile", check_compile, NEEDS_REQUESTS, .bar = BAR_PAUSE, .explains = SLOWS_ALL,
       .remedies = REMEDIES({ ANY_ENGINE, "Warm up with every shape that requests will have; "
                                          "TORCH_LOGS=recompiles says what was new" }) },
-    { "host_bound", check_host_bound, NEEDS_STEPS, .explains = SLOWS_ALL,
+    { "host_bound", check_host_bound, NEEDS_STEPS, .bar = BAR_OVERHEAD, .explains = SLOWS_ALL,
       .remedies = host_bound_remedies },
-    { "engine_stall", check_stall, NEEDS_REQUESTS | NEEDS_STEPS,
-      .explains = SLOWS_ALL " cold_start",
+    { "engine_stall", check_stall, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_PAUSE,
+      .explains = SLOWS_ALL,
       .remedies = REMEDIES(
           { ANY_ENGINE, "Read the engine's and the driver's logs from that moment. "
                         "Where no rank stands out, HCCL's log names the one that it waits for" }) },
-    { "cpu_throttled", check_throttling, NEEDS_REQUESTS,
-      "process.throttled_periods_pct process.throttled_time_pct host.cpu_pressure_pct",
-      .explains = SLOWS_ALL " host_bound slow_rank",
-      .remedies = REMEDIES({ ANY_ENGINE, "Raise the container's CPU limit" },
-                           { ANY_ENGINE, "Cap OMP_NUM_THREADS", "!OMP_NUM_THREADS" }) },
-    { "cpu_contention", check_contention, NEEDS_REQUESTS,
-      "process.runqueue_wait_pct process.busiest_wait_pct process.cpu_pct",
-      .explains = SLOWS_ALL " host_bound slow_rank",
-      .remedies = REMEDIES(
-          { ANY_ENGINE, "Give the engine cores of its own, under the performance governor" },
-          { VLLM, "Set enable_cpu_binding in --additional-config",
-            "vllm_ascend_version additional_config~enable_cpu_binding\":?false" },
-          { VLLM, "Set enable_cpu_binding in --additional-config", /* off by default until 0.15 */
-            "vllm_ascend_version~0.1[1-4]. !additional_config~enable_cpu_binding" },
-          { SGLANG, "Set SGLANG_SET_CPU_AFFINITY=1", "!SGLANG_SET_CPU_AFFINITY=1" }) },
     { 0 },
 };

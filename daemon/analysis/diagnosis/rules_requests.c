@@ -2,14 +2,8 @@
 #include "analysis/diagnosis/rule.h"
 #include "analysis/diagnosis/stack_evidence.h"
 
-#define TTFT_SHARE 0.2
 #define CACHE_BLOCKS 20
 #define CACHE_BLOCK_REQUESTS_MIN 5
-
-static double ttft_ms(const struct request_timeline *timeline)
-{
-    return elapsed_ms(timeline->life.start_ns, timeline->life.decode_ns);
-}
 
 static double span_ms(const struct engine_process *process, enum activity activity)
 {
@@ -20,82 +14,70 @@ static double span_ms(const struct engine_process *process, enum activity activi
     return process->spans[activity].count ? sum : NAN;
 }
 
-/* False if its CPU was not sampled. */
-static bool check_front(struct evaluation *evaluation, const struct engine_process *front,
-                        bool *ret_is_bound)
+/* The mean over the stretch's arrivals; NAN if it was not sampled. */
+static double front_cpu_pct(const struct evaluation *evaluation, const struct engine_process *front)
 {
     struct gauge_cursor cursor = gauges_cursor(evaluation->deployment->gauges, "process.cpu_pct",
                                                front->node, COUNT_UNKNOWN, front->pid);
-    struct tally cpu = { 0 }, ttfts = { 0 };
-    struct cost cost = { 0 };
+    struct tally cpu = { 0 };
 
-    SPOOL_FOREACH (timeline, &evaluation->replica->timelines) {
-        double percent = gauge_rate(&cursor, timeline->life.start_ns);
-
-        if (!timeline->has_handover || !(percent >= 90))
-            continue;
-        cost_charge(&cost, 0, elapsed_ms(timeline->life.start_ns, timeline->handed_ns));
-        cost_extend(&cost, timeline->life.start_ns, timeline->handed_ns);
-        tally_add(&cpu, percent);
-        tally_add(&ttfts, ttft_ms(timeline));
-    }
-
-    double share = ratio(cost.queue_ms, ttfts.sum);
-    *ret_is_bound = cost.requests >= 10 && share >= TTFT_SHARE;
-    if (*ret_is_bound)
-        report(evaluation, SEVERITY_WARNING, cost,
-               EVIDENCE({ "pid", front->pid }, NODE_EVIDENCE(front->node_name),
-                        { "cpu_pct", tally_mean(&cpu) }, { "ttft_share", share },
-                        { "threshold", TTFT_SHARE },
-                        { "mean_tokenize_ms", cost.queue_ms / (double)cost.requests },
-                        { "detokenize_ms", span_ms(front, ACTIVITY_DETOKENIZE) }),
-               "The API server used %.0f %% of a core, and %.0f %% of TTFT passed before requests "
-               "reached the engine.",
-               tally_mean(&cpu), 100 * share);
-    if (*ret_is_bound)
-        report_front_functions(evaluation, front, cost.start_ns, cost.end_ns);
-    return cursor.gauge;
+    TIMELINES_FOREACH(timeline, evaluation)
+    tally_add(&cpu, gauge_rate(&cursor, timeline->life.start_ns));
+    return tally_mean(&cpu);
 }
 
 static const char *check_frontend(struct evaluation *evaluation)
 {
-    bool has_handovers = false, has_cpu = false, is_bound = false;
+    static const struct engine_process unknown = { .pid = COUNT_UNKNOWN };
+    const struct engine_process *busiest = &unknown;
+    struct cost cost = evaluation_entry(evaluation);
+    double cpu_pct = NAN, share = evaluation_ttft_share(evaluation, &cost);
 
-    SPOOL_FOREACH (timeline, &evaluation->replica->timelines)
-        has_handovers |= timeline->has_handover;
-    if (!has_handovers)
-        return "the engine reported no tokenize spans";
-    VECTOR_FOREACH (process, &evaluation->replica->processes)
-        if ((*process)->is_front && !is_bound)
-            has_cpu |= check_front(evaluation, *process, &is_bound);
-    return has_cpu ? CHECKED : "the API server's CPU was not sampled";
+    if (cost.requests == 0)
+        return "the engine did not report when requests left its front end";
+    if (!evaluation_is_large(evaluation, &cost))
+        return CHECKED;
+    VECTOR_FOREACH (process, &evaluation->replica->processes) {
+        double own_pct = (*process)->is_front ? front_cpu_pct(evaluation, *process) : NAN;
+
+        if ((*process)->is_front && (own_pct > cpu_pct || isnan(cpu_pct)))
+            busiest = *process, cpu_pct = own_pct;
+    }
+    report(evaluation, SEVERITY_WARNING, cost,
+           EVIDENCE({ "pid", count_or_nan(busiest->pid) }, NODE_EVIDENCE(busiest->node_name),
+                    { "cpu_pct", cpu_pct }, { "ttft_share", share },
+                    { "mean_tokenize_ms", cost_mean_ms(&cost) },
+                    { "detokenize_ms", span_ms(busiest, ACTIVITY_DETOKENIZE) }),
+           "Requests spent a mean of %.0f ms in the API server before they reached the engine, "
+           "%.0f %% of TTFT.",
+           cost_mean_ms(&cost), 100 * share);
+    if (busiest != &unknown)
+        report_front_functions(evaluation, busiest, cost.start_ns, cost.end_ns);
+    return CHECKED;
 }
 
 static const char *check_kv_transfer(struct evaluation *evaluation)
 {
-    struct tally ttfts = { 0 };
-    struct cost cost = { 0 };
+    struct cost cost = evaluation_entry(evaluation);
+    double share = evaluation_ttft_share(evaluation, &cost);
 
-    SPOOL_FOREACH (timeline, &evaluation->replica->timelines) {
-
-        if (!timeline->has_remote_kv)
-            continue;
-        cost_charge(&cost, 0, elapsed_ms(timeline->handed_ns, timeline->ready_ns));
-        cost_extend(&cost, timeline->handed_ns, timeline->ready_ns);
-        tally_add(&ttfts, ttft_ms(timeline));
-    }
-    if (ttfts.count == 0)
-        return "no request waited for another node's KV cache";
-
-    double share = ratio(cost.queue_ms, ttfts.sum), mean_ms = cost.queue_ms / (double)ttfts.count;
-    /* A decode node's TTFT is little but the transfer, so a quick one is no finding. */
-    if (share >= TTFT_SHARE && mean_ms >= 50)
-        report(evaluation, SEVERITY_WARNING, cost,
-               EVIDENCE({ "mean_transfer_ms", mean_ms }, { "longest_transfer_ms", cost.worst_ms },
-                        { "ttft_share", share }, { "threshold", TTFT_SHARE }),
-               "Requests waited %.0f ms for their KV cache from another node, %.0f %% of TTFT.",
-               mean_ms, 100 * share);
+    if (cost.requests == 0)
+        return evaluation->stretch->entries.of[CAUSE_REMOTE_PREFILL].requests > 0
+                   ? "without the prefill node's session, the transfer cannot be told from the "
+                     "prefill"
+                   : "no request waited for another node's KV cache";
+    report(evaluation, SEVERITY_WARNING, cost,
+           EVIDENCE({ "mean_transfer_ms", cost_mean_ms(&cost) },
+                    { "longest_transfer_ms", cost.worst_ms }, { "ttft_share", share }),
+           "Requests waited %.0f ms for their KV cache from another node, %.0f %% of TTFT.",
+           cost_mean_ms(&cost), 100 * share);
     return CHECKED;
+}
+
+static const char *check_handover(struct evaluation *evaluation)
+{
+    return evaluation->deployment->has_legs ? check_wait(evaluation)
+                                            : "no request passed from one instance to another";
 }
 
 /* Sums over the requests that came before this one. */
@@ -105,14 +87,15 @@ struct cache_mark {
 };
 
 /* Gives the number of blocks between the marks. */
-static size_t mark_blocks(const struct replica *replica,
+static size_t mark_blocks(const struct evaluation *evaluation,
                           struct cache_mark marks[static CACHE_BLOCKS + 1])
 {
-    size_t size = MAX(replica->timelines.count / CACHE_BLOCKS + 1, CACHE_BLOCK_REQUESTS_MIN),
-           count = 0;
+    size_t requests = (size_t)evaluation->stretch->entries.requests;
+    size_t size = MAX(requests / CACHE_BLOCKS + 1, CACHE_BLOCK_REQUESTS_MIN), count = 0;
     struct cache_mark sum = { 0 };
 
-    SPOOL_FOREACH (timeline, &replica->timelines) {
+    TIMELINES_FOREACH(timeline, evaluation)
+    {
         if (timeline->cached_tokens < 0 || timeline->input_tokens <= 0)
             continue;
         sum.time_ns = timeline->life.start_ns;
@@ -134,8 +117,7 @@ static double hit_rate(const struct cache_mark *from, const struct cache_mark *t
 static const char *check_prefix_cache(struct evaluation *evaluation)
 {
     struct cache_mark marks[CACHE_BLOCKS + 1];
-    const struct cache_mark *end = marks + mark_blocks(evaluation->replica, marks), *from = NULL,
-                            *to = NULL;
+    const struct cache_mark *end = marks + mark_blocks(evaluation, marks), *from = NULL, *to = NULL;
     double most_tokens = 0;
 
     if (end == marks)
@@ -157,7 +139,7 @@ static const char *check_prefix_cache(struct evaluation *evaluation)
     VECTOR_FOREACH (step, &evaluation->replica->steps)
         if (step->end_ns > from->time_ns && step->begin_ns <= to->time_ns)
             evaluation_lose(evaluation, step,
-                            (double)step->prefill_ns * (before - after) / (1 - after));
+                            (double)step->prompts_ns * (before - after) / (1 - after));
     report(evaluation, SEVERITY_WARNING, evaluation_cost(evaluation, PAID_BY_ALL),
            EVIDENCE({ "hit_rate_before", before }, { "hit_rate", after }, { "threshold", 0.2 },
                     { "extra_tokens", round(most_tokens) }),
@@ -183,6 +165,19 @@ static bool is_first_for_clients(const struct evaluation *evaluation)
     return first == evaluation->replica;
 }
 
+/* Of the replica's requests that arrived in that range. False without memory. */
+static bool add_lives(time_ranges *lives, const struct replica *replica, struct range range)
+{
+    struct spool_cursor timelines = spool_open(&replica->timelines);
+
+    timelines.index = replica_arrivals_before(replica, range.from_ns);
+    for (const struct request_timeline *each;
+         (each = spool_next(&timelines)) && each->life.start_ns < range.to_ns;)
+        if (!spool_push(lives, (struct time_range){ each->life.start_ns, each->life.end_ns }))
+            return false;
+    return true;
+}
+
 /* It adds no latency, so it costs nothing: it is the throughput that misleads. */
 static const char *check_client(struct evaluation *evaluation)
 {
@@ -194,9 +189,7 @@ static const char *check_client(struct evaluation *evaluation)
         return CHECKED;
     VECTOR_FOREACH (replica, &evaluation->deployment->replicas)
         if (shares_clients(evaluation, replica))
-            SPOOL_FOREACH (each, &replica->timelines)
-                evaluation->is_out_of_memory |= !spool_push(
-                    &lives, (struct time_range){ each->life.start_ns, each->life.end_ns });
+            evaluation->is_out_of_memory |= !add_lives(&lives, replica, evaluation->stretch->range);
     evaluation->is_out_of_memory |= !spool_sort(&lives, time_range_compare);
     SPOOL_FOREACH (life, &lives) {
         idle_ms += cost.has_range ? fmax(elapsed_ms(cost.end_ns, life->start_ns), 0) : 0;
@@ -216,22 +209,27 @@ static const char *check_client(struct evaluation *evaluation)
 }
 
 const struct rule request_rules[] = {
-    { "frontend_bound", check_frontend, NEEDS_REQUESTS, "process.cpu_pct",
+    { "frontend_bound", check_frontend, NEEDS_REQUESTS, "process.cpu_pct", .bar = BAR_OVERHEAD,
+      .cause = CAUSE_FRONTEND,
       .remedies =
           REMEDIES({ VLLM, "Raise --api-server-count" },
                    { SGLANG, "Raise --tokenizer-worker-num", NULL, "tokenizer_worker_num" },
                    { MINDIE, "Raise tokenizerProcessNumber", NULL, "tokenizerProcessNumber" },
                    { ANY_ENGINE, "Spread tokenizing over more processes" }) },
-    { "kv_transfer_slow", check_kv_transfer, NEEDS_REQUESTS,
+    { "handover_slow", check_handover, NEEDS_REQUESTS, .bar = BAR_OVERHEAD, .cause = CAUSE_HANDOVER,
+      .remedies = REMEDIES({ ANY_ENGINE, "Check the CPU and the connection pool of the proxy "
+                                         "between the prefill and decode nodes" }) },
+    { "kv_transfer_slow", check_kv_transfer, NEEDS_REQUESTS, .bar = BAR_OVERHEAD,
+      .cause = CAUSE_KV_TRANSFER,
       .remedies = REMEDIES(
           { ANY_ENGINE, "Check the RoCE links and the connect timeouts between the nodes" },
           { VLLM, "A layer-wise connector in --kv-transfer-config sends while it prefills",
             "vllm_ascend_version !kv_connector~Layerwise" }) },
-    { "prefix_cache_drop", check_prefix_cache, NEEDS_REQUESTS | NEEDS_STEPS,
-      .explains = "prefill_stall queue_saturated",
+    { "prefix_cache_drop", check_prefix_cache, NEEDS_REQUESTS | NEEDS_STEPS, .reach = REACH_PHASE,
+      .explains = "prefill_stall queue_saturated token_budget_full",
       .remedies = REMEDIES({ ANY_ENGINE, "Route each conversation to one replica" },
                            { SGLANG, "Set --schedule-policy lpm", "!schedule_policy=lpm" }) },
-    { "client_limited", check_client, NEEDS_REQUESTS,
+    { "client_limited", check_client, NEEDS_REQUESTS, .reach = REACH_PHASE,
       .remedies =
           REMEDIES({ ANY_ENGINE, "To measure the engine, run more clients, on another host" }) },
     { 0 },

@@ -1,188 +1,159 @@
-/* Why requests wait: too many of them, too little KV cache, or the wrong replica. */
+/* Why the scheduler kept requests waiting. */
+#include "analysis/diagnosis/holds.h"
 #include "analysis/diagnosis/rule.h"
 
-#define KV_FULL_USAGE 0.9
+#define CRITICAL_SHARE 0.1 /* of requests, preempted */
+#define UNEVEN_LOAD 1.5
 #define SIBLING_LOOKS_MAX 500
 
-/* NAN if the engine did not state it. */
-static double size_limit(const struct replica *replica)
-{
-    const char *text = replica_setting(replica, "max_num_seqs")
-                           ?: replica_setting(replica, "max_running_requests")
-                           ?: replica_setting(replica, "maxBatchSize");
-
-    return text ? strtod(text, NULL) : NAN;
-}
-
-/* Requests that arrived while the queue was never empty. */
-struct backlog {
-    struct cost cost;
-    double wait_ms, ttft_ms; /* medians */
-    bool is_burst;           /* they came at once, and then it only drained */
+struct medians {
+    double wait_ms, ttft_ms;
 };
 
-/* Its requests are those from `first` to the cursor. */
-static void measure_backlog(struct evaluation *evaluation, struct backlog *backlog,
-                            struct spool_cursor *timelines, size_t first)
+/* Of the requests that arrived while that cost was being paid. */
+static struct medians medians_during(struct evaluation *evaluation, const struct cost *cost)
 {
-    size_t end = timelines->index, most = first + (end - first) * 3 / 4;
-    int64_t length_ns = backlog->cost.end_ns - backlog->cost.start_ns;
     struct values waits = { 0 }, ttfts = { 0 };
 
-    for (size_t i = first; i < end; i++) {
-        const struct request_timeline *timeline = spool_at(timelines, i);
-
-        values_add(&waits, timeline_wait_ms(timeline));
+    TIMELINES_FOREACH(timeline, evaluation)
+    if (timeline->life.start_ns >= cost->start_ns && timeline->life.start_ns <= cost->end_ns) {
+        values_add(&waits, elapsed_ms(timeline->ready_ns, timeline->life.prefill_ns));
         values_add(&ttfts, elapsed_ms(timeline->life.start_ns, timeline->life.decode_ns));
-        if (i == most)
-            backlog->is_burst = timeline->life.start_ns - backlog->cost.start_ns < length_ns / 20;
     }
-    backlog->wait_ms = evaluation_median(evaluation, &waits);
-    backlog->ttft_ms = evaluation_median(evaluation, &ttfts);
+    return (struct medians){ evaluation_median(evaluation, &waits),
+                             evaluation_median(evaluation, &ttfts) };
 }
 
-/* Reads the one that begins at the cursor, and moves past it. False if it is short. */
-static bool read_backlog(struct evaluation *evaluation, struct spool_cursor *timelines,
-                         struct backlog *ret)
+/* The steps whose batches left requests, or parts of prompts, out for the rule's cause. */
+struct holds {
+    double time_ms;
+    struct tally sizes, usage;
+};
+
+static struct holds sum_holds(const struct evaluation *evaluation)
 {
-    const struct request_timeline *timeline = spool_peek(timelines);
-    size_t first = timelines->index;
+    struct holds holds = { 0 };
 
-    *ret = (struct backlog){ 0 };
-    do {
-        cost_charge(&ret->cost, 0, timeline_wait_ms(timeline));
-        cost_extend(&ret->cost, timeline->life.start_ns, timeline->life.prefill_ns);
-        timeline = spool_at(timelines, ++timelines->index);
-    } while (timeline && timeline->life.start_ns <= ret->cost.end_ns);
-    if (ret->cost.requests < 10 || ret->cost.worst_ms < 100)
-        return false;
-    measure_backlog(evaluation, ret, timelines, first);
-    return ret->wait_ms >= 100 && ret->wait_ms >= ret->ttft_ms / 2;
-}
-
-/* The cost of all long backlogs of one kind, with the medians of the worst. */
-static struct backlog sum_backlogs(struct evaluation *evaluation, bool is_burst)
-{
-    struct backlog sum = { 0 };
-    double worst_ms = 0;
-
-    for (struct spool_cursor timelines = spool_open(&evaluation->replica->timelines);
-         spool_peek(&timelines);) {
-        struct backlog backlog;
-
-        if (!read_backlog(evaluation, &timelines, &backlog) || backlog.is_burst != is_burst)
-            continue;
-
-        int64_t requests = sum.cost.requests + backlog.cost.requests;
-        cost_merge(&sum.cost, backlog.cost);
-        sum.cost.requests = requests;
-        if (backlog.cost.queue_ms > worst_ms) {
-            worst_ms = backlog.cost.queue_ms;
-            sum.wait_ms = backlog.wait_ms;
-            sum.ttft_ms = backlog.ttft_ms;
+    VECTOR_FOREACH (step, &evaluation->replica->steps)
+        if (step->batch && step->hold == evaluation->rule->cause) {
+            holds.time_ms += ms((double)step_ns(step));
+            tally_add(&holds.sizes, (double)batch_size(step->batch));
+            tally_add(&holds.usage, step->batch->kv_usage);
         }
-    }
-    return sum;
+    return holds;
 }
 
 static const char *check_queue(struct evaluation *evaluation)
 {
-    const struct replica *replica = evaluation->replica;
-    struct backlog sum = sum_backlogs(evaluation, false);
-    struct tally sizes = { 0 };
+    struct cost cost = evaluation_entry(evaluation);
 
-    /* Random arrivals leave short queues now and then in an engine that keeps up. */
-    if (sum.cost.queue_ms <= 0.1 * replica->request_ms && sum.wait_ms < 1000)
+    if (!evaluation_is_large(evaluation, &cost))
         return CHECKED;
-    VECTOR_FOREACH (step, &replica->steps)
-        if (step->batch && step->waiting > 0)
-            tally_add(&sizes, (double)batch_size(step->batch));
-    report(evaluation, SEVERITY_WARNING, sum.cost,
-           EVIDENCE({ "median_wait_ms", sum.wait_ms }, { "median_ttft_ms", sum.ttft_ms },
-                    { "longest_wait_ms", sum.cost.worst_ms },
-                    { "mean_batch_size", tally_mean(&sizes) },
-                    { "batch_size_limit", size_limit(replica) }),
-           "More requests came than the engine could take: %ld queued, for a median of %.0f ms.",
-           (long)sum.cost.requests, sum.wait_ms);
+
+    struct medians medians = medians_during(evaluation, &cost);
+    struct holds holds = sum_holds(evaluation);
+    report(
+        evaluation, SEVERITY_WARNING, cost,
+        EVIDENCE({ "median_wait_ms", medians.wait_ms }, { "median_ttft_ms", medians.ttft_ms },
+                 { "longest_wait_ms", cost.worst_ms },
+                 { "mean_batch_size", tally_mean(&holds.sizes) },
+                 { "batch_size_limit", replica_limit(evaluation->replica, sequence_limits).value }),
+        "More requests came than the engine could take: %ld queued, for a mean of %.0f ms.",
+        (long)cost.requests, cost_mean_ms(&cost));
     return CHECKED;
 }
 
 static const char *check_burst(struct evaluation *evaluation)
 {
-    struct backlog sum = sum_backlogs(evaluation, true);
+    struct cost cost = evaluation->stretch->entries.burst;
 
-    if (sum.cost.queue_ms > 0.25 * evaluation->replica->request_ms)
-        report(
-            evaluation, SEVERITY_INFO, sum.cost,
-            EVIDENCE({ "median_wait_ms", sum.wait_ms }, { "longest_wait_ms", sum.cost.worst_ms }),
-            "%ld requests arrived at once, and waited a median of %.0f ms for their turn.",
-            (long)sum.cost.requests, sum.wait_ms);
+    if (evaluation_is_large(evaluation, &cost))
+        report(evaluation, SEVERITY_INFO, cost,
+               EVIDENCE({ "median_wait_ms", medians_during(evaluation, &cost).wait_ms },
+                        { "longest_wait_ms", cost.worst_ms }),
+               "%ld requests arrived at once, and waited a mean of %.0f ms for their turn.",
+               (long)cost.requests, cost_mean_ms(&cost));
     return CHECKED;
 }
 
-/* The waits in steps that had room for more requests, but no cache for them. */
-static struct cost cost_of_full_cache(struct evaluation *evaluation, struct tally *usage)
+static const char *check_budget(struct evaluation *evaluation)
 {
-    const struct replica *replica = evaluation->replica;
-    double limit = size_limit(replica);
+    struct limit budget = replica_limit(evaluation->replica, token_budgets);
+    struct cost cost = evaluation_entry(evaluation);
 
-    VECTOR_FOREACH (step, &replica->steps) {
-        const struct batch *batch = step->batch;
+    if (!budget.setting && cost.requests == 0)
+        return "the engine stated no token budget";
+    if (!evaluation_is_large(evaluation, &cost))
+        return CHECKED;
 
-        if (!batch || !(batch->kv_usage >= KV_FULL_USAGE) || step->waiting == 0 ||
-            (double)batch_size(batch) >= limit)
-            continue;
-        evaluation_lose(evaluation, step, (double)step_ns(step));
-        tally_add(usage, batch->kv_usage);
-    }
-    return evaluation_cost(evaluation, PAID_IN_QUEUE);
+    double steps = (double)sum_holds(evaluation).sizes.count;
+    const struct evidence *evidence = EVIDENCE(
+        { "setting", .json = json_pack("s?", budget.setting ? budget.setting->name : NULL) },
+        { "budget_tokens", budget.value }, { "full_steps", steps },
+        { "ttft_share", evaluation_ttft_share(evaluation, &cost) });
+    if (budget.setting)
+        report(evaluation, SEVERITY_WARNING, cost, evidence,
+               "%.0f steps were full at %s %.0f, which added a mean of %.0f ms to the TTFT of %ld "
+               "requests.",
+               steps, budget.setting->flag, budget.value, cost_mean_ms(&cost), (long)cost.requests);
+    else
+        report(evaluation, SEVERITY_WARNING, cost, evidence,
+               "%.0f steps had no room for more tokens, which added a mean of %.0f ms to the TTFT "
+               "of %ld requests.",
+               steps, cost_mean_ms(&cost), (long)cost.requests);
+    return CHECKED;
 }
 
 static const char *check_kv_full(struct evaluation *evaluation)
 {
-    struct tally known = { 0 }, usage = { 0 };
+    struct cost cost = evaluation_entry(evaluation);
+    struct holds holds = sum_holds(evaluation);
+    bool has_usage = cost.requests > 0;
 
     VECTOR_FOREACH (step, &evaluation->replica->steps)
-        tally_add(&known, step->batch ? step->batch->kv_usage : NAN);
-    if (known.count == 0)
-        return "the engine reported no KV-cache use";
-
-    struct cost cost = cost_of_full_cache(evaluation, &usage);
-    if (cost.lost_ms >= 5000)
-        report(evaluation, SEVERITY_WARNING, cost,
-               EVIDENCE({ "full_s", cost.lost_ms / 1000 }, { "mean_kv_usage", tally_mean(&usage) },
-                        { "threshold", KV_FULL_USAGE }),
-               "The KV cache was full for %.1f s, so requests waited while batches had room.",
-               cost.lost_ms / 1000);
-    return CHECKED;
+        has_usage |= step->batch && !isnan(step->batch->kv_usage);
+    report(
+        evaluation, SEVERITY_WARNING, cost,
+        EVIDENCE({ "full_s", holds.time_ms / 1000 }, { "mean_kv_usage", tally_mean(&holds.usage) }),
+        "The KV cache was full for %.1f s, so requests waited while batches had room.",
+        holds.time_ms / 1000);
+    return has_usage ? CHECKED : "the engine reported no KV-cache use";
 }
 
 static const char *check_preemption(struct evaluation *evaluation)
 {
     const struct replica *replica = evaluation->replica;
-    struct cost cost = { 0 };
-    int64_t last = -1;
-    double preempted = 0, recomputed = 0;
+    struct spool_cursor all = spool_open(&replica->preemptions);
+    struct cost cost = evaluation_entry(evaluation);
+    double preempted = 0, preemptions = 0, recomputed = 0;
 
-    SPOOL_FOREACH (preemption, &replica->preemptions) {
-        cost_charge(&cost, elapsed_ms(preemption->start_ns, preemption->end_ns), 0);
-        cost_extend(&cost, preemption->start_ns, preemption->end_ns);
-        recomputed += (double)preemption->recomputed_tokens;
-        preempted += preemption->request != last;
-        last = preemption->request;
-    }
-
-    double share = preempted / (double)replica->timelines.count;
-    if (share < 0.01)
+    if (replica->preemptions.count == 0)
         return CHECKED;
+    TIMELINES_FOREACH(timeline, evaluation)
+    {
+        const struct preemption *each;
+
+        preempted += timeline->is_preempted;
+        for (all.index = timeline->first_preemption;
+             timeline->is_preempted && (each = spool_next(&all)) &&
+             each->request == timeline->request;
+             preemptions++) {
+            cost_extend(&cost, each->start_ns, each->end_ns);
+            recomputed += (double)each->recomputed_tokens;
+        }
+    }
+    if (preempted == 0)
+        return CHECKED;
+
+    double requests = evaluation->stretch->entries.requests;
     cost.requests = (int64_t)preempted;
-    cost_merge(&cost, cost_of_full_cache(evaluation, &(struct tally){ 0 }));
-    report(evaluation, share >= 0.1 ? SEVERITY_CRITICAL : SEVERITY_WARNING, cost,
-           EVIDENCE({ "preempted_requests", preempted }, { "preempted_share", share },
-                    { "threshold", 0.01 }, { "preemptions", (double)replica->preemptions.count },
+    cost_merge(&cost, evaluation->stretch->entries.of[CAUSE_KV_FULL]);
+    report(evaluation,
+           preempted >= CRITICAL_SHARE * requests ? SEVERITY_CRITICAL : SEVERITY_WARNING, cost,
+           EVIDENCE({ "preempted_requests", preempted },
+                    { "preempted_share", preempted / requests }, { "preemptions", preemptions },
                     { "recomputed_tokens", replica->chunks.count ? recomputed : NAN }),
-           "The KV cache ran out, and %.0f of %zu requests were preempted.", preempted,
-           replica->timelines.count);
+           "The KV cache ran out, and %.0f of %.0f requests were preempted.", preempted, requests);
     return CHECKED;
 }
 
@@ -232,20 +203,18 @@ static const char *check_balance(struct evaluation *evaluation)
             load = excess_load(&siblings, step);
             next_look_ns = step->begin_ns + replica->busy_ns / SIBLING_LOOKS_MAX;
         }
-        if (load >= 1.5) {
+        if (load >= UNEVEN_LOAD) {
             evaluation_lose(evaluation, step, (double)step_ns(step));
             tally_add(&excess, load);
         }
     }
 
     struct cost cost = evaluation_cost(evaluation, PAID_IN_QUEUE);
-    if (cost.lost_ms >= 10000)
-        report(evaluation, SEVERITY_WARNING, cost,
-               EVIDENCE({ "load_over_mean", tally_mean(&excess) }, { "threshold", 1.5 },
-                        { "uneven_s", cost.lost_ms / 1000 }),
-               "One of %ld replicas had %.1f times the mean load and a queue for %.0f s, while "
-               "another had room.",
-               (long)siblings.count, tally_mean(&excess), cost.lost_ms / 1000);
+    report(evaluation, SEVERITY_WARNING, cost,
+           EVIDENCE({ "load_over_mean", tally_mean(&excess) }, { "uneven_s", cost.lost_ms / 1000 }),
+           "One of %ld replicas had %.1f times the mean load and a queue for %.0f s, while "
+           "another had room.",
+           (long)siblings.count, tally_mean(&excess), cost.lost_ms / 1000);
     return CHECKED;
 }
 
@@ -260,27 +229,61 @@ static const char *check_balance(struct evaluation *evaluation)
 // clang-format on
 
 const struct rule scheduler_rules[] = {
-    { "queue_saturated", check_queue, NEEDS_REQUESTS,
+    { "queue_saturated", check_queue, NEEDS_REQUESTS, .bar = BAR_WAIT, .cause = CAUSE_QUEUED,
       .remedies = REMEDIES(
           { ANY_ENGINE, "Add replicas, or send less" },
           { VLLM, "If batches are at their limit, raise --max-num-seqs", NULL, "max_num_seqs" },
           { SGLANG, "If batches are at their limit, raise --max-running-requests", NULL,
             "max_running_requests" },
           { MINDIE, "If batches are at their limit, raise maxBatchSize", NULL, "maxBatchSize" }) },
-    { "arrival_burst", check_burst, NEEDS_REQUESTS,
+    { "arrival_burst", check_burst, NEEDS_REQUESTS, .bar = BAR_WAIT,
       .remedies = REMEDIES({ ANY_ENGINE, "TTFT measures this burst more than the engine: give the "
                                          "load test a request rate or a limit on concurrency" }) },
-    { "kv_preemption", check_preemption, NEEDS_REQUESTS,
+    { "token_budget_full", check_budget, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_WAIT,
+      .cause = CAUSE_TOKEN_BUDGET, .explains = "queue_saturated",
+      .remedies = REMEDIES(
+          { ANY_ENGINE, "Raise --max-num-batched-tokens", "max_num_batched_tokens",
+            "max_num_batched_tokens" },
+          { SGLANG, "Raise --chunked-prefill-size", "!chunked_prefill_size=-1",
+            "chunked_prefill_size" },
+          { SGLANG, "Keep --max-prefill-tokens at least as large", "!chunked_prefill_size=-1",
+            "max_prefill_tokens" },
+          { SGLANG, "Raise --max-prefill-tokens", "chunked_prefill_size=-1", "max_prefill_tokens" },
+          { MINDIE, "Raise maxPrefillTokens", NULL, "maxPrefillTokens" },
+          { ANY_ENGINE,
+            "A larger budget takes fewer steps for a prompt, and makes those longer" }) },
+    { "kv_preemption", check_preemption, NEEDS_REQUESTS, .bar = BAR_PAUSE, .cause = CAUSE_PREEMPTED,
       .explains = "kv_full queue_saturated arrival_burst prefill_stall",
       .remedies = REMEDIES(
           MORE_KV_CACHE, { VLLM, "To admit fewer, raise --watermark", "watermark", "watermark" },
           { VLLM, "To admit fewer, lower --max-num-seqs", "!watermark", "max_num_seqs" },
           { SGLANG, "To admit fewer, raise --schedule-conservativeness", NULL,
             "schedule_conservativeness" }) },
-    { "kv_full", check_kv_full, NEEDS_REQUESTS | NEEDS_STEPS,
-      .explains = "queue_saturated arrival_burst", .remedies = REMEDIES(MORE_KV_CACHE) },
-    { "dp_imbalance", check_balance, NEEDS_REQUESTS | NEEDS_STEPS,
-      .explains = "queue_saturated kv_full",
+    { "kv_full", check_kv_full, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_WAIT,
+      .cause = CAUSE_KV_FULL, .explains = "queue_saturated arrival_burst",
+      .remedies = REMEDIES(MORE_KV_CACHE) },
+    { "pickup_slow", check_wait, NEEDS_REQUESTS, .bar = BAR_WAIT, .cause = CAUSE_PICKUP,
+      .remedies = REMEDIES(
+          { ANY_ENGINE,
+            "A new request waits for the step in flight, so shorter steps let it in sooner" },
+          { VLLM, "Lower --num-scheduler-steps", "num_scheduler_steps !num_scheduler_steps=1",
+            "num_scheduler_steps" }) },
+    { "adapter_wait", check_wait, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_OVERHEAD,
+      .cause = CAUSE_ADAPTER,
+      .remedies = REMEDIES({ VLLM, "Raise --max-loras", NULL, "max_loras" },
+                           { SGLANG, "Raise --max-loras-per-batch", NULL, "max_loras_per_batch" },
+                           { ANY_ENGINE, "Route each adapter's requests to one replica" }) },
+    { "grammar_wait", check_wait, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_OVERHEAD,
+      .cause = CAUSE_GRAMMAR,
+      .remedies = REMEDIES(
+          { ANY_ENGINE, "Reuse schemas, so that each is compiled once, or make them simpler" }) },
+    { "scheduler_policy", check_wait, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_WAIT,
+      .cause = CAUSE_POLICY,
+      .remedies =
+          REMEDIES({ ANY_ENGINE,
+                     "Look for a setting that delays prefills, or limits how many run at once" }) },
+    { "dp_imbalance", check_balance, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_WAIT,
+      .explains = "queue_saturated kv_full token_budget_full",
       .remedies = REMEDIES(
           { ANY_ENGINE, "Check how the router spreads requests" },
           { SGLANG, "Set --load-balance-method total_tokens", "!load_balance_method=total_tokens" },

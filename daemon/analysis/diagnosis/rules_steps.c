@@ -1,23 +1,48 @@
 /* Steps that took longer than steps like them, or did work that nobody wanted. */
+#include <inttypes.h>
+
 #include "analysis/diagnosis/rule.h"
 #include "base/text.h"
 
 #define LONG_PROMPT_FACTOR 8
+#define PROMPT_LOAD_SHARE 0.5
 #define JUMP_STEPS 20
 #define EAGER_FACTOR 1.25
 #define COLD_STEPS 20
-#define COLD_FACTOR 5
 
 struct prompt {
     request_key request;
     int64_t tokens; /* INT64_MIN if there is none */
 };
 
+/* The step of the cursor's chunk, which it moves past. NULL after the stretch's last. */
+static const struct step *next_chunk(const struct replica *replica, struct spool_cursor *chunks,
+                                     const struct chunk **ret)
+{
+    *ret = spool_next(chunks);
+    return *ret && (*ret)->step - replica->skipped_steps < replica->steps.count
+               ? &replica->steps.items[(*ret)->step - replica->skipped_steps]
+               : NULL;
+}
+
+static void open_chunks(const struct replica *replica, struct spool_cursor *chunks)
+{
+    *chunks = spool_open(&replica->chunks);
+    chunks->index =
+        spool_count_before(&replica->chunks, chunk, chunk->step < replica->skipped_steps);
+}
+
 /* Of that one and those that were prefilled in the steps that lost time so far. */
 static struct prompt longest_prompt(const struct evaluation *evaluation, struct prompt longest)
 {
-    SPOOL_FOREACH (chunk, &evaluation->replica->chunks)
-        if (evaluation->lost_ns[chunk->step] > 0 && chunk->input_tokens > longest.tokens)
+    const struct replica *replica = evaluation->replica;
+    struct spool_cursor chunks;
+    const struct chunk *chunk;
+
+    open_chunks(replica, &chunks);
+    for (const struct step *step; (step = next_chunk(replica, &chunks, &chunk));)
+        if (evaluation->lost_ns[step - replica->steps.items] > 0 &&
+            chunk->input_tokens > longest.tokens)
             longest = (struct prompt){ chunk->request, chunk->input_tokens };
     return longest;
 }
@@ -34,7 +59,7 @@ static void lose_token_gaps(struct evaluation *evaluation, double limit_ns)
             continue;
         for (; first <= step; first++)
             if (gap_ns >= limit_ns)
-                evaluation_lose(evaluation, first, (double)first->prefill_ns);
+                evaluation_lose(evaluation, first, (double)step_stalling_ns(first));
         gap_ns = 0;
     }
 }
@@ -44,31 +69,51 @@ static void lose_long_prompts(struct evaluation *evaluation)
 {
     const struct replica *replica = evaluation->replica;
     struct values lengths = { 0 };
+    struct spool_cursor chunks;
+    const struct chunk *chunk;
 
-    SPOOL_FOREACH (timeline, &replica->timelines)
-        values_add(&lengths, count_or_nan(timeline->input_tokens));
+    TIMELINES_FOREACH(timeline, evaluation)
+    values_add(&lengths, count_or_nan(timeline->input_tokens));
 
     double long_tokens = LONG_PROMPT_FACTOR * evaluation_median(evaluation, &lengths);
-    SPOOL_FOREACH (chunk, &replica->chunks) {
-        const struct step *step = &replica->steps.items[chunk->step];
-
+    open_chunks(replica, &chunks);
+    for (const struct step *step; (step = next_chunk(replica, &chunks, &chunk));)
         if (chunk->input_tokens >= long_tokens)
             evaluation_lose(evaluation, step,
-                            (double)step->prefill_ns *
+                            (double)step_stalling_ns(step) *
                                 ratio(chunk->tokens, step->batch->prefill_tokens));
-    }
+}
+
+/* Of the ledger's decoding. */
+static double prompts_share(const struct evaluation *evaluation)
+{
+    const struct ledger_side *decode = &evaluation->stretch->entries.ledger.decode;
+
+    return ratio(decode->time_ns[CAUSE_PREFILL_STALL], ledger_side_ns(decode));
+}
+
+/* Then it is no prompt's fault: the load is like that. */
+static void note_prompt_load(struct evaluation *evaluation)
+{
+    VECTOR_FOREACH (step, &evaluation->replica->steps)
+        if (step->batch)
+            evaluation_lose(evaluation, step, (double)step_stalling_ns(step));
+
+    struct cost cost = evaluation_cost(evaluation, PAID_IN_DECODE);
+    report(
+        evaluation, SEVERITY_INFO, cost, EVIDENCE({ "decode_share", prompts_share(evaluation) }),
+        "%.0f %% of the time between tokens went to other requests' prompts, though none of them "
+        "stood out.",
+        100 * prompts_share(evaluation));
 }
 
 static const char *check_prefill_stall(struct evaluation *evaluation)
 {
     struct values steps = { 0 };
-    double decode_ms = 0;
 
     VECTOR_FOREACH (step, &evaluation->replica->steps)
         if (step->batch && step->batch->decode_size > 0)
             values_add(&steps, (double)step_work_ns(step));
-    SPOOL_FOREACH (timeline, &evaluation->replica->timelines)
-        decode_ms += elapsed_ms(timeline->life.decode_ns, timeline->life.end_ns);
 
     double usual_ns = evaluation_median(evaluation, &steps);
     if (isnan(usual_ns))
@@ -77,20 +122,23 @@ static const char *check_prefill_stall(struct evaluation *evaluation)
 
     struct prompt longest = longest_prompt(evaluation, (struct prompt){ .tokens = INT64_MIN });
     struct cost cost = evaluation_cost(evaluation, PAID_IN_DECODE);
-    double share = ratio(cost.running_ms, decode_ms);
+    double share = ratio(cost.running_ms, evaluation->stretch->running_ms);
 
     lose_long_prompts(evaluation);
     longest = longest_prompt(evaluation, longest);
     cost_merge(&cost, evaluation_cost(evaluation, PAID_IN_QUEUE));
-    if (longest.tokens == INT64_MIN || !(share >= 0.05 || cost.worst_ms >= 2000))
+    if (longest.tokens == INT64_MIN || !evaluation_is_large(evaluation, &cost)) {
+        if (prompts_share(evaluation) >= PROMPT_LOAD_SHARE)
+            note_prompt_load(evaluation);
         return CHECKED;
+    }
 
     char length[48] = "";
     if (longest.tokens > 0)
         snprintf(length, sizeof(length), " of up to %ld tokens", (long)longest.tokens);
     report(evaluation, SEVERITY_WARNING, cost,
-           EVIDENCE({ "decode_share", share }, { "threshold", 0.05 },
-                    { "usual_step_ms", ms(usual_ns) }, { "worst_request_ms", cost.worst_ms },
+           EVIDENCE({ "decode_share", share }, { "usual_step_ms", ms(usual_ns) },
+                    { "worst_request_ms", cost.worst_ms },
                     { "longest_prompt",
                       .json = deployment_request_name(evaluation->deployment, longest.request) },
                     { "longest_prompt_tokens", count_or_nan(longest.tokens) }),
@@ -282,43 +330,71 @@ static const char *check_graph_miss(struct evaluation *evaluation)
     return CHECKED;
 }
 
-/* What a step took beyond the usual, if that was several times the usual. */
-static double spike_ns(const struct step *step)
+/* Whether the window began with the engine's first steps, or the engine does not count them. */
+static bool began_cold(struct evaluation *evaluation)
 {
-    int64_t took_ns =
-        step_work_ns(step) + step->step_lost_ns[LOSS_COMPILE] + step->step_lost_ns[LOSS_STALL];
+    AUTO_FREE char *sql = text_format(
+        "SELECT engine_step FROM batch_rows WHERE scheduler = %" PRId64 " ORDER BY step LIMIT 1",
+        evaluation->replica->scheduler);
+    int64_t number = 0;
+    int r = sql ? rows_integer(evaluation->deployment->session, sql, &number, evaluation->error)
+                : error_no_memory(evaluation->error);
 
-    return step->batch && took_ns / COLD_FACTOR >= step->usual_ns
-               ? (double)(took_ns - step->usual_ns)
-               : 0;
+    evaluation->failure = MIN(evaluation->failure, r);
+    return number <= COLD_STEPS;
 }
 
+/* A slow step is cold if no step of its kind has yet run at the usual pace. */
 static const char *check_cold_start(struct evaluation *evaluation)
 {
     const struct replica *replica = evaluation->replica;
-    double first_ns = 0, later_ns = 0, steps = 0;
+    bool is_warm[2] = { false, false };
+    double steps = 0;
 
-    if (replica->steps.count < 3 * COLD_STEPS)
+    if (replica->step_count < 3 * COLD_STEPS)
         return "there are too few steps";
-    for (size_t i = 0; i < replica->steps.count; i++) {
-        double spike = spike_ns(&replica->steps.items[i]);
+    for (size_t i = 0; i + replica->skipped_steps < COLD_STEPS && i < replica->steps.count; i++) {
+        const struct step *step = &replica->steps.items[i];
+        int64_t stood_ns = step_lost_ns(step, LOSS_STALL) + step_lost_ns(step, LOSS_COMPILE);
 
-        if (i >= COLD_STEPS) {
-            later_ns = fmax(later_ns, spike);
-        } else if (spike > 0) {
-            first_ns = fmax(first_ns, spike);
-            evaluation->lost_ns[i] = spike;
-            steps++;
-        }
+        if ((is_warm[step_only_decodes(step)] |= stood_ns == 0))
+            continue;
+        evaluation_lose(evaluation, step, (double)(stood_ns + step->excess_ns));
+        steps++;
     }
 
     struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
-    if (cost.lost_ms >= 100 && later_ns < first_ns / 2)
-        report(
-            evaluation, SEVERITY_INFO, cost,
-            EVIDENCE({ "steps", steps }, { "lost_ms", cost.lost_ms }, { "threshold", COLD_FACTOR }),
-            "%.0f of the first steps took %.0f ms more than later ones like them.", steps,
-            cost.lost_ms);
+    if (steps > 0 && began_cold(evaluation))
+        report(evaluation, SEVERITY_INFO, cost,
+               EVIDENCE({ "steps", steps }, { "lost_ms", cost.lost_ms }),
+               "%.0f of the first steps took %.0f ms more than later ones like them.", steps,
+               cost.lost_ms);
+    return CHECKED;
+}
+
+static const char *check_unexplained(struct evaluation *evaluation)
+{
+    double steps = 0, usual_ns = 0, lost_ns = 0;
+    struct step_split split;
+
+    VECTOR_FOREACH (step, &evaluation->replica->steps) {
+        if (step->excess_ns == 0)
+            continue;
+        step_split(step, &split);
+        evaluation_lose(evaluation, step, (double)split.work[CAUSE_UNEXPLAINED]);
+        steps++;
+        usual_ns += (double)step->usual_ns;
+        lost_ns += (double)split.work[CAUSE_UNEXPLAINED];
+    }
+
+    struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
+    report(
+        evaluation, SEVERITY_WARNING, cost,
+        EVIDENCE({ "steps", steps }, { "usual_step_ms", ms(usual_ns) / steps },
+                 { "excess_ms_per_step", ms(lost_ns) / steps }),
+        "%.0f steps took %.1f ms more than the %.1f ms of others like them, and nothing that was "
+        "recorded says why.",
+        steps, ms(lost_ns) / steps, ms(usual_ns) / steps);
     return CHECKED;
 }
 
@@ -355,8 +431,8 @@ static const char *check_speculation(struct evaluation *evaluation)
 }
 
 const struct rule step_rules[] = {
-    { "prefill_stall", check_prefill_stall, NEEDS_REQUESTS | NEEDS_STEPS,
-      .explains = "queue_saturated",
+    { "prefill_stall", check_prefill_stall, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_FAULT,
+      .explains = "queue_saturated token_budget_full pickup_slow",
       .remedies =
           REMEDIES({ VLLM, "Turn on --enable-chunked-prefill", "enable_chunked_prefill=false" },
                    { VLLM, "Lower --max-num-batched-tokens", NULL, "max_num_batched_tokens" },
@@ -364,7 +440,8 @@ const struct rule step_rules[] = {
                    { SGLANG, "Turn on --enable-mixed-chunk", "enable_mixed_chunk=false" },
                    { MINDIE, "Turn on the splitfuse plug-in", "!enableSplit=true" },
                    { ANY_ENGINE, "Serve long prompts on a replica of their own" }) },
-    { "graph_miss", check_graph_miss, NEEDS_STEPS, .explains = SLOWS_ALL " host_bound",
+    { "graph_miss", check_graph_miss, NEEDS_STEPS, .cause = CAUSE_GRAPH_MISS,
+      .explains = SLOWS_ALL " host_bound",
       .remedies =
           REMEDIES({ VLLM, "Extend cudagraph_capture_sizes in --compilation-config",
                      "!enforce_eager=true", "cudagraph_capture_sizes" },
@@ -373,10 +450,15 @@ const struct rule step_rules[] = {
                    { SGLANG, "Raise --cuda-graph-max-bs-decode", "disable_decode_cuda_graph=false",
                      "cuda_graph_max_bs_decode" },
                    { ANY_ENGINE, "Graphs must cover the largest batch, with its draft tokens" }) },
-    { "cold_start", check_cold_start, NEEDS_STEPS, .explains = "queue_saturated graph_compile",
+    { "cold_start", check_cold_start, NEEDS_STEPS, .cause = CAUSE_COLD_START,
+      .explains = SLOWS_ALL " graph_compile",
       .remedies =
           REMEDIES({ ANY_ENGINE, "Warm the engine up first, or start the window with a delay" }) },
-    { "spec_decode_wasted", check_speculation, NEEDS_STEPS, .explains = "queue_saturated",
+    { "unexplained", check_unexplained, NEEDS_STEPS, .bar = BAR_NOISE, .explains = SLOWS_ALL,
+      .remedies = REMEDIES({ ANY_ENGINE, "Look for what else used the cards or the host then, and "
+                                         "record the operators of a slow and of a usual time" }) },
+    { "spec_decode_wasted", check_speculation, NEEDS_STEPS,
+      .explains = "queue_saturated token_budget_full",
       .remedies = REMEDIES({ VLLM, "Lower num_speculative_tokens in --speculative-config",
                              "!num_speculative_tokens=1", "num_speculative_tokens" },
                            { SGLANG, "Lower --speculative-num-steps", "!speculative_num_steps=1",

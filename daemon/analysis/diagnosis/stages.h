@@ -18,11 +18,13 @@ bool steps_lay_out(const struct deployment *deployment, struct replica *replica)
 bool preemptions_end(struct replica *replica);
 /* losses.c: what each step lost to pauses and stalls. */
 bool losses_book(struct replica *replica);
+/* holds.c: why each batch left requests out. */
+void holds_find(struct replica *replica);
 /* ranks.c: books LOSS_RANK, and as LOSS_HOST the devices' gaps; and notes each launch_ns. */
 bool ranks_book(struct replica *replica);
 /* stack_losses.c: books more of both, where only the stacks show them. */
 bool stack_losses_book(const struct deployment *deployment, struct replica *replica);
-/* baseline.c: each step's usual_ns and prefill_ns. */
+/* baseline.c: each step's usual_ns, excess_ns and prompts_ns. */
 bool baseline_measure(struct replica *replica);
 
 /* Calls `add`, which is false without memory, for each row. */

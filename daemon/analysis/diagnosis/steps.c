@@ -83,25 +83,10 @@ static void count_over(int32_t *changes, uint32_t first, uint32_t end)
     }
 }
 
-/* As replica_step_at(), but quick if that step lies a little after `*near`, which it then becomes.
- */
-static uint32_t step_near(const struct replica *replica, int64_t time_ns, uint32_t *near)
-{
-    const struct step *steps = replica->steps.items;
-    size_t first = *near > 0 && steps[*near - 1].end_ns <= time_ns ? *near : 0, count = 1;
-
-    for (; first + count <= replica->steps.count && steps[first + count - 1].end_ns <= time_ns;
-         count *= 2)
-        first += count;
-
-    VECTOR(const struct step) rest = { steps + first, MIN(count, replica->steps.count - first) };
-    return *near = first + vector_count_before(&rest, step, step->end_ns <= time_ns);
-}
-
 /* The first step that begins at `time_ns` or later. */
 static uint32_t step_from(const struct replica *replica, int64_t time_ns, uint32_t *near)
 {
-    uint32_t index = step_near(replica, time_ns - 1, near);
+    uint32_t index = replica_step_near(replica, time_ns - 1, near);
 
     return index + (index < replica->steps.count && replica->steps.items[index].begin_ns < time_ns);
 }
@@ -115,14 +100,14 @@ static bool place_timeline(struct replica *replica, const struct request_timelin
 {
     const struct life *life = &timeline->life;
     int64_t leaves_ns = leaving_ns(replica, timeline);
-    uint32_t near = step_near(replica, life->start_ns - 1, last_start);
+    uint32_t near = replica_step_near(replica, life->start_ns - 1, last_start);
     uint32_t ready = step_from(replica, timeline->ready_ns, &near);
     struct request_steps at = { .wait_ns = life->prefill_ns - timeline->ready_ns,
                                 .prefill_ns = life->decode_ns - life->prefill_ns,
                                 .decode_ns = life->end_ns - life->decode_ns };
 
-    at.ready = step_near(replica, timeline->ready_ns, &near);
-    at.first = step_near(replica, life->prefill_ns, &near);
+    at.ready = replica_step_near(replica, timeline->ready_ns, &near);
+    at.first = replica_step_near(replica, life->prefill_ns, &near);
     at.decode = step_from(replica, life->decode_ns, &near);
     at.end = step_from(replica, leaves_ns, &near);
     if (replica->has_steps && leaves_ns == replica->steps.items[replica->steps.count - 1].end_ns)
@@ -161,7 +146,7 @@ static void count_occupancy(struct replica *replica, const struct occupancy *occ
             step->from_ns = step[-1].end_ns;
             step->gap_lost_ns[LOSS_HOST] = step->batch ? step->begin_ns - step->from_ns : 0;
         }
-        if (step->batch || step->running > 0 || replica->timelines.count == 0)
+        if (replica_is_busy(replica, step))
             replica->busy_ns += step_ns(step);
     }
 }
@@ -201,6 +186,8 @@ bool steps_lay_out(const struct deployment *deployment, struct replica *replica)
     replica->request_ms = 0;
     if (!(replica->has_steps ? add_steps : add_slices)(deployment, replica))
         return false;
+
+    replica->step_count = replica->steps.count;
 
     size_t size = replica->steps.count + 1;
     AUTO_FREE int32_t *changes = calloc(3 * size, sizeof(*changes));

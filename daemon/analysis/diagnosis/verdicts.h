@@ -6,9 +6,10 @@
 struct verdict {
     const struct rule *rule;
     const struct replica *replica;
+    int phase; /* an index in the workload, or SCOPE_ANY */
     enum severity severity;
     struct cost cost;
-    json_t *title, *evidence;
+    json_t *title, *evidence;   /* the former is an array of sentences */
     json_t *advice;             /* a sentence before the rule's remedies, or NULL */
     const struct verdict *root; /* that explains it, or NULL */
 };
@@ -19,8 +20,21 @@ struct verdicts {
 
 void verdicts_clear(struct verdicts *verdicts);
 
-/* The findings, the costliest first. NULL without memory. */
-json_t *verdicts_describe(struct verdicts *verdicts, const struct deployment *deployment);
+/* Whether any from that index on is more than a note. */
+bool verdicts_warn(const struct verdicts *verdicts, size_t first);
+
+/* Before they are ranked. */
+void verdicts_drop(struct verdicts *verdicts, size_t first, size_t end);
+
+/* Finds out which are only effects of others. */
+void verdicts_rank(struct verdicts *verdicts);
+
+/*
+ * The findings of a phase, or of SCOPE_ANY: warnings before notes, and then the costliest first.
+ * NULL without memory.
+ */
+json_t *verdicts_describe(const struct verdicts *verdicts, const struct deployment *deployment,
+                          int phase);
 
 /* Whether `word` is among the space-separated `words`, which may be NULL. */
 bool words_have(const char *words, const char *word);

@@ -90,7 +90,8 @@ int selection_new(struct selection **ret, struct session *session, const json_t 
     if (r >= 0)
         r = read_part(selection, session, params, error);
     if (r >= 0)
-        r = preparation_begin(&selection->preparation, &selection->workload, session, error);
+        r = preparation_begin(&selection->preparation, &selection->workload, session, RANGE_ALL,
+                              error);
     if (r >= 0)
         r = preparation_finish(selection->preparation, &selection->deployment, error);
     if (r >= 0)

@@ -18,7 +18,7 @@
 const struct param summary_params[] = {
     { "ttft_limit", PARAM_DURATION, 1e-6, 86400, .help = "goodput: the longest good TTFT" },
     { "tpot_limit", PARAM_DURATION, 1e-6, 86400, .help = "goodput: the longest good TPOT" },
-    { "max_findings", PARAM_INTEGER, 0, 100, .help = "so many findings; 0 skips the diagnosis" },
+    { "max_findings", PARAM_INTEGER, 0, 100, .help = "so many findings; 0 skips the rules" },
     { "peak_tflops", PARAM_NUMBER, 1, 1e5, .help = "a chip's peak in 16-bit matrix products" },
     { "peak_gb_per_s", PARAM_NUMBER, 1, 1e6, .help = "a chip's peak memory bandwidth" },
     { 0 },
@@ -44,6 +44,7 @@ struct group {
 
 struct summary {
     struct session *session;
+    struct range part;
     struct limits limits;
     struct peaks peaks; /* as given */
     size_t max_findings;
@@ -51,7 +52,8 @@ struct summary {
     struct timeline *sketch;
     struct counters *counters;
     struct preparation *preparation;
-    struct gauges *gauges; /* only for findings */
+    struct gauges *gauges;
+    json_t *diagnosis;
     bool has_live_traffic; /* in any group */
     size_t group_count;
     struct group *groups;
@@ -62,6 +64,7 @@ static void summary_free(struct summary *summary)
 {
     if (!summary)
         return;
+    json_decref(summary->diagnosis);
     preparation_free(summary->preparation);
     timeline_free(summary->sketch);
     workload_free(summary->workload);
@@ -225,8 +228,7 @@ static void add_sample(void *context, const struct series *series, int64_t time_
     struct summary *summary = context;
 
     meters_add_sample(&summary->meters, series, time_ns, value);
-    if (summary->gauges)
-        gauges_add_sample(summary->gauges, series, time_ns, value);
+    gauges_add_sample(summary->gauges, series, time_ns, value);
 }
 
 /* A lone instance has a meter of its own too, since it may leave cards idle. */
@@ -241,7 +243,8 @@ static void set_instance_meters(struct summary *summary)
 static int scan_samples(struct summary *summary, struct error *error)
 {
     set_instance_meters(summary);
-    if (summary->max_findings > 0 && !(summary->gauges = findings_new_gauges(summary->counters)))
+    summary->gauges = findings_new_gauges(summary->counters);
+    if (!summary->gauges)
         return error_no_memory(error);
     return meters_assign_cards(summary->counters, summary->session, error)
                ?: counters_scan(summary->counters, summary->session, add_sample, summary, error);
@@ -250,9 +253,8 @@ static int scan_samples(struct summary *summary, struct error *error)
 static int compute(struct summary *summary, struct error *error)
 {
     struct session *session = summary->session;
-    int r = summary->max_findings > 0
-                ? preparation_begin(&summary->preparation, &summary->workload, session, error)
-                : workload_load(&summary->workload, session, error);
+    int r =
+        preparation_begin(&summary->preparation, &summary->workload, session, summary->part, error);
 
     if (r >= 0)
         r = compute_groups(summary, error);
@@ -267,9 +269,13 @@ static int compute(struct summary *summary, struct error *error)
         r = counters_load(&summary->counters, session, error);
     if (r >= 0)
         r = scan_samples(summary, error);
-    if (r >= 0)
-        meters_finish(&summary->meters, summary->counters);
-    return r;
+    if (r < 0)
+        return r;
+    meters_finish(&summary->meters, summary->counters);
+    return findings_build_from(&(struct diagnosis_input){ summary->preparation, summary->workload,
+                                                          summary->gauges, summary->part,
+                                                          summary->max_findings == 0 },
+                               &summary->diagnosis, error);
 }
 
 static json_t *describe_energy(const struct summary *summary, size_t group,
@@ -471,20 +477,19 @@ static int build_timeline(const struct summary *summary, json_t **ret, struct er
     return *ret ? 0 : error_no_memory(error);
 }
 
-static int build_findings(const struct summary *summary, json_t **ret, struct error *error)
+static int build_ledger(const struct summary *summary, json_t **ret, UNUSED struct error *error)
 {
-    json_auto_t *diagnosis = NULL;
+    *ret = json_incref(json_object_get(summary->diagnosis, "ledger"));
+    return 0;
+}
 
-    *ret = json_null();
-    if (summary->max_findings == 0)
-        return 0;
-
-    int r = findings_build_from(summary->preparation, summary->gauges, &diagnosis, error);
-
-    *ret = json_incref(json_object_get(diagnosis, "findings"));
+static int build_findings(const struct summary *summary, json_t **ret, UNUSED struct error *error)
+{
+    *ret = summary->max_findings ? json_incref(json_object_get(summary->diagnosis, "findings"))
+                                 : json_null();
     while (json_array_size(*ret) > summary->max_findings)
         json_array_remove(*ret, summary->max_findings);
-    return r;
+    return 0;
 }
 
 static int build_ranks(const struct summary *summary, json_t **ret, struct error *error)
@@ -524,17 +529,19 @@ static const struct section {
     { "instances", build_instances },
     { "phases", build_phases },
     { "operator_captures", build_operator_captures },
+    { "ledger", build_ledger },
     { "findings", build_findings },
     { "receipt", build_receipt },
 };
 
 static int describe(const struct summary *summary, json_t *result, struct error *error)
 {
+    size_t group = range_is_all(summary->part) ? WHOLE : phase_group(summary, PHASE_PART);
     json_t *session = NULL;
     int r = session_describe(summary->session, &session, error);
 
     if (r >= 0 && (json_object_set_new(result, "session", session) < 0 ||
-                   add_group(result, summary, WHOLE, &summary->meters.items[WHOLE]) < 0))
+                   add_group(result, summary, group, &summary->meters.items[group]) < 0))
         return error_no_memory(error);
     for (size_t i = 0; r >= 0 && i < LENGTH(sections); i++) {
         json_auto_t *section = NULL;
@@ -551,7 +558,8 @@ static double limit_ms(const json_t *params, const char *name)
     return elapsed_ms(0, params_ns(params, name, TIME_UNKNOWN));
 }
 
-int summary_build(struct session *session, const json_t *params, json_t **ret, struct error *error)
+int summary_build_part(struct session *session, const json_t *params, struct range part,
+                       json_t **ret, struct error *error)
 {
     AUTO(summary) summary = calloc(1, sizeof(*summary));
     json_auto_t *result = json_object();
@@ -559,6 +567,7 @@ int summary_build(struct session *session, const json_t *params, json_t **ret, s
     if (!summary)
         return error_no_memory(error);
     summary->session = session;
+    summary->part = part;
     summary->limits.ttft_ms = limit_ms(params, "ttft_limit");
     summary->limits.tpot_ms = limit_ms(params, "tpot_limit");
     summary->peaks.tflops = params_number(params, "peak_tflops", NAN);
@@ -575,4 +584,9 @@ int summary_build(struct session *session, const json_t *params, json_t **ret, s
 
     *ret = TAKE(result);
     return 0;
+}
+
+int summary_build(struct session *session, const json_t *params, json_t **ret, struct error *error)
+{
+    return summary_build_part(session, params, RANGE_ALL, ret, error);
 }

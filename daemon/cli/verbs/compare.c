@@ -18,7 +18,8 @@ static void side_clear(struct compared_side *side)
         compared_run_clear(&side->runs[i]);
 }
 
-static int add_run(struct compared_side *side, const char *source, struct error *error)
+static int add_run(struct compared_side *side, const char *source, const json_t *params,
+                   struct error *error)
 {
     AUTO(session) session = NULL;
 
@@ -32,10 +33,11 @@ static int add_run(struct compared_side *side, const char *source, struct error 
     for (size_t i = 0; i < side->count; i++) /* it would pass for a rerun that agrees */
         if (text_equal(CELL(side->runs[i].summary, "session/id", NULL), session->id))
             return error_usage(error, "session %s is given twice on one side", session->id);
-    return compared_run_read(&side->runs[side->count++], session, error);
+    return compared_run_read(&side->runs[side->count++], session, params, error);
 }
 
-static int add_namesakes(struct compared_side *side, const char *name, struct error *error)
+static int add_namesakes(struct compared_side *side, const char *name, const json_t *params,
+                         struct error *error)
 {
     json_auto_t *reply = NULL;
     int r = client_call("GET", "/sessions", NULL, &reply, error);
@@ -46,29 +48,32 @@ static int add_namesakes(struct compared_side *side, const char *name, struct er
         const char *own = json_string_value(json_at(session, "name"));
 
         if (own && text_equal(own, name))
-            r = add_run(side, CELL(session, "id", NULL), error);
+            r = add_run(side, CELL(session, "id", NULL), params, error);
     }
     return r;
 }
 
 /* Reruns usually share a name, which then stands for them all. */
-static int add_runs(struct compared_side *side, const char *source, struct error *error)
+static int add_runs(struct compared_side *side, const char *source, const json_t *params,
+                    struct error *error)
 {
-    int r = add_run(side, source, error);
+    int r = add_run(side, source, params, error);
 
-    return r < 0 && text_equal(error->code, "ambiguous_name") ? add_namesakes(side, source, error)
-                                                              : r;
+    return r < 0 && text_equal(error->code, "ambiguous_name")
+               ? add_namesakes(side, source, params, error)
+               : r;
 }
 
-static int read_side(struct compared_side *side, char *sources, struct error *error)
+static int read_side(struct compared_side *side, char *sources, const json_t *params,
+                     struct error *error)
 {
     if (access(sources, F_OK) == 0 && source_is_path(sources)) /* a path may hold a comma */
-        return add_run(side, sources, error);
+        return add_run(side, sources, params, error);
 
     int r = 0;
     for (char *source; r >= 0 && (source = strsep(&sources, ","));)
         r = source[0]
-                ? add_runs(side, source, error)
+                ? add_runs(side, source, params, error)
                 : error_usage(error, "a side is SESSION or SESSION,SESSION,... with none empty");
     return r;
 }
@@ -78,6 +83,11 @@ static void cell_change(const json_t *value, char cell[static CELL_SIZE])
     double change = json_number_value(value);
 
     snprintf(cell, CELL_SIZE, "%+.1f %%", fabs(change) < 0.05 ? 0 : change); /* never -0.0 */
+}
+
+static void cell_growth(const json_t *value, char cell[static CELL_SIZE])
+{
+    snprintf(cell, CELL_SIZE, "%+.2f", json_number_value(value));
 }
 
 static void cell_interval(const json_t *row, char cell[static CELL_SIZE])
@@ -103,6 +113,7 @@ static const struct section {
     struct column columns[13];
     bool is_ranked; /* within each phase */
 } sections[] = {
+    { "why", { { "WHY", "cause" }, { "ms A REQUEST, B LESS A", "ms", cell_growth } } },
     { "metrics", { { "METRIC", "metric" }, DIFFERENCE_COLUMNS, { "B IS", "verdict" } } },
     { "operators", { { "OPERATORS", "metric" }, DIFFERENCE_COLUMNS, { "B IS", "verdict" } } },
     { "kernels", { PHASE_COLUMN, { "KERNEL", "kernel" }, KERNEL_COLUMNS }, true },
@@ -136,6 +147,8 @@ static json_t *rows_to_print(const struct section *section, const json_t *compar
 
 static void print_text(const json_t *comparison)
 {
+    terminal_wrap(json_string_value(json_at(comparison, "conclusion")), 0);
+    putchar('\n');
     for (const char *const *side = (const char *const[]){ "a", "b", NULL }; *side; side++) {
         const json_t *session;
         size_t i;
@@ -197,9 +210,10 @@ static void print_markdown(const json_t *comparison)
     const json_t *warning;
     size_t i;
 
-    printf("### npuprof: B against A%s%s\n\nRuns: %zu of A, %zu of B.\n\n",
+    printf("### npuprof: B against A%s%s\n\n%s\n\nRuns: %zu of A, %zu of B.\n\n",
            json_at(comparison, "result") ? ": " : "",
            json_string_value(json_at(comparison, "result")) ?: "",
+           json_string_value(json_at(comparison, "conclusion")),
            json_array_size(json_at(comparison, "a")), json_array_size(json_at(comparison, "b")));
     for (size_t n = 0; n < LENGTH(sections); n++) {
         size_t section = (n + LENGTH(sections) - 1) % LENGTH(sections); /* the gates first */
@@ -225,12 +239,13 @@ static int run_compare(const struct invocation *call, struct error *error)
     const json_t *texts = json_at(call->options, "gate");
     struct gate gates[PARAM_ITEMS_MAX];
     enum gate_result result;
-    int r = 0;
+    json_auto_t *of_a = compare_baseline_params(call->options);
+    int r = of_a ? 0 : error_no_memory(error);
 
     for (size_t i = 0; r >= 0 && i < json_array_size(texts); i++)
         r = gate_parse(&gates[i], json_string_value(json_array_get(texts, i)), error);
-    r = r ?: read_side(&a, call->operands[0], error);
-    r = r ?: read_side(&b, call->operands[1], error);
+    r = r ?: read_side(&a, call->operands[0], of_a, error);
+    r = r ?: read_side(&b, call->operands[1], call->options, error);
     terminal_progress_end();
     if (r < 0)
         return r;
@@ -261,6 +276,6 @@ const struct verb verb_compare = {
                "confidence, and 3 if the runs cannot tell. Give three or more runs a side.",
     .min_operands = 2,
     .max_operands = 2,
-    .options = { compare_options },
+    .options = { compare_options, compare_params },
     .run = run_compare,
 };

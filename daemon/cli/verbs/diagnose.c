@@ -1,5 +1,6 @@
 /* npuprof diagnose and explain. */
 #include "analysis/diagnosis/explain.h"
+#include "analysis/diagnosis/findings.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/files/source.h"
@@ -13,21 +14,9 @@
 
 static void print_diagnosis(const json_t *diagnosis, const json_t *session)
 {
-    static const struct column columns[] = { { "NOT CHECKED", "rule" },
-                                             { "WHY", "reason" },
-                                             { 0 } };
-    size_t checked = json_array_size(json_at(diagnosis, "checked"));
-
     summary_print_session(session);
     putchar('\n');
-    findings_print(json_at(diagnosis, "findings"), session, true);
-    say(stdout, "%s%zu rule%s checked.",
-        json_array_size(json_at(diagnosis, "findings")) ? "" : "No findings; ", checked,
-        checked == 1 ? " was" : "s were");
-    if (json_array_size(json_at(diagnosis, "not_checked")) > 0) {
-        putchar('\n');
-        table_print(columns, json_at(diagnosis, "not_checked"));
-    }
+    diagnosis_print(diagnosis, session);
 }
 
 static int describe(struct session *session, UNUSED const json_t *params, json_t **ret,
@@ -39,12 +28,12 @@ static int describe(struct session *session, UNUSED const json_t *params, json_t
 static int run_diagnose(const struct invocation *call, struct error *error)
 {
     const char *source = call->operands[0] ?: "latest";
-    json_auto_t *session = NULL, *diagnosis = NULL;
+    json_auto_t *params = options_of(call, findings_params), *session = NULL, *diagnosis = NULL;
     int r = source_ask(source, "", describe, NULL, &session, error);
 
     if (r >= 0 && text_equal(source, "latest")) /* a newer one could come between the two calls */
         source = json_string_value(json_at(session, "id")) ?: source;
-    r = r ?: source_ask(source, "/findings", product_findings, NULL, &diagnosis, error);
+    r = r ?: source_ask(source, "/findings", product_findings, params, &diagnosis, error);
     terminal_progress_end();
     if (r < 0)
         return r;
@@ -58,9 +47,10 @@ static int run_diagnose(const struct invocation *call, struct error *error)
 const struct verb verb_diagnose = {
     .name = "diagnose",
     .operands = "[SESSION]",
-    .summary = "Say what made serving slow, the costliest cause first",
+    .summary = "Say where the time went, and what to do about it",
     .details = "SESSION is an id, a name, 'latest' (the default), or the path of a session file.",
     .max_operands = 1,
+    .options = { findings_params },
     .run = run_diagnose,
 };
 

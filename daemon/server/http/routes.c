@@ -1,4 +1,5 @@
 #include "server/http/routes.h"
+#include "analysis/compare/compare.h"
 
 #include "analysis/summary/summary.h"
 #include "base/text.h"
@@ -121,7 +122,8 @@ const struct route routes[] = {
     { "DELETE", "/sessions/{id}", sessions_delete },
     { "POST", "/sessions/{id}/pin", sessions_pin },
     { "DELETE", "/sessions/{id}/pin", sessions_unpin },
-    { "GET", "/sessions/{id}/compare", sessions_compare, PARAM_TABLES(sessions_compare_params) },
+    { "GET", "/sessions/{id}/compare", sessions_compare,
+      PARAM_TABLES(sessions_compare_params, compare_params) },
     { "GET", "/sessions/{id}/{product}", sessions_serve_product },
     { 0 },
 };

@@ -1,5 +1,6 @@
 #include "server/http/sessions.h"
 
+#include "analysis/compare/compare.h"
 #include "base/text.h"
 #include "server/http/download.h"
 
@@ -128,7 +129,8 @@ const struct param sessions_compare_params[] = {
 
 void sessions_compare(struct exchange *exchange)
 {
-    static const struct product comparison = { "compare", "application/json", .is_analysis = true,
+    static const struct product comparison = { "compare", "application/json", compare_params,
+                                               .is_analysis = true,
                                                .write_against = product_write_comparison };
     const char *baseline = params_text(exchange->call.params, "baseline", NULL);
 

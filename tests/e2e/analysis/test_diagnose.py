@@ -80,9 +80,10 @@ def test_every_way_of_asking_gives_the_same(daemon, inject):
     faults = {"gc_ms": 300, "transfer_ms": 900, "slow_pct": 40, "draft_tokens": 2, "accept_pct": 5}
     inject("healthy", **faults)
     answer = diagnose(daemon)
-    findings, costs = answer["findings"], [finding["cost_ms"] for finding in answer["findings"]]
+    findings = answer["findings"]
+    ranks = [(finding["severity"] != "info", finding["cost_ms"]) for finding in findings]
 
-    assert len(findings) > 3 and costs == sorted(costs, reverse=True)
+    assert len(findings) > 3 and ranks == sorted(ranks, reverse=True)
     summary = daemon.get("/sessions/latest/summary")
     assert summary["findings"] == findings[:3]
     assert daemon.get("/sessions/latest/summary", max_findings=100)["findings"] == findings

@@ -87,7 +87,14 @@ def healthy(run, strength, rng):
         run.load(0.05)
 
 
+def token_budget_full(run, strength, rng):
+    run.set(input_tokens=1000, cached_pct=0, max_batched_tokens=(160, 96, 64)[strength])
+    run.set(max_seqs=16, output_tokens=32)
+    run.load(0.4)
+
+
 def queue_saturated(run, strength, rng):
+    run.set(max_batched_tokens=8192)  # or that is the limit, and is rightly named
     if run["clients"]:
         run.set(clients=run["max_seqs"] * (1.5, 2, 4)[strength], requests=run["max_seqs"] * 12)
     else:
@@ -215,7 +222,7 @@ CAUSES = {
         *(healthy, queue_saturated, kv_preemption, kv_full, prefill_stall, gc_pause, graph_compile),
         *(slow_rank, npu_throttled, cpu_throttled, cpu_contention, host_bound, graph_miss),
         *(frontend_bound, engine_stall, dp_imbalance, kv_transfer_slow, prefix_cache_drop),
-        *(spec_decode_wasted, cold_start, client_limited, arrival_burst),
+        *(spec_decode_wasted, cold_start, client_limited, arrival_burst, token_budget_full),
     )
 }
 

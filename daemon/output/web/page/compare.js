@@ -40,6 +40,7 @@ async function compareView(main, baseline, other) {
       h("h1", t("Comparison")),
       h("a", { href: addressOf("compare", other, baseline) }, t("Swap")),
     ),
+    h("p", comparison.conclusion),
     h(".tiles", side("A", comparison.a), side("B", comparison.b)),
     warnings.length > 0 && card("warnings", t("Warnings"), warningList(warnings)),
     changes.length > 0 && card("changes", t("What changed"), table(changeColumns, changes)),

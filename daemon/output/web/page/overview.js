@@ -87,8 +87,9 @@ function findingItem(finding, session, showRange) {
   );
 }
 
-function findingList({ findings, checked, not_checked = [] }, session, showRange) {
+function findingList({ verdict, findings, checked, not_checked = [] }, session, showRange) {
   return [
+    verdict && h("p", verdict),
     findings.length
       ? h(
           "ul.findings",

@@ -10,7 +10,13 @@ const causeColour = (cause) =>
     handover: "teal",
     pickup: "teal",
     kv_transfer: "teal",
+    remote_prefill: "teal",
     queued: "grey",
+    token_budget_full: "grey",
+    kv_full: "grey",
+    adapter_wait: "grey",
+    grammar_wait: "grey",
+    scheduler_policy: "grey",
     prefill: "orange",
     decode: "blue",
   })[cause] ?? (cause === "prefill_stall" ? "purple" : "red");

@@ -38,6 +38,7 @@ SETTINGS = (
     "ep_size",
     "kv_cache_dtype",
     "load_balance_method",
+    "max_loras_per_batch",
     "max_prefill_tokens",
     "max_queued_requests",
     "max_running_requests",

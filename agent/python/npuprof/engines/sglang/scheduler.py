@@ -180,7 +180,7 @@ class SchedulerRecorder:
             self.hold = Hold.UNKNOWN
         elif seated >= scheduler.max_running_requests:
             self.hold = Hold.SEQUENCES
-        elif running.batch_is_full:
+        elif running.batch_is_full or scheduler.waiting_queue[-1].retracted_stain:
             self.hold = Hold.KV_BLOCKS
         elif batch.forward_mode.is_extend():
             self.hold = Hold.TOKENS

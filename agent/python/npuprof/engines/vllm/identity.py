@@ -26,6 +26,7 @@ SETTINGS = {
     "num_scheduler_steps": "scheduler_config.num_scheduler_steps",
     "scheduling_policy": "scheduler_config.policy",
     "watermark": "scheduler_config.watermark",
+    "max_loras": "lora_config.max_loras",
     "block_size": "cache_config.block_size",
     "gpu_memory_utilization": "cache_config.gpu_memory_utilization",
     "kv_cache_memory_bytes": "cache_config.kv_cache_memory_bytes",
