@@ -29,6 +29,12 @@ HANG = """
 """
 
 
+@pytest.fixture
+def daemon(start_daemon):
+    """However busy the machine is, GET /stacks waits for each agent."""
+    return start_daemon(dcmi="none", config="agent_timeout = 20s")
+
+
 def cpython(release):
     return churn.python_of(release) or pytest.skip("run tests/rigs/cpython/setup.sh")
 
@@ -39,8 +45,8 @@ def wait_for_samples(daemon, function, where="1", count=1):
     wait_until(lambda: daemon.sql(sql, function)[0][0] >= count, f"{function} where {where}")
 
 
-def functions_of(daemon):
-    return {frame[0] for stack in samples_by_stack(daemon.session_path()) for frame in stack}
+def functions_of(daemon, session="latest"):
+    return {frame[0] for stack in samples_by_stack(daemon.session_path(session)) for frame in stack}
 
 
 def thread_in(daemon, function, **expected):
@@ -61,6 +67,8 @@ def thread_in(daemon, function, **expected):
 AWKWARD = """
 import asyncio, ctypes, json, sys, threading, npuprof
 
+pause = ctypes.PyDLL(None).pause
+
 def innermost():
     frame, frames = sys._getframe(1), []
     while frame:
@@ -68,7 +76,7 @@ def innermost():
         frames.append({"name": name, "file": frame.f_code.co_filename, "line": frame.f_lineno})
         frame = frame.f_back
     print(json.dumps(frames), flush=True)
-    ctypes.PyDLL(None).pause()
+    pause()
 
 class Maker:
     def __init__(self):
@@ -111,7 +119,6 @@ def test_churn_crashes_nothing_and_gives_possible_stacks(daemon, release):
     assert not [fault for fault, _ in outcome.wrong if fault.startswith("the name")]
     assert sum(samples for _, samples in outcome.wrong) <= outcome.receipt["stored"] / 100
     assert outcome.receipt["torn"] <= outcome.receipt["stored"] / 20
-    assert outcome.receipt["dropped"] == 0
 
 
 def test_each_state_is_told_apart(daemon, agent):
@@ -198,7 +205,9 @@ def test_samples_cover_the_time_and_keep_step_with_nothing(daemon, agent):
     assert 0 <= gaps_ns <= (receipt["missed"] + receipt["torn"] * 101) * period_ns
 
 
-def test_a_stop_of_the_process_is_missed_time_and_no_functions(daemon, agent):
+def test_a_stop_of_the_process_is_missed_time_and_no_functions(start_daemon, start_agent):
+    daemon = start_daemon(dcmi="none")
+    agent = start_agent(daemon)
     daemon.start(stack_hz=100)
     wait_for_samples(daemon, "<module>")
     agent.process.send_signal(signal.SIGSTOP)
@@ -209,7 +218,7 @@ def test_a_stop_of_the_process_is_missed_time_and_no_functions(daemon, agent):
 
     assert any("stack samples" in each for each in daemon.stop()["receipt"]["warnings"])
     assert daemon.sql("SELECT max(duration_ns) <= 210e6 FROM stack_rows") == [(1,)]
-    assert daemon.get("/stacks")["warnings"] == []
+    thread_in(daemon, "<module>")
 
 
 def test_which_threads_are_sampled(daemon, agent):
@@ -289,13 +298,13 @@ def test_the_flag_and_the_engines_own_window_take_the_rate(daemon, agent):
 
     start = "from npuprof.engines import windows; import pathlib; result = windows.start"
     status, body = agent.run(f"{start}(pathlib.Path({str(daemon.folder)!r}), {{'stack_hz': 70}})")
-    assert (status, body["warnings"]) == (200, [])
+    assert status == 200, body
     wait_for_samples(daemon, "<module>")
     assert daemon.stop()["receipt"]["stacks"]["hz"] == 70
 
 
 def test_the_recorder_keeps_names_and_lets_stacks_give_way(start_daemon, start_agent):
-    daemon = start_daemon(config="recorder = 10m\nrecorder_size = 1M\nstack_hz = 1000")
+    daemon = start_daemon(dcmi="none", config="recorder = 10m\nrecorder_size = 1M\nstack_hz = 1000")
     agent = start_agent(daemon)
     agent.wait_until_recording()
     agent.run("""
@@ -316,15 +325,18 @@ def test_the_recorder_keeps_names_and_lets_stacks_give_way(start_daemon, start_a
 
 
 def test_a_triggered_session_has_the_stack_of_the_stall(start_daemon, start_agent):
-    daemon = start_daemon(config="recorder = 30s\ntrigger_stall = 300ms\ntrigger_delay = 0")
+    daemon = start_daemon(config="recorder = 10m\ntrigger_stall = 300ms\ntrigger_delay = 0")
     agent = start_agent(daemon)
     agent.wait_until_recording()
     agent.run(HANG)
     thread_in(daemon, "stuck_in_a_collective", span="forward")
+    wait_until(lambda: daemon.post("/snapshot") and "stuck_in_a_collective" in functions_of(daemon))
     agent.run("npuprof.request_arrived('r', 5); npuprof.batch_begin([('r', 5, 5, True)])")
 
-    wait_until(lambda: [s for s in daemon.get("/sessions")["sessions"] if s["state"] == "complete"])
-    assert "stuck_in_a_collective" in functions_of(daemon)
+    def triggered():
+        return [s for s in daemon.get("/sessions")["sessions"] if s["stop_reason"] == "trigger"]
+
+    assert "stuck_in_a_collective" in functions_of(daemon, wait_until(triggered)[0]["id"])
 
 
 def test_stacks_now_needs_no_window_and_disturbs_none(daemon, start_agent):

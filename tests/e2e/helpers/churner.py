@@ -133,9 +133,11 @@ def main(seed):
     threading.excepthook = lambda failure: (sys.excepthook(*failure[:3]), os._exit(1))
     sys.setswitchinterval(0.001)
     npuprof.open("churner")
-    for i, work in enumerate((call, generate, spawn, schedule, fork)):
-        threading.Thread(target=repeat, args=(work, seed + i), daemon=True).start()
-    sys.stdin.read()  # and the interpreter shuts down under the sampler, with its threads at work
+    works = call, generate, spawn, schedule, fork
+    for i, work in enumerate(works):
+        threading.Thread(target=repeat, args=(work, seed + i)).start()
+    sys.stdin.read()
+    stop.set()  # the threads end, and then the interpreter shuts down under the sampler
 
 
 if __name__ == "__main__":
