@@ -173,6 +173,43 @@ static int check_phase(struct session *session, const json_t *params, struct err
     return r;
 }
 
+static void bind_params(sqlite3_stmt *statement, const json_t *params)
+{
+    for (int i = 1; i <= sqlite3_bind_parameter_count(statement); i++) {
+        const json_t *value =
+            json_object_get(params, sqlite3_bind_parameter_name(statement, i) + 1);
+
+        if (json_is_string(value))
+            sqlite3_bind_text(statement, i, json_string_value(value), -1, SQLITE_TRANSIENT);
+        else if (value)
+            sqlite3_bind_int64(statement, i, json_integer_value(value));
+    }
+}
+
+/* That takes a pass over every operator, so the tables of one report share it. */
+static int count_kinds(struct session *session, const json_t *params, struct error *error)
+{
+    // clang-format off
+    static const char sql[] =
+        "INSERT INTO temp.counted_kinds SELECT " OPERATOR_CHOICE ", kind, count(*), "
+        "total(duration_ns), min(duration_ns), max(duration_ns), total(1.0 * duration_ns * duration_ns) "
+        "FROM (SELECT 1 WHERE coalesce(:step, :batch, :phase) IS NOT NULL AND NOT EXISTS "
+        "  (SELECT 1 FROM temp.counted_kinds WHERE choice = " OPERATOR_CHOICE ")) "
+        "CROSS JOIN operator_rows WHERE " OPERATOR_IS("step") " AND " OPERATOR_IS_OF_BATCHES " GROUP BY kind";
+    // clang-format on
+    AUTO_STATEMENT insert = NULL;
+    int r = session_execute(session,
+                            "CREATE TEMP TABLE IF NOT EXISTS counted_kinds (choice, kind INTEGER, "
+                            "count, total_ns, min_ns, max_ns, squares)",
+                            error)
+                ?: session_prepare(session, &insert, sql, error);
+
+    if (r < 0)
+        return r;
+    bind_params(insert, params);
+    return session_step(session, insert, error);
+}
+
 int operators_prepare(struct session *session, const char *sql, const json_t *params, int top,
                       sqlite3_stmt **ret, struct error *error)
 {
@@ -182,18 +219,14 @@ int operators_prepare(struct session *session, const char *sql, const json_t *pa
     sqlite3_create_function(session->db, "deviation", 3, SQLITE_UTF8 | SQLITE_DETERMINISTIC, NULL,
                             deviation, NULL, NULL);
 
-    int r = check_phase(session, params, error) ?: session_prepare(session, ret, sql, error);
+    int r = check_phase(session, params, error);
+    if (r >= 0 && strstr(sql, "counted_kinds"))
+        r = count_kinds(session, params, error);
+    r = r ?: session_prepare(session, ret, sql, error);
     if (r < 0)
         return r;
     sqlite3_bind_int(*ret, sqlite3_bind_parameter_index(*ret, ":top"), top);
-    for (int i = 1; i <= sqlite3_bind_parameter_count(*ret); i++) {
-        const json_t *value = json_object_get(params, sqlite3_bind_parameter_name(*ret, i) + 1);
-
-        if (json_is_string(value))
-            sqlite3_bind_text(*ret, i, json_string_value(value), -1, SQLITE_TRANSIENT);
-        else if (value)
-            sqlite3_bind_int64(*ret, i, json_integer_value(value));
-    }
+    bind_params(*ret, params);
     return 0;
 }
 

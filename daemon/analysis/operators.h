@@ -40,14 +40,13 @@ enum operator_table {
 #define OPERATOR_WITH_KINDS \
     "WITH counted AS (SELECT id AS kind, count, total_ns, min_ns, max_ns, squares " \
     "  FROM operator_kinds WHERE coalesce(:step, :batch, :phase) IS NULL " \
-    "  UNION ALL SELECT kind, count(*), total(duration_ns), min(duration_ns), max(duration_ns), " \
-    "  total(1.0 * duration_ns * duration_ns) FROM operator_rows " \
-    "  WHERE coalesce(:step, :batch, :phase) IS NOT NULL " \
-    "  AND " OPERATOR_IS("step") " AND " OPERATOR_IS_OF_BATCHES " GROUP BY kind), " \
+    "  UNION ALL SELECT kind, count, total_ns, min_ns, max_ns, squares FROM temp.counted_kinds " \
+    "  WHERE choice = " OPERATOR_CHOICE "), " \
     "kinds AS (SELECT counted.*, profile, rank, p.node, name, type, core, unit, model, " \
     "  input_shapes, input_types, activity, activity IS NOT 'communication' AS is_kernel FROM counted " \
     "  JOIN operator_kinds k ON k.id = kind JOIN profiles p ON p.id = profile " \
     "  WHERE unit IS NOT 'enclosing' AND " OPERATOR_IS("rank") " AND " OPERATOR_IS("model") ") "
+#define OPERATOR_CHOICE "printf('%Q %Q %Q', :step, :batch, :phase)"
 #define OPERATOR_IS_OF_BATCHES \
     OPERATOR_IS("batch") " AND (:phase IS NULL OR batch IN (SELECT id FROM batch_rows " \
     "WHERE (prefill_size > 0) = (:phase = 'prefill')))"

@@ -9,8 +9,6 @@
 #define READ_MAX 5000 /* of a run's rows in a phase; kernels come before shapes */
 #define LISTED_MAX 100
 
-static const char *const phase_names[KERNEL_PHASE_COUNT] = { NULL, "prefill", "decode" };
-
 /* Level0 has no types, and there each call of a collective has a name of its own. */
 // clang-format off
 static const char calls_sql[] =
@@ -23,34 +21,20 @@ static const char calls_sql[] =
     "  WHERE input_shapes IS NOT NULL GROUP BY 1, 2, 3 ORDER BY 6, 5 DESC LIMIT :top";
 // clang-format on
 
-/* An object, whose keys are the same for the same kernel and shape in every run. */
-static int read_phase(json_t *calls, struct session *session, enum kernel_phase phase,
-                      struct error *error)
+/* A phase is an object, whose keys are the same for the same kernel and shape in every run. */
+static bool add_calls(void *phases, enum kernel_phase phase, sqlite3_stmt *row)
 {
-    json_auto_t *params = json_pack("{s:s*}", "phase", phase_names[phase]);
-    AUTO_STATEMENT row = NULL;
-    int r = operators_prepare(session, calls_sql, params, READ_MAX, &row, error);
+    AUTO_FREE char *key = text_format("%s\n%s\n%s", row_text(row, 0) ?: "", row_text(row, 1) ?: "",
+                                      row_text(row, 2) ?: "");
 
-    while (r >= 0 && (r = session_step(session, row, error)) > 0) {
-        AUTO_FREE char *key = text_format("%s\n%s\n%s", row_text(row, 0) ?: "",
-                                          row_text(row, 1) ?: "", row_text(row, 2) ?: "");
-
-        if (!key || json_object_set_new_nocheck(calls, key, row_object(row, 5)) < 0)
-            return error_no_memory(error);
-    }
-    return r;
+    return key &&
+           json_object_set_new_nocheck(json_array_get(phases, phase), key, row_object(row, 5)) == 0;
 }
 
 int kernel_calls_read(json_t **ret, struct session *session, struct error *error)
 {
-    int64_t has_phases;
-    int r = operators_have_phases(session, &has_phases, error);
-
     *ret = json_pack("[{}, {}, {}]");
-    for (enum kernel_phase phase = 0; r >= 0 && phase < (has_phases ? KERNEL_PHASE_COUNT : 1);
-         phase++)
-        r = read_phase(json_array_get(*ret, phase), session, phase, error);
-    return r;
+    return kernel_phases_read(session, calls_sql, READ_MAX, add_calls, *ret, error);
 }
 
 struct choice {
@@ -112,9 +96,9 @@ static json_t *describe_change(const struct compared_side *a, const struct compa
                                                : "us_per_rank";
     json_t *row = compare_describe(metric, time, is_by_shape || choice->is_per_step);
     json_object_update_new(
-        row, json_pack("{s:s?, s:O, s:O, s:O, s:o, s:o, s:o}", "phase", phase_names[choice->phase],
-                       "kernel", json_object_get(names, "kernel"), "input_shapes",
-                       json_object_get(names, "input_shapes"), "input_types",
+        row, json_pack("{s:s?, s:O, s:O, s:O, s:o, s:o, s:o}", "phase",
+                       kernel_phase_name(choice->phase), "kernel", json_object_get(names, "kernel"),
+                       "input_shapes", json_object_get(names, "input_shapes"), "input_types",
                        json_object_get(names, "input_types"), "a_calls",
                        json_number_or_null(calls.a), "b_calls", json_number_or_null(calls.b),
                        "cost_us", json_number_or_null(cost_us)));

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "analysis/operators.h"
 #include "base/superkernel.h"
 #include "session/rows.h"
 
@@ -45,19 +46,12 @@ static void add(struct kernel_times *times, enum kernel_group group, double ns)
     }
 }
 
-/* A superkernel's name has its operators. One whose parts are listed too must not count again. */
-#define DESCRIPTION \
-    "coalesce(nullif(type, '" SUPERKERNEL_TYPE "'), name) || ' ' || coalesce(unit, '')"
-#define IS_COUNTED "activity IS NOT NULL AND unit IS NOT 'enclosing'"
-#define PHASE "iif(b.prefill_size > 0, 1, 2)"
-
-/* Each row has a phase first, as enum kernel_phase numbers it. */
+/* A superkernel's name has its operators. */
 static const char kernels_sql[] =
-    "SELECT 0, " DESCRIPTION ", total_ns FROM operator_kinds WHERE " IS_COUNTED " "
-    "UNION ALL SELECT phase, " DESCRIPTION ", ns FROM ("
-    "  SELECT " PHASE " AS phase, kind, total(duration_ns) AS ns "
-    "  FROM operator_rows o JOIN batch_rows b ON b.id = o.batch GROUP BY 1, 2"
-    ") JOIN operator_kinds k ON k.id = kind WHERE " IS_COUNTED;
+    OPERATOR_WITH_KINDS "SELECT coalesce(nullif(type, '" SUPERKERNEL_TYPE "'), name) || ' ' || "
+                        "coalesce(unit, ''), total_ns FROM kinds WHERE activity IS NOT NULL";
+
+#define PHASE "iif(b.prefill_size > 0, 1, 2)" /* as enum kernel_phase numbers it */
 
 /* A rank with only the vendor's totals would add steps and free time, but none of its kernels. */
 static const char steps_sql[] =
@@ -66,16 +60,43 @@ static const char steps_sql[] =
     "UNION ALL SELECT " PHASE ", total(free_ns), count(*), total(prefill_tokens + decode_tokens) "
     "FROM step_rows s JOIN batch_rows b ON b.id = s.batch GROUP BY 1";
 
+const char *kernel_phase_name(enum kernel_phase phase)
+{
+    return phase == KERNELS_OF_ALL ? NULL : operator_phases[phase - KERNELS_OF_PREFILL];
+}
+
+int kernel_phases_read(struct session *session, const char *sql, int top,
+                       bool (*take)(void *context, enum kernel_phase phase, sqlite3_stmt *row),
+                       void *context, struct error *error)
+{
+    int64_t has_phases;
+    int r = operators_have_phases(session, &has_phases, error);
+
+    for (enum kernel_phase phase = 0; r >= 0 && phase < (has_phases ? KERNEL_PHASE_COUNT : 1);
+         phase++) {
+        json_auto_t *params = json_pack("{s:s*}", "phase", kernel_phase_name(phase));
+        AUTO_STATEMENT row = NULL;
+
+        r = operators_prepare(session, sql, params, top, &row, error);
+        while (r >= 0 && (r = session_step(session, row, error)) > 0)
+            if (!take(context, phase, row))
+                return error_no_memory(error);
+    }
+    return r;
+}
+
+static bool add_kind(void *times, enum kernel_phase phase, sqlite3_stmt *row)
+{
+    add((struct kernel_times *)times + phase, group_of(row_text(row, 0) ?: ""), row_real(row, 1));
+    return true;
+}
+
 int kernel_times_read(struct kernel_times times[static KERNEL_PHASE_COUNT], struct session *session,
                       struct error *error)
 {
-    AUTO_STATEMENT kernels = NULL;
     AUTO_STATEMENT steps = NULL;
-    int r = session_prepare(session, &kernels, kernels_sql, error);
+    int r = kernel_phases_read(session, kernels_sql, 0, add_kind, times, error);
 
-    while (r >= 0 && (r = session_step(session, kernels, error)) > 0)
-        add(&times[sqlite3_column_int(kernels, 0)], group_of(row_text(kernels, 1) ?: ""),
-            row_real(kernels, 2));
     r = r
             ?: rows_integer(session, "SELECT count(DISTINCT profile) FROM operator_kinds",
                             &times[KERNELS_OF_ALL].ranks, error);

@@ -31,5 +31,12 @@ enum kernel_phase {
 };
 
 const char *kernel_group_name(enum kernel_group group);
+const char *kernel_phase_name(enum kernel_phase phase); /* NULL for all */
+
+/* Runs an operator query for each phase that the session has. `take` is false without memory. */
+int kernel_phases_read(struct session *session, const char *sql, int top,
+                       bool (*take)(void *context, enum kernel_phase phase, sqlite3_stmt *row),
+                       void *context, struct error *error);
+
 int kernel_times_read(struct kernel_times times[static KERNEL_PHASE_COUNT], struct session *session,
                       struct error *error);
