@@ -11,6 +11,7 @@ import time
 import pytest
 
 from harness import assert_balanced, query, wait_until
+from kernel_ranks import mspti_env
 from mindie import (
     LIBRARY,
     LOAD,
@@ -21,6 +22,7 @@ from mindie import (
     spans,
     warnings,
 )
+from npu_standin import Machine
 
 TABLES = ["request_summary.csv", "batch_summary.csv", "service_summary.csv"]
 
@@ -164,6 +166,25 @@ def test_workers_are_traced_only_on_request(daemon, start_engine, generation, di
     names = {str(link["to"]): link["from"] for link in spans(daemon.session_path(), "Link")}
     first = spans(daemon.session_path(), "forward")[0]["rid"].split(",")
     assert [names.get(name, name) for name in first] == [request["id"] for request in LOAD[:2]]
+
+
+def test_workers_give_their_kernels_without_being_traced(daemon, start_engine, tmp_path):
+    engine = start_engine(mspti_env(Machine(daemon.prefix, tmp_path), daemon.env), workers=1)
+
+    def run_in_worker(code):
+        engine.ask(f"workers[0].ask({f'exec({code!r}, globals())'!r})")
+
+    run_in_worker(
+        "import torch; from torch_npu import standin; torch.npu.set_device(0); own = step\n"
+        "def step(ids): standin.launch('Add', 500, count=3); torch.npu.synchronize(); own(ids)"
+    )
+    assert daemon.start(level="kernel")["warnings"] == []
+    batches = len(engine.serve()["batches"])
+    daemon.stop()
+
+    assert engine.ask("workers[0].ask('waits')") == []
+    counts = daemon.sql("SELECT batch_id, count(*) FROM operators GROUP BY 1")
+    assert counts == [(batch + 1, 3) for batch in range(batches)]
 
 
 def test_an_instance_is_named_after_its_model_and_copies_stay_apart(daemon, start_engine, tmp_path):
