@@ -75,7 +75,7 @@ static json_t *describe_requests(const struct workload *workload,
     // clang-format on
 }
 
-static json_t *describe_throughput(const struct throughput *throughput)
+json_t *describe_throughput(const struct throughput *throughput)
 {
     const struct work *work = &throughput->work;
 

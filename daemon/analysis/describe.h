@@ -13,6 +13,7 @@ json_t *describe_count(double value);
 
 json_t *describe_distribution(const struct distribution *distribution);
 json_t *describe_tally(const struct tally *tally);
+json_t *describe_throughput(const struct throughput *throughput);
 
 /* What a summary, an instance and a phase all have. */
 json_t *describe_figures(const struct workload *workload, const struct request_figures *requests,

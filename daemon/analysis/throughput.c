@@ -148,9 +148,9 @@ static void visit_run(void *throughput, const struct token_run *run)
     throughput_add_run(throughput, run);
 }
 
-int throughput_of_session(struct throughput *ret, struct session *session,
-                          const struct workload *workload, struct error *error)
+int throughput_measure(struct throughput *ret, struct session *session,
+                       const struct workload *workload, struct scope scope, struct error *error)
 {
-    *ret = throughput_count(workload, SCOPE_WHOLE);
+    *ret = throughput_count(workload, scope);
     return ret->is_live ? tokens_visit(session, workload, visit_run, ret, error) : 0;
 }

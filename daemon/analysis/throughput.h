@@ -27,9 +27,9 @@ struct throughput {
 struct throughput throughput_count(const struct workload *workload, struct scope scope);
 void throughput_add_run(struct throughput *throughput, const struct token_run *run);
 
-/* Both steps, for the whole session. */
-int throughput_of_session(struct throughput *ret, struct session *session,
-                          const struct workload *workload, struct error *error);
+/* Both steps. */
+int throughput_measure(struct throughput *ret, struct session *session,
+                       const struct workload *workload, struct scope scope, struct error *error);
 
 static inline double throughput_duration_s(const struct throughput *throughput)
 {

@@ -20,6 +20,7 @@
     X(show)      \
     X(diagnose)  \
     X(explain)   \
+    X(plan)      \
     X(compare)   \
     X(hotspots)  \
     X(operators) \

@@ -6,6 +6,7 @@
 #include "analysis/hotspots/hotspots.h"
 #include "analysis/hotspots/selection.h"
 #include "analysis/operators.h"
+#include "analysis/plan/plan.h"
 #include "analysis/summary/summary.h"
 #include "analysis/timeline.h"
 #include "base/json.h"
@@ -105,6 +106,7 @@ DEFINE_ANSWER(write_timeline, timeline_build)
 DEFINE_ANSWER(write_findings, product_findings)
 DEFINE_ANSWER(write_explanation, explain_build)
 DEFINE_ANSWER(write_hotspots, hotspots_build)
+DEFINE_ANSWER(write_plan, plan_build)
 DEFINE_ANSWER(write_operators, operators_report)
 
 static int write_hotspots_against(struct session *baseline, struct session *session,
@@ -152,6 +154,7 @@ const struct product products[] = {
     { "explain", TYPE_JSON, explain_params, false, write_explanation, ANALYSIS },
     { "hotspots", TYPE_JSON, hotspots_params, false, write_hotspots, ANALYSIS,
       .write_against = write_hotspots_against },
+    { "plan", TYPE_JSON, plan_params, false, write_plan, ANALYSIS },
     { "operators", TYPE_JSON, operator_params, false, write_operators },
     { "requests", TYPE_JSON, request_page_params, false, page_write_requests },
     { "batches", TYPE_JSON, batch_page_params, false, page_write_batches },

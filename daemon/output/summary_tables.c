@@ -212,7 +212,7 @@ static int write_service_rows(struct csv *csv, struct session *session,
                               const struct workload *workload, struct error *error)
 {
     struct throughput throughput;
-    int r = throughput_of_session(&throughput, session, workload, error);
+    int r = throughput_measure(&throughput, session, workload, SCOPE_WHOLE, error);
 
     if (r < 0)
         return r;

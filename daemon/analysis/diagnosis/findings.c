@@ -3,6 +3,7 @@
 #include "analysis/describe.h"
 #include "analysis/diagnosis/conclusion.h"
 #include "analysis/diagnosis/verdicts.h"
+#include "analysis/plan/gain.h"
 #include "analysis/sentence.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -365,8 +366,14 @@ int findings_build_from(const struct diagnosis_input *input, json_t **ret, struc
     r = workload_check(input->workload, error);
     if (r < 0)
         return r;
-    *ret = describe(&diagnosis);
-    return *ret ? 0 : error_no_memory(error);
+
+    json_auto_t *answer = describe(&diagnosis);
+    if (!answer)
+        return error_no_memory(error);
+    r = gain_add_to_findings(json_object_get(answer, "findings"), diagnosis.deployment->session,
+                             input->workload, error);
+    *ret = r < 0 ? NULL : TAKE(answer);
+    return r;
 }
 
 int findings_build(struct session *session, const json_t *params, json_t **ret, struct error *error)

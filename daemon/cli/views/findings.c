@@ -84,6 +84,8 @@ void findings_print(const json_t *findings, const json_t *session, bool has_deta
                                                          : "Finding",
                         json_string_value(json_at(finding, "title")));
         print_cost(finding, session);
+        if (json_at(finding, "gain"))
+            print_paragraph("  Gain", json_string_value(json_at(finding, "gain/text")));
         if (has_details)
             print_details(finding);
     }

@@ -457,3 +457,19 @@ def test_steps_as_strings(engine):
     status, reply = engine.server.post("/start_profile", {"num_steps": "many"})
     assert status == 400
     assert "num_steps" in reply["error"]["message"]
+
+
+def test_the_planners_model_forms_the_same_batches(engine):
+    """More than the seats take at once, and no more than the cache holds."""
+    jobs = [
+        {"prompt": words(20 + 2 * n), "max_tokens": 20 + n, "ignore_eos": True} for n in range(12)
+    ]
+    engine.capture(jobs)
+    plan = engine.daemon.get("/sessions/latest/plan")
+
+    if engine.mode.has("--pp-size"):
+        assert "pipeline" in plan["cannot_tell"]
+    elif engine.mode.speculates:
+        assert plan["basis"]["scheduler"] == "SGLang's scheduler"
+    else:
+        assert plan["basis"]["same_steps"] == 1

@@ -25,6 +25,8 @@ SETTINGS = {
     "async_scheduling": "scheduler_config.async_scheduling",
     "num_scheduler_steps": "scheduler_config.num_scheduler_steps",
     "scheduling_policy": "scheduler_config.policy",
+    "long_prefill_token_threshold": "scheduler_config.long_prefill_token_threshold",
+    "scheduler_reserve_full_isl": "scheduler_config.scheduler_reserve_full_isl",
     "watermark": "scheduler_config.watermark",
     "max_loras": "lora_config.max_loras",
     "block_size": "cache_config.block_size",

@@ -1,0 +1,77 @@
+#include "analysis/plan/clients.h"
+
+#include <sys/param.h>
+
+bool clients_init(struct clients *clients, const struct load *load, struct offered_load offered,
+                  struct random *random)
+{
+    bool is_recorded = !offered.requests;
+
+    *clients = (struct clients){
+        load,
+        is_recorded ? (struct offered_load){ 0, load->clients, load->calls.count } : offered,
+        random,
+        is_recorded,
+        spool_open(&load->calls),
+        .sent_ns = TIME_UNKNOWN,
+    };
+    clients->answers_ns = calloc(clients->offered.clients + 1, sizeof(*clients->answers_ns));
+    return clients->answers_ns;
+}
+
+void clients_clear(struct clients *clients)
+{
+    free(clients->answers_ns);
+}
+
+/* As bursty as the recorded arrivals were, if those came at a rate; otherwise Poisson's. */
+static int64_t draw_gap_ns(struct clients *clients)
+{
+    const struct load *load = clients->load;
+    size_t other = random_below(clients->random, load->sample.count);
+    double gaps = load->mean_gap_ns > 0
+                      ? (double)load->sample.items[other].pause_ns / load->mean_gap_ns
+                      : random_exponential(clients->random);
+
+    return (int64_t)fmin(gaps * NS_PER_S / clients->offered.requests_per_s, 1e14);
+}
+
+/* The sample's lengths, in their order, at other times. */
+static struct call make_up(struct clients *clients)
+{
+    const struct load *load = clients->load;
+    struct call call = load->sample.items[clients->made % load->sample.count];
+
+    call.pause_ns = load->clients ? call.pause_ns : 0;
+    call.arrived_ns = clients->arrived_ns + (clients->offered.clients ? 0 : draw_gap_ns(clients));
+    return call;
+}
+
+const struct call *clients_peek(struct clients *clients)
+{
+    size_t count = clients->offered.clients;
+    bool awaits_answer = count && clients->made >= count;
+
+    if (clients->has_next)
+        return &clients->next;
+    if (clients->made == clients->offered.requests ||
+        (awaits_answer && clients->answers <= clients->made - count))
+        return NULL;
+
+    const struct call *recorded = clients->is_recorded ? spool_next(&clients->recorded) : NULL;
+    struct call call = recorded ? *recorded : make_up(clients);
+    if (awaits_answer)
+        call.arrived_ns = clients->answers_ns[clients->made % count] + call.pause_ns;
+    clients->made++;
+    clients->arrived_ns = call.arrived_ns = time_clamp(call.arrived_ns);
+    clients->sent_ns = MAX(clients->sent_ns, call.arrived_ns + call.frontend_ns);
+    clients->next = call;
+    clients->has_next = true;
+    return &clients->next;
+}
+
+void clients_answer(struct clients *clients, int64_t time_ns)
+{
+    if (clients->offered.clients)
+        clients->answers_ns[clients->answers++ % clients->offered.clients] = time_ns;
+}

@@ -1,0 +1,8 @@
+/* Gives the findings that blame a setting its new value, and what that would gain. */
+#pragma once
+
+#include "analysis/workload.h"
+
+/* Sets each finding's "gain", to null where a plan cannot tell. */
+int gain_add_to_findings(json_t *findings, struct session *session, const struct workload *workload,
+                         struct error *error);

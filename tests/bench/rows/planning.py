@@ -1,0 +1,46 @@
+"""How long a plan takes, on a session that is made up."""
+
+import contextlib
+import json
+import sqlite3
+import time
+
+import long_session
+from rig import output
+from table import Figure, Line, verdict
+
+RATE = 200
+SETTINGS = {"max_num_seqs": 512, "max_num_batched_tokens": 8192}
+LIMITS = ("--ttft-limit=500ms", "--tpot-limit=50ms")
+
+
+def npuprof(rig):
+    return rig.build / "prefix/bin/npuprof"
+
+
+def make(rig, requests):
+    path = long_session.make(rig.folder / f"plan-{requests}.db", requests // RATE + 2, ranks=1)
+    with contextlib.closing(sqlite3.connect(path)) as db, db:
+        for name, value in SETTINGS.items():
+            db.execute("INSERT INTO process_facts VALUES (1, ?, ?)", (f"setting.{name}", value))
+    return path
+
+
+def timed(rig, path, *options):
+    start = time.monotonic()
+    answer = json.loads(output(npuprof(rig), "plan", path, "--json", *options))
+    assert answer["replayed"]["ttft_ms"]["count"] == answer["measured"]["ttft_ms"]["count"]
+    return time.monotonic() - start
+
+
+def plan(rig):
+    many = rig.pick(1_000_000, 40_000)
+    large, small = make(rig, many), make(rig, 10_000)
+    peak = long_session.peak_mib(npuprof(rig), "plan", large)
+    for what, limit_s, path, options, note in (
+        (f"Plan: read and replay {many:,} requests", 5, large, (), f"in {peak:.0f} MiB"),
+        ("Plan: the capacity, from 10,000 requests", 2, small, LIMITS, ""),
+        ("Plan: the best settings for them", 20, small, (*LIMITS, "--optimize"), ""),
+    ):
+        seconds = Figure([timed(rig, path, *options)], "s", note)
+        yield Line(what, f"{limit_s} s", "", seconds, "", verdict(seconds.median <= limit_s))

@@ -1,0 +1,84 @@
+"""Sessions of virtual_vllm.py, plans made from them, and the reruns that are their truth."""
+
+import json
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import vllm_server
+from harness import Daemon
+
+SETTINGS = {
+    "max_num_seqs": 32,
+    "max_num_batched_tokens": 1024,
+    "num_gpu_blocks_override": 4000,
+    "enable_prefix_caching": False,
+}
+LOAD = {"requests": 150, "input": 300, "output": 40, "dataset": 0}
+
+
+def scenario(kind="sync", law="linear", seed=0, load=(), **settings):
+    return {
+        "kind": kind,
+        "law": law,
+        "seed": seed,
+        "load": LOAD | dict(load),
+        "settings": SETTINGS | settings,
+    }
+
+
+def changed(base, seed, load=(), **settings):
+    """The same dataset and law, with other luck."""
+    kept = {k: v for k, v in base["load"].items() if not load or k not in ("rate", "clients")}
+    return base | {"seed": seed, "load": kept | dict(load), "settings": base["settings"] | settings}
+
+
+def options(load=(), **settings):
+    """What asks `npuprof plan` for the same change."""
+    flags = {"rate": "--rate", "clients": "--concurrency"}
+    words = [f"{flags[key]}={value}" for key, value in dict(load).items()]
+    return words + [f"--set={name}={value}" for name, value in settings.items()]
+
+
+def at(figures, path):
+    group, name = path.split("/")
+    return figures[group][name]
+
+
+class Engine:
+    def __init__(self, daemon, process, folder):
+        self.daemon, self.process, self.folder = daemon, process, folder
+
+    def run(self, scenario, is_recorded=False):
+        print(
+            json.dumps(scenario | {"is_recorded": is_recorded}), file=self.process.stdin, flush=True
+        )
+        answer = next((line for line in self.process.stdout if line[0] == "{"), None)  # or a log
+        assert answer, (self.folder / "vllm.log").read_text()[-4000:]
+        return json.loads(answer)
+
+    def record(self, scenario):
+        """Gives the session's file, with its window stretched over the virtual time."""
+        self.daemon.start()
+        figures = self.run(scenario, is_recorded=True)
+        assert self.daemon.stop()["receipt"]["events"]["dropped"] == 0
+        path = Path(shutil.copy(self.daemon.session_path(), self.folder))
+        path.chmod(0o600)
+        with closing(sqlite3.connect(path)) as db, db:
+            db.execute(
+                "UPDATE session SET duration_ns = (SELECT max(end_ns) + 1000 FROM batch_rows)"
+            )
+        return path, figures
+
+
+@contextmanager
+def virtual_engine(prefix, folder):
+    vllm_server.require("0.10.2")
+    command = [*vllm_server.python(), Path(__file__).with_name("virtual_vllm.py")]
+    ascend = {"VLLM_ASCEND_PATH": str(vllm_server.RELEASES_DIR / "0.10.2/packages")}
+    with closing(Daemon(prefix, folder).launch()) as daemon, (folder / "vllm.log").open("w") as log:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log, "text": True}
+        with subprocess.Popen(command, env=daemon.env | ascend, **pipes) as process:
+            yield Engine(daemon, process, folder)

@@ -1,0 +1,208 @@
+"""vLLM's own schedulers under our plug-in, in virtual time. It runs in the rig's Python.
+
+Each line on stdin is a run, in JSON. The answer has the figures by this program's own clock. A
+step takes what its law says, and nothing of the laws reaches the session.
+"""
+
+import collections
+import heapq
+import json
+import math
+import os
+import random
+import statistics
+import sys
+import time
+
+import torch
+from vllm import SamplingParams
+from vllm.engine.arg_utils import EngineArgs
+from vllm.utils import sha256
+from vllm.v1.core import kv_cache_utils
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheConfig, KVCacheGroupSpec
+from vllm.v1.outputs import ModelRunnerOutput
+from vllm.v1.request import Request
+from vllm.v1.structured_output import StructuredOutputManager
+
+import npuprof
+from npuprof.engines import process
+
+BLOCK = 16
+GRAPHS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+FRONTEND_S, TRANSIT_S, HOST_S, CLIENT_S = 0.002, 0.0003, 0.0008, 0.003
+
+
+def padded(size):
+    return next((graph for graph in GRAPHS if graph >= size), size)
+
+
+# Seconds, from a step's prompt tokens, their attention, its decodes and their context.
+LAWS = {
+    "linear": lambda p, a, d, c: 0.018 + 60e-6 * p + 150e-6 * d,
+    "roofline": lambda p, a, d, c: max(0.022, 0.004 + 110e-6 * (p + d)) + 0.2e-6 * c,
+    "attention": lambda p, a, d, c: 0.012 + 40e-6 * p + 0.04e-6 * a + 100e-6 * d + 0.5e-6 * c,
+    "graphs": lambda p, a, d, c: 0.035 + 70e-6 * (p + d) if p else 0.014 + 250e-6 * padded(d),
+}
+
+
+class Clock:
+    """Takes the place of the agent's."""
+
+    def __init__(self):
+        self.real_now, self.origin_ns, self.s = npuprof.now, 0, 0
+        npuprof.now = lambda: self.ns(self.s)
+        process.from_wall_clock = self.ns
+        process._time_collection = lambda phase, info: None  # it would end by the real clock
+        for name in "request_queued", "request_preempted":
+            report = getattr(npuprof, name)
+            setattr(npuprof, name, lambda id, report=report: report(id, time_ns=npuprof.now()))
+
+    def restart(self):
+        self.origin_ns, self.s = self.real_now(), 0
+
+    def ns(self, seconds):
+        return self.origin_ns + round(seconds * 1e9)
+
+
+def scheduler_class(kind):
+    if kind != "ascend":
+        return AsyncScheduler if kind == "async" else Scheduler
+    sys.path.append(os.environ["VLLM_ASCEND_PATH"])
+    from vllm_ascend.core.scheduler import AscendScheduler
+
+    return AscendScheduler
+
+
+def make_scheduler(config, kind, settings):
+    limits, blocks = config.scheduler_config, settings["num_gpu_blocks_override"]
+    limits.max_num_seqs = settings["max_num_seqs"]
+    limits.max_num_batched_tokens = settings["max_num_batched_tokens"]
+    limits.chunked_prefill_enabled = kind != "ascend"
+    config.cache_config.num_gpu_blocks = blocks
+    config.cache_config.enable_prefix_caching = settings["enable_prefix_caching"]
+    group = KVCacheGroupSpec(["layer"], FullAttentionSpec(BLOCK, 1, 1, torch.float32, False))
+    cache = KVCacheConfig(blocks, [], [group])
+    return scheduler_class(kind)(config, cache, StructuredOutputManager(config))
+
+
+class Run:
+    def __init__(self, config, clock, *, kind, settings, law, load, seed, is_recorded):
+        self.clock, self.load, self.law = clock, load, LAWS[law]
+        self.is_recorded = is_recorded
+        self.rng, self.lengths = random.Random(seed), random.Random(load["dataset"])
+        self.scheduler = make_scheduler(config, kind, settings)
+        self.depth = 2 if kind == "async" else 1
+        self.hasher = kv_cache_utils.get_request_block_hasher(BLOCK, sha256)
+        self.speed = self.rng.lognormvariate(0, 0.01)
+        self.coming, self.times, self.in_flight = [], {}, collections.deque()
+
+    def call(self, arrived_s):
+        """Lengths are log-normal, and prompts may begin with one prefix."""
+        load, name = self.load, str(len(self.times))
+        if len(self.times) == load["requests"]:
+            return
+        prompt, output = (
+            min(2 + round(load[key] * self.lengths.lognormvariate(0, 0.5)), 4 * load[key])
+            for key in ("input", "output")
+        )
+        tokens = [1] * load.get("prefix", 0) + [len(self.times) + 2] * prompt
+        parameters = SamplingParams(max_tokens=output, ignore_eos=True)
+        request = Request(name, tokens, parameters, None, None, arrival_time=arrived_s,
+                          block_hasher=self.hasher)  # fmt: skip
+        self.times[name] = {"arrived": arrived_s, "tokens": output}
+        heapq.heappush(self.coming, (arrived_s + FRONTEND_S + TRANSIT_S, name, request))
+
+    def open_load(self):
+        time_s = 0.01
+        for _ in range(self.load.get("clients") or self.load["requests"]):
+            time_s += self.rng.expovariate(self.load["rate"]) if "rate" in self.load else 0.0005
+            self.call(time_s)
+
+    def take_in(self):
+        while self.coming and self.coming[0][0] <= self.clock.s:
+            due_s, name, request = heapq.heappop(self.coming)
+            self.scheduler.add_request(request)
+            npuprof.request_submitted(name, time_ns=self.clock.ns(due_s - TRANSIT_S))
+
+    def launch(self, step):
+        shape, sampled = [0, 0, 0, 0], []
+        for name, tokens in step.num_scheduled_tokens.items():
+            request = self.scheduler.requests[name]
+            length = request.num_computed_tokens
+            is_decode = tokens == 1 and length > request.num_prompt_tokens
+            shape[2 * is_decode] += tokens
+            shape[2 * is_decode + 1] += tokens * length
+            sampled.append([7] if length >= request.num_tokens else [])
+        names = list(step.num_scheduled_tokens)
+        indexes = {name: index for index, name in enumerate(names)}
+        begin_s = max(self.clock.s, self.in_flight[-1][0] if self.in_flight else 0)
+        end_s = begin_s + self.law(*shape) * self.speed * self.rng.lognormvariate(0, 0.05)
+        self.in_flight.append(
+            (end_s, step, ModelRunnerOutput(names, indexes, sampled, None, {}, []))
+        )
+
+    def deliver(self):
+        end_s, step, result = self.in_flight.popleft()
+        self.clock.s = max(self.clock.s, end_s)
+        for client in self.scheduler.update_from_output(step, result).values():
+            for output in client.outputs:
+                times = self.times[output.request_id]
+                times.setdefault("first", self.clock.s)
+                times["last"] = self.clock.s
+                if output.finished and "clients" in self.load:
+                    self.call(self.clock.s + CLIENT_S * self.rng.uniform(0.7, 1.3))
+        self.clock.s += HOST_S
+
+    def serve(self):
+        """As EngineCore's loop, with its queue of batches."""
+        if self.is_recorded:
+            while not npuprof.enabled():
+                time.sleep(0.005)
+        self.clock.restart()
+        self.open_load()
+        while self.coming or self.in_flight or self.scheduler.has_unfinished_requests():
+            self.take_in()
+            step = self.scheduler.schedule()
+            if step.total_num_scheduled_tokens:
+                self.launch(step)
+                if len(self.in_flight) < self.depth:
+                    continue
+            if self.in_flight:
+                self.deliver()
+            elif self.coming:
+                self.clock.s = self.coming[0][0]
+        return self.figures(list(self.times.values()))
+
+    @staticmethod
+    def figures(requests):
+        def describe(seconds):
+            ms = sorted(1000 * value for value in seconds)
+            cuts = statistics.quantiles(ms, n=100, method="inclusive")
+            return {"mean": statistics.mean(ms), "p50": cuts[49], "p99": cuts[98]}
+
+        span_s = max(r["last"] for r in requests) - min(r["arrived"] for r in requests)
+        return {
+            "ttft_ms": describe(r["first"] - r["arrived"] for r in requests),
+            "tpot_ms": describe((r["last"] - r["first"]) / (r["tokens"] - 1) for r in requests),
+            "e2e_ms": describe(r["last"] - r["arrived"] for r in requests),
+            "throughput": {
+                "requests_per_s": len(requests) / span_s,
+                "output_tokens_per_s": math.fsum(r["tokens"] for r in requests) / span_s,
+            },
+        }
+
+
+def main():
+    model = os.environ["VLLM_RIG_MODEL"]
+    arguments = EngineArgs(model, enforce_eager=True, dtype="float32", block_size=BLOCK)
+    config, clock = arguments.create_engine_config(), Clock()
+    config.scheduler_config.max_model_len = 1 << 15
+    kv_cache_utils.init_none_hash(sha256)
+    for line in sys.stdin:
+        print(json.dumps(Run(config, clock, **json.loads(line)).serve()), flush=True)
+
+
+if __name__ == "__main__":
+    main()
