@@ -71,6 +71,7 @@ analysis = declare_dependency(
     'diagnosis/spans.c',
     'diagnosis/stack_evidence.c',
     'diagnosis/stack_losses.c',
+    'diagnosis/stall_stacks.c',
     'diagnosis/step_fit.c',
     'diagnosis/step_sums.c',
     'diagnosis/stretch.c',

@@ -33,6 +33,12 @@ static inline double number_at(const json_t *root, const char *path)
     return json_number_value(json_at(root, path));
 }
 
+/* Empty unless that is a string. */
+static inline const char *json_text_at(const json_t *root, const char *path)
+{
+    return json_string_value(json_at(root, path)) ?: "";
+}
+
 /*
  * Writes `value` and a newline, as every reply and --json prints it: indented, but with each short
  * object of numbers on one line. Negative on failure.

@@ -1,6 +1,7 @@
 /* The engine's processes kept the devices waiting. */
 #include "analysis/diagnosis/hang.h"
 #include "analysis/diagnosis/stack_evidence.h"
+#include "analysis/diagnosis/stall_stacks.h"
 #include "base/text.h"
 
 #define HANG_S 5 /* from here on a stall is critical, whatever share it took */

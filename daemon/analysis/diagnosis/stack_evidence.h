@@ -2,6 +2,16 @@
 #pragma once
 
 #include "analysis/diagnosis/rule.h"
+#include "base/json.h"
+
+/* Fewer samples are no reason to name a function. */
+#define NAMED_SAMPLES 5
+
+/* For a sentence: a function as culprit_describe() gives it. */
+#define PLACE "%.120s (%.160s:%.0f)"
+#define PLACE_OF(function)                                                      \
+    json_text_at(function, "qualified_name"), json_text_at(function, "module"), \
+        number_at(function, "line")
 
 /* The functions that took the time which the steps lost to the host. */
 void report_host_functions(struct evaluation *evaluation);
@@ -13,15 +23,8 @@ void report_rank_functions(struct evaluation *evaluation, const struct engine_pr
 void report_front_functions(struct evaluation *evaluation, const struct engine_process *front,
                             int64_t from_ns, int64_t to_ns);
 
-struct stall_stacks {
-    json_t *groups;                       /* see stack_groups(); NULL without stacks */
-    const json_t *odd;                    /* the one that the others waited for, or NULL */
-    const struct engine_process *suspect; /* if it is that one's only process */
-};
+/* Says whose it is, after a sentence that ends with that function. */
+void report_owner(struct evaluation *evaluation, const json_t *function);
 
-/* Where the scheduler and the ranks stood in a step. `suspect` may be known already, or NULL. */
-struct stall_stacks stall_stacks_examine(struct evaluation *evaluation, const struct step *step,
-                                         const struct engine_process *suspect);
-
-/* Frees them. */
-void report_stall_stacks(struct evaluation *evaluation, struct stall_stacks *stacks);
+/* {"rank", "pid", "node"} */
+json_t *describe_sampled_process(const struct engine_process *process);

@@ -24,14 +24,10 @@ struct group {
     size_t index, threads, ranks;
 };
 
-static const char *text_at(const json_t *root, const char *path)
-{
-    return json_string_value(json_at(root, path)) ?: "";
-}
-
 static enum wait wait_of_frame(const json_t *frame)
 {
-    struct function function = { (char *)text_at(frame, "name"), (char *)text_at(frame, "file") };
+    struct function function = { (char *)json_text_at(frame, "name"),
+                                 (char *)json_text_at(frame, "file") };
 
     owners_assign(&(struct owners){ 0 }, &function);
     return wait_of_function(&function);
@@ -48,7 +44,7 @@ static size_t steady_frame(const json_t *frames)
 
 static bool is_on_cpu(const json_t *thread)
 {
-    return text_after(text_at(thread, "state"), "runn"); /* or runnable */
+    return text_after(json_text_at(thread, "state"), "runn"); /* or runnable */
 }
 
 static enum suspicion suspicion_of(const json_t *thread)
@@ -56,12 +52,12 @@ static enum suspicion suspicion_of(const json_t *thread)
     const json_t *frames = json_at(thread, "frames");
     enum wait wait = wait_of_frame(json_array_get(frames, steady_frame(frames)));
 
-    if (text_equal(text_at(thread, "state"), "stopped"))
+    if (text_equal(json_text_at(thread, "state"), "stopped"))
         return SUSPECT_STOPPED;
     if (wait == WAIT_POLLING || (wait >= WAIT_EVENT_LOOP && !json_at(thread, "span") &&
                                  !json_is_false(json_at(thread, "is_idle"))))
         return SUSPECT_IDLE;
-    if (text_equal(text_at(thread, "role"), "front"))
+    if (text_equal(json_text_at(thread, "role"), "front"))
         return SUSPECT_FRONT;
     if (wait == WAIT_COLLECTIVE)
         return SUSPECT_COLLECTIVE;
@@ -75,14 +71,14 @@ static char *key_of(const json_t *thread)
     size_t first = steady_frame(frames);
     bool is_looping =
         is_on_cpu(thread) || wait_of_frame(json_array_get(frames, first)) == WAIT_POLLING;
-    json_auto_t *key = json_pack("[s, i]", text_at(thread, "instance"), suspicion_of(thread));
+    json_auto_t *key = json_pack("[s, i]", json_text_at(thread, "instance"), suspicion_of(thread));
 
     for (size_t i = first; i < json_array_size(frames); i++) {
         const json_t *frame = json_array_get(frames, i);
         json_t *line = i == first && is_looping ? NULL : json_at(frame, "line");
 
-        if (json_array_append_new(key, json_pack("[s, s, O?]", text_at(frame, "name"),
-                                                 text_at(frame, "file"), line)) < 0)
+        if (json_array_append_new(key, json_pack("[s, s, O?]", json_text_at(frame, "name"),
+                                                 json_text_at(frame, "file"), line)) < 0)
             return NULL;
     }
     return json_dumps(key, JSON_COMPACT);
@@ -110,14 +106,14 @@ static size_t count_ranks(const json_t *threads, const char *instance)
     size_t i, count = 0;
 
     json_array_foreach (threads, i, thread)
-        count += json_at(thread, "rank") && text_equal(text_at(thread, "instance"), instance);
+        count += json_at(thread, "rank") && text_equal(json_text_at(thread, "instance"), instance);
     return count;
 }
 
 static struct group rate_group(json_t *json, size_t index, const json_t *all_threads)
 {
     const json_t *threads = json_at(json, "threads");
-    const char *instance = text_at(json_array_get(threads, 0), "instance");
+    const char *instance = json_text_at(json_array_get(threads, 0), "instance");
     struct group group = { json, (enum suspicion)number_at(json, "suspicion"), index,
                            json_array_size(threads), count_ranks(threads, instance) };
     size_t all_ranks = group.ranks > 1 ? count_ranks(all_threads, instance) : 0;
@@ -164,7 +160,7 @@ json_t *stack_groups(const json_t *threads)
 static void append_name(char buffer[static STACK_GROUP_NAME_SIZE], const char *separator,
                         const json_t *thread, const char *rank_word)
 {
-    const char *role = text_at(thread, "role");
+    const char *role = json_text_at(thread, "role");
 
     if (json_at(thread, "rank"))
         text_append(buffer, STACK_GROUP_NAME_SIZE, separator, "%s%.0f", rank_word,
@@ -176,7 +172,7 @@ static void append_name(char buffer[static STACK_GROUP_NAME_SIZE], const char *s
         text_append(buffer, STACK_GROUP_NAME_SIZE, separator, "process %.0f",
                     number_at(thread, "pid"));
     if (json_at(thread, "node"))
-        text_append(buffer, STACK_GROUP_NAME_SIZE, " on ", "%s", text_at(thread, "node"));
+        text_append(buffer, STACK_GROUP_NAME_SIZE, " on ", "%s", json_text_at(thread, "node"));
 }
 
 const char *stack_group_name(const json_t *group, char buffer[static STACK_GROUP_NAME_SIZE])

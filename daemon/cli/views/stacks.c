@@ -23,6 +23,23 @@ static const char *state_phrase(const char *state)
     return state;
 }
 
+/* Each that any of the threads is in, once. */
+static void append_states(char *line, size_t size, const json_t *threads)
+{
+    json_auto_t *seen = json_object();
+    const json_t *thread;
+    size_t i;
+
+    json_array_foreach (threads, i, thread) {
+        const char *state = json_string_value(json_at(thread, "state"));
+
+        if (!state || json_object_get(seen, state))
+            continue;
+        text_append(line, size, json_object_size(seen) ? " or " : ": ", "%s", state_phrase(state));
+        json_object_set_new(seen, state, json_null());
+    }
+}
+
 static void print_heading(const json_t *group, int indent)
 {
     const json_t *threads = json_at(group, "threads"), *first = json_array_get(threads, 0);
@@ -35,8 +52,7 @@ static void print_heading(const json_t *group, int indent)
         text_append(line, sizeof(line), " of ", "%s", CELL(first, "instance", NULL));
     if (json_array_size(threads) == 1 && json_at(first, "pid"))
         text_append(line, sizeof(line), " ", "(pid %.0f)", number_at(first, "pid"));
-    if (json_at(first, "state"))
-        text_append(line, sizeof(line), ": ", "%s", state_phrase(CELL(first, "state", NULL)));
+    append_states(line, sizeof(line), threads);
     if (json_at(first, "span"))
         text_append(line, sizeof(line), ", in the span ", "%s", CELL(first, "span", NULL));
     say(stdout, "%*s%s", indent, "", line);

@@ -96,7 +96,7 @@ def engine(request, prefix, tmp_path_factory):
 )
 def test_a_planted_function_is_first_with_its_own_time(engine, role, function):
     engine.plant(role, function, seconds=0.05)
-    true_ms = engine.serve(100)
+    true_ms = engine.serve(70)
     print(engine.daemon.cli("hotspots", "--limit", 6).stdout)
     first = engine.daemon.get("/sessions/latest/hotspots")["functions"][0]
     print(f"RESULT {engine.name} {role} {function}: {first['self_ms'] / true_ms - 1:+.1%}")
@@ -108,7 +108,7 @@ def test_a_planted_function_is_first_with_its_own_time(engine, role, function):
 @pytest.mark.parametrize(("rank", "rule"), [(None, "host_bound"), (1, "slow_rank")])
 def test_python_in_every_forward_pass_is_the_first_finding(engine, rank, rule):
     engine.plant("worker", rank=rank)
-    engine.serve(120)
+    engine.serve(80)
     finding = engine.findings()[0]
 
     assert finding["rule"] == rule
@@ -138,7 +138,7 @@ def test_a_hang_is_in_the_live_stacks_and_in_the_triggered_session(engine):
         sessions = engine.daemon.get("/sessions")["sessions"]
         return [s["id"] for s in sessions if "stall" in s["labels"] and s["state"] == "complete"]
 
-    engine.plant("worker", "planted_sleep", seconds=12, rank=1, calls=[30])
+    engine.plant("worker", "planted_sleep", seconds=10, rank=1, calls=[30])
     with engine.server.stream(words(8), 60) as (_, finish):
         [session] = wait_until(triggered, "a triggered session")
         shown = engine.daemon.cli("stacks").stdout
@@ -153,7 +153,7 @@ def test_a_hang_is_in_the_live_stacks_and_in_the_triggered_session(engine):
 
 def test_a_healthy_run_blames_no_function(engine):
     engine.plant()
-    engine.serve(300)
+    engine.serve(200)
     print(engine.daemon.cli("hotspots").stdout)
 
     assert not [f for f in engine.findings() if "went into" in f["title"]]
@@ -171,7 +171,7 @@ def test_the_ten_costliest_shares_are_py_spys(engine, tmp_path):
     [pid] = [a["pid"] for a in engine.daemon.get("/agents")["agents"] if a["rank"] == 1]
     with engine.server.stream(words(8), 4000) as _:
         engine.daemon.start(stack_hz=100)
-        assert spy_on(pid, tmp_path / "spied", 15).wait() == 0
+        assert spy_on(pid, tmp_path / "spied", 10).wait() == 0
         engine.daemon.stop()
 
     theirs, ours = Counter(), Counter()

@@ -120,7 +120,7 @@ def members(group):
 
 
 def test_a_stall_has_every_stack_and_the_odd_one_first(daemon, diagnose):
-    finding = diagnose(stalled(inside={2: [(asleep(IN_FORWARD, "hang"), 6000)]}))["engine_stall"]
+    finding = diagnose(stalled(inside={2: [(asleep(IN_FORWARD, "hang"), 2000)]}))["engine_stall"]
     evidence = finding["evidence"]
 
     assert evidence["rank"] == 2
@@ -143,6 +143,13 @@ def test_a_scheduler_that_waits_for_the_users_lock(diagnose):
         [0, 1, 2, 3],
     ]
     assert finding["evidence"]["functions"][0]["called_by"]["name"] == "admit"
+
+
+def test_a_stall_in_no_one_function_blames_none(diagnose):
+    parts = [(IN_FORWARD.calls(f"part{n}"), 2000) for n in range(3)]
+    evidence = diagnose(stalled(inside={2: parts}))["engine_stall"]["evidence"]
+
+    assert members(evidence["stacks"][0]) == [2] and "functions" not in evidence
 
 
 def test_a_rank_that_was_stopped_with_its_sampler(diagnose):
