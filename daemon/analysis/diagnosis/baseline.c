@@ -34,13 +34,12 @@ bool baseline_measure(struct replica *replica)
     for (size_t i = 0; i < fit.count; i++) {
         struct step *step = &replica->steps.items[i];
         struct step_estimate due = step_cost_estimate(fit.cost, &fit.shapes[i]);
-        int64_t work_ns = step_work_ns(step);
 
-        step->usual_ns = (int64_t)fmin(due.ns, (double)TIME_MAX);
-        step->excess_ns = excess_ns(&due, step_fit_factor(&fit, i), work_ns);
+        step->usual_ns = (float)fmin(due.ns, (double)TIME_MAX);
+        step->excess_ns = (float)excess_ns(&due, step_fit_factor(&fit, i), step_work_ns(step));
         if (step->batch->prefill_tokens == 0)
             continue;
-        step->prompts_ns = MAX(work_ns - step->excess_ns - base_ns(fit.cost, fit.shapes[i]), 0);
+        step->prompts_ns = (float)MAX(step_due_ns(step) - base_ns(fit.cost, fit.shapes[i]), 0);
         prompts_ns += (double)step->prompts_ns;
         prompt_tokens += step->batch->prefill_tokens;
     }

@@ -68,16 +68,18 @@ struct engine_process {
 struct step {
     int64_t from_ns, begin_ns, end_ns; /* from `from_ns` the engine had work */
     int64_t gap_lost_ns[LOSS_COUNT], step_lost_ns[LOSS_COUNT];
-    int64_t usual_ns;          /* what like steps take */
-    int64_t excess_ns;         /* the part of its work that was surely beyond that */
-    int64_t prompts_ns;        /* the part that its prompts added */
-    int64_t launch_ns;         /* the part in which the devices only kept up */
+    int64_t launch_ns;         /* the part of its work in which the devices only kept up */
     int64_t python_ns;         /* the part of its LOSS_HOST that only the stacks show */
     const struct batch *batch; /* NULL for a mere slice of time */
     const struct engine_process *straggler; /* the rank behind LOSS_RANK, or NULL */
     int32_t running, waiting;      /* requests; the latter were ready, and not admitted to it */
     uint32_t backlog;              /* the step since which the queue has never been empty */
-    float claimed_ns[CLAIM_COUNT]; /* by root causes, of all the above: see findings_claim() */
+    /* Estimates, as floats because a long session has millions of steps. */
+    float usual_ns;   /* what like steps take */
+    float excess_ns;  /* the part of its work that was surely beyond that */
+    float prompts_ns; /* the part that its prompts added */
+    float claimed_ns; /* of all its time, by the root cause that claims most: see findings_claim() */
+    enum cause claimant : 8;
     enum cause hold : 8;           /* the wait of those whom its batch left out */
     bool is_overlapped : 1, is_compared : 1;
     enum lateness lateness : 3;  /* the straggler's */
@@ -114,7 +116,7 @@ struct request_timeline {
     int32_t prompt_tokens;     /* those that its batches computed, or COUNT_UNKNOWN */
     uint32_t first_preemption; /* an index in its replica's */
     int16_t replica;           /* an index, or -1 */
-    bool has_handover : 1, is_preempted : 1;
+    bool is_preempted : 1;
     bool awaits_prefill : 1; /* its wait for a remote KV cache holds a prefill that was not seen */
 };
 
@@ -378,18 +380,24 @@ static inline int64_t step_unpaused_ns(const struct step *step)
     return step_work_ns(step) + step->step_lost_ns[LOSS_RANK] + step->step_lost_ns[LOSS_HOST];
 }
 
+/* Its work, less the excess. */
+static inline int64_t step_due_ns(const struct step *step)
+{
+    return MAX(step_work_ns(step) - (int64_t)step->excess_ns, 0);
+}
+
 /* What its prompts took from the requests that were decoding, in it or beside it. */
 static inline int64_t step_stalling_ns(const struct step *step)
 {
-    return step->batch && step->batch->decode_size == 0 ? step_work_ns(step) - step->excess_ns
-                                                        : step->prompts_ns;
+    return step->batch && step->batch->decode_size == 0 ? step_due_ns(step)
+                                                        : (int64_t)step->prompts_ns;
 }
 
-/* A stall is all one cause's, so a claim that is too small for it leaves it alone. */
-static inline bool step_stall_is_claimed_by(const struct step *step, enum cause cause)
+/* A stall has one cause, so a claim that is too small for it leaves it alone. */
+static inline bool step_stall_is_claimed(const struct step *step)
 {
-    return step->claimed_ns[cause - CAUSE_CLAIMED] >= (float)step_lost_ns(step, LOSS_STALL) &&
-           cause < CAUSE_NPU_THROTTLED;
+    return step->claimant >= CAUSE_CLAIMED && step->claimant < CAUSE_NPU_THROTTLED &&
+           step->claimed_ns >= (float)step_lost_ns(step, LOSS_STALL);
 }
 
 static inline bool step_only_decodes(const struct step *step)

@@ -88,6 +88,20 @@ static struct claim *claim_of(struct replica *replica, const struct rule *rule)
     return rule->cause >= CAUSE_CLAIMED ? &replica->claims[rule->cause - CAUSE_CLAIMED] : NULL;
 }
 
+/* What the rule has priced is its claim, if it also reported it. */
+static void take_claim(struct evaluation *evaluation)
+{
+    double *lost_ns = evaluation->lost_ns;
+
+    VECTOR_FOREACH (step, &evaluation->replica->steps) {
+        if (*lost_ns > step->claimed_ns && evaluation->has_reported) {
+            step->claimed_ns = (float)fmin(*lost_ns, (double)step_ns(step));
+            step->claimant = evaluation->rule->cause;
+        }
+        *lost_ns++ = 0;
+    }
+}
+
 int findings_claim(struct deployment *deployment, struct replica *replica, struct error *error)
 {
     if (!gauges_are_whole(deployment->gauges) || !deployment_load_steps(deployment, replica))
@@ -105,8 +119,7 @@ int findings_claim(struct deployment *deployment, struct replica *replica, struc
         evaluation.rule = rule;
         claim->unchecked = check(&evaluation);
         claim->is_made = evaluation.has_reported;
-        for (size_t i = 0; !claim->is_made && i < replica->steps.count; i++)
-            replica->steps.items[i].claimed_ns[rule->cause - CAUSE_CLAIMED] = 0;
+        take_claim(&evaluation);
     }
     return evaluation_result(&evaluation);
 }

@@ -185,7 +185,6 @@ static void begin_timeline(struct join *join, const struct draft *draft, request
     const struct request *request = &draft->request;
     struct life life = request_life(request, deployment_end_ns(join->deployment, request->node));
     int64_t tokenized_ns = find_handover(&join->next_handover, request->id, leg);
-    bool is_submitted = request->submitted_ns != TIME_UNKNOWN;
     bool is_tokenized = tokenized_ns != TIME_UNKNOWN && tokenized_ns <= life.end_ns;
     int64_t handed_ns = is_tokenized ? MIN(tokenized_ns, life.prefill_ns) : life.pickup_ns;
     int64_t ready_ns = remote_kv_ns > 0
@@ -203,7 +202,6 @@ static void begin_timeline(struct join *join, const struct draft *draft, request
         .cached_tokens = request->cached_tokens,
         .prompt_tokens = COUNT_UNKNOWN,
         .replica = -1,
-        .has_handover = is_submitted || is_tokenized,
     };
 }
 

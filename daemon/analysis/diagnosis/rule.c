@@ -111,24 +111,11 @@ void report(struct evaluation *evaluation, enum severity severity, struct cost c
                                        TAKE(evidence) });
 }
 
-static void claim(struct evaluation *evaluation)
-{
-    double *lost_ns = evaluation->lost_ns;
-
-    VECTOR_FOREACH (step, &evaluation->replica->steps) {
-        step->claimed_ns[evaluation->rule->cause - CAUSE_CLAIMED] =
-            (float)MIN(*lost_ns, (double)step_ns(step));
-        *lost_ns++ = 0;
-    }
-}
-
 struct cost evaluation_cost(struct evaluation *evaluation, enum payers payers)
 {
-    if (evaluation->stretch)
-        return cost_of_steps(evaluation->replica, evaluation->lost_ns, evaluation->stretch->payers,
-                             payers);
-    claim(evaluation);
-    return (struct cost){ 0 };
+    if (!evaluation->stretch)
+        return (struct cost){ 0 };
+    return cost_of_steps(evaluation->replica, evaluation->lost_ns, evaluation->stretch->payers, payers);
 }
 
 /* NULL if memory ran out. */

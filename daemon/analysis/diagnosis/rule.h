@@ -115,7 +115,7 @@ static inline struct cost evaluation_entry(const struct evaluation *evaluation)
     return evaluation->stretch->entries.of[evaluation->rule->cause];
 }
 
-/* The cost of what the rule has put in `lost_ns`. */
+/* The cost of what the rule has put in `lost_ns`. While it makes its claim, that stays there. */
 struct cost evaluation_cost(struct evaluation *evaluation, enum payers payers);
 
 /* Over the requests that arrived in the stretch. */

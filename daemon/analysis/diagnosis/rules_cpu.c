@@ -83,7 +83,7 @@ static double exposed_ns(const struct starvation *starvation, const struct step 
     bool is_serial = !step->is_overlapped && step->batch->pace.set_by != PACE_DEVICE;
     int64_t work_ns = starvation->has_stacks && is_serial
                           ? step_work_ns(step)
-                          : MAX(step_work_ns(step) - step->usual_ns, step->launch_ns);
+                          : MAX(step_work_ns(step) - (int64_t)step->usual_ns, step->launch_ns);
 
     return (double)(work_ns + step_lost_ns(step, LOSS_HOST) +
                     (step->straggler == starvation->process ? step_lost_ns(step, LOSS_RANK) : 0));

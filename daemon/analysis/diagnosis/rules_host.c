@@ -166,10 +166,7 @@ static json_t *describe_open_spans(const struct evaluation *evaluation, int64_t 
 /* Less what a root cause has claimed. */
 static int64_t own_stall_ns(const struct step *step)
 {
-    for (enum cause cause = CAUSE_CLAIMED; cause < CAUSE_CLAIMED + CLAIM_COUNT; cause++)
-        if (step_stall_is_claimed_by(step, cause))
-            return 0;
-    return step_lost_ns(step, LOSS_STALL);
+    return step_stall_is_claimed(step) ? 0 : step_lost_ns(step, LOSS_STALL);
 }
 
 static const char *check_stall(struct evaluation *evaluation)

@@ -359,7 +359,7 @@ static const char *check_cold_start(struct evaluation *evaluation)
 
         if ((is_warm[step_only_decodes(step)] |= stood_ns == 0))
             continue;
-        evaluation_lose(evaluation, step, (double)(stood_ns + step->excess_ns));
+        evaluation_lose(evaluation, step, (double)stood_ns + step->excess_ns);
         steps++;
     }
 

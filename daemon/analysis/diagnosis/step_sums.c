@@ -32,13 +32,14 @@ static int64_t move(struct step_split *split, enum cause from, enum cause to, in
     return time_ns - gap_ns - work_ns;
 }
 
-static void settle_claim(struct step_split *split, const struct step *step, enum cause cause)
+static void settle_claim(struct step_split *split, const struct step *step)
 {
-    int64_t time_ns = (int64_t)step->claimed_ns[cause - CAUSE_CLAIMED];
+    enum cause cause = step->claimant;
     const enum cause *symptom = symptoms[cause - CAUSE_CLAIMED];
+    int64_t time_ns = (int64_t)step->claimed_ns;
 
-    if (step_stall_is_claimed_by(step, cause))
-        time_ns = move(split, CAUSE_LOSS + LOSS_STALL, cause, time_ns);
+    if (step_stall_is_claimed(step))
+        time_ns = move(split, CAUSE_LOSS + LOSS_STALL, cause, MAX(time_ns, step_lost_ns(step, LOSS_STALL)));
     do
         time_ns = move(split, *symptom, cause, time_ns);
     while (*symptom++ != WORK);
@@ -50,9 +51,9 @@ static void settle_claim(struct step_split *split, const struct step *step, enum
  */
 static void view_work(struct step_split *split, const struct step *step, int64_t work_ns)
 {
-    int64_t due_ns = step_work_ns(step) - step->excess_ns;
+    int64_t due_ns = step_due_ns(step);
     double kept = work_ns >= due_ns ? 1 : (double)work_ns / (double)due_ns;
-    int64_t prompts_ns = MIN(part_of(step->prompts_ns, kept), work_ns);
+    int64_t prompts_ns = MIN(part_of((int64_t)step->prompts_ns, kept), work_ns);
 
     split->work[step->hold] = step->hold == CAUSE_TOKEN_BUDGET ? work_ns - prompts_ns : work_ns;
     split->work[CAUSE_QUEUED] = 0;
@@ -68,10 +69,9 @@ void step_split(const struct step *step, struct step_split *ret)
     memcpy(ret->work + CAUSE_LOSS, step->step_lost_ns, sizeof(step->step_lost_ns));
     ret->work[WORK] = step_work_ns(step);
     move(ret, WORK, CAUSE_HOST_LAUNCH, step->launch_ns);
-    move(ret, WORK, CAUSE_UNEXPLAINED, step->excess_ns - step->launch_ns);
-    for (enum cause cause = CAUSE_CLAIMED; cause < CAUSE_CLAIMED + CLAIM_COUNT; cause++)
-        if (step->claimed_ns[cause - CAUSE_CLAIMED] > 0)
-            settle_claim(ret, step, cause);
+    move(ret, WORK, CAUSE_UNEXPLAINED, (int64_t)step->excess_ns - step->launch_ns);
+    if (step->claimed_ns > 0)
+        settle_claim(ret, step);
 
     int64_t work_ns = ret->work[WORK];
     ret->work[WORK] = 0;

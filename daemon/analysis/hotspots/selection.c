@@ -172,7 +172,7 @@ static bool measure_usual_loss(struct selection *selection, const struct replica
 
     VECTOR_FOREACH (step, &replica->steps)
         if (step->batch)
-            values_add(&losses, (double)(step_ns(step) - step->usual_ns));
+            values_add(&losses, (double)step_ns(step) - step->usual_ns);
 
     bool ok = values_finish(&losses, &distribution);
     selection->usual_loss_ns = distribution.percentiles[P50];
