@@ -196,7 +196,9 @@ static void measure_reach(struct step_cost_class *class, const struct pool *pool
     for (size_t i = 0; i < pool->count; i++) {
         terms_of(&pool->steps[i]->shape, terms);
         for (int term = 0; term < STEP_TERMS; term++) {
-            class->reach[term] = MAX(class->reach[term], MIN(largest[term], terms[term]));
+            float below_top = pool->count > 1 ? MIN(largest[term], terms[term]) : terms[term];
+
+            class->reach[term] = MAX(class->reach[term], below_top);
             largest[term] = MAX(largest[term], terms[term]);
         }
     }

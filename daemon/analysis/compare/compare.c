@@ -6,6 +6,7 @@
 #include "analysis/compare/kernel_changes.h"
 #include "analysis/compare/why.h"
 #include "analysis/filter.h"
+#include "analysis/hotspots/hotspots.h"
 #include "analysis/statistics.h"
 #include "base/json.h"
 
@@ -239,7 +240,7 @@ json_t *compare_sides(const struct compared_side *a, const struct compared_side 
 
     // clang-format off
     json_auto_t *comparison = json_pack(
-        "{s:n, s:s?, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "conclusion",
+        "{s:n, s:s?, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "conclusion",
         "result", gate_count ? gate_result_names[*ret_result] : NULL,
         "gates", judged,
         "a", list_sessions(a),
@@ -249,6 +250,7 @@ json_t *compare_sides(const struct compared_side *a, const struct compared_side 
         "operators", describe_operators(a, b),
         "kernels", kernel_changes_describe(a, b, false),
         "shapes", kernel_changes_describe(a, b, true),
+        "functions", hotspots_changes(a->runs->functions, b->runs->functions),
         "changes", caveats_list_changes(a, b),
         "warnings", warnings);
     // clang-format on

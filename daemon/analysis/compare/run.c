@@ -3,6 +3,7 @@
 #include "analysis/compare/kernel_changes.h"
 #include <sys/param.h>
 
+#include "analysis/hotspots/hotspots.h"
 #include "analysis/statistics.h"
 #include "analysis/summary/summary.h"
 #include "analysis/tokens.h"
@@ -313,6 +314,7 @@ int compared_run_read(struct compared_run *run, struct session *session, const j
     r = r ?: workload_new(&workload, session, part, error);
     r = r ?: workload_fill(workload, session, error);
     r = r ?: gather(&samples, run, session, workload, error);
+    r = r ?: hotspots_read_side(session, params, &run->functions, error);
     r = r ?: read_facts(run, session, error);
     r = r ?: losses_read(&run->losses, session, error);
     r = r ?: kernel_times_read(run->kernels, session, error);
@@ -325,6 +327,7 @@ int compared_run_read(struct compared_run *run, struct session *session, const j
 void compared_run_clear(struct compared_run *run)
 {
     json_decref(TAKE(run->summary));
+    json_decref(TAKE(run->functions));
     json_decref(TAKE(run->facts));
     json_decref(TAKE(run->kernel_calls));
     json_decref(TAKE(run->losses.events));

@@ -52,7 +52,8 @@ struct step_times {
 
 struct compared_run {
     json_t *summary;
-    json_t *facts; /* versions and settings, as texts */
+    json_t *functions; /* see hotspots_read_side(); NULL without stacks */
+    json_t *facts;     /* versions and settings, as texts */
     bool is_part;
     struct losses losses;
     struct estimate estimates[COMPARED_METRICS_MAX];

@@ -83,6 +83,7 @@ int conclusion_add_verdict(json_t *object, const json_t *findings)
 static const struct {
     const char *word, *advice;
 } recordings[] = {
+    { "no step ran" },
     { "has no requests", "a window in which the engine serves requests" },
     { "no batches", "the engine's batches too" },
     { "dropped events", "again with larger rings (NPUPROF_RING_KIB)" },

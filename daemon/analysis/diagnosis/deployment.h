@@ -72,15 +72,17 @@ struct step {
     int64_t python_ns;         /* the part of its LOSS_HOST that only the stacks show */
     const struct batch *batch; /* NULL for a mere slice of time */
     const struct engine_process *straggler; /* the rank behind LOSS_RANK, or NULL */
-    int32_t running, waiting;      /* requests; the latter were ready, and not admitted to it */
-    uint32_t backlog;              /* the step since which the queue has never been empty */
+    int32_t running, waiting; /* requests; the latter were ready, and not admitted to it */
+    uint32_t backlog;         /* the step since which the queue has never been empty */
     /* Estimates, as floats because a long session has millions of steps. */
     float usual_ns;   /* what like steps take */
     float excess_ns;  /* the part of its work that was surely beyond that */
     float prompts_ns; /* the part that its prompts added */
-    float claimed_ns; /* of all its time, by the root cause that claims most: see findings_claim() */
+    float
+        claimed_ns; /* of all its time, by the root cause that claims most: see findings_claim() */
     enum cause claimant : 8;
-    enum cause hold : 8;           /* the wait of those whom its batch left out */
+    enum cause hold : 8;    /* the wait of those whom its batch left out */
+    bool is_claim_even : 1; /* it lies all over the step, and not in its losses first */
     bool is_overlapped : 1, is_compared : 1;
     enum lateness lateness : 3;  /* the straggler's */
     bool spans_nodes : 1;        /* the ranks that were compared do */

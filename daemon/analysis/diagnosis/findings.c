@@ -97,6 +97,7 @@ static void take_claim(struct evaluation *evaluation)
         if (*lost_ns > step->claimed_ns && evaluation->has_reported) {
             step->claimed_ns = (float)fmin(*lost_ns, (double)step_ns(step));
             step->claimant = evaluation->rule->cause;
+            step->is_claim_even = evaluation->is_claim_even;
         }
         *lost_ns++ = 0;
     }
@@ -117,6 +118,7 @@ int findings_claim(struct deployment *deployment, struct replica *replica, struc
         if (!claim)
             continue;
         evaluation.rule = rule;
+        evaluation.is_claim_even = false;
         claim->unchecked = check(&evaluation);
         claim->is_made = evaluation.has_reported;
         take_claim(&evaluation);

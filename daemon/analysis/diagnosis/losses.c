@@ -3,6 +3,8 @@
 
 /* An engine with nothing to run may hold a request back on purpose, but not for this long. */
 #define IDLE_PATIENCE_NS NS_PER_S
+/* For a session in which no step ended, so that none tells what is due. */
+#define HANG_NS (5 * NS_PER_S)
 
 /* What the host seemed to have lost turns out to have another cause. */
 static void book_gap(struct step *step, enum loss loss, int64_t time_ns)
@@ -83,7 +85,7 @@ static void book_stall(struct step *step, const struct step_estimate *due, int64
         gap_ns = 0;
 
     int64_t took_ns = gap_ns + step_work_ns(step);
-    if (!step_estimate_is_stall(due, (double)took_ns))
+    if (due->most_ns > 0 ? !step_estimate_is_stall(due, (double)took_ns) : took_ns < HANG_NS)
         return;
 
     int64_t stalled_ns = took_ns - (int64_t)due->ns;

@@ -77,6 +77,22 @@ static json_t *describe_evidence(const struct evaluation *evaluation, const stru
     return r < 0 ? NULL : TAKE(evidence);
 }
 
+static bool stands_alone(const struct evaluation *evaluation)
+{
+    enum cause cause = evaluation->rule->cause;
+    double lost_ns = 0, left_ns = 0;
+    struct step_split split;
+
+    if (cause < CAUSE_LOSS || cause >= CAUSE_LOSS + LOSS_COUNT)
+        return false;
+    VECTOR_FOREACH (step, &evaluation->replica->steps) {
+        step_split(step, &split);
+        lost_ns += (double)step_lost_ns(step, cause - CAUSE_LOSS);
+        left_ns += (double)(split.gap[cause] + split.work[cause]);
+    }
+    return left_ns > lost_ns / 2;
+}
+
 /* A rule that reads more than steps and requests may have found something outside the scope. */
 static bool is_finding(const struct evaluation *evaluation, const struct cost *cost)
 {
@@ -108,14 +124,15 @@ void report(struct evaluation *evaluation, enum severity severity, struct cost c
         !vector_push(&evaluation->verdicts->all,
                      (struct verdict){ evaluation->rule, evaluation->replica,
                                        evaluation->stretch->phase, severity, cost, TAKE(sentence),
-                                       TAKE(evidence) });
+                                       TAKE(evidence), .stands_alone = stands_alone(evaluation) });
 }
 
 struct cost evaluation_cost(struct evaluation *evaluation, enum payers payers)
 {
     if (!evaluation->stretch)
         return (struct cost){ 0 };
-    return cost_of_steps(evaluation->replica, evaluation->lost_ns, evaluation->stretch->payers, payers);
+    return cost_of_steps(evaluation->replica, evaluation->lost_ns, evaluation->stretch->payers,
+                         payers);
 }
 
 /* NULL if memory ran out. */

@@ -45,6 +45,7 @@ struct evaluation {
     double *lost_ns;               /* zeroes, for cost_of_steps() */
     const struct rule *rule;
     struct verdicts *verdicts;
+    bool is_claim_even;             /* see struct step */
     bool has_reported, has_verdict; /* the latter: the last report was a finding */
     bool is_out_of_memory;
     int failure; /* to read the session, with `error` */
@@ -67,7 +68,8 @@ struct rule {
     const struct remedy *remedies;
     enum bar bar;
     enum reach reach;
-    /* The wait that it stands for; or the root cause, whose entry is then what the rule prices. */
+    /* The wait or loss that it stands for; or the root cause, whose entry is then what the rule
+     * prices. */
     enum cause cause;
     struct {
         const char *sql, *lacks; /* the latter says why it gives no row */

@@ -174,8 +174,10 @@ static bool check_starvation(struct evaluation *evaluation, starvation_meter *me
         is_sampled = true;
         if (gauge->series->tally.max >= PERCENT_MIN)
             lose_waits(evaluation, &starvation, meter);
-        if (starvation.lost_ns > lost_ns)
-            worst = *process, lost_ns = starvation.lost_ns, short_ns = starvation.short_ns;
+        if (starvation.lost_ns <= lost_ns)
+            continue;
+        worst = *process, lost_ns = starvation.lost_ns, short_ns = starvation.short_ns;
+        evaluation->is_claim_even = starvation.has_stacks;
     }
 
     struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);

@@ -225,8 +225,8 @@ const struct remedy slow_rank_remedies[] = {
 };
 
 const struct rule device_rules[] = {
-    { "slow_rank", check_slow_rank, NEEDS_STEPS, .bar = BAR_FAULT, .explains = SLOWS_ALL,
-      .remedies = slow_rank_remedies },
+    { "slow_rank", check_slow_rank, NEEDS_STEPS, .bar = BAR_FAULT, .cause = CAUSE_LOSS + LOSS_RANK,
+      .explains = SLOWS_ALL, .remedies = slow_rank_remedies },
     { "npu_throttled", check_clocks, 0,
       "npu.aicore_freq_mhz npu.aicore_util_pct npu.throttle_mask npu.temperature_c",
       .cause = CAUSE_NPU_THROTTLED, .explains = SLOWS_ALL " slow_rank slow_node",

@@ -184,6 +184,8 @@ static const char *check_stall(struct evaluation *evaluation)
     }
 
     struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
+    /* Somebody waited for that step, even if the session lacks their request. */
+    cost.worst_ms = fmax(cost.worst_ms, ms((double)own_stall_ns(worst)));
     if (!evaluation_is_large(evaluation, &cost))
         return CHECKED;
 
@@ -233,8 +235,8 @@ const struct rule host_rules[] = {
     { "graph_compile", check_compile, NEEDS_REQUESTS, .bar = BAR_PAUSE, .explains = SLOWS_ALL,
       .remedies = REMEDIES({ ANY_ENGINE, "Warm up with every shape that requests will have; "
                                          "TORCH_LOGS=recompiles says what was new" }) },
-    { "host_bound", check_host_bound, NEEDS_STEPS, .bar = BAR_OVERHEAD, .explains = SLOWS_ALL,
-      .remedies = host_bound_remedies },
+    { "host_bound", check_host_bound, NEEDS_STEPS, .bar = BAR_OVERHEAD,
+      .cause = CAUSE_LOSS + LOSS_HOST, .explains = SLOWS_ALL, .remedies = host_bound_remedies },
     { "engine_stall", check_stall, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_PAUSE,
       .explains = SLOWS_ALL,
       .remedies = REMEDIES(

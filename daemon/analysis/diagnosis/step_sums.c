@@ -32,6 +32,16 @@ static int64_t move(struct step_split *split, enum cause from, enum cause to, in
     return time_ns - gap_ns - work_ns;
 }
 
+static int64_t sum_of(const struct step_split *split, const enum cause *symptom)
+{
+    int64_t sum_ns = 0;
+
+    do
+        sum_ns += split->gap[*symptom] + split->work[*symptom];
+    while (*symptom++ != WORK);
+    return sum_ns;
+}
+
 static void settle_claim(struct step_split *split, const struct step *step)
 {
     enum cause cause = step->claimant;
@@ -39,10 +49,16 @@ static void settle_claim(struct step_split *split, const struct step *step)
     int64_t time_ns = (int64_t)step->claimed_ns;
 
     if (step_stall_is_claimed(step))
-        time_ns = move(split, CAUSE_LOSS + LOSS_STALL, cause, MAX(time_ns, step_lost_ns(step, LOSS_STALL)));
-    do
-        time_ns = move(split, *symptom, cause, time_ns);
-    while (*symptom++ != WORK);
+        time_ns = move(split, CAUSE_LOSS + LOSS_STALL, cause,
+                       MAX(time_ns, step_lost_ns(step, LOSS_STALL)));
+
+    double share = step->is_claim_even ? ratio((double)time_ns, (double)sum_of(split, symptom)) : 1;
+    do {
+        int64_t part_ns =
+            MIN(part_of(split->gap[*symptom] + split->work[*symptom], share), time_ns);
+
+        time_ns -= part_ns - move(split, *symptom, cause, part_ns);
+    } while (*symptom++ != WORK);
 }
 
 /*

@@ -72,6 +72,11 @@ static bool explains(const struct verdict *root, const struct verdict *effect)
     double explained_ms =
         fmin(cause->running_ms, symptom->running_ms) + fmin(cause->queue_ms, symptom->queue_ms);
 
+    /* A lack of CPU costs much of any step, so only the ledger shows whether it caused that loss.
+     */
+    if (effect->stands_alone &&
+        (root->rule->cause == CAUSE_CPU_CONTENTION || root->rule->cause == CAUSE_CPU_THROTTLED))
+        return false;
     return root->replica == effect->replica &&
            (root->phase == effect->phase || root->phase == SCOPE_ANY ||
             effect->phase == SCOPE_ANY) &&

@@ -8,6 +8,8 @@
 
 #define FUNCTIONS_DEFAULT 1000
 #define FUNCTIONS_MAX 10000
+#define SIDE_FUNCTIONS 300
+#define SURE_ERRORS 3
 #define BASELINE_PREFIX "baseline_"
 
 static const char *const orders[] = { "self", "total", NULL };
@@ -256,4 +258,38 @@ int hotspots_build(struct session *session, const json_t *params, json_t **ret, 
         if (text_after(param->name, BASELINE_PREFIX) && json_object_get(params, param->name))
             return hotspots_compare(session, session, params, ret, error);
     return build_side(session, params, limit_of(params), ret, error);
+}
+
+int hotspots_read_side(struct session *session, const json_t *params, json_t **ret,
+                       struct error *error)
+{
+    json_auto_t *own = params_select(params, hotspots_params);
+    int64_t has_stacks = false;
+    int r = own ? rows_integer(session, "SELECT 1 FROM stack_log", &has_stacks, error)
+                : error_no_memory(error);
+
+    return r < 0 || !has_stacks ? MIN(r, 0) : build_side(session, own, SIDE_FUNCTIONS, ret, error);
+}
+
+json_t *hotspots_changes(const json_t *baseline, const json_t *side)
+{
+    json_auto_t *now = json_copy((json_t *)side), *before = json_copy((json_t *)baseline);
+    json_auto_t *changes = json_array();
+    struct difference difference = {
+        now, before, number_at(now, "steps") > 0 && number_at(before, "steps") > 0
+    };
+    json_t *function;
+    size_t i;
+
+    if (number_at(now, "time_ms") == 0 || number_at(before, "time_ms") == 0)
+        return TAKE(changes);
+    if (!subtract(&difference, NULL))
+        return NULL;
+    json_array_foreach (json_at(now, "functions"), i, function)
+        if (fabs(number_at(function, "self_change")) >
+                SURE_ERRORS * number_at(function, "self_change_error") &&
+            (json_object_set(function, "unit", json_at(now, "change_unit")) < 0 ||
+             json_array_append(changes, function) < 0))
+            return NULL;
+    return TAKE(changes);
 }

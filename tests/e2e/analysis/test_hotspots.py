@@ -175,6 +175,9 @@ def test_the_difference_between_ranks_steps_phases_and_sessions(daemon, ask, cli
     for session, baseline in ("usual", "other"), (path, "other"), ("usual", other):
         assert cli.json("hotspots", session, "--baseline", baseline) == ask(baseline="other")
     assert re.search(r"\+12\.00 .* Hook.burn", cli("hotspots", path, "--baseline", other).stdout)
+    [burn] = cli.json("compare", other, path)["functions"]
+    assert (burn["name"], burn["self_change"], burn["unit"]) == ("burn", 12, "ms_per_step")
+    assert cli.json("compare", other, path, "--from", 9999)["functions"] == []
 
 
 def test_the_command_gives_the_same_from_a_file(npuprof, ask, path):

@@ -86,7 +86,8 @@ def test_it_adds_up_under_random_faults(daemon, example_engine, seed):
     booked.update(times(ledger["decode_ms"]))
     for request in daemon.get("/sessions/latest/explain", slowest=100)["requests"]:
         explained.update({cause: ms / len(ttfts) for cause, ms in times(request["parts"]).items()})
-    assert booked == approx(explained, abs=3 * NS)
+    for cause in {*booked, *explained}:
+        assert booked[cause] == approx(explained[cause], abs=3 * NS), cause
 
 
 def test_a_healthy_service_gets_one_sentence_and_one_line(daemon, serve):
@@ -144,6 +145,16 @@ def test_a_freeze_of_any_length_is_a_stall(daemon, serve, stall_ms):
     inside = {"from": start_s + stall_ms / 4000, "to": start_s + stall_ms / 2000}
     assert [f["rule"] for f in diagnose(daemon, **inside)["findings"]] == ["engine_stall"]
     assert diagnose(daemon, to=start_s - 0.1)["findings"] == []
+
+
+def test_a_first_step_that_never_ends_is_a_stall(daemon, serve):
+    serve(requests=1)
+    alter(
+        daemon,
+        """DELETE FROM batch_rows WHERE step > 1; UPDATE batch_rows SET end_ns = NULL;
+           UPDATE session SET duration_ns = 30e9""",
+    )
+    assert warnings(diagnose(daemon)) == ["engine_stall"]
 
 
 def test_a_wait_for_a_cpu_that_delayed_no_step_is_no_cause(daemon, example_engine):
