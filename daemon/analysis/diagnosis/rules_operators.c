@@ -39,28 +39,28 @@ static const char idle_sql[] =
     "  iif(rank IS NULL, 'The NPU', 'On ' || who || ' the NPU'), 100 * share), rank, share AS free_share, 0.2 AS threshold FROM each ORDER BY share DESC";
 
 /*
- * `parts` are the ranks' parts in collectives: peers share the name, the group and the `call`. Under
- * MSPTI a name recurs in each step, and replicas number their steps apart, so peers are those that
- * end together. Outside steps the name has no number, and they must end closer still.
+ * `parts` are the ranks' parts in collectives: peers share the name, the group and the `call`. MSPTI
+ * does not number calls, so there peers are those that end together: within 1 ms, and within half
+ * the time since the rank's own last call.
  */
 #define PARTS(more_ends) \
-    ", ends AS (SELECT profile, name, group_id, type, duration_ns, c.start_ns + duration_ns AS end_ns, " \
-    "  iif(step IS NULL, 2e4, 1e6) AS near_ns FROM ranks JOIN collective_rows c USING (profile) " \
-    "  WHERE format = 'mspti'" more_ends "), " \
+    ", ends AS (SELECT profile, name, group_id, type, duration_ns, c.start_ns + duration_ns AS end_ns " \
+    "  FROM ranks JOIN collective_rows c USING (profile) WHERE format = 'mspti'" more_ends "), " \
+    "spaced AS (SELECT *, end_ns - lag(end_ns) OVER (PARTITION BY name, group_id, profile ORDER BY end_ns) " \
+    "  AS own_ns FROM ends), " \
     "parts AS (SELECT profile, name, group_id, type, duration_ns, step AS call " \
     "  FROM ranks JOIN collective_rows USING (profile) WHERE format != 'mspti' " \
     "  UNION ALL SELECT profile, name, group_id, type, duration_ns, " \
-    "  total(is_apart) OVER (PARTITION BY name, group_id ORDER BY end_ns ROWS UNBOUNDED PRECEDING) " \
-    "  FROM (SELECT *, end_ns - lag(end_ns) OVER (PARTITION BY name, group_id ORDER BY end_ns) > near_ns " \
-    "    AS is_apart FROM ends)) "
+    "  total(is_apart) OVER (PARTITION BY name, group_id ORDER BY end_ns) " \
+    "  FROM (SELECT *, end_ns - lag(end_ns) OVER (PARTITION BY name, group_id ORDER BY end_ns) " \
+    "    > min(coalesce(own_ns / 2, 1e6), 1e6) AS is_apart FROM spaced)) "
 /* MSPTI gives no shapes for peer_wait to judge fused kernels by, but they wait as collectives do. */
 #define WITH_FUSED \
     ", fused AS MATERIALIZED (SELECT id, profile, type, total_ns FROM kernels " \
     "  WHERE format = 'mspti' AND unit = 'fused_communication')"
 #define FUSED_ENDS \
-    " UNION ALL SELECT profile, type || row_number() OVER (PARTITION BY profile, step, type ORDER BY o.id), " \
-    "  NULL, type, duration_ns, start_ns + duration_ns, 1e6 FROM (SELECT 1 FROM fused LIMIT 1) " \
-    "  CROSS JOIN operator_rows o CROSS JOIN fused f ON f.id = kind WHERE step NOT NULL"
+    " UNION ALL SELECT profile, type, NULL, type, duration_ns, start_ns + duration_ns " \
+    "  FROM (SELECT 1 FROM fused LIMIT 1) CROSS JOIN operator_rows CROSS JOIN fused f ON f.id = kind"
 #define IS_POINT_TO_POINT "(type LIKE '%send%' OR type LIKE '%rec%v%')"
 
 /*

@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "proto/arena.h"
-
 #define LANES_MAX 2048
 
 static struct kernel_lane *add_lane(struct kernel_rows *rows, struct kernel_lane lane)
@@ -100,27 +98,21 @@ static void enter_step(struct kernel_rows *rows, const struct step_interval *ste
         put_stretch(rows, true);
         rows->stretch = (struct stretch){ 0 };
         rows->step_row = 0;
-        VECTOR_FOREACH (lane, &rows->lanes)
-            lane->calls = 0;
     }
     rows->step = *step;
 }
 
-/* MSPTI does not number them. Within a step, the n-th of a group is the same on all its ranks. */
 static void put_collective(struct kernel_rows *rows, const struct live_kernel *kernel,
-                           struct kernel_lane *lane, struct value step, struct value batch)
+                           const struct kernel_lane *lane, struct value step, struct value batch)
 {
     const char *name = rows->source->names.items[kernel->identity.name].text;
-    char numbered[CATALOG_KEY_MAX + 32];
 
-    snprintf(numbered, sizeof(numbered), "%s_%" PRId64, name, lane->calls++);
     writer_put(rows->tables->kinds.writer,
                "INSERT INTO collective_rows "
                "VALUES (?, ?, ?, ?, coalesce(?, ''), nullif(?, ''), ?, ?, NULL, NULL, NULL, ?)",
-               INTEGER(++rows->tables->last_collective), INTEGER(rows->profile), step,
-               TEXT(rows->step.number ? numbered : name), STORED(collective_type(strview_of(name))),
-               TEXT(lane->group_id), INTEGER(kernel->start_ns),
-               INTEGER(kernel->end_ns - kernel->start_ns), batch);
+               INTEGER(++rows->tables->last_collective), INTEGER(rows->profile), step, TEXT(name),
+               STORED(collective_type(strview_of(name))), TEXT(lane->group_id),
+               INTEGER(kernel->start_ns), INTEGER(kernel->end_ns - kernel->start_ns), batch);
 }
 
 static void add_time(struct kernel_rows *rows, const struct operator_kind *kind,

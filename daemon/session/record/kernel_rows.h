@@ -22,7 +22,6 @@ struct kernel_lane {
     uint32_t key;
     bool is_group;
     int64_t track;
-    int64_t calls; /* of a group, in the present step */
     char group_id[GROUP_ID_SIZE];
 };
 

@@ -190,8 +190,11 @@ SLOW_HOST = {"steps": 12, "layers": 1, "host_ns": [0, 0, 150_000_000]}
     ],
 )
 def test_the_rank_that_arrives_last_is_named(daemon, start_ranks, npuprof, fault, call, side):
-    """A busy machine makes any host late now and then, so the truth says who was last how often."""
-    ranks = start_ranks(daemon, 3, COLLECTIVE=call)
+    """A busy machine makes any host late now and then, so the truth says who was last how often.
+
+    As with real events, the slow rank's steps end a little early, which costs them a collective.
+    """
+    ranks = start_ranks(daemon, 3, COLLECTIVE=call, EARLY_NS="25000")
     daemon.start(level="kernel")
     ranks.run(**fault)
     daemon.stop()

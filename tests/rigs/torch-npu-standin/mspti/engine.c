@@ -3,7 +3,8 @@
  * schedules. For each line "STEPS LAYERS KERNEL_NS HOST_NS" on its input it runs so many steps, and
  * then prints "done". A layer is 9 kernels and an all-reduce, and each tenth step is a prefill,
  * whose kernels take twice as long. The host sleeps HOST_NS before each step, and is otherwise one
- * step ahead of the device. $COLLECTIVE gives the all-reduce another name.
+ * step ahead of the device. $COLLECTIVE gives the all-reduce another name, and $EARLY_NS makes the
+ * last rank report its device's times that much too early.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,6 +26,7 @@ static struct {
     uint32_t names[KERNELS], all_reduce, group;
     uint16_t stream;
     uint64_t steps;
+    int64_t early_ns;
 } self;
 
 struct step {
@@ -79,8 +81,8 @@ static void finish_step(struct step *step)
     if (!step->last_task)
         return;
     standin_await(step->last_task);
-    step->times.device_start_ns = standin_task_at(step->first_task).start_ns;
-    step->times.device_end_ns = standin_task_at(step->last_task).end_ns;
+    step->times.device_start_ns = standin_task_at(step->first_task).start_ns - self.early_ns;
+    step->times.device_end_ns = standin_task_at(step->last_task).end_ns - self.early_ns;
     npuprof_step_record(&step->times);
     if (step->batch)
         npuprof_batch_end(step->batch, 0, NPUPROF_UNKNOWN);
@@ -117,6 +119,8 @@ int main(int count, char **arguments)
     options.role = self.rank == 0 ? "scheduler+worker" : "worker";
     for (size_t i = 0; i < KERNELS; i++)
         self.names[i] = standin_intern(layer[i]);
+    if (self.rank == self.ranks - 1)
+        self.early_ns = strtol(getenv("EARLY_NS") ?: "0", NULL, 10);
     self.stream = standin_add_stream();
     self.all_reduce = standin_intern(getenv("COLLECTIVE") ?: "hcom_allReduce_");
     self.group = standin_intern("group_name_0");
