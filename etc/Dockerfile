@@ -2,7 +2,7 @@
 #
 #   scripts/package deb && docker build --file etc/Dockerfile --tag npuprof dist
 #
-# Run it only privileged and in the host's pid namespace: docs/installing.md says why.
+# Run it only privileged and in the host's pid namespace: docs/operating.md says why.
 FROM debian:12-slim
 
 # The build's folder may hold several versions and architectures. This takes the newest that fits.

@@ -6,7 +6,7 @@
 #include "proto/clock.h"
 #include "proto/control.h"
 
-/* Where docs/installing.md mounts things. */
+/* Where docs/operating.md mounts things. */
 #define INNER_PACKAGE "/opt/npuprof"
 #define INNER_DROP_IN "/opt/npuprof/mindie"
 #define INNER_SOCKET_FOLDER "/run/npuprof"

@@ -1,6 +1,27 @@
 /*
  * What the simulator is told to play: the words of NPUPROF_SIM, then those of the file that
- * NPUPROF_SIM_FILE names. A word is NAME[=VALUE][@DEVICE]; docs/monitoring.md lists them.
+ * NPUPROF_SIM_FILE names. A word is NAME[=VALUE][@DEVICE]. docs/monitoring.md lists those for
+ * trying dashboards and alerts. These imitate the rest of the driver's behaviour:
+ *
+ *     first_id=N        Physical ids start at N, and so differ from the logical ids.
+ *     init_error=CODE   The start fails, as with -8005 or -8020.
+ *     init_delay_ms=N   The start is slow.
+ *     process=PID       A process is on the device.
+ *     processes=N       Invented ones are, up to N in all, at most 64.
+ *     error=CODE        Calls fail, and leave plausible but wrong values in their outputs.
+ *     delay_ms=N        Calls are slow.
+ *     block             Calls time out after 60 s, unless the setting is lifted.
+ *     only=CALL         Limits those three, hang and crash to one call: frequency, utilization,
+ *                       memory, power, temperature, voltage, health, error_codes, processes, ecc,
+ *                       info, hccs, roce, pcie or sio.
+ *     booting           A reset: calls give -8012.
+ *     sentinels         Calls succeed with 0x7FFD, 0x7FFF or all ones for a value.
+ *     profiling         Utilisation is a false 0.
+ *     passthrough       HBM bandwidth is a false 0.
+ *     long_name         The chip's name has 32 bytes and no terminator.
+ *     hccs_link=N       The link that has hccs_errors; 1 by default.
+ *     narrow_counts     HCCS counts have 32 bits, as in an older driver.
+ *     link_resets=N     The links' counts start from 0 whenever N changes.
  */
 #pragma once
 
