@@ -24,6 +24,7 @@ from types import FrameType
 from typing import Any
 
 from . import _agent, operators_uploader
+from ._task_queue import is_launch_failure
 from .operators_profilers import Profiler, RefusalError, choose_profiler
 
 WAKE_SIGNAL = signal.SIGURG  # ignored by default, so a late one does no harm
@@ -100,10 +101,11 @@ class _Run:
             self.profiler = self._start_profiler()
             self._listen_for_wake()
         except Exception as error:
-            self.failure = _describe(error)
-        self.started_ns = self._note_pause("operator_profiler_start", began_ns)
-        self.is_over = not self.profiler
-        self.has_news.set()
+            self._fail(error)
+        finally:
+            self.started_ns = self._note_pause("operator_profiler_start", began_ns)
+            self.is_over = not self.profiler
+            self.has_news.set()
 
     def is_due(self) -> bool:
         return bool(
@@ -125,10 +127,15 @@ class _Run:
             self._note_pause("operator_profiler_stop", began_ns)
             self.uploader = operators_uploader.send(self._progress(), self.folder)
         except Exception as error:
-            self.failure = _describe(error)
+            self._fail(error)
         finally:
             self.is_over = True
             self.has_news.set()
+
+    def _fail(self, error: Exception) -> None:
+        self.failure = _describe(error)
+        if is_launch_failure(error):
+            raise error
 
     def _start_profiler(self) -> Profiler:
         if len(_undelivered) >= UNDELIVERED_MAX:

@@ -36,14 +36,21 @@ class Profiler:
                 with_stack=order["stacks"],
                 **self._options(order, folder, undo),
             )
+            self._settle()
             self._profile.start()
             self._precede_other_starts(make_way, undo)
             self._undo = undo.pop_all()
 
     def stop(self) -> None:
         with self._undo:
-            self._profile.stop()
+            try:
+                self._settle()
+            finally:
+                self._profile.stop()
         del self._profile  # it holds every event
+
+    def _settle(self) -> None:
+        """Comes before each start and stop."""
 
     def _is_another_on(self) -> bool:
         autograd = self.torch.autograd
@@ -70,6 +77,10 @@ class Profiler:
 
 class NpuProfiler(Profiler):
     """torch_npu.profiler. It leaves raw data, for the vendor's parser."""
+
+    def _settle(self) -> None:
+        """The profiler synchronises too, but would swallow the failure of a queued operator."""
+        self.torch.npu.synchronize()
 
     def _is_another_on(self) -> bool:
         for name in _MSPROF_VARIABLES:

@@ -237,6 +237,26 @@ def test_stop_does_not_wait_for_an_idle_worker_or_its_parser(daemon, start_worke
     wait_until_tidy(daemon, scratch)
 
 
+@pytest.mark.parametrize("steps_before", [0, 2])
+def test_an_operators_failure_reaches_the_engine(daemon, start_worker, steps_before):
+    """torch_npu raises it only once, and the profiler's start or stop is the next to ask."""
+    worker = start_worker(daemon)
+    daemon.start(level="operator", num_steps=2)
+    worker.wait_until_recording()
+    worker.run(f"""
+        for _ in range({steps_before}):
+            operators.begin_step()
+        torch_npu.standin.fail("MatMul")
+        try:
+            operators.begin_step()
+        except RuntimeError as error:
+            npuprof.counter("heard", "MatMul" in str(error))
+    """)
+    assert "MatMul" in wait_for_states(daemon, "failed")[0]["error"]
+    daemon.stop()
+    assert daemon.sql("SELECT value FROM samples WHERE metric = 'heard'") == [(1,)]
+
+
 def test_each_failure_is_named_and_the_good_rank_is_kept(start_daemon, start_worker, tmp_path):
     daemon = start_daemon(config="max_session_size = 4M\n")
     large, broken = (tmp_path / name / "ASCEND_PROFILER_OUTPUT" for name in ("large", "broken"))

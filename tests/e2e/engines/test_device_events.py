@@ -329,3 +329,19 @@ def test_vllm_ascends_steps(daemon, machine, start_engine, release, runner, stag
     assert (steps, dummy[4:]) == ([(*row, 0, 1) for row in expected], (1, 1))
     assert_true_to(machine, [row for row in daemon.sql(TIMES) if row[0] == 1])
     assert (machine.disturbances(), "hook" in warnings(summary)) == ([], False)
+
+
+@pytest.mark.parametrize("method", ["execute_model", "sample_tokens"])
+def test_an_operators_failure_reaches_the_engine(daemon, start_engine, method):
+    """torch_npu raises it only once, and the next to use its queue is the agent's event."""
+    setup = VLLM.replace("RELEASE", "'0.18.0'").replace("RUNNER", "Runner").replace("STAGES", "1")
+    failing = f"    Runner.{method} = lambda *_: standin.fail('MatMul')\n    runner = Runner()"
+    engine = start_engine(daemon, setup.replace("    runner = Runner()", failing))
+    code = """
+        try:
+            run(1, 20)
+        except RuntimeError as error:
+            npuprof.counter("heard", "MatMul" in str(error))
+    """
+    record(daemon, engine, code)
+    assert daemon.sql("SELECT value FROM samples WHERE metric = 'heard'") == [(1,)]

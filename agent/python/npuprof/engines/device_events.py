@@ -13,6 +13,7 @@ import os
 from typing import Any
 
 from .. import _agent
+from .._task_queue import is_launch_failure
 from . import hooks
 from .hooks import Around, Hook
 from .process import warn
@@ -36,6 +37,8 @@ class _Events:
             return int(event.npu_event)
         except Exception as error:
             _give_up(error)
+            if is_launch_failure(error):
+                raise
             return 0
 
 

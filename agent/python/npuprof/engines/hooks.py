@@ -19,6 +19,7 @@ from types import MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from .. import _agent
+from .._task_queue import is_launch_failure
 from . import imports
 from .process import warn
 
@@ -153,6 +154,8 @@ def _wrap(hook: Hook, original: Function) -> Function:
 
 
 def _report(hook: Hook, problem: str, error: Exception) -> None:
+    if is_launch_failure(error):
+        raise error
     # The text of other errors may quote a value, and a value may be a prompt.
     is_safe = isinstance(error, (AttributeError, ImportError, TypeError, OSError))
     cause = type(error).__name__ + (f": {error}" if is_safe else "")

@@ -26,6 +26,15 @@ def check(error):
         raise RuntimeError(f"NPU function error, error code is {error}")
 
 
+launch_failures = []
+
+
+def check_queue():
+    """As in torch_npu, only the next user of the task queue hears that an operator has failed."""
+    if launch_failures:
+        raise RuntimeError(f"The Inner error is reported as above. {launch_failures.pop()}")
+
+
 def _caller():
     frame = sys._getframe(2)
     while frame.f_back:

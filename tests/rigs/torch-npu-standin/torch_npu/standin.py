@@ -1,6 +1,6 @@
 """What the real torch_npu lacks: work of a chosen length, on the current stream."""
 
-from ._runtime import intern, with_gil, without_gil
+from ._runtime import intern, launch_failures, with_gil, without_gil
 from .npu import current_stream
 
 
@@ -19,6 +19,11 @@ def collective(size, device_us=20, name="hcom_allReduce_", group="world", elemen
     """Returns at once. On the devices, it ends `device_us` after the last of `size` ranks came."""
     stream = current_stream()._handle
     with_gil.standin_collective(stream, intern(name), _ns(device_us), intern(group), size, elements)
+
+
+def fail(name):
+    """Queues an operator whose launch fails. The next record or synchronize() raises that."""
+    launch_failures.append(f"The current working operator name is {name}.")
 
 
 def stall():

@@ -5,7 +5,7 @@ import functools
 import threading
 from ctypes import byref, c_float, c_int, c_uint64, c_void_p
 
-from .._runtime import check, logged, with_gil, without_gil
+from .._runtime import check, check_queue, logged, with_gil, without_gil
 from .devices import current_device
 
 ACL_EVENT_SYNC, ACL_EVENT_TIME_LINE = 0x1, 0x8
@@ -68,6 +68,7 @@ class Event:
         stream = stream or current_stream()
         if not self._handle:
             check(with_gil.aclrtCreateEventExWithFlag(byref(self._handle), self._flags))
+        check_queue()
         check(with_gil.standin_queue_record(self._handle, stream._handle))
 
     def wait(self, stream=None):
@@ -146,4 +147,5 @@ def stream(stream):
 def synchronize(device=None):
     current_device()
     without_gil.standin_drain()
+    check_queue()
     check(without_gil.aclrtSynchronizeDevice())
