@@ -186,7 +186,9 @@ static struct slot *next_slot(uint64_t after_ns)
 
 /*
  * A sweep also reports unfinished steps, and does so again every second: however long a step hangs,
- * the flight recorder has it.
+ * the flight recorder has it. Only a sweep reads the latest step, whose last record has only just
+ * been queued when the model's thread passes by. CANN refuses the stamp of such an event, logs that
+ * as an error, and keeps it as the thread's last, which torch_npu then reports in place of others.
  */
 static void read_steps(bool is_sweep)
 {
@@ -198,6 +200,8 @@ static void read_steps(bool is_sweep)
         bool is_over = slot->is_over, has_news = false;
 
         after_ns = slot->host_start_ns;
+        if (!is_sweep && !next_slot(after_ns))
+            return;
         is_device_past = is_device_past && self.is_open && read_slot(slot, &has_news);
         if (is_over && is_device_past) {
             report(slot, true);

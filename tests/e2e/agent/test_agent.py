@@ -189,8 +189,10 @@ def test_threads_and_forked_children_keep_their_own_spans(daemon, record):
 
 
 DEVICE = """
-/* A record takes effect at the next run(). Until then its event shows the stamp before. */
-static volatile uint64_t queued[NPUPROF_DEVICE_EVENTS], stamps[NPUPROF_DEVICE_EVENTS], latest;
+/* A record takes effect at the second advance(). Until then its event shows the stamp before. */
+typedef volatile uint64_t times[NPUPROF_DEVICE_EVENTS];
+static times queued, launched, stamps;
+static __thread uint64_t latest;
 static volatile int failure;
 
 static int record(void *context, uint32_t event)
@@ -201,8 +203,18 @@ static int record(void *context, uint32_t event)
 
 static int read_stamp(void *context, uint32_t event, uint64_t *stamp_ns)
 {
+    if (latest && queued[event] != launched[event])
+        npuprof_counter(npuprof_intern("asked_at_once"), event);
     *stamp_ns = stamps[event];
     return context ? failure : -1;
+}
+
+static void advance(void)
+{
+    for (int i = 0; i < NPUPROF_DEVICE_EVENTS; i++) {
+        stamps[i] = launched[i];
+        launched[i] = queued[i];
+    }
 }
 
 static void run_step(uint64_t number)
@@ -216,8 +228,7 @@ static void run_step(uint64_t number)
     npuprof_step_launched(&step);
     npuprof_step_end(&step);
     npuprof_counter(npuprof_intern("truth"), (double)(latest - start_ns));
-    for (int i = 0; i < NPUPROF_DEVICE_EVENTS; i++)
-        stamps[i] = queued[i];
+    advance();
 }
 """
 OPEN_DEVICE = """
@@ -229,7 +240,7 @@ OPEN_DEVICE = """
 
 
 def test_a_device_of_ones_own_times_its_steps(daemon, record):
-    steps = "for (int n = 1; n <= 9; n++) run_step(n); npuprof_device_close();"
+    steps = "for (int n = 1; n <= 9; n++) run_step(n); advance(); npuprof_device_close();"
     record(OPEN_DEVICE + steps, functions=DEVICE)
 
     truth = daemon.sql("SELECT value FROM samples WHERE metric = 'truth' ORDER BY time_ns")
@@ -238,6 +249,7 @@ def test_a_device_of_ones_own_times_its_steps(daemon, record):
     )
     assert [ns for (ns,) in times] == pytest.approx([ns for (ns,) in truth], rel=0.01, abs=500_000)
     assert len(times) == 9
+    assert daemon.sql("SELECT value FROM samples WHERE metric = 'asked_at_once'") == []
 
 
 def test_a_device_that_fails_leaves_the_hosts_times_and_its_error(daemon, record):
