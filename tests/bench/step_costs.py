@@ -57,7 +57,7 @@ def main():
 
     ctypes.CDLL(arguments.library)
     torch_npu = sys.modules["torch_npu"] = ModuleType("torch_npu")
-    torch_npu.npu = Fields(Event=Event, Stream=object)
+    torch_npu.npu = Fields(Event=Event, Stream=object, get_device_name=lambda: "Ascend910B3")
     npuprof.open("step-costs", ring_size=64 << 20)
     device_events.open()
 

@@ -183,6 +183,7 @@ def test_a_capture_is_left_alone(daemon, machine, start_engine):
         ("del npu.Event.npu_event", "no attribute 'npu_event'"),
         ("npu.Event.record = lambda *_: 1 / 0", "ZeroDivisionError"),
         ("device_events._RUNTIMES = ['libc.so.6']", "has no aclrtQueryEventStatus"),
+        ("npu.get_device_name = lambda: 'Ascend310P3'", "an Ascend310P3 gives"),
         ("sys.modules['torch_npu'] = None", "ModuleNotFoundError"),
     ],
 )

@@ -10,6 +10,7 @@ import atexit
 import ctypes
 import importlib
 import os
+import re
 from typing import Any
 
 from .. import _agent
@@ -20,6 +21,8 @@ from .process import warn
 
 _RUNTIMES = ("libacl_rt.so", "libascendcl.so")  # the second in older releases of CANN
 _IDLE_EVENT = 0  # NPUPROF_DEVICE_IDLE_EVENT
+# On the 310P and the first 910, a query collects no stamp, and CANN logs each refusal of one.
+_OLD_CHIPS = re.compile(r"Ascend(310P.*|910[A-Za-z]*)")
 
 _watches_captures = False
 
@@ -48,6 +51,8 @@ def open() -> None:
         return
     try:
         npu = importlib.import_module("torch_npu").npu
+        if _OLD_CHIPS.fullmatch(chip := npu.get_device_name()):
+            raise OSError(f"an {chip} gives an event's stamp only after a wait for the device")
         readers = _find("aclrtQueryEventStatus"), _find("aclrtEventGetTimestamp")
         _watch_captures(npu)
         _agent.device_open(_Events(npu).record, *readers)

@@ -73,7 +73,7 @@ def _place_tensors_on_the_cpu():
 
 def _complete_torch_npu():
     chip = SimpleNamespace(
-        name="Ascend910B3", total_memory=HBM_BYTES, cube_core_num=20, vector_core_num=40
+        name=npu.get_device_name(), total_memory=HBM_BYTES, cube_core_num=20, vector_core_num=40
     )
     memory = {
         "empty_cache": _nothing,
@@ -87,7 +87,6 @@ def _complete_torch_npu():
         memory,
         **{name: getattr(replay, name) for name in replay.__all__},
         mem_get_info=lambda device=None: (HBM_BYTES, HBM_BYTES),
-        get_device_name=lambda device=None: chip.name,
         get_device_properties=lambda device=None: chip,
         get_soc_version=lambda: 223,
         memory=SimpleNamespace(NPUPluggableAllocator=object, MemPool=object),

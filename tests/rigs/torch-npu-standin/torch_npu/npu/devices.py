@@ -11,6 +11,10 @@ def device_count():
     return 8
 
 
+def get_device_name(device=None):
+    return "Ascend910B3"
+
+
 def is_initialized():
     return _index is not None
 
