@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import platform
 import sys
@@ -56,6 +57,11 @@ def _true_frames() -> list[tuple[str, int]]:
     return frames
 
 
+def _has_installed_packages(folder: str) -> bool:
+    """As site-packages has, and a folder that `pip install --target` has filled."""
+    return any(glob.iglob(os.path.join(glob.escape(folder), "*.dist-info", "RECORD")))
+
+
 def _describe_folders() -> None:
     """By these, analysis tells the engine's code from a library's and from the user's own."""
     vllm_platform = getattr(sys.modules.get("vllm.platforms"), "_current_platform", None)
@@ -63,9 +69,7 @@ def _describe_folders() -> None:
     engines = (getattr(sys.modules.get(name), "__path__", ()) for name in sorted(packages))
     folders = {
         "stdlib": [os.path.dirname(threading.__file__)],
-        "site_packages": [
-            path for path in map(str, sys.path) if path.endswith(("site-packages", "dist-packages"))
-        ],
+        "site_packages": [path for path in map(str, sys.path) if _has_installed_packages(path)],
         "engine": [path for paths in engines for path in paths],
         "agent": [os.path.dirname(__file__)],
     }

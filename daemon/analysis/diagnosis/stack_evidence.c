@@ -165,8 +165,7 @@ static bool is_hosts_loss(const struct engine_process *process, const struct ste
     const struct step *step = sample->step;
 
     if (!step || sample->is_idle || host_lost_ns(step) == 0 || step_lost_ns(step, LOSS_STALL) > 0 ||
-        text_equal(sample->kind->span ?: "", "gc") ||
-        text_equal(sample->kind->span ?: "", "compile"))
+        sample_is_paused(sample))
         return false;
     if (sample->time_ns < step->begin_ns + step->step_lost_ns[LOSS_HOST] - step->python_ns)
         return true;

@@ -16,6 +16,7 @@
 struct stretch {
     struct step *first, *end;
     double work_ns; /* of the steps that are open */
+    double even_ns; /* the part in those without a straggler */
 };
 
 /* What one process did in a stretch. */
@@ -43,16 +44,22 @@ static void booking_clear(struct booking *booking)
 /* Whether nothing better tells what it lost. */
 static bool is_open(const struct step *step)
 {
-    return step && step->batch && step->batch->pace.set_by == PACE_UNKNOWN && !step->straggler &&
-           losses_sum(step->step_lost_ns) == step->step_lost_ns[LOSS_HOST];
+    return step && step->batch && step->batch->pace.set_by == PACE_UNKNOWN &&
+           step->step_lost_ns[LOSS_STALL] == 0;
 }
 
-/* What came before the ranks began is booked, and a scheduler that runs ahead holds nothing up. */
+/*
+ * Pauses, a straggler's lag and what came before the ranks began are booked already. A scheduler
+ * that runs ahead holds nothing up.
+ */
 static bool holds_step_up(const struct engine_process *process, const struct step_sample *sample)
 {
     const struct step *step = sample->step;
 
-    return is_open(step) && sample->time_ns >= step->begin_ns + step->step_lost_ns[LOSS_HOST] &&
+    if (!is_open(step) || sample_is_paused(sample) ||
+        (step->straggler == process && !(step->lateness == LATE_START && sample->kind->span)))
+        return false;
+    return sample->time_ns >= step->begin_ns + step->step_lost_ns[LOSS_HOST] &&
            (process->is_worker || !step->is_overlapped);
 }
 
@@ -73,7 +80,8 @@ static bool observe(struct booking *booking, const struct stretch *stretch,
         weight_ns = (double)sample->weight_ns;
         if (!sample->is_idle && sample->kind->holds_gil)
             profile_add(booking->profile, sample->kind, weight_ns);
-        if (sample->is_idle && call_function(tree, sample->kind->call)->wait == WAIT_COLLECTIVE) {
+        if (sample->is_idle && !sample->step->straggler &&
+            call_function(tree, sample->kind->call)->wait == WAIT_COLLECTIVE) {
             conduct.collective_ns += weight_ns;
             conduct.variance += weight_ns * weight_ns;
         }
@@ -110,9 +118,9 @@ static double find_lag(struct booking *booking)
     return lag_ns >= STANDARD_ERRORS * sqrt(least->variance + median->variance) ? lag_ns : 0;
 }
 
-static double share_of(const struct stretch *stretch, double time_ns)
+static double large_share(double part_ns, double whole_ns)
 {
-    double share = ratio(time_ns, stretch->work_ns);
+    double share = ratio(part_ns, whole_ns);
 
     return share >= LEAST_SHARE ? fmin(share, 1) : 0;
 }
@@ -124,7 +132,7 @@ static bool book_stretch(struct booking *booking, const struct stretch *stretch)
         if (!process_only_fronts(*process) && !observe(booking, stretch, *process))
             return false;
 
-    double lag_share = share_of(stretch, find_lag(booking)), python_ns = 0;
+    double lag_share = large_share(find_lag(booking), stretch->even_ns), python_ns = 0;
     const struct conduct *straggler = lag_share > 0 ? booking->conducts.items : NULL;
     VECTOR_FOREACH (conduct, &booking->conducts)
         if (conduct != straggler)
@@ -135,13 +143,13 @@ static bool book_stretch(struct booking *booking, const struct stretch *stretch)
 
         if (!is_open(step))
             continue;
-        if (straggler) {
+        if (straggler && !step->straggler) {
             step_book(step, LOSS_RANK, (int64_t)(lag_share * work_ns));
             step->straggler = straggler->process;
             step->lateness = LATE_FORWARD;
         }
         step->python_ns =
-            MIN((int64_t)(share_of(stretch, python_ns) * work_ns), step_work_ns(step));
+            MIN((int64_t)(large_share(python_ns, stretch->work_ns) * work_ns), step_work_ns(step));
         step_book(step, LOSS_HOST, step->python_ns);
     }
     return true;
@@ -167,6 +175,7 @@ bool stack_losses_book(const struct deployment *deployment, struct replica *repl
 
         stretch.end = step + 1;
         stretch.work_ns += work_ns;
+        stretch.even_ns += step->straggler ? 0 : work_ns;
         left_ns -= work_ns;
         if (stretch.work_ns < STRETCH_NS || left_ns < STRETCH_NS)
             continue;

@@ -1,6 +1,14 @@
 #include "analysis/diagnosis/step_samples.h"
 
 #include "analysis/stacks/waits.h"
+#include "base/text.h"
+
+bool sample_is_paused(const struct step_sample *sample)
+{
+    const char *span = sample->kind->span ?: "";
+
+    return text_equal(span, "gc") || text_equal(span, "compile");
+}
 
 static bool has_peers(const struct replica *replica, const struct engine_process *process)
 {

@@ -16,6 +16,9 @@ struct step_sample {
     bool is_idle;
 };
 
+/* Whether it fell into a collection or a compilation, which is not its function's doing. */
+bool sample_is_paused(const struct step_sample *sample);
+
 struct sample_walk {
     const struct stacks *stacks;
     const struct replica *replica;

@@ -18,24 +18,27 @@ void owners_clear(struct owners *owners)
     vector_clear(&owners->folders);
 }
 
-static bool add_folder(struct owners *owners, const char *path, enum owner owner)
+/* All but site_packages name a package's own folder, which is part of its modules' names. */
+static bool add_folder(struct owners *owners, const char *fact, const char *path)
 {
     const char *slash = strrchr(path, '/');
     AUTO_FREE char *folder = text_format("%s/", path);
 
     if (!slash || owners->folders.count == OWNERS_FOLDERS_MAX)
         return true;
-    return folder && vector_push(&owners->folders,
-                                 (struct known_folder){ TAKE(folder), slash + 1 - path, owner });
+
+    size_t start = text_equal(fact, "python.site_packages") ? strlen(path) : (size_t)(slash - path);
+    enum owner owner = text_equal(fact, "python.engine") ? OWNER_ENGINE : OWNER_LIBRARY;
+    return folder &&
+           vector_push(&owners->folders, (struct known_folder){ TAKE(folder), start + 1, owner });
 }
 
 static bool add_folders(void *owners, sqlite3_stmt *row)
 {
-    AUTO_FREE char *paths = row_copy_text(row, 0);
-    enum owner owner = sqlite3_column_int(row, 1) ? OWNER_ENGINE : OWNER_LIBRARY;
+    AUTO_FREE char *paths = row_copy_text(row, 1);
 
     for (char *rest = paths; rest;)
-        if (!add_folder(owners, strsep(&rest, ":"), owner))
+        if (!add_folder(owners, row_text(row, 0) ?: "", strsep(&rest, ":")))
             return false;
     return paths;
 }
@@ -43,8 +46,8 @@ static bool add_folders(void *owners, sqlite3_stmt *row)
 int owners_load(struct owners *owners, struct session *session, struct error *error)
 {
     return rows_read(session,
-                     "SELECT DISTINCT value, key = 'python.engine' FROM process_facts "
-                     "WHERE key IN ('python.engine', 'python.agent')",
+                     "SELECT DISTINCT key, value FROM process_facts "
+                     "WHERE key IN ('python.engine', 'python.agent', 'python.site_packages')",
                      add_folders, owners, error);
 }
 

@@ -64,7 +64,7 @@ bool stack_waits(const struct call_tree *tree, const struct stack_kind *kind, bo
     case WAIT_DEVICE:
         return !is_plugged_in;
     case WAIT_EVENT_LOOP:
-        return stack_may_be_blocked(kind) && !is_plugged_in && !kind->span;
+        return stack_may_be_blocked(kind) && !kind->span;
     case WAIT_PRIMITIVE:
         /* Between its spans, an engine waits like this. Code that was added to it holds it up. */
         return kind->state != STATE_RUNNING && !is_plugged_in && !kind->span &&

@@ -1,6 +1,6 @@
 """Hot spots and findings on real vLLM and SGLang with two ranks, against clocks that are not ours.
 
-It needs a quiet machine, `py-spy` with the right to trace, and `go`. With -s it prints figures.
+It needs a quiet machine, `py-spy` 0.4.4 with the right to trace, and `go`.
 """
 
 import contextlib
@@ -144,11 +144,10 @@ def test_a_hang_is_in_the_live_stacks_and_in_the_triggered_session(engine):
         shown = engine.daemon.cli("stacks").stdout
         finish()
     print(shown)
-    finding = engine.findings(session)[0]
+    [finding] = [f for f in engine.findings(session) if f["rule"] == "engine_stall"]
 
     assert re.match(r"Rank 1 .*\n +planted_sleep", shown)
-    assert (finding["rule"], finding["evidence"]["rank"]) == ("engine_stall", 1)
-    assert "planted_sleep" in finding["title"]
+    assert finding["evidence"]["rank"] == 1 and "planted_sleep" in finding["title"]
 
 
 def test_a_healthy_run_blames_no_function(engine):
@@ -181,7 +180,7 @@ def test_the_ten_costliest_shares_are_py_spys(engine, tmp_path):
             theirs[name, Path(file).name] += int(count)
     answer = engine.daemon.get("/sessions/latest/hotspots", rank=1, idle="true")
     for function in answer["functions"]:
-        ours[function["name"], Path(function["file"]).name] += function["self_share"]
+        ours[function["qualified_name"], Path(function["file"]).name] += function["self_share"]
 
     errors = []
     for key, share in ours.most_common(10):

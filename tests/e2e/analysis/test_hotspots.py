@@ -100,11 +100,12 @@ def test_recursion_counts_once_and_the_line_is_the_costliest(ask):
 
 
 def test_owners_go_by_the_packages_folders_and_not_by_their_names(ask):
-    found = {name: (f["owner"], f["module"]) for name, f in by_name(ask()).items()}
+    found = {f["qualified_name"]: (f["owner"], f["module"]) for f in ask()["functions"]}
 
-    assert found["schedule"] == ("engine", "vllm/v1/core/scheduler.py")
+    assert found["Scheduler.schedule"] == ("engine", "vllm/v1/core/scheduler.py")
     assert found["linear"] == ("library", "torch/nn/functional.py")
     assert found["dumps"] == ("library", "json/__init__.py")
+    assert found["Server.run"] == ("library", "uvicorn/server.py")
     assert found["nap"] == ("user", MINE)
 
 

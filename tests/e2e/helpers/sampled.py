@@ -13,6 +13,7 @@ MS = 10**6
 SITE = "/opt/envs/vllm/lib/python3.11/site-packages"
 STANDARD = "/opt/envs/vllm/lib/python3.11"
 CHECKOUT = "/vllm-workspace/vllm/vllm"
+TARGET = "/opt/packages"  # of pip install --target
 MINE = "/home/me/vllm/plugin.py"
 QUEUE = f"{CHECKOUT}/distributed/device_communicators/shm_broadcast.py"
 FRONT, SCHEDULER = "front", "scheduler"
@@ -22,6 +23,7 @@ WORKER = (("worker_busy_loop", f"{CHECKOUT}/v1/executor/multiproc_executor.py", 
 FORWARD = (*WORKER, ("Runner.execute_model", f"{CHECKOUT}/v1/worker/runner.py", 2000))
 SERVER = (
     ("main", f"{CHECKOUT}/entrypoints/cli/main.py", 50),
+    ("Server.run", f"{TARGET}/uvicorn/server.py", 60),
     ("Runner.run", f"{STANDARD}/asyncio/runners.py", 118),
 )
 POLLING = (("MessageQueue.acquire_read", QUEUE, 460), ("sched_yield", f"{CHECKOUT}/utils.py", 9))
@@ -124,6 +126,7 @@ class Script:
             )
             db.execute("INSERT INTO threads VALUES (?1, ?1, 100 + ?1, 'MainThread')", [id])
             facts = [(id, "python.engine", self.prefix + CHECKOUT), (id, "engine", "vllm")]
+            facts += [(id, "python.site_packages", f"{self.prefix}{TARGET}:{self.prefix}{SITE}")]
             db.executemany("INSERT INTO process_facts VALUES (?, ?, ?)", facts)
         db.execute("INSERT INTO schedulers VALUES (1, 2, 0)")
         db.executemany("INSERT INTO mark_rows VALUES (?, ?)", self.marks)
@@ -138,6 +141,11 @@ class Script:
             " device_start_ns, device_end_ns, host_launched_ns, device_launched_ns)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             self.turns,
+        )
+        db.execute("INSERT INTO names VALUES (2, 'gc')")
+        db.executemany(  # a short collection in every step, as in a real engine
+            "INSERT INTO span_rows VALUES (3, 2, ?, 1000, NULL)",
+            [(end * MS - 2000,) for _, end in self.batches],
         )
         times = (self.arrived, *self.batches[0], self.batches[-1][1])
         db.execute(
