@@ -35,7 +35,7 @@ json_t *sentence_vnew(const char *format, va_list arguments)
         }
 
         size_t before = print_start(text, format, i, arguments);
-        i += strcspn(format + i, "dfgsux");
+        i += strcspn(format + i, "cdefgiopsuxEFGX");
 
         size_t after = print_start(text, format, i + 1, arguments);
         if (json_array_append_new(values, json_text_or_null(after > before ? text + before : "")))

@@ -13,8 +13,9 @@ static const struct {
     [BAR_NOISE] = { 0.05, 0.2 }, [BAR_OVERHEAD] = { 0.2, 0.2 }, [BAR_WAIT] = { 0.25, 0.4 },
 };
 
-/* Likewise, what a pause took from one request. */
-#define NOTE_MS 100
+/* Likewise, the longest pause; and without a bar, what one request paid in all. */
+#define PAUSE_NOTE_MS 100
+#define PAUSE_WARNING_MS 400
 #define WARNING_MS 1000
 
 /* A shorter TTFT feels instant whatever it is made of, so shares are of this at least. */
@@ -41,7 +42,7 @@ bool evaluation_is_large(const struct evaluation *evaluation, const struct cost 
     enum bar bar = evaluation->rule->bar;
 
     return bar == BAR_NONE || share_of(evaluation, cost) >= bars[bar].note ||
-           (bar == BAR_PAUSE && cost->worst_ms >= NOTE_MS);
+           (bar == BAR_PAUSE && cost->worst_ms >= PAUSE_NOTE_MS);
 }
 
 static bool is_only_a_note(const struct evaluation *evaluation, const struct cost *cost)
@@ -49,7 +50,7 @@ static bool is_only_a_note(const struct evaluation *evaluation, const struct cos
     enum bar bar = evaluation->rule->bar;
 
     return share_of(evaluation, cost) < bars[bar].warning &&
-           (bar > BAR_PAUSE || cost->worst_ms < WARNING_MS);
+           (bar > BAR_PAUSE || cost->worst_ms < (bar ? PAUSE_WARNING_MS : WARNING_MS));
 }
 
 static json_t *describe_item(const struct evidence *item)

@@ -24,7 +24,7 @@ enum need {
 /* How much of a cause a healthy service has, and so from what share it is a finding. */
 enum bar {
     BAR_NONE,     /* the rule has its own test */
-    BAR_PAUSE,    /* none; and one request may feel what is nothing to the rest */
+    BAR_PAUSE,    /* none; and its cost's `worst_ms` is the longest one, which is felt by itself */
     BAR_FAULT,    /* none */
     BAR_NOISE,    /* a little, on a shared host */
     BAR_OVERHEAD, /* some, in every request */

@@ -53,6 +53,7 @@ static bool check_pauses(struct evaluation *evaluation, enum activity activity, 
     struct cost cost = cost_of_pauses(evaluation, activity, loss, &pauses);
     double share = ratio(cost.lost_ms, ms((double)replica->busy_ns));
 
+    cost.worst_ms = fmin(cost.worst_ms, pauses.longest_ms);
     if (pauses.worst)
         report(evaluation, SEVERITY_WARNING, cost,
                EVIDENCE({ "pauses", pauses.count }, { "longest_ms", pauses.longest_ms },
@@ -184,8 +185,7 @@ static const char *check_stall(struct evaluation *evaluation)
     }
 
     struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
-    /* Somebody waited for that step, even if the session lacks their request. */
-    cost.worst_ms = fmax(cost.worst_ms, ms((double)own_stall_ns(worst)));
+    cost.worst_ms = ms((double)own_stall_ns(worst));
     if (!evaluation_is_large(evaluation, &cost))
         return CHECKED;
 

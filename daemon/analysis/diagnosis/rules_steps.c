@@ -454,7 +454,7 @@ const struct rule step_rules[] = {
       .explains = SLOWS_ALL " graph_compile",
       .remedies =
           REMEDIES({ ANY_ENGINE, "Warm the engine up first, or start the window with a delay" }) },
-    { "unexplained", check_unexplained, NEEDS_STEPS, .bar = BAR_NOISE, .explains = SLOWS_ALL,
+    { "unexplained", check_unexplained, NEEDS_STEPS, .bar = BAR_FAULT, .explains = SLOWS_ALL,
       .remedies = REMEDIES({ ANY_ENGINE, "Look for what else used the cards or the host then, and "
                                          "record the operators of a slow and of a usual time" }) },
     { "spec_decode_wasted", check_speculation, NEEDS_STEPS,

@@ -64,7 +64,7 @@ def workload(rng):
         input_tokens=rng.choice([64, 200, 500, 1000]),
         output_tokens=rng.choice([32, 64, 128]),
         max_seqs=rng.choice([16, 32, 64]),
-        max_batched_tokens=rng.choice([512, 1024]),
+        max_batched_tokens=rng.choice([2048, 4096]),
         host_us=rng.uniform(0, 1500),
         tokenize_us=rng.uniform(200, 3000),
         cached_pct=rng.choice([0, 0, 30]),
@@ -94,7 +94,6 @@ def token_budget_full(run, strength, rng):
 
 
 def queue_saturated(run, strength, rng):
-    run.set(max_batched_tokens=8192)  # or that is the limit, and is rightly named
     if run["clients"]:
         run.set(clients=run["max_seqs"] * (1.5, 2, 4)[strength], requests=run["max_seqs"] * 12)
     else:
