@@ -115,10 +115,31 @@ static bool came_in_burst(struct entries *entries, const struct life *life)
                             BURST_SHARE * (double)(life->prefill_ns - life->start_ns);
 }
 
+static bool is_wait_for_steps(enum cause cause)
+{
+    return cause == CAUSE_PICKUP || (cause >= CAUSE_QUEUED && cause < CAUSE_PREFILL);
+}
+
+/*
+ * Whoever is spared a step is also spared what every step loses, such as the host's gap. This is
+ * the time of the request's steps over that of their work alone.
+ */
+static double step_overhead(const int64_t time_ns[static CAUSE_COUNT])
+{
+    double work_ns = (double)(time_ns[CAUSE_PREFILL] + time_ns[CAUSE_PREFILL_STALL]), lost_ns = 0;
+
+    for (enum cause cause = 0; cause < CAUSE_PREFILL; cause++)
+        work_ns += is_wait_for_steps(cause) ? (double)time_ns[cause] : 0;
+    for (enum cause cause = CAUSE_LOSS + LOSS_RANK; cause < CAUSE_UNEXPLAINED; cause++)
+        lost_ns += cause != CAUSE_COLD_START ? (double)time_ns[cause] : 0;
+    return work_ns > 0 ? 1 + lost_ns / work_ns : 1;
+}
+
 static void charge_waits(struct entries *entries, const struct account *account,
                          const struct life *life)
 {
     bool is_burst = came_in_burst(entries, life);
+    double overhead = step_overhead(account->ttft_ns);
 
     for (enum cause cause = 0; cause < CAUSE_PREFILL; cause++) {
         struct cost *cost =
@@ -126,7 +147,9 @@ static void charge_waits(struct entries *entries, const struct account *account,
 
         if (account->ttft_ns[cause] == 0)
             continue;
-        cost_charge(cost, 0, ms((double)account->ttft_ns[cause]));
+        cost_charge(cost, 0,
+                    ms((double)account->ttft_ns[cause]) *
+                        (is_wait_for_steps(cause) ? overhead : 1));
         cost_extend(cost, life->start_ns, life->decode_ns);
         cost->ttft_ms = cost->queue_ms;
     }

@@ -91,7 +91,7 @@ static bool stands_alone(const struct evaluation *evaluation)
         lost_ns += (double)step_lost_ns(step, cause - CAUSE_LOSS);
         left_ns += (double)(split.gap[cause] + split.work[cause]);
     }
-    return left_ns > lost_ns / 2;
+    return left_ns > lost_ns / 3;
 }
 
 /* A rule that reads more than steps and requests may have found something outside the scope. */

@@ -111,12 +111,12 @@ def test_a_service_at_its_capacity_is_told_so(daemon, serve):
     assert diagnosis["ledger"]["ttft_ms"][0]["cause"] == "queued"
 
 
-@pytest.mark.parametrize("budget", [48, 64])
-def test_a_small_token_budget_costs_what_a_large_one_gains(daemon, serve, budget):
-    healthy = serve(rate=2)
+@pytest.mark.parametrize(("budget", "host_us"), [(48, 0), (96, 15000)])
+def test_a_small_token_budget_costs_what_a_large_one_gains(daemon, serve, budget, host_us):
+    healthy = serve(rate=2, host_us=host_us)
     before = daemon.session_path()
-    faulty = serve(rate=2, max_batched_tokens=budget)
-    [finding] = diagnose(daemon)["findings"]
+    faulty = serve(rate=2, host_us=host_us, max_batched_tokens=budget)
+    [finding] = (f for f in diagnose(daemon)["findings"] if f["rule"] != "host_bound")
 
     assert finding["rule"] == "token_budget_full"
     assert f"--max-num-batched-tokens (now {budget})" in finding["advice"]
