@@ -169,7 +169,7 @@ static void add_step(void *process, const struct npuprof_step *given)
     step.host_end_ns = since_origin(file, given->host_end_ns);
     step.device_start_ns = since_origin(file, given->device_start_ns);
     step.device_end_ns = since_origin(file, given->device_end_ns);
-    rank_steps_add(file->recording->writer, file->source, &step);
+    rank_steps_add(file->recording->writer, file->recording->finder, file->source, &step);
 }
 
 const struct mindie_sink raw_file_sink = {

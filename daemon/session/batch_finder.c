@@ -235,6 +235,13 @@ void batch_finder_take(struct batch_finder *finder, const struct found_batch *ba
             finder->cursors.items[finder->first + i].passed = batch->step;
 }
 
+void batch_finder_rewind(struct batch_finder *finder, int64_t process)
+{
+    VECTOR_FOREACH (cursor, &finder->cursors)
+        if (cursor->process == process)
+            cursor->passed = 0;
+}
+
 static void free_finder(void *finder)
 {
     batch_finder_free(finder);

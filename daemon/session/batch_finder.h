@@ -48,6 +48,9 @@ struct found_batch batch_finder_find(struct batch_finder *finder, int64_t engine
 /* The rank has run that batch, so no later step gets it or an earlier one. */
 void batch_finder_take(struct batch_finder *finder, const struct found_batch *batch);
 
+/* The process has run none of its batches after all. */
+void batch_finder_rewind(struct batch_finder *finder, int64_t process);
+
 /* SQLITE_OK, or the first failure, since which nothing has been found. */
 int batch_finder_status(const struct batch_finder *finder);
 

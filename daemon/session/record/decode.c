@@ -356,7 +356,7 @@ static int decode_step(struct decoder *decoder, struct source *source, UNUSED ui
         return DROP_MALFORMED;
     if (is_outside(decoder, step.host_start_ns))
         return FATE_OUTSIDE;
-    rank_steps_add(recording->writer, source, &step);
+    rank_steps_add(recording->writer, recording->finder, source, &step);
     return FATE_STORED;
 }
 

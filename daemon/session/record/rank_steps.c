@@ -24,10 +24,14 @@ static void write_step(struct writer *writer, struct source *source, const struc
                INTEGER(step->device_launched_ns), INTEGER(step->host_prepared_ns));
 }
 
-void rank_steps_add(struct writer *writer, struct source *source, const struct rank_step *step)
+void rank_steps_add(struct writer *writer, struct batch_finder *finder, struct source *source,
+                    const struct rank_step *step)
 {
-    if (source->has_steps && !source->reports_steps) /* its spans were no steps after all */
+    if (source->has_steps && !source->reports_steps) { /* its spans were no steps after all */
         writer_put(writer, "DELETE FROM rank_step_rows WHERE process = ?", INTEGER(source->row));
+        batch_finder_rewind(finder, source->row);
+        source->tied_ns = -INT64_MAX;
+    }
     source->reports_steps = true;
     write_step(writer, source, step);
 }

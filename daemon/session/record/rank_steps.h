@@ -5,7 +5,8 @@
 #include "session/rank_step.h"
 #include "session/record/sources.h"
 
-void rank_steps_add(struct writer *writer, struct source *source, const struct rank_step *step);
+void rank_steps_add(struct writer *writer, struct batch_finder *finder, struct source *source,
+                    const struct rank_step *step);
 
 /* In a process that reports no steps, a span of the right name is one. `end_ns` may be UNKNOWN. */
 void rank_steps_add_span(struct writer *writer, struct source *source, const char *name,

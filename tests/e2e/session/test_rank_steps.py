@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, wait_until
 
 TOOLS = """
     at = lambda ms: ORIGIN + ms * 1_000_000
@@ -91,6 +91,18 @@ def test_a_batch_has_what_its_ranks_ran(daemon, play):
 def test_spans_are_no_steps_of_a_rank_that_reports_its_own(play):
     rank = "npuprof.span_record('forward', at(1), at(5)), step(2, 6), npuprof.span_begin('forward')"
     assert play("batch(0, 10)", rank)[1] == [0]
+
+
+def test_a_step_that_is_reported_late_gets_the_batch_that_its_span_had(daemon, agent):
+    daemon.start()
+    agent.wait_until_recording()
+    agent.run(TOOLS.replace("ORIGIN", str(agent.run("result = npuprof.now()"))))
+    agent.run("batch(0, 10), npuprof.span_record('forward', at(2), at(5))")
+    wait_until(lambda: daemon.sql("SELECT batch_id FROM rank_steps") == [(1,)])
+    agent.run("step(1, 6, is_graph=True)")
+    daemon.stop()
+
+    assert daemon.sql("SELECT batch_id, is_graph FROM rank_steps") == [(1, 1)]
 
 
 def test_format_1_has_steps_from_its_spans_whatever_the_query(daemon):
