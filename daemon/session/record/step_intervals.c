@@ -19,20 +19,20 @@ enum column {
     BATCH_END
 };
 
-static sqlite3_stmt *select_steps(struct writer *writer, const struct source *source,
-                                  int64_t from_ns)
-{
-    return writer_select(
-        writer,
-        source->has_steps
-            ? "SELECT batch, host_start_ns, host_end_ns, device_start_ns, device_end_ns, "
-              "iif(device_end_ns IS NULL, (SELECT end_ns FROM batch_rows WHERE id = batch), NULL) "
-              "FROM rank_step_rows WHERE process = ? AND host_start_ns >= ? ORDER BY 2"
-            : "SELECT id, start_ns, end_ns, NULL, NULL, end_ns FROM batch_rows "
-              "WHERE scheduler = (SELECT min(s.id) " SCHEDULERS_OF_PROCESS ") "
-              "AND start_ns >= ?2 ORDER BY step",
-        INTEGER(source->row), INTEGER(from_ns));
-}
+// clang-format off
+/* No index has the batches' ids, but the one that is looked for is among its scheduler's last. */
+static const char steps_sql[] =
+    "SELECT batch, host_start_ns, host_end_ns, device_start_ns, device_end_ns, "
+    "  iif(device_end_ns IS NULL AND batch NOT NULL, (SELECT end_ns FROM batch_rows "
+    "    WHERE scheduler IN (SELECT s.id " SCHEDULERS_OF_PROCESS ") AND id = batch "
+    "    ORDER BY scheduler DESC, step DESC), NULL) "
+    "FROM rank_step_rows WHERE process = ?1 AND host_start_ns >= ?2 ORDER BY 2";
+
+static const char batches_sql[] =
+    "SELECT id, start_ns, end_ns, NULL, NULL, end_ns FROM batch_rows "
+    "WHERE scheduler = (SELECT min(s.id) " SCHEDULERS_OF_PROCESS ") AND start_ns >= ?2 "
+    "ORDER BY step";
+// clang-format on
 
 void step_intervals_read(struct step_intervals *steps, struct writer *writer,
                          const struct source *source, int64_t now_ns)
@@ -48,7 +48,8 @@ void step_intervals_read(struct step_intervals *steps, struct writer *writer,
     steps->settled_ns = -TIME_MAX;
 
     int64_t free_ns = current.start_ns; /* the device runs one step after another */
-    sqlite3_stmt *row = select_steps(writer, source, current.host_start_ns);
+    sqlite3_stmt *row = writer_select(writer, source->has_steps ? steps_sql : batches_sql,
+                                      INTEGER(source->row), INTEGER(current.host_start_ns));
     while (writer_next(writer, row)) {
         int64_t host_end_ns = row_time(row, HOST_END), device_end_ns = row_time(row, DEVICE_END);
         int64_t batch_end_ns = row_time(row, BATCH_END);
