@@ -88,7 +88,7 @@ static bool observe(struct booking *booking, const struct stretch *stretch,
     }
     if (!culprits_find(booking->profile, &booking->culprits))
         return false;
-    if (booking->culprits.count && booking->culprits.items[0].time_ns >= LEAST_SAMPLES * weight_ns)
+    if (booking->culprits.count && booking->culprits.items[0].samples >= LEAST_SAMPLES)
         conduct.python_ns = booking->culprits.items[0].time_ns;
     return weight_ns == 0 || vector_push(&booking->conducts, conduct);
 }

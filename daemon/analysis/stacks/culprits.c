@@ -43,8 +43,10 @@ static struct culprit sum_up(const struct call_tree *tree, const struct share **
 
         for (;
              *next < end && (*next)->culprit == function && (*next)->innermost == first->innermost;
-             ++*next)
+             ++*next) {
             time_ns += (*next)->entry->time_ns;
+            culprit.samples += (*next)->entry->samples;
+        }
         culprit.time_ns += time_ns;
         if (!culprit.kind || time_ns > most_ns)
             culprit.kind = first->entry->kind, most_ns = time_ns;

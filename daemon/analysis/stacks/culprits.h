@@ -11,6 +11,7 @@ struct culprit {
     double time_ns;
     const struct stack_kind *kind; /* its most usual stack */
     int32_t call;                  /* in that stack */
+    int64_t samples;               /* a late one stands for more time than the rest */
     bool is_in_library;            /* most of its time was in that stack's innermost function */
 };
 

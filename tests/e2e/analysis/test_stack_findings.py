@@ -1,6 +1,8 @@
 """What the stacks add to findings, on made-up sessions whose times are known exactly."""
 
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 from pytest import approx
@@ -80,6 +82,20 @@ def test_python_in_every_forward_pass_is_named(diagnose, parts, name, owner, wor
 )
 def test_time_that_may_be_the_devices_is_no_finding(diagnose, parts, lag):
     assert diagnose(Script().steps(STEPS, inside=everywhere(*parts), lag=lag)) == {}
+
+
+def test_one_late_sample_is_no_evidence(daemon):
+    """On a busy host, a sample also stands for the periods that the sampler slept through."""
+    script = Script().steps(STEPS).steps(1, inside={0: [(BURNING, 1)]}).steps(1)
+    with closing(sqlite3.connect(script.store(daemon, "made-up"))) as db, db:
+        db.execute("""
+            INSERT INTO stack_log SELECT 3, 500e6, 200e6, json_array(1000 * k.id + 5)
+            FROM stack_kinds k JOIN stack_frames USING (stack) WHERE function = 'burn'
+        """)
+    ledger = daemon.get("/sessions/made-up/findings")["ledger"]
+
+    lost_ms = sum(entry["ms"] for entry in ledger["decode_ms"] if entry["cause"] == "host_gap")
+    assert lost_ms == approx(STEPS + 1)  # the scheduler's 1 ms between steps
 
 
 def test_a_gap_is_blamed_on_what_ran_in_it(diagnose):
