@@ -10,6 +10,7 @@ from injections import alter
 fleet = fleets.fleet
 
 STEP = 20 * MS
+RECORDER = "recorder = 1m\nstack_hz = 0"  # real stacks would fall into the made-up step
 HUNG = 31  # the step that never ends
 
 # `fate` is how far the rank came in that step.
@@ -50,7 +51,7 @@ def hang(start_daemon, start_agent):
     """Takes each rank's fate and facts. It all happened ten seconds ago."""
 
     def run(*ranks, replicas=(None,), change=""):
-        daemon = start_daemon(dcmi="none", config="recorder = 1m\ntriggers = none")
+        daemon = start_daemon(dcmi="none", config=f"{RECORDER}\ntriggers = none")
         schedulers = [start_agent(daemon, role="scheduler") for _ in replicas]
         start = schedulers[0].run("result = npuprof.now()") - 10 * S
         for rank, (fate, facts) in enumerate(ranks):
@@ -113,7 +114,7 @@ def test_a_rank_that_went_away_is_the_cause_unless_the_hang_came_first(hang, who
 
 
 def test_the_stall_trigger_saves_a_session_that_names_the_rank(start_daemon, start_agent):
-    daemon = start_daemon(dcmi="none", config="recorder = 1m\ntriggers = stall\ntrigger_delay = 0")
+    daemon = start_daemon(dcmi="none", config=f"{RECORDER}\ntriggers = stall\ntrigger_delay = 0")
     scheduler = start_agent(daemon, role="scheduler")
     start = scheduler.run("result = npuprof.now()") - 10 * S
     for rank, fate in enumerate(["not_entered", "launched"]):

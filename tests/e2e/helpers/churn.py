@@ -27,6 +27,7 @@ CALLERS = {
     "call": {"repeat", "live_briefly", "fork"},
     "tick": {"task", "Handle._run", "_run"},  # asyncio closes one that was left
 }
+WORKS = {("call",), ("generate",), ("schedule",), ("fork",)}
 CUT = "(outer frames)"
 ROOTS = {"<module>", "Thread._bootstrap", "_bootstrap", CUT}
 
@@ -34,7 +35,6 @@ ROOTS = {"<module>", "Thread._bootstrap", "_bootstrap", CUT}
 class Outcome(NamedTuple):
     receipt: dict
     wrong: list  # (what, samples) of stacks that the program never has
-    functions: set
     growth_kib: int  # of the process's memory, over the last two thirds of the samples
 
 
@@ -77,7 +77,7 @@ def resident_kib(pid):
 
 
 def churn(daemon, python, samples, seed=1, env=None, wrapper=()):
-    """Until so many samples are stored, at the highest rate."""
+    """Until so many samples are stored at the highest rate, and each kind of work was seen."""
 
     def wait_for(count):
         while daemon.sql("SELECT total(stored) FROM stack_receipts")[0][0] < count:
@@ -92,6 +92,7 @@ def churn(daemon, python, samples, seed=1, env=None, wrapper=()):
     process = subprocess.Popen(command, env={**daemon.env, **(env or {})}, stdin=subprocess.PIPE)
     try:
         growth_kib = -wait_for(samples / 3) + wait_for(samples)
+        wait_until(lambda: set(daemon.sql("SELECT function FROM frames")) >= WORKS, "every work")
         process.stdin.close()
         wait_until(lambda: process.poll() is not None, "the churner to end")
         assert process.returncode == 0
@@ -104,4 +105,4 @@ def churn(daemon, python, samples, seed=1, env=None, wrapper=()):
     stacks = samples_by_stack(daemon.session_path())
     assert sum(stacks.values()) == receipt["stored"]
     wrong = [(fault, n) for stack, n in stacks.items() if (fault := fault_of(stack, lines))]
-    return Outcome(receipt, wrong, {frame[0] for stack in stacks for frame in stack}, growth_kib)
+    return Outcome(receipt, wrong, growth_kib)

@@ -53,7 +53,13 @@ class Node(Daemon):
             pytest.skip("unshare cannot make a time namespace here")
         clocks = {"WALL_NS": str(wall_s * S), "SINCE_NS": str(self.since), "PPM": str(ppm)}
         env = fleet.shim() | clocks if wall_s or ppm else {}
-        super().__init__(fleet.prefix, fleet.folder / name, env=env, **{"dcmi": "none", **options})
+        # Real stacks would fall into the scripts' made-up steps.
+        options = {
+            "dcmi": "none",
+            **options,
+            "config": f"stack_hz = 0\n{options.get('config', '')}",
+        }
+        super().__init__(fleet.prefix, fleet.folder / name, env=env, **options)
 
     @property
     def command(self):

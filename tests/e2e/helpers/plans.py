@@ -61,7 +61,7 @@ class Engine:
 
     def record(self, scenario):
         """Gives the session's file, with its window stretched over the virtual time."""
-        self.daemon.start()
+        self.daemon.start(stack_hz=0)  # they would show the real time's work in virtual steps
         figures = self.run(scenario, is_recorded=True)
         assert self.daemon.stop()["receipt"]["events"]["dropped"] == 0
         path = Path(shutil.copy(self.daemon.session_path(), self.folder))

@@ -259,7 +259,8 @@ def assert_accepted_and_documented(text):
 
 
 def test_promtool_accepts_the_metrics_and_the_manual_names_them(busy, start_daemon):
-    wait_until(lambda: Scrape(busy)("npu_chip_info_hccs_bandwidth_info_total_tx"), "link rates")
+    for rate in "hccs_bandwidth_info_total_tx", "bandwidth_tx":
+        wait_until(lambda name=f"npu_chip_info_{rate}": Scrape(busy)(name), rate)
     assert_accepted_and_documented(Scrape(busy).text)
     with_ddr = start_daemon(env={"NPUPROF_SIM": "chip=310P"})
     assert_accepted_and_documented(scrape_devices(with_ddr).text)
