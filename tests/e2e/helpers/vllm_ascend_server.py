@@ -75,3 +75,19 @@ def _step(tasks):
     kernels = [task for task in tasks if task.kind != "record"]
     host = start.queued_ns, end and end.queued_ns
     return Step(start.step, start.device, *host, start.end_ns, end and end.end_ns, kernels)
+
+
+def device_led_ns(ranks):
+    """For how long before a step's end no host was waited for: `ranks` has each rank's Step.
+
+    It follows the kernels back, at each collective to the rank that came last, until one began as
+    soon as it was launched. A faster host could have shortened only what came before.
+    """
+    kernels = max((step.kernels for step in ranks), key=lambda kernels: kernels[-1].end_ns)
+    end_ns = kernels[-1].end_ns
+    for index in reversed(range(len(kernels))):
+        if kernels[index].kind == "collective":
+            kernels = max((step.kernels for step in ranks), key=lambda k: k[index].start_ns)
+        if kernels[index].start_ns == kernels[index].launched_ns:
+            break
+    return end_ns - kernels[index].start_ns

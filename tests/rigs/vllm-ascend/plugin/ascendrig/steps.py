@@ -14,6 +14,7 @@ from torch_npu import npu, standin
 from torch_npu.backend import replay
 
 MATMULS_PER_STEP = 9  # four in each of two layers, and the logits
+KERNELS_PER_MATMUL = 8  # so that no kernel is a large part of a step, as in a model of many layers
 TOOL_ID = 4  # for sys.monitoring
 
 
@@ -60,9 +61,10 @@ def launch(name, rows):
         standin.launch(name, device_us=5)
         return
     hang_midway()
-    device_us = (knobs.device_ms * 1000 + knobs.token_us * rows) / MATMULS_PER_STEP
-    host_us = 0 if replay.replaying else knobs.launch_ms * 1000 / MATMULS_PER_STEP
-    standin.launch(name, device_us, host_us, spin=knobs.spin)
+    count = MATMULS_PER_STEP * KERNELS_PER_MATMUL
+    device_us = (knobs.device_ms * 1000 + knobs.token_us * rows) / count
+    host_us = 0 if replay.replaying else knobs.launch_ms * 1000 / count
+    standin.launch(name, device_us, host_us, KERNELS_PER_MATMUL, knobs.spin)
 
 
 def has_tokens(frame):
