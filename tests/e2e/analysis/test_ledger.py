@@ -13,6 +13,7 @@ import pytest
 from pytest import approx
 
 import injections
+from injections import alter
 
 SIDES = "ttft_ms", "decode_ms"
 NS = 1e-6  # in milliseconds
@@ -33,11 +34,6 @@ def serve(daemon, example_engine):
 
 def diagnose(daemon, **parameters):
     return daemon.get("/sessions/latest/findings", **parameters)
-
-
-def alter(daemon, script):
-    with contextlib.closing(sqlite3.connect(daemon.session_path())) as db:
-        db.executescript(script)
 
 
 def times(entries):
