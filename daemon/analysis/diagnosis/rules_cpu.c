@@ -60,6 +60,13 @@ struct starvation {
     double lost_ns, short_ns;         /* the latter is of the seconds in which it lost any */
 };
 
+/* Code that the user added to the engine owns its wait too, which would go with it. */
+static bool is_engines_wait(const struct stacks *stacks, const struct step_sample *sample)
+{
+    return sample->step && !sample->is_idle && sample->kind->state == STATE_RUNNABLE &&
+           !(sample->kind->holds_gil && stack_is_plugged_in(&stacks->tree, sample->kind));
+}
+
 /* Stacks tell a thread that had work from one that polled; the host's counters do not. */
 static double runnable_ns(struct starvation *starvation, int64_t until_ns)
 {
@@ -68,7 +75,7 @@ static double runnable_ns(struct starvation *starvation, int64_t until_ns)
     for (const struct step_sample *sample;
          (sample = starvation->sample) && sample->time_ns < until_ns;
          starvation->sample = sample_walk_next(&starvation->stacks))
-        if (sample->step && !sample->is_idle && sample->kind->state == STATE_RUNNABLE)
+        if (is_engines_wait(starvation->stacks.stacks, sample))
             sum_ns += (double)sample->weight_ns;
     return sum_ns;
 }
@@ -85,7 +92,7 @@ static double exposed_ns(const struct starvation *starvation, const struct step 
                           ? step_work_ns(step)
                           : MAX(step_work_ns(step) - (int64_t)step->usual_ns, step->launch_ns);
 
-    return (double)(work_ns + step_lost_ns(step, LOSS_HOST) +
+    return (double)(work_ns + step_lost_ns(step, LOSS_HOST) - step->python_ns +
                     (step->straggler == starvation->process ? step_lost_ns(step, LOSS_RANK) : 0));
 }
 

@@ -125,6 +125,22 @@ static double large_share(double part_ns, double whole_ns)
     return share >= LEAST_SHARE ? fmin(share, 1) : 0;
 }
 
+/* On a busy host the waits are too noisy to tell. A rank that alone has such a function does. */
+static const struct conduct *find_lone_rank(const struct booking *booking, double work_ns)
+{
+    const struct conduct *lone = NULL;
+    size_t ranks = 0, busy = 0;
+
+    VECTOR_FOREACH (conduct, &booking->conducts) {
+        ranks += conduct->process->is_worker;
+        if (conduct->process->is_worker && conduct->python_ns > 0)
+            lone = conduct, busy++;
+    }
+    if (!lone || busy > 1 || ranks < 2 || replica_has_pipeline(booking->replica))
+        return NULL;
+    return lone->python_ns >= 2 * LEAST_SHARE * work_ns ? lone : NULL;
+}
+
 static bool book_stretch(struct booking *booking, const struct stretch *stretch)
 {
     booking->conducts.count = 0;
@@ -134,6 +150,8 @@ static bool book_stretch(struct booking *booking, const struct stretch *stretch)
 
     double lag_share = large_share(find_lag(booking), stretch->even_ns), python_ns = 0;
     const struct conduct *straggler = lag_share > 0 ? booking->conducts.items : NULL;
+    if (!straggler && (straggler = find_lone_rank(booking, stretch->work_ns)))
+        lag_share = large_share(straggler->python_ns, stretch->work_ns);
     VECTOR_FOREACH (conduct, &booking->conducts)
         if (conduct != straggler)
             python_ns = fmax(python_ns, conduct->python_ns);

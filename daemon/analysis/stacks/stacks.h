@@ -78,6 +78,12 @@ static inline bool stack_is_users(const struct call_tree *tree, const struct sta
     return culprit != CALL_NONE && call_function(tree, culprit)->owner == OWNER_USER;
 }
 
+/* The same, and the engine had called that code. */
+static inline bool stack_is_plugged_in(const struct call_tree *tree, const struct stack_kind *kind)
+{
+    return tree->calls.items[kind->call].is_in_engine && stack_is_users(tree, kind);
+}
+
 static inline bool stack_may_be_blocked(const struct stack_kind *kind)
 {
     return kind->state == STATE_BLOCKED || (kind->state == STATE_UNKNOWN && !kind->holds_gil);

@@ -53,7 +53,7 @@ enum wait wait_of_function(const struct function *function)
 bool stack_waits(const struct call_tree *tree, const struct stack_kind *kind, bool has_peers)
 {
     const struct call *call = &tree->calls.items[kind->call];
-    bool is_users = stack_is_users(tree, kind), is_plugged_in = is_users && call->is_in_engine;
+    bool is_users = stack_is_users(tree, kind), is_plugged_in = stack_is_plugged_in(tree, kind);
 
     if (call->waits & 1 << WAIT_POLLING)
         return true;

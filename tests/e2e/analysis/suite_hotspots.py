@@ -33,7 +33,7 @@ PLACES = {
         "front": "vllm.v1.engine.output_processor OutputProcessor _update_stats_from_output",
     },
     "sglang": {
-        "scheduler": "sglang.srt.managers.scheduler Scheduler process_batch_result",
+        "scheduler": "sglang.srt.managers.schedule_batch ScheduleBatch prepare_for_decode",
         "worker": "sglang.srt.models.llama LlamaModel forward",
         "front": "sglang.srt.managers.tokenizer_manager TokenizerManager _handle_batch_output",
     },

@@ -98,6 +98,21 @@ def test_one_late_sample_is_no_evidence(daemon):
     assert lost_ms == approx(STEPS + 1)  # the scheduler's 1 ms between steps
 
 
+@pytest.mark.parametrize(("ranks", "rule"), [((0, 1), "host_bound"), ((1,), "slow_rank")])
+def test_the_users_function_is_the_cause_even_while_it_waits_for_a_cpu(diagnose, ranks, rule):
+    parts = [(BURNING, 5), (IN_FORWARD.calls("burn", state="runnable"), 25)]
+    found = diagnose(Script().steps(STEPS, inside=dict.fromkeys(ranks, parts)))
+
+    assert list(found) == [rule] and "went into burn" in found[rule]["title"]
+
+
+def test_a_rank_that_alone_runs_the_function_is_slow_even_if_its_peer_seldom_waits(diagnose):
+    inside = {0: [(COMPUTING, 28)], 1: [(BURNING, 30)]}
+    found = diagnose(Script().steps(STEPS, inside=inside))
+
+    assert list(found) == ["slow_rank"] and found["slow_rank"]["evidence"]["rank"] == 1
+
+
 def test_a_gap_is_blamed_on_what_ran_in_it(diagnose):
     script = Script().steps(
         STEPS, scheduler=[(asleep(SCHEDULING, "fetch"), 20)], inside=everywhere((COMPUTING, 40))
