@@ -250,8 +250,14 @@ class Checks:
     def test_a_host_that_takes_the_whole_step_is_host_bound(self, host_paced):
         assert host_paced.names("host_bound")
 
-    def test_launches_that_the_device_hides_are_no_finding(self, device_paced):
-        assert not device_paced.names("slow_rank") and not device_paced.names("host_bound")
+    def test_launches_that_the_device_hides_are_no_finding(self, engine, device_paced):
+        """From the second step on: a host that is late for the first is much of a lone TTFT."""
+        session = device_paced.summary["session"]["id"]
+        [(from_s,)] = engine.daemon.sql("SELECT min(end_ns) / 1e9 FROM batch_rows", session=session)
+        answer = engine.daemon.get(f"/sessions/{session}/findings", **{"from": from_s})
+
+        for rule in "slow_rank", "host_bound":
+            assert f'"rule": "{rule}"' not in json.dumps(answer["findings"])
 
     def test_a_step_takes_as_long_as_a_token(self, device_paced):
         summary, period_ms = device_paced.summary, median(periods_ns(device_paced.truth)) / 1e6
