@@ -149,7 +149,7 @@ static const char *check_host_bound(struct evaluation *evaluation)
 static const char open_spans_sql[] =
     "SELECT pid, rank, n.name AS span, " NODE_NAME(NODE_OF("p.id")) " AS node FROM "
     "(SELECT thread, name FROM open_spans WHERE start_ns <= ?1 UNION ALL SELECT thread, name "
-    "  FROM span_rows WHERE duration_ns > 1e9 AND ?1 BETWEEN start_ns AND start_ns + duration_ns) s "
+    "  FROM span_rows WHERE duration_ns > 5e7 AND ?1 BETWEEN start_ns AND start_ns + duration_ns) s "
     "CROSS JOIN threads t ON t.id = thread CROSS JOIN processes p ON p.id = process "
     "CROSS JOIN names n ON n.id = s.name LIMIT 64";
 // clang-format on
@@ -170,6 +170,58 @@ static int64_t own_stall_ns(const struct step *step)
     return step_stall_is_claimed(step) ? 0 : step_lost_ns(step, LOSS_STALL);
 }
 
+static bool is_in_our_profiler(const json_t *spans)
+{
+    const json_t *span;
+    size_t i;
+
+    json_array_foreach (spans, i, span)
+        if (text_after(json_string_value(json_object_get(span, "span")) ?: "",
+                       "operator_profiler_"))
+            return true;
+    return false;
+}
+
+static bool stalled_in_gap(const struct step *step)
+{
+    return step->gap_lost_ns[LOSS_STALL] > step->step_lost_ns[LOSS_STALL];
+}
+
+static void report_stall(struct evaluation *evaluation, const struct step *worst, double count,
+                         struct cost cost)
+{
+    static const struct engine_process nobody = { .pid = COUNT_UNKNOWN,
+                                                  .rank = COUNT_UNKNOWN,
+                                                  .device = COUNT_UNKNOWN };
+    const struct step *last = worst->batch ? worst : worst - 1;
+    bool is_open = !worst->batch || worst->batch->end_ns == TIME_UNKNOWN;
+    double stalled_s = seconds(step_lost_ns(worst, LOSS_STALL));
+    int64_t middle_ns = worst->from_ns + step_ns(worst) / 2;
+    json_t *spans = describe_open_spans(evaluation, middle_ns);
+    bool is_ours = !is_open && is_in_our_profiler(spans);
+    struct hang hang = hang_examine(evaluation, middle_ns);
+    struct stall_stacks stacks = stall_stacks_examine(evaluation, worst, hang.suspect);
+    const struct engine_process *suspect = hang.suspect ?: stacks.suspect ?: &nobody;
+    enum severity severity = stalled_s >= HANG_S ? SEVERITY_CRITICAL : SEVERITY_WARNING;
+    const char *where = is_open                 ? "up to the window's end"
+                        : is_ours               ? "while npuprof's operator window paused the model"
+                        : stalled_in_gap(worst) ? "between two steps"
+                                                : "inside a step";
+
+    report(evaluation, is_ours ? SEVERITY_INFO : severity, cost,
+           EVIDENCE({ "stalls", count }, { "longest_s", stalled_s },
+                    { "longest_at_s", seconds(worst->from_ns) },
+                    { "between_steps", .json = json_boolean(stalled_in_gap(worst)) },
+                    { "usual_step_ms", ms((double)last->usual_ns) },
+                    { "kv_usage", last->batch->kv_usage }, PROCESS_EVIDENCE(suspect),
+                    { "ranks", .json = hang.ranks }, { "open_spans", .json = spans }),
+           "No step ended for %.*f s from %.1f s on: the engine stood still %s.",
+           stalled_s < 1 ? 2 : 1, stalled_s, seconds(worst->from_ns), where);
+    if (hang.sentence[0] && !is_ours && (hang.suspect || !stacks.odd))
+        report_more(evaluation, NULL, "%s", hang.sentence + 1);
+    report_stall_stacks(evaluation, &stacks);
+}
+
 static const char *check_stall(struct evaluation *evaluation)
 {
     const struct step *worst = evaluation->replica->steps.items;
@@ -186,31 +238,8 @@ static const char *check_stall(struct evaluation *evaluation)
 
     struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
     cost.worst_ms = ms((double)own_stall_ns(worst));
-    if (!evaluation_is_large(evaluation, &cost))
-        return CHECKED;
-
-    const struct step *last = worst->batch ? worst : worst - 1;
-    bool is_open = !worst->batch || worst->batch->end_ns == TIME_UNKNOWN;
-    bool is_in_gap = worst->gap_lost_ns[LOSS_STALL] > worst->step_lost_ns[LOSS_STALL];
-    double stalled_s = seconds(step_lost_ns(worst, LOSS_STALL));
-    int64_t middle_ns = worst->from_ns + step_ns(worst) / 2;
-    struct hang hang = hang_examine(evaluation, middle_ns);
-    struct stall_stacks stacks = stall_stacks_examine(evaluation, worst, hang.suspect);
-    const struct engine_process nobody = { .pid = COUNT_UNKNOWN,
-                                           .rank = COUNT_UNKNOWN,
-                                           .device = COUNT_UNKNOWN };
-
-    report(evaluation, stalled_s >= HANG_S ? SEVERITY_CRITICAL : SEVERITY_WARNING, cost,
-           EVIDENCE({ "stalls", count }, { "longest_s", stalled_s }, { "longest_at_s", seconds(worst->from_ns) }, { "between_steps", .json = json_boolean(is_in_gap) },
-                    { "usual_step_ms", ms((double)last->usual_ns) },
-                    { "kv_usage", last->batch->kv_usage },
-                    PROCESS_EVIDENCE(hang.suspect ?: stacks.suspect ?: &nobody), { "ranks", .json = hang.ranks },
-                    { "open_spans", .json = describe_open_spans(evaluation, middle_ns) }),
-           is_open ? "No step ended for %.*f s from %.1f s on, up to the window's end, although requests were in flight.%s"
-           : is_in_gap ? "No step ended for %.*f s from %.1f s on: the scheduler stood still between two steps.%s"
-           : "No step ended for %.*f s from %.1f s on: the engine stood still inside a step.%s",
-           stalled_s < 1 ? 2 : 1, stalled_s, seconds(worst->from_ns), hang.suspect || !stacks.odd ? hang.sentence : "");
-    report_stall_stacks(evaluation, &stacks);
+    if (evaluation_is_large(evaluation, &cost))
+        report_stall(evaluation, worst, count, cost);
     return CHECKED;
 }
 

@@ -143,6 +143,18 @@ def test_a_freeze_of_any_length_is_a_stall(daemon, serve, stall_ms):
     assert diagnose(daemon, to=start_s - 0.1)["findings"] == []
 
 
+def test_the_pause_of_an_operator_window_is_owned_up_to(daemon, serve):
+    serve(stall_step=150, stall_ms=6000)
+    alter(
+        daemon,
+        """INSERT INTO names VALUES (99, 'operator_profiler_stop');
+           INSERT INTO span_rows SELECT 1, 99, start_ns, 6e9, NULL
+           FROM batch_rows WHERE step = 150""",
+    )
+    [finding] = diagnose(daemon)["findings"]
+    assert finding["severity"] == "info" and "operator window" in finding["title"]
+
+
 def test_a_first_step_that_never_ends_is_a_stall(daemon, serve):
     serve(requests=1)
     alter(

@@ -564,3 +564,25 @@ def test_a_failed_write_leaves_the_old_output(npuprof, split, tmp_path):
 
     assert "cannot write" in result.stderr
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"m.db": "old"}
+
+
+@pytest.mark.parametrize(("transfer_ms", "is_slow"), [(2, False), (200, True)])
+def test_a_layer_wise_transfer_counts_only_after_the_prefill(fleet, transfer_ms, is_slow):
+    nodes = fleet.add("p"), fleet.add("d")
+    prefill, decode = (
+        node.engine(facts={"setting.kv_role": role}, role="scheduler", rank=0)
+        for node, role in zip(nodes, ("kv_producer", "kv_consumer"))
+    )
+    start = fleet.start()
+    ready = start + (400 + transfer_ms) * MS
+    prefill.serve("p", start + MS, start + MS, 399 * MS, 1, 100, caller_id="r")
+    decode.serve("d", start, ready, STEP, 4, caller_id="r")
+    decode.update("d", remote_kv_ns=ready - start)
+    summary = fleet.finish(prefill, decode)
+
+    ledger = {entry["cause"]: entry["ms"] for entry in summary["ledger"]["ttft_ms"]}
+    doubt = sum(node["clock_bound_ms"] for node in summary["nodes"]) + 1e-3
+    assert sum(ledger.values()) == approx(summary["ttft_ms"]["mean"])
+    assert ledger.get("kv_transfer", 0) == approx(transfer_ms, abs=doubt)
+    if doubt < 40:
+        assert [it["rule"] for it in summary["findings"]] == ["kv_transfer_slow"] * is_slow
