@@ -12,6 +12,7 @@ struct cost {
     int64_t requests;
     int64_t start_ns, end_ns;
     bool has_range;
+    bool is_one_function; /* much of it, so it is worth a note sooner than an overhead is */
 };
 
 enum payers {

@@ -39,7 +39,7 @@ static double share_of(const struct evaluation *evaluation, const struct cost *c
 
 bool evaluation_is_large(const struct evaluation *evaluation, const struct cost *cost)
 {
-    enum bar bar = evaluation->rule->bar;
+    enum bar bar = cost->is_one_function ? BAR_NOISE : evaluation->rule->bar;
 
     return bar == BAR_NONE || share_of(evaluation, cost) >= bars[bar].note ||
            (bar == BAR_PAUSE && cost->worst_ms >= PAUSE_NOTE_MS);

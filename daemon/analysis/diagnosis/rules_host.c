@@ -105,7 +105,7 @@ static const char *check_host_bound(struct evaluation *evaluation)
 {
     const struct replica *replica = evaluation->replica;
     double steps = (double)replica->steps.count - 1, busy_ns = (double)replica->busy_ns;
-    double gap_ns = 0, launch_ns = 0;
+    double gap_ns = 0, launch_ns = 0, python_ns = 0;
     struct pace_tally pace = { 0 };
 
     if (replica->has_drops || steps < 20)
@@ -113,6 +113,7 @@ static const char *check_host_bound(struct evaluation *evaluation)
     VECTOR_FOREACH (step, &replica->steps) {
         gap_ns += (double)step_lost_ns(step, LOSS_HOST);
         launch_ns += (double)step->launch_ns;
+        python_ns += (double)step->python_ns;
         evaluation_lose(evaluation, step,
                         (double)(step_lost_ns(step, LOSS_HOST) + step->launch_ns));
         if (step->batch)
@@ -121,6 +122,7 @@ static const char *check_host_bound(struct evaluation *evaluation)
 
     struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
     double share = ratio(gap_ns + launch_ns, busy_ns);
+    cost.is_one_function = python_ns > 0.1 * busy_ns;
     if (!evaluation_is_large(evaluation, &cost))
         return (double)pace.steps < steps / 2 && may_hide_launches(replica)
                    ? "the gaps between steps were short, but without device times slow launches "

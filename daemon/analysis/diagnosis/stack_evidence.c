@@ -42,7 +42,6 @@ struct inquiry {
     struct profile *profile;
     culprits culprits;
     VECTOR(struct suspect) suspects;
-    double weight_ns; /* of a sample */
 };
 
 static void inquiry_clear(struct inquiry *inquiry)
@@ -66,8 +65,7 @@ static bool inquiry_begin(struct inquiry *inquiry, struct evaluation *evaluation
 
 static void inquiry_add(struct inquiry *inquiry, const struct step_sample *sample, double times)
 {
-    inquiry->weight_ns = (double)sample->weight_ns;
-    profile_add(inquiry->profile, sample->kind, times * inquiry->weight_ns);
+    profile_add(inquiry->profile, sample->kind, times * (double)sample->weight_ns);
 }
 
 /* Takes what was added since the last call as that process's. */
@@ -124,8 +122,8 @@ static const json_t *inquiry_report(struct inquiry *inquiry, double lost_ns)
     report_more(inquiry->evaluation, EVIDENCE({ "functions", .json = json_incref(functions) }),
                 NULL);
 
-    double least_ns = fmax(NAMED_SHARE * lost_ns, NAMED_SAMPLES * inquiry->weight_ns);
-    return inquiry->suspects.items[0].culprit.time_ns >= least_ns &&
+    const struct culprit *first = &inquiry->suspects.items[0].culprit;
+    return first->time_ns >= NAMED_SHARE * lost_ns && first->samples >= NAMED_SAMPLES &&
                    !inquiry->evaluation->is_out_of_memory
                ? json_array_get(functions, 0)
                : NULL;

@@ -35,9 +35,8 @@ static const struct stack_kind *last_seen(const struct stacks *stacks,
 static json_t *describe_thread(const struct inquiry *inquiry, const struct engine_process *process,
                                const struct culprit *culprit, const char *state)
 {
-    const struct profile *profile = inquiry->profile;
-    double share = ratio(culprit->time_ns, profile->time_ns);
-    bool is_steady = share > 0.5 && share * (double)profile->samples >= NAMED_SAMPLES;
+    bool is_steady =
+        culprit->time_ns > inquiry->profile->time_ns / 2 && culprit->samples >= NAMED_SAMPLES;
     json_auto_t *thread = describe_sampled_process(process);
     json_auto_t *more =
         json_pack("{s:s, s:s, s:s?, s:b, s:o, s:o}", "role",

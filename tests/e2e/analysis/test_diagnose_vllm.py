@@ -105,6 +105,26 @@ def test_a_delayed_rank(engine):
     assert parts["slow_rank"]["rank"] == 1 and parts["frontend"]["ms"] > 0
 
 
+def test_python_in_one_ranks_forward_pass_is_its_hot_spot(engine):
+    diagnose(engine, crowd(1, 8, 10), burn_s=0.2)
+    hotspots = engine[0].get("/sessions/latest/hotspots", rank=1, baseline_rank=0, sort="total")
+    owners = {function["name"]: function["owner"] for function in hotspots["functions"]}
+    [burn] = [function for function in hotspots["functions"] if function["name"] == "burn"]
+
+    assert (owners["burn"], owners["worker_busy_loop"]) == ("user", "engine")
+    assert burn["self_ms"] > 10 * burn["baseline"]["self_ms"]
+    assert "acquire_read" not in owners  # in which the ranks wait for their orders
+
+
+def test_a_freeze_has_every_stack_and_the_frozen_one_first(engine):
+    evidence = diagnose(engine, crowd(1, 8, 40), stall_step=30, stall_s=6)["engine_stall"][
+        "evidence"
+    ]
+
+    assert (evidence["rank"], evidence["functions"][0]["name"]) == (1, "provoked_step")
+    assert [t["rank"] for group in evidence["stacks"] for t in group["threads"]] == [1, 0, None]
+
+
 def test_each_run_of_torch_compile_is_a_span(daemon):
     script = """if True:
         import os, time

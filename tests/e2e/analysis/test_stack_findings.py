@@ -113,6 +113,14 @@ def test_a_rank_that_alone_runs_the_function_is_slow_even_if_its_peer_seldom_wai
     assert list(found) == ["slow_rank"] and found["slow_rank"]["evidence"]["rank"] == 1
 
 
+def test_a_function_with_an_eighth_of_the_time_is_a_note(daemon):
+    Script().steps(STEPS, inside=everywhere((BURNING, 10), (COMPUTING, 60))).store(daemon, "small")
+    [finding] = daemon.get("/sessions/small/findings")["findings"]
+
+    assert (finding["rule"], finding["severity"]) == ("host_bound", "info")
+    assert "10.0 ms a step went into burn" in finding["title"]
+
+
 def test_a_gap_is_blamed_on_what_ran_in_it(diagnose):
     script = Script().steps(
         STEPS, scheduler=[(asleep(SCHEDULING, "fetch"), 20)], inside=everywhere((COMPUTING, 40))

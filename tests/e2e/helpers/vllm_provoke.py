@@ -13,11 +13,18 @@ def poll_instead_of_spinning():
     SpinTimer.spin = lambda self: time.sleep(0.002)
 
 
+def burn(seconds):
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        pass
+
+
 class Worker:
     def provoke(self, text):
         """From now on this rank follows its entry in a JSON list; what that lacks is 0.
 
         step_s, token_s     The model also waits this long, as a host waits for its device
+        burn_s              It also runs Python for this long
         lag_s               Each step starts this late
         stall_step, stall_s That one starts this late
         gc_steps, litter    A full collection every so many steps, with so many more objects alive
@@ -29,6 +36,7 @@ class Worker:
         self.litter = [[] for _ in range(self.orders["litter"])]
 
     def await_device(self, model, inputs, hidden_states):
+        burn(self.orders["burn_s"])
         time.sleep(self.orders["step_s"] + self.orders["token_s"] * len(hidden_states))
 
     def provoked_step(self, *args, **kwargs):
