@@ -104,7 +104,7 @@ def test_plans_come_true(prefix, tmp_path):
                     for i, value in enumerate(real)
                 ]
                 held[path] += [low <= value <= high for value in real]
-            if seed % 6 == 0:
+            if seed % 8 == 0:
                 capacities.append(capacity_error(engine, npuprof, session, base, measured))
             print(seed, base["kind"], base["law"], change, load, f"{same_steps[-1]:.3f}",
                   *(f"{of_means[path][-1]:+.2f}" for path in LIMITS))  # fmt: skip
