@@ -110,6 +110,7 @@ const char *engine_read(struct engine *engine, const json_t *settings)
     if (model->knobs[KNOB_CHUNKED_PREFILL] &&
         !json_object_get(settings, model->knobs[KNOB_CHUNKED_PREFILL]))
         engine->knobs[KNOB_CHUNKED_PREFILL] = true;
+    engine->replicas = (int32_t)fmin(fmax(number_of(settings, "replicas"), 1), 1024);
     engine->knobs[KNOB_KV_BLOCKS] = number_of(settings, "kv_blocks");
     engine->knobs[KNOB_DRAFT_TOKENS] = fmin(fmax(engine->knobs[KNOB_DRAFT_TOKENS], 0), DRAFTS_MAX);
     engine->knobs[KNOB_WATERMARK] = engine->knobs[KNOB_WATERMARK] ?: model->watermark;

@@ -176,18 +176,15 @@ static double acceptance_for(double mean, int drafts)
 static void count_steps(const struct observed *observed, struct engine *engine)
 {
     double overlapping = 0, decodes = 0, drafted = 0, accepted = 0;
-    int32_t scheduler = -1;
     int drafts = (int)engine->knobs[KNOB_DRAFT_TOKENS];
 
     SPOOL_FOREACH (step, &observed->steps) {
         const struct batch *batch = &step->batch;
 
-        engine->replicas += batch->scheduler != scheduler;
         overlapping += batch_is_overlapped(batch);
         decodes += batch->decode_size;
         drafted += (double)count_or_zero(batch->draft_tokens);
         accepted += (double)count_or_zero(batch->accepted_tokens);
-        scheduler = batch->scheduler;
     }
     engine->overlaps = 2 * overlapping > (double)observed->steps.count;
     if (drafts > 0 && drafted > 0) {

@@ -19,12 +19,17 @@ static const struct {
     { "ttft_ms/p50", "median TTFT", 0.35, true },
 };
 
+/* With two that the steps tell. A scheduler that took another's place is not one more replica. */
 static const char settings_sql[] =
+    "WITH own AS (SELECT s.id, joined_ns, left_ns FROM schedulers s "
+    "  JOIN processes p ON p.id = s.process WHERE instance = ?1 LIMIT 1024) "
     "SELECT substr(key, 9), value FROM process_facts JOIN processes p ON p.id = process "
     "WHERE instance = ?1 AND key GLOB 'setting.*' "
     "UNION ALL SELECT 'kv_blocks', CAST(min(kv_blocks) AS TEXT) FROM batch_rows "
-    "JOIN schedulers s ON s.id = scheduler JOIN processes p ON p.id = s.process WHERE instance = "
-    "?1";
+    "WHERE scheduler IN (SELECT id FROM own) "
+    "UNION ALL SELECT 'replicas', CAST(max((SELECT count(*) FROM own b "
+    "  WHERE b.joined_ns <= a.joined_ns AND (b.left_ns > a.joined_ns) IS NOT FALSE)) AS TEXT) "
+    "FROM own a";
 
 int service_measure(struct throughput *ret_part, json_t **ret, struct session *session,
                     const struct workload *workload, struct scope scope, struct error *error)

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -99,6 +100,18 @@ def test_twice_the_replicas_serve_twice_the_clients_alike(npuprof, session):
     assert two["tpot_ms"]["mean"] == pytest.approx(one["tpot_ms"]["mean"], rel=0.05)
     rates = [figures["throughput"]["requests_per_s"] for figures in (one, two)]
     assert rates[1] == pytest.approx(2 * rates[0], rel=0.1)
+
+
+@pytest.mark.parametrize(("left_ns", "replicas"), [("NULL", 2), (-1, 1)])
+def test_a_restart_is_not_a_replica(npuprof, session, tmp_path, left_ns, replicas):
+    other = (
+        "INSERT INTO processes (id, instance, pid, joined_ns, left_ns, produced, stored) "
+        f"SELECT 9, instance, 9, -2, {left_ns}, 0, 0 FROM processes"
+    )
+    path = edited(session, tmp_path, other, "INSERT INTO schedulers VALUES (9, 9, 0)")
+    answer = subprocess.run(npuprof.words("plan", path, "--json"), stdout=subprocess.PIPE).stdout
+
+    assert json.loads(answer)["basis"]["replicas"] == replicas
 
 
 def test_the_capacity_is_real_and_optimizing_raises_it(engine, npuprof):
