@@ -81,7 +81,7 @@ class Window:
         self.paces = [pace for _, pace in sorted(paces)]
 
     def have_steps_ended(self):
-        """The answer comes from one rank, and another may be behind."""
+        """Each rank has begun the last step, or its collectives would have held the answer up."""
         ends = [self.server.steps(rank)[-1].device_end_ns for rank in range(self.server.ranks)]
         return all(ends) and max(ends) < time.monotonic_ns()
 
@@ -133,7 +133,8 @@ class Engine:
         while True:
             launches = {r: {"launch_ms": share * step_ms} for r, share in enumerate(launch_shares)}
             window = self.record(device_ms=step_ms, ranks=launches)
-            if sum(window.device_led_ns()) > 0.9 * sum(periods_ns(window.truth)):
+            share = sum(window.device_led_ns()) / sum(periods_ns(window.truth))
+            if share > 0.9 and min(window.device_led_shares()) > 0.5:
                 return window
             step_ms *= 2
             assert step_ms < 5000, "the hosts never got ahead of their devices"
