@@ -32,6 +32,7 @@ struct booking {
     struct profile *profile;
     culprits culprits;
     VECTOR(struct conduct) conducts;
+    const struct engine_process *laggard; /* over all the steps together, or NULL */
 };
 
 static void booking_clear(struct booking *booking)
@@ -115,7 +116,9 @@ static double find_lag(struct booking *booking)
 
     const struct conduct *least = booking->conducts.items, *median = least + ranks / 2;
     double lag_ns = median->collective_ns - least->collective_ns;
-    return lag_ns >= STANDARD_ERRORS * sqrt(least->variance + median->variance) ? lag_ns : 0;
+    bool is_sure = least->process == booking->laggard ||
+                   lag_ns >= STANDARD_ERRORS * sqrt(least->variance + median->variance);
+    return is_sure ? lag_ns : 0;
 }
 
 static double large_share(double part_ns, double whole_ns)
@@ -141,12 +144,29 @@ static const struct conduct *find_lone_rank(const struct booking *booking, doubl
     return lone->python_ns >= 2 * LEAST_SHARE * work_ns ? lone : NULL;
 }
 
-static bool book_stretch(struct booking *booking, const struct stretch *stretch)
+static bool observe_all(struct booking *booking, const struct stretch *stretch)
 {
     booking->conducts.count = 0;
     VECTOR_FOREACH (process, &booking->replica->processes)
         if (!process_only_fronts(*process) && !observe(booking, stretch, *process))
             return false;
+    return true;
+}
+
+/* A lag that one stretch has too few samples to prove may be plain in all of them. */
+static bool find_laggard(struct booking *booking, const struct stretch *whole)
+{
+    if (!observe_all(booking, whole))
+        return false;
+    if (large_share(find_lag(booking), whole->work_ns) > 0)
+        booking->laggard = booking->conducts.items->process;
+    return true;
+}
+
+static bool book_stretch(struct booking *booking, const struct stretch *stretch)
+{
+    if (!observe_all(booking, stretch))
+        return false;
 
     double lag_share = large_share(find_lag(booking), stretch->even_ns), python_ns = 0;
     const struct conduct *straggler = lag_share > 0 ? booking->conducts.items : NULL;
@@ -186,6 +206,11 @@ bool stack_losses_book(const struct deployment *deployment, struct replica *repl
         return false;
     VECTOR_FOREACH (step, &replica->steps)
         left_ns += is_open(step) ? (double)step_work_ns(step) : 0;
+
+    struct stretch whole = { stretch.first, stretch.first + replica->steps.count,
+                             .work_ns = left_ns };
+    if (left_ns >= 2 * STRETCH_NS && !find_laggard(&booking, &whole))
+        return false;
 
     /* The last stretch also takes what would be too short for another. */
     VECTOR_FOREACH (step, &replica->steps) {
