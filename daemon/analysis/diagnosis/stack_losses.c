@@ -158,7 +158,7 @@ static bool find_laggard(struct booking *booking, const struct stretch *whole)
 {
     if (!observe_all(booking, whole))
         return false;
-    if (large_share(find_lag(booking), whole->work_ns) > 0)
+    if (booking->conducts.items && large_share(find_lag(booking), whole->work_ns) > 0)
         booking->laggard = booking->conducts.items->process;
     return true;
 }
@@ -199,7 +199,7 @@ bool stack_losses_book(const struct deployment *deployment, struct replica *repl
     struct stretch stretch = { replica->steps.items };
     double left_ns = 0;
 
-    if (deployment->stacks->sample_count == 0)
+    if (deployment->stacks->sample_count == 0 || !stretch.first)
         return true;
     booking.profile = profile_new(deployment->stacks);
     if (!booking.profile)
