@@ -20,6 +20,7 @@
 #define NS_PER_MS UINT64_C(1000000)
 #define ID_SIZE 24
 #define RANKS_MAX 16
+#define BLOCK_TOKENS 16
 
 /* With launches that take time, a stall can be in the faulty rank's host. */
 enum stall_place {

@@ -175,6 +175,7 @@ void open_profiler(const char *role, int rank)
 static void describe_engine(void)
 {
     npuprof_describe("engine", "example-engine");
+    describe_number("setting.block_size", BLOCK_TOKENS);
     for (size_t i = 0; i < LENGTH(options); i++)
         if (options[i].setting)
             describe_number(options[i].setting, *options[i].value);

@@ -9,8 +9,6 @@
 
 #include "engine.h"
 
-#define BLOCK_TOKENS 16
-
 struct scheduler {
     const struct settings *settings;
     /*

@@ -111,7 +111,9 @@ const char *engine_read(struct engine *engine, const json_t *settings)
         !json_object_get(settings, model->knobs[KNOB_CHUNKED_PREFILL]))
         engine->knobs[KNOB_CHUNKED_PREFILL] = true;
     engine->replicas = (int32_t)fmin(fmax(number_of(settings, "replicas"), 1), 1024);
-    engine->knobs[KNOB_KV_BLOCKS] = number_of(settings, "kv_blocks");
+    /* Blocks of an unknown size cannot be counted, so the cache is then taken to be enough. */
+    engine->knobs[KNOB_KV_BLOCKS] =
+        engine->knobs[KNOB_BLOCK_SIZE] >= 1 ? number_of(settings, "kv_blocks") : 0;
     engine->knobs[KNOB_DRAFT_TOKENS] = fmin(fmax(engine->knobs[KNOB_DRAFT_TOKENS], 0), DRAFTS_MAX);
     engine->knobs[KNOB_WATERMARK] = engine->knobs[KNOB_WATERMARK] ?: model->watermark;
     read_graph_sizes(engine, settings);
@@ -161,6 +163,8 @@ static int set_knob(struct engine *engine, enum knob knob, const char *value, st
     const json_t *result = json_object_get(parsed, table->name);
     double before = engine->knobs[knob];
     engine->knobs[knob] = json_is_true(result) ? 1 : json_number_value(result);
+    if (knob >= KNOB_KV_BLOCKS && knob <= KNOB_MEMORY_SHARE && before == 0)
+        return no_room_known(error);
     if (knob == KNOB_MEMORY_SHARE && engine->knobs[knob] != before)
         return resize_cache(engine, (engine->knobs[knob] - before) * engine->card_blocks, error);
     if (!was_caching && engine_caches_prefixes(engine))
@@ -236,6 +240,8 @@ static json_t *describe_knob(enum knob knob, double value)
 {
     if (knob_types[knob].type == PARAM_BOOLEAN)
         return json_boolean(value);
+    if (value == 0 && knob != KNOB_CHUNK) /* the engine did not state it */
+        return json_null();
     if (knob_types[knob].type == PARAM_NUMBER)
         return json_real(value);
     return json_integer((json_int_t)fmax(fmin(value, INT32_MAX), -1));

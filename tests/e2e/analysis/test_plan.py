@@ -185,6 +185,14 @@ def test_the_cache_grows_by_the_cards_memory_and_no_further(npuprof, session, tm
     assert f"at most {3999 + 100 // block_mib:.0f} blocks" in refusal
 
 
+def test_without_a_block_size_only_the_cache_cannot_be_planned(npuprof, session, tmp_path):
+    path = edited(session, tmp_path, "DELETE FROM process_facts WHERE key = 'setting.block_size'")
+    plan = npuprof.json("plan", path, "--set=max_num_seqs=8")
+
+    assert plan["predicted"] and plan["basis"]["settings"]["num_gpu_blocks_override"] is None
+    assert "KV block" in npuprof("plan", path, "--set=num_gpu_blocks_override=900", status=3).stdout
+
+
 def test_a_session_that_the_replay_does_not_match_gets_no_number(npuprof, session, tmp_path):
     late = "UPDATE request_rows SET first_token_ns = first_token_ns + 90e6 WHERE output_tokens > 9"
     plan = npuprof.json("plan", edited(session, tmp_path, late), "--rate=4", status=3)
