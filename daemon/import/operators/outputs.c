@@ -5,9 +5,9 @@
 #include <libgen.h>
 #include <sys/stat.h>
 
+#include "base/dictionary.h"
 #include "base/text.h"
 #include "import/operators/database.h"
-#include "base/dictionary.h"
 #include "import/operators/vendor.h"
 
 #define DEPTH_MAX 12

@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 
-#define ROWS_MAX (1 << 20) /* of nodes, and of kinds; an hour of vLLM has some tens of thousands \
-                            */
+/* Of nodes, and of kinds. An hour of vLLM has some tens of thousands. */
+#define ROWS_MAX (1 << 20)
 #define LOGS_MAX 65536
 #define LOG_ENTRIES_MAX 128
 #define PERIOD_PARTS 1000

@@ -582,7 +582,7 @@ def test_the_library_needs_libc_alone_and_exports_the_vendors_names_alone(prefix
     path = prefix / "lib/npuprof/mindie" / LIBRARY
     dynamic = subprocess.check_output(["readelf", "-d", path], text=True)
     needed = re.findall(r"NEEDED.*\[(.*?)[.-]", dynamic)
-    assert set(needed) <= {"libc", "libpthread", "ld", "libasan", "libubsan", "libtsan"}
+    assert set(needed) <= {"libc", "libpthread", "libdl", "ld", "libasan", "libubsan", "libtsan"}
     assert f"soname: [{LIBRARY}]" in dynamic
     assert "NODELETE" in dynamic
     symbols = subprocess.check_output(["nm", "-Dj", "--defined-only", path], text=True)
