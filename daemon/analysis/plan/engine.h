@@ -58,9 +58,10 @@ struct engine {
     double card_blocks, most_blocks; /* see room.h */
 
     /* These are learnt from the steps, since no setting tells them. */
-    bool overlaps;        /* the next step is scheduled while one runs */
-    bool overshoots;      /* and may then hold a request whose last token is on its way */
-    bool shares_prefixes; /* a cached prefix takes no blocks of its own */
+    bool overlaps;          /* the next step is scheduled while one runs */
+    bool overshoots;        /* and may then hold a request whose last token is on its way */
+    bool shares_prefixes;   /* a cached prefix takes no blocks of its own */
+    bool frees_places_late; /* not at each step: SGLang 0.5, against 1.0 */
     double drafted_share, acceptance; /* of decodes; and of a draft token, given those before it */
 };
 

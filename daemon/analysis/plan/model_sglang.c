@@ -177,11 +177,11 @@ static void decode_alone(struct scheduler *scheduler, struct planned_step *step)
     decode(scheduler, step, scheduler->running.count);
 }
 
-/* Finished requests are filtered out after a mixed step or before a decode, so places free up late.
- */
+/* Older releases filter finished requests out only after a mixed step, or before a decode. */
 static void schedule(struct scheduler *scheduler, struct planned_step *step)
 {
-    if (scheduler->has_mixed || scheduler->leaving_count == scheduler->running.count)
+    if (!scheduler->engine->frees_places_late || scheduler->has_mixed ||
+        scheduler->leaving_count == scheduler->running.count)
         filter(scheduler);
     if (!scheduler->running.count) {
         scheduler->full_of = HOLD_UNKNOWN;

@@ -193,6 +193,17 @@ static void count_steps(const struct observed *observed, struct engine *engine)
     }
 }
 
+/* One combination of the traits, by its bits. False if it has one that cannot apply. */
+static bool set_traits(struct engine *engine, unsigned bits)
+{
+    engine->overshoots = bits & 1;
+    engine->shares_prefixes = bits & 2;
+    engine->frees_places_late = bits & 4;
+    return (!engine->overshoots || engine->overlaps) &&
+           (!engine->shares_prefixes || engine_caches_prefixes(engine)) &&
+           (!engine->frees_places_late || engine->model == &model_sglang);
+}
+
 double observed_calibrate(const struct observed *observed, struct engine *engine)
 {
     double best = -INFINITY, same = NAN;
@@ -200,18 +211,17 @@ double observed_calibrate(const struct observed *observed, struct engine *engine
     count_steps(observed, engine);
 
     struct engine trial = *engine;
-    for (int overshoots = 0; overshoots <= engine->overlaps; overshoots++)
-        for (int shares = 0; shares <= engine_caches_prefixes(engine); shares++) {
-            trial.overshoots = overshoots;
-            trial.shares_prefixes = shares;
+    for (unsigned bits = 0; bits < 8; bits++) {
+        if (!set_traits(&trial, bits))
+            continue;
 
-            struct agreement agreement = follow(observed, &trial);
-            double score = tally_mean(&agreement.same) - fmax(tally_mean(&agreement.kv_error), 0);
-            if (score > best) {
-                best = score;
-                same = tally_mean(&agreement.same);
-                *engine = trial;
-            }
+        struct agreement agreement = follow(observed, &trial);
+        double score = tally_mean(&agreement.same) - fmax(tally_mean(&agreement.kv_error), 0);
+        if (score > best) {
+            best = score;
+            same = tally_mean(&agreement.same);
+            *engine = trial;
         }
+    }
     return engine->drafted_share > 0 ? NAN : same;
 }
