@@ -22,6 +22,8 @@ piecewise)
     ;;
 esac
 
+# The ranks meet in this file. Without it each would wait for the others for ever.
+export STANDIN_NPU_TIMELINE=${STANDIN_NPU_TIMELINE:-$PWD/timeline-$$}
 exec "$here/python.sh" -m vllm.entrypoints.cli.main serve \
     "${VLLM_ASCEND_DIR:-$HOME/.cache/vllm-ascend}/model" --served-model-name tiny --dtype float32 \
     --max-num-seqs 16 --max-num-batched-tokens 512 --kv-cache-memory-bytes $((32 << 20)) \
