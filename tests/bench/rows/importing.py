@@ -3,11 +3,12 @@
 import json
 import os
 import re
-import subprocess
 import time
 from pathlib import Path
 
+from harness import query
 from harness.support import SHARED
+from long_session import peak_mib
 from rig import UnavailableError
 from table import Figure, Line, judged
 
@@ -50,14 +51,12 @@ def write_trace(path: Path, events: list[dict[str, object]], size: int) -> None:
 def import_once(rig, trace):
     """MB a second, and the peak in MiB."""
     session = trace.with_name("session.db")
-    command = [rig.build / "prefix/bin/npuprof", "import", trace, "-o", session, "--json"]
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as importer:
-        assert json.load(importer.stdout)["operators"]["units"]
-        usage = os.wait4(importer.pid, 0)[2]
+    peak = peak_mib(rig.build / "prefix/bin/npuprof", "import", trace, "-o", session)
     seconds = time.perf_counter() - start
+    assert query(session, "SELECT 1 FROM operators LIMIT 1")
     session.unlink()
-    return trace.stat().st_size / 1e6 / seconds, usage.ru_maxrss / 1024
+    return trace.stat().st_size / 1e6 / seconds, peak
 
 
 def measure(rig, events, megabytes):

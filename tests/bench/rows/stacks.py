@@ -96,7 +96,9 @@ def cost(rig):
     losses = {name: Figure([lost - floor for lost, _ in rs], "%") for name, rs in results.items()}
     usual, tenfold = losses.pop("usual"), losses.pop("tenfold")
     what = f"Time that a thread loses to stack samples at {DEFAULT_HZ} Hz"
-    yield Line(what, "0.2 %", "", usual, tenfold, verdict(usual.median <= 0.2), losses)
+    low, high = usual.spread
+    result = "cannot tell" if low <= 0.2 < high else verdict(high <= 0.2)
+    yield Line(what, "0.2 %", "", usual, tenfold, result, losses)
     used = (Figure([used for _, used in results[name]], "%") for name in ("usual", "tenfold"))
     yield judged("The sampler's own share of a core", *used, growth=10)
 
