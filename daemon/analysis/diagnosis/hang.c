@@ -108,10 +108,16 @@ static void add_rank(struct examination *examination, const struct engine_proces
         !vector_push(&examination->ranks, (struct standing){ process, examination->progress });
 }
 
+/* Often only one rank waits for the tokens, so that it has not returned says nothing against it. */
+static enum progress progress_of(const struct standing *rank)
+{
+    return rank->progress == PROGRESS_LAUNCHED ? PROGRESS_ON_DEVICE : rank->progress;
+}
+
 /* A stage of a pipeline waits for the one before. Unknown stages are all the first. */
 static int compare_standings(const struct standing *a, const struct standing *b)
 {
-    return ORDER(a->progress, b->progress) ?: ORDER(a->process->pp_rank, b->process->pp_rank);
+    return ORDER(progress_of(a), progress_of(b)) ?: ORDER(a->process->pp_rank, b->process->pp_rank);
 }
 
 /* Marks those that came least far, if others came further, and gives their number. */

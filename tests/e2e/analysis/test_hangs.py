@@ -87,8 +87,9 @@ def test_the_rank_that_came_least_far_is_named(hang, peers, odd, words):
     assert words in finding["title"] and "rank 0 and rank 2 only waited" in finding["title"]
 
 
-def test_ranks_that_stand_alike_are_not_blamed(hang):
-    finding = hang(("launched", {}), ("launched", {}))
+@pytest.mark.parametrize("peer", ["launched", "on_device"])
+def test_ranks_that_stand_alike_are_not_blamed(hang, peer):
+    finding = hang(("launched", {}), (peer, {}))
     assert suspects(finding) == [] and finding["evidence"]["rank"] is None
 
 
