@@ -166,6 +166,21 @@ START_TEST(reruns_give_welchs_interval)
 }
 END_TEST
 
+/* The same, but each side has the variance (ln 1.1)^2 of one run. */
+START_TEST(reruns_that_do_not_take_turns_average_nothing_out)
+{
+    struct estimate a[] = { { 100 / 1.1, NAN }, { 100, NAN }, { 110, NAN } };
+    struct estimate b[] = { { 120 / 1.1, NAN }, { 120, NAN }, { 132, NAN } };
+
+    for (size_t i = 0; i < LENGTH(b); i++)
+        b[i].started_ns = 1;
+    ck_assert_double_eq_tol(difference_between(a, 3, b, 3).low, -0.1746, 1e-3);
+    a[2].started_ns = 2;
+    ck_assert_double_eq_tol(difference_between(a, 3, b, 3).low, -0.03315, 1e-4);
+}
+END_TEST
+
 SUITE("gate", a_verdict_is_as_sure_as_it_says, what_is_clear_is_decided,
       the_runs_that_are_advised_mostly_settle_it, students_t_is_right,
-      a_zero_in_one_run_of_each_side_is_no_agreement, reruns_give_welchs_interval)
+      a_zero_in_one_run_of_each_side_is_no_agreement, reruns_give_welchs_interval,
+      reruns_that_do_not_take_turns_average_nothing_out)

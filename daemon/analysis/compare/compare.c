@@ -31,11 +31,13 @@ struct difference compare_figure(const struct compared_side *a, const struct com
                                  run_figure *figure, const void *context)
 {
     struct estimate estimates[2][COMPARE_RUNS_MAX] = { 0 };
+    const struct compared_side *sides[] = { a, b };
 
-    for (size_t i = 0; i < a->count; i++)
-        estimates[0][i] = figure(&a->runs[i], context);
-    for (size_t i = 0; i < b->count; i++)
-        estimates[1][i] = figure(&b->runs[i], context);
+    for (size_t side = 0; side < LENGTH(sides); side++)
+        for (size_t i = 0; i < sides[side]->count; i++) {
+            estimates[side][i] = figure(&sides[side]->runs[i], context);
+            estimates[side][i].started_ns = sides[side]->runs[i].started_ns;
+        }
     return difference_between(estimates[0], a->count, estimates[1], b->count);
 }
 

@@ -54,7 +54,8 @@ static json_t *advise(const struct difference *difference, size_t runs, bool is_
                             "would settle it",
                             runs);
     if (!is_lone)
-        return json_sprintf("noise could explain it; about %zu runs a side would settle it", runs);
+        return json_sprintf(
+            "noise could explain it; about %zu runs a side, in turns, would settle it", runs);
     return json_sprintf("%s; it takes %zu runs a side or more to settle it",
                         isnan(difference->low) ? "too few requests or runs for an interval"
                                                : "one run cannot show how much reruns differ",

@@ -120,12 +120,28 @@ static bool are_all_zero(const struct estimate *runs, size_t count)
     return count == 0;
 }
 
+static bool all_precede(const struct estimate *a, size_t a_count, const struct estimate *b,
+                        size_t b_count)
+{
+    for (size_t i = 0; i < a_count; i++)
+        for (size_t j = 0; j < b_count; j++)
+            if (a[i].started_ns >= b[j].started_ns)
+                return false;
+    return true;
+}
+
 struct difference difference_between(const struct estimate *a_runs, size_t a_count,
                                      const struct estimate *b_runs, size_t b_count)
 {
     struct log_mean a = side_of(a_runs, a_count), b = side_of(b_runs, b_count);
     double change = expm1(b.mean - a.mean);
 
+    /* A host's speed drifts. Unless the sides took turns, more runs do not average that out. */
+    if (!a_runs->is_input && (all_precede(a_runs, a_count, b_runs, b_count) ||
+                              all_precede(b_runs, b_count, a_runs, a_count))) {
+        a.variance = a.seen_variance;
+        b.variance = b.seen_variance;
+    }
     if (a_count == 1 && !a_runs->is_input)
         allow_for_reruns(&a, &b);
     if (b_count == 1 && !b_runs->is_input)

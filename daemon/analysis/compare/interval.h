@@ -23,6 +23,7 @@ struct estimate {
     double relative_variance; /* of the figure, within its run */
     double host_effect;       /* how far a busy host may have moved the figure's logarithm */
     bool is_input;            /* the load tester chose it, so the host cannot change it */
+    int64_t started_ns;       /* the run's, since the Unix epoch */
 };
 
 struct observation {

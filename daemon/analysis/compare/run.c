@@ -308,6 +308,7 @@ int compared_run_read(struct compared_run *run, struct session *session, const j
 
     if (r < 0)
         return r;
+    run->started_ns = session->origin_ns;
     run->is_part = !range_is_all(part);
     samples.scope = (struct scope){ SCOPE_ANY, run->is_part ? PHASE_PART : SCOPE_ANY };
     r = summary_build_part(session, no_diagnosis, part, &run->summary, error);

@@ -54,6 +54,7 @@ struct compared_run {
     json_t *summary;
     json_t *functions; /* see hotspots_read_side(); NULL without stacks */
     json_t *facts;     /* versions and settings, as texts */
+    int64_t started_ns;
     bool is_part;
     struct losses losses;
     struct estimate estimates[COMPARED_METRICS_MAX];
