@@ -16,13 +16,17 @@ struct device_step device_step_of(const struct rank_step *step, int64_t free_ns)
 
     if (step->device_start_ns == UNKNOWN || step->device_end_ns == UNKNOWN)
         return (struct device_step){ 0 };
+
+    int64_t fed_ns = MIN(MAX(step->device_start_ns, step->host_prepared_ns), step->device_end_ns);
     return (struct device_step){
         step->device_start_ns,
         step->device_end_ns,
-        MIN(MAX(step->device_start_ns, step->host_prepared_ns), step->device_end_ns),
+        fed_ns,
         has_lag ? step->device_launched_ns - step->host_launched_ns : LAG_UNKNOWN,
         free_ns,
-        1
+        1,
+        fed_ns,
+        step->device_end_ns,
     };
 }
 
@@ -36,6 +40,8 @@ void device_step_merge(struct device_step *step, const struct device_step *other
         step->fed_ns = MIN(step->fed_ns, other->fed_ns);
         step->lag_ns = MIN(step->lag_ns, other->lag_ns);
         step->free_ns = MAX(step->free_ns, other->free_ns);
+        step->last_fed_ns = MAX(step->last_fed_ns, other->last_fed_ns);
+        step->first_end_ns = MIN(step->first_end_ns, other->first_end_ns);
         step->ranks += other->ranks;
     }
 }
@@ -43,6 +49,15 @@ void device_step_merge(struct device_step *step, const struct device_step *other
 bool pace_is_just_behind(int64_t lag_ns, int64_t step_ns)
 {
     return (double)lag_ns <= JUST_BEHIND_SHARE * (double)step_ns;
+}
+
+/* Ranks that end together share collectives, and so all wait for the last to get its inputs. */
+static int64_t unfed_ns(const struct device_step *step, const struct step_pace *pace,
+                        int64_t begin_ns)
+{
+    bool are_coupled = pace_is_just_behind(step->end_ns - step->first_end_ns, pace->device_ns);
+
+    return are_coupled ? MAX(step->last_fed_ns - begin_ns, 0) : pace->inputs_ns;
 }
 
 struct step_pace pace_judge(const struct device_step *step, const struct device_step *before,
@@ -68,7 +83,10 @@ struct step_pace pace_judge(const struct device_step *step, const struct device_
 
     if (has_kept_up)
         pace.launch_ns = model_ns - MAX(step->lag_ns, 0);
-    pace.set_by = has_kept_up || pace.gap_ns + pace.inputs_ns > model_ns ? PACE_HOST : PACE_DEVICE;
+
+    int64_t waited_ns = unfed_ns(step, &pace, begin_ns);
+    bool has_starved = pace.gap_ns + waited_ns > pace.device_ns - waited_ns;
+    pace.set_by = has_kept_up || has_starved ? PACE_HOST : PACE_DEVICE;
     return pace;
 }
 

@@ -35,6 +35,7 @@ struct device_step {
     int64_t lag_ns;  /* the least, since collectives hold all ranks to the slowest host */
     int64_t free_ns; /* the last end of their previous steps, dummy ones too; or UNKNOWN */
     uint32_t ranks;
+    int64_t last_fed_ns, first_end_ns; /* the other extremes among the ranks */
 };
 
 /* That of no rank unless the step's times are whole. */

@@ -7,7 +7,15 @@ import itertools
 
 import pytest
 
-from test_vllm_on_npu import Mode, assert_times_are_true, gap_share, hang, length_ns, started
+from test_vllm_on_npu import (
+    Mode,
+    assert_times_are_true,
+    gap_share,
+    hang,
+    length_ns,
+    periods_ns,
+    started,
+)
 
 MODES = [Mode(*each) for each in itertools.product(["eager", "full"], [False, True], [1, 2])]
 MODES.append(Mode("piecewise", is_async=True, ranks=1))
@@ -59,3 +67,10 @@ def test_a_hang(engine, place, rank):
     if engine.mode.ranks == 1:
         pytest.skip("there is no rank 1")
     assert hang(engine, place)["rank"] == rank
+
+
+def test_one_late_host_sets_the_pace_of_all(engine):
+    window = engine.record(device_ms=10, ranks={engine.mode.ranks - 1: {"prepare_ms": 150}})
+
+    assert sum(window.device_led_ns()) < 0.5 * sum(periods_ns(window.truth))
+    assert window.paces.count("host") >= 0.95 * len(window.paces)
