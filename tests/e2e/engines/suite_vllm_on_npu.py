@@ -66,7 +66,9 @@ def test_figures(engine):
 def test_a_hang(engine, place, rank):
     if engine.mode.ranks == 1:
         pytest.skip("there is no rank 1")
-    assert hang(engine, place)["rank"] == rank
+    # Not by the stacks, to which a wait in the stand-in looks like a user's own code.
+    suspects = [each["rank"] for each in hang(engine, place)["ranks"] if each["suspect"]]
+    assert suspects == ([] if rank is None else [rank])
 
 
 def test_one_late_host_sets_the_pace_of_all(engine):
