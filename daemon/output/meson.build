@@ -19,6 +19,9 @@ else
     'web/page/dom.js',
     'web/page/address.js',
     'web/page/source.js',
+
+    'web/page/session.css',
+    'web/page/session_words.js',
     'web/page/overview.js',
     'web/page/plots.js',
     'web/page/waterfall.js',
@@ -26,8 +29,12 @@ else
     'web/page/operators.js',
     'web/page/downloads.js',
     'web/page/session.js',
-    'web/page/compare.js',
-    'web/page/live.js',
+
+    'web/page/home/style.css',
+    'web/page/home/words.js',
+    'web/page/home/compare.js',
+    'web/page/home/live.js',
+
     'web/page/main.js',
   )
 endif

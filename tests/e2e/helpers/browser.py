@@ -2,11 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
 
 from harness import wait_until
+
+HOSTILE = "</script><img src=x onerror=alert(1)>"
+DOWN, ENTER, ESCAPE = "\ue015", "\ue007", "\ue00c"
 
 
 class Browser:
@@ -70,3 +74,27 @@ class Browser:
             for event in events
             if event["method"] == "Network.requestWillBeSent"
         ]
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    browser = Browser()
+    yield browser
+    browser.driver.quit()
+
+
+@pytest.fixture
+def page(chromium, daemon):
+    """No test may leave an error in the console, or ask anything of another host."""
+    chromium.driver.get("about:blank")
+    chromium.take_errors()
+    chromium.take_requests()
+    yield chromium
+    chromium.driver.get("about:blank")
+    assert chromium.take_errors() == []
+    urls = [url for url in chromium.take_requests() if re.match("https?:|wss?:", url)]
+    assert [url for url in urls if not url.startswith("http://127.0.0.1:")] == []
+
+
+def shelve(daemon, source, name):
+    return shutil.copy(source, daemon.state / "sessions" / f"{name}.db")

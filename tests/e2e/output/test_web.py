@@ -7,40 +7,13 @@ import shutil
 import sqlite3
 import subprocess
 
-import pytest
 from pytest import approx
 
-from browser import Browser
+from browser import DOWN, ENTER, ESCAPE, HOSTILE, shelve
 from harness import wait_until
 from profiles import torch_folder, write
 
-HOSTILE = "</script><img src=x onerror=alert(1)>"
-DOWN, ENTER, ESCAPE = "\ue015", "\ue007", "\ue00c"
 MANY, SPIKE, GAP_NS, SPIKE_MS = 100_000, 61_234, 10**7, 7000
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    browser = Browser()
-    yield browser
-    browser.driver.quit()
-
-
-@pytest.fixture
-def page(chromium, daemon):
-    """No test may leave an error in the console, or ask anything of another host."""
-    chromium.driver.get("about:blank")
-    chromium.take_errors()
-    chromium.take_requests()
-    yield chromium
-    chromium.driver.get("about:blank")
-    assert chromium.take_errors() == []
-    urls = [url for url in chromium.take_requests() if re.match("https?:|wss?:", url)]
-    assert [url for url in urls if not url.startswith("http://127.0.0.1:")] == []
-
-
-def shelve(daemon, source, name):
-    return shutil.copy(source, daemon.state / "sessions" / f"{name}.db")
 
 
 def session_id(capture):
@@ -134,27 +107,6 @@ def test_a_finding_leads_to_its_range_in_chinese_and_in_the_dark(page, daemon, c
     page.driver.execute_script("localStorage.clear()")
 
 
-def test_two_sessions_compare_as_the_command_has_them(page, daemon, captures):
-    a, b = (session_id(captures[name]) for name in ("alpha", "beta"))
-    shelve(daemon, captures["alpha"].path, a)
-    shelve(daemon, captures["beta"].path, b)
-    expected = json.loads(daemon.cli("compare", a, b, "--json").stdout)
-    assert daemon.get(f"/sessions/{b}/compare", baseline=a) == expected
-    assert daemon.request("GET", f"/sessions/{b}/compare").error["code"] == "missing_parameter"
-    assert daemon.request("GET", f"/sessions/{b}/compare", baseline="none").status == 404
-
-    page.open(daemon.url)
-    for name in a, b:
-        page.find(f"[aria-label='Compare {name}']").click()
-    page.find("#sessions button").click()
-    page.find("#metrics")
-    assert page.texts(".tile a") == ["alpha", "beta"]
-    assert page.texts("#metrics td:first-child") == [row["metric"] for row in expected["metrics"]]
-    assert page.texts("#metrics td:nth-child(4)")[0].lstrip("+") == (
-        f"{expected['metrics'][0]['change_pct']:.1f} %"
-    )
-
-
 def test_recording_interrupted_empty_and_deleted_sessions(page, daemon):
     first = daemon.start()["session"]["id"]
     page.open(f"{daemon.url}/#/session/{first}")
@@ -173,14 +125,6 @@ def test_recording_interrupted_empty_and_deleted_sessions(page, daemon):
     page.driver.refresh()
     page.wait_for_text("#failure", "was deleted")
     assert ["404" in error for error in page.take_errors()] == [True]
-
-
-def test_a_sessions_size_is_in_the_commands_unit(page, daemon):
-    daemon.start()
-    daemon.stop()
-    page.open(f"{daemon.url}/#/")
-
-    page.wait_for_text("#sessions", f"{daemon.session_path().stat().st_size / 1024:.0f} KiB")
 
 
 def test_a_session_of_operators_alone(page, daemon, npuprof, tmp_path):
