@@ -1,12 +1,11 @@
 #include "analysis/spool.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "base/text.h"
+#include "base/files.h"
 
 #define SORT_RUN_SIZE (2 << 20)
 
@@ -28,12 +27,7 @@ static _Atomic uint64_t read_failures;
 
 static int open_file(void)
 {
-    AUTO_FREE char *path = text_format("%s/npuprof-XXXXXX", getenv("TMPDIR") ?: "/var/tmp");
-    int fd = path ? mkostemp(path, O_CLOEXEC) : -1;
-
-    if (fd >= 0)
-        unlink(path);
-    return fd;
+    return files_open_scratch(getenv("TMPDIR") ?: "/var/tmp");
 }
 
 /* A place in the file, or -1 for a page that stays in memory. */

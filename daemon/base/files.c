@@ -8,6 +8,7 @@
 #include <sys/sendfile.h>
 
 #include "base/auto.h"
+#include "base/signals.h"
 #include "base/text.h"
 
 int files_make_folders(const char *path, mode_t mode)
@@ -27,6 +28,16 @@ int files_lock(const char *path)
     AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
 
     return fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 ? -errno : TAKE_FD(fd);
+}
+
+/* Network file systems lack O_TMPFILE. */
+int files_open_scratch(const char *folder)
+{
+    AUTO_FREE char *path = text_format("%s/.npuprof-XXXXXX", folder);
+    HOLD_SIGNALS();
+    AUTO_CLOSE int fd = path ? mkostemp(path, O_CLOEXEC) : -1;
+
+    return fd < 0 || unlink(path) < 0 ? -errno : TAKE_FD(fd);
 }
 
 int files_sync(const char *path)

@@ -9,6 +9,10 @@ int files_make_folders(const char *path, mode_t mode);
 /* Returns a descriptor that holds the lock, or -EWOULDBLOCK if another process does. */
 int files_lock(const char *path);
 
+/* Returns a descriptor of a new file without a name, which no way of ending leaves behind. Leaves
+ * errno set too. */
+int files_open_scratch(const char *folder);
+
 /* Makes a file's contents, or a folder's entries, durable. */
 int files_sync(const char *path);
 

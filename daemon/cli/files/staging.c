@@ -1,9 +1,9 @@
 #include "cli/files/staging.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <sys/stat.h>
 
+#include "base/signals.h"
 #include "base/text.h"
 #include "cli/views/terminal.h"
 #include "session/format.h"
@@ -92,17 +92,17 @@ static int cannot_write(const char *path, int number, struct error *error)
                      is_full ? "make room, or choose another folder" : "choose another folder");
 }
 
-/* Takes both strings. */
+/* Takes both strings. Signals are held from the making of the path until here. */
 static void remember(struct staging *staging, char *path, char *final)
 {
     staging->made[staging->count].path = path;
-    staging->made[staging->count].final = final;
-    __atomic_signal_fence(__ATOMIC_RELEASE);
-    staging->count++;
+    staging->made[staging->count++].final = final;
 }
 
 static int make_folders(struct staging *staging, struct error *error)
 {
+    HOLD_SIGNALS();
+
     for (const char *end = staging->folder; *end && staging->count < PATHS_MAX;) {
         end = strchrnul(end + 1, '/');
 
@@ -172,9 +172,9 @@ static ssize_t on_write(void *cookie, const char *data, size_t size)
 
 int staging_begin(struct staging *staging, const char *name, FILE **ret, struct error *error)
 {
-    char hidden[] = ".npuprof-XXXXXX";
-    AUTO_FREE char *path = path_join(staging->folder, hidden);
+    AUTO_FREE char *path = path_join(staging->folder, ".npuprof-XXXXXX");
     AUTO_FREE char *final = path_join(staging->folder, name);
+    HOLD_SIGNALS();
 
     if (!path || !final || staging->count == PATHS_MAX)
         return error_no_memory(error);
@@ -208,6 +208,7 @@ int staging_add_database(struct staging *staging, const char *name, const char *
                          struct error *error)
 {
     static const char *const suffixes[] = { SESSION_DRAFT_SUFFIX, "-wal", "-shm", "-journal" };
+    HOLD_SIGNALS();
     FILE *unused;
     int r = staging_begin(staging, name, &unused, error) ?: staging_end(staging, 0, error);
 
@@ -227,6 +228,7 @@ int staging_add_database(struct staging *staging, const char *name, const char *
 
 int staging_commit(struct staging *staging, struct error *error)
 {
+    HOLD_SIGNALS(); /* so that new files never stand beside old ones */
     mode_t mask = umask(0);
 
     umask(mask);

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "analysis/summary/summary.h"
+#include "base/files.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/files/bundle.h"
@@ -177,14 +178,13 @@ static void end_download(struct fleet_node *node, UNUSED json_t *answer)
         fleet_fail(node, "write_failed", "cannot keep its session in %s: %m", path_of_scratch());
 }
 
-/* Into a file without a name, which no way of ending can leave behind. */
 static void begin_download(struct fleet_node *node, UNUSED json_t *answer)
 {
-    AUTO_FREE char *path = path_join(path_of_scratch(), ".npuprof-XXXXXX"), *route = NULL;
-    AUTO_CLOSE int fd = path ? mkostemp(path, O_CLOEXEC) : -1;
+    AUTO_CLOSE int fd = files_open_scratch(path_of_scratch());
+    AUTO_FREE char *route = NULL;
     struct error error;
 
-    if (fd < 0 || unlink(path) < 0 || !(node->download = fdopen(fd, "w+"))) {
+    if (fd < 0 || !(node->download = fdopen(fd, "w+"))) {
         fleet_fail(node, "write_failed", "cannot keep its session in %s: %m", path_of_scratch());
         return;
     }

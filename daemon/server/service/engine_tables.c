@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "base/files.h"
 #include "base/text.h"
 #include "output/product.h"
 
@@ -23,17 +24,6 @@ struct table_job {
     struct error error;
 };
 
-/* A table can be large, so it waits on the disk, in a file with no name. */
-static int open_scratch_file(const char *folder)
-{
-    AUTO_FREE char *path = text_format("%s/.table-XXXXXX", folder);
-    int fd = path ? mkostemp(path, O_CLOEXEC) : -1;
-
-    if (fd >= 0)
-        unlink(path);
-    return fd;
-}
-
 static int cannot_write(const struct table_job *fetch, struct error *error)
 {
     return error_set(error, -EIO, "storage", "cannot write %s in %s: %m", fetch->table->name,
@@ -43,7 +33,7 @@ static int cannot_write(const struct table_job *fetch, struct error *error)
 static int write_table(struct table_job *fetch, struct error *error)
 {
     AUTO(session) session = NULL;
-    AUTO_CLOSE int fd = open_scratch_file(store_folder(fetch->store));
+    AUTO_CLOSE int fd = files_open_scratch(store_folder(fetch->store)); /* a table can be large */
     AUTO_FCLOSE FILE *out = fd < 0 ? NULL : fdopen(fcntl(fd, F_DUPFD_CLOEXEC, 0), "w");
 
     if (!out)

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import itertools
 import json
 import os
 import re
@@ -14,7 +15,7 @@ from contextlib import closing
 
 import pytest
 
-from harness import wait_until
+from fleets import preload
 
 TABLES = ["request", "batch", "kvcache", "request_summary", "batch_summary", "service_summary"]
 FILES = {"trace_view.json", *(f"{table}.csv" for table in TABLES)}
@@ -240,20 +241,45 @@ def test_a_write_that_fails_keeps_the_earlier_files(npuprof, captures, tmp_path)
     assert everything(tmp_path) == before
 
 
-def test_an_interrupt_leaves_nothing(npuprof, place, tmp_path):
-    path = place("alpha", "session.db")
-    with closing(sqlite3.connect(path)) as db, db:
-        for _ in range(10):  # long enough to be caught at work
-            db.execute("INSERT INTO span_rows SELECT * FROM span_rows")
-    words = npuprof.words("export", "-i", path, "-o", tmp_path / "out")
+INTERRUPTER = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdlib.h>
 
-    with subprocess.Popen(
-        words, stdout=subprocess.DEVNULL, preexec_fn=lambda: os.nice(19)
-    ) as child:
-        wait_until(lambda: list(tmp_path.glob("out/.npuprof-*")), "a file to be begun")
-        child.terminate()
-    assert child.returncode == -signal.SIGTERM
-    assert list(everything(tmp_path)) == [path]
+#define REAL(function) ((int (*)())dlsym(RTLD_NEXT, #function))
+
+static int then_interrupt(int result)
+{
+    static int calls;
+
+    if (++calls == atoi(getenv("INTERRUPT_AT")))
+        raise(SIGTERM);
+    return result;
+}
+
+int mkdir(char *path, int mode) { return then_interrupt(REAL(mkdir)(path, mode)); }
+int mkostemp64(char *path, int flags) { return then_interrupt(REAL(mkostemp64)(path, flags)); }
+int rename(char *from, char *to) { return then_interrupt(REAL(rename)(from, to)); }
+"""
+
+
+def test_an_interrupt_at_any_step_leaves_all_the_files_or_none(npuprof, captures, tmp_path):
+    shim = preload(INTERRUPTER, tmp_path / "interrupter.so")
+    left = []
+    for step in itertools.count(1):
+        (folder := tmp_path / str(step)).mkdir()
+        words = npuprof.words("export", "-i", captures["alpha"].path, "-o", folder / "new/out")
+        env = npuprof.env | shim | {"INTERRUPT_AT": str(step)}
+        status = subprocess.run(words, env=env, capture_output=True, check=False).returncode
+        left.append({path.relative_to(folder) for path in everything(folder)})
+        if status != -signal.SIGTERM:
+            break
+
+    assert status == 0 and {path.name for path in left[-1]} > FILES
+    nothing = left.count(set())
+    assert left == [set()] * nothing + [left[-1]] * (step - nothing)
+    assert nothing >= 2 + len(FILES) and step - nothing > len(FILES)
 
 
 def test_progress_is_for_terminals_only(npuprof, captures, tmp_path):
