@@ -5,12 +5,18 @@
 #include "base/files.h"
 #include "base/text.h"
 
-const char *const cache_suffixes[] = { ".summary", ".last-summary", ".findings", NULL };
+const char *const cache_suffixes[] = {
+    [CACHE_NONE] = ".last-summary",
+    [CACHE_SUMMARY] = ".summary",
+    [CACHE_FINDINGS] = ".findings",
+    [CACHE_OVERVIEW] = ".overview",
+    NULL,
+};
 
 /* Of answers with parameters only the last is kept, and it leaves the plain ones alone. */
 static char *path_of(const struct session *session, enum cache_entry entry, const json_t *params)
 {
-    size_t suffix = json_object_size(params) > 0 ? 1 : entry == CACHE_FINDINGS ? 2 : 0;
+    size_t suffix = json_object_size(params) > 0 ? CACHE_NONE : entry;
 
     if (entry == CACHE_NONE || !session->cache_path || !session->fingerprint ||
         session_is_small(session))
@@ -40,20 +46,45 @@ json_t *cache_load(const struct session *session, enum cache_entry entry, const 
                : NULL;
 }
 
-/* Each writer makes a file of its own, so two cannot mix. A part of one does not parse. */
-void cache_save(const struct session *session, enum cache_entry entry, const json_t *params,
-                json_t *answer)
+/* Each writer makes a file of its own, so two cannot mix. */
+static FILE *create(const struct session *session, enum cache_entry entry, const json_t *params)
 {
     AUTO_FREE char *path = path_of(session, entry, params);
     AUTO_FREE char *folder = path ? strdup(path) : NULL;
 
     if (!folder || session_is_cancelled(session))
-        return;
+        return NULL;
     files_make_folders(dirname(folder), 0700);
     unlink(path);
+    return fopen(path, "wxe");
+}
 
-    json_auto_t *kept = json_pack("{s:o, s:O}", "key", key_of(session, params), "answer", answer);
-    AUTO_FCLOSE FILE *file = kept ? fopen(path, "wxe") : NULL;
-    if (file)
+/* A part of one does not parse. */
+void cache_save(const struct session *session, enum cache_entry entry, const json_t *params,
+                json_t *answer)
+{
+    AUTO_FCLOSE FILE *file = create(session, entry, params);
+    json_auto_t *kept =
+        file ? json_pack("{s:o, s:O}", "key", key_of(session, params), "answer", answer) : NULL;
+
+    if (kept)
         json_dumpf(kept, file, JSON_COMPACT);
+}
+
+FILE *cache_open(const struct session *session, enum cache_entry entry)
+{
+    AUTO_FREE char *path = path_of(session, entry, NULL);
+    AUTO_FCLOSE FILE *file = path ? fopen(path, "re") : NULL;
+    json_auto_t *kept = file ? json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+    json_auto_t *key = kept ? key_of(session, NULL) : NULL;
+
+    return json_equal(key, kept) ? TAKE(file) : NULL;
+}
+
+FILE *cache_create(const struct session *session, enum cache_entry entry)
+{
+    AUTO_FCLOSE FILE *file = create(session, entry, NULL);
+    json_auto_t *key = file ? key_of(session, NULL) : NULL;
+
+    return key && json_dumpf(key, file, JSON_COMPACT) == 0 ? TAKE(file) : NULL;
 }

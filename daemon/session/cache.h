@@ -6,12 +6,15 @@
  */
 #pragma once
 
+#include <stdio.h>
+
 #include "session/session.h"
 
 enum cache_entry {
     CACHE_NONE,
     CACHE_SUMMARY,
     CACHE_FINDINGS,
+    CACHE_OVERVIEW,
 };
 
 /* What follows a session's `cache_path` in the names of its files. Ends with NULL. */
@@ -22,3 +25,8 @@ json_t *cache_load(const struct session *session, enum cache_entry entry, const 
 /* If it cannot be kept, it is only computed again. */
 void cache_save(const struct session *session, enum cache_entry entry, const json_t *params,
                 json_t *answer);
+
+/* The same for one that is bytes, whose reader must notice if they end early. Either may be NULL.
+ */
+FILE *cache_open(const struct session *session, enum cache_entry entry);
+FILE *cache_create(const struct session *session, enum cache_entry entry);

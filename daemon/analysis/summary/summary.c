@@ -11,6 +11,7 @@
 #include "analysis/summary/histograms.h"
 #include "analysis/timeline.h"
 #include "base/text.h"
+#include "session/cache.h"
 #include "session/fleet.h"
 
 #define FINDINGS_USUAL 3
@@ -575,6 +576,9 @@ int summary_build_part(struct session *session, const json_t *params, struct ran
     summary->max_findings = params_integer(params, "max_findings", FINDINGS_USUAL);
 
     int r = compute(summary, error);
+    /* It has made the whole diagnosis, so whoever asks for that after a stop need not wait. */
+    if (r >= 0 && range_is_all(part) && summary->max_findings > 0)
+        cache_save(session, CACHE_FINDINGS, NULL, summary->diagnosis);
     if (r >= 0)
         r = describe(summary, result, error);
     if (r >= 0)

@@ -77,6 +77,17 @@ def test_an_answer_is_computed_once_and_outlasts_a_restart(daemon, medium, produ
     assert path.read_bytes() == medium.read_bytes()
 
 
+def test_a_summary_leaves_the_findings_that_it_made(daemon, medium):
+    kept = install(daemon, medium).with_suffix(".findings")
+    findings = ask(daemon, "findings")
+    kept.unlink()
+    ask(daemon, max_findings=0)
+    assert not kept.exists()
+    ask(daemon, max_findings=1)
+    mark(kept)
+    assert ask(daemon, "findings") == findings | {"marked": True}
+
+
 def test_other_parameters_get_their_own_answer(daemon, medium):
     path = install(daemon, medium)
     ask(daemon)
@@ -158,7 +169,7 @@ def test_the_command_keeps_answers_in_the_users_cache(daemon, medium, tmp_path):
     assert show() == summary == show(cache=os.devnull)
     assert os.listdir(path.parent) == [path.name]
 
-    (kept,) = (tmp_path / "npuprof").iterdir()
+    (kept,) = (tmp_path / "npuprof").glob("*.summary")
     assert kept.parent.stat().st_mode & 0o777 == 0o700
     mark(kept)
     assert show()["marked"] and "marked" not in show("--ttft-limit", "1s")
