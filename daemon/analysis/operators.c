@@ -60,11 +60,13 @@ static const struct {
 } tables[OPERATOR_TABLE_COUNT] = {
     [OPERATOR_PROFILES] = { "profiles",
         "SELECT rank, device, format, level, cann_version, torch_npu_version, "
-        "coalesce(operators, 0) AS operators, coalesce(steps, 0) AS steps" AND_NODE
+        "coalesce(operators, 0) AS operators, coalesce(steps, 0) AS steps, "
+        "coalesce(batches, 0) AS batches" AND_NODE
         " FROM profiles p "
         "LEFT JOIN (SELECT profile AS id, CAST(total(count) AS INTEGER) AS operators "
         "  FROM operator_kinds GROUP BY 1) USING (id) "
-        "LEFT JOIN (SELECT profile AS id, count(step) AS steps FROM step_rows GROUP BY 1) USING (id) "
+        "LEFT JOIN (SELECT profile AS id, count(step) AS steps, count(batch) AS batches "
+        "  FROM step_rows GROUP BY 1) USING (id) "
         "WHERE " OPERATOR_IS("rank") " ORDER BY rank, id" },
     [OPERATOR_RANKS] = { "ranks",
         OPERATOR_WITH_KINDS "SELECT rank, device, " TIMES ", "

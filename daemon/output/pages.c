@@ -11,15 +11,18 @@
         { "offset", PARAM_INTEGER, 0, 1e15, .help = "skip this many, as next_offset says" }, \
         FILTER_RANGE_PARAMS
 
-static const char *const sort_names[] = { "arrival", "queue", "ttft", "tpot", "e2e", NULL };
+static const char *const sort_names[] = { "arrival", "queue",        "ttft",          "tpot",
+                                          "e2e",     "input_tokens", "output_tokens", NULL };
 
 const struct param request_page_params[] = {
     PAGE_PARAMS(100000),
     FILTER_INSTANCE_PARAM,
     { "id", PARAM_TEXT, 1, 1024,
       .help = "only requests with this id, the engine's or the caller's" },
+    { "search", PARAM_TEXT, 1, 1024, .help = "only requests with this text in either id" },
     { "outcome", PARAM_CHOICE, .choices = outcome_names, .help = "only requests that ended so" },
-    { "sort", PARAM_CHOICE, .choices = sort_names, .help = "by arrival, or the slowest first" },
+    { "sort", PARAM_CHOICE, .choices = sort_names, .help = "by arrival, or the largest first" },
+    { "reverse", PARAM_BOOLEAN, .help = "the latest or the smallest first" },
     { 0 },
 };
 
@@ -95,8 +98,13 @@ static const struct listing requests = {
     "request_rows r CROSS JOIN instances i ON i.id = r.instance "
     "WHERE coalesce(arrived_ns, first_seen_ns) BETWEEN :from_ns AND :to_ns - 1 "
     "AND (:instance IS NULL OR i.name = :instance) AND (:outcome IS NULL OR outcome = :outcome) "
-    "AND (:id IS NULL OR :id IN (r.name, caller_id))",
-    "CASE WHEN :sort = 'queue' THEN scheduled_ns - coalesce(queued_ns, submitted_ns, arrived_ns) "
+    "AND (:id IS NULL OR :id IN (r.name, caller_id)) "
+    "AND (:search IS NULL OR instr(r.name, :search) OR instr(caller_id, :search))",
+    /* Either way, those whose figure is unknown come last. */
+    "iif(:reverse, -1, 1) * CASE "
+    "WHEN coalesce(:sort, 'arrival') = 'arrival' THEN -coalesce(arrived_ns, first_seen_ns) "
+    "WHEN :sort = 'input_tokens' THEN input_tokens WHEN :sort = 'output_tokens' THEN output_tokens "
+    "WHEN :sort = 'queue' THEN scheduled_ns - coalesce(queued_ns, submitted_ns, arrived_ns) "
     "WHEN :sort = 'ttft' THEN first_token_ns - arrived_ns WHEN outcome != 'finished' THEN NULL "
     "WHEN :sort = 'tpot' THEN 1.0 * (last_token_ns - first_token_ns) / (output_tokens - 1) "
     "WHEN :sort = 'e2e' THEN finished_ns - arrived_ns END DESC, "
@@ -195,6 +203,8 @@ static void bind_parameter(const struct page *page, sqlite3_stmt *statement, int
         sqlite3_bind_int64(statement, index, page->offset);
     else if (json_is_string(value))
         sqlite3_bind_text(statement, index, json_string_value(value), -1, SQLITE_STATIC);
+    else if (json_is_boolean(value))
+        sqlite3_bind_int(statement, index, json_is_true(value));
     else if (value)
         sqlite3_bind_int64(statement, index, json_integer_value(value));
 }

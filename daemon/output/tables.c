@@ -76,6 +76,7 @@ static int write_request(struct table *table, sqlite3_stmt *row, UNUSED struct e
     else
         csv_number(csv, hit_rate);
     write_unix_ms(table, request.arrived_ns);
+    csv_text(csv, row_text(row, REQUEST_COLUMN_COUNT + 1));
     write_node(table, request.node);
     return 0;
 }
@@ -214,8 +215,9 @@ int table_write_requests(struct session *session, UNUSED const json_t *params, F
     return write_table(&(struct table){ session }, out,
                        "http_rid,start_datetime,recv_token_size,reply_token_size,"
                        "execution_time(ms),queue_wait_time(ms),first_token_latency(ms),"
-                       "cache_hit_rate,start_time(ms)",
-                       "SELECT " REQUEST_COLUMNS ", name FROM request_rows r "
+                       "cache_hit_rate,start_time(ms),instance",
+                       "SELECT " REQUEST_COLUMNS ", name, "
+                       "(SELECT name FROM instances i WHERE i.id = instance) FROM request_rows r "
                        "ORDER BY coalesce(arrived_ns, first_seen_ns), id",
                        write_request, error);
 }

@@ -6,10 +6,11 @@
 #include "base/text.h"
 
 #define CULPRITS_MAX 3
-#define SLOWEST_MAX 100
+#define SLOWEST_MAX 100 /* for users; a report asks for more */
 
 const struct param explain_params[] = {
     { "request", PARAM_TEXT, 1, 1024, .help = "the request's id, the engine's or the caller's" },
+    { "serial", PARAM_INTEGER, 1, 1e15, .help = "of several requests with that id, this one" },
     { "slowest", PARAM_INTEGER, 1, SLOWEST_MAX,
       .help = "this many of the slowest requests instead" },
     { "sort", PARAM_CHOICE, .choices = (const char *const[]){ "e2e", "ttft", NULL },
@@ -19,20 +20,21 @@ const struct param explain_params[] = {
 };
 
 struct explained {
-    struct request_legs request;
+    struct request_legs request; /* comes first, for the comparisons */
     struct account account;
     struct account_blames culprits;
     int64_t queued_for_prefill_ns; /* of CAUSE_QUEUED, the prefill leg's */
 };
 
-/* The slowest requests so far, in that order. */
+/* The slowest requests so far. Once pruned they are in that order. */
 struct selection {
     bool is_by_ttft, is_by_id;
+    int64_t serial; /* or 0 for any */
     struct range arrivals;
     SPOOL(int64_t) ids; /* the rows that have the id */
     struct spool_cursor next_id;
     size_t wanted, count;
-    struct explained items[SLOWEST_MAX + 1];
+    struct explained items[]; /* room for twice as many as are wanted */
 };
 
 static void selection_free(struct selection *selection)
@@ -62,16 +64,26 @@ static json_t *describe_ms(int64_t ns)
     return json_real(ms((double)ns));
 }
 
+static json_int_t serial_of(const struct deployment *deployment, request_key request)
+{
+    struct spool_cursor requests = spool_open(&deployment->workload->requests);
+
+    return ((const struct request *)spool_at(&requests, request / 2))->id;
+}
+
 static json_t *describe_culprits(const struct deployment *deployment, const blames *all)
 {
     json_auto_t *culprits = json_array();
 
     for (size_t i = 0; i < MIN(all->count, CULPRITS_MAX); i++) {
         const struct blame *blame = &all->items[i];
-        json_t *culprit =
-            json_pack("{s:o, s:o, s:o}", "id", deployment_request_name(deployment, blame->request),
-                      "input_tokens", describe_count(count_or_nan(blame->input_tokens)), "ms",
-                      describe_ms(blame->time_ns));
+        // clang-format off
+        json_t *culprit = json_pack("{s:o, s:I, s:o, s:o}",
+            "id", deployment_request_name(deployment, blame->request),
+            "serial", serial_of(deployment, blame->request),
+            "input_tokens", describe_count(count_or_nan(blame->input_tokens)),
+            "ms", describe_ms(blame->time_ns));
+        // clang-format on
 
         if (json_array_append_new(culprits, culprit) < 0)
             return NULL;
@@ -127,8 +139,9 @@ static json_t *describe_request(const struct deployment *deployment,
     const struct request *request = &legs->whole;
 
     // clang-format off
-    return json_pack("{s:o, s:s?, s:s?, s:s?, s:s, s:f, s:o, s:o, s:o, s:I, s:o}",
+    return json_pack("{s:o, s:I, s:s?, s:s?, s:s?, s:s, s:f, s:o, s:o, s:o, s:I, s:o}",
                      "id", deployment_request_name(deployment, legs->last.request),
+                     "serial", (json_int_t)request->id,
                      "instance", deployment_instance_name(deployment, request->instance),
                      "node", deployment_node_name(deployment, request->node),
                      "prefill_node", deployment_node_name(deployment, legs->prefill_node),
@@ -154,27 +167,37 @@ static json_t *describe_slowest(const struct deployment *deployment,
     return json_pack("{s:O}", "requests", requests);
 }
 
-static bool is_slower(const struct selection *selection, const struct request_legs *a,
-                      const struct request_legs *b)
+static int compare_lives(const void *a, const void *b)
 {
-    if (selection->is_by_ttft && first_token_ns(a) != first_token_ns(b))
-        return first_token_ns(a) > first_token_ns(b);
-    return life_ns(a) > life_ns(b);
+    const struct request_legs *left = a, *right = b;
+
+    return ORDER(life_ns(right), life_ns(left)) ?: ORDER(left->whole.id, right->whole.id);
+}
+
+static int compare_first_tokens(const void *a, const void *b)
+{
+    return ORDER(first_token_ns(b), first_token_ns(a)) ?: compare_lives(a, b);
+}
+
+static void prune(struct selection *selection)
+{
+    qsort(selection->items, selection->count, sizeof(*selection->items),
+          selection->is_by_ttft ? compare_first_tokens : compare_lives);
+    selection->count = MIN(selection->count, selection->wanted);
 }
 
 static void select_request(void *context, const struct request_legs *request)
 {
     struct selection *selection = context;
     const int64_t *id = spool_skip(&selection->next_id, int64_t, each, *each < request->whole.id);
-    struct explained *place = selection->items + selection->count;
 
     if ((selection->is_by_id && (!id || *id != request->whole.id)) ||
+        (selection->serial && selection->serial != request->whole.id) ||
         !range_holds(selection->arrivals, request->whole.start_ns))
         return;
-    for (; place > selection->items && is_slower(selection, request, &place[-1].request); place--)
-        place->request = place[-1].request;
-    place->request = *request;
-    selection->count = MIN(selection->count + 1, selection->wanted);
+    selection->items[selection->count++].request = *request;
+    if (selection->count == 2 * selection->wanted)
+        prune(selection);
 }
 
 static int find_ids(struct selection *selection, struct session *session, const char *id,
@@ -253,11 +276,15 @@ static int explain(struct session *session, const char *id, struct selection *se
         r = deployment_add_requests(deployment, select_request, selection, error);
     if (r < 0)
         return r;
+    prune(selection);
     if (id && selection->count == 0)
         return error_set(error, -ENOENT, "no_such_request",
                          "session %s has no request with the id '%.200s'%s; ask for the slowest to "
                          "see some ids",
-                         session->id, id, selection->ids.count ? " in that part of it" : "");
+                         session->id, id,
+                         !selection->ids.count ? ""
+                         : selection->serial   ? " and that serial"
+                                               : " in that part of it");
     r = findings_load_gauges(&gauges, &counters, session, error);
     deployment->gauges = gauges;
     for (int index = -1; r >= 0 && index < (int)deployment->replicas.count; index++)
@@ -276,17 +303,23 @@ static int explain(struct session *session, const char *id, struct selection *se
 int explain_build(struct session *session, const json_t *params, json_t **ret, struct error *error)
 {
     const char *id = params_text(params, "request", NULL);
-    AUTO(selection) selection = calloc(1, sizeof(*selection));
+    size_t wanted = params_integer(params, "slowest", 1);
+    AUTO(selection) selection =
+        calloc(1, sizeof(*selection) + 2 * wanted * sizeof(struct explained));
 
     if (!selection)
         return error_no_memory(error);
     if (id && json_object_get(params, "slowest"))
         return error_set(error, -EINVAL, "invalid_parameter",
                          "give either a request or a number of slowest ones, not both");
+    selection->serial = params_integer(params, "serial", 0);
+    if (selection->serial && !id)
+        return error_set(error, -EINVAL, "invalid_parameter",
+                         "a serial chooses among the requests with one id; give the request too");
     selection->is_by_ttft = text_equal(params_text(params, "sort", "e2e"), "ttft");
     selection->is_by_id = id;
     selection->next_id = spool_open(&selection->ids);
-    selection->wanted = clamp(params_integer(params, "slowest", 1), 1, SLOWEST_MAX);
+    selection->wanted = wanted;
 
     int r = filter_part(session, params, &selection->arrivals, error);
     return r < 0 ? r : explain(session, id, selection, ret, error);

@@ -61,7 +61,8 @@ def test_it_says_whose_prefill_was_in_the_way(daemon, serve):
     serve(requests=2, rate=100, input_tokens=16, output_tokens=200, **long)
     stall = parts_of(explain(daemon, request="req-0"))["prefill_stall"]
     assert stall["ms"] == pytest.approx(20000 * 0.1, rel=0.01)
-    assert stall["behind"] == [{"id": "req-1", "input_tokens": 20000, "ms": stall["ms"]}]
+    culprit = {"id": "req-1", "serial": 2, "input_tokens": 20000, "ms": stall["ms"]}
+    assert stall["behind"] == [culprit]
 
 
 def test_a_preemption_lasts_until_the_next_token(daemon, serve):
@@ -104,6 +105,7 @@ def test_ids_that_recur_are_cut_or_are_the_callers(daemon, agent):
     mine = explain(daemon, request="mine")
     assert (mine["id"], mine["matches"], mine["outcome"]) == (HOSTILE, 3, "aborted")
     assert times_of(mine) == {"queued": 30}
+    assert [explain(daemon, request="mine", serial=n)["e2e_ms"] for n in (1, 2, 3)] == [10, 30, 20]
     assert explain(daemon, request="open")["outcome"] == "partial"
     for session in "latest", daemon.session_path():
         shown = daemon.cli("explain", session, HOSTILE).stdout
@@ -118,6 +120,7 @@ def test_mistakes_are_named(daemon):
         ({"request": "nobody"}, 404, "nobody"),
         ({"slowest": 101}, 400, "100"),
         ({"request": "a", "slowest": 1}, 400, "not both"),
+        ({"serial": 1}, 400, "give the request too"),
     ]:
         reply = daemon.request("GET", "/sessions/latest/explain", **parameters)
         assert reply.status == status and word in reply.error["message"]

@@ -306,8 +306,15 @@ def test_pages_filter_and_sort(stage):
         slowest = sorted((value for value in values if value is not None), reverse=True)[:5]
         page = stage.json("requests", sort=name[: -len("_ms")], limit=5)
         assert [request[name] for request in page["requests"]] == close_to(slowest)
+    for name in "ttft_ms", "input_tokens", "output_tokens":
+        values = [getattr(request, name) for request in workload.requests]
+        least = sorted(value for value in values if value is not None)[:5]
+        page = stage.json("requests", sort=name.removesuffix("_ms"), reverse="true", limit=5)
+        assert [request[name] for request in page["requests"]] == close_to(least)
 
     ids = Counter(request.id for request in workload.requests)
+    assert 0 < stage.json("requests", search="1")["total"] == sum(ids[i] for i in ids if "1" in i)
+    assert stage.json("requests", search="%")["total"] == 0
     reused, times = ids.most_common(1)[0]
     assert stage.json("requests", id=reused)["total"] == times > 1
     assert stage.json("requests", outcome="aborted")["total"] == sum(

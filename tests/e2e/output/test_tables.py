@@ -21,7 +21,7 @@ BATCH_HEADER = (
 )
 HEADERS = {
     "request.csv": "http_rid,start_datetime,recv_token_size,reply_token_size,execution_time(ms),"
-    "queue_wait_time(ms),first_token_latency(ms),cache_hit_rate,start_time(ms)",
+    "queue_wait_time(ms),first_token_latency(ms),cache_hit_rate,start_time(ms),instance",
     "batch.csv": BATCH_HEADER.format(kv="", drafts=""),
     "kvcache.csv": f"name,start_time,{KV}",
     "request_summary.csv": "Metric,Average,Max,Min,P50,P90,P99",
@@ -80,9 +80,10 @@ def test_request_rows(stage):
     assert [row["http_rid"] for row in rows] == [request.id for request in requests]
     for row, r in zip(rows, requests):
         hit_rate = None if r.cached_tokens is None else r.cached_tokens / r.input_tokens
-        assert numbers(row, *list(row)[2:-1]) == approx(
+        assert numbers(row, *list(row)[2:-2]) == approx(
             [r.input_tokens, r.output_tokens, r.e2e_ms, r.queue_ms, r.ttft_ms, hit_rate], abs=1e-8
         )
+        assert row["instance"] == "m"
         if r.arrived:
             assert before_ms < float(row["start_time(ms)"]) < time.time() * 1e3
             assert unix_ms(row["start_datetime"]) == approx(float(row["start_time(ms)"]), abs=0.002)
