@@ -13,9 +13,13 @@ if uplot == ''
   warning('uPlot is missing, so there will be no web page and no report.html; run ' +
     'scripts/fetch-uplot @0@, then meson setup --reconfigure'.format(meson.project_build_root()))
 else
-  page_sources = files(
+  page_sources = [custom_target('page_catalogue', input: '../base/language/zh_CN.po',
+    output: 'catalogue.js',
+    command: [find_program('../base/language/catalogue.py'), '@INPUT@', '@OUTPUT@'])]
+  page_sources += files(
     'web/page/style.css',
     'web/page/words.js',
+    'web/page/language.js',
     'web/page/dom.js',
     'web/page/address.js',
     'web/page/source.js',
