@@ -19,6 +19,16 @@ struct batch_members {
     size_t count;
 };
 
+/* The sum of the sequence lengths of a batch's other members. Negative if that is not known. */
+static inline double batch_context_beside(const struct batch *batch, struct batch_members members)
+{
+    double context = (double)batch->context_tokens;
+
+    for (size_t i = 0; i < members.count; i++)
+        context -= (double)count_or_zero(members.items[i].sequence_length);
+    return context;
+}
+
 struct roster;
 
 int roster_new(struct roster **ret, struct session *session, struct error *error);

@@ -7,6 +7,8 @@
 #define BIN_BITS_MAX 12
 #define RANKS (2 * PERCENTILE_COUNT) /* a percentile lies between two values */
 
+const char *const percentile_names[] = { [P50] = "p50", [P90] = "p90", [P99] = "p99", NULL };
+
 /* Where a percentile lies among sorted values: `fraction` of the way from `lower` to `upper`. */
 struct position {
     uint64_t lower, upper;

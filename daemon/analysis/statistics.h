@@ -13,6 +13,8 @@ enum percentile {
     PERCENTILE_COUNT
 };
 
+extern const char *const percentile_names[PERCENTILE_COUNT + 1]; /* ends with NULL */
+
 struct distribution {
     uint64_t count;
     double mean, min, max;

@@ -38,7 +38,7 @@ static bool count_batch(const struct transformer *model, const struct batch *bat
                         struct batch_members members, struct demand *ret)
 {
     double prefills = batch->prefill_size, decodes = batch->decode_size;
-    double decode_context = (double)batch->context_tokens;
+    double decode_context = batch_context_beside(batch, members);
 
     if (batch->context_tokens == COUNT_UNKNOWN)
         return false;
@@ -47,7 +47,6 @@ static bool count_batch(const struct transformer *model, const struct batch *bat
         demand_add(
             ret, transformer_attention(model, m->tokens, (double)m->sequence_length, m->is_prefill),
             1);
-        decode_context -= (double)m->sequence_length;
         *(m->is_prefill ? &prefills : &decodes) -= 1;
     }
     if (prefills != 0 || decodes == 0)

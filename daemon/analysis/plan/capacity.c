@@ -16,8 +16,6 @@
 /* A setting must gain even if steps unlike any seen turn out slow. */
 #define CAUTIOUS ((struct luck){ .surprise = 1 })
 
-const char *const percentile_names[] = { [P50] = "p50", [P90] = "p90", [P99] = "p99", NULL };
-
 struct search {
     const struct service *service;
     const struct objective *objective;

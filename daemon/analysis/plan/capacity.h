@@ -3,8 +3,6 @@
 
 #include "analysis/plan/replay.h"
 
-extern const char *const percentile_names[]; /* ends with NULL */
-
 struct objective {
     struct limits limits;
     enum percentile percentile;

@@ -93,7 +93,8 @@ static void read_graph_sizes(struct engine *engine, const json_t *settings)
     qsort(engine->graph_sizes, count, sizeof(*engine->graph_sizes), by_size);
 }
 
-const char *engine_read(struct engine *engine, const json_t *settings)
+const char *engine_read(struct engine *engine, const json_t *settings, double kv_blocks,
+                        double replicas)
 {
     const struct scheduler_model *model = model_of(settings);
 
@@ -110,10 +111,9 @@ const char *engine_read(struct engine *engine, const json_t *settings)
     if (model->knobs[KNOB_CHUNKED_PREFILL] &&
         !json_object_get(settings, model->knobs[KNOB_CHUNKED_PREFILL]))
         engine->knobs[KNOB_CHUNKED_PREFILL] = true;
-    engine->replicas = (int32_t)fmin(fmax(number_of(settings, "replicas"), 1), 1024);
+    engine->replicas = (int32_t)fmin(fmax(replicas, 1), 1024);
     /* Blocks of an unknown size cannot be counted, so the cache is then taken to be enough. */
-    engine->knobs[KNOB_KV_BLOCKS] =
-        engine->knobs[KNOB_BLOCK_SIZE] >= 1 ? number_of(settings, "kv_blocks") : 0;
+    engine->knobs[KNOB_KV_BLOCKS] = engine->knobs[KNOB_BLOCK_SIZE] >= 1 ? fmax(kv_blocks, 0) : 0;
     engine->knobs[KNOB_DRAFT_TOKENS] = fmin(fmax(engine->knobs[KNOB_DRAFT_TOKENS], 0), DRAFTS_MAX);
     engine->knobs[KNOB_WATERMARK] = engine->knobs[KNOB_WATERMARK] ?: model->watermark;
     read_graph_sizes(engine, settings);

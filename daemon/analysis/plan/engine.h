@@ -67,8 +67,12 @@ struct engine {
 
 #define error_cannot_tell(error, ...) error_set(error, -ENOTSUP, "cannot_tell", __VA_ARGS__)
 
-/* The reason why it cannot be planned for, or NULL. `settings` are texts, by name. */
-const char *engine_read(struct engine *engine, const json_t *settings);
+/*
+ * The reason why it cannot be planned for, or NULL. `settings` are texts, by name. The other two
+ * come from the steps, and may be NAN.
+ */
+const char *engine_read(struct engine *engine, const json_t *settings, double kv_blocks,
+                        double replicas);
 
 /*
  * -EINVAL, listing what can be set, for an unknown name or an impossible value. -ENOTSUP for a

@@ -34,24 +34,28 @@ static bool double_knob(struct engine *engine, const struct service *service, en
            engine_check(engine, &service->load, &ignored) >= 0;
 }
 
-/* Raises the knob in `best` for as long as that pays. */
-static int raise_knob(const struct service *service, enum knob knob, struct scenario *best,
-                      struct error *error)
+/* Raises the knob in `best`, whose mean end-to-end time is `best_ms`, for as long as that pays. */
+static int raise_knob(const struct service *service, enum hold hold, struct scenario *best,
+                      double best_ms, struct error *error)
 {
+    enum knob knob = engine_knob_for(&service->engine, hold);
     struct scenario trial = *best;
     struct replayed run;
-    int r = replay(service, &trial, (struct luck){ 0 }, &run, error);
-    double best_ms = run.requests.e2e_ms.mean;
 
-    for (int i = 0; r >= 0 && i < DOUBLINGS && double_knob(&trial.engine, service, knob); i++) {
-        r = replay(service, &trial, (struct luck){ 0 }, &run, error);
-        if (r >= 0 && run.without_graph <= WITHOUT_GRAPH_MAX &&
+    for (int i = 0; i < DOUBLINGS && double_knob(&trial.engine, service, knob); i++) {
+        int r = replay(service, &trial, (struct luck){ 0 }, &run, error);
+
+        if (r < 0)
+            return r;
+        if (run.without_graph <= WITHOUT_GRAPH_MAX &&
             run.requests.e2e_ms.mean < WORTHWHILE * best_ms) {
             best_ms = run.requests.e2e_ms.mean;
             *best = trial;
         }
+        if (run.held[hold] == 0) /* a higher value would change nothing */
+            break;
     }
-    return r;
+    return 0;
 }
 
 static json_t *describe_gain(const struct service *service, const struct engine *engine,
@@ -75,29 +79,48 @@ static json_t *describe_gain(const struct service *service, const struct engine 
     return gain && sentences_set(gain, "text", text) >= 0 ? TAKE(gain) : NULL;
 }
 
-static int find_gain(struct session *session, const struct workload *workload, struct scope scope,
-                     enum hold hold, json_t **ret, struct error *error)
+/* What all findings of one instance and phase share. */
+struct basis {
+    struct service service;
+    json_t *replayed, *errors;
+    json_t *gains[HOLD_COUNT]; /* each found when it is first needed */
+};
+
+static void basis_clear(struct basis *basis)
 {
-    CLEANUP(service_clear) struct service service = { .is_hurried = true };
-    json_auto_t *measured = NULL, *replayed = NULL, *errors = NULL, *predicted = NULL;
+    service_clear(&basis->service);
+    json_decref(basis->replayed);
+    json_decref(basis->errors);
+    for (enum hold hold = 0; hold < HOLD_COUNT; hold++)
+        json_decref(basis->gains[hold]);
+}
+
+static int basis_learn(struct basis *basis, struct session *session,
+                       const struct workload *workload, struct scope scope, struct error *error)
+{
+    json_auto_t *measured = NULL;
     struct throughput part;
-    int r = service_measure(&part, &measured, session, workload, scope, error)
-                ?: service_learn(&service, session, workload, &part, error)
-                ?: service_verify(&service, measured, &replayed, &errors, error);
 
-    if (r != 0)
-        return r;
+    return service_measure(&part, &measured, session, workload, scope, error)
+               ?: service_learn(&basis->service, session, workload, &part, error)
+               ?: service_verify(&basis->service, measured, &basis->replayed, &basis->errors, error);
+}
 
-    struct scenario best = { service.engine };
-    enum knob knob = engine_knob_for(&service.engine, hold);
-    r = raise_knob(&service, knob, &best, error);
-    if (r < 0 || best.engine.knobs[knob] == service.engine.knobs[knob])
-        return r;
-    r = forecast_with_interval(&service, &best, errors, &predicted, &(struct replayed){ 0 }, error);
-    if (r < 0)
-        return r;
-    *ret = describe_gain(&service, &best.engine, knob, replayed, predicted);
-    return *ret ? 0 : error_no_memory(error);
+static int find_gain(const struct basis *basis, enum hold hold, json_t **ret, struct error *error)
+{
+    const struct service *service = &basis->service;
+    enum knob knob = engine_knob_for(&service->engine, hold);
+    struct scenario best = { service->engine };
+    json_auto_t *predicted = NULL;
+    int r = raise_knob(service, hold, &best, number_at(basis->replayed, "e2e_ms/mean"), error);
+
+    *ret = json_null();
+    if (r >= 0 && best.engine.knobs[knob] != service->engine.knobs[knob])
+        r = forecast_with_interval(service, &best, basis->errors, &predicted,
+                                   &(struct replayed){ 0 }, error);
+    if (predicted)
+        *ret = describe_gain(service, &best.engine, knob, basis->replayed, predicted);
+    return !*ret ? error_no_memory(error) : r == -ENOTSUP ? 0 : r;
 }
 
 static struct scope scope_of(const json_t *finding, const struct workload *workload)
@@ -122,24 +145,51 @@ static enum hold hold_of(const json_t *finding)
     return HOLD_UNKNOWN;
 }
 
+static bool has_scope(const json_t *finding, const struct workload *workload, struct scope scope)
+{
+    struct scope own = scope_of(finding, workload);
+
+    return own.instance == scope.instance && own.phase == scope.phase;
+}
+
+/* Sets the gain of each finding in that scope that blames a setting. */
+static int add_gains(json_t *findings, struct session *session, const struct workload *workload,
+                     struct scope scope, struct error *error)
+{
+    CLEANUP(basis_clear) struct basis basis = { .service.is_hurried = true };
+    int learnt = basis_learn(&basis, session, workload, scope, error);
+    int r = learnt == -ENOTSUP ? 0 : learnt;
+
+    for (size_t i = 0; r >= 0 && i < json_array_size(findings); i++) {
+        json_t *finding = json_array_get(findings, i);
+        enum hold hold = hold_of(finding);
+
+        if (!hold || !has_scope(finding, workload, scope))
+            continue;
+        if (learnt >= 0 && !basis.gains[hold])
+            r = find_gain(&basis, hold, &basis.gains[hold], error);
+        if (r >= 0 && json_object_set(finding, "gain", basis.gains[hold] ?: json_null()) < 0)
+            r = error_no_memory(error);
+    }
+    return r;
+}
+
 int gain_add_to_findings(json_t *findings, struct session *session, const struct workload *workload,
                          struct error *error)
 {
-    json_t *finding;
-    size_t i;
+    int r = 0;
 
-    json_array_foreach (findings, i, finding) {
+    for (size_t i = 0; r >= 0 && i < json_array_size(findings); i++) {
+        json_t *finding = json_array_get(findings, i);
         struct scope scope = scope_of(finding, workload);
-        json_t *gain = json_null();
-        int r = 0;
 
+        if (json_object_get(finding, "gain"))
+            continue;
         if (hold_of(finding) && scope.instance != SCOPE_ANY &&
             workload->requests.count <= REQUESTS_MAX)
-            r = find_gain(session, workload, scope, hold_of(finding), &gain, error);
-        if (r < 0 && r != -ENOTSUP)
-            return r;
-        if (json_object_set_new(finding, "gain", gain) < 0)
-            return error_no_memory(error);
+            r = add_gains(findings, session, workload, scope, error);
+        else if (json_object_set_new(finding, "gain", json_null()) < 0)
+            r = error_no_memory(error);
     }
-    return 0;
+    return r;
 }

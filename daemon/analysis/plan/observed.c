@@ -8,16 +8,13 @@
 
 static struct step_shape shape_of(const struct batch *batch, struct batch_members prefills)
 {
-    double decode_context = (double)count_or_zero(batch->context_tokens);
     struct step_shape shape = { 0 };
 
-    VECTOR_FOREACH (member, &prefills) {
-        double length = (double)count_or_zero(member->sequence_length);
-
-        step_shape_add(&shape, true, member->tokens, length);
-        decode_context -= length;
-    }
-    step_shape_add(&shape, false, batch->decode_tokens, fmax(decode_context, 0));
+    VECTOR_FOREACH (member, &prefills)
+        step_shape_add(&shape, true, member->tokens,
+                       (double)count_or_zero(member->sequence_length));
+    step_shape_add(&shape, false, batch->decode_tokens,
+                   fmax(batch_context_beside(batch, prefills), 0));
     return shape;
 }
 
@@ -124,7 +121,6 @@ static void catch_up(struct scheduler *scheduler, struct spool_cursor *intakes,
                                       (oldest->end_ns <= batch->start_ns ||
                                        scheduler->begun - scheduler->ended == STEPS_IN_FLIGHT_MAX);)
         scheduler_end_step(scheduler, &ignored);
-    spool_skip(intakes, struct intake, other, other->scheduler < batch->scheduler);
     for (; (intake = spool_peek(intakes)) && intake->scheduler == batch->scheduler &&
            intake->queued_ns <= batch->start_ns;
          intakes->index++)
@@ -132,28 +128,38 @@ static void catch_up(struct scheduler *scheduler, struct spool_cursor *intakes,
 }
 
 /* The model is asked for a step whenever the real scheduler was, and knows what that one knew. */
-static struct agreement follow(const struct observed *observed, const struct engine *engine)
+static void follow_scheduler(struct agreement *agreement, const struct observed *observed,
+                             const observed_steps *steps, int32_t id, const struct engine *engine)
 {
     struct spool_cursor intakes = spool_open(&observed->intakes);
-    CLEANUP(scheduler_clear) struct scheduler scheduler = { 0 };
-    struct agreement agreement = { 0 };
+    CLEANUP(scheduler_clear) struct scheduler scheduler;
     struct random random = { 0 };
-    int32_t current = -1;
 
-    SPOOL_FOREACH (real, &observed->steps) {
-        if (real->batch.scheduler != current) {
-            current = real->batch.scheduler;
-            scheduler_clear(&scheduler);
-            scheduler_init(&scheduler, engine, &random);
-        }
-        if (real->batch.step > CALIBRATION_STEPS)
-            continue;
+    scheduler_init(&scheduler, engine, &random);
+    intakes.index = spool_count_before(&observed->intakes, intake, intake->scheduler < id);
+    SPOOL_FOREACH (real, steps) {
         catch_up(&scheduler, &intakes, &real->batch);
 
         struct planned_step *planned = scheduler_begin_step(&scheduler);
         if (planned)
             planned->end_ns = real->batch.end_ns;
-        compare_step(&agreement, &scheduler, planned, real);
+        compare_step(agreement, &scheduler, planned, real);
+    }
+}
+
+static struct agreement follow(const struct observed *observed, const struct engine *engine)
+{
+    struct spool_cursor all = spool_open(&observed->steps);
+    struct agreement agreement = { 0 };
+
+    for (const struct observed_step *first; (first = spool_peek(&all));) {
+        int32_t id = first->batch.scheduler;
+        size_t end = spool_count_before(&observed->steps, step, step->batch.scheduler <= id);
+        observed_steps opening = observed->steps;
+
+        spool_narrow(&opening, all.index, MIN(end, all.index + CALIBRATION_STEPS));
+        follow_scheduler(&agreement, observed, &opening, id, engine);
+        all.index = MAX(end, all.index + 1);
     }
     return agreement;
 }

@@ -19,17 +19,17 @@ static const struct {
     { "ttft_ms/p50", "median TTFT", 0.35, true },
 };
 
-/* With two that the steps tell. A scheduler that took another's place is not one more replica. */
 static const char settings_sql[] =
+    "SELECT substr(key, 9), value FROM process_facts JOIN processes p ON p.id = process "
+    "WHERE instance = ?1 AND key GLOB 'setting.*'";
+
+/* A scheduler that took another's place is not one more replica. */
+static const char size_sql[] =
     "WITH own AS (SELECT s.id, joined_ns, left_ns FROM schedulers s "
     "  JOIN processes p ON p.id = s.process WHERE instance = ?1 LIMIT 1024) "
-    "SELECT substr(key, 9), value FROM process_facts JOIN processes p ON p.id = process "
-    "WHERE instance = ?1 AND key GLOB 'setting.*' "
-    "UNION ALL SELECT 'kv_blocks', CAST(min(kv_blocks) AS TEXT) FROM batch_rows "
-    "WHERE scheduler IN (SELECT id FROM own) "
-    "UNION ALL SELECT 'replicas', CAST(max((SELECT count(*) FROM own b "
-    "  WHERE b.joined_ns <= a.joined_ns AND (b.left_ns > a.joined_ns) IS NOT FALSE)) AS TEXT) "
-    "FROM own a";
+    "SELECT 'kv_blocks', min(kv_blocks) FROM batch_rows WHERE scheduler IN (SELECT id FROM own) "
+    "UNION ALL SELECT 'replicas', max((SELECT count(*) FROM own b "
+    "  WHERE b.joined_ns <= a.joined_ns AND (b.left_ns > a.joined_ns) IS NOT FALSE)) FROM own a";
 
 int service_measure(struct throughput *ret_part, json_t **ret, struct session *session,
                     const struct workload *workload, struct scope scope, struct error *error)
@@ -45,11 +45,17 @@ int service_measure(struct throughput *ret_part, json_t **ret, struct session *s
 
 static int learn_engine(struct service *service, struct error *error)
 {
+    json_auto_t *size = NULL;
     int r =
-        rows_pairs(service->session, settings_sql, service->instance_id, &service->settings, error);
-    const char *obstacle = r < 0 ? NULL : engine_read(&service->engine, service->settings);
+        rows_pairs(service->session, settings_sql, service->instance_id, &service->settings, error)
+            ?: rows_pairs(service->session, size_sql, service->instance_id, &size, error);
 
-    return obstacle ? error_cannot_tell(error, "%s", obstacle) : r;
+    if (r < 0)
+        return r;
+
+    const char *obstacle = engine_read(&service->engine, service->settings,
+                                       number_at(size, "kv_blocks"), number_at(size, "replicas"));
+    return obstacle ? error_cannot_tell(error, "%s", obstacle) : 0;
 }
 
 int service_learn(struct service *service, struct session *session, const struct workload *workload,

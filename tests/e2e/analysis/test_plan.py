@@ -138,6 +138,8 @@ def test_the_capacity_is_real_and_optimizing_raises_it(engine, npuprof):
     ("change", "message"),
     [
         ("max_seqs=4", "no setting 'max_seqs'"),
+        ("replicas=2", "no setting 'replicas'"),
+        ("kv_blocks=100", "no setting 'kv_blocks'"),
         ("max_num_seqs=many", "max_num_seqs"),
         ("max_num_batched_tokens=8", "below max_num_seqs"),
         ("num_gpu_blocks_override=4", "longest request"),

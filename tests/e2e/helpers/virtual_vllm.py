@@ -28,23 +28,10 @@ from vllm.v1.structured_output import StructuredOutputManager
 
 import npuprof
 from npuprof.engines import process
+from step_laws import draw_length, step_s, vllm_members
 
 BLOCK = 16
-GRAPHS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 FRONTEND_S, TRANSIT_S, HOST_S, CLIENT_S = 0.002, 0.0003, 0.0008, 0.003
-
-
-def padded(size):
-    return next((graph for graph in GRAPHS if graph >= size), size)
-
-
-# Seconds, from a step's prompt tokens, their attention, its decodes and their context.
-LAWS = {
-    "linear": lambda p, a, d, c: 0.018 + 60e-6 * p + 150e-6 * d,
-    "roofline": lambda p, a, d, c: max(0.022, 0.004 + 110e-6 * (p + d)) + 0.2e-6 * c,
-    "attention": lambda p, a, d, c: 0.012 + 40e-6 * p + 0.04e-6 * a + 100e-6 * d + 0.5e-6 * c,
-    "graphs": lambda p, a, d, c: 0.035 + 70e-6 * (p + d) if p else 0.014 + 250e-6 * padded(d),
-}
 
 
 class Clock:
@@ -89,7 +76,7 @@ def make_scheduler(config, kind, settings):
 
 class Run:
     def __init__(self, config, clock, *, kind, settings, law, load, seed, is_recorded):
-        self.clock, self.load, self.law = clock, load, LAWS[law]
+        self.clock, self.load, self.law = clock, load, law
         self.is_recorded = is_recorded
         self.rng, self.lengths = random.Random(seed), random.Random(load["dataset"])
         self.scheduler = make_scheduler(config, kind, settings)
@@ -99,14 +86,11 @@ class Run:
         self.coming, self.times, self.in_flight = [], {}, collections.deque()
 
     def call(self, arrived_s):
-        """Lengths are log-normal, and prompts may begin with one prefix."""
+        """Prompts may begin with one prefix."""
         load, name = self.load, str(len(self.times))
         if len(self.times) == load["requests"]:
             return
-        prompt, output = (
-            min(2 + round(load[key] * self.lengths.lognormvariate(0, 0.5)), 4 * load[key])
-            for key in ("input", "output")
-        )
+        prompt, output = (draw_length(self.lengths, load[key]) for key in ("input", "output"))
         tokens = [1] * load.get("prefix", 0) + [len(self.times) + 2] * prompt
         parameters = SamplingParams(max_tokens=output, ignore_eos=True)
         request = Request(name, tokens, parameters, None, None, arrival_time=arrived_s,
@@ -127,18 +111,14 @@ class Run:
             npuprof.request_submitted(name, time_ns=self.clock.ns(due_s - TRANSIT_S))
 
     def launch(self, step):
-        shape, sampled = [0, 0, 0, 0], []
-        for name, tokens in step.num_scheduled_tokens.items():
-            request = self.scheduler.requests[name]
-            length = request.num_computed_tokens
-            is_decode = tokens == 1 and length > request.num_prompt_tokens
-            shape[2 * is_decode] += tokens
-            shape[2 * is_decode + 1] += tokens * length
-            sampled.append([7] if length >= request.num_tokens else [])
         names = list(step.num_scheduled_tokens)
+        requests = [self.scheduler.requests[name] for name in names]
+        sampled = [[7] if r.num_computed_tokens >= r.num_tokens else [] for r in requests]
         indexes = {name: index for index, name in enumerate(names)}
         begin_s = max(self.clock.s, self.in_flight[-1][0] if self.in_flight else 0)
-        end_s = begin_s + self.law(*shape) * self.speed * self.rng.lognormvariate(0, 0.05)
+        end_s = begin_s + self.speed * step_s(
+            self.law, vllm_members(self.scheduler, step), self.rng
+        )
         self.in_flight.append(
             (end_s, step, ModelRunnerOutput(names, indexes, sampled, None, {}, []))
         )
