@@ -46,8 +46,8 @@ bool gauges_are_whole(const struct gauges *gauges)
     return !gauges->is_out_of_memory;
 }
 
-struct gauge_cursor gauges_cursor(const struct gauges *gauges, const char *metric, int16_t node,
-                                  int32_t device, int32_t pid)
+const struct gauge *gauges_find(const struct gauges *gauges, const char *metric, int16_t node,
+                                int32_t device, int32_t pid)
 {
     size_t end = counters_first_of(gauges->counters, node + 1);
 
@@ -56,9 +56,18 @@ struct gauge_cursor gauges_cursor(const struct gauges *gauges, const char *metri
 
         if (gauge->readings.count > 0 && gauge->series->device == device &&
             gauge->series->pid == pid && text_equal(gauge->series->metric, metric))
-            return (struct gauge_cursor){ gauge, spool_open(&gauge->readings) };
+            return gauge;
     }
-    return (struct gauge_cursor){ 0 };
+    return NULL;
+}
+
+struct gauge_cursor gauges_cursor(const struct gauges *gauges, const char *metric, int16_t node,
+                                  int32_t device, int32_t pid)
+{
+    const struct gauge *gauge = gauges_find(gauges, metric, node, device, pid);
+
+    return gauge ? (struct gauge_cursor){ gauge, spool_open(&gauge->readings) }
+                 : (struct gauge_cursor){ 0 };
 }
 
 /* The last sample up to that time, or the first after it. Either stands in for the other. */

@@ -21,6 +21,11 @@ DEFINE_AUTO(gauges)
 void gauges_add_sample(void *context, const struct series *series, int64_t time_ns, double value);
 bool gauges_are_whole(const struct gauges *gauges);
 
+/* A device's or a process's, with COUNT_UNKNOWN for the other; the host's with that for both. NULL
+ * if it was not sampled. */
+const struct gauge *gauges_find(const struct gauges *gauges, const char *metric, int16_t node,
+                                int32_t device, int32_t pid);
+
 /* Reads a gauge at times that never go back. It gives NAN throughout if there is no such gauge. */
 struct gauge_cursor {
     const struct gauge *gauge;
@@ -28,7 +33,6 @@ struct gauge_cursor {
     struct reading last; /* the one before it */
 };
 
-/* A device's or a process's, with COUNT_UNKNOWN for the other; the host's with that for both. */
 struct gauge_cursor gauges_cursor(const struct gauges *gauges, const char *metric, int16_t node,
                                   int32_t device, int32_t pid);
 

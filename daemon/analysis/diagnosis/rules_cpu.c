@@ -147,11 +147,10 @@ static void lose_waits(struct evaluation *evaluation, struct starvation *starvat
 
 static double mean_cpu_pressure(const struct evaluation *evaluation, int16_t node)
 {
-    struct gauge_cursor cursor =
-        gauges_cursor(evaluation->deployment->gauges, "host.cpu_pressure_pct", node, COUNT_UNKNOWN,
-                      COUNT_UNKNOWN);
+    const struct gauge *gauge = gauges_find(evaluation->deployment->gauges, "host.cpu_pressure_pct",
+                                            node, COUNT_UNKNOWN, COUNT_UNKNOWN);
 
-    return cursor.gauge ? tally_mean(&cursor.gauge->series->tally) : NAN;
+    return gauge ? tally_mean(&gauge->series->tally) : NAN;
 }
 
 /* False if no process has samples of the gauge that the meter goes by. */

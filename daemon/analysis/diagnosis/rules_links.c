@@ -46,6 +46,15 @@ static const struct replica *replica_of(const struct deployment *deployment, int
     return on_node ?: deployment->replicas.items;
 }
 
+/* Cheaper than replica_of(), which a large fleet could not ask of every pair. */
+static bool may_own(const struct evaluation *evaluation, int16_t node)
+{
+    VECTOR_FOREACH (process, &evaluation->replica->processes)
+        if ((*process)->node == node)
+            return true;
+    return evaluation->replica == evaluation->deployment->replicas.items;
+}
+
 static struct bad_link read_link(const struct link *link, const struct gauge *gauge,
                                  struct cost *cost)
 {
@@ -106,11 +115,12 @@ static const char *check_link_errors(struct evaluation *evaluation)
     bool is_watched = false;
     double bad_links = 0;
 
-    VECTOR_FOREACH (device, &deployment->devices)
+    VECTOR_FOREACH (device, &deployment->devices) {
+        if (!may_own(evaluation, device->node))
+            continue;
         for (const struct link *link = links; link < links + LENGTH(links); link++) {
-            const struct gauge *gauge = gauges_cursor(deployment->gauges, link->metric,
-                                                      device->node, device->id, COUNT_UNKNOWN)
-                                            .gauge;
+            const struct gauge *gauge = gauges_find(deployment->gauges, link->metric, device->node,
+                                                    device->id, COUNT_UNKNOWN);
 
             is_watched |= gauge != NULL;
             if (!gauge || !(gauge->series->tally.max > 0) ||
@@ -124,6 +134,7 @@ static const char *check_link_errors(struct evaluation *evaluation)
             if (!worst.link || mean_rate(&bad) > mean_rate(&worst))
                 worst = bad;
         }
+    }
     if (worst.link)
         report_links(evaluation, &worst, bad_links, listed, cost);
     return is_watched ? CHECKED : "no link's error counts were sampled";
