@@ -40,7 +40,6 @@ analysis = declare_dependency(
     'diagnosis/account.c',
     'diagnosis/advice.c',
     'diagnosis/baseline.c',
-    'diagnosis/cause.c',
     'diagnosis/changes.c',
     'diagnosis/conclusion.c',
     'diagnosis/cost.c',

@@ -8,6 +8,7 @@ base = declare_dependency(
     'dictionary.c',
     'error.c',
     'files.c',
+    'histogram.c',
     'jobs.c',
     'json.c',
     'log.c',

@@ -61,7 +61,6 @@ collect = declare_dependency(
     'sampling/reader.c',
     'sampling/round.c',
     'sampling/sampler.c',
-    'watch/histogram.c',
     'watch/models.c',
     'watch/replicas.c',
     'watch/step_model.c',

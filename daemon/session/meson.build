@@ -4,6 +4,8 @@ session = declare_dependency(
     'batch_finder.c',
     'bulk.c',
     'cache.c',
+    'cause.c',
+    'charging.c',
     'fleet.c',
     'foreign.c',
     'migration.c',

@@ -63,16 +63,16 @@ START_TEST(an_instance_is_shared_by_its_processes_and_freed_with_the_last)
 }
 END_TEST
 
-START_TEST(a_percentile_is_right_to_a_fortieth)
+START_TEST(a_percentile_is_right_to_a_hundredth)
 {
-    for (int64_t ns = 10 * NS_PER_US + 1; ns < 3600 * NS_PER_S; ns += ns / 100) {
+    for (int64_t ns = NS_PER_US + 1; ns < 3600 * NS_PER_S; ns += ns / 300) {
         struct histogram histogram = { 0 };
         double ms = (double)ns / NS_PER_MS;
 
         histogram_add(&histogram, 0);
         histogram_add(&histogram, ns);
         histogram_add(&histogram, INT64_MAX);
-        ck_assert_double_eq_tol(histogram_percentile_ms(&histogram, 50), ms, ms / 39.9);
+        ck_assert_double_eq_tol(histogram_percentile_ms(&histogram, 50), ms, ms * 0.0085);
         ck_assert_double_gt(histogram_percentile_ms(&histogram, 99), 3600e3);
     }
 }
@@ -97,4 +97,4 @@ END_TEST
 SUITE("traffic", a_round_number_is_the_upper_edge_of_a_bin,
       a_rate_covers_the_last_ten_seconds_of_an_hour,
       an_instance_is_shared_by_its_processes_and_freed_with_the_last,
-      a_percentile_is_right_to_a_fortieth)
+      a_percentile_is_right_to_a_hundredth)

@@ -6,21 +6,6 @@
 
 #define NOBODY UINT32_MAX
 
-/* How a request takes part in the steps of a stretch of time. */
-enum role {
-    ROLE_UNSEEN,  /* the scheduler has not yet had a say on it, or its own step is still to come */
-    ROLE_QUEUED,  /* the scheduler has left it out */
-    ROLE_CHUNKED, /* in prefill, and its prompt will not end with these steps */
-    ROLE_PREFILLING, /* in the step that ends its prompt */
-    ROLE_DECODING,
-};
-
-static const enum cause role_causes[] = {
-    [ROLE_UNSEEN] = CAUSE_PICKUP,   [ROLE_QUEUED] = CAUSE_QUEUED,
-    [ROLE_CHUNKED] = CAUSE_PREFILL, [ROLE_PREFILLING] = CAUSE_PREFILL,
-    [ROLE_DECODING] = CAUSE_DECODE,
-};
-
 /* Goes through one timeline. */
 struct walk {
     struct accountant *accountant;
@@ -76,26 +61,13 @@ static void find_culprits(struct walk *walk, enum cause cause, int64_t end_ns)
     }
 }
 
-/* Where a sum's time goes for a request in that role; CAUSE_COUNT if it stays. */
-static enum cause cause_of_sum(size_t sum, enum role role)
-{
-    if (sum >= CAUSE_LOSS || (role == ROLE_QUEUED && sum < CAUSE_PREFILL))
-        return sum;
-    if (sum == CAUSE_PREFILL_STALL && role >= ROLE_CHUNKED)
-        return CAUSE_PREFILL_STALL;
-    if (role == ROLE_CHUNKED && sum == CAUSE_TOKEN_BUDGET)
-        return CAUSE_TOKEN_BUDGET;
-    /* Admitted, and yet passed over. */
-    return role == ROLE_CHUNKED && sum == CAUSE_DECODE ? CAUSE_QUEUED : CAUSE_COUNT;
-}
-
 static void catch_up(struct walk *walk)
 {
     if (walk->last.time_ns != walk->now_ns)
         step_sums_read(&walk->accountant->sums, walk->now_ns, walk->last.step, &walk->last);
 }
 
-static void settle_steps(struct walk *walk, enum role role, int64_t end_ns)
+static void settle_steps(struct walk *walk, enum request_role role, int64_t end_ns)
 {
     struct step_sums *sums = &walk->accountant->sums;
     int64_t left_ns = end_ns - walk->now_ns;
@@ -135,7 +107,7 @@ static void settle_as(struct walk *walk, enum cause cause, int64_t end_ns)
     walk->now_ns = end_ns;
 }
 
-static void settle_running(struct walk *walk, enum role role, int64_t end_ns)
+static void settle_running(struct walk *walk, enum request_role role, int64_t end_ns)
 {
     const struct preemption *preemption;
 

@@ -1,9 +1,9 @@
 #include "analysis/diagnosis/conclusion.h"
 
-#include "analysis/diagnosis/cause.h"
 #include "analysis/sentence.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "session/cause.h"
 
 /* One side of a ledger. */
 struct gist {

@@ -10,10 +10,10 @@
  */
 #pragma once
 
-#include "analysis/diagnosis/cause.h"
 #include "analysis/diagnosis/gauges.h"
 #include "analysis/workload.h"
 #include "base/step_cost.h"
+#include "session/cause.h"
 
 /* Batch sizes that differ by less than a fifth, up to 1,024. */
 #define SIZE_CLASSES 41

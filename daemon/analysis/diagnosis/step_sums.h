@@ -5,17 +5,7 @@
 #pragma once
 
 #include "analysis/diagnosis/deployment.h"
-
-/*
- * There is a sum for each cause. Those from CAUSE_LOSS on divide what steps lost. The others are
- * views of the time that is left, and overlap:
- *
- *   a wait               the time of the steps that kept the queue's head out for that reason
- *   CAUSE_PREFILL_STALL  the time that prompts took from decoding
- *   CAUSE_DECODE         the time of the steps without any prompt
- */
-#define SUM_PROMPT_TOKENS CAUSE_COUNT
-#define SUM_COUNT (CAUSE_COUNT + 1)
+#include "session/charging.h"
 
 struct step_split {
     int64_t gap[SUM_COUNT], work[SUM_COUNT]; /* before the step's beginning, and after it */

@@ -2,12 +2,12 @@
 
 #include <sys/param.h>
 
-#include "analysis/diagnosis/cause.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/views/stacks.h"
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
+#include "session/cause.h"
 
 #define INDENT 12
 

@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#include "collect/watch/histogram.h"
+#include "base/histogram.h"
 #include "session/outcome.h"
 
 #define MODELS_MAX 32

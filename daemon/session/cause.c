@@ -1,4 +1,4 @@
-#include "analysis/diagnosis/cause.h"
+#include "session/cause.h"
 
 #include "base/text.h"
 
