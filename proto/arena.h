@@ -1,11 +1,14 @@
 /*
  * The arena: the one sealed memfd that a process shares with the daemon.
  *
- *     struct arena | catalog | ring 0 | ring 1 | ...
+ *     struct arena | catalog | ring 0 | ring 1 | ... | spill block 0 | spill block 1 | ...
  *
  * It is sparse, so a ring costs memory only once a thread has claimed it. As the daemon holds the
  * whole arena from the handshake on, a new thread or name needs no message, and whatever a killed
  * process published can still be read.
+ *
+ * A thread whose ring is full goes on in a spill block. The ring's positions count on, and the
+ * block's extent says which of them it holds. A block has memory only from then until it is read.
  */
 #pragma once
 
@@ -20,6 +23,8 @@
 #define RING_SIZE_MIN (64u << 10)
 #define RING_SIZE_MAX (64u << 20)
 #define RING_DEPTH 64u /* of nested spans */
+#define SPILL_BLOCKS 32
+#define SPILL_BLOCK_SIZE_MAX (1u << 20)
 
 /* Kunpeng's L3 line: what two sides write must lie this far apart. */
 #define OWN_CACHE_LINE __attribute__((aligned(128)))
@@ -71,7 +76,26 @@ struct arena {
     _Atomic uint64_t dropped[AGENT_DROP_SLOTS]; /* by threads that have no ring */
     _Atomic uint32_t activities;                /* enum activity bits */
     struct ring rings[ARENA_RINGS];
+    _Atomic uint64_t spills[SPILL_BLOCKS]; /* a packed extent each */
+    _Atomic uint32_t has_spill_reader; /* cleared before a HELLO, and set by a daemon that is one */
 };
+
+/* The positions of a ring that lie in a spill block. None if the size is 0. */
+struct extent {
+    uint32_t ring, start, size;
+};
+
+static inline uint64_t extent_pack(struct extent extent)
+{
+    return (uint64_t)extent.start << 32 | extent.size << 8 | extent.ring;
+}
+
+static inline struct extent extent_unpack(uint64_t packed)
+{
+    return (struct extent){ packed & 0xff, packed >> 32, (uint32_t)packed >> 8 };
+}
+
+_Static_assert(ARENA_RINGS == 1 << 8, "an extent has a byte for its ring");
 
 _Static_assert(sizeof(struct arena) <= ARENA_CATALOG_OFFSET, "the header overlaps the catalog");
 
@@ -94,9 +118,24 @@ struct catalog_entry {
     uint16_t value_size; /* the key and the value follow, unterminated and unpadded */
 };
 
+/* With all blocks, a thread has no more bytes waiting than the largest ring holds. */
+static inline uint32_t spill_block_size(uint32_t ring_size)
+{
+    if (ring_size == RING_SIZE_MAX)
+        return 0;
+    return ring_size / 4 < SPILL_BLOCK_SIZE_MAX ? ring_size / 4 : SPILL_BLOCK_SIZE_MAX;
+}
+
+/* The first release's arena ends where block 0 would begin. */
+static inline size_t arena_spill_offset(uint32_t ring_size, int block)
+{
+    return ARENA_RINGS_OFFSET + (size_t)ARENA_RINGS * ring_size +
+           (size_t)block * spill_block_size(ring_size);
+}
+
 static inline size_t arena_size(uint32_t ring_size)
 {
-    return ARENA_RINGS_OFFSET + (size_t)ARENA_RINGS * ring_size;
+    return arena_spill_offset(ring_size, SPILL_BLOCKS);
 }
 
 static inline char *arena_catalog(struct arena *arena)

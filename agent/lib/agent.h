@@ -38,6 +38,7 @@ struct shared_memory {
     struct descriptor file;
     uint32_t ring_size;
     enum tick_source tick_source;
+    bool may_spill;
 };
 
 extern struct shared_memory shared;

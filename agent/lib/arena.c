@@ -13,17 +13,30 @@
 
 struct shared_memory shared;
 
-static bool kernel_trusts_counter(void)
+static bool file_says(const char *path, const char *line)
 {
-    char source[32] = "";
-    FILE *file = fopen("/sys/devices/system/clocksource/clocksource0/current_clocksource", "re");
+    char first[32];
+    FILE *file = fopen(path, "re");
 
     if (!file)
         return false;
 
-    bool was_read = fgets(source, sizeof(source), file);
+    bool was_read = fgets(first, sizeof(first), file);
     fclose(file);
-    return was_read && (strcmp(source, "tsc\n") == 0 || strcmp(source, "arch_sys_counter\n") == 0);
+    return was_read && strcmp(first, line) == 0;
+}
+
+static bool kernel_trusts_counter(void)
+{
+    const char *source = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+
+    return file_says(source, "tsc\n") || file_says(source, "arch_sys_counter\n");
+}
+
+/* Under strict accounting, the first touch of a shared page can be refused with a SIGBUS. */
+static bool kernel_overcommits(void)
+{
+    return !file_says("/proc/sys/vm/overcommit_memory", "2\n");
 }
 
 /* On older HiSilicon parts the kernel traps each read, and still names the counter its source. */
@@ -114,7 +127,8 @@ int arena_create(uint32_t wished_ring_size)
         return r;
     }
 
-    shared = (struct shared_memory){ memory, file, ring_size, choose_tick_source() };
+    shared = (struct shared_memory){ memory, file, ring_size, choose_tick_source(),
+                                     kernel_overcommits() };
     catalog_mirror_to(memory);
     return 0;
 }

@@ -9,6 +9,7 @@
 #include "producer.h"
 #include "proto/datagram.h"
 #include "proxy.h"
+#include "spill.h"
 
 #define FIRST_ANSWER_MS 100
 #define RECONNECT_MS 250
@@ -99,6 +100,7 @@ static void try_to_connect(void)
         .tick_source = shared.tick_source,
         .clock_offset_ns = time_namespace_offset_ns(),
     };
+    shared.arena->has_spill_reader = false;
     if (datagram_send(self.socket.fd, &hello, sizeof(hello), arena_fd) < 0)
         disconnect();
 }
@@ -216,7 +218,8 @@ static void *keep_link(void *unused)
 {
     pthread_setname_np(pthread_self(), "npuprof");
     while (!self.must_stop && descriptor_get(&self.wakeup_receiver) >= 0) {
-        int64_t wait_ns = sooner(sample_stacks(), device_sweep_if_due());
+        int64_t wait_ns =
+            sooner(sooner(sample_stacks(), device_sweep_if_due()), spill_give_back_if_due());
         struct pollfd fds[] = { { descriptor_get(&self.socket), POLLIN },
                                 { self.wakeup_receiver.fd, POLLIN } };
 
@@ -320,6 +323,7 @@ static void after_fork_in_child(void)
     self.is_open = false;
     if (shared.arena)
         producers_forget();
+    spill_forget();
     arena_forget();
     device_forget();
     set_gate(is_wanted ? GATE_FORKED : 0);

@@ -1,4 +1,4 @@
-/* The slow paths of a producer: claiming a ring, joining a window, wrapping around. */
+/* The slow paths of a producer: claiming a ring, joining a window, wrapping, spilling. */
 #include "producer.h"
 
 #include <errno.h>
@@ -9,13 +9,24 @@
 #include <unistd.h>
 
 #include "proxy.h"
+#include "spill.h"
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
 #endif
 
+/* A thread that spills looks this often whether its ring has room again. */
+#define SPILL_STRIDE (16u << 10)
+
 pthread_key_t producer_key;
 static struct producer producers[ARENA_RINGS];
+
+static void stop_spilling(struct producer *producer)
+{
+    if (producer->spill_block >= 0)
+        spill_close(producer->spill_block, producer->head);
+    producer->spill_block = -1;
+}
 
 /* A ring outlives its thread: the next one carries on from the same head. */
 static void release(void *value)
@@ -56,7 +67,7 @@ static bool attach_ring(struct producer *producer, uint32_t index)
     if (!populate(data, shared.ring_size))
         return false;
     producer->ring = &shared.arena->rings[index];
-    producer->data = data;
+    producer->spill_block = -1;
     producer->mask = shared.ring_size - 1;
     producer->uses_counter = shared.tick_source == TICKS_COUNTER;
     while (used <= index &&
@@ -108,6 +119,8 @@ struct producer *producer_join_window(bool is_event)
         return NULL;
     }
 
+    if (producer->window != window) /* this one's daemon may read no spills */
+        stop_spilling(producer);
     producer->window = window;
     producer->depth = 0;
     producer->is_introduced = false;
@@ -120,7 +133,7 @@ struct producer *producer_join_window(bool is_event)
 }
 
 /* Finds `size` contiguous bytes at the head, padding the ring's end if they would wrap. */
-static void *find_room(struct producer *producer, uint32_t size)
+static void *find_ring_room(struct producer *producer, uint32_t size)
 {
     uint32_t ring_size = producer->mask + 1;
     uint32_t used =
@@ -130,23 +143,53 @@ static void *find_room(struct producer *producer, uint32_t size)
 
     if (used > ring_size || padding + size > ring_size - used)
         return NULL;
+    stop_spilling(producer);
+    spill_forget_read_blocks();
+    producer->data = arena_ring_data(shared.arena, ring_size, producer - producers);
     if (padding) {
         *(struct record *)(producer->data + ring_size - padding) =
             record_header(RECORD_PADDING, padding, 0);
         producer->head += padding;
         to_end = ring_size;
     }
+    producer->origin = producer->head & ~producer->mask;
 
     /* The cap keeps an oversized record off the fast path. */
     uint32_t room = MIN(to_end, ring_size - used - padding);
     producer->limit = producer->head + MIN(room, MIN(ring_size / 2, RECORD_SIZE_MAX));
-    return producer->data + (producer->head & producer->mask);
+    return producer_at_head(producer);
+}
+
+static void *find_spill_room(struct producer *producer, uint32_t size)
+{
+    uint32_t block_size = spill_block_size(shared.ring_size);
+
+    if (size > block_size)
+        return NULL;
+    if (producer->spill_block < 0 || producer->head - producer->origin > block_size - size) {
+        stop_spilling(producer);
+        producer->limit = producer->origin = producer->head;
+        producer->spill_block = spill_take(producer - producers, producer->head);
+        if (producer->spill_block < 0)
+            return NULL;
+        producer->data =
+            (char *)shared.arena + arena_spill_offset(shared.ring_size, producer->spill_block);
+    }
+
+    uint32_t room = producer->origin + block_size - producer->head;
+    producer->limit = producer->head + MIN(room, MAX(size, SPILL_STRIDE));
+    return producer_at_head(producer);
+}
+
+static void *find_any_room(struct producer *producer, uint32_t size)
+{
+    return find_ring_room(producer, size) ?: find_spill_room(producer, size);
 }
 
 /* Goes out with the thread's next event. */
 static bool introduce(struct producer *producer)
 {
-    struct record_thread *record = find_room(producer, sizeof(*record));
+    struct record_thread *record = find_any_room(producer, sizeof(*record));
 
     if (!record)
         return false;
@@ -163,7 +206,8 @@ void *producer_reserve_slowly(struct producer *producer, uint64_t size)
         return NULL;
     }
 
-    void *room = producer->is_introduced || introduce(producer) ? find_room(producer, size) : NULL;
+    void *room =
+        producer->is_introduced || introduce(producer) ? find_any_room(producer, size) : NULL;
     if (!room)
         producer_drop(producer, AGENT_DROP_RING_FULL);
     return room;
@@ -173,7 +217,7 @@ void proxy_record_aside(const struct record *record)
 {
     struct producer *producer = producer_get(false);
     uint32_t size = record_size(record);
-    void *room = producer ? find_room(producer, size) : NULL;
+    void *room = producer ? find_ring_room(producer, size) : NULL;
 
     if (!room)
         return;

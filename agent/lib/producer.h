@@ -14,11 +14,12 @@
 
 struct producer {
     OWN_CACHE_LINE struct ring *ring;
-    char *data;
-    uint32_t mask;
+    char *data; /* the ring's bytes or a spill block's, which begin at the position `origin` */
+    uint32_t origin, mask;
     uint32_t head, limit; /* up to `limit`, the ring is known to be free and not to wrap */
     uint32_t events;
     uint32_t window, depth;
+    int spill_block; /* or -1 */
     bool uses_counter;
     bool is_introduced; /* whether this window has seen the thread's RECORD_THREAD */
     _Atomic bool is_taken;
@@ -60,12 +61,17 @@ static inline void producer_drop(struct producer *producer, enum agent_drop caus
                           memory_order_relaxed);
 }
 
+static inline void *producer_at_head(const struct producer *producer)
+{
+    return producer->data + (producer->head - producer->origin);
+}
+
 /* `size` is a multiple of RECORD_ALIGN. NULL means that the event was counted as dropped. */
 static inline void *producer_reserve(struct producer *producer, uint64_t size)
 {
     if (UNLIKELY(size > producer->limit - producer->head))
         return producer_reserve_slowly(producer, size);
-    return producer->data + (producer->head & producer->mask);
+    return producer_at_head(producer);
 }
 
 /* The head moves last, so a process that is killed leaves only whole events. */

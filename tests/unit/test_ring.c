@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "agent/lib/producer.h"
+#include "agent/lib/spill.h"
 #include "base/auto.h"
 
 #if defined(__has_feature)
@@ -63,6 +64,7 @@ bool catalog_visit(UNUSED const char *entries, UNUSED size_t size, UNUSED catalo
     } while (0)
 
 #define RING_SIZE RING_SIZE_MIN
+#define BLOCK_SIZE (RING_SIZE / 4)
 #define WRITERS 4
 #define LETTER_MAX 200
 
@@ -177,23 +179,58 @@ static void test_a_full_ring_counts_what_it_drops(void)
 {
     int64_t room = (RING_SIZE - sizeof(struct record_thread)) / sizeof(struct record_span);
 
-    record_spans(10000);
+    room += SPILL_BLOCKS * (BLOCK_SIZE / sizeof(struct record_span));
+    record_spans(30000);
     drain();
-    REQUIRE(tally.events == room && tally.drops[AGENT_DROP_RING_FULL] == 10000 - room);
+    REQUIRE(tally.events == room && tally.drops[AGENT_DROP_RING_FULL] == 30000 - room);
 
     record_spans(100);
     drain();
-    REQUIRE(tally.events == room + 100 && tally.drops[AGENT_DROP_RING_FULL] == 10000 - room);
+    REQUIRE(tally.events == room + 100 && tally.drops[AGENT_DROP_RING_FULL] == 30000 - room);
+}
+
+/* The first release's daemon would take the blocks' positions for damage. */
+static void test_nothing_spills_without_a_reader_for_it(void)
+{
+    shared.arena->has_spill_reader = false;
+    record_spans(10000);
+    drain();
+    shared.arena->has_spill_reader = true;
+    REQUIRE(tally.bytes <= RING_SIZE && tally.events + tally.drops[AGENT_DROP_RING_FULL] == 10000);
+}
+
+static void move_head(uint32_t position)
+{
+    struct producer *producer = producer_get(false);
+
+    producer->head = producer->limit = position;
+    producer->ring->published = ring_published(producer->events, producer->head);
+    arena_reader_rewind(reader);
+}
+
+/* Each burst begins where the one before did, as it may once the positions have wrapped. */
+static void test_bursts_spill_and_come_back_whole(void)
+{
+    uint64_t serial = 0;
+
+    for (int letters = 3000; letters > 0; letters -= 250) {
+        move_head(-RING_SIZE - BLOCK_SIZE - 1000);
+        for (int i = 0; i < letters; i++)
+            send_letter(0, serial++);
+        drain();
+        for (int i = 0; i < 1000; i++) { /* two laps at a pace that the ring holds */
+            send_letter(0, serial++);
+            drain();
+        }
+        REQUIRE(producer_get(false)->spill_block < 0);
+    }
+    REQUIRE(tally.writers[0].events == (int64_t)serial);
 }
 
 static void test_positions_and_counts_wrap(void)
 {
-    struct producer *producer = producer_get(false);
-
-    producer->head = producer->limit = -1024U;
-    producer->events = -5U;
-    producer->ring->published = ring_published(producer->events, producer->head);
-    arena_reader_rewind(reader);
+    producer_get(false)->events = -5U;
+    move_head(-1024U);
     for (uint64_t serial = 0; serial < 2000; serial++) {
         send_letter(0, serial);
         if (serial % 100 == 99)
@@ -205,17 +242,16 @@ static void test_positions_and_counts_wrap(void)
 /* With the tail just past the ring's start, the free bytes lie in two pieces that are too small. */
 static void test_a_record_that_wraps_spares_what_is_unread(void)
 {
-    struct producer *producer = producer_get(false);
     uint64_t serial = 0;
 
+    shared.arena->has_spill_reader = false;
     for (uint32_t tail = 0; tail < LETTER_MAX; tail += RECORD_ALIGN) {
-        producer->head = producer->limit = tail;
-        producer->ring->published = ring_published(producer->events, producer->head);
-        arena_reader_rewind(reader);
+        move_head(tail);
         for (size_t i = 0; i < RING_SIZE / (LETTER_MAX / 2); i++)
             send_letter(0, serial++);
         drain();
     }
+    shared.arena->has_spill_reader = true;
     REQUIRE(tally.drops[AGENT_DROP_RING_FULL] > 0);
     REQUIRE(tally.events + tally.drops[AGENT_DROP_RING_FULL] == (int64_t)serial);
 }
@@ -282,6 +318,7 @@ static void race(int laps)
     }
     while (tally.bytes < (int64_t)laps * WRITERS * RING_SIZE) {
         drain();
+        spill_give_back_if_due();
         sched_yield();
     }
     atomic_store_explicit(&must_stop, true, memory_order_relaxed);
@@ -310,7 +347,8 @@ static void test_new_threads_take_over_old_rings(void)
 int main(void)
 {
     static void (*const tests[])(void) = {
-        test_a_full_ring_counts_what_it_drops,          test_positions_and_counts_wrap,
+        test_a_full_ring_counts_what_it_drops,          test_nothing_spills_without_a_reader_for_it,
+        test_bursts_spill_and_come_back_whole,          test_positions_and_counts_wrap,
         test_a_record_that_wraps_spares_what_is_unread, test_an_oversized_event_costs_only_itself,
         test_open_spans_show_up_to_the_depth,           test_racing_threads_lose_and_tear_nothing,
         test_new_threads_take_over_old_rings,
@@ -321,6 +359,7 @@ int main(void)
     agent_initialize();
     REQUIRE(arena_create(RING_SIZE) == 0);
     REQUIRE(arena_reader_new(&reader, dup(shared.file.fd), RING_SIZE, &error) == 0);
+    shared.may_spill = true; /* whatever this kernel's accounting */
     for (size_t i = 0; i < LENGTH(tests); i++) {
         open_window();
         tests[i]();

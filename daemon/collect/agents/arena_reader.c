@@ -15,7 +15,7 @@
 struct arena_reader {
     int fd;
     struct arena *arena;
-    uint32_t ring_size;
+    uint32_t ring_size, spill_block_size;
     uint64_t dropped[AGENT_DROP_SLOTS];
     uint32_t tids[ARENA_RINGS];
     uint64_t taken[ARENA_RINGS]; /* `published`, as of the last drain */
@@ -56,13 +56,17 @@ int arena_reader_new(struct arena_reader **ret, int fd, uint32_t ring_size, stru
         return error_set(error, -EBADMSG, "bad_agent",
                          "its ring size, %u, is not a power of two from 64 KiB to 64 MiB",
                          ring_size);
-    if (!is_safe_to_map(fd, arena_size(ring_size)))
+    if (!is_safe_to_map(fd, arena_spill_offset(ring_size, 0)))
         return error_set(error, -EBADMSG, "bad_agent", "it sent no sealed memfd of the right size");
 
     void *memory = mmap(NULL, sizeof(*reader->arena), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED)
         return error_set(error, -errno, "bad_agent", "its memory cannot be mapped: %m");
     reader->arena = memory;
+    if (is_safe_to_map(fd, arena_size(ring_size))) {
+        reader->spill_block_size = spill_block_size(ring_size);
+        reader->arena->has_spill_reader = true;
+    }
 
     *ret = TAKE(reader);
     return 0;
@@ -119,16 +123,56 @@ void arena_reader_rewind(struct arena_reader *reader)
     arena_reader_take_drops(reader, drops);
 }
 
-/* No record straddles the ring's end, so the two pieces join up. */
+/* Bytes that lie side by side in the arena. */
+struct piece {
+    size_t offset;
+    uint32_t size;
+};
+
+static struct piece piece_at(const struct arena_reader *reader, const struct extent *spills,
+                             uint32_t ring, uint32_t position)
+{
+    uint32_t start = position & (reader->ring_size - 1), size = reader->ring_size - start;
+
+    for (int block = 0; block < SPILL_BLOCKS; block++) {
+        struct extent spill = spills[block];
+        uint32_t into = position - spill.start;
+
+        if (spill.ring != ring || !spill.size || spill.size > reader->spill_block_size)
+            continue;
+        if (into < spill.size)
+            return (struct piece){ arena_spill_offset(reader->ring_size, block) + into,
+                                   spill.size - into };
+        size = MIN(size, spill.start - position);
+    }
+    return (struct piece){ ARENA_RINGS_OFFSET + (size_t)ring * reader->ring_size + start, size };
+}
+
+/* No record straddles the end of the ring or of a block, so the pieces join up. */
+static bool copy_records(const struct arena_reader *reader, char *out, uint32_t ring, uint32_t tail,
+                         uint32_t size)
+{
+    struct extent spills[SPILL_BLOCKS];
+
+    for (int block = 0; block < SPILL_BLOCKS; block++)
+        spills[block] = extent_unpack(reader->arena->spills[block]);
+    for (uint32_t done = 0; done < size;) {
+        struct piece piece = piece_at(reader, spills, ring, tail + done);
+        uint32_t part = MIN(piece.size, size - done);
+
+        if (!copy_out(reader, out + done, part, piece.offset))
+            return false;
+        done += part;
+    }
+    return true;
+}
+
 static struct segment *copy_segment(const struct arena_reader *reader, uint32_t ring, uint32_t tail,
                                     uint32_t size)
 {
-    size_t base = ARENA_RINGS_OFFSET + (size_t)ring * reader->ring_size;
-    uint32_t start = tail & (reader->ring_size - 1), first = MIN(size, reader->ring_size - start);
     AUTO_FREE struct segment *segment = malloc(sizeof(*segment) + size);
 
-    if (!segment || !copy_out(reader, segment->bytes, first, base + start) ||
-        !copy_out(reader, segment->bytes + first, size - first, base))
+    if (!segment || !copy_records(reader, segment->bytes, ring, tail, size))
         return NULL;
     segment->ring = ring;
     segment->tid = reader->tids[ring];
@@ -154,7 +198,8 @@ int arena_reader_drain(struct arena_reader *reader, uint32_t ring, struct segmen
 
     if (published == reader->taken[ring])
         return 0;
-    if (size > reader->ring_size || size % RECORD_ALIGN || events > size / SMALLEST_EVENT)
+    if (size > reader->ring_size + SPILL_BLOCKS * reader->spill_block_size || size % RECORD_ALIGN ||
+        events > size / SMALLEST_EVENT)
         return -EBADMSG;
     if (ret) {
         *ret = copy_segment(reader, ring, tail, size);

@@ -264,6 +264,10 @@ def agent_thread(pid):
     return next((task for task in tasks if (task / "comm").read_text() == "npuprof\n"), None)
 
 
+def has_sampler(pid):
+    return "npuprof-stacks" in Path(f"/proc/{pid}/maps").read_text()
+
+
 def sleeps_without_a_timeout(task):
     call = (task / "syscall").read_text().split()  # ppoll's third argument
     return len(call) > 4 and call[2:4] == ["0x2", "0x0"]
@@ -287,12 +291,12 @@ def test_the_rate_is_the_windows_or_the_settings(start_daemon, start_agent, conf
     if hz:
         wait_for_samples(daemon, "<module>")
     else:
-        wait_until(lambda: sleeps_without_a_timeout(task))
+        wait_until(lambda: not has_sampler(agent.pid))
 
     assert (daemon.stop()["receipt"]["stacks"] or {}).get("hz") == hz
     if "recorder" not in config:
         wait_until(lambda: sleeps_without_a_timeout(task))
-        assert "npuprof-stacks" not in Path(f"/proc/{agent.pid}/maps").read_text()
+        assert not has_sampler(agent.pid)
 
 
 def test_the_flag_and_the_engines_own_window_take_the_rate(daemon, agent):

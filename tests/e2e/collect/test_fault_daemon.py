@@ -1,9 +1,11 @@
 """The daemon is killed, stopped or frozen under a model that keeps serving."""
 
 import random
+import re
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 from faults import (
     EVENTS_PER_STEP,
@@ -141,9 +143,30 @@ def test_a_frozen_daemon_slows_nobody_and_every_drop_is_counted(daemon, start_ge
 
     receipt = receipt_of(summary, model.pid)
     assert receipt["produced"] == 100_001 * EVENTS_PER_STEP == model.counts["events"]
-    assert 0 < receipt["stored"] <= 2 * (64 << 10) // 24
+    assert 0 < receipt["stored"] <= (2 + 8) * (64 << 10) // 24  # with the spill blocks
     assert receipt["dropped_by_cause"] == {"ring_full": receipt["produced"] - receipt["stored"]}
     assert warnings_with(summary, f"pid {model.pid}", f"dropped {receipt['dropped']} of")
+
+
+def shared_mib(pid):
+    return int(re.search(r"RssShmem:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+def test_a_burst_of_a_million_needs_no_daemon_and_its_memory_goes_back(start_daemon, start_agent):
+    daemon = start_daemon(dcmi="none")
+    agent = start_agent(daemon)
+    daemon.start(stack_hz=0)
+    agent.wait_until_recording()
+    agent.run("def burst(count):\n  for _ in range(count):\n    with npuprof.span('s'): pass")
+    agent.run("burst(1000)")
+    quiet = shared_mib(agent.pid)
+    with frozen(daemon.process.pid):
+        agent.run("burst(1_000_000)")
+        assert quiet < 5 and shared_mib(agent.pid) > 20
+    wait_until(lambda: shared_mib(agent.pid) < quiet + 1.1, "all but one block to be given back")
+
+    assert assert_balanced(daemon.stop())["dropped"] == 0
+    assert daemon.sql("SELECT count(*) FROM span_rows") == [(1_001_000,)]
 
 
 def test_a_model_starts_and_ends_while_the_daemon_is_frozen(daemon, start_generator):
