@@ -1,6 +1,6 @@
 """Measures npuprof beside its peers, and prints a table in Markdown. See docs/performance.md.
 
-Exits with 1 if a "must reach" was missed or a row could not be measured.
+Exits with 1 unless each "must reach" was shown to hold.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from pathlib import Path
 from harness import ROOT
 from rig import Rig, UnavailableError, output
 from rows import DEFAULT_ROWS, ROWS
-from table import MISS, Line, render
+from table import CANNOT_TELL, MISS, Line, parse, render
 
 DOCUMENT = ROOT / "docs/performance.md"
 
@@ -29,13 +29,11 @@ def parse_arguments():
     )
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--quick", action="store_true", help="smaller jobs and fewer rounds")
-    mode.add_argument("--write", action="store_true", help="rewrite the document's table")
+    mode.add_argument("--write", action="store_true", help="replace those rows in the document")
     parser.add_argument("--build", type=Path, default=ROOT / "build", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"no row is called {min(unknown)}; there are: {', '.join(ROWS)}")
-    if arguments.write and arguments.rows not in ([], ["clock"]):
-        parser.error("--write takes a whole run, or the row clock alone")
     return arguments
 
 
@@ -62,12 +60,18 @@ def measure(rig, name):
     print(f"{time.monotonic() - start:.0f} s", file=sys.stderr)
 
 
-def rewrite(marker, text):
-    head, opening, rest = DOCUMENT.read_text().partition(f"<!-- {marker} -->\n")
-    _, closing, tail = rest.partition("<!-- end -->")
+def rewrite(document, heading, rows):
+    """Keeps the other rows, if they were measured on the same machine."""
+    head, opening, rest = document.read_text().partition("<!-- scripts/bench -->\n")
+    table, closing, tail = rest.partition("<!-- end -->")
     if not closing:
-        sys.exit(f"{DOCUMENT} must have the line <!-- {marker} -->, and later <!-- end -->")
-    DOCUMENT.write_text(f"{head}{opening}{text}\n{closing}{tail}")
+        sys.exit(f"{document} must have the line <!-- scripts/bench -->, and later <!-- end -->")
+    if table.startswith(heading):
+        rows = parse(table) | rows
+    elif not rows.keys() >= DEFAULT_ROWS.keys():
+        sys.exit(f"the table in {document} is another machine's: only a whole run can replace it")
+    table = render({name: rows[name] for name in ROWS if name in rows})
+    document.write_text(f"{head}{opening}{heading}{table}\n{closing}{tail}")
 
 
 def main():
@@ -76,14 +80,14 @@ def main():
     # Not in /tmp, which may be memory: sessions must pay for a disk.
     with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.build) as folder:
         rig = Rig(arguments.build.resolve(), Path(folder).resolve(), arguments.quick)
-        lines = [line for name in arguments.rows or DEFAULT_ROWS for line in measure(rig, name)]
+        rows = {name: list(measure(rig, name)) for name in arguments.rows or DEFAULT_ROWS}
 
-    command = " ".join(["scripts/bench", *["--quick"] * arguments.quick, *arguments.rows])
-    text = f"`{command}` on {hardware()}:\n\n{render(lines)}"
-    print(text)
+    heading = f"`scripts/bench{' --quick' * arguments.quick}` on {hardware()}:\n\n"
+    print(heading + render(rows))
     if arguments.write:
-        rewrite(command, text)
-    return int(any(MISS in line.verdict for line in lines))
+        rewrite(DOCUMENT, heading, rows)
+    verdicts = (line.verdict for lines in rows.values() for line in lines)
+    return int(any(text.startswith((MISS, CANNOT_TELL)) for text in verdicts))
 
 
 if __name__ == "__main__":

@@ -101,10 +101,36 @@ def cpu_seconds(pid):
     return sum(int(text.split()[0]) for text in times) / 1e9
 
 
+def thread_seconds(tid):
+    return int(Path(f"/proc/{tid}/task/{tid}/schedstat").read_text().split()[0]) / 1e9
+
+
 def memory_mib(pid, key):
     """VmRSS or VmHWM, its children's included. Pages that they share count for each."""
     lines = "".join(Path(f"/proc/{p}/status").read_text() for p in family(pid)).splitlines()
     return sum(int(line.split()[1]) for line in lines if line.startswith(f"{key}:")) / 1024
+
+
+def descendants(pid):
+    return [pid, *(each for child in family(pid)[1:] for each in descendants(child))]
+
+
+@contextlib.contextmanager
+def give_own_core(pid):
+    """As on a host with cores to spare: all else gets the others, and so does its agent."""
+    cores = os.sched_getaffinity(0)
+    own = {min(cores)}
+    if cores == own:
+        raise UnavailableError("it takes two cores")
+    for member in descendants(os.getpid()):
+        for thread in threads(member):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                is_own = member == pid and (thread / "comm").read_text() != "npuprof\n"
+                os.sched_setaffinity(int(thread.name), own if is_own else cores - own)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def confine_to_one_core(pid):

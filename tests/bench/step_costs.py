@@ -48,6 +48,14 @@ class Worker:
         self.sample_tokens(())
 
 
+def open_instant_device(library):
+    ctypes.CDLL(library)
+    torch_npu = sys.modules["torch_npu"] = ModuleType("torch_npu")
+    torch_npu.npu = Fields(Event=Event, Stream=object, get_device_name=lambda: "Ascend910B3")
+    device_events.open()
+    del sys.modules["torch_npu"]  # or a real engine would take it for its device
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("library", help="instant_events.c, as built")
@@ -55,11 +63,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=31)
     arguments = parser.parse_args()
 
-    ctypes.CDLL(arguments.library)
-    torch_npu = sys.modules["torch_npu"] = ModuleType("torch_npu")
-    torch_npu.npu = Fields(Event=Event, Stream=object, get_device_name=lambda: "Ascend910B3")
     npuprof.open("step-costs", ring_size=64 << 20)
-    device_events.open()
+    open_instant_device(arguments.library)
 
     plain, hooked = Worker(), Worker()
     hooks.install("vllm", "0.18.0", ())

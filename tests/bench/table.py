@@ -1,11 +1,14 @@
 """Figures, their verdicts, and the Markdown that shows them."""
 
 import math
+import re
 import statistics
 from dataclasses import dataclass, field
 
 NOISE = 1.25  # how much faster than the job a median may grow before it counts
 MISS = "**miss**"
+CANNOT_TELL = "**cannot tell**"
+TITLES = ("Row", "What", "Must reach", "Aim", "Usual size", "Ten times", "Peers", "Verdict")
 
 
 def number(value):
@@ -52,7 +55,7 @@ class Line:
     def __str__(self):
         peers = "; ".join(f"{name} {figure}" for name, figure in self.peers.items())
         cells = (self.what, self.must, self.aim, self.usual, self.tenfold, peers, self.verdict)
-        return "| " + " | ".join(str(cell) for cell in cells) + " |"
+        return " | ".join(str(cell) for cell in cells)
 
 
 def verdict(holds, reaches_aim=None):
@@ -61,27 +64,42 @@ def verdict(holds, reaches_aim=None):
     return {None: "holds", True: "aim reached", False: "holds; aim missed"}[reaches_aim]
 
 
-def grows_too_fast(usual, tenfold, growth):
-    allowed = usual.median * growth * NOISE
-    return tenfold.median > allowed and tenfold.spread[0] > usual.spread[1] * growth
+def verdict_of_interval(low, high, must, aim=None):
+    """Noise widens an interval, and so can only keep a cost from holding."""
+    if low <= must < high:
+        return CANNOT_TELL
+    return verdict(high <= must, high <= aim if aim else None)
+
+
+def growth_note(usual, tenfold, growth):
+    if tenfold.median <= usual.median * growth * NOISE:
+        return ""
+    is_sure = tenfold.spread[0] > usual.spread[1] * growth
+    return "**grows faster than the job**" if is_sure else "may grow faster than the job"
 
 
 def judged(what, usual, tenfold, must=None, aim=None, *, peers=None, growth=1, is_rate=False):
     """`growth` is 1 for a cost per item and 10 for a total. Of a rate, more is better."""
-
-    def reaches(target):
-        return usual.median >= target if is_rate else usual.median <= target
-
-    text = verdict(reaches(must), reaches(aim) if aim else None) if must else ""
-    ordered = (tenfold, usual) if is_rate else (usual, tenfold)
-    if grows_too_fast(*ordered, growth):
-        text += ("; " if text else "") + "**grows faster than the job**"
+    sign = -1 if is_rate else 1
+    low, high = sorted(sign * end for end in usual.spread)
+    notes = [verdict_of_interval(low, high, sign * must, aim and sign * aim)] if must else []
+    if tenfold:
+        notes.append(growth_note(*(usual, tenfold)[::sign], growth))
     must, aim = (f"{target:g} {usual.unit}" if target else "" for target in (must, aim))
-    return Line(what, must, aim, usual, tenfold, text, peers or {})
+    return Line(what, must, aim, usual, tenfold, "; ".join(filter(None, notes)), peers or {})
 
 
-def render(lines):
-    titles = ("What", "Must reach", "Aim", "Usual size", "Ten times", "Peers", "Verdict")
-    return "\n".join(
-        ["| " + " | ".join(titles) + " |", "|---" * len(titles) + "|", *map(str, lines)]
-    )
+def render(rows):
+    """Takes each row's lines by its name, which only the first of them shows."""
+    table = ["| " + " | ".join(TITLES) + " |", "|---" * len(TITLES) + "|"]
+    for name, lines in rows.items():
+        table += (f"| {'' if i else f'`{name}`'} | {line} |" for i, line in enumerate(lines))
+    return "\n".join(table)
+
+
+def parse(table):
+    """The reverse of render(), with each line as text."""
+    rows = {}
+    for name, line in re.findall(r"^\| (?:`(.+?)`)? \| (.*) \|$", table, re.MULTILINE):
+        rows.setdefault(name or next(reversed(rows)), []).append(line)
+    return rows

@@ -24,6 +24,7 @@ DEFAULT_ROWS = {
     "step": agent.step,
     "mindie": agent.mindie,
     "vllm": serving.vllm,
+    "sglang": serving.sglang,
     "stacks": stacks.cost,
     "stacks-size": stacks.size,
     "throughput": recording.throughput,

@@ -111,7 +111,7 @@ def hour(rig):
     what = f"Stop after {rig.pick('an hour', 'a minute')}: {requests:,} requests, {series} series"
     yield judged(what, *figures(runs, "stop_s", "s"), 2, growth=10)
     usual, tenfold = figures(runs, "recording_mib", "MiB")
-    holds = max(usual.median, tenfold.median) <= MEMORY_MIB
+    holds = max(*usual.values, *tenfold.values) <= MEMORY_MIB
     what = "The daemon's peak memory while it records that"
     yield Line(what, f"{MEMORY_MIB} MiB", "", usual, tenfold, verdict(holds))
     yield judged("And with the summary", *figures(runs, "stopping_mib", "MiB"), growth=10)

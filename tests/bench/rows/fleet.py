@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import query, wait_until
 from rig import output
-from table import Figure, Line, judged, verdict
+from table import Figure, Line, judged
 
 from .control import REQUESTS_AN_HOUR, TOKENS, count_series, timed
 
@@ -42,8 +42,8 @@ def start(rig):
         runs = [capture(rig, daemons) for _ in range(rig.pick(7, 2))]
     spread, bound, error = (Figure(list(values), "ms") for values in zip(*runs))
     what = f"From the first to the last start of {count} daemons"
-    yield Line(what, "100 ms", "", spread, "", verdict(spread.median <= 100))
-    yield Line("The widest of their clock bounds", "1 ms", "", bound, "", verdict(bound.median < 1))
+    yield judged(what, spread, "", 100)
+    yield judged("The widest of their clock bounds", bound, "", 1)
     yield Line("The largest true error of their offsets", "", "", error, "", "")
 
 

@@ -5,19 +5,25 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
 from harness import Agent
-from rig import UnavailableError, output, threads
+from paired import PLANTED_PCT, judged_loss, losses, take_turns
+from rig import UnavailableError, give_own_core, output, thread_seconds, threads
 from table import Figure, Line, judged, verdict
 
 DEFAULT_HZ = 50
+MUST_PCT = 0.2
+PERIOD_S = 0.06
 SIZE_LIMIT_MB = 50
 
 # The speed of a virtual machine wanders by more than is to be measured. So the thread, 80 frames
 # deep, times each of many like pieces of work of some 20 µs: what they take beyond the usual one of
 # their millisecond was lost, to a pause, an interrupt or a cache line that another core had read.
+# A planted loss comes as a sampler's would: one pause in every 20 ms.
 WORK = """
     import statistics
 
@@ -25,22 +31,22 @@ WORK = """
         for i in range(400):
             abs(i)
 
-    def lost_share(seconds, depth=80):
+    def lost_share(seconds, planted=0, depth=80):
         if depth:
-            return lost_share(seconds, depth - 1)
+            return lost_share(seconds, planted, depth - 1)
         times = [time.perf_counter()]
+        pause_at = times[0] + 0.01
         while times[-1] < times[0] + seconds:
+            if times[-1] > pause_at:
+                pause_at += 0.02
+                while time.perf_counter() < times[-1] + 0.02 * planted:
+                    pass
             piece()
             times.append(time.perf_counter())
         pieces = [after - before for before, after in zip(times, times[1:])]
         runs = (pieces[i : i + 50] for i in range(0, len(pieces), 50))
         return 1 - sum(statistics.median(run) * len(run) for run in runs) / sum(pieces)
 """
-
-
-def sampler_seconds(pid):
-    [thread] = (t for t in threads(pid) if (t / "comm").read_text() == "npuprof\n")
-    return int((thread / "schedstat").read_text().split()[0]) / 1e9
 
 
 @contextlib.contextmanager
@@ -62,45 +68,40 @@ def py_spy(pid, options, folder):
 
 
 def cost(rig):
-    """Each contender works in a window, and is charged what it loses beyond one without stacks."""
-    seconds = rig.pick(0.3, 0.05)
+    """Every arm works in a window, and "off" is one without stacks."""
+    used = defaultdict(list)
 
-    def measure(hz, spy_options=None):
+    def period(hz=0, planted_pct=0, spy_options=None):
         spy = contextlib.nullcontext()
         if spy_options is not None:
             spy = py_spy(agent.pid, spy_options, daemon.folder)
         daemon.start(stack_hz=hz)
         with spy:
-            agent.run("lost_share(0.04)")  # the first sample allocates
-            before = sampler_seconds(agent.pid)
-            lost, wall = agent.run(
-                f"t = time.time(); result = lost_share({seconds}), time.time() - t"
-            )
-            used = sampler_seconds(agent.pid) - before
+            agent.run(f"lost_share({2 / DEFAULT_HZ})")  # the first sample allocates
+            start, before = time.monotonic(), thread_seconds(sampler)
+            lost = agent.run(f"result = lost_share({PERIOD_S}, {planted_pct / 100})")
+            used[hz].append(100 * (thread_seconds(sampler) - before) / (time.monotonic() - start))
         daemon.stop()
-        return 100 * lost, 100 * used / wall
+        daemon.ok("DELETE", "/sessions/latest")
+        return 100 * lost
 
+    arms = {"off": period, "on": partial(period, DEFAULT_HZ), "control": period}
+    arms["planted"] = partial(period, planted_pct=PLANTED_PCT)
+    peers = {"off": period, "tenfold": partial(period, 10 * DEFAULT_HZ)}
+    peers["py-spy"] = partial(period, spy_options=[])
+    peers["py-spy --nonblocking"] = partial(period, spy_options=["--nonblocking"])
     with rig.daemon(dcmi="none") as daemon, contextlib.closing(Agent(daemon)) as agent:
         daemon.wait_for_agents(1)
         agent.run(WORK)
-        contenders = {
-            "none": partial(measure, 0),
-            "usual": partial(measure, DEFAULT_HZ),
-            "tenfold": partial(measure, 10 * DEFAULT_HZ),
-            "py-spy": partial(measure, 0, []),
-            "py-spy --nonblocking": partial(measure, 0, ["--nonblocking"]),
-        }
-        results = rig.interleave(contenders, rounds=15)
+        [sampler] = (t.name for t in threads(agent.pid) if (t / "comm").read_text() == "npuprof\n")
+        with give_own_core(agent.pid):
+            costs = take_turns(arms, rig.pick(30, 0))
+            others = losses(take_turns(peers, rig.pick(15, 0)))
 
-    floor = Figure([lost for lost, _ in results.pop("none")], "%").median
-    losses = {name: Figure([lost - floor for lost, _ in rs], "%") for name, rs in results.items()}
-    usual, tenfold = losses.pop("usual"), losses.pop("tenfold")
     what = f"Time that a thread loses to stack samples at {DEFAULT_HZ} Hz"
-    low, high = usual.spread
-    result = "cannot tell" if low <= 0.2 < high else verdict(high <= 0.2)
-    yield Line(what, "0.2 %", "", usual, tenfold, result, losses)
-    used = (Figure([used for _, used in results[name]], "%") for name in ("usual", "tenfold"))
-    yield judged("The sampler's own share of a core", *used, growth=10)
+    yield judged_loss(what, costs, MUST_PCT, tenfold=others.pop("tenfold"), peers=others)
+    shares = (Figure(used[hz], "%") for hz in (DEFAULT_HZ, 10 * DEFAULT_HZ))
+    yield judged("The sampler's own share of a core", *shares, growth=10)
 
 
 def stored_mb(rig, seconds):

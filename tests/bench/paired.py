@@ -1,0 +1,70 @@
+"""Resolves a loss that is far smaller than the drift of a virtual machine's speed.
+
+Each round has one short period of every arm, in a random order. An arm's loss is what its period
+cost beyond the round's period of "off". Two arms test the method itself: "control" is off too, and
+"planted" loses a known share.
+"""
+
+import itertools
+import math
+import random
+import statistics
+import time
+from dataclasses import dataclass
+
+from table import CANNOT_TELL, Line, verdict_of_interval
+
+PLANTED_PCT = 1
+ROUNDS_MIN = 6  # fewer give no 95 % interval
+
+
+def take_turns(arms, seconds):
+    """Calls each function once a round, and gathers the results by name."""
+    results, deadline = {name: [] for name in arms}, time.monotonic() + seconds
+    while time.monotonic() < deadline or len(results["off"]) < ROUNDS_MIN:
+        for name in random.sample(list(arms), len(arms)):
+            results[name].append(arms[name]())
+    return results
+
+
+@dataclass
+class Loss:
+    """In per cent, with its 95 % interval."""
+
+    estimate: float
+    low: float
+    high: float
+    note: str = ""
+
+    def __str__(self):
+        note = self.note and f", {self.note}"
+        return f"{self.estimate:.2f} % ({self.low:.2f} to {self.high:.2f}){note}"
+
+
+def loss(costs, baselines):
+    """By Hodges and Lehmann, with Wilcoxon's interval: the noise has long tails."""
+    differences = [cost - baseline for cost, baseline in zip(costs, baselines)]
+    means = sorted((a + b) / 2 for a, b in itertools.combinations_with_replacement(differences, 2))
+    count = len(differences)
+    deviation = math.sqrt(count * (count + 1) * (2 * count + 1) / 24)
+    outside = max(math.floor(len(means) / 2 - 1.96 * deviation - 0.5), 0)
+    return Loss(statistics.median(means), means[outside], means[-1 - outside])
+
+
+def losses(costs):
+    """Of each arm but "off", from the costs of their periods in per cent."""
+    return {name: loss(values, costs["off"]) for name, values in costs.items() if name != "off"}
+
+
+def judged_loss(what, costs, must, aim=None, tenfold="", peers=None):
+    """The arm "on" is judged only if both tests came out right, to within half of the limit."""
+    others = losses(costs)
+    on, control, planted = others.pop("on"), others["control"], others["planted"]
+    is_sound = max(abs(control.estimate), abs(planted.estimate - PLANTED_PCT)) < must / 2
+    text = CANNOT_TELL
+    if is_sound and planted.low > must:
+        text = verdict_of_interval(on.low, on.high, must, aim)
+    on.note = f"{len(costs['on'])} rounds"
+    return Line(
+        what, f"{must} %", f"{aim} %" if aim else "", on, tenfold, text, others | (peers or {})
+    )
