@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/language/pattern.h"
 #include "base/text.h"
 
 #define SENTENCE_SIZE 1024
@@ -19,6 +20,27 @@ static size_t print_start(char text[static SENTENCE_SIZE], const char *format, s
     text_vprint(text, SENTENCE_SIZE, start, copy);
     va_end(copy);
     return strlen(text);
+}
+
+/* The parts of a sentence that SQL or other code has finished. NULL if they are not known. */
+static json_t *recognise(const char *text)
+{
+    struct strview sentence = strview_of(text);
+    struct pattern_match match;
+
+    sentence.size -= strview_ends(sentence, ".");
+    if (!pattern_find(&match, catalogue_phrases, sentence))
+        return NULL;
+
+    json_auto_t *values = json_array();
+    for (size_t i = 0; i < match.count; i++)
+        if (json_array_append_new(values,
+                                  json_stringn(match.values[i].bytes, match.values[i].size)))
+            return NULL;
+
+    AUTO_FREE char *template = pattern_fill(match.entry, "{}", "{}");
+    return json_pack("{s:s, s:s+, s:O}", "text", text, "template", template, text + sentence.size,
+                     "values", values);
 }
 
 /* A value is what its conversion adds to the text, so its type need not be known here. */
@@ -44,8 +66,9 @@ json_t *sentence_vnew(const char *format, va_list arguments)
     }
     *end = '\0';
     print_start(text, format, strlen(format), arguments);
-    return json_pack("{s:o, s:s, s:O}", "text", json_text_or_null(text), "template", template,
-                     "values", values);
+    return (text_equal(format, "%s") ? recognise(text) : NULL)
+               ?: json_pack("{s:o, s:s, s:O}", "text", json_text_or_null(text), "template",
+                            template, "values", values);
 }
 
 json_t *sentence_new(const char *format, ...)

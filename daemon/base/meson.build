@@ -1,4 +1,5 @@
 embed = find_program('embed.py')
+compile_catalogue = find_program('language/catalogue.py')
 
 base_needs = [declare_dependency(include_directories: daemon_includes),
   jansson, libcsv, libm, libsystemd, threads, utf8proc, yajl, zlib]
@@ -24,6 +25,10 @@ base = declare_dependency(
     'config/access.c',
     'config/config.c',
     'config/endpoint.c',
+    'language/pattern.c',
+    'language/translate.c',
+    custom_target('catalogue', input: 'language/zh_CN.po', output: 'catalogue.c',
+      command: [compile_catalogue, '@INPUT@', '@OUTPUT@'], depend_files: 'language/catalogue.py'),
     'parse/input.c',
     'parse/json_lexer.c',
     'parse/json_walk.c',

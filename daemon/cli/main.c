@@ -9,20 +9,24 @@
 #include "cli/remote/client.h"
 #include "cli/spelling.h"
 #include "cli/verbs.h"
+#include "cli/views/language.h"
 #include "cli/views/terminal.h"
 
 static void print_overview(FILE *out)
 {
-    fputs("Usage: npuprof VERB [OPTION...]\n\nProfiles LLM serving on Ascend NPU nodes.\n\n", out);
+    say(out, "Usage: npuprof VERB [OPTION...]");
+    fputc('\n', out);
+    say(out, "Profiles LLM serving on Ascend NPU nodes.");
+    fputc('\n', out);
     for (size_t i = 0; verbs[i]; i++)
-        fprintf(out, "  %-10s %s\n", verbs[i]->name, verbs[i]->summary);
-    fputs("\n"
-          "'npuprof VERB --help' describes a verb. 'npuprof --version' prints the version.\n"
-          "A SESSION is an id, a name, 'latest', or the path of a session file, which needs no "
-          "daemon.\n"
-          "NPUPROF_URL names the daemon (" CLIENT_DEFAULT_URL "), NPUPROF_TOKEN its token.\n"
-          "Exit status: 0 done, 1 failed, 2 wrong usage, 3 inconclusive.\n",
-          out);
+        fprintf(out, "  %-10s %s\n", verbs[i]->name, PHRASE(verbs[i]->summary));
+    fputc('\n', out);
+    say(out, "'npuprof VERB --help' describes a verb. 'npuprof --version' prints the version.");
+    say(out, "A SESSION is an id, a name, 'latest', or the path of a session file, which needs no "
+             "daemon.");
+    say(out, "NPUPROF_URL names the daemon (" CLIENT_DEFAULT_URL "), NPUPROF_TOKEN its token.");
+    say(out, "--lang zh or --lang en chooses the language; by default the locale does.");
+    say(out, "Exit status: 0 done, 1 failed, 2 wrong usage, 3 inconclusive.");
 }
 
 static int report(const struct verb *verb, const struct invocation *call, const struct error *error)
@@ -33,7 +37,7 @@ static int report(const struct verb *verb, const struct invocation *call, const 
 
     terminal_error(error);
     if (is_usage)
-        fprintf(stderr, "Try 'npuprof %s --help'.\n", verb->name);
+        say(stderr, "Try 'npuprof %s --help'.", verb->name);
     if (call->wants_json) {
         json_auto_t *reply = json_pack("{s:o}", "error", json_of_error(error));
         terminal_json(reply);
@@ -58,6 +62,9 @@ static int run_verb(const struct verb *verb, char **arguments)
 /* For the completion scripts and the build, and no part of the interface. */
 static bool run_internal(char **arguments)
 {
+    if (!text_after(arguments[0], "__"))
+        return false;
+    language_choose("en"); /* whatever the locale of the build */
     if (text_equal(arguments[0], "__complete"))
         complete(arguments + 1);
     else if (text_equal(arguments[0], "__manual"))
@@ -85,6 +92,19 @@ static int no_such_verb(const char *word)
     return EXIT_USAGE;
 }
 
+/* --lang may also come before the verb. Returns the arguments that follow it. */
+static char **take_language(char **arguments)
+{
+    const char *attached = arguments[0] ? text_after(arguments[0], "--lang=") : NULL;
+
+    if (attached && language_choose(attached))
+        return arguments + 1;
+    if (arguments[0] && text_equal(arguments[0], "--lang") && arguments[1] &&
+        language_choose(arguments[1]))
+        return arguments + 2;
+    return arguments;
+}
+
 static int dispatch(char **arguments)
 {
     if (!arguments[0]) {
@@ -99,14 +119,16 @@ static int dispatch(char **arguments)
     }
 
     bool wants_help = options_is_help(arguments[0]) || text_equal(arguments[0], "help");
-    if (wants_help && !arguments[1]) {
+    if (wants_help)
+        arguments = take_language(arguments + 1);
+    if (wants_help && !arguments[0]) {
         print_overview(stdout);
         return EXIT_SUCCESS;
     }
 
-    const struct verb *verb = verbs_find(arguments[wants_help]);
+    const struct verb *verb = verbs_find(arguments[0]);
     if (!verb)
-        return no_such_verb(arguments[wants_help]);
+        return no_such_verb(arguments[0]);
     if (!wants_help)
         return run_verb(verb, arguments + 1);
     options_print_help(verb);
@@ -121,8 +143,9 @@ int main(int argc, char **argv)
 {
     /* A file-size limit is a write error like any other. A handler is not inherited by `run`'s. */
     signal(SIGXFSZ, do_nothing);
+    language_choose_by_environment();
 
-    int status = dispatch(argv + (argc > 0));
+    int status = dispatch(take_language(argv + (argc > 0)));
     if (fflush(stdout) != 0 || ferror(stdout)) {
         say(stderr, "npuprof: cannot write the output: %m");
         return status ?: EXIT_FAILURE;

@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "cli/spelling.h"
+#include "cli/views/language.h"
 #include "cli/views/terminal.h"
 
 #define NAME_SIZE 64
@@ -16,6 +17,7 @@
 
 static const struct param common_options[] = {
     { "json", PARAM_BOOLEAN, .help = "Print the result as JSON" },
+    { "lang", PARAM_CHOICE, .choices = language_names, .help = "The language of the text" },
     { 0 },
 };
 
@@ -149,16 +151,16 @@ int options_parse(const struct verb *verb, char **arguments, struct invocation *
             are_options_over = true;
         } else if (options_is_help(*arguments)) {
             call->wants_help = true;
-            return 0;
         } else {
             taken = parse_option(verb, arguments, call->options, error);
         }
         if (taken < 0)
-            return taken;
+            return call->wants_help ? 0 : taken;
         call->wants_json = params_flag(call->options, "json", false);
+        language_choose(params_text(call->options, "lang", ""));
     }
     call->operands[call->operand_count] = NULL;
-    return check_operands(verb, call, error);
+    return call->wants_help ? 0 : check_operands(verb, call, error);
 }
 
 json_t *options_of(const struct invocation *call, const struct param *table)
@@ -177,7 +179,8 @@ const struct param *options_awaiting_value(const struct verb *verb, const char *
     return param && param->type != PARAM_BOOLEAN ? param : NULL;
 }
 
-static void describe_option(const struct param *param, struct option_text *option)
+static void describe_option(const struct param *param, const char *words,
+                            struct option_text *option)
 {
     static const char *const placeholders[] = {
         [PARAM_TEXT] = " TEXT", [PARAM_CHOICE] = " WORD", [PARAM_BOOLEAN] = "",
@@ -185,7 +188,7 @@ static void describe_option(const struct param *param, struct option_text *optio
         [PARAM_SIZE] = " SIZE", [PARAM_LIST] = " A,B",    [PARAM_PAIRS] = " KEY=VALUE",
     };
     char *help = option->help;
-    size_t size = sizeof(option->help), used = snprintf(help, size, "%s", param->help ?: "");
+    size_t size = sizeof(option->help), used = snprintf(help, size, "%s", words ?: "");
 
     snprintf(option->name, sizeof(option->name), "--%s", param->name);
     replace(option->name, '_', '-');
@@ -210,7 +213,9 @@ void options_visit(const struct verb *verb, void (*visit)(const struct option_te
 
             if (table_with(verb, param->name) != table)
                 continue;
-            describe_option(param, &option);
+
+            AUTO_FREE char *words = language_text(param->help ?: "");
+            describe_option(param, words, &option);
             visit(&option);
         }
     }
@@ -226,13 +231,17 @@ static void print_option(const struct option_text *option)
         width = 0;
     }
     printf("%*s", HELP_INDENT - width, "");
-    terminal_wrap(option->help, HELP_INDENT);
+    terminal_wrap_untranslated(option->help, HELP_INDENT);
 }
 
 void options_print_help(const struct verb *verb)
 {
-    printf("Usage: npuprof %s [OPTION...]%s%s\n\n%s.\n", verb->name, verb->operands ? " " : "",
-           verb->operands ?: "", verb->summary);
+    AUTO_FREE char *summary = text_format("%s.", verb->summary);
+
+    say(stdout, "Usage: npuprof %s [OPTION...]%s%s", verb->name, verb->operands ? " " : "",
+        verb->operands ?: "");
+    putchar('\n');
+    terminal_wrap(summary ?: "", 0);
     if (verb->details)
         terminal_wrap(verb->details, 0);
     putchar('\n');

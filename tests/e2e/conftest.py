@@ -11,6 +11,7 @@ from faults import Generator
 from harness import ROOT, Agent, Daemon
 
 pytest_plugins = ["browser", "command"]
+os.environ["LANGUAGE"] = "en"  # whatever the developer's locale
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 unit_suites = {
   'access': [server],
   'alignment': [importers],
+  'catalogue': [base],
   'container': [base],
   'device_clock': [base],
   'lanes': [output],

@@ -63,9 +63,13 @@ def read(path: Path) -> list[Entry]:
 
 
 def patterns(entries: list[Entry], context: str) -> list[tuple[str, str]]:
-    """In the order in which they are tried: the most specific first, and joints as listed."""
+    """In the order in which they are tried. That of joints is the file's."""
+
+    def vagueness(pair: tuple[str, str]) -> tuple[bool, int]:
+        return pair[0].startswith("\1"), -len(pair[0])
+
     pairs = [(it.pattern(), it.translation) for it in entries if it.context == context]
-    return pairs if context == "joint" else sorted(pairs, key=lambda pair: -len(pair[0]))
+    return pairs if context == "joint" else sorted(pairs, key=vagueness)
 
 
 def as_c(entries: list[Entry]) -> str:
@@ -85,7 +89,7 @@ def as_javascript(entries: list[Entry]) -> str:
         return {source.startswith("daemon/cli/") for source in entry.sources} == {True}
 
     entries = [it for it in entries if not is_only_the_commands(it)]
-    tables = {name: patterns(entries, name) for name in ("joint", "page", "field")}
+    tables = {name: patterns(entries, name) for name in ("joint", "page")}
     text = json.dumps({"phrase": patterns(entries, ""), **tables}, ensure_ascii=False)
     return "const CATALOGUE = " + text.replace("<", "\\u003c") + ";\n"
 

@@ -7,6 +7,7 @@
 #include "cli/files/source.h"
 #include "cli/remote/client.h"
 #include "cli/verbs.h"
+#include "cli/views/language.h"
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
 
@@ -93,9 +94,11 @@ static void cell_growth(const json_t *value, char cell[static CELL_SIZE])
 static void cell_interval(const json_t *row, char cell[static CELL_SIZE])
 {
     const json_t *low = json_at(row, "low_pct"), *high = json_at(row, "high_pct");
+    char english[CELL_SIZE];
 
-    snprintf(cell, CELL_SIZE, low && high ? "%+.1f to %+.1f %%" : "-", json_number_value(low),
-             json_number_value(high));
+    snprintf(english, sizeof(english), low && high ? "%+.1f to %+.1f %%" : "-",
+             json_number_value(low), json_number_value(high));
+    snprintf(cell, CELL_SIZE, "%s", PHRASE(english));
 }
 
 // clang-format off
@@ -194,7 +197,7 @@ static void print_markdown_table(const struct column *columns, const json_t *row
     size_t i;
 
     for (const struct column *column = columns; column->title; column++)
-        printf("| %s ", column->title);
+        printf("| %s ", PHRASE(column->title));
     puts("|");
     for (const struct column *column = columns; column->title; column++)
         fputs("|---", stdout);
@@ -202,7 +205,7 @@ static void print_markdown_table(const struct column *columns, const json_t *row
     json_array_foreach (rows, i, row) {
         for (const struct column *column = columns; column->title; column++) {
             fputs("| ", stdout);
-            put_markdown(CELL(row, column->path, column->format));
+            put_markdown(column_cell(column, row, (char[CELL_SIZE]){ 0 }));
             putchar(' ');
         }
         puts("|");
@@ -215,11 +218,13 @@ static void print_markdown(const json_t *comparison)
     const json_t *warning;
     size_t i;
 
-    printf("### npuprof: B against A%s%s\n\n%s\n\nRuns: %zu of A, %zu of B.\n\n",
-           json_at(comparison, "result") ? ": " : "",
-           json_string_value(json_at(comparison, "result")) ?: "",
-           json_string_value(json_at(comparison, "conclusion")),
-           json_array_size(json_at(comparison, "a")), json_array_size(json_at(comparison, "b")));
+    AUTO_FREE char *conclusion = language_text(json_text_at(comparison, "conclusion"));
+    printf("### npuprof: %s%s%s\n\n%s\n\n", PHRASE("B against A"),
+           json_at(comparison, "result") ? ": " : "", PHRASE(json_text_at(comparison, "result")),
+           conclusion ?: "");
+    say(stdout, "Runs: %zu of A, %zu of B.", json_array_size(json_at(comparison, "a")),
+        json_array_size(json_at(comparison, "b")));
+    putchar('\n');
     for (size_t n = 0; n < LENGTH(sections); n++) {
         size_t section = (n + LENGTH(sections) - 1) % LENGTH(sections); /* the gates first */
         json_auto_t *rows = rows_to_print(&sections[section], comparison);
@@ -228,8 +233,10 @@ static void print_markdown(const json_t *comparison)
             print_markdown_table(sections[section].columns, rows);
     }
     json_array_foreach (json_at(comparison, "warnings"), i, warning) {
+        AUTO_FREE char *text = language_text(json_string_value(warning));
+
         fputs("- ", stdout);
-        put_markdown(json_string_value(warning));
+        put_markdown(text ?: "");
         putchar('\n');
     }
 }

@@ -11,6 +11,7 @@
 #include "proto/clock.h"
 
 #define PATIENCE_NS (5 * NS_PER_S)
+#define CHECK_COLUMN 9
 #define MESSAGE_COLUMN 24
 
 static const struct param options[] = {
@@ -37,8 +38,8 @@ static void print_finding(const json_t *finding)
 {
     const char *remedy = params_text(finding, "remedy", NULL);
 
-    printf("%-9s%-*s", params_text(finding, "status", ""), MESSAGE_COLUMN - 9,
-           params_text(finding, "check", ""));
+    terminal_label(params_text(finding, "status", ""), CHECK_COLUMN);
+    terminal_label(params_text(finding, "check", ""), MESSAGE_COLUMN - CHECK_COLUMN);
     terminal_wrap(params_text(finding, "message", ""), MESSAGE_COLUMN);
     if (remedy)
         say(stdout, "%*s$ %s", MESSAGE_COLUMN, "", remedy);

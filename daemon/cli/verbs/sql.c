@@ -183,7 +183,7 @@ static int list_views(struct session *session, bool wants_json, struct error *er
     }
     json_array_foreach (views, i, view) {
         say(stdout, "%s", CELL(view, "name", NULL));
-        terminal_wrap(CELL(view, "columns", NULL), printf("    "));
+        terminal_wrap_untranslated(CELL(view, "columns", NULL), printf("    "));
     }
     return 0;
 }

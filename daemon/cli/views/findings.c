@@ -13,8 +13,7 @@
 
 static void print_paragraph(const char *lead, const char *text)
 {
-    printf("%-*s", INDENT, lead);
-    terminal_wrap(text ?: "", INDENT);
+    terminal_wrap(text ?: "", terminal_label(lead, INDENT));
 }
 
 static void print_cost(const json_t *finding, const json_t *session)
@@ -67,7 +66,7 @@ static void print_details(const json_t *finding)
     stacks_print_briefly(json_at(evidence, "stacks"), INDENT);
     json_array_foreach (json_at(evidence, "effects"), i, value)
         print_paragraph("  Effect", json_string_value(json_at(value, "title")));
-    print_paragraph("  Evidence", line);
+    terminal_wrap_untranslated(line ?: "", terminal_label("  Evidence", INDENT));
     putchar('\n');
 }
 
@@ -214,11 +213,13 @@ static void print_checks(const json_t *diagnosis)
 {
     size_t unchecked = json_array_size(json_at(diagnosis, "not_checked"));
     const char *next = json_string_value(json_at(diagnosis, "record_next"));
+    size_t all = unchecked + json_array_size(json_at(diagnosis, "checked"));
 
-    if (unchecked > 0)
-        say(stdout, "%-*s%zu of %zu rules (--json says why)%s%s.", INDENT, "Not checked", unchecked,
-            unchecked + json_array_size(json_at(diagnosis, "checked")),
-            next ? "; next, record " : "", next ?: "");
+    if (unchecked > 0 && next)
+        say(stdout, "Not checked %zu of %zu rules (--json says why); next, record %s.", unchecked,
+            all, next);
+    else if (unchecked > 0)
+        say(stdout, "Not checked %zu of %zu rules (--json says why).", unchecked, all);
 }
 
 void diagnosis_print(const json_t *diagnosis, const json_t *session)

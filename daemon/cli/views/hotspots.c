@@ -55,7 +55,8 @@ static void print_side(const char *lead, const json_t *side)
 {
     size_t processes = json_array_size(json_at(side, "processes"));
 
-    say(stdout, "%-12s%.1f s in %zu process%s and %.0f steps, besides %.1f s of idle waiting", lead,
+    terminal_label(lead, LABEL_WIDTH);
+    say(stdout, "%.1f s in %zu process%s and %.0f steps, besides %.1f s of idle waiting",
         number_at(side, "time_ms") / 1000, processes, processes == 1 ? "" : "es",
         number_at(side, "steps"), number_at(side, "idle_ms") / 1000);
     if (number_at(side, "lost_share") >= LOST_SHARE_WORTH_A_WARNING)
@@ -76,7 +77,7 @@ void hotspots_print(const json_t *hotspots)
     print_side("Sampled", hotspots);
     if (baseline) {
         print_side("Baseline", baseline);
-        say(stdout, "%-12sin ms a %s, the largest first", "Changes",
+        say(stdout, "Changes     in ms a %s, the largest first",
             text_equal(CELL(hotspots, "change_unit", NULL), "ms_per_s") ? "second" : "step");
     }
     if (json_array_size(functions) == 0)

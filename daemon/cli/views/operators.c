@@ -62,7 +62,7 @@ static const struct column steps[] = {
     OPTIONAL("PREPARING", "preparing_us"),
     { 0 },
 };
-static const struct column models[] = { { "MODEL", "model" }, SHARE, { 0 } };
+static const struct column models[] = { { "MODEL ID", "model" }, SHARE, { 0 } };
 static const struct column units[] = { { "UNIT", "unit" }, SHARE, { 0 } };
 static const struct column types[] = {
     { "OPERATOR TYPE", "type" }, OPTIONAL("CORE", "core"), SPREAD, { 0 }

@@ -21,17 +21,19 @@ static const struct {
 static void print_basis(const json_t *plan)
 {
     const json_t *basis = json_at(plan, "basis");
-    char text[PARAGRAPH_SIZE] = "";
+    char text[PARAGRAPH_SIZE] = "", pace[CELL_SIZE] = "as they arrived";
 
-    text_append(text, sizeof(text), "", "Replayed %s requests of %s", CELL(basis, "requests", NULL),
-                CELL(plan, "instance", NULL));
-    if (json_at(plan, "phase"))
-        text_append(text, sizeof(text), " ", "in phase '%s'", CELL(plan, "phase", NULL));
     if (json_at(basis, "concurrency"))
-        text_append(text, sizeof(text), ", ", "%s at a time", CELL(basis, "concurrency", NULL));
+        snprintf(pace, sizeof(pace), "%.40s at a time", CELL(basis, "concurrency", NULL));
+    if (json_at(plan, "phase"))
+        text_append(text, sizeof(text), "",
+                    "Replayed %s requests of %s in phase '%s', %s, through %s.",
+                    CELL(basis, "requests", NULL), CELL(plan, "instance", NULL),
+                    CELL(plan, "phase", NULL), pace, CELL(basis, "scheduler", NULL));
     else
-        text_append(text, sizeof(text), ", ", "as they arrived");
-    text_append(text, sizeof(text), ", ", "through %s.", CELL(basis, "scheduler", NULL));
+        text_append(text, sizeof(text), "", "Replayed %s requests of %s, %s, through %s.",
+                    CELL(basis, "requests", NULL), CELL(plan, "instance", NULL), pace,
+                    CELL(basis, "scheduler", NULL));
     if (json_at(basis, "same_steps"))
         text_append(text, sizeof(text), " ",
                     "Given the real times, that model forms %s of the real batches.",
@@ -114,7 +116,8 @@ static void print_curve(const json_t *capacity)
 static void print_optimized(const json_t *optimized)
 {
     if (!json_object_size(json_at(optimized, "settings"))) {
-        puts("\nNo change of the scheduler's limits raises the capacity.");
+        putchar('\n');
+        say(stdout, "No change of the scheduler's limits raises the capacity.");
         return;
     }
     print_capacity("With the settings below, the capacity", json_at(optimized, "capacity"));
@@ -125,8 +128,8 @@ static void print_note(const char *lead, const json_t *note)
 {
     if (!note)
         return;
-    printf("\n%s", lead);
-    terminal_wrap(json_string_value(note) ?: "", (int)strlen(lead));
+    putchar('\n');
+    terminal_wrap(json_string_value(note) ?: "", terminal_label(lead, (int)strlen(lead)));
 }
 
 void plan_print(const json_t *plan)

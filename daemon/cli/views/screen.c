@@ -6,6 +6,7 @@
 #include <termios.h>
 
 #include "base/text.h"
+#include "cli/views/language.h"
 #include "cli/views/terminal.h"
 
 /* The alternate screen, with no cursor; and back. */
@@ -127,7 +128,7 @@ void screen_draw(void (*print)(const json_t *value), const json_t *value)
     snprintf(notice, sizeof(notice), "... and %d more lines", lines - rows + 1);
     fputs(HOME, stdout);
     for (int row = 1; row <= lines && row <= rows; row++) {
-        const char *line = row == rows && lines > rows ? notice : strsep(&rest, "\n");
+        const char *line = row == rows && lines > rows ? PHRASE(notice) : strsep(&rest, "\n");
 
         printf(ERASE_LINE "%.*s%s", (int)terminal_fit(line, columns), line, row < rows ? "\n" : "");
     }

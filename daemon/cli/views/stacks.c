@@ -5,6 +5,7 @@
 
 #include "analysis/stacks/groups.h"
 #include "base/text.h"
+#include "cli/views/language.h"
 #include "cli/views/table.h"
 #include "cli/views/terminal.h"
 
@@ -35,7 +36,7 @@ static void append_states(char *line, size_t size, const json_t *threads)
 
         if (!state || json_object_get(seen, state))
             continue;
-        text_append(line, size, json_object_size(seen) ? " or " : ": ", "%s", state_phrase(state));
+        text_append(line, size, " or ", "%s", state_phrase(state));
         json_object_set_new(seen, state, json_null());
     }
 }
@@ -43,19 +44,23 @@ static void append_states(char *line, size_t size, const json_t *threads)
 static void print_heading(const json_t *group, int indent)
 {
     const json_t *threads = json_at(group, "threads"), *first = json_array_get(threads, 0);
-    char name[STACK_GROUP_NAME_SIZE], line[4 * CELL_SIZE] = "";
+    char name[STACK_GROUP_NAME_SIZE], who[CELL_SIZE] = "", states[CELL_SIZE] = "";
+    char line[4 * CELL_SIZE] = "";
 
-    stack_group_name(group, name);
-    name[0] = (char)toupper((unsigned char)name[0]);
-    text_append(line, sizeof(line), "", "%s", name);
+    text_append(who, sizeof(who), "", "%s", stack_group_name(group, name));
     if (json_at(first, "instance") && indent == 0)
-        text_append(line, sizeof(line), " of ", "%s", CELL(first, "instance", NULL));
+        text_append(who, sizeof(who), " of ", "%s", CELL(first, "instance", NULL));
+    text_append(line, sizeof(line), "", "%s", PHRASE(who));
+    line[0] = (char)toupper((unsigned char)line[0]);
     if (json_array_size(threads) == 1 && json_at(first, "pid"))
         text_append(line, sizeof(line), " ", "(pid %.0f)", number_at(first, "pid"));
-    append_states(line, sizeof(line), threads);
+    append_states(states, sizeof(states), threads);
+    if (states[0])
+        text_append(line, sizeof(line), ": ", "%s", PHRASE(states));
     if (json_at(first, "span"))
-        text_append(line, sizeof(line), ", in the span ", "%s", CELL(first, "span", NULL));
-    say(stdout, "%*s%s", indent, "", line);
+        say(stdout, "%*s%s, in the span %s", indent, "", line, CELL(first, "span", NULL));
+    else
+        say(stdout, "%*s%s", indent, "", line);
 }
 
 static void print_group(const json_t *group, int indent, size_t most)
@@ -71,7 +76,7 @@ static void print_group(const json_t *group, int indent, size_t most)
             CELL(frame, "file", NULL), CELL(frame, "line", cell_whole));
     }
     if (count > most)
-        say(stdout, "%*s    and %zu more, which --json has", indent, "", count - most);
+        say(stdout, "%*sand %zu more, which --json has", indent + 4, "", count - most);
 }
 
 void stacks_print(const json_t *groups)

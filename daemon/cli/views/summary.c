@@ -6,6 +6,7 @@
 #include "analysis/efficiency/model_facts.h"
 #include "cli/views/findings.h"
 #include "cli/views/histograms.h"
+#include "cli/views/language.h"
 #include "cli/views/operators.h"
 #include "cli/views/terminal.h"
 
@@ -23,7 +24,8 @@ static const char *simulated_mark(const json_t *object)
 
 void cell_model(const json_t *value, char cell[static CELL_SIZE])
 {
-    snprintf(cell, CELL_SIZE, "%.200s%s", CELL(value, "model", NULL), simulated_mark(value));
+    snprintf(cell, CELL_SIZE, "%.200s%s", CELL(value, "model", NULL),
+             PHRASE(simulated_mark(value)));
 }
 
 void cell_memory(const json_t *metrics, char cell[static CELL_SIZE])
@@ -83,11 +85,14 @@ void summary_print_session(const json_t *session)
 {
     const char *name = json_string_value(json_at(session, "name")) ?: "";
 
-    say(stdout, "Session     %s%s%s", CELL(session, "id", NULL), name[0] ? "  " : "", name);
+    terminal_label("Session", LABEL_WIDTH);
+    say(stdout, "%s%s%s", CELL(session, "id", NULL), name[0] ? "  " : "", name);
     say(stdout, "Window      %s from %s, %s", CELL(session, "duration_s", cell_seconds),
         CELL(session, "started_at", cell_time), CELL(session, "state", NULL));
-    if (json_object_size(json_at(session, "labels")) > 0)
-        say(stdout, "Labels      %s", CELL(session, "", cell_labels));
+    if (json_object_size(json_at(session, "labels")) > 0) {
+        terminal_label("Labels", LABEL_WIDTH);
+        say(stdout, "%s", CELL(session, "", cell_labels));
+    }
 }
 
 static void print_lone_instance(const json_t *summary)
@@ -97,8 +102,11 @@ static void print_lone_instance(const json_t *summary)
         const char *engine = json_string_value(json_at(instance, "engine"));
         const char *version = json_string_value(json_at(instance, "engine_version"));
 
-        say(stdout, "Instance    %s%s%s%s%s", CELL(instance, "name", NULL), engine ? ", on " : "",
-            engine ?: "", version ? " " : "", version ?: "");
+        if (engine)
+            say(stdout, "Instance    %s, on %s%s%s", CELL(instance, "name", NULL), engine,
+                version ? " " : "", version ?: "");
+        else
+            say(stdout, "Instance    %s", CELL(instance, "name", NULL));
     }
 }
 
@@ -278,7 +286,7 @@ static void cell_clock(const json_t *node, char cell[static CELL_SIZE])
         snprintf(cell, CELL_SIZE, "%+.3f ± %.3f", number_at(node, "clock_offset_ms"),
                  ceil(1000 * number_at(node, "clock_bound_ms")) / 1000);
     else
-        snprintf(cell, CELL_SIZE, "unknown");
+        snprintf(cell, CELL_SIZE, "%s", PHRASE("unknown"));
 }
 
 static void print_nodes(const json_t *summary)

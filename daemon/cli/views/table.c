@@ -3,8 +3,10 @@
 #include <math.h>
 #include <time.h>
 
+#include "base/parse/strview.h"
 #include "base/text.h"
 #include "base/vector.h"
+#include "cli/views/language.h"
 #include "cli/views/terminal.h"
 
 #define ROWS_HELD 1000
@@ -98,6 +100,26 @@ const char *cell_at(const json_t *root, const char *path, cell_format *format,
     return cell;
 }
 
+/* The API's keys whose values are npuprof's own words, and never a user's. */
+static bool holds_words(const char *path)
+{
+    static const char *const keys[] = { "cause",   "error",   "health",    "message",
+                                        "outcome", "owner",   "phrase",    "problem",
+                                        "reason",  "result",  "state",     "states_ms",
+                                        "title",   "verdict", "why_empty", NULL };
+    const char *slash = strrchr(path, '/');
+
+    return strview_is_among(strview_of(slash ? slash + 1 : path), keys);
+}
+
+const char *column_cell(const struct column *column, const json_t *row, char cell[static CELL_SIZE])
+{
+    const char *text = cell_at(row, column->path, column->format, cell);
+    AUTO_FREE char *words = holds_words(column->path) ? language_text(text) : NULL;
+
+    return words ? text_copy_to(cell, CELL_SIZE, words, strlen(words)) : text;
+}
+
 static bool is_shown(const struct column *column, const json_t *rows)
 {
     for (size_t i = 0; column->is_optional && i < json_array_size(rows); i++) {
@@ -120,12 +142,13 @@ void table_print(const struct column *columns, const json_t *rows)
     AUTO(table) table = ok ? table_new(shown.count) : NULL;
     ok = table != NULL;
     VECTOR_FOREACH (column, &shown)
-        ok = ok && table_add(table, column->title, false);
+        ok = ok && table_add(table, PHRASE(column->title), false);
     for (size_t i = 0; i < json_array_size(rows); i++)
         VECTOR_FOREACH (column, &shown) {
             const json_t *row = json_array_get(rows, i);
+            char cell[CELL_SIZE];
 
-            ok = ok && table_add(table, CELL(row, column->path, column->format),
+            ok = ok && table_add(table, column_cell(column, row, cell),
                                  json_is_number(json_at(row, column->path)));
         }
     if (ok)
@@ -155,7 +178,7 @@ static void append_scalar(char cell[static CELL_SIZE], const json_t *value)
     else
         snprintf(number, sizeof(number), "%.*f", decimals, real);
     if (json_is_boolean(value))
-        append(cell, json_is_true(value) ? "yes" : "no");
+        append(cell, PHRASE(json_is_true(value) ? "yes" : "no"));
     else
         append(cell, json_is_number(value) ? number : json_string_value(value) ?: UNKNOWN);
 }

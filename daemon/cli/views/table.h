@@ -39,6 +39,10 @@ struct column {
 
 void table_print(const struct column *columns, const json_t *rows);
 
+/* What that prints for one row, in the user's language. */
+const char *column_cell(const struct column *column, const json_t *row,
+                        char cell[static CELL_SIZE]);
+
 cell_format cell_plain;   /* text as it is; numbers to the digits that matter; lists; pairs */
 cell_format cell_whole;   /* a number without its fraction */
 cell_format cell_percent; /* of a share from 0 to 1 */

@@ -1,11 +1,15 @@
 #include "cli/views/terminal.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 #include <utf8proc.h>
 
 #include "base/json.h"
+#include "base/text.h"
+#include "cli/views/language.h"
 
 #define LINE_WIDTH 100
 
@@ -88,11 +92,29 @@ static size_t line_width(int fd)
     return size.ws_col;
 }
 
+static bool has_words(const char *format)
+{
+    for (const char *at = format; *at; at++)
+        if (*at == '%')
+            at += 1 + strcspn(at + 1, "%cdfgimsux");
+        else if (isalpha((unsigned char)*at))
+            return true;
+    return false;
+}
+
+/* In the user's language. */
 static char *format_text(const char *format, va_list arguments)
 {
     char *text;
 
-    return vasprintf(&text, format, arguments) < 0 ? NULL : text;
+    if (vasprintf(&text, format, arguments) < 0)
+        return NULL;
+    if (!has_words(format))
+        return text;
+
+    AUTO_FREE char *english = text;
+    bool has_sentences = strstr(format, ". ") || format[strlen(format) - 1] == '.';
+    return (has_sentences ? language_text : language_phrase)(english);
 }
 
 void say(FILE *out, const char *format, ...)
@@ -110,40 +132,94 @@ void say(FILE *out, const char *format, ...)
     fputc('\n', out);
 }
 
-void terminal_wrap(const char *text, int indent)
+/* A line may end between two Chinese characters, unless that would strand a punctuation mark. */
+static bool may_break_between(int32_t before, int32_t after)
+{
+    utf8proc_category_t category = utf8proc_category(after);
+
+    return utf8proc_charwidth(before) == 2 && utf8proc_category(before) != UTF8PROC_CATEGORY_PS &&
+           category != UTF8PROC_CATEGORY_PO && category != UTF8PROC_CATEGORY_PE;
+}
+
+/* Steps over what must stay on one line, and gives its width. */
+static size_t next_word(const char **text)
+{
+    size_t width = 0;
+
+    for (int32_t last = 0; **text && **text != ' ';) {
+        const char *next = *text;
+        int32_t point = next_point(&next);
+
+        if (may_break_between(last, point))
+            break;
+        width += utf8proc_charwidth(last = point);
+        *text = next;
+    }
+    return width;
+}
+
+void terminal_wrap_untranslated(const char *text, int indent)
 {
     AUTO_FREE char *escaped = terminal_escape(text);
     size_t limit = line_width(STDOUT_FILENO), column = indent;
-    char *rest = escaped;
 
-    for (const char *word; (word = strsep(&rest, " "));) {
-        size_t width = terminal_width(word);
+    for (const char *rest = escaped ?: ""; *rest;) {
+        bool is_first = rest == escaped, has_space = *rest == ' ';
+        const char *word = rest += has_space;
+        size_t width = next_word(&rest);
 
-        if (word != escaped && column + 1 + width > limit)
+        if (!is_first && column + has_space + width > limit)
             column = printf("\n%*s", indent, "") - 1;
-        else if (word != escaped)
+        else if (has_space)
             column += printf(" ");
-        fputs(word, stdout);
+        fwrite(word, 1, rest - word, stdout);
         column += width;
     }
     putchar('\n');
 }
 
+void terminal_wrap(const char *text, int indent)
+{
+    AUTO_FREE char *translated = language_text(text);
+
+    terminal_wrap_untranslated(translated ?: text, indent);
+}
+
+int terminal_label(const char *label, int width)
+{
+    char english[PHRASE_SIZE];
+    size_t size = strlen(label);
+
+    while (size > 0 && label[size - 1] == ' ')
+        size--;
+
+    const char *words = PHRASE(text_copy_to(english, sizeof(english), label, size));
+    int used = (int)terminal_width(words), padding = MAX(width - used, 0);
+    printf("%s%*s", words, padding, "");
+    return used + padding;
+}
+
 void terminal_list(const char *lead, const json_t *texts)
 {
     for (size_t i = 0; i < json_array_size(texts); i++)
-        terminal_wrap(json_string_value(json_array_get(texts, i)) ?: "", printf("%s", lead));
+        terminal_wrap(json_string_value(json_array_get(texts, i)) ?: "",
+                      terminal_label(lead, (int)strlen(lead)));
 }
 
 void terminal_error(const struct error *error)
 {
-    say(stderr, "npuprof: %s", error->message);
+    AUTO_FREE char *message = language_text(error->message);
+
+    say(stderr, "%s: %s", "npuprof", message ?: error->message);
 }
 
 void terminal_warnings(const json_t *warnings)
 {
-    for (size_t i = 0; i < json_array_size(warnings); i++)
-        say(stderr, "warning: %s", json_string_value(json_array_get(warnings, i)) ?: "");
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        AUTO_FREE char *text = language_text(json_string_value(json_array_get(warnings, i)) ?: "");
+
+        say(stderr, "%s: %s", PHRASE("warning"), text ?: "");
+    }
 }
 
 /* jansson leaves DEL and the controls beyond ASCII as they are. Escaped, they are the same JSON. */

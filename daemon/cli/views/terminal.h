@@ -1,6 +1,7 @@
 /*
  * What the command prints. Names, ids and messages come from engines, their clients and foreign
- * files, so all of them pass through here: a control character is shown, never obeyed.
+ * files, so all of them pass through here: a control character is shown, never obeyed. Words are
+ * given in English, and are printed in the user's language.
  */
 #pragma once
 
@@ -18,11 +19,17 @@ size_t terminal_width(const char *text);
 /* How many of its bytes fit in so many columns. */
 size_t terminal_fit(const char *text, size_t columns);
 
-/* One line, escaped. */
+/* One line, escaped. With a format that has no words of its own, it is not translated. */
 void say(FILE *out, const char *format, ...) PRINTF(2);
 
 /* A paragraph on stdout, whose first line has been begun up to `indent`. */
 void terminal_wrap(const char *text, int indent);
+void terminal_wrap_untranslated(const char *text, int indent);
+
+#define LABEL_WIDTH 12 /* the usual one */
+
+/* Begins a line with a label, padded to `width` columns. Returns how many it took. */
+int terminal_label(const char *label, int width);
 
 /* `lead`, then a paragraph beside it, for each string of the array. */
 void terminal_list(const char *lead, const json_t *texts);

@@ -19,5 +19,5 @@ void view_list(const struct column *columns, const json_t *rows, const char *if_
     if (json_array_size(rows) > 0)
         table_print(columns, rows);
     else
-        say(stdout, "%s", if_empty);
+        terminal_wrap(if_empty, 0);
 }

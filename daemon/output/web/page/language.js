@@ -79,7 +79,7 @@ function translatePhrase(phrase, depth = 0) {
 function translate(text) {
   if (language() !== "zh" || typeof text !== "string") return text;
 
-  const pieces = text.split(/(?<=[^.])(\. |\.$)/);
+  const pieces = text.split(/(?<=[^. ])(\. |\.$)/);
   for (let i = 0; i < pieces.length; i += 2) {
     const known = pieces[i] && translatePhrase(pieces[i]);
     if (known) pieces[i] = known;
@@ -88,7 +88,7 @@ function translate(text) {
   return joinSpaced(pieces);
 }
 
-const FIELD_NAMES = new Map(CATALOGUE.field);
+const PHRASES = new Map(CATALOGUE.phrase);
 const FIELD_UNITS = Object.entries({
   gb_per_s: "GB/s",
   ms: "ms",
@@ -116,7 +116,7 @@ function fieldName(path) {
   const nameOf = (key) => {
     const [suffix, itsUnit] = FIELD_UNITS.find(([suffix]) => suffix.test(key)) ?? [""];
     unit ??= itsUnit;
-    return (isChinese && FIELD_NAMES.get(key)) || spellOut(key.replace(suffix, ""));
+    return (isChinese && PHRASES.get(key)) || spellOut(key.replace(suffix, ""));
   };
   const names = path.split(/[./]/).map(nameOf);
   const name = names.join(" ").replace(/^[a-z](?!\d)/, (first) => first.toUpperCase());
@@ -169,7 +169,5 @@ const RULE_NAMES = new Map(
 );
 
 function ruleName(rule) {
-  return language() === "zh"
-    ? fieldName(rule)
-    : (RULE_NAMES.get(rule) ?? fieldName(rule));
+  return (language() === "en" && RULE_NAMES.get(rule)) || fieldName(rule);
 }
