@@ -76,8 +76,9 @@ static char *put_attribute(char *out, const struct npuprof_attribute *attribute)
 }
 
 /* With a `tid`, it is a proxy's. */
-static inline void write_span(uint32_t tid, uint32_t name, uint64_t start_ns, uint64_t end_ns,
-                              const struct npuprof_attribute *attributes, size_t count)
+__attribute__((always_inline)) static inline void
+write_span(uint32_t tid, uint32_t name, uint64_t start_ns, uint64_t end_ns,
+           const struct npuprof_attribute *attributes, size_t count)
 {
     struct producer *producer = producer_get(true);
     size_t fixed_size = tid ? sizeof(struct record_proxy_span) : sizeof(struct record_span);
@@ -111,7 +112,10 @@ static inline void write_span(uint32_t tid, uint32_t name, uint64_t start_ns, ui
 void npuprof_span_record(uint32_t name, uint64_t start_ns, uint64_t end_ns,
                          const struct npuprof_attribute *attributes, size_t count)
 {
-    write_span(0, name, start_ns, end_ns, attributes, count);
+    if (count)
+        write_span(0, name, start_ns, end_ns, attributes, count);
+    else /* inlined without the loops: this is every `with span()` of Python */
+        write_span(0, name, start_ns, end_ns, NULL, 0);
 }
 
 void proxy_record_span(uint32_t tid, uint32_t name, uint64_t start_ns, uint64_t end_ns,

@@ -7,6 +7,7 @@
  */
 #include "module.h"
 
+#include "proto/clock.h"
 #include "stacks/threads.h"
 
 #define SHORTCUT_COUNT 251
@@ -41,7 +42,7 @@ static PyObject *timer_enter(PyObject *self, PyObject *Py_UNUSED(arguments))
 
     if (timer->depth++ > 0)
         return new_reference(Py_None);
-    timer->start_ns = npuprof_enabled() ? npuprof_now() : 0;
+    timer->start_ns = npuprof_enabled() ? monotonic_ns() : 0;
     if (timer->start_ns || timer->name == forward_name)
         note_span_begin(timer, timer->name);
     return new_reference(Py_None);
@@ -53,7 +54,7 @@ static PyObject *timer_exit(PyObject *self, PyObject *const *Py_UNUSED(arguments
     struct timer *timer = (struct timer *)self;
 
     if (timer->depth > 0 && --timer->depth == 0 && timer->start_ns) {
-        npuprof_span_record(timer->name, timer->start_ns, npuprof_now(), NULL, 0);
+        npuprof_span_record(timer->name, timer->start_ns, monotonic_ns(), NULL, 0);
         note_span_end(timer);
     }
     return new_reference(Py_None);
