@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import signal
 import subprocess
 import time
 from collections import Counter
@@ -76,19 +77,38 @@ def resident_kib(pid):
     return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
-def churn(daemon, python, samples, seed=1, env=None, wrapper=()):
-    """Until so many samples are stored at the highest rate, and each kind of work was seen."""
+def cpu_seconds(pid):
+    """Of all its threads and of the children that it has waited for."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
+    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def churn(daemon, python, samples, seed=1, env=None, wrapper=(), copies=1, cores=None):
+    """Until so many samples are stored at the highest rate, and each kind of work was seen.
+
+    With `cores`, the churner is stopped so often that it and the daemon take no more on average.
+    """
+
+    def keep_to_cores():
+        used = cpu_seconds(process.pid) + cpu_seconds(daemon.process.pid)
+        used += time.process_time() - own_seconds
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(max(start + used / cores - time.monotonic(), 0))
+        process.send_signal(signal.SIGCONT)
 
     def wait_for(count):
         while daemon.sql("SELECT total(stored) FROM stack_receipts")[0][0] < count:
             assert process.poll() is None, f"the churner ended with {process.returncode}"
             assert time.monotonic() < deadline, "too few samples came"
-            time.sleep(0.05)
+            time.sleep(0.1)
+            if cores:
+                keep_to_cores()
         return resident_kib(process.pid)
 
-    deadline = time.monotonic() + 60 + samples / 100
+    start, own_seconds = time.monotonic(), time.process_time()
+    deadline = start + 60 + samples / 100
     daemon.start(stack_hz=1000)
-    command = [*wrapper, python, "-B", CHURNER, str(seed)]
+    command = [*wrapper, python, "-B", CHURNER, str(seed), str(copies)]
     process = subprocess.Popen(command, env={**daemon.env, **(env or {})}, stdin=subprocess.PIPE)
     try:
         growth_kib = -wait_for(samples / 3) + wait_for(samples)

@@ -1,5 +1,6 @@
-"""churner.py SEED: frees and reuses frames, code and threads at full speed, until its input ends.
+"""churner.py SEED COPIES: frees and reuses frames, code and threads, until its input ends.
 
+COPIES threads do each of three kinds of work at full speed; the sampler has room for up to 3.
 Any supported CPython runs it. churn.py knows which of its calls are possible.
 """
 
@@ -128,12 +129,12 @@ def repeat(work, seed):
         work(rng)
 
 
-def main(seed):
+def main(seed, copies):
     warnings.simplefilter("ignore", DeprecationWarning)  # of a fork with threads
     threading.excepthook = lambda failure: (sys.excepthook(*failure[:3]), os._exit(1))
     sys.setswitchinterval(0.001)
     npuprof.open("churner")
-    works = call, generate, spawn, schedule, fork
+    works = (call, generate, schedule) * copies + (spawn, fork)
     for i, work in enumerate(works):
         threading.Thread(target=repeat, args=(work, seed + i)).start()
     sys.stdin.read()
@@ -141,4 +142,4 @@ def main(seed):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(*map(int, sys.argv[1:]))
