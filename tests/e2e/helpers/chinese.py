@@ -25,6 +25,9 @@ CASES = {
     ),
     "n7: the capture ended early: npuprofd was stopped or restarted; it covers only the first "
     "0.5 s": "n7：采集提前结束：npuprofd 被停止或重启；只覆盖前 0.5 s",
+    "n7: run-2: the agents recorded no events; send requests while the window is open": (
+        "n7：run-2：agent 没有记录到事件；请在窗口开启期间发送请求"
+    ),
     # What is not known stays, sentence by sentence.
     "Raise --max-loras (now 4). Nobody wrote this, on purpose. Add replicas, or send less.": (
         "调大 --max-loras（当前为 4）。Nobody wrote this, on purpose. 增加副本，或降低请求量。"
