@@ -33,6 +33,8 @@
     X(merge)     \
     X(import)    \
     X(msprof)    \
+    X(rename)    \
+    X(label)     \
     X(pin)       \
     X(unpin)     \
     X(rm)

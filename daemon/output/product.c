@@ -72,22 +72,27 @@ static int write_answer(builder *build, struct session *session, const json_t *p
     return r < 0 ? r : print(answer, out, error);
 }
 
-static void side_clear(struct compared_side *side)
+static int read_side(struct compared_side *side, const struct session_runs *runs,
+                     const json_t *params, struct error *error)
 {
-    compared_run_clear(&side->runs[0]);
+    int r = params ? 0 : error_no_memory(error);
+
+    for (size_t i = 0; r >= 0 && i < runs->count; i++) {
+        r = compared_side_add(side, runs->items[i], params, error);
+        sqlite3_db_release_memory(runs->items[i]->db);
+    }
+    return r;
 }
 
-int product_write_comparison(struct session *baseline, struct session *session,
+int product_write_comparison(const struct session_runs *baseline, const struct session_runs *runs,
                              const json_t *params, FILE *out, struct error *error)
 {
-    CLEANUP(side_clear) struct compared_side a = { .count = 1 };
-    CLEANUP(side_clear) struct compared_side b = { .count = 1 };
+    CLEANUP(compared_side_clear) struct compared_side a = { 0 };
+    CLEANUP(compared_side_clear) struct compared_side b = { 0 };
     enum gate_result result;
     json_auto_t *of_a = compare_baseline_params(params);
-    int r = of_a ? compared_run_read(&a.runs[0], baseline, of_a, error) : error_no_memory(error);
+    int r = read_side(&a, baseline, of_a, error) ?: read_side(&b, runs, params, error);
 
-    if (r >= 0)
-        r = compared_run_read(&b.runs[0], session, params, error);
     if (r < 0)
         return r;
 
@@ -109,11 +114,12 @@ DEFINE_ANSWER(write_hotspots, hotspots_build)
 DEFINE_ANSWER(write_plan, plan_build)
 DEFINE_ANSWER(write_operators, operators_report)
 
-static int write_hotspots_against(struct session *baseline, struct session *session,
-                                  const json_t *params, FILE *out, struct error *error)
+static int write_hotspots_against(const struct session_runs *baseline,
+                                  const struct session_runs *runs, const json_t *params, FILE *out,
+                                  struct error *error)
 {
     json_auto_t *answer = NULL;
-    int r = hotspots_compare(baseline, session, params, &answer, error);
+    int r = hotspots_compare(baseline->items[0], runs->items[0], params, &answer, error);
 
     return r < 0 ? r : print(answer, out, error);
 }

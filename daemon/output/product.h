@@ -7,6 +7,12 @@
 #include "base/params.h"
 #include "session/cache.h"
 
+/* A session, and after it any reruns of it. */
+struct session_runs {
+    struct session *items[1 + PARAM_ITEMS_MAX];
+    size_t count;
+};
+
 struct product {
     const char *name; /* the NAME of GET /sessions/{id}/NAME */
     const char *content_type;
@@ -26,8 +32,8 @@ struct product {
     bool is_analysis;
     enum cache_entry cache_entry; /* where `write` keeps its answer */
     /* If set, it takes the place of `write` when the parameter `baseline` names a session. */
-    int (*write_against)(struct session *baseline, struct session *session, const json_t *params,
-                         FILE *out, struct error *error);
+    int (*write_against)(const struct session_runs *baseline, const struct session_runs *runs,
+                         const json_t *params, FILE *out, struct error *error);
 };
 
 /* Ends with a row that has no name. The "summary" is also the reply to POST /stop_profile. */
@@ -42,8 +48,8 @@ int product_summary(struct session *session, const json_t *params, json_t **ret,
 int product_findings(struct session *session, const json_t *params, json_t **ret,
                      struct error *error);
 
-/* The one answer that is made of two sessions. */
-int product_write_comparison(struct session *baseline, struct session *session,
+/* The one answer that takes reruns. */
+int product_write_comparison(const struct session_runs *baseline, const struct session_runs *runs,
                              const json_t *params, FILE *out, struct error *error);
 
 /* Gives the reason why this session's table is empty; or NULL, as for any other product. */

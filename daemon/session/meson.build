@@ -1,6 +1,7 @@
 session_needs = [base, sqlite]
 session = declare_dependency(
   link_with: static_library('session',
+    'annotation.c',
     'batch_finder.c',
     'bulk.c',
     'cache.c',
@@ -8,6 +9,7 @@ session = declare_dependency(
     'charging.c',
     'fleet.c',
     'foreign.c',
+    'listing.c',
     'migration.c',
     'pace.c',
     'retention.c',

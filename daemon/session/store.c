@@ -9,20 +9,24 @@
 #include <sys/statvfs.h>
 
 #include "base/files.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "proto/clock.h"
 #include "session/cache.h"
 #include "session/format.h"
+#include "session/rows.h"
+#include "session/warnings.h"
 #include "session/writer.h"
 
 struct store {
     char *folder;
     int lock_fd;
     pthread_mutex_t recovery; /* two at once would wait for each other */
-    pthread_mutex_t deletion; /* so that a replacement brings no deleted session back */
-    pthread_mutex_t lock;     /* of the two below */
-    json_t *held;             /* a set of ids */
+    pthread_mutex_t deletion; /* so that it overtakes no pin, and no amendment undoes it */
+    pthread_mutex_t lock;     /* of all below */
+    json_t *held, *amending;  /* sets of ids */
+    pthread_cond_t amended;
     int64_t latest_id_ms;
 };
 
@@ -239,37 +243,20 @@ int store_open(struct store *store, const char *id, struct session **ret, struct
 
 int store_describe(struct store *store, const char *id, json_t **ret, struct error *error)
 {
+    static const char ending_sql[] =
+        "SELECT code, message FROM (" RECORDED_WARNINGS ") WHERE code = 'ended_early'";
     AUTO(session) session = NULL;
+    json_auto_t *ending = NULL;
     int r = store_open(store, id, &session, error);
 
-    if (r < 0)
-        return r;
-    r = session_describe(session, ret, error);
-    if (r < 0)
+    r = r ?: rows_pairs(session, ending_sql, 0, &ending, error);
+    r = r ?: session_describe(session, ret, error);
+    if (r != 0)
         return r;
     json_object_set_new(*ret, "id", json_string(id)); /* the file may have been renamed */
+    json_object_set(*ret, "ended_early", json_at(ending, "ended_early") ?: json_null());
     json_object_set_new(*ret, "size_bytes", json_integer(session->file.st_size));
-    json_object_set_new(*ret, "pinned", json_boolean(exists(store, id, ".pinned")));
-    return 0;
-}
-
-int store_list(struct store *store, json_t **ret, struct error *error)
-{
-    AUTO_VECTOR session_files all = { 0 };
-    int r = scan(store, &all, error);
-
-    if (r < 0)
-        return r;
-    *ret = json_array();
-    VECTOR_FOREACH (entry, &all) {
-        struct error problem;
-        json_t *item = NULL;
-
-        r = store_describe(store, entry->id, &item, &problem);
-        if (r < 0 && r != -ENOENT)
-            item = json_pack("{s:s, s:s}", "id", entry->id, "error", problem.message);
-        json_array_append_new(*ret, item);
-    }
+    json_object_set_new(*ret, "pinned", json_boolean(store_is_pinned(store, id)));
     return 0;
 }
 
@@ -278,15 +265,43 @@ int store_files(struct store *store, session_files *ret, struct error *error)
     return scan(store, ret, error);
 }
 
-int store_pin(struct store *store, const char *id, bool is_pinned, struct error *error)
+bool store_is_pinned(const struct store *store, const char *id)
+{
+    return exists(store, id, ".pinned");
+}
+
+static int mark_pin(struct store *store, const char *id, bool is_pinned, struct error *error)
 {
     char path[PATH_MAX];
 
+    if (!exists(store, id, ".db"))
+        return no_such_session(id, error);
     path_of(store, id, ".pinned", path);
 
     AUTO_CLOSE int fd = is_pinned ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644) : -1;
     if (is_pinned ? fd < 0 : unlink(path) < 0 && errno != ENOENT)
         return error_set(error, -EIO, "storage", "cannot change %s: %m", path);
+    return 0;
+}
+
+int store_pin(struct store *store, const char *id, bool is_pinned, struct error *error)
+{
+    pthread_mutex_lock(&store->deletion);
+    int r = mark_pin(store, id, is_pinned, error);
+    pthread_mutex_unlock(&store->deletion);
+    files_sync(store->folder);
+    return r;
+}
+
+static int delete_unless_pinned(struct store *store, const char *id, struct error *error)
+{
+    char path[PATH_MAX];
+
+    if (store_is_pinned(store, id))
+        return error_set(error, -EBUSY, "pinned", "session %s is pinned; unpin it first", id);
+    if (unlink(path_of(store, id, ".db", path)) < 0)
+        return errno == ENOENT ? no_such_session(id, error)
+                               : error_set(error, -EIO, "storage", "cannot delete %s: %m", path);
     return 0;
 }
 
@@ -298,25 +313,32 @@ int store_delete(struct store *store, const char *id, struct error *error)
 
     if (r < 0)
         return r;
-    if (exists(store, id, ".pinned"))
-        return error_set(error, -EBUSY, "pinned", "session %s is pinned; unpin it first", id);
-
     pthread_mutex_lock(&store->deletion);
-    r = unlink(path_of(store, id, ".db", path));
+    r = delete_unless_pinned(store, id, error);
     pthread_mutex_unlock(&store->deletion);
     if (r < 0)
-        return errno == ENOENT ? no_such_session(id, error)
-                               : error_set(error, -EIO, "storage", "cannot delete %s: %m", path);
+        return r;
     for (size_t i = 0; i < LENGTH(companions); i++)
         unlink(path_of(store, id, companions[i], path));
     delete_cached(store, id);
     return 0;
 }
 
-int store_replace(struct store *store, const char *id, const char *draft, struct error *error)
+static int cannot_write(const char *path, int r, struct error *error)
 {
+    return error_set(error, -EIO, "storage", "cannot write %s: %s", path, strerror(-r));
+}
+
+/* It keeps the mode of the `original`, and its age, by which it expires. */
+static int replace(struct store *store, const char *id, const char *draft,
+                   const struct stat *original, struct error *error)
+{
+    const struct timespec times[] = { original->st_atim, original->st_mtim };
     char path[PATH_MAX], mark[PATH_MAX];
-    int r = files_sync(draft);
+    int r = chmod(draft, original->st_mode & ACCESSPERMS) < 0 ||
+                    utimensat(AT_FDCWD, draft, times, 0) < 0
+                ? -errno
+                : files_sync(draft);
 
     path_of(store, id, ".db", path);
     pthread_mutex_lock(&store->deletion);
@@ -325,11 +347,46 @@ int store_replace(struct store *store, const char *id, const char *draft, struct
         r = -errno;
     pthread_mutex_unlock(&store->deletion);
     if (r < 0)
-        return r == -ENOENT
-                   ? no_such_session(id, error)
-                   : error_set(error, -EIO, "storage", "cannot write %s: %s", path, strerror(-r));
+        return r == -ENOENT ? no_such_session(id, error) : cannot_write(path, r, error);
     files_sync(store->folder);
     return 0;
+}
+
+static int amend_copy(struct store *store, const char *id, store_amender *amend, void *context,
+                      struct error *error)
+{
+    AUTO_CLOSE int fd = store_open_file(store, id, error);
+    char draft[PATH_MAX];
+    struct stat original;
+
+    if (fd < 0)
+        return fd;
+    path_of(store, id, ".db" SESSION_DRAFT_SUFFIX, draft);
+
+    int r = fstat(fd, &original) < 0 ? -errno : files_copy(fd, original.st_size, draft, 0600);
+    r = r < 0 ? cannot_write(draft, r, error) : amend(context, draft, error);
+    r = r ?: replace(store, id, draft, &original, error);
+    if (r < 0)
+        unlink(draft);
+    return r;
+}
+
+int store_amend(struct store *store, const char *id, store_amender *amend, void *context,
+                struct error *error)
+{
+    pthread_mutex_lock(&store->lock);
+    while (json_object_get(store->amending, id))
+        pthread_cond_wait(&store->amended, &store->lock);
+    int r = json_object_set_new(store->amending, id, json_true());
+    pthread_mutex_unlock(&store->lock);
+
+    r = r < 0 ? error_no_memory(error) : amend_copy(store, id, amend, context, error);
+
+    pthread_mutex_lock(&store->lock);
+    json_object_del(store->amending, id);
+    pthread_cond_broadcast(&store->amended);
+    pthread_mutex_unlock(&store->lock);
+    return r;
 }
 
 /* If the mark cannot be made, the session is only kept for longer. */
@@ -399,7 +456,7 @@ static void select_counted(struct store *store, session_files *files)
     VECTOR_FOREACH (file, files) {
         enum session_opener opener = session_id_opener(file->id);
 
-        if (file->id_ms < 0 || store_is_held(store, file->id) || exists(store, file->id, ".pinned"))
+        if (file->id_ms < 0 || store_is_held(store, file->id) || store_is_pinned(store, file->id))
             continue;
         file->is_kept = opener == OPENER_OPERATOR ||
                         (opener == OPENER_ENGINE && !exists(store, file->id, ".handed"));
@@ -533,8 +590,10 @@ int store_new(struct store **ret, const char *state_dir, struct error *error)
         .deletion = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .held = json_object(),
+        .amending = json_object(),
+        .amended = PTHREAD_COND_INITIALIZER,
     };
-    if (!store->folder || !store->held)
+    if (!store->folder || !store->held || !store->amending)
         return error_no_memory(error);
 
     int r = claim_folder(store, state_dir, error);
@@ -555,6 +614,7 @@ void store_free(struct store *store)
         return;
     closep(&store->lock_fd);
     json_decref(store->held);
+    json_decref(store->amending);
     free(store->folder);
     free(store);
 }

@@ -37,18 +37,24 @@ int store_open(struct store *store, const char *id, struct session **ret, struct
 /* Returns a descriptor of the file, once that alone is the whole session. */
 int store_open_file(struct store *store, const char *id, struct error *error);
 
-/* session_describe(), with the size and the pin. */
+/* session_describe(), with the size, the pin, and why it ended early. */
 int store_describe(struct store *store, const char *id, json_t **ret, struct error *error);
-/* Newest first. A file that cannot be read is listed with its error. */
-int store_list(struct store *store, json_t **ret, struct error *error);
 /* Newest first, and without opening any. A size includes the kept answers. */
 int store_files(struct store *store, session_files *ret, struct error *error);
 
+bool store_is_pinned(const struct store *store, const char *id);
+/* Once this has pinned a session, nothing deletes it. */
 int store_pin(struct store *store, const char *id, bool is_pinned, struct error *error);
 /* Refuses one that is pinned or being recorded. */
 int store_delete(struct store *store, const char *id, struct error *error);
-/* Makes `draft`, a file in the folder, the session. -ENOENT if that has been deleted. */
-int store_replace(struct store *store, const char *id, const char *draft, struct error *error);
+
+/*
+ * The only way to change a closed session. `amend` writes to a copy, which then takes the file's
+ * place, so a reader or a crash sees all of the change or none. Changes to one session take turns.
+ */
+typedef int store_amender(void *context, const char *draft, struct error *error);
+int store_amend(struct store *store, const char *id, store_amender *amend, void *context,
+                struct error *error);
 
 /* An engine has been handed `fd`. If that is still the whole session, ours may now expire. */
 void store_note_handover(struct store *store, const char *id, int fd);

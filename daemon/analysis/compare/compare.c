@@ -9,6 +9,7 @@
 #include "analysis/hotspots/hotspots.h"
 #include "analysis/statistics.h"
 #include "base/json.h"
+#include "base/text.h"
 
 #define CLASS_STEPS_MIN 3
 
@@ -25,6 +26,25 @@ json_t *compare_baseline_params(const json_t *params)
     json_t *phase = json_object_get(own, "baseline_phase");
 
     return phase && json_object_set(own, "phase", phase) < 0 ? NULL : TAKE(own);
+}
+
+int compared_side_add(struct compared_side *side, struct session *session, const json_t *params,
+                      struct error *error)
+{
+    if (side->count == COMPARE_RUNS_MAX)
+        return error_set(error, -EINVAL, "invalid_parameter", "a side may have up to %d runs",
+                         COMPARE_RUNS_MAX);
+    for (size_t i = 0; i < side->count; i++) /* it would pass for a rerun that agrees */
+        if (text_equal(json_text_at(side->runs[i].summary, "session/id"), session->id))
+            return error_set(error, -EINVAL, "invalid_parameter",
+                             "session %s is given twice on one side", session->id);
+    return compared_run_read(&side->runs[side->count++], session, params, error);
+}
+
+void compared_side_clear(struct compared_side *side)
+{
+    for (size_t i = 0; i < side->count; i++)
+        compared_run_clear(&side->runs[i]);
 }
 
 struct difference compare_figure(const struct compared_side *a, const struct compared_side *b,

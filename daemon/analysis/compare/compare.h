@@ -14,6 +14,11 @@ struct compared_side {
     size_t count;
 };
 
+/* Reads one more run. It refuses a session that the side has already. */
+int compared_side_add(struct compared_side *side, struct session *session, const json_t *params,
+                      struct error *error);
+void compared_side_clear(struct compared_side *side);
+
 /* `ret_result` is that of the worst gate. NULL without memory. */
 json_t *compare_sides(const struct compared_side *a, const struct compared_side *b,
                       const struct gate *gates, size_t gate_count, enum gate_result *ret_result);

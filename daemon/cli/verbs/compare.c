@@ -13,28 +13,13 @@
 
 #define RANKED_MAX 10
 
-static void side_clear(struct compared_side *side)
-{
-    for (size_t i = 0; i < side->count; i++)
-        compared_run_clear(&side->runs[i]);
-}
-
 static int add_run(struct compared_side *side, const char *source, const json_t *params,
                    struct error *error)
 {
     AUTO(session) session = NULL;
 
-    if (side->count == COMPARE_RUNS_MAX)
-        return error_usage(error, "a side may have up to %d runs", COMPARE_RUNS_MAX);
     terminal_progress("Reading %s", source);
-
-    int r = source_open(&session, source, error);
-    if (r < 0)
-        return r;
-    for (size_t i = 0; i < side->count; i++) /* it would pass for a rerun that agrees */
-        if (text_equal(CELL(side->runs[i].summary, "session/id", NULL), session->id))
-            return error_usage(error, "session %s is given twice on one side", session->id);
-    return compared_run_read(&side->runs[side->count++], session, params, error);
+    return source_open(&session, source, error) ?: compared_side_add(side, session, params, error);
 }
 
 static int add_namesakes(struct compared_side *side, const char *name, const json_t *params,
@@ -246,8 +231,8 @@ static int run_compare(const struct invocation *call, struct error *error)
     static const int statuses[] = { [GATE_PASS] = EXIT_SUCCESS,
                                     [GATE_INCONCLUSIVE] = EXIT_INCONCLUSIVE,
                                     [GATE_FAIL] = EXIT_FAILURE };
-    CLEANUP(side_clear) struct compared_side a = { 0 };
-    CLEANUP(side_clear) struct compared_side b = { 0 };
+    CLEANUP(compared_side_clear) struct compared_side a = { 0 };
+    CLEANUP(compared_side_clear) struct compared_side b = { 0 };
     const json_t *texts = json_at(call->options, "gate");
     struct gate gates[PARAM_ITEMS_MAX];
     enum gate_result result;

@@ -1,4 +1,4 @@
-/* npuprof sessions, show, pin, unpin and rm. */
+/* npuprof sessions, show, rename, label, pin, unpin and rm. */
 #include "analysis/summary/summary.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -10,19 +10,29 @@
 #include "cli/views/terminal.h"
 #include "cli/views/view.h"
 #include "output/product.h"
+#include "session/annotation.h"
+#include "session/listing.h"
+#include "session/start.h"
 
 static void cell_pin(const json_t *value, char cell[static CELL_SIZE])
 {
     snprintf(cell, CELL_SIZE, "%s", json_is_true(value) ? "yes" : "");
 }
 
-static void print_sessions(const json_t *reply)
+static void cell_early_end(const json_t *session, char cell[static CELL_SIZE])
+{
+    snprintf(cell, CELL_SIZE, "%s",
+             json_at(session, "ended_early") ? CELL(session, "stop_reason", NULL) : "");
+}
+
+static void print_sessions(const json_t *reply, bool is_filtered)
 {
     static const struct column columns[] = {
         { "ID", "id" },
         { "STARTED", "started_at", cell_time },
         { "LENGTH", "duration_s", cell_seconds },
         { "STATE", "state" },
+        { "ENDED EARLY", "", cell_early_end, .is_optional = true },
         { "SIZE", "size_bytes", cell_bytes },
         { "PINNED", "pinned", cell_pin, .is_optional = true },
         { "NAME", "name", .is_optional = true },
@@ -31,17 +41,30 @@ static void print_sessions(const json_t *reply)
         { 0 },
     };
 
-    view_list(columns, json_at(reply, "sessions"), "No sessions yet; 'npuprof start' opens one.");
+    view_list(columns, json_at(reply, "sessions"),
+              is_filtered ? "No session matches." : "No sessions yet; 'npuprof start' opens one.");
+    if (json_at(reply, "next_offset"))
+        say(stdout, "There are %s in all; --offset %s lists the next.", CELL(reply, "total", NULL),
+            CELL(reply, "next_offset", NULL));
 }
 
 static int run_sessions(const struct invocation *call, struct error *error)
 {
-    return view_route(call, "/sessions", print_sessions, error);
+    json_auto_t *params = options_of(call, listing_params);
+    json_auto_t *reply = NULL;
+    int r = client_call("GET", "/sessions", params, &reply, error);
+
+    if (r >= 0 && call->wants_json)
+        terminal_json(reply);
+    else if (r >= 0)
+        print_sessions(reply, json_object_size(params) > 0);
+    return r;
 }
 
 const struct verb verb_sessions = {
     .name = "sessions",
     .summary = "List the daemon's sessions, newest first",
+    .options = { listing_params },
     .run = run_sessions,
 };
 
@@ -67,6 +90,83 @@ const struct verb verb_show = {
     .run = run_show,
 };
 
+static int check_not_path(const char *id, struct error *error)
+{
+    if (strchr(id, '/'))
+        return error_set(error, -EINVAL, "no_such_session",
+                         "%s is a path, and this takes the id of one of the daemon's sessions; "
+                         "'npuprof sessions' lists them",
+                         id);
+    return 0;
+}
+
+static int annotate(const struct invocation *call, const json_t *params, struct error *error)
+{
+    json_auto_t *session = NULL;
+    int r = check_not_path(call->operands[0], error)
+                ?: client_call_session("POST", call->operands[0], "", params, &session, error);
+
+    if (r >= 0)
+        (call->wants_json ? terminal_json : summary_print_session)(session);
+    return r;
+}
+
+static int run_rename(const struct invocation *call, struct error *error)
+{
+    json_auto_t *params = json_object();
+
+    return params_set_text(params, annotation_params, "name", call->operands[1], error)
+               ?: annotate(call, params, error);
+}
+
+const struct verb verb_rename = {
+    .name = "rename",
+    .operands = "SESSION NAME",
+    .summary = "Give one of the daemon's sessions another name",
+    .details = "Its id stays the same. An empty NAME leaves it without one.",
+    .min_operands = 2,
+    .max_operands = 2,
+    .run = run_rename,
+};
+
+/* One operand is one label, so its value may hold commas. */
+static int add_label(json_t *labels, const char *pair, struct error *error)
+{
+    const char *equals = strchr(pair, '=');
+    AUTO_FREE char *key = equals ? strndup(pair, equals - pair) : NULL;
+
+    if (!key || json_object_set_new(labels, key, json_string(equals + 1)) < 0)
+        return error_usage(error, "a label is KEY=VALUE in UTF-8, not '%s'", pair);
+    return 0;
+}
+
+static int run_label(const struct invocation *call, struct error *error)
+{
+    json_t *removed = json_at(call->options, "remove");
+    json_auto_t *params = json_pack("{s:{}, s:O?}", "labels", "remove_labels", removed);
+    int r = removed || call->operands[1] ? 0 : error_usage(error, "give KEY=VALUE or --remove KEY");
+
+    for (char **pair = call->operands + 1; r >= 0 && *pair; pair++)
+        r = add_label(json_at(params, "labels"), *pair, error);
+    return r ?: annotate(call, params, error);
+}
+
+static const struct param label_options[] = {
+    { "remove", PARAM_LIST, 1, WINDOW_TEXT_MAX, .help = "Remove the labels with these keys" },
+    { 0 },
+};
+
+const struct verb verb_label = {
+    .name = "label",
+    .operands = "SESSION [KEY=VALUE...]",
+    .summary = "Set or remove labels of one of the daemon's sessions",
+    .details = "Its other labels stay as they are.",
+    .min_operands = 1,
+    .max_operands = OPERANDS_ANY,
+    .options = { label_options },
+    .run = run_label,
+};
+
 struct change {
     const char *method, *suffix, *done;
 };
@@ -76,12 +176,8 @@ static json_t *change_one(const struct change *change, const char *id, bool want
 {
     json_auto_t *reply = NULL;
     struct error error;
-    int r = strchr(id, '/')
-                ? error_set(&error, -EINVAL, "no_such_session",
-                            "%s is a path, and this takes the id of one of the "
-                            "daemon's sessions; 'npuprof sessions' lists them",
-                            id)
-                : client_call_session(change->method, id, change->suffix, NULL, &reply, &error);
+    int r = check_not_path(id, &error)
+                ?: client_call_session(change->method, id, change->suffix, NULL, &reply, &error);
 
     if (r < 0) {
         terminal_error(&error);

@@ -9,7 +9,9 @@
 #include "server/http/stacks.h"
 #include "server/monitor/monitor.h"
 #include "server/service/windows.h"
+#include "session/annotation.h"
 #include "session/fleet.h"
+#include "session/listing.h"
 #include "session/start.h"
 
 extern const char openapi_document[];
@@ -117,8 +119,9 @@ const struct route routes[] = {
     { "GET", "/healthz", handle_health, .audience = AUDIENCE_ANYONE },
     { "GET", "/metrics", handle_metrics, .audience = AUDIENCE_MONITORS },
     { "GET", "/openapi.json", handle_openapi },
-    { "GET", "/sessions", sessions_list },
+    { "GET", "/sessions", sessions_list, PARAM_TABLES(listing_params) },
     { "GET", "/sessions/{id}", sessions_describe },
+    { "POST", "/sessions/{id}", sessions_annotate, PARAM_TABLES(annotation_params) },
     { "DELETE", "/sessions/{id}", sessions_delete },
     { "POST", "/sessions/{id}/pin", sessions_pin },
     { "DELETE", "/sessions/{id}/pin", sessions_unpin },

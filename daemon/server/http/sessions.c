@@ -3,12 +3,15 @@
 #include "analysis/compare/compare.h"
 #include "base/text.h"
 #include "server/http/download.h"
+#include "session/annotation.h"
+#include "session/listing.h"
 
 struct task {
     struct job job;
     struct exchange *exchange;
     struct store *store;
     int (*work)(struct task *task, struct error *error);
+    int64_t min_free_bytes; /* a copy, since a reload changes it on the event loop */
     char id[SESSION_ID_SIZE];
     int result;
     bool has_changed_store;
@@ -36,31 +39,37 @@ static void finish_task(struct job *job)
 
 static void submit(struct exchange *exchange, int (*work)(struct task *task, struct error *error))
 {
+    const struct service *service = exchange->server->service;
     struct task *task = malloc(sizeof(*task));
 
     if (!task) {
         call_finish(&exchange->call, error_no_memory(&exchange->error), NULL, &exchange->error);
         return;
     }
-    *task = (struct task){
-        { run_task, finish_task }, exchange, exchange->server->service->store, work
-    };
+    *task = (struct task){ { run_task, finish_task },
+                           exchange,
+                           service->store,
+                           work,
+                           service->policy.limits.min_free_bytes };
     jobs_submit(exchange->server->store_jobs, &task->job);
 }
 
 static int list(struct task *task, struct error *error)
 {
-    json_t *sessions;
-    int r = store_list(task->store, &sessions, error);
-
-    if (r >= 0)
-        task->body = json_pack("{s:o}", "sessions", sessions);
-    return r;
+    return listing_build(task->store, task->exchange->call.params, &task->body, error);
 }
 
 static int describe(struct task *task, struct error *error)
 {
     return store_describe(task->store, task->id, &task->body, error);
+}
+
+static int annotate(struct task *task, struct error *error)
+{
+    task->has_changed_store = true;
+    return annotation_apply(task->store, task->id, task->exchange->call.params,
+                            task->min_free_bytes, error)
+               ?: describe(task, error);
 }
 
 static int delete_session(struct task *task, struct error *error)
@@ -124,6 +133,8 @@ static void ask(struct exchange *exchange, const struct product *product, const 
 
 const struct param sessions_compare_params[] = {
     { "baseline", PARAM_TEXT, 1, WINDOW_TEXT_MAX, .help = "the session to compare with" },
+    { "reruns", PARAM_LIST, 1, WINDOW_TEXT_MAX, .help = "more runs of this session's side" },
+    { "baseline_reruns", PARAM_LIST, 1, WINDOW_TEXT_MAX, .help = "more runs of the baseline's" },
     { 0 },
 };
 
@@ -151,6 +162,11 @@ void sessions_list(struct exchange *exchange)
 void sessions_describe(struct exchange *exchange)
 {
     submit(exchange, describe);
+}
+
+void sessions_annotate(struct exchange *exchange)
+{
+    submit(exchange, annotate);
 }
 
 void sessions_delete(struct exchange *exchange)

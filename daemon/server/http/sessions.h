@@ -7,6 +7,7 @@ extern const struct param sessions_compare_params[];
 
 void sessions_list(struct exchange *exchange);
 void sessions_describe(struct exchange *exchange);
+void sessions_annotate(struct exchange *exchange);
 void sessions_delete(struct exchange *exchange);
 void sessions_pin(struct exchange *exchange);
 void sessions_unpin(struct exchange *exchange);

@@ -8,7 +8,6 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "import/operators/operators.h"
-#include "session/format.h"
 #include "session/writer.h"
 
 #define OPEN_FOLDERS_MAX 4
@@ -161,13 +160,6 @@ static int write_states(const struct import_job *work, const char *draft, struct
     return writer_check(writer, error);
 }
 
-static int copy_session(const struct import_job *work, const char *draft, struct error *error)
-{
-    AUTO_CLOSE int fd = store_open_file(work->store, work->id, error);
-
-    return fd < 0 ? fd : copy_file(fd, lseek(fd, 0, SEEK_END), draft, error);
-}
-
 static int import_all(struct import_job *work, const char *draft, struct error *error)
 {
     VECTOR_FOREACH (delivery, &work->deliveries) {
@@ -182,22 +174,20 @@ static int import_all(struct import_job *work, const char *draft, struct error *
     return 0;
 }
 
+static int amend_states(void *work, const char *draft, struct error *error)
+{
+    return write_states(work, draft, error);
+}
+
+static int amend_with_imports(void *work, const char *draft, struct error *error)
+{
+    return import_all(work, draft, error) ?: write_states(work, draft, error);
+}
+
 int import_job_store(struct import_job *work, bool imports, struct error *error)
 {
-    AUTO_FREE char *draft =
-        text_format("%s/%s.db" SESSION_DRAFT_SUFFIX, store_folder(work->store), work->id);
-
-    if (!draft)
-        return error_no_memory(error);
-
-    int r = copy_session(work, draft, error);
-    if (r >= 0 && imports)
-        r = import_all(work, draft, error);
-    r = r ?: write_states(work, draft, error);
-    r = r ?: store_replace(work->store, work->id, draft, error);
-    if (r < 0)
-        unlink(draft);
-    return r;
+    return store_amend(work->store, work->id, imports ? amend_with_imports : amend_states, work,
+                       error);
 }
 
 void import_job_abandon_all(struct store *store, const char *folder)

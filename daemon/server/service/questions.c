@@ -28,6 +28,16 @@ struct questions {
     bool is_closing;
 };
 
+struct run_id {
+    char text[SESSION_ID_SIZE];
+};
+typedef VECTOR(struct run_id) run_ids;
+
+/* A computation's sessions, while they are open. */
+struct sides {
+    struct session_runs own, baseline; /* the latter may be empty */
+};
+
 struct computation {
     struct job job;
     struct questions *owner;
@@ -35,7 +45,7 @@ struct computation {
     enum lane lane;
     const struct product *product;
     json_t *params;
-    char id[SESSION_ID_SIZE], baseline_id[SESSION_ID_SIZE];
+    run_ids ids, baseline_ids;
     bool is_slow;
     char *key; /* equal keys mean equal answers; NULL if a session is still changing */
     atomic_bool is_cancelled;
@@ -45,18 +55,42 @@ struct computation {
     LIST_ENTRY(computation) link;
 };
 
-static int open_sessions(struct computation *work, struct session **ret,
-                         struct session **ret_baseline, struct error *error)
+static void close_side(struct session_runs *runs)
 {
-    struct store *store = work->owner->store;
-    int r = work->baseline_id[0] ? store_open(store, work->baseline_id, ret_baseline, error) : 0;
+    VECTOR_FOREACH (session, runs)
+        session_free(*session);
+}
 
-    return r < 0 ? r : store_open(store, work->id, ret, error);
+static void sides_clear(struct sides *sides)
+{
+    close_side(&sides->own);
+    close_side(&sides->baseline);
+}
+
+static int open_side(struct computation *work, const run_ids *ids, struct session_runs *runs,
+                     struct error *error)
+{
+    VECTOR_FOREACH (id, ids) {
+        int r = store_open(work->owner->store, id->text, &runs->items[runs->count], error);
+
+        if (r < 0)
+            return r;
+        if (work->is_slow)
+            session_cancel_on(runs->items[runs->count], &work->is_cancelled);
+        runs->count++;
+    }
+    return 0;
+}
+
+static int open_sides(struct computation *work, struct sides *sides, struct error *error)
+{
+    return open_side(work, &work->baseline_ids, &sides->baseline, error)
+               ?: open_side(work, &work->ids, &sides->own, error);
 }
 
 /* Prints `kept` if there is one, and else computes. */
-static int write_text(struct computation *work, struct session *session, struct session *baseline,
-                      const json_t *kept, struct error *error)
+static int write_text(struct computation *work, const struct sides *sides, const json_t *kept,
+                      struct error *error)
 {
     AUTO_FREE char *text = NULL;
     size_t size = 0;
@@ -67,67 +101,99 @@ static int write_text(struct computation *work, struct session *session, struct 
         return error_no_memory(error);
     if (kept)
         r = json_print(kept, out) < 0 ? error_no_memory(error) : 0;
-    else if (baseline)
-        r = work->product->write_against(baseline, session, work->params, out, error);
+    else if (sides->baseline.count)
+        r = work->product->write_against(&sides->baseline, &sides->own, work->params, out, error);
     else
-        r = work->product->write(session, work->params, out, error);
+        r = work->product->write(sides->own.items[0], work->params, out, error);
     if (fclose(out) == 0 && r >= 0)
         work->text = json_stringn_nocheck(text, size);
     return r < 0 || work->text ? r : error_no_memory(error);
 }
 
-static char *key_of(const struct computation *work, const struct session *session,
-                    const struct session *baseline)
+/* NULL if one of them is still changing. */
+static json_t *fingerprints(const struct session_runs *runs)
 {
-    AUTO_FREE char *params = json_dumps(work->params, 0);
+    json_auto_t *all = json_array();
 
-    if (!params || !session->fingerprint || (baseline && !baseline->fingerprint))
-        return NULL;
-    return text_format("%s %s %s %s", work->product->name, session->fingerprint,
-                       baseline ? baseline->fingerprint : "", params);
+    VECTOR_FOREACH (session, runs)
+        if (json_array_append_new(all, json_string((*session)->fingerprint)) < 0)
+            return NULL;
+    return TAKE(all);
+}
+
+static char *key_of(const struct computation *work, const struct sides *sides)
+{
+    json_auto_t *key = json_pack("[s, o, o, O]", work->product->name, fingerprints(&sides->own),
+                                 fingerprints(&sides->baseline), work->params);
+
+    return key ? json_dumps(key, 0) : NULL;
+}
+
+static int find_side(struct store *store, const char *first, const json_t *reruns, run_ids *ids,
+                     struct error *error)
+{
+    for (size_t i = 0; i <= json_array_size(reruns); i++) {
+        const char *name = i ? json_string_value(json_array_get(reruns, i - 1)) : first;
+        struct run_id id;
+        int r = store_resolve(store, name, id.text, error);
+
+        if (r < 0)
+            return r;
+        if (!vector_push(ids, id))
+            return error_no_memory(error);
+    }
+    return 0;
 }
 
 static int find_sessions(struct computation *work, struct question *question, struct error *error)
 {
     struct store *store = work->owner->store;
-    int r = store_resolve(store, question->session, work->id, error);
+    const json_t *params = question->params;
+    int r = find_side(store, question->session, json_at(params, "reruns"), &work->ids, error);
 
     if (r >= 0 && question->baseline)
-        r = store_resolve(store, question->baseline, work->baseline_id, error);
+        r = find_side(store, question->baseline, json_at(params, "baseline_reruns"),
+                      &work->baseline_ids, error);
     if (r >= 0 && work->product->is_file)
-        r = store_check_closed(store, work->id, error);
+        r = store_check_closed(store, work->ids.items[0].text, error);
     if (r >= 0 && question->prepare)
-        question->prepare(question, work->id);
+        question->prepare(question, work->ids.items[0].text);
     return r;
 }
 
-static enum lane lane_for(const struct product *product, const struct session *session)
+/* That of the largest. Many small ones are not quick either. */
+static enum lane lane_for(const struct product *product, const struct session_runs *runs)
 {
-    if (session_is_large(session))
-        return product->is_analysis ? LANE_ANALYSES : LANE_SCANS;
-    return session_is_small(session) ? LANE_QUICK : LANE_MEDIUM;
+    enum lane lane = runs->count > 1 ? LANE_MEDIUM : LANE_QUICK;
+
+    VECTOR_FOREACH (session, runs) {
+        if (session_is_large(*session))
+            return product->is_analysis ? LANE_ANALYSES : LANE_SCANS;
+        if (!session_is_small(*session))
+            lane = LANE_MEDIUM;
+    }
+    return lane;
 }
 
 static int answer_if_quick(struct computation *work, struct error *error)
 {
-    AUTO(session) session = NULL;
-    AUTO(session) baseline = NULL;
+    CLEANUP(sides_clear) struct sides sides = { 0 };
     int r = find_sessions(work, LIST_FIRST(&work->askers), error);
 
     if (r >= 0)
-        r = open_sessions(work, &session, &baseline, error);
+        r = open_sides(work, &sides, error);
     if (r < 0)
         return r;
 
-    json_auto_t *kept = cache_load(session, work->product->cache_entry, work->params);
+    json_auto_t *kept = cache_load(sides.own.items[0], work->product->cache_entry, work->params);
     enum lane lane =
-        MAX(lane_for(work->product, session), lane_for(work->product, baseline ?: session));
+        MAX(lane_for(work->product, &sides.own), lane_for(work->product, &sides.baseline));
     if (kept || lane == LANE_QUICK)
-        return write_text(work, session, baseline, kept, error);
+        return write_text(work, &sides, kept, error);
     if (work->lane != LANE_URGENT)
         work->lane = lane;
     work->is_slow = true;
-    work->key = key_of(work, session, baseline);
+    work->key = key_of(work, &sides);
     return 0;
 }
 
@@ -142,20 +208,14 @@ static void run_quick(struct job *job)
 static void run_slow(struct job *job)
 {
     struct computation *work = (struct computation *)job;
-    AUTO(session) session = NULL;
-    AUTO(session) baseline = NULL;
+    CLEANUP(sides_clear) struct sides sides = { 0 };
 
     if (work->is_cancelled)
         return;
     if (work->lane > LANE_MEDIUM)
         jobs_lower_priority();
-    work->result = open_sessions(work, &session, &baseline, &work->error);
-    if (work->result < 0)
-        return;
-    session_cancel_on(session, &work->is_cancelled);
-    if (baseline)
-        session_cancel_on(baseline, &work->is_cancelled);
-    work->result = write_text(work, session, baseline, NULL, &work->error);
+    work->result =
+        open_sides(work, &sides, &work->error) ?: write_text(work, &sides, NULL, &work->error);
     if (work->lane > LANE_MEDIUM)
         malloc_trim(0); /* the next may run on a thread of another arena */
 }
@@ -180,6 +240,8 @@ static void finish(struct computation *work)
     answer_all(work, work->result, work->text, &work->error);
     json_decref(work->params);
     json_decref(work->text);
+    vector_clear(&work->ids);
+    vector_clear(&work->baseline_ids);
     free(work->key);
     free(work);
 }

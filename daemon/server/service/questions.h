@@ -21,7 +21,8 @@ struct question {
     const struct product *product;
     const char *session;  /* as for store_resolve() */
     const char *baseline; /* if set, the product is made against that session */
-    const json_t *params; /* those that the product does not take are ignored */
+    /* The product's; and with a baseline, the lists "reruns" and "baseline_reruns". */
+    const json_t *params;
     int client_fd;
     bool is_urgent;
     /* If set, it is called on another thread once the session has been found. */

@@ -64,7 +64,7 @@ MISTAKES = [
     ("POST", "/start_profile?name=a%00b", None, 400, "NUL"),
     ("POST", "/start_profile", None, 409, "is open"),
     ("GET", "/stop_profile", None, 405, "takes POST"),
-    ("PUT", "/sessions/latest", None, 405, "takes GET, DELETE"),
+    ("PUT", "/sessions/latest", None, 405, "takes GET, POST, DELETE"),
     ("GET", "/stop", None, 404, "/openapi.json"),
     ("GET", "/sessions/absent/summary", None, 404, "no session 'absent'"),
     ("GET", "/sessions/absent/trace_view.json", None, 404, "no session 'absent'"),
