@@ -36,9 +36,15 @@ else
 
     'web/page/home/style.css',
     'web/page/home/words.js',
-    'web/page/home/compare.js',
+    'web/page/home/panel.js',
+    'web/page/home/capture.js',
+    'web/page/home/annotate.js',
+    'web/page/home/sessions.js',
     'web/page/home/live.js',
+    'web/page/home/home.js',
+    'web/page/home/compare.js',
 
+    'web/page/heartbeat.js',
     'web/page/main.js',
   )
 endif

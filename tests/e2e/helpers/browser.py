@@ -64,8 +64,10 @@ class Browser:
         return [float(end.removesuffix(" s")) for end in self.texts("#range")[0].split(" – ")]
 
     def take_errors(self):
+        """But for the heartbeat's, which come or not when a test restarts the daemon."""
         entries = self.driver.get_log("browser")
-        return [entry["message"] for entry in entries if entry["level"] == "SEVERE"]
+        errors = [entry["message"] for entry in entries if entry["level"] == "SEVERE"]
+        return [error for error in errors if "/healthz - " not in error]
 
     def take_requests(self):
         events = (json.loads(e["message"])["message"] for e in self.driver.get_log("performance"))

@@ -51,7 +51,7 @@ def test_a_capture_from_start_to_an_explained_request(page, daemon, example_engi
             page.wait_for_text("#load", "TTFT p50")
         finally:
             engine.kill()
-    page.find("#action").click()
+    page.find("#stop").click()
     page.wait_for_text("h1", "by handsimulated devices")
     page.wait_until_shown()
 

@@ -20,12 +20,17 @@ function fill(element, ...children) {
   return element;
 }
 
-// For what is polled. While the data stays the same, so do the focus and the selection.
+// For what is polled. While the data stays the same, so does the selection. The focus stays on a
+// control with the same label.
 function refill(element, data, render) {
   const text = JSON.stringify(data);
+  const focused = element.contains(document.activeElement) && document.activeElement.ariaLabel;
 
-  if (element.shown !== text) fill(element, render(data));
+  if (element.shown === text) return;
   element.shown = text;
+  fill(element, render(data));
+  if (focused)
+    element.querySelector(`[aria-label="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
 }
 
 const UNKNOWN = "–";
@@ -58,19 +63,33 @@ function duration(ms) {
 }
 
 const button = (label, onclick, more) => h("button", { type: "button", onclick, ...more }, label);
+
+// One of the API's words of some kind, such as a reason for throttling, fit to read.
+function wordFor(kind, word) {
+  const key = `${kind}.${word}`;
+  return t(key) === key ? `${word}`.replaceAll("_", " ") : t(key);
+}
+
 const badge = (label, tone = "plain") => h(`span.badge.${tone}`, label);
 const note = (...text) => h("p.note", text);
 const simulatedBadge = (is) => (is ? badge(t("simulated"), "warning") : null);
 const stateBadge = (state) => (state === "complete" ? null : badge(t(state), state));
-const problem = (error) => h("p.problem", { role: "alert" }, error.message);
+const problem = (error) => h("p.problem", { role: "alert" }, translate(error.message));
 const warningList = (all) =>
   all.length
     ? h(
         "ul.warnings",
-        all.map((it) => h("li", it)),
+        all.map((it) => h("li", translate(it))),
       )
     : null;
 const swatch = (colour) => h("i.swatch", { style: { background: `var(--${colour})` } });
+
+function endingBadge({ state, stop_reason, ended_early }) {
+  if (!ended_early) return stateBadge(state);
+
+  const label = t("ended early: {}", wordFor("ending", stop_reason));
+  return h("span.badge.warning", { title: translate(ended_early) }, label);
+}
 
 function card(id, title, ...children) {
   return h("section.card", { id }, h("h2", title), children);

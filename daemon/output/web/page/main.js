@@ -37,7 +37,8 @@ function newMain() {
   document.title = "npuprof";
   document.documentElement.lang = language();
   document.documentElement.classList.toggle("dark", isDark());
-  fill(document.body, banner(), main);
+  fill(document.body, banner(), h("p", { id: "stale", role: "alert" }), main);
+  showHeartbeat();
   return main;
 }
 
@@ -73,8 +74,8 @@ function openView(main, signal) {
 
   if (report) return showSession(main, report.summary.session, reportSource(report), signal);
   if (view === "session" && ids.length === 1) return sessionView(main, ids[0], signal);
-  if (view === "compare" && ids.length === 2) return compareView(main, ...ids);
-  return liveView(main, signal);
+  if (view === "compare" && ids.length === 2) return compareView(main, ids, signal);
+  return homeView(main, signal);
 }
 
 // The daemon's refusal ends with the command that lets the user in, if there is one.
@@ -115,4 +116,5 @@ addEventListener("hashchange", render);
 addEventListener("DOMContentLoaded", () => {
   report = JSON.parse(document.getElementById("report")?.textContent ?? "null");
   render();
+  if (!report) watchDaemon(() => document.querySelector("main .problem") && render());
 });
