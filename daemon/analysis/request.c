@@ -36,6 +36,14 @@ struct request request_read(sqlite3_stmt *row)
     return request;
 }
 
+bool request_is_completed(const struct request *request, const char *reason)
+{
+    if (request->outcome != OUTCOME_PARTIAL)
+        return request->outcome == OUTCOME_FINISHED;
+    return request->finished_ns != TIME_UNKNOWN &&
+           outcome_of_reason(strview_of(reason ?: "")) == OUTCOME_FINISHED;
+}
+
 struct life request_life(const struct request *request, int64_t window_end_ns)
 {
     int64_t start_ns = request->start_ns;

@@ -39,6 +39,9 @@ struct request {
 
 struct request request_read(sqlite3_stmt *row);
 
+/* What `is_completed` is, given its finish reason or NULL. */
+bool request_is_completed(const struct request *request, const char *reason);
+
 /*
  * The next three add up to the time from the arrival to the first scheduling. Where the engine
  * does not tell when one ends, it is unknown, and the next holds its time.

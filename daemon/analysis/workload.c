@@ -117,14 +117,6 @@ static enum crossing find_crossing(const struct workload *workload, const struct
                                                                               : CROSSES_NOTHING;
 }
 
-static bool is_completed(const struct request *request, const char *reason)
-{
-    if (request->outcome != OUTCOME_PARTIAL)
-        return request->outcome == OUTCOME_FINISHED;
-    return request->finished_ns != TIME_UNKNOWN &&
-           outcome_of_reason(strview_of(reason)) == OUTCOME_FINISHED;
-}
-
 static bool add_prefill(struct loader *loader, sqlite3_stmt *row)
 {
     return spool_push(&loader->prefills,
@@ -165,7 +157,7 @@ static bool add_request(struct loader *loader, sqlite3_stmt *row)
     request.phase = workload_phase_at(workload, request.start_ns);
     request.reason = number_reason(workload, reason);
     request.crossing = find_crossing(workload, &request);
-    request.is_completed = is_completed(&request, reason);
+    request.is_completed = request_is_completed(&request, reason);
     request.remote_kv_ns = row_time(row, REQUEST_COLUMN_COUNT + 1);
     if (request.instance >= 0) {
         int64_t *last_ns = &workload->instances.items[request.instance].last_token_ns;

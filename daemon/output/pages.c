@@ -29,6 +29,7 @@ const struct param request_page_params[] = {
 const struct param batch_page_params[] = {
     PAGE_PARAMS(1000),
     FILTER_INSTANCE_PARAM,
+    { "id", PARAM_INTEGER, 1, INT32_MAX, .help = "only the batch with this id" },
     { "phase", PARAM_CHOICE, .choices = batch_kind_names, .help = "only batches of this phase" },
     { "members", PARAM_BOOLEAN, .help = "false leaves out the requests in each batch" },
     { 0 },
@@ -164,7 +165,7 @@ static const struct listing batches = {
     "batch_rows b CROSS JOIN schedulers s ON s.id = scheduler "
     "CROSS JOIN processes p ON p.id = process CROSS JOIN instances i ON i.id = instance "
     "WHERE start_ns BETWEEN :from_ns AND :to_ns - 1 AND (:instance IS NULL OR i.name = :instance) "
-    "AND (:phase IS NULL OR " BATCH_PHASE " = :phase)",
+    "AND (:phase IS NULL OR " BATCH_PHASE " = :phase) AND (:id IS NULL OR b.id = :id)",
     "b.id",
     BATCH_COLUMN_COUNT + 1,
     write_members,

@@ -18,6 +18,7 @@
 #include "output/tables.h"
 #include "output/trace.h"
 #include "output/web/chart.h"
+#include "output/web/flame.h"
 #include "output/web/report.h"
 #include "session/rows.h"
 
@@ -28,10 +29,7 @@
 #define TYPE_HTML "text/html; charset=utf-8"
 #define TYPE_CSV "text/csv; charset=utf-8"
 
-typedef int builder(struct session *session, const json_t *params, json_t **ret,
-                    struct error *error);
-
-static int build_once(builder *build, enum cache_entry entry, struct session *session,
+static int build_once(product_builder *build, enum cache_entry entry, struct session *session,
                       const json_t *params, json_t **ret, struct error *error)
 {
     *ret = cache_load(session, entry, params);
@@ -63,8 +61,8 @@ static int print(const json_t *answer, FILE *out, struct error *error)
     return 0;
 }
 
-static int write_answer(builder *build, struct session *session, const json_t *params, FILE *out,
-                        struct error *error)
+static int write_answer(product_builder *build, struct session *session, const json_t *params,
+                        FILE *out, struct error *error)
 {
     json_auto_t *answer = NULL;
     int r = build(session, params, &answer, error);
@@ -111,6 +109,7 @@ DEFINE_ANSWER(write_timeline, timeline_build)
 DEFINE_ANSWER(write_findings, product_findings)
 DEFINE_ANSWER(write_explanation, explain_build)
 DEFINE_ANSWER(write_hotspots, hotspots_build)
+DEFINE_ANSWER(write_flame, flame_build)
 DEFINE_ANSWER(write_plan, plan_build)
 DEFINE_ANSWER(write_operators, operators_report)
 
@@ -165,7 +164,8 @@ const struct product products[] = {
     { "requests", TYPE_JSON, request_page_params, false, page_write_requests },
     { "batches", TYPE_JSON, batch_page_params, false, page_write_batches },
     { "samples", TYPE_JSON, sample_page_params, false, page_write_samples },
-    { "chart", TYPE_JSON, chart_params, false, chart_write, ANALYSIS },
+    { "chart", TYPE_JSON, chart_params, false, chart_write },
+    { "flame", TYPE_JSON, selection_params, false, write_flame, ANALYSIS },
     { "report.html", TYPE_HTML, NULL, true, report_write, ANALYSIS },
     { "trace_view.json", TYPE_JSON, trace_params, true, write_trace },
     { "trace_view.json.gz", TYPE_GZIP, trace_params, true, write_trace_gzip },

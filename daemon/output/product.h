@@ -42,6 +42,9 @@ extern const struct product products[];
 /* NULL if there is none. */
 const struct product *product_find(const char *name);
 
+typedef int product_builder(struct session *session, const json_t *params, json_t **ret,
+                            struct error *error);
+
 /* summary_build() and findings_build(), computed once if the session keeps answers. */
 int product_summary(struct session *session, const json_t *params, json_t **ret,
                     struct error *error);

@@ -6,23 +6,10 @@
 
 #include <stdio.h>
 
-#include "analysis/workload.h"
 #include "base/params.h"
+#include "session/session.h"
 
 extern const struct param chart_params[];
 
 int chart_build(struct session *session, const json_t *params, json_t **ret, struct error *error);
 int chart_write(struct session *session, const json_t *params, FILE *out, struct error *error);
-
-/* The rest is for this folder's files. */
-struct chart {
-    struct session *session;
-    const struct workload *workload;
-    int64_t from_ns, to_ns; /* never the same */
-    size_t points, rows;
-    json_t *answer;
-};
-
-int chart_add_series(struct chart *chart, struct error *error);
-int chart_add_requests(struct chart *chart, struct error *error);
-int chart_add_batches(struct chart *chart, struct error *error);

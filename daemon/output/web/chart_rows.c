@@ -1,123 +1,132 @@
 /*
- * A chart's requests and batches. If they do not all fit, they are cut in the order of their starts
- * into groups of equal size, and each group's longest stands for it.
+ * A chart's requests and batches. If the requests do not all fit, they are cut in the order of
+ * their starts into groups of equal size, and each group's longest stands for it. The batches are
+ * the longest of all.
  */
+#include <sys/param.h>
+
 #include "analysis/describe.h"
 #include "base/json.h"
-#include "output/web/chart.h"
+#include "output/web/chart_parts.h"
 
-struct pick {
-    size_t index;
-    int64_t start_ns, length_ns;
-};
-
-typedef SPOOL(struct pick) picks;
-
-/* False without memory. */
-static bool offer(const struct chart *chart, picks *all, size_t index, int64_t start_ns,
-                  int64_t end_ns)
+bool chart_list_request(struct chart *chart, struct listed_request request)
 {
-    if (end_ns < chart->from_ns || start_ns > chart->to_ns)
+    chart->request_total++;
+    return chart->rows == 0 || spool_push(&chart->requests, request);
+}
+
+static int compare_steps(const void *a, const void *b)
+{
+    const struct batch *left = a, *right = b;
+
+    return ORDER(fmax(batch_step_ms(right), -1), fmax(batch_step_ms(left), -1))
+               ?: ORDER(left->id, right->id);
+}
+
+static void keep_longest(struct chart *chart)
+{
+    vector_sort(&chart->longest, compare_steps);
+    chart->longest.count = MIN(chart->longest.count, chart->rows);
+}
+
+bool chart_list_batch(struct chart *chart, const struct batch *batch)
+{
+    chart->batch_total++;
+    if (chart->rows == 0)
         return true;
-    return spool_push(all, (struct pick){ index, start_ns, end_ns - start_ns });
+    if (chart->longest.count == 2 * chart->rows)
+        keep_longest(chart);
+    /* Once the list has been cut, its last one is the shortest that can still be wanted. */
+    if (chart->batch_total > 2 * chart->rows &&
+        compare_steps(batch, &chart->longest.items[chart->rows - 1]) > 0)
+        return true;
+    return vector_push(&chart->longest, *batch);
 }
 
 static int compare_starts(const void *a, const void *b)
 {
-    const struct pick *left = a, *right = b;
+    const struct listed_request *left = a, *right = b;
 
-    return ORDER(left->start_ns, right->start_ns);
+    return ORDER(left->start_ns, right->start_ns) ?: ORDER(left->id, right->id);
 }
 
-typedef json_t *describer(const struct chart *chart, const void *item, void *context);
-
-/* Of the picks from the cursor to `end`. */
-static size_t longest_index(struct spool_cursor *all, size_t end)
+/* Of the requests from the cursor to `end`. */
+static int64_t longest_id(struct spool_cursor *all, size_t end)
 {
-    struct pick longest = { .length_ns = INT64_MIN };
+    struct listed_request longest = { .length_ns = INT64_MIN };
 
-    for (const struct pick *pick; all->index < end && (pick = spool_next(all));)
-        if (pick->length_ns > longest.length_ns)
-            longest = *pick;
-    return longest.index;
+    for (const struct listed_request *each; all->index < end && (each = spool_next(all));)
+        if (each->length_ns > longest.length_ns)
+            longest = *each;
+    return longest.id;
 }
 
-static int add_picks(struct chart *chart, picks *all, const struct spool *source, const char *name,
-                     describer *describe, void *context, struct error *error)
+/* Leaves `row` on the one with that key. 0 if there is none. */
+static int look_up(const struct chart *chart, sqlite3_stmt *row, int64_t key, struct error *error)
 {
-    size_t total = all->count, count = total < chart->rows ? total : chart->rows;
-    struct spool_cursor next = spool_open(all), items = { source };
-    json_auto_t *rows = json_array();
-
-    if (!spool_sort(all, compare_starts))
-        return error_no_memory(error);
-    for (size_t i = 0; i < count; i++) {
-        const void *item = spool_at(&items, longest_index(&next, (i + 1) * total / count));
-
-        if (json_array_append_new(rows, describe(chart, item, context)) < 0)
-            return error_no_memory(error);
-    }
-
-    json_t *list = json_pack("{s:I, s:O}", "total", (json_int_t)total, "rows", rows);
-    return json_object_set_new(chart->answer, name, list) < 0 ? error_no_memory(error) : 0;
+    sqlite3_reset(row);
+    sqlite3_bind_int64(row, 1, key);
+    return session_step(chart->session, row, error);
 }
 
-static json_t *describe_instance(const struct chart *chart, int index)
+static const char request_sql[] =
+    "SELECT " REQUEST_COLUMNS ", r.name, i.name, caller_id FROM request_rows r "
+    "LEFT JOIN instances i ON i.id = r.instance WHERE r.id = ?";
+
+/* Its fields are named as in a page of requests. */
+static json_t *describe_request(const struct chart *chart, sqlite3_stmt *row)
 {
-    bool is_known = index >= 0 && (size_t)index < chart->workload->instances.count;
+    struct request request = request_read(row);
+    struct life life = request_life(&request, chart->duration_ns);
 
-    return json_text_or_null(is_known ? chart->workload->instances.items[index].name : NULL);
-}
-
-static json_t *describe_request(const struct chart *chart, const void *item, void *context)
-{
-    const struct request *request = item;
-    struct life life = request_life(request, chart->workload->duration_ns);
-    sqlite3_stmt *name = context;
-
-    sqlite3_reset(name);
-    sqlite3_bind_int64(name, 1, request->id);
     // clang-format off
-    return json_pack("{s:o, s:o, s:s, s:[ffff], s:o, s:o}",
-        "id", json_text_or_null(sqlite3_step(name) == SQLITE_ROW ? row_text(name, 0) : NULL),
-        "instance", describe_instance(chart, request->instance),
-        "outcome", outcome_names[request->outcome],
+    return json_pack("{s:o, s:I, s:o, s:o, s:s, s:[ffff], s:o, s:o, s:o, s:o, s:o, s:o}",
+        "id", json_text_or_null(row_text(row, REQUEST_COLUMN_COUNT)),
+        "serial", (json_int_t)request.id,
+        "instance", json_text_or_null(row_text(row, REQUEST_COLUMN_COUNT + 1)),
+        "caller_id", json_text_or_null(row_text(row, REQUEST_COLUMN_COUNT + 2)),
+        "outcome", outcome_names[request.outcome],
         "stages_s", seconds(life.start_ns), seconds(life.prefill_ns), seconds(life.decode_ns),
             seconds(life.end_ns),
-        "input_tokens", describe_count(count_or_nan(request->input_tokens)),
-        "output_tokens", describe_count(count_or_nan(request->output_tokens)));
+        "input_tokens", describe_count(count_or_nan(request.input_tokens)),
+        "output_tokens", describe_count(count_or_nan(request.output_tokens)),
+        "queue_ms", describe_number(request_queue_ms(&request)),
+        "ttft_ms", describe_number(request_ttft_ms(&request)),
+        "tpot_ms", describe_number(request_tpot_ms(&request)),
+        "e2e_ms", describe_number(request_e2e_ms(&request)));
     // clang-format on
 }
 
-int chart_add_requests(struct chart *chart, struct error *error)
+static int add_requests(struct chart *chart, json_t *rows, struct error *error)
 {
-    AUTO_SPOOL picks all = { 0 };
-    size_t index = 0;
-    AUTO_STATEMENT name = NULL;
+    size_t listed = chart->requests.count, count = MIN(listed, chart->rows);
+    struct spool_cursor next = spool_open(&chart->requests);
+    AUTO_STATEMENT row = NULL;
+    int r = spool_sort(&chart->requests, compare_starts)
+                ? session_prepare(chart->session, &row, request_sql, error)
+                : error_no_memory(error);
 
-    SPOOL_FOREACH (request, &chart->workload->requests) {
-        struct life life = request_life(request, chart->workload->duration_ns);
-
-        if (!offer(chart, &all, index++, life.start_ns, life.end_ns))
+    for (size_t i = 0; r >= 0 && i < count; i++) {
+        r = look_up(chart, row, longest_id(&next, (i + 1) * listed / count), error);
+        if (r > 0 && json_array_append_new(rows, describe_request(chart, row)) < 0)
             return error_no_memory(error);
     }
-
-    int r =
-        session_prepare(chart->session, &name, "SELECT name FROM request_rows WHERE id = ?", error);
-    return r < 0 ? r
-                 : add_picks(chart, &all, &chart->workload->requests.any, "requests",
-                             describe_request, name, error);
+    return MIN(r, 0);
 }
 
-static json_t *describe_batch(const struct chart *chart, const void *item, UNUSED void *context)
-{
-    const struct batch *batch = item;
+static const char instance_sql[] =
+    "SELECT name FROM schedulers s JOIN processes p ON p.id = process "
+    "JOIN instances i ON i.id = instance WHERE s.id = ?";
 
+static json_t *describe_batch(const struct batch *batch, const char *instance)
+{
     // clang-format off
-    return json_pack("{s:f, s:o, s:o, s:s, s:I, s:I, s:o, s:o}",
+    return json_pack("{s:i, s:f, s:o, s:o, s:o, s:s, s:I, s:I, s:o, s:o}",
+        "id", batch->id,
         "start_s", seconds(batch->start_ns),
+        "end_s", json_number_or_null(seconds(batch->end_ns)),
         "step_ms", describe_number(batch_step_ms(batch)),
-        "instance", describe_instance(chart, batch->instance),
+        "instance", json_text_or_null(instance),
         "phase", batch_kind_names[batch_kind(batch)],
         "size", (json_int_t)batch_size(batch),
         "tokens", (json_int_t)batch_tokens(batch),
@@ -126,14 +135,29 @@ static json_t *describe_batch(const struct chart *chart, const void *item, UNUSE
     // clang-format on
 }
 
-int chart_add_batches(struct chart *chart, struct error *error)
+static int add_batches(struct chart *chart, json_t *rows, struct error *error)
 {
-    AUTO_SPOOL picks all = { 0 };
-    size_t index = 0;
+    AUTO_STATEMENT row = NULL;
+    int r = session_prepare(chart->session, &row, instance_sql, error);
 
-    SPOOL_FOREACH (batch, &chart->workload->batches)
-        if (!offer(chart, &all, index++, batch->start_ns, time_or(batch->end_ns, batch->start_ns)))
+    keep_longest(chart);
+    VECTOR_FOREACH (batch, &chart->longest) {
+        if (r >= 0)
+            r = look_up(chart, row, batch->scheduler, error);
+        if (r >= 0 && json_array_append_new(rows, describe_batch(batch, row_text(row, 0))) < 0)
             return error_no_memory(error);
-    return add_picks(chart, &all, &chart->workload->batches.any, "batches", describe_batch, NULL,
-                     error);
+    }
+    return MIN(r, 0);
+}
+
+int chart_describe_rows(struct chart *chart, json_t *answer, struct error *error)
+{
+    json_auto_t *lists = json_pack("{s:{s:I, s:[]}, s:{s:I, s:[]}}", "requests", "total",
+                                   (json_int_t)chart->request_total, "rows", "batches", "total",
+                                   (json_int_t)chart->batch_total, "rows");
+
+    if (json_object_update(answer, lists) < 0)
+        return error_no_memory(error);
+    return add_requests(chart, json_at(lists, "requests/rows"), error)
+               ?: add_batches(chart, json_at(lists, "batches/rows"), error);
 }

@@ -1,10 +1,11 @@
-/* A chart's lines. A name says how slices combine: by maximum, by minimum, or as a rate. */
-#include "analysis/counters.h"
+/* A chart's series. A name says how slices combine: by maximum, by minimum, or as a rate. */
 #include "base/json.h"
 #include "base/text.h"
-#include "output/web/chart.h"
+#include "output/web/chart_parts.h"
 
-enum source {
+#define METRIC_LOAD "npu.aicore_util_pct"
+
+enum series {
     ARRIVED,
     FINISHED,
     TTFT,
@@ -19,146 +20,118 @@ enum source {
     FIRST_SAMPLED,
 };
 
-static const struct line {
-    const char *name, *metric;
-    bool is_rate, has_min;
+static const struct {
+    const char *name;
+    enum join join;
+    const char *metric;
 } lines[] = {
-    [ARRIVED] = { "arrived", .is_rate = true },
-    [FINISHED] = { "finished", .is_rate = true },
-    [TTFT] = { "ttft_ms" },
-    [QUEUE] = { "queue_ms" },
-    [TPOT] = { "tpot_ms" },
-    [RUNNING] = { "running" },
-    [WAITING] = { "waiting" },
-    [PREFILL_STEP] = { "prefill_step_ms" },
-    [DECODE_STEP] = { "decode_step_ms" },
-    [BATCH_SIZE] = { "batch_size" },
-    [KV_USAGE] = { "kv_pct" },
-    [FIRST_SAMPLED] = { "aicore_pct", "npu.aicore_util_pct", .has_min = true },
-    { "hbm_mib", "npu.hbm_used_mib", .has_min = true },
-    { "power_w", "npu.power_w", .has_min = true },
-    { "host_cpu_pct", "host.cpu_pct" },
+    [ARRIVED] = { "arrived_per_s", JOIN_SUM },
+    [FINISHED] = { "finished_per_s", JOIN_SUM },
+    [TTFT] = { "ttft_ms_max", JOIN_MAX },
+    [QUEUE] = { "queue_ms_max", JOIN_MAX },
+    [TPOT] = { "tpot_ms_max", JOIN_MAX },
+    [RUNNING] = { "running_max", JOIN_MAX },
+    [WAITING] = { "waiting_max", JOIN_MAX },
+    [PREFILL_STEP] = { "prefill_step_ms_max", JOIN_MAX },
+    [DECODE_STEP] = { "decode_step_ms_max", JOIN_MAX },
+    [BATCH_SIZE] = { "batch_size_max", JOIN_MAX },
+    [KV_USAGE] = { "kv_pct_max", JOIN_MAX },
+    [FIRST_SAMPLED] = { "aicore_pct_max", JOIN_MAX, METRIC_LOAD },
+    { "aicore_pct_min", JOIN_MIN, METRIC_LOAD },
+    { "hbm_mib_max", JOIN_MAX, "npu.hbm_used_mib" },
+    { "hbm_mib_min", JOIN_MIN, "npu.hbm_used_mib" },
+    { "power_w_max", JOIN_MAX, "npu.power_w" },
+    { "power_w_min", JOIN_MIN, "npu.power_w" },
+    { "host_cpu_pct_max", JOIN_MAX, "host.cpu_pct" },
 };
+_Static_assert(LENGTH(lines) == SERIES_LINES, "the lanes' lines follow these");
 
-struct canvas {
-    const struct chart *chart;
-    struct tally *slices; /* `points` of them for each line */
-    bool has_values[LENGTH(lines)];
-};
-
-static void plot(struct canvas *canvas, size_t line, int64_t time_ns, double value)
+static bool add_sampled(void *context, sqlite3_stmt *row)
 {
-    const struct chart *chart = canvas->chart;
+    struct chart *chart = context;
+    const char *metric = row_text(row, 1) ?: "";
+    struct sampled_series series = { sqlite3_column_int64(row, 0) };
 
-    if (time_ns < chart->from_ns || time_ns > chart->to_ns || isnan(value))
-        return;
+    for (size_t line = FIRST_SAMPLED; line < SERIES_LINES; line++)
+        series.lines |= (uint32_t)text_equal(metric, lines[line].metric) << line;
+    if (text_equal(metric, METRIC_LOAD))
+        series.lane = chart_find_lane(chart, LANE_NPU, row_time(row, 2));
+    return vector_push(&chart->sampled, series);
+}
 
-    double share = (double)(time_ns - chart->from_ns) / (double)(chart->to_ns - chart->from_ns);
-    size_t slice = (size_t)fmin(share * (double)chart->points, (double)chart->points - 1);
-    tally_add(&canvas->slices[line * chart->points + slice], value);
-    canvas->has_values[line] = true;
+int chart_load_series(struct chart *chart, struct error *error)
+{
+    return rows_read(chart->session,
+                     "SELECT id, metric, " DEVICE_ROW("node", "device") " FROM series ORDER BY id",
+                     add_sampled, chart, error);
+}
+
+static void plot(struct grid *grid, size_t line, int64_t time_ns, double value)
+{
+    grid_add(grid, line, lines[line].join, time_ns, value);
 }
 
 /* As in the timeline, a latency belongs to the moment at which it ended. */
-static void plot_request(struct canvas *canvas, const struct request *request)
+void chart_plot_request(struct grid *grid, const struct request *request)
 {
-    plot(canvas, ARRIVED, request->arrived_ns, 1);
+    plot(grid, ARRIVED, request->arrived_ns, 1);
     if (request->is_completed)
-        plot(canvas, FINISHED, request->finished_ns, 1);
+        plot(grid, FINISHED, request->finished_ns, 1);
     if (!request_counts_for_latency(request))
         return;
-    plot(canvas, TTFT, request->first_token_ns, request_ttft_ms(request));
-    plot(canvas, QUEUE, request->scheduled_ns, request_queue_ms(request));
-    plot(canvas, TPOT, request->finished_ns, request_tpot_ms(request));
+    plot(grid, TTFT, request->first_token_ns, request_ttft_ms(request));
+    plot(grid, QUEUE, request->scheduled_ns, request_queue_ms(request));
+    plot(grid, TPOT, request->finished_ns, request_tpot_ms(request));
 }
 
-static void plot_batch(struct canvas *canvas, const struct batch *batch)
+void chart_plot_batch(struct grid *grid, const struct batch *batch)
 {
-    plot(canvas, RUNNING, batch->start_ns, count_or_nan(batch->running));
-    plot(canvas, WAITING, batch->start_ns, count_or_nan(batch->waiting));
-    plot(canvas, batch_kind(batch) == BATCH_DECODE ? DECODE_STEP : PREFILL_STEP, batch->start_ns,
+    plot(grid, RUNNING, batch->begin_ns, count_or_nan(batch->running));
+    plot(grid, WAITING, batch->begin_ns, count_or_nan(batch->waiting));
+    plot(grid, batch_kind(batch) == BATCH_DECODE ? DECODE_STEP : PREFILL_STEP, batch->begin_ns,
          batch_step_ms(batch));
-    plot(canvas, BATCH_SIZE, batch->start_ns, (double)batch_size(batch));
-    plot(canvas, KV_USAGE, batch->start_ns, 100 * batch->kv_usage);
+    plot(grid, BATCH_SIZE, batch->begin_ns, (double)batch_size(batch));
+    plot(grid, KV_USAGE, batch->begin_ns, 100 * batch->kv_usage);
 }
 
-static void plot_sample(void *context, const struct series *series, int64_t time_ns, double value)
+void chart_plot_sample(struct grid *grid, const struct sampled_series *series, int64_t time_ns,
+                       double value)
 {
-    for (size_t line = FIRST_SAMPLED; line < LENGTH(lines); line++)
-        if (text_equal(series->metric, lines[line].metric))
-            plot(context, line, time_ns, value);
+    for (size_t line = FIRST_SAMPLED; line < SERIES_LINES; line++)
+        if (series->lines >> line & 1)
+            plot(grid, line, time_ns, value);
+    if (series->lane)
+        grid_add(grid, series->lane->line + LANE_BUSY, JOIN_MAX, time_ns, value / 100);
 }
 
-static double highest(const struct tally *slice, UNUSED double slice_s)
+static json_t *describe_line(const struct grid *grid, const struct grid_line *line)
 {
-    return tally_max(slice);
-}
-
-static double lowest(const struct tally *slice, UNUSED double slice_s)
-{
-    return slice->count ? slice->min : NAN;
-}
-
-static double rate(const struct tally *slice, double slice_s)
-{
-    return (double)slice->count / slice_s;
-}
-
-static bool add_line(json_t *series, const struct canvas *canvas, size_t line, const char *suffix,
-                     double (*reduce)(const struct tally *slice, double slice_s))
-{
-    const struct chart *chart = canvas->chart;
-    double slice_s = seconds(chart->to_ns - chart->from_ns) / (double)chart->points;
+    double scale = line->join == JOIN_SUM ? NS_PER_S / grid->slice_ns : 1;
     json_auto_t *values = json_array();
-    char name[64];
 
-    for (size_t i = 0; i < chart->points; i++) {
-        double value = reduce(&canvas->slices[line * chart->points + i], slice_s);
-
-        if (json_array_append_new(values, json_number_or_null(round(value * 1e3) / 1e3)) < 0)
-            return false;
-    }
-    snprintf(name, sizeof(name), "%s_%s", lines[line].name, suffix);
-    return json_object_set(series, name, values) == 0;
+    for (size_t i = 0; i < grid->points; i++)
+        if (json_array_append_new(
+                values, json_number_or_null(round(line->values[i] * scale * 1e3) / 1e3)) < 0)
+            return NULL;
+    return TAKE(values);
 }
 
-static json_t *describe_lines(const struct canvas *canvas)
+static const char simulated_sql[] = "SELECT 1 FROM series JOIN devices d ON d.id = " DEVICE_ROW(
+    "node", "device") " WHERE simulated";
+
+int chart_describe_series(const struct chart *chart, json_t *answer, struct error *error)
 {
+    const struct grid *grid = chart->grid;
     json_auto_t *series = json_object();
-    bool ok = true;
+    int64_t is_simulated;
+    int r = rows_integer(chart->session, simulated_sql, &is_simulated, error);
 
-    for (size_t line = 0; ok && line < LENGTH(lines); line++) {
-        if (!canvas->has_values[line])
-            continue;
-        ok = lines[line].is_rate ? add_line(series, canvas, line, "per_s", rate)
-                                 : add_line(series, canvas, line, "max", highest);
-        if (ok && lines[line].has_min)
-            ok = add_line(series, canvas, line, "min", lowest);
-    }
-    return ok ? TAKE(series) : NULL;
-}
-
-int chart_add_series(struct chart *chart, struct error *error)
-{
-    AUTO_FREE struct tally *slices = calloc(LENGTH(lines) * chart->points, sizeof(*slices));
-    AUTO(counters) counters = NULL;
-    struct canvas canvas = { chart, slices };
-
-    if (!slices)
-        return error_no_memory(error);
-    SPOOL_FOREACH (request, &chart->workload->requests)
-        plot_request(&canvas, request);
-    SPOOL_FOREACH (batch, &chart->workload->batches)
-        plot_batch(&canvas, batch);
-
-    int r = counters_load(&counters, chart->session, error);
-    if (r >= 0)
-        r = counters_scan(counters, chart->session, plot_sample, &canvas, error);
     if (r < 0)
         return r;
-
-    r = json_object_update_new(chart->answer, json_pack("{s:b, s:o}", "simulated",
-                                                        counters_are_simulated(counters), "series",
-                                                        describe_lines(&canvas)));
+    for (size_t i = 0; i < SERIES_LINES; i++)
+        if (grid->lines[i].values)
+            r |= json_object_set_new(series, lines[i].name, describe_line(grid, &grid->lines[i]));
+    r |= json_object_update_new(
+        answer, json_pack("{s:b, s:O}", "simulated", (int)is_simulated, "series", series));
     return r < 0 ? error_no_memory(error) : 0;
 }

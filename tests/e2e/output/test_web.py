@@ -6,12 +6,16 @@ import re
 import shutil
 import sqlite3
 import subprocess
+from datetime import datetime, timedelta, timezone
 
 from pytest import approx
 
+import injections
 from browser import DOWN, ENTER, ESCAPE, HOSTILE, shelve
-from harness import wait_until
+from harness import query, wait_until
+from kernel_ranks import KERNELS_IN_A_LAYER, Ranks
 from profiles import torch_folder, write
+from sampled import SCHEDULING, Script
 
 MANY, SPIKE, GAP_NS, SPIKE_MS = 100_000, 61_234, 10**7, 7000
 
@@ -23,6 +27,22 @@ def session_id(capture):
 def milliseconds(text):
     value, unit = text.replace(",", "").split()
     return float(value) * {"µs": 1e-3, "ms": 1, "s": 1e3}[unit]
+
+
+def click(page, selector):
+    """Whatever lies over it, and although it may be drawn anew at any moment."""
+    script = "const it = document.querySelector(arguments[0]); it?.click(); return !!it"
+    wait_until(lambda: page.driver.execute_script(script, selector), selector)
+
+
+def wait_for_texts(page, selector, texts):
+    wait_until(lambda: page.texts(selector) == texts, f"{texts} in {selector}")
+
+
+def both_pages(daemon, session, folder):
+    """The addresses of a session on the daemon's page, and of its report."""
+    (folder / "report.html").write_bytes(daemon.download("report.html", session))
+    return f"{daemon.url}/#/session/{session}", f"{(folder / 'report.html').as_uri()}#/"
 
 
 def assert_figures(page, summary):
@@ -60,6 +80,8 @@ def test_a_capture_from_start_to_an_explained_request(page, daemon, example_engi
     assert_figures(page, summary)
 
     length = summary["session"]["duration_s"]
+    click(page, "[name=timeline]")
+    page.find(".lane[data-blocks]")  # so all has its final width
     page.drag(".u-over", 0.25, 0.75)
     assert page.range() == approx([length / 4, length * 3 / 4], abs=length / 100)
     zoomed = page.range()
@@ -81,8 +103,8 @@ def test_a_capture_from_start_to_an_explained_request(page, daemon, example_engi
 
     size = int(page.texts("#batches td:nth-child(5)")[0])
     page.find("#batches button").send_keys(ENTER)
-    page.wait_for_text("#detail h3", "The batch at")
-    assert len(page.texts("#detail tbody tr")) == size
+    page.wait_for_text("#detail h3", "The step at")
+    assert len(page.texts("#members tbody tr")) == size
 
 
 def test_a_finding_leads_to_its_range_in_chinese_and_in_the_dark(page, daemon, captures):
@@ -96,8 +118,8 @@ def test_a_finding_leads_to_its_range_in_chinese_and_in_the_dark(page, daemon, c
 
     assert page.find("body").value_of_css_property("background-color") != light
     assert page.texts("#findings h2") == ["诊断结论"]
-    assert page.texts(".finding strong")[0] == finding["title"]
-    page.find(".finding button").click()
+    assert page.texts(".tabs [aria-selected=true]") == ["概览"]
+    click(page, ".finding .to-range")
     start, end = page.range()
     length = captures["both"].summary["session"]["duration_s"]
     margin = max((finding["end_s"] - finding["start_s"]) / 10, 0.05)
@@ -138,12 +160,21 @@ def test_a_session_of_operators_alone(page, daemon, npuprof, tmp_path):
     npuprof("import", tmp_path / "profile", "-o", daemon.state / "sessions/operators.db")
 
     page.open(f"{daemon.url}/#/session/operators")
-    assert page.texts("#operators tbody tr:first-child td")[:5] == [
-        *("MatMul", "AI_CORE", "4", "70 µs", "280 µs")
+    assert page.texts(".tabs :not([hidden])") == ["Overview", "Timeline", "Operators"]
+    assert page.texts("#headline, #empty") == []
+    click(page, "[name=operators]")
+    click(page, "#operators tbody button")
+    page.find(".by-shape")
+    assert page.texts(".by-shape td")[:3] == ["4,8;8", "–", "4"]
+    assert page.texts("#operators tbody tr:first-child td")[:6] == [
+        *("MatMul", "AI_CORE", "4", "70 µs", "100 µs", "280 µs")
     ]
     assert page.texts("#ranks tbody tr:last-child td")[:4] == ["1", "200 µs", "160 µs", "100 µs"]
     assert page.texts("#matrix .heat") == ["12", "12"]
-    assert page.texts("#headline, #empty, #timeline") == []
+    click(page, "[name=timeline]")
+    wait_for_texts(
+        page, ".lane", [f"Rank {n} {it}" for n in (0, 1) for it in ("kernels", "collectives")]
+    )
 
 
 def test_names_stay_text_in_the_page_and_in_the_report(page, daemon, start_agent, tmp_path):
@@ -152,13 +183,13 @@ def test_names_stay_text_in_the_page_and_in_the_report(page, daemon, start_agent
     daemon.start(name=HOSTILE, labels={"label": HOSTILE})
     agent.run(f"npuprof.request_arrived({HOSTILE!r}, 1)")
     daemon.stop()
-    (tmp_path / "report.html").write_bytes(daemon.download("report.html"))
 
     page.open(daemon.url)
     page.wait_for_text("#sessions a", HOSTILE)
     page.wait_for_text("#engines td", HOSTILE)
-    for url in f"{daemon.url}/#/session/latest", (tmp_path / "report.html").as_uri():
-        page.open(url)
+    for url in both_pages(daemon, "latest", tmp_path):
+        page.open(f"{url}?view=timeline")
+        page.wait_for_text("#lanes", "AI Core")
         page.find("button.request").send_keys(ENTER)
         page.wait_for_text("#detail h3", HOSTILE)
         assert page.texts("h1")[0].startswith(HOSTILE)
@@ -238,10 +269,15 @@ def test_a_long_session_keeps_its_spike_and_its_report_is_small(
     assert "exists" in npuprof("report", path, "-o", report, status=1).stderr
     assert report.stat().st_size < 5_000_000
     page.open(f"{report.as_uri()}#/?from=610&to=620")
-    assert page.texts("#headline .value")[0] == "100,000"
     assert page.range() == [610, 620]
     page.find(f"[data-id='{slowest}']").send_keys(ENTER)
     page.wait_for_text("#detail h3", f"{slowest} · 7,090 ms")
+    click(page, "[name=overview]")
+    page.wait_for_text("#headline .value", "100,000")
+    click(page, "[name=requests]")
+    click(page, ".sorter[name=ttft]")
+    page.wait_for_text("#requests tbody tr:first-child", slowest)
+    assert "of 100,000 requests" in page.texts("#requests .notice")[0]
     assert [url for url in page.take_requests() if not url.startswith(("file:", "data:"))] == []
 
 
@@ -251,9 +287,9 @@ def test_a_finding_has_its_cost_and_its_evidence(page, daemon, captures):
     page.open(f"{daemon.url}/#/session/alpha")
 
     page.wait_for_text(
-        ".finding details", f"preemptions: {evidence['kv_preemption']['preemptions']}"
+        ".finding details", f"Preemptions: {evidence['kv_preemption']['preemptions']}"
     )
-    assert re.search(r"\d\d:\d\d:\d\d · cost [\d.,]+ m?s", page.texts(".finding")[0])
+    assert re.search(r"cost [\d.,]+ m?s.*Show \d\d:\d\d:\d\d", page.texts(".finding")[0])
 
 
 def test_requests_that_still_wait_are_counted_beside_the_latencies(page, daemon, start_agent):
@@ -265,3 +301,168 @@ def test_requests_that_still_wait_are_counted_beside_the_latencies(page, daemon,
     page.open(f"{daemon.url}/#/session/latest")
 
     page.wait_for_text("#waiting", "2 requests had no token")
+
+
+def test_a_copied_session_opens_on_its_verdict_and_keeps_its_link(page, daemon, captures):
+    shelve(daemon, captures["alpha"].path, "copied")
+    diagnosis = daemon.get("/sessions/copied/findings")
+    page.open(f"{daemon.url}/#/session/latest?view=overview")
+
+    assert page.driver.current_url == f"{daemon.url}/#/session/copied?view=overview"
+    assert page.texts("#verdict .verdict")[0].endswith(diagnosis["verdict"][-20:])
+    for n, side in enumerate(("ttft_ms", "decode_ms"), 1):
+        cells = page.texts(f"#verdict figure:nth-child({n}) td:nth-child(2)")
+        shown, entries = (
+            list(map(milliseconds, cells)),
+            [it["ms"] for it in diagnosis["ledger"][side]],
+        )
+        assert (shown[0], sum(shown)) == approx((entries[0], sum(entries)), rel=0.006)
+    for link in page.driver.find_elements("css selector", "#downloads a"):
+        assert daemon.request("GET", f"/{link.get_dom_attribute('href')}").status == 200
+    assert "request.csv" in page.texts("#downloads a")
+
+
+def test_a_call_that_fails_leaves_the_rest_and_can_be_tried_again(page, daemon, captures):
+    shelve(daemon, captures["alpha"].path, "alpha")
+    for route, failed, shown in [
+        ("summary", "#headline", "#verdict"),
+        ("findings", "#verdict", "#headline"),
+    ]:
+        page.driver.get("about:blank")
+        page.driver.execute_cdp_cmd("Network.setBlockedURLs", {"urls": [f"*/{route}"]})
+        try:
+            page.open(f"{daemon.url}/#/session/alpha")
+            assert [len(page.texts(it)) for it in (failed, shown, ".failed")] == [0, 1, 1]
+        finally:
+            page.driver.execute_cdp_cmd("Network.setBlockedURLs", {"urls": []})
+        click(page, ".failed button")
+        page.find(failed)
+
+
+def test_requests_are_sorted_filtered_and_told_apart(page, daemon, captures, tmp_path):
+    """Both instances have req-0 to req-39."""
+    shelve(daemon, captures["both"].path, "both")
+    rows = daemon.sql("SELECT id, instance, ttft_ms, e2e_ms FROM requests", session="both")
+    by_ttft = [row[0] for row in sorted(rows, key=lambda row: row[2]) if row[1] == "beta"]
+    twins = {row[1]: row[3] for row in rows if row[0] == "req-17"}
+
+    for url in both_pages(daemon, "both", tmp_path):
+        page.open(f"{url}?view=requests")
+        assert page.texts("#found") == ["1 to 50 of 80"]
+        click(page, "[name=next]")
+        wait_for_texts(page, "#found", ["51 to 80 of 80"])
+
+        page.find("[name=search]").send_keys("q-17")
+        wait_for_texts(page, "#requests td:first-child", ["req-17"] * 2)
+        for n, instance in enumerate(page.texts("#requests td:nth-child(2)"), 1):
+            click(page, f"#requests tbody tr:nth-child({n}) button")
+            page.wait_for_text("#detail .note", instance)
+            took = page.texts("#detail h3")[0].split(" · ")[1]
+            assert milliseconds(took) == approx(twins[instance], rel=0.006)
+
+        page.driver.get("about:blank")
+        page.open(f"{url}?view=requests&instance=beta&sort=ttft")
+        assert page.texts("#requests td:first-child") == by_ttft[::-1]
+        click(page, ".sorter[name=ttft]")
+        wait_for_texts(page, "#requests td:first-child", by_ttft)
+
+
+def test_a_range_has_its_time_of_day_its_diagnosis_and_its_flame_graph(page, daemon, tmp_path):
+    slow = [(SCHEDULING.calls("slow_hook"), 20)]
+    script = Script().steps(100, lag=2).steps(30, lag=2, scheduler=slow).steps(100, lag=2)
+    script.store(daemon, "hook")
+    with contextlib.closing(sqlite3.connect(daemon.session_path("hook"))) as db, db:
+        db.execute("INSERT INTO stack_receipts VALUES (2, 1000, 3590, 0, 0, 0)")
+    on_daemon, in_report = both_pages(daemon, "hook", tmp_path)
+    started = daemon.get("/sessions/hook")["started_at"].replace("Z", "+00:00")
+    second = datetime.fromisoformat(started) + timedelta(seconds=1)
+    second = second.astimezone(timezone(timedelta(hours=5, minutes=30)))
+
+    page.driver.execute_cdp_cmd("Emulation.setTimezoneOverride", {"timezoneId": "Asia/Kolkata"})
+    try:
+        page.open(f"{on_daemon}?from=1&to=1.8")
+        assert page.texts("#clock")[0].startswith(f"{second:%F %T.%f}"[:-3])
+        assert page.texts(".zone") == ["UTC+05:30"]
+    finally:
+        page.driver.execute_cdp_cmd("Emulation.setTimezoneOverride", {"timezoneId": ""})
+
+    # The hook runs from 1.301 s on, for 20 ms in each 33.
+    page.find("#flame [title^='slow_hook'][title*=' 304 ms']")
+    verdict = daemon.get("/sessions/hook/findings", **{"from": 1, "to": 1.8})["verdict"]
+    assert verdict != daemon.get("/sessions/hook/findings")["verdict"]
+    page.wait_for_text("#diagnosis .verdict", verdict.replace("host_bound", "“Bound by the host”"))
+
+    # The middle of the range is in step 104, which runs from 1.420 to 1.432 s.
+    page.open(f"{on_daemon}?from=1.376&to=1.476")
+    page.find(".lane[data-kind=steps][data-blocks='3'] canvas").click()
+    page.wait_for_text("#detail h3", "12 ms")
+    assert page.range() == approx([1.4188, 1.4332], abs=0.001)
+    page.find("#timeline").send_keys("0")
+    page.find("#flame [title^='slow_hook'][title*=' 600 ms']")
+
+    page.open(f"{in_report}?from=1&to=1.8")
+    page.find("#flame [title^='slow_hook'][title*=' 600 ms']")
+    page.wait_for_text("#diagnosis", "takes the daemon")
+    ranks = [f"Rank {rank} {side}" for rank in (0, 1) for side in ("host", "device")]
+    assert page.texts(".lane") == ["Steps", *ranks]
+
+
+def test_a_step_opens_to_its_kernels_and_an_operator_to_its_phases(page, start_daemon, tmp_path):
+    daemon = start_daemon(config="agent_timeout = 20s\n")
+    with contextlib.closing(Ranks(daemon, tmp_path)) as ranks:
+        daemon.wait_for_agents(2)
+        daemon.start(level="kernel")
+        ranks.run(20, layers=2, kernel_ns=100_000)
+        daemon.stop()
+    on_daemon, in_report = both_pages(daemon, "latest", tmp_path)
+    [(start, end)] = query(
+        daemon.session_path(),
+        "SELECT min(start_ns) / 1e9, max(start_ns + duration_ns) / 1e9 FROM operator_rows "
+        "WHERE batch = 5 AND kind IN (SELECT k.id FROM operator_kinds k JOIN profiles p "
+        "ON p.id = profile WHERE rank = 0 AND activity = 'computing')",
+    )
+
+    page.open(f"{on_daemon}?from={start + 1e-5}&to={end - 1e-5}&batch=5")
+    page.wait_for_text("#kernels", "MatMulV2")
+    page.find(f".lane[data-kind=kernels][data-blocks='{2 * (KERNELS_IN_A_LAYER - 1)}']")
+
+    # Of 2 layers on 2 ranks: 2 prefill steps at twice the time, and 18 decode steps.
+    for url in on_daemon, in_report:
+        page.driver.get("about:blank")
+        page.open(f"{url}?view=operators")
+        page.find("#operators input").send_keys("swiglu")
+        click(page, "#operators tbody button")
+        wait_for_texts(
+            page,
+            ".by-phase td:nth-child(-n+3)",
+            ["prefill", "8", "200 µs", "decode", "72", "100 µs"],
+        )
+
+
+def test_a_plan_has_its_curve_and_tries_a_setting(page, daemon, example_engine, tmp_path):
+    load = {"virtual": 1, "await_window": 1, "requests": 100, "rate": 30, "kv_blocks": 9000}
+    injections.serve(daemon, example_engine, injections.Run(load | {"max_seqs": 4, "seed": 1}))
+    recorded = daemon.get("/sessions/latest/plan", ttft_limit="86400s")
+    tried = daemon.get("/sessions/latest/plan", ttft_limit="500ms", set="max_num_seqs=8")
+
+    def rates(selector):
+        return [float(text.split()[0]) for text in page.texts(selector)]
+
+    for url in reversed(both_pages(daemon, "latest", tmp_path)):
+        page.open(f"{url}?view=plan")
+        curve = [point["requests_per_s"] for point in recorded["capacity"]["curve"]]
+        assert rates("#points td:nth-child(2)") == approx(curve, rel=0.006)
+        assert len(page.texts("#curves canvas")) == 2
+        assert "Raise max_num_seqs from 4" in page.texts(".suggestion")[0]
+
+    page.find("[name='set.max_num_seqs']").send_keys("8")
+    page.find("[name=ttft_limit]").send_keys("500", ENTER)
+    for _ in "as typed", "as its address has it":
+        page.wait_for_text("#capacity", "With your changes")
+        assert rates("#capacity .value")[1] == approx(
+            tried["capacity"]["requests_per_s"], rel=0.006
+        )
+        predicted = milliseconds(page.texts("#figures td:nth-child(4)")[0])
+        assert predicted == approx(tried["predicted"]["ttft_ms"]["p50"], rel=0.006)
+        page.driver.refresh()
+    page.wait_until_shown()

@@ -1,4 +1,4 @@
-// Each view has a URL: #/, #/session/ID?from=&to=&request=, and #/compare/A/B.
+// Each view has a URL: #/, #/session/ID?view=&from=&to=&request=, and #/compare/A/B.
 
 function readAddress() {
   const [path, query] = location.hash.slice(1).split(/\?(.*)/);
@@ -9,14 +9,16 @@ function readAddress() {
 
 const addressOf = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
 
-// Notes a change within the view. Null takes a parameter out.
-function amendAddress(changes) {
-  const { parts, query } = readAddress();
+// Notes a change within the view. Null takes a parameter out. The Back button undoes a step.
+function amendAddress(changes, { parts = readAddress().parts, isStep = false } = {}) {
+  const { query } = readAddress();
 
   for (const [name, value] of Object.entries(changes))
     if (value == null) query.delete(name);
     else query.set(name, value);
-  history.replaceState(null, "", addressOf(...parts) + (String(query) && `?${query}`));
+
+  const address = addressOf(...parts) + (String(query) && `?${query}`);
+  history[isStep ? "pushState" : "replaceState"](null, "", address);
 }
 
 // A browser may refuse storage, above all to a file. Choices then last as long as the page.

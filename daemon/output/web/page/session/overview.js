@@ -1,4 +1,4 @@
-// The top of a session: its figures, findings, receipt and distributions.
+// What a session opens on: its diagnosis, and then its figures, receipt and distributions.
 
 const LATENCIES = [
   ["ttft_ms", "TTFT"],
@@ -10,7 +10,7 @@ const LATENCIES = [
   ["itl_ms", "ITL"],
 ];
 
-const countRequests = ({ requests: it }) => it.finished + it.aborted + it.failed + it.partial;
+const hasRequests = ({ requests: it }) => it.finished + it.aborted + it.failed + it.partial > 0;
 
 function headline(summary) {
   const { requests, throughput, energy } = summary;
@@ -45,67 +45,6 @@ function waitingNote({ waiting, oldest_waiting_ms: oldest }) {
 
   if (!waiting) return null;
   return h("p.notice", { id: "waiting" }, t(text, number(waiting), duration(oldest)));
-}
-
-function evidenceList({ effects = [], ...clues }) {
-  const shown = (value) => (typeof value === "object" ? JSON.stringify(value) : value);
-  const lines = Object.entries(clues)
-    .filter(([, value]) => value != null)
-    .map(([name, value]) => `${name}: ${shown(value)}`);
-
-  return h(
-    "details.note",
-    h("summary", t("Evidence")),
-    h(
-      "ul",
-      [...lines, ...effects.map((effect) => effect.title)].map((line) => h("li", line)),
-    ),
-  );
-}
-
-function findingItem(finding, session, showRange) {
-  const { start_s, end_s, share, requests } = finding;
-  const facts = [
-    finding.instance,
-    start_s != null && date(Date.parse(session.started_at) + 1000 * start_s),
-    finding.cost_ms > 0 && t("cost {}", duration(finding.cost_ms)),
-    share != null && t("{} of the requests' time", percent(share)),
-    requests != null && t("{} requests delayed", number(requests)),
-  ];
-
-  return h(
-    "li.finding",
-    h("p", badge(t(finding.severity), finding.severity), h("strong", finding.title)),
-    h("p", finding.advice),
-    note(
-      facts.filter(Boolean).join(" · "),
-      start_s != null &&
-        end_s != null &&
-        button(t("Show {} to {}", moment(start_s), moment(end_s)), () => showRange(start_s, end_s)),
-    ),
-    evidenceList(finding.evidence),
-  );
-}
-
-function findingList({ verdict, findings, checked, not_checked = [] }, session, showRange) {
-  return [
-    verdict && h("p", verdict),
-    findings.length
-      ? h(
-          "ul.findings",
-          findings.map((finding) => findingItem(finding, session, showRange)),
-        )
-      : note(t("Nothing stands out.")),
-    checked &&
-      h(
-        "details.note",
-        h("summary", t("Rules: {} checked, {} not", checked.length, not_checked.length)),
-        h(
-          "ul",
-          not_checked.map(({ rule, reason }) => h("li", `${rule}: ${reason}`)),
-        ),
-      ),
-  ];
 }
 
 function receiptCard({ events, warnings }) {
@@ -213,5 +152,41 @@ function deviceColumns(read) {
     reading("HBM in use", "npu.hbm_used_mib", "MiB"),
     reading("Power", "npu.power_w", "W"),
     reading("Temperature", "npu.temperature_c", "°C"),
+  ];
+}
+
+function summaryCards(view, summary) {
+  const { nodes, instances, phases, devices } = summary;
+  const mean = (device, metric) => device.counters[metric]?.mean;
+  const deviceTable = () => table([...nodeColumn(devices), ...deviceColumns(mean)], devices);
+
+  return [
+    hasRequests(summary) && headline(summary),
+    waitingNote(summary.requests),
+    !hasRequests(summary) &&
+      !summary.operators &&
+      h("p.notice", { id: "empty" }, t("No request was recorded in this session.")),
+    receiptCard(summary.receipt),
+    hasRequests(summary) &&
+      card(
+        "latency",
+        t("Latency"),
+        h(".histograms", histograms(summary.histograms)),
+        latencyTable(summary),
+      ),
+    nodes.length > 0 && card("nodes", t("Nodes"), nodesTable(nodes)),
+    instances.length > 1 && card("instances", t("Instances"), partsTable(instances)),
+    phases.length > 0 && card("phases", t("Phases"), partsTable(phases)),
+    devices.length > 0 && card("devices", t("Devices, on average"), deviceTable()),
+  ];
+}
+
+function overviewTab(view) {
+  const { source, session } = view;
+
+  return [
+    slot(view, async () => diagnosisCards(view, await source.findings())),
+    slot(view, async () => summaryCards(view, await source.summary())),
+    !view.isReport && session.state !== "recording" && downloadCard(view),
   ];
 }

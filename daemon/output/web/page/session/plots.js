@@ -1,7 +1,8 @@
 // The charts that share a session's time axis.
 
-const AXIS_WIDTH = 64; // as --axis in the style sheet, so that the waterfall lines up
-const PLOT_HEIGHT = 104;
+const AXIS_WIDTH = 120; // these two as in the style sheet, so that the lanes line up
+const AXIS_MARGIN = 24;
+const PLOT_HEIGHT = 76;
 const GAP_S = 2.5; // a longer silence breaks a line
 const EVENTS_PER_POINT = 8; // fewer make a rate jump between nothing and a lot
 
@@ -53,6 +54,19 @@ const PLOTS = [
 
 const colourOf = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 
+// Joins each `factor` slices of a series, in the way that its name tells.
+function coarsen(name, values, factor) {
+  const join = name.endsWith("_per_s")
+    ? (known) => sum(known) / known.length
+    : (known) => Math[name.slice(-3)](...known);
+
+  if (factor === 1) return values;
+  return Array.from({ length: Math.ceil(values.length / factor) }, (_, i) => {
+    const known = values.slice(i * factor, (i + 1) * factor).filter((value) => value != null);
+    return known.length ? join(known) : null;
+  });
+}
+
 function plotData({ lines }, { series, from_s, to_s }) {
   const count = Object.values(series)[0]?.length ?? 1;
   const slice_s = (to_s - from_s) / count;
@@ -60,7 +74,9 @@ function plotData({ lines }, { series, from_s, to_s }) {
     ? sum(series[lines[0][0]] ?? []) * slice_s
     : Infinity;
   const factor = Math.ceil(clamp((EVENTS_PER_POINT * count) / events, 1, Math.max(count / 20, 1)));
-  const values = lines.map(([name]) => coarsen(name, series[name] ?? Array(count), factor));
+  const values = lines.map(([name]) =>
+    coarsen(name, series[name] ?? Array(count).fill(null), factor),
+  );
   const middle = (i) => (i * factor + Math.min((i + 1) * factor, count)) / 2;
 
   return [values[0].map((_, i) => from_s + middle(i) * slice_s), ...values];
@@ -84,27 +100,35 @@ function nearestKnown(plot, series, index) {
   return index;
 }
 
-function plotAxes() {
-  const axis = {
-    stroke: colourOf("muted"),
-    font: "11px system-ui, sans-serif",
-    grid: { stroke: colourOf("line"), width: 1 },
-    ticks: { show: false },
-  };
-  const seconds = (_, ticks) => ticks.map((tick) => `${+tick.toFixed(6)} s`);
+const axisStyle = () => ({
+  stroke: colourOf("muted"),
+  font: "11px system-ui, sans-serif",
+  grid: { stroke: colourOf("line"), width: 1 },
+  ticks: { show: false },
+  values: (_, ticks) => ticks.map(number),
+});
 
-  return [
-    { ...axis, size: 24, gap: 7, space: 90, values: seconds },
-    { ...axis, size: AXIS_WIDTH, space: 22, values: (_, ticks) => ticks.map(number) },
-  ];
+const fromZero = (_, min, max) => [0, 1.08 * max || 1];
+
+// A plot as wide as its element, until the signal ends it.
+function mountPlot(element, options, data, signal) {
+  const plot = new uPlot({ width: 600, legend: { show: false }, ...options }, data, element);
+  const resizer = new ResizeObserver(() => {
+    if (element.clientWidth) plot.setSize({ width: element.clientWidth, height: options.height });
+  });
+
+  resizer.observe(element);
+  signal.addEventListener("abort", () => (resizer.disconnect(), plot.destroy()));
+  return plot;
 }
 
-function plotOptions(spec, readouts, zoom) {
+// The timeline has the ruler and takes the drags, for all that is on its axis.
+function plotOptions(spec, readouts, clock) {
   const line = ([, , colour]) => ({
     stroke: colourOf(colour),
     width: 1.5,
     gaps: longGaps,
-    points: { show: !!spec.hasDots, size: 4.5, width: 0, fill: colourOf(colour) },
+    points: { show: !!spec.hasDots, size: 4, width: 0, fill: colourOf(colour) },
     ...(spec.hasDots && { paths: () => null }),
   });
   const readOut = ({ cursor, data }) =>
@@ -112,48 +136,36 @@ function plotOptions(spec, readouts, zoom) {
       const value = data[i + 1][cursor.idxs?.[i + 1]];
       readout.textContent = value == null ? "" : number(value);
     });
-  const select = (plot) => {
-    const { left, width } = plot.select;
-
-    plot.setSelect({ left: 0, width: 0 }, false);
-    if (width > 3) zoom([plot.posToVal(left, "x"), plot.posToVal(left + width, "x")]);
-  };
+  const splits = (_, axis, from, to) => clock.ticks([from, to]).map(([seconds]) => seconds);
 
   return {
-    width: 600,
     height: PLOT_HEIGHT,
-    padding: [6, 24, 0, 0],
-    legend: { show: false },
-    scales: { x: { time: false }, y: { range: (_, min, max) => [0, 1.08 * max || 1] } },
-    axes: plotAxes(),
+    padding: [6, AXIS_MARGIN, 0, 0],
+    scales: { x: { time: false }, y: { range: fromZero } },
+    axes: [
+      { ...axisStyle(), size: 6, splits, values: () => [] },
+      { ...axisStyle(), size: AXIS_WIDTH, space: 20 },
+    ],
     series: [{}, ...spec.lines.map(line)],
     cursor: {
       y: false,
       dataIdx: nearestKnown,
-      drag: { setScale: false },
-      bind: { dblclick: () => () => zoom(null) },
-      sync: {
-        key: "time",
-        filters: { pub: (type) => type === "mousemove" || type === "mouseleave" },
-      },
+      bind: { mousedown: () => null, dblclick: () => null },
+      sync: { key: "time" },
     },
-    hooks: { setCursor: [readOut], setSelect: [select] },
+    hooks: { setCursor: [readOut] },
   };
 }
 
-function newPlot(whole, chart, zoom, signal) {
+function newPlot(view, whole, chart) {
   const spec = { ...whole, lines: whole.lines.filter(([name]) => chart.series[name]) };
   const readouts = spec.lines.map(() => h("b"));
   const key = ([, label, colour], i) => h("span.key", swatch(colour), t(label), readouts[i]);
   const canvas = h(".canvas", { role: "img", "aria-label": t(spec.title) });
-  const plot = new uPlot(plotOptions(spec, readouts, zoom), plotData(spec, chart), canvas);
-  const resizer = new ResizeObserver(() =>
-    plot.setSize({ width: canvas.clientWidth, height: PLOT_HEIGHT }),
-  );
+  const options = plotOptions(spec, readouts, view.clock);
+  const plot = mountPlot(canvas, options, plotData(spec, chart), view.signal);
   const title = h("span", t(spec.title), simulatedBadge(spec.isOfDevices && chart.simulated));
 
-  resizer.observe(canvas);
-  signal.addEventListener("abort", () => (resizer.disconnect(), plot.destroy()));
   return {
     element: h("figure.plot", h("figcaption", title, spec.lines.map(key)), canvas),
     // Without new data, the old is stretched until that comes.
@@ -166,8 +178,8 @@ function newPlot(whole, chart, zoom, signal) {
   };
 }
 
-function newPlots(chart, zoom, signal) {
+function newPlots(view, chart) {
   const hasData = ({ lines }) => lines.some(([name]) => chart.series[name]);
 
-  return PLOTS.filter(hasData).map((spec) => newPlot(spec, chart, zoom, signal));
+  return PLOTS.filter(hasData).map((spec) => newPlot(view, spec, chart));
 }

@@ -33,8 +33,8 @@ async function openInPerfetto(session) {
   addEventListener("message", onMessage);
 }
 
-function downloadCard(summary) {
-  const { session } = summary;
+// `session.id` is the file's name. The summary has the id inside it, which may be another.
+function downloadCard({ session, source }) {
   const status = h("div");
   const attempt = (work) =>
     work.then(
@@ -48,14 +48,18 @@ function downloadCard(summary) {
   };
   const link = (name) =>
     h("a", { href: sessionPath(session.id, name), download: name, onclick }, name);
-  const names = [
-    FILES,
-    countRequests(summary) ? SERVICE_FILES : [],
-    summary.operators ? OPERATOR_FILES : [],
+  const tablesOf = (summary) => [
+    ...(hasRequests(summary) ? SERVICE_FILES : []),
+    ...(summary.operators ? OPERATOR_FILES : []),
   ];
   const perfetto = button(t("Open in Perfetto"), () => attempt(openInPerfetto(session)), {
     title: t("Opens ui.perfetto.dev, which needs the internet. The trace stays in your browser."),
   });
+  const files = h(".files", perfetto, FILES.map(link));
 
-  return card("downloads", t("Downloads"), h(".files", perfetto, names.flat().map(link)), status);
+  source
+    .summary()
+    .then(tablesOf, () => [...SERVICE_FILES, ...OPERATOR_FILES])
+    .then((names) => files.append(...names.map(link)));
+  return card("downloads", t("Downloads"), files, status);
 }
