@@ -135,6 +135,7 @@ static int add_plans(const struct report *report)
             json_object_size(plans) < PLANS_MAX)
             r = add(report, plans, name, plan_build,
                     json_pack("{s:s, s:f}", "instance", name, "ttft_limit", LOOSEST_LIMIT_S));
+        r = r == -EINVAL ? 0 : r; /* a name that had to be repaired finds no instance */
     }
     return r;
 }

@@ -20,16 +20,20 @@ function planQueries(question) {
 
 const settingsIn = ({ set }) => new Map(set?.split(",").map((pair) => pair.split("=")));
 
+// A report has an answer only for each instance as it was.
+function addressedQuestion({ isReport }) {
+  const fields = [...new URLSearchParams(readAddress().query.get("plan") ?? "")];
+
+  return Object.fromEntries(fields.filter(([name]) => !isReport || name === "instance"));
+}
+
 class Planner {
   constructor(view, { instances, phases }, findings) {
     const serving = instances.filter((it) => it.requests.finished > 0);
 
     Object.assign(this, { view, findings, instances: serving.length ? serving : instances });
     this.phases = phases.filter((phase) => phase.name);
-    this.question = {
-      instance: this.instances[0]?.name,
-      ...Object.fromEntries(new URLSearchParams(readAddress().query.get("plan") ?? "")),
-    };
+    this.question = { instance: this.instances[0]?.name, ...addressedQuestion(view) };
     this.controls = new Slot(view.signal);
     this.answer = new Slot(view.signal, { id: "answer" });
     this.element = h(
