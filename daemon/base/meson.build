@@ -34,6 +34,7 @@ base = declare_dependency(
     'parse/json_walk.c',
     'parse/strview.c',
     'parse/csv_reader.c',
+    c_args: private_libdir_flag,
     dependencies: base_needs,
   ),
   dependencies: base_needs,

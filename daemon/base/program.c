@@ -1,6 +1,7 @@
 #include "base/program.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <spawn.h>
 #include <unistd.h>
 
@@ -18,6 +19,8 @@ int program_start(const struct program *program, const sigset_t *mask, pid_t *re
         posix_spawn_file_actions_adddup2(&actions, program->input, STDIN_FILENO);
     if (program->is_quiet)
         posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    if (program->output)
+        posix_spawn_file_actions_adddup2(&actions, program->output, STDOUT_FILENO);
     if (program->prints_to_stderr)
         posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
 
@@ -28,4 +31,14 @@ int program_start(const struct program *program, const sigset_t *mask, pid_t *re
                                               (program->input > 0 ? POSIX_SPAWN_SETPGROUP : 0));
     return posix_spawnp(ret, program->arguments[0], &actions, &attributes, program->arguments,
                         environ);
+}
+
+int program_private_folder(char folder[static PATH_MAX], struct error *error)
+{
+    char self[PATH_MAX] = "";
+
+    if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
+        return error_set(error, -errno, "no_proc", "cannot read /proc/self/exe: %m; mount /proc");
+    snprintf(folder, PATH_MAX, "%s/%s", dirname(dirname(self)), PRIVATE_LIBDIR);
+    return 0;
 }

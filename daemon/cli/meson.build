@@ -45,6 +45,7 @@ npuprof_command = executable('npuprof',
   'verbs/otlp.c',
   'verbs/plan.c',
   'verbs/reconcile.c',
+  'verbs/recorder.c',
   'verbs/report.c',
   'verbs/run.c',
   'verbs/sessions.c',
@@ -67,4 +68,11 @@ npuprof_command = executable('npuprof',
   c_args: [config_path_flag, private_libdir_flag],
   dependencies: [importers, libcurl, output],
   install: true,
+)
+
+# The daemon runs it, and so need not link libcurl itself.
+executable('npuprof-webhook', 'webhook/main.c', 'remote/client.c',
+  dependencies: [base, libcurl],
+  install: true,
+  install_dir: private_libdir,
 )

@@ -8,6 +8,7 @@
     X(stop)      \
     X(mark)      \
     X(snapshot)  \
+    X(recorder)  \
     X(run)       \
     X(top)       \
     X(status)    \

@@ -89,6 +89,40 @@ static int load_tls(struct settings *settings, struct error *error)
     return r;
 }
 
+static int load_webhook(struct webhook_settings *ret, const json_t *config, struct error *error)
+{
+    const char *url = params_text(config, "webhook", "");
+    AUTO_FREE char *path = secret_path(config, "webhook_file", "webhook");
+    AUTO_FREE char *text = NULL;
+
+    if (url[0] && path)
+        return error_set(error, -EINVAL, "configuration",
+                         "'webhook' is set, and so is a file or a credential for it; keep one");
+    if (path) {
+        int r = read_text(&text, path, "webhook file", error);
+
+        r = r ?: config_check_webhook(url = text_trim(text), path, error);
+        if (r < 0)
+            return r;
+    }
+    snprintf(ret->url, sizeof(ret->url), "%s", url);
+    ret->timeout_ns = params_ns(config, "webhook_timeout", 5 * NS_PER_S);
+    return 0;
+}
+
+/* A limit, where the trigger has one and it is set, has the last word: 0 is off. */
+static bool is_trigger_on(const json_t *config, enum trigger trigger)
+{
+    const char *limit = trigger == TRIGGER_TTFT  ? "trigger_ttft"
+                        : trigger == TRIGGER_ITL ? "trigger_itl"
+                                                 : NULL;
+
+    if (limit && json_object_get(config, limit))
+        return params_ns(config, limit, 0) > 0;
+    return !json_object_get(config, "triggers") ||
+           params_has_item(config, "triggers", trigger_names[trigger]);
+}
+
 static struct trigger_policy triggers_from(const json_t *config)
 {
     struct trigger_policy policy = {
@@ -101,12 +135,8 @@ static struct trigger_policy triggers_from(const json_t *config)
         .delay_ns = params_ns(config, "trigger_delay", 2 * NS_PER_S),
     };
 
-    for (enum trigger trigger = 0; trigger < TRIGGER_TTFT; trigger++)
-        if (!json_object_get(config, "triggers") ||
-            params_has_item(config, "triggers", trigger_names[trigger]))
-            policy.limits.triggers |= 1u << trigger;
-    policy.limits.triggers |= (policy.limits.ttft_ns > 0) << TRIGGER_TTFT;
-    policy.limits.triggers |= (policy.limits.itl_ns > 0) << TRIGGER_ITL;
+    for (enum trigger trigger = 0; trigger < TRIGGER_COUNT; trigger++)
+        policy.limits.triggers |= (unsigned)is_trigger_on(config, trigger) << trigger;
     return policy;
 }
 
@@ -134,6 +164,7 @@ static struct service_policy policy_from(const json_t *config)
             .peak_gb_per_s = params_number(config, "peak_gb_per_s", 0),
             .retention = retention_from(config),
         },
+        .recorder = { params_ns(config, "recorder", 0), params_integer(config, "recorder_size", 64 * MIB) },
         .triggers = triggers_from(config),
         .engines_may_open_windows = params_flag(config, "engine_windows", true),
     };
@@ -151,7 +182,6 @@ static struct service_settings service_from(const json_t *config)
             .max_peers = params_integer(config, "max_agents", 1024),
             .max_peers_per_user = params_integer(config, "max_agents_per_user", 512),
         },
-        .recorder = { params_ns(config, "recorder", 0), params_integer(config, "recorder_size", 64 * MIB) },
         .policy = policy_from(config),
     };
 }
@@ -176,6 +206,7 @@ int settings_new(struct settings **ret, const char *path, json_t *flags, struct 
                        error);
     r = r ?: load_access(settings, error);
     r = r ?: load_tls(settings, error);
+    r = r ?: load_webhook(&settings->service.policy.webhook, config, error);
     if (r < 0)
         return r;
 
@@ -197,8 +228,6 @@ const char *settings_need_restart(const struct settings *running, const struct s
         "http_timeout",
         "max_agents",
         "max_agents_per_user",
-        "recorder",
-        "recorder_size",
     };
 
     for (size_t i = 0; i < LENGTH(keys); i++) {

@@ -1,5 +1,6 @@
 #include "session/start.h"
 
+#include "base/config/config.h"
 #include "base/text.h"
 #include "proto/control.h"
 
@@ -56,6 +57,14 @@ const struct param snapshot_params[] = {
     { "name", PARAM_TEXT, 0, WINDOW_TEXT_MAX, .help = "A name for the session" },
     { "labels", PARAM_PAIRS, 0, WINDOW_TEXT_MAX, .help = "Pairs to keep with it: key=value,..." },
     { "instances", PARAM_LIST, 1, 255, .help = "Save only these served models" },
+    { 0 },
+};
+
+const struct param recorder_params[] = {
+    { "seconds", PARAM_DURATION, 0, RECORDER_SECONDS_MAX,
+      .help = "How much of the past to keep; at first 60 s" },
+    { "size", PARAM_SIZE, RECORDER_SIZE_MIN, RECORDER_SIZE_MAX,
+      .help = "The most memory to keep it in" },
     { 0 },
 };
 

@@ -8,6 +8,8 @@
 #define START_DEFAULT_RATE (-1)
 
 extern const struct param window_params[], snapshot_params[];
+/* Those that switch the flight recorder. */
+extern const struct param recorder_params[];
 
 /* What the workers' profilers are to record. */
 struct operator_options {

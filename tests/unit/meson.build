@@ -22,6 +22,7 @@ unit_suites = {
   'text': [base],
   'ticks': [session],
   'traffic': [collect],
+  'triggers': [collect],
 }
 
 foreach name, dependencies : unit_suites

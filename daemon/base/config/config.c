@@ -14,8 +14,9 @@
 #define DAY_S 86400.0
 #define PEBIBYTE 0x1p50
 
-static const char *const trigger_choices[] = { "slow_step", "stall", "dead_worker",
-                                               "device",    "none",  NULL };
+static const char *const trigger_choices[] = {
+    "slow_step", "slowdown", "stall", "dead_worker", "device", "ttft", "itl", "none", NULL,
+};
 
 const struct param config_params[] = {
     { "listen", PARAM_TEXT, 1, 300 },
@@ -43,14 +44,17 @@ const struct param config_params[] = {
     { "max_duration", PARAM_DURATION, 0.1, 7 * DAY_S },
     { "max_session_size", PARAM_SIZE, 1 << 20, PEBIBYTE },
     { "min_free_space", PARAM_SIZE, 0, PEBIBYTE },
-    { "recorder", PARAM_DURATION, 0, DAY_S },
-    { "recorder_size", PARAM_SIZE, 1 << 20, 1 << 29 },
+    { "recorder", PARAM_DURATION, 0, RECORDER_SECONDS_MAX },
+    { "recorder_size", PARAM_SIZE, RECORDER_SIZE_MIN, RECORDER_SIZE_MAX },
     { "triggers", PARAM_LIST, .choices = trigger_choices },
     { "trigger_ttft", PARAM_DURATION, 0, DAY_S },
     { "trigger_itl", PARAM_DURATION, 0, DAY_S },
     { "trigger_stall", PARAM_DURATION, 0.1, DAY_S },
     { "trigger_delay", PARAM_DURATION, 0, DAY_S },
     { "trigger_interval", PARAM_DURATION, 1, 365 * DAY_S },
+    { "webhook", PARAM_TEXT, 1, WEBHOOK_URL_MAX },
+    { "webhook_file", PARAM_TEXT, 1, PATH_MAX },
+    { "webhook_timeout", PARAM_DURATION, 0.01, 60 },
     { "keep_size", PARAM_SIZE, 0, PEBIBYTE },
     { "keep_sessions", PARAM_INTEGER, 0, 1e6 },
     { "keep_for", PARAM_DURATION, 0, 36500 * DAY_S },
@@ -70,6 +74,21 @@ static int check_networks(const json_t *networks, struct error *error)
     return 0;
 }
 
+int config_check_webhook(const char *url, const char *source, struct error *error)
+{
+    const char *rest = text_after(url, "http://") ?: text_after(url, "https://") ?: "";
+    bool is_sound = strcspn(rest, ":/?#") > 0 && strlen(url) <= WEBHOOK_URL_MAX;
+
+    for (; *rest; rest++)
+        is_sound &= isgraph((unsigned char)*rest) != 0;
+    if (is_sound)
+        return 0;
+    return error_set(error, -EINVAL, "configuration",
+                     "%s must hold one URL, of up to %d ASCII characters with no space, such as "
+                     "http://127.0.0.1:9093/api/v2/alerts",
+                     source, WEBHOOK_URL_MAX);
+}
+
 int config_set(json_t *config, const char *key, const char *value, struct error *error)
 {
     int r = params_set_text(config, config_params, key, value, error);
@@ -80,6 +99,11 @@ int config_set(json_t *config, const char *key, const char *value, struct error 
         return endpoint_parse(&(struct endpoint){ 0 }, value, error);
     if (text_equal(key, "allow_from"))
         return check_networks(json_object_get(config, key), error);
+    if (text_equal(key, "webhook"))
+        return config_check_webhook(value, "'webhook'", error);
+    if (text_equal(key, "webhook_file") && strstr(value, "://")) /* else an error would quote it */
+        return error_set(error, -EINVAL, "configuration",
+                         "'webhook_file' must be a path; a URL goes in 'webhook'");
     if (text_equal(key, "socket_mode") &&
         (value[strspn(value, "01234567")] || strtol(value, NULL, 8) > 0777))
         return error_set(error, -EINVAL, "configuration",
@@ -112,7 +136,7 @@ static int read_line(json_t *config, char *line, struct error *error)
         return 0;
 
     char *key = text_trim(strsep(&value, "="));
-    if (!value)
+    if (!value || strchr(key, '/')) /* a URL's = is no key's, and what precedes it may be secret */
         return error_set(error, -EINVAL, "configuration", "expected 'key = value'");
 
     const struct param *param = params_find(config_params, key);

@@ -311,6 +311,33 @@ int fleet_mark(const struct invocation *call, const json_t *params, struct error
     return survey(call, mark_node, params, "mark", columns, error);
 }
 
+static void ask_recorder(struct fleet_node *node, UNUSED json_t *answer)
+{
+    const json_t *change = node->fleet->params;
+
+    fleet_ask(node, change ? "POST" : "GET", "/recorder", change, take_answer);
+}
+
+static void cell_on_or_off(const json_t *answer, char cell[static CELL_SIZE])
+{
+    snprintf(cell, CELL_SIZE, "%s", !answer ? "-" : json_at(answer, "recorder") ? "on" : "off");
+}
+
+int fleet_recorder(const struct invocation *call, const json_t *change, struct error *error)
+{
+    static const struct column columns[] = {
+        NODE_COLUMN,
+        { "RECORDER", "answer", cell_on_or_off },
+        { "KEEPS", "answer/recorder/seconds", cell_seconds },
+        { "HOLDS", "answer/recorder/held_s", cell_seconds },
+        { "SIZE", "answer/recorder/max_bytes", cell_bytes },
+        ERROR_COLUMN,
+        { 0 },
+    };
+
+    return survey(call, ask_recorder, change, "answer", columns, error);
+}
+
 static void measure_after_status(struct fleet_node *node, json_t *status)
 {
     take_answer(node, status);

@@ -1,4 +1,5 @@
-/* start, stop, mark and status with --nodes. Each gives an exit status, as fleet_report() does. */
+/* start, stop, mark, recorder and status with --nodes. Each gives an exit status, as fleet_report()
+ * does. */
 #pragma once
 
 #include "cli/remote/fleet.h"
@@ -16,4 +17,6 @@ int fleet_close(struct fleet *fleet, const struct invocation *call, bool *ended_
 int fleet_start(const struct invocation *call, struct error *error);
 int fleet_stop(const struct invocation *call, struct error *error);
 int fleet_mark(const struct invocation *call, const json_t *params, struct error *error);
+/* `change` is NULL to change nothing. */
+int fleet_recorder(const struct invocation *call, const json_t *change, struct error *error);
 int fleet_status(const struct invocation *call, struct error *error);

@@ -3,20 +3,10 @@
 #include "cli/remote/client.h"
 #include "cli/verbs.h"
 #include "cli/verbs/fleet_window.h"
+#include "cli/verbs/recorder.h"
 #include "cli/views/summary.h"
 #include "cli/views/terminal.h"
 #include "cli/views/view.h"
-
-static void print_recorder(const json_t *recorder)
-{
-    if (!recorder) {
-        say(stdout, "Recorder off");
-        return;
-    }
-    say(stdout, "Recorder on, holding %s of %s, in %s of %s",
-        CELL(recorder, "held_s", cell_seconds), CELL(recorder, "seconds", cell_seconds),
-        CELL(recorder, "bytes", cell_bytes), CELL(recorder, "max_bytes", cell_bytes));
-}
 
 static void print_status(const json_t *status)
 {
@@ -34,7 +24,7 @@ static void print_status(const json_t *status)
     say(stdout, "Daemon   npuprofd %s at %s, up %s", CELL(status, "version", NULL), client_url(),
         CELL(status, "uptime_s", cell_seconds));
     say(stdout, "Agents   %s", CELL(status, "agents", NULL));
-    print_recorder(json_at(status, "recorder"));
+    recorder_print_state(json_at(status, "recorder"));
     say(stdout, "Driver   %s, version %s, %s %sdevices", CELL(status, "driver/state", NULL),
         CELL(status, "driver/version", NULL), CELL(status, "driver/devices", NULL),
         is_simulated ? "simulated " : "");

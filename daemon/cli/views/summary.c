@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "analysis/efficiency/model_facts.h"
+#include "base/params.h"
 #include "cli/views/findings.h"
 #include "cli/views/histograms.h"
 #include "cli/views/language.h"
@@ -74,8 +75,9 @@ void cell_labels(const json_t *session, char cell[static CELL_SIZE])
 {
     json_auto_t *labels = json_copy(json_at(session, "labels"));
     const char *trigger = json_string_value(json_at(labels, "trigger"));
+    const char *what_happened = trigger ? params_text(labels, trigger, NULL) : NULL;
 
-    if (trigger && json_equal(json_object_get(labels, trigger), json_at(session, "name")))
+    if (what_happened && strstr(json_text_at(session, "name"), what_happened))
         json_object_del(labels, trigger);
     if (labels)
         cell_plain(labels, cell);

@@ -11,7 +11,7 @@
 #include "collect/capture/scope.h"
 #include "collect/watch/tracker.h"
 
-#define PEER_LABEL_SIZE TRACKED_LABEL_SIZE
+#define PEER_LABEL_SIZE WATCH_LABEL_SIZE
 
 struct window_request {
     int fd; /* for the control_reply; the handler takes it over */

@@ -97,7 +97,7 @@ static void open_window(struct capture *capture)
     if (wish_ns != INT64_MAX && capture->before_ns < wish_ns)
         capture_warn(capture, "short_buffer",
                      "the recorder held only the last %.1f s; it keeps `recorder` seconds within "
-                     "recorder_size, from the daemon's start",
+                     "recorder_size, from when it was turned on",
                      (double)capture->before_ns / NS_PER_S);
 }
 
@@ -276,7 +276,6 @@ static int make_plan(struct capture *capture, enum session_opener opener, struct
         .path = store_hold(shared->store, opener, capture->id),
         .id = capture->id,
         .start = &capture->start,
-        .is_midstream = shared->recorder,
         .store = shared->store,
         .retention = shared->limits.retention,
         .max_bytes = shared->limits.max_bytes,

@@ -70,7 +70,6 @@ static int create(struct ingest *ingest, struct error *error)
         recording_set_host_fact(ingest->recording, HOST_FACT_OPENER, plan->opener);
     replay_init(&ingest->replay, ingest->recording, plan->start->start_step,
                 plan->start->num_steps);
-    ingest->replay.decoder.is_midstream = plan->is_midstream;
     tick_map_add(&ingest->replay.decoder.ticks, plan->calibration);
     return check_free_space(plan, error) ?: recording_commit(ingest->recording, 0, error);
 }
@@ -290,6 +289,9 @@ void ingest_take(struct ingest *ingest, struct packet *packet, struct progress *
     switch (packet->type) {
     case PACKET_OPEN:
         recording_open(recording, packet->time_ns, packet->unix_ns);
+        break;
+    case PACKET_MIDSTREAM:
+        ingest->replay.decoder.is_midstream = true;
         break;
     case PACKET_CLOSE:
         progress->failure = finish(ingest, packet, &progress->error);

@@ -12,7 +12,6 @@ struct ingest_plan {
     char *path;
     const char *id;
     const struct start *start;
-    bool is_midstream; /* the flight recorder is on */
     struct store *store;
     struct retention retention;
     int64_t max_bytes, min_free_bytes;

@@ -19,6 +19,7 @@ struct node {
     TAILQ_HEAD(, capture) captures;
     struct capture *snapshot;
     struct tracker *tracker;
+    const struct watch_limits *watch_limits;
     struct stack_polls stack_polls;
     unsigned sample_hz;
 };
@@ -236,14 +237,12 @@ int node_new(struct node **ret, sd_event *event, struct store *store,
         },
         .handlers = *handlers,
         .tracker = calloc(1, sizeof(struct tracker)), /* large, and mostly never touched */
+        .watch_limits = settings->watch_limits,
         .captures = TAILQ_HEAD_INITIALIZER(node->captures),
         .sample_hz = SAMPLER_IDLE_HZ,
     };
     if (!node->tracker)
         return error_no_memory(error);
-    if (settings->recorder.span_ns)
-        node->tracker->watch =
-            (struct watch){ settings->watch_limits, handlers->on_trigger, handlers->context };
 
     int r =
         listener_new(&node->shared.listener, event, &settings->socket, &peer_handlers, node, error);
@@ -251,8 +250,6 @@ int node_new(struct node **ret, sd_event *event, struct store *store,
             ?: sampler_new(&node->shared.sampler, event, settings->dcmi,
                            &(struct sampler_sink){ on_samples, on_devices, node, is_profiled },
                            error);
-    if (r >= 0 && settings->recorder.span_ns)
-        r = recorder_new(&node->shared.recorder, event, &settings->recorder, node->tracker, error);
     if (r < 0)
         return r;
     adjust_sampling(node, false);
@@ -287,6 +284,54 @@ void node_set_limits(struct node *node, const struct capture_limits *limits)
         if (has_changed && peer->sequence && !peer->member)
             peer_set_window(peer, false, 0);
     }
+}
+
+static int start_recorder(struct node *node, const struct recorder_settings *settings,
+                          struct error *error)
+{
+    struct capture_shared *shared = &node->shared;
+    struct peer *peer;
+    int r = recorder_new(&shared->recorder, shared->event, settings, node->tracker, error);
+
+    if (r < 0)
+        return r;
+    node->tracker->watch =
+        (struct watch){ node->watch_limits, node->handlers.on_trigger, node->handlers.context };
+    TAILQ_FOREACH (peer, listener_peers(shared->listener), link) {
+        if (!peer->reader)
+            continue;
+        recorder_note_arrival(shared->recorder, peer);
+        if (!peer->member)
+            peer_set_window(peer, false, 0);
+    }
+    recorder_note_devices(shared->recorder, shared->sampler);
+    return 0;
+}
+
+static void stop_recorder(struct node *node)
+{
+    struct peer *peer;
+
+    node->tracker->watch.limits = NULL;
+    recorder_free(TAKE(node->shared.recorder));
+    TAILQ_FOREACH (peer, listener_peers(node->shared.listener), link)
+        if (peer->window && !(peer->member && capture_is_recording(peer->member->capture)))
+            peer_set_window(peer, false, 0);
+}
+
+int node_set_recorder(struct node *node, const struct recorder_settings *settings,
+                      struct error *error)
+{
+    int r = 0;
+
+    if (node->shared.recorder && settings->span_ns)
+        recorder_resize(node->shared.recorder, settings);
+    else if (node->shared.recorder)
+        stop_recorder(node);
+    else if (settings->span_ns)
+        r = start_recorder(node, settings, error);
+    adjust_sampling(node, false);
+    return r;
 }
 
 struct capture *node_first_capture(struct node *node)
@@ -330,8 +375,8 @@ static int check_recorder(const struct node *node, struct error *error)
     if (node->shared.recorder)
         return 0;
     return error_set(error, -EBUSY, "recorder_off",
-                     "the flight recorder is off, so the past is not kept; start npuprofd with "
-                     "--recorder 30s, or set recorder in its configuration");
+                     "the flight recorder is off, so the past is not kept; 'npuprof recorder on' "
+                     "turns it on, and so does recorder in the configuration, or --recorder 30s");
 }
 
 int node_start(struct node *node, const struct start *start, const struct engine_scope *scope,
@@ -366,6 +411,11 @@ int node_snapshot(struct node *node, const struct start *start, bool is_triggere
     if (r >= 0)
         capture_snapshot(node->snapshot, is_triggered ? "trigger" : "snapshot", waiter);
     return r;
+}
+
+bool node_is_saving(const struct node *node)
+{
+    return node->snapshot;
 }
 
 bool node_is_busy(const struct node *node)

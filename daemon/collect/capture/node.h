@@ -12,7 +12,6 @@ struct node_settings {
     const char *dcmi;
     struct listener_settings socket;
     struct capture_limits limits;
-    struct recorder_settings recorder;
     const struct watch_limits *watch_limits; /* must outlive the node */
 };
 
@@ -35,6 +34,9 @@ void node_free(struct node *node);
 DEFINE_AUTO(node)
 
 void node_set_limits(struct node *node, const struct capture_limits *limits);
+/* Turns it on or off, or resizes it. Open windows go on undisturbed. It is off at first. */
+int node_set_recorder(struct node *node, const struct recorder_settings *settings,
+                      struct error *error);
 
 /* `scope` is NULL for the operator. On success the waiter is called back. */
 int node_start(struct node *node, const struct start *start, const struct engine_scope *scope,
@@ -49,6 +51,8 @@ int node_poll_stacks(struct node *node, const json_t *params,
                      void (*answer)(void *context, json_t *result), void *context,
                      struct error *error);
 
+/* Whether a snapshot is being written, so that another would be refused. */
+bool node_is_saving(const struct node *node);
 /* Whether any session is being written, or anyone waits for stacks. */
 bool node_is_busy(const struct node *node);
 

@@ -9,6 +9,7 @@
 
 enum packet_type {
     PACKET_OPEN,      /* time_ns, unix_ns */
+    PACKET_MIDSTREAM, /* the agents were recording already, for the flight recorder */
     PACKET_CLOSE,     /* time_ns; text: why */
     PACKET_ROUND,     /* time_ns: before the rings were read; ended */
     PACKET_MARK,      /* time_ns, text */

@@ -27,8 +27,10 @@ static void drain_all(struct recorder *recorder)
                    link) { /* the trace buffer frees only those that have left */
         if (sequence->peer && sequence->peer->member)
             member_drain(sequence->peer->member);
-        else if (sequence->peer)
+        else if (sequence->peer && sequence->peer->window)
             sequence_drain(sequence);
+        else if (sequence->peer) /* it was leaving a window as the recorder came on */
+            peer_set_window(sequence->peer, false, 0);
     }
     if (buffer->has_open_round || is_heartbeat)
         trace_buffer_add(
@@ -37,7 +39,7 @@ static void drain_all(struct recorder *recorder)
     buffer->has_open_round = false;
     if (is_heartbeat) {
         recorder->heartbeat_ns = began_ns;
-        tracker_find_stalls(recorder->tracker, began_ns);
+        tracker_look_for_trouble(recorder->tracker, began_ns);
     }
 }
 
@@ -78,6 +80,11 @@ void recorder_free(struct recorder *recorder)
     free(recorder);
 }
 
+void recorder_resize(struct recorder *recorder, const struct recorder_settings *settings)
+{
+    trace_buffer_resize(&recorder->buffer, settings->span_ns, settings->max_bytes);
+}
+
 void recorder_note_arrival(struct recorder *recorder, struct peer *peer)
 {
     if (sequence_begin(&recorder->buffer, peer))
@@ -96,7 +103,7 @@ void recorder_note_departure(struct recorder *recorder, struct peer *peer)
     if (!peer->sequence)
         return;
     drain_all(recorder); /* the others too, so that the tracker knows what has finished */
-    tracker_note_departure(&peer->tracked);
+    tracker_note_departure(&peer->tracked, monotonic_ns());
     if (!peer->sequence->is_damaged)
         member_unended_spans(peer, peer->window, buffer_packet, peer->sequence);
     sequence_end(peer->sequence);

@@ -17,8 +17,11 @@ struct recorder;
 
 int recorder_new(struct recorder **ret, sd_event *event, const struct recorder_settings *settings,
                  struct tracker *tracker, struct error *error);
+/* The agents go on recording until they are told otherwise. */
 void recorder_free(struct recorder *recorder);
 DEFINE_AUTO(recorder)
+
+void recorder_resize(struct recorder *recorder, const struct recorder_settings *settings);
 
 void recorder_note_arrival(struct recorder *recorder, struct peer *peer);
 /* After any capture has let it go. */

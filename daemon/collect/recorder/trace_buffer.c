@@ -33,6 +33,8 @@ void trace_buffer_init(struct trace_buffer *buffer, int64_t span_ns, size_t max_
 static void sequence_free(struct sequence *sequence)
 {
     TAILQ_REMOVE(&sequence->buffer->sequences, sequence, link);
+    if (sequence->peer)
+        sequence->peer->sequence = NULL;
     json_decref(sequence->facts);
     free(sequence->catalog);
     free(sequence);
@@ -65,6 +67,13 @@ static void make_room(struct trace_buffer *buffer, size_t bytes, int64_t now_ns)
             return;
         forget(buffer, !is_stale && has_many_stacks ? STAILQ_FIRST(&buffer->stacks) : oldest);
     }
+}
+
+void trace_buffer_resize(struct trace_buffer *buffer, int64_t span_ns, size_t max_bytes)
+{
+    buffer->span_ns = span_ns;
+    buffer->max_bytes = max_bytes;
+    make_room(buffer, 0, monotonic_ns());
 }
 
 void trace_buffer_clear(struct trace_buffer *buffer)
@@ -186,6 +195,7 @@ uint32_t trace_buffer_replay(struct trace_buffer *buffer, struct consumer *consu
     struct sequence *sequence;
     uint32_t sources = 0;
 
+    post(consumer, NULL, (struct packet){ PACKET_MIDSTREAM });
     TAILQ_FOREACH (sequence, &buffer->sequences, link) {
         bool is_wanted = (sequence->peer || sequence->left_ns >= since_ns) &&
                          selection_takes(selection, sequence->uid, sequence->facts);
@@ -216,7 +226,9 @@ bool sequence_begin(struct trace_buffer *buffer, struct peer *peer)
                                    .device = -1,
                                    .source = -1 };
     TAILQ_INSERT_TAIL(&buffer->sequences, sequence, link);
-    arena_reader_rewind(peer->reader);
+    if (!peer->member) /* else what waits there is its capture's */
+        arena_reader_rewind(peer->reader);
+    peer_label(peer, peer->tracked.label);
     peer->sequence = sequence;
     return true;
 }

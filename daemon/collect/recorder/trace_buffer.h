@@ -36,6 +36,9 @@ struct trace_buffer {
 };
 
 void trace_buffer_init(struct trace_buffer *buffer, int64_t span_ns, size_t max_bytes);
+/* Forgets at once what no longer fits. */
+void trace_buffer_resize(struct trace_buffer *buffer, int64_t span_ns, size_t max_bytes);
+/* Unsets each peer->sequence. */
 void trace_buffer_clear(struct trace_buffer *buffer);
 
 /* Copies the packet, and forgets the oldest. `sequence` is NULL for one that is about no agent. */

@@ -1,9 +1,9 @@
 #include "collect/sampling/sampler.h"
 
-#include <libgen.h>
 #include <limits.h>
 
 #include "base/loop.h"
+#include "base/program.h"
 #include "collect/sampling/driver.h"
 #include "collect/sampling/host.h"
 #include "collect/sampling/links.h"
@@ -93,11 +93,11 @@ int sampler_new_at(struct sampler **ret, sd_event *event, const char *dcmi,
 int sampler_new(struct sampler **ret, sd_event *event, const char *dcmi,
                 const struct sampler_sink *sink, struct error *error)
 {
-    char self[PATH_MAX] = "", programs[PATH_MAX];
+    char programs[PATH_MAX];
+    int r = program_private_folder(programs, error);
 
-    if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
-        return error_set(error, -errno, "sampler", "cannot read /proc/self/exe: %m; mount /proc");
-    snprintf(programs, sizeof(programs), "%s/%s", dirname(dirname(self)), PRIVATE_LIBDIR);
+    if (r < 0)
+        return r;
     return sampler_new_at(ret, event, dcmi, &(struct sampler_paths){ programs, "" }, sink, error);
 }
 

@@ -10,6 +10,7 @@
 #define REQUESTS 16384
 #define WAYS 8
 #define SETTLING_NS (250 * NS_PER_MS)
+#define STALL_FOLLOWED_NS (600 * NS_PER_S)
 #define PACE_PERIOD_NS (20 * NS_PER_MS)
 
 struct tracked_instance {
@@ -18,6 +19,11 @@ struct tracked_instance {
     unsigned processes;
     int64_t since_ns;
     int64_t progress_ns, expected_step_ns; /* its last step or token, and the step under way */
+    struct stall {
+        int64_t progress_ns;       /* the last before it */
+        int64_t began_ns, next_ns; /* 0 if there is none; when it is told again */
+    } stall;
+    struct watched_instance watched;
     struct traffic traffic;
     struct replicas replicas;
     int64_t next_settling_ns; /* of those */
@@ -26,7 +32,9 @@ struct tracked_instance {
 struct tracked_request {
     struct tracked_process *process; /* that first reported it */
     int64_t seen_ns;                 /* its latest event */
-    bool is_written_off;             /* by a stall: its finish may have been lost */
+    int64_t written_off_ns; /* by the stall that began then: its finish may have been lost */
+    unsigned load;          /* the requests in flight at its start, itself among them */
+    bool is_counted;        /* among those */
     bool was_in_batch;
     bool is_told[LATENCY_COUNT], is_outcome_told;
     struct lifecycle life;
@@ -42,10 +50,20 @@ struct request_table {
     TAILQ_HEAD(, tracked_request) unsettled; /* the first to settle first */
 };
 
-static void tell_latency(struct tracked_process *process, enum latency latency, int64_t ns)
+static void tell_wait(const struct tracked_request *request, const struct tracked_process *process,
+                      enum latency latency, struct wait wait)
 {
-    traffic_add_latency(&process->instance->traffic, latency, ns);
-    watch_wait(&process->tracker->watch, process->label, latency, ns);
+    wait.in_flight = request->load;
+    wait.prompt_tokens = request->life.input_tokens;
+    watch_wait(&process->tracker->watch, &process->instance->watched, process->label, latency,
+               wait);
+}
+
+static void tell_latency(const struct tracked_request *request, struct tracked_process *process,
+                         enum latency latency, int64_t from_ns, int64_t to_ns)
+{
+    traffic_add_latency(&process->instance->traffic, latency, to_ns - from_ns);
+    tell_wait(request, process, latency, (struct wait){ to_ns, to_ns - from_ns });
 }
 
 static void tell_once(struct tracked_request *request, enum latency latency, int64_t from_ns,
@@ -54,24 +72,26 @@ static void tell_once(struct tracked_request *request, enum latency latency, int
     if (request->is_told[latency] || to_ns == UNKNOWN || !lifecycle_has_start(&request->life))
         return;
     request->is_told[latency] = true;
-    tell_latency(request->process, latency, to_ns - from_ns);
+    tell_latency(request, request->process, latency, from_ns, to_ns);
 }
 
 static void tell_outcome(struct tracked_request *request)
 {
     struct tracked_process *process = request->process;
     const struct lifecycle *life = &request->life;
-    struct watch *watch = &process->tracker->watch;
 
     request->is_outcome_told = true;
     traffic_count(&process->instance->traffic, SERVED_OUTCOMES + life->ending, 1);
     if (life->ending == OUTCOME_FINISHED)
         return;
     /* The worst waits are those that were given up on, though they make no latency. */
-    if (life->last_token_ns != UNKNOWN)
-        watch_wait(watch, process->label, LATENCY_ITL, life->finished_ns - life->last_token_ns);
-    else if (lifecycle_has_start(life))
-        watch_wait(watch, process->label, LATENCY_TTFT, life->finished_ns - life->arrived_ns);
+    bool has_tokens = life->last_token_ns != UNKNOWN;
+    if (has_tokens || lifecycle_has_start(life))
+        tell_wait(request, process, has_tokens ? LATENCY_ITL : LATENCY_TTFT,
+                  (struct wait){ life->finished_ns,
+                                 life->finished_ns -
+                                     (has_tokens ? life->last_token_ns : life->arrived_ns),
+                                 .is_cut_short = true });
 }
 
 static void settle(struct request_table *table, struct tracked_request *request)
@@ -122,12 +142,28 @@ void tracker_settle(struct tracker *tracker, int64_t now_ns)
 }
 
 /* Being named in batches is not enough: a program may report those alone. */
-static bool is_in_flight(const struct tracked_request *request)
+static bool is_unfinished(const struct tracked_request *request)
 {
     const struct lifecycle *life = &request->life;
 
-    return request->process && !request->is_written_off && !lifecycle_is_finished(life) &&
+    return request->process && !lifecycle_is_finished(life) &&
            (life->arrived_ns != UNKNOWN || life->counted_tokens);
+}
+
+static bool is_in_flight(const struct tracked_request *request)
+{
+    return !request->written_off_ns && is_unfinished(request);
+}
+
+static void count_in_flight(struct tracked_request *request, bool counts)
+{
+    if (counts == request->is_counted)
+        return;
+
+    unsigned *in_flight = &request->process->instance->watched.in_flight;
+    *in_flight = counts ? *in_flight + 1 : *in_flight - 1;
+    request->is_counted = counts;
+    request->load = request->load ?: *in_flight;
 }
 
 static bool is_better_lost(const struct tracked_request *a, const struct tracked_request *b)
@@ -143,6 +179,7 @@ static struct tracked_request *begin_request(struct tracked_process *process, si
     struct tracked_request *request = &table->slots[slot];
 
     settle(table, request);
+    count_in_flight(request, false);
     table->keys[slot] = key;
     *request =
         (struct tracked_request){ process, time_ns, .life = lifecycle_begin(time_ns, since_ns) };
@@ -177,7 +214,7 @@ static struct tracked_request *find_request(struct tracked_process *process,
     if (lifecycle_restarts(&request->life, stage, ref->time_ns))
         return begin_request(process, slot, key, ref->time_ns, request->life.finished_ns);
     request->seen_ns = ref->time_ns;
-    request->is_written_off = false;
+    request->written_off_ns = 0;
     return ref->time_ns < request->life.since_ns ? NULL : request;
 }
 
@@ -205,6 +242,7 @@ static void track_update(struct tracked_process *process, const struct record *r
     traffic_count(traffic, SERVED_ENDED,
                   update.event == REQUEST_FINISHED && !lifecycle_is_finished(life));
     lifecycle_update(life, ref, &update);
+    count_in_flight(request, is_in_flight(request));
     tell_change(traffic, SERVED_INPUT_TOKENS, &request->told_input_tokens,
                 MAX(life->input_tokens, 0));
     tell_change(traffic, SERVED_OUTPUT_TOKENS, &request->told_output_tokens,
@@ -225,10 +263,11 @@ static void track_output(struct tracked_process *process, const struct request_r
 
     int64_t previous_ns = request->life.last_token_ns;
     int64_t time_ns = lifecycle_add_tokens(&request->life, ref, tokens);
+    count_in_flight(request, is_in_flight(request));
     tell_change(traffic, SERVED_OUTPUT_TOKENS, &request->told_output_tokens,
                 lifecycle_output_tokens(&request->life));
     if (time_ns != UNKNOWN && previous_ns != UNKNOWN)
-        tell_latency(process, LATENCY_ITL, time_ns - previous_ns);
+        tell_latency(request, process, LATENCY_ITL, previous_ns, time_ns);
     else if (time_ns != UNKNOWN)
         unsettle(process->tracker->requests, request, now_ns);
 }
@@ -260,6 +299,7 @@ static bool track_member(struct tracked_process *process, const struct request_r
     if (request->life.scheduled_ns == UNKNOWN)
         unsettle(process->tracker->requests, request, now_ns);
     lifecycle_join_batch(&request->life, ref);
+    count_in_flight(request, is_in_flight(request));
     has_earlier |= request->was_in_batch || request->life.last_token_ns != UNKNOWN;
     request->was_in_batch = true;
     return has_earlier;
@@ -283,8 +323,9 @@ static void track_batch(struct tracked_process *process, const struct record_bat
     traffic_add_batch(&process->instance->traffic, batch);
     replicas_begin_batch(&process->instance->replicas, &process->member, batch, ref->time_ns,
                          has_earlier, &process->instance->traffic);
-    process->instance->expected_step_ns = watch_step_begin(
-        &process->tracker->watch, &process->steps, batch->handle, ref->time_ns, &load);
+    process->instance->expected_step_ns =
+        watch_step_begin(&process->tracker->watch, &process->instance->watched, &process->steps,
+                         batch->handle, ref->time_ns, &load);
 }
 
 static void track_batch_end(struct tracked_process *process, const struct record_batch_end *end,
@@ -292,7 +333,8 @@ static void track_batch_end(struct tracked_process *process, const struct record
 {
     struct tracked_instance *instance = process->instance;
 
-    watch_step_end(&process->tracker->watch, process->steps, process->label, end->handle, time_ns);
+    watch_step_end(&process->tracker->watch, &instance->watched, process->steps, process->label,
+                   end->handle, time_ns);
     replicas_end_batch(&instance->replicas, &process->member, end->handle, time_ns,
                        &instance->traffic);
 }
@@ -371,6 +413,7 @@ void tracker_add_segment(struct tracked_process *process, const char *model,
     }
     traffic_advance(&process->instance->traffic,
                     models_find(&process->tracker->models, model, now_ns), now_ns);
+    process->instance->watched.name = process->instance->traffic.totals->name;
     for (const struct record *record;
          (record = decode_next(segment->bytes, segment->size, &offset));)
         if (decode_is_ordered(record))
@@ -386,6 +429,7 @@ static void forget_requests(struct request_table *table, const struct tracked_pr
         if (!table->keys[slot] || table->slots[slot].process != process)
             continue;
         settle(table, &table->slots[slot]);
+        count_in_flight(&table->slots[slot], false);
         table->keys[slot] = 0;
         table->slots[slot] = (struct tracked_request){ 0 };
     }
@@ -402,6 +446,7 @@ void tracker_remove(struct tracked_process *process)
     struct tracked_instance *instance = TAKE(process->instance);
     if (!instance || --instance->processes > 0)
         return;
+    watch_settle(&process->tracker->watch, &instance->watched, INT64_MAX);
     replicas_settle(&instance->replicas, INT64_MAX, &instance->traffic);
     replicas_clear(&instance->replicas);
     LIST_REMOVE(instance, link);
@@ -411,53 +456,69 @@ void tracker_remove(struct tracked_process *process)
 }
 
 /*
- * Those of an instance that were last heard of before a time. With `written_off`, they will not be
- * counted again, and it is set to the process of one.
+ * Counts an instance's requests that were last heard of before a time, and sets `*reporter` to the
+ * process of one. No later stall than the one of `began_ns` will count them again.
  */
-static unsigned count_waiting(struct request_table *table, const struct tracked_instance *instance,
-                              int64_t before_ns, const struct tracked_process **written_off)
+static unsigned write_off_waiting(struct request_table *table,
+                                  const struct tracked_instance *instance, int64_t before_ns,
+                                  int64_t began_ns, const struct tracked_process **reporter)
 {
     unsigned count = 0;
 
     for (size_t slot = 0; slot < REQUESTS; slot++) {
         struct tracked_request *request = &table->slots[slot];
 
-        if (!table->keys[slot] || !is_in_flight(request) ||
+        if (!table->keys[slot] || !is_unfinished(request) ||
+            (request->written_off_ns ?: began_ns) != began_ns ||
             request->process->instance != instance || request->seen_ns >= before_ns)
             continue;
         count++;
-        if (written_off) {
-            request->is_written_off = true;
-            *written_off = request->process;
-        }
+        request->written_off_ns = began_ns;
+        count_in_flight(request, false);
+        *reporter = request->process;
     }
     return count;
 }
 
-void tracker_find_stalls(struct tracker *tracker, int64_t now_ns)
+/* One that goes on is told again each time that it has doubled. */
+static void find_stall(struct tracker *tracker, struct tracked_instance *instance, int64_t now_ns)
+{
+    int64_t patience_ns = watch_patience_ns(&tracker->watch, instance->expected_step_ns);
+    struct stall *stall = &instance->stall;
+    const struct tracked_process *reporter = NULL;
+
+    if (stall->progress_ns != instance->progress_ns || now_ns - stall->began_ns > STALL_FOLLOWED_NS)
+        *stall = (struct stall){ instance->progress_ns };
+    if (now_ns - instance->progress_ns <= patience_ns || now_ns < stall->next_ns ||
+        !(stall->began_ns || instance->watched.in_flight))
+        return;
+
+    int64_t began_ns = stall->began_ns ?: now_ns - patience_ns;
+    unsigned waiting =
+        write_off_waiting(tracker->requests, instance, now_ns - patience_ns, began_ns, &reporter);
+    *stall = (struct stall){ instance->progress_ns };
+    if (!reporter)
+        return;
+    *stall = (struct stall){ instance->progress_ns, began_ns, now_ns + (now_ns - began_ns) };
+    watch_stall(&tracker->watch, &instance->watched, reporter->label, began_ns, now_ns, waiting);
+}
+
+void tracker_look_for_trouble(struct tracker *tracker, int64_t now_ns)
 {
     struct tracked_instance *instance;
 
     tracker_settle(tracker, now_ns);
     LIST_FOREACH (instance, &tracker->instances, link) {
-        int64_t patience_ns = watch_patience_ns(&tracker->watch, instance->expected_step_ns);
-        const struct tracked_process *reporter = NULL;
-        unsigned waiting =
-            now_ns - instance->progress_ns > patience_ns
-                ? count_waiting(tracker->requests, instance, now_ns - patience_ns, &reporter)
-                : 0;
-
-        if (reporter)
-            watch_stall(&tracker->watch, reporter->label, patience_ns, waiting);
+        watch_settle(&tracker->watch, &instance->watched, now_ns - 2 * SETTLING_NS);
+        find_stall(tracker, instance, now_ns);
     }
 }
 
-void tracker_note_departure(struct tracked_process *process)
+void tracker_note_departure(struct tracked_process *process, int64_t now_ns)
 {
     if (process->instance)
-        watch_departure(
-            &process->tracker->watch, process->label,
-            count_waiting(process->tracker->requests, process->instance, INT64_MAX, NULL));
+        watch_departure(&process->tracker->watch, &process->instance->watched, process->label,
+                        now_ns);
 }
 
 json_t *tracker_describe(const struct tracked_process *process, int64_t now_ns)

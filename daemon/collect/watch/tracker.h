@@ -16,8 +16,6 @@
 #include "collect/watch/watch.h"
 #include "session/record/segment.h"
 
-#define TRACKED_LABEL_SIZE 320
-
 /* All zeroes is a new one, and it owns no memory once each process has been removed. */
 struct tracker {
     LIST_HEAD(, tracked_instance) instances;
@@ -33,7 +31,7 @@ struct tracked_process {
     int64_t clock_offset_ns;
     int64_t connected_ns, since_ns; /* the latter: when it began to record */
     struct replica_member member;   /* only its dp_rank */
-    char label[TRACKED_LABEL_SIZE]; /* for the triggers' messages */
+    char label[WATCH_LABEL_SIZE];   /* for the triggers' messages */
     struct tracked_instance *instance;
     struct step_timer *steps;
     bool has_requests, announces_scheduling;
@@ -42,14 +40,14 @@ struct tracked_process {
 void tracker_add_segment(struct tracked_process *process, const char *model,
                          const struct segment *segment, int64_t now_ns);
 /* It has hung up, and all rings have been drained since. */
-void tracker_note_departure(struct tracked_process *process);
+void tracker_note_departure(struct tracked_process *process, int64_t now_ns);
 /* It has stopped recording. An instance is forgotten with its last process. */
 void tracker_remove(struct tracked_process *process);
 
 /* Brings the totals up to date. */
 void tracker_settle(struct tracker *tracker, int64_t now_ns);
 /* A few times a second, just after the rings were drained. */
-void tracker_find_stalls(struct tracker *tracker, int64_t now_ns);
+void tracker_look_for_trouble(struct tracker *tracker, int64_t now_ns);
 
 /* The traffic of the process's whole instance. NULL without memory. */
 json_t *tracker_describe(const struct tracked_process *process, int64_t now_ns);

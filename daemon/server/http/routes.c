@@ -8,6 +8,7 @@
 #include "server/http/sessions.h"
 #include "server/http/stacks.h"
 #include "server/monitor/monitor.h"
+#include "server/service/recorder_switch.h"
 #include "server/service/windows.h"
 #include "session/annotation.h"
 #include "session/fleet.h"
@@ -39,6 +40,19 @@ static void handle_snapshot(struct exchange *exchange)
 static void handle_mark(struct exchange *exchange)
 {
     windows_mark(exchange->server->service, &exchange->call);
+}
+
+static void handle_recorder(struct exchange *exchange)
+{
+    reply(exchange, recorder_switch_describe(exchange->server->service));
+}
+
+static void handle_recorder_change(struct exchange *exchange)
+{
+    struct service *service = exchange->server->service;
+    int r = recorder_switch_set(service, exchange->call.params, &exchange->error);
+
+    call_finish(&exchange->call, r, recorder_switch_describe(service), &exchange->error);
 }
 
 static void handle_status(struct exchange *exchange)
@@ -109,6 +123,8 @@ const struct route routes[] = {
     { "POST", "/stop_profile", handle_stop, PARAM_TABLES(stop_params, summary_params) },
     { "POST", "/snapshot", handle_snapshot, PARAM_TABLES(snapshot_params, summary_params) },
     { "POST", "/mark", handle_mark, PARAM_TABLES(mark_params) },
+    { "GET", "/recorder", handle_recorder },
+    { "POST", "/recorder", handle_recorder_change, PARAM_TABLES(recorder_params) },
     { "GET", "/clock", clock_tell },
     { "POST", "/clock", clock_keep_reading, PARAM_TABLES(clock_reading_params) },
     { "GET", "/status", handle_status },

@@ -78,6 +78,24 @@ static void expose_recorder(struct exposition *out, const struct node *node)
                       params_number(recorder, "dropped_events", NAN));
 }
 
+static void expose_triggers(struct exposition *out, const struct service *service)
+{
+    const struct trigger_counts *counts = service->triggers.counts;
+    const struct webhook_tally *tally = webhook_tally(service->webhook);
+
+    exposition_family(out, "npuprof_trigger_firings_total", "Firings, whether saved or not");
+    for (enum trigger i = 0; i < TRIGGER_COUNT; i++)
+        exposition_sample(out, LABELS({ "trigger", trigger_names[i] }), (double)counts[i].firings);
+    exposition_family(out, "npuprof_trigger_saves_total", "Firings that called for a session");
+    for (enum trigger i = 0; i < TRIGGER_COUNT; i++)
+        exposition_sample(out, LABELS({ "trigger", trigger_names[i] }), (double)counts[i].saves);
+    if (!service->policy.webhook.url[0])
+        return;
+    exposition_family(out, "npuprof_webhook_messages_total", "Messages that were sent or given up");
+    exposition_sample(out, LABELS({ "outcome", "sent" }), (double)tally->sent);
+    exposition_sample(out, LABELS({ "outcome", "failed" }), (double)tally->failed);
+}
+
 static void expose_disk(struct exposition *out, const struct service *service)
 {
     int64_t max_kept_bytes = retention_max_kept_bytes(&service->policy.limits.retention);
@@ -105,6 +123,7 @@ static bool expose(FILE *file, struct service *service)
     expose_process(&out, service, now_ns);
     expose_sessions(&out, service);
     expose_recorder(&out, service->node);
+    expose_triggers(&out, service);
     expose_disk(&out, service);
     expose_driver(&out, node_sampler(service->node));
     serving_expose(&out, service->node, now_ns);

@@ -3,8 +3,10 @@
 #include <malloc.h>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "proto/clock.h"
 #include "server/service/engine_calls.h"
+#include "server/service/recorder_switch.h"
 
 #define CHORE_INTERVAL_NS (60 * NS_PER_S)
 
@@ -126,11 +128,11 @@ static bool is_profiled(void *context, int device)
     return deliveries_is_profiled(service->deliveries, node_sampler(service->node), device);
 }
 
-static void on_trigger(void *context, enum trigger trigger, const char *what_happened)
+static void on_trigger(void *context, const struct firing *firing)
 {
     struct service *service = context;
 
-    triggers_fire(&service->triggers, trigger, what_happened);
+    triggers_fire(&service->triggers, firing);
 }
 
 int service_new(struct service **ret, sd_event *event, const struct service_settings *settings,
@@ -145,7 +147,7 @@ int service_new(struct service **ret, sd_event *event, const struct service_sett
                                  .started_ns = monotonic_ns() };
 
     struct node_settings node_settings = { settings->dcmi, settings->socket,
-                                           settings->policy.limits, settings->recorder,
+                                           settings->policy.limits,
                                            &service->policy.triggers.limits };
     struct node_handlers handlers = { on_window_request, on_capture_finished, on_order,
                                       is_profiled,       on_trigger,          service };
@@ -158,9 +160,11 @@ int service_new(struct service **ret, sd_event *event, const struct service_sett
             ?: deliveries_new(&service->deliveries, event, service->store, settings->state_dir,
                               &service->policy.limits, error);
     r = r ?: node_new(&service->node, event, service->store, &node_settings, &handlers, error);
+    r = r ?: webhook_new(&service->webhook, event, error);
+    r = r ?: triggers_init(&service->triggers, service, error);
     r = r
-            ?: triggers_init(&service->triggers, event, service->node, &service->policy.triggers,
-                             error);
+            ?: recorder_switch_configure(service, &service->recorder, &service->policy.recorder,
+                                         error);
     if (r < 0)
         return r;
     stopped_recall(&service->stopped, service->store);
@@ -180,6 +184,7 @@ void service_free(struct service *service)
     jobs_free(service->chores);
     alarm_free(service->chore_alarm);
     triggers_clear(&service->triggers);
+    webhook_free(service->webhook);
     node_free(service->node);
     deliveries_free(service->deliveries);
     store_free(service->store);
@@ -189,15 +194,21 @@ void service_free(struct service *service)
 
 void service_set_policy(struct service *service, const struct service_policy *policy)
 {
+    struct recorder_settings before = service->policy.recorder;
+    struct error error;
+
     service->policy = *policy;
     node_set_limits(service->node, &policy->limits);
+    if (recorder_switch_configure(service, &before, &policy->recorder, &error) < 0)
+        log_error("cannot turn the flight recorder on: %s", error.message);
     service_do_chores(service);
 }
 
 void service_shut_down(struct service *service)
 {
     service->is_shutting_down = true;
-    triggers_shut_down(&service->triggers);
+    triggers_flush(&service->triggers);
+    triggers_clear(&service->triggers);
     for (struct capture *capture = node_first_capture(service->node); capture;
          capture = TAILQ_NEXT(capture, link))
         capture_stop(capture, "shutdown", NULL);
@@ -251,6 +262,9 @@ json_t *service_status(struct service *service)
 
     if (json_is_string(problem))
         json_array_append(warnings, problem);
+    if (service->policy.webhook.url[0] && webhook_tally(service->webhook)->problem[0])
+        json_array_append_new(warnings,
+                              json_text_or_null(webhook_tally(service->webhook)->problem));
     for (struct capture *capture = first; capture; capture = TAILQ_NEXT(capture, link))
         json_array_append_new(windows, capture_describe(capture));
     // clang-format off

@@ -8,18 +8,20 @@
 #include "server/service/questions.h"
 #include "server/service/stopped.h"
 #include "server/service/triggers.h"
+#include "server/service/webhook.h"
 
 /* Those that a reload can change. */
 struct service_policy {
     struct capture_limits limits;
+    struct recorder_settings recorder; /* as configured */
     struct trigger_policy triggers;
+    struct webhook_settings webhook;
     bool engines_may_open_windows;
 };
 
 struct service_settings {
     const char *state_dir, *dcmi;
     struct listener_settings socket;
-    struct recorder_settings recorder;
     struct service_policy policy;
 };
 
@@ -29,7 +31,10 @@ struct service {
     struct node *node;
     struct deliveries *deliveries;
     struct service_policy policy;
+    struct recorder_settings recorder; /* as it runs */
+    int64_t last_recorder_span_ns;     /* while it was on */
     struct triggers triggers;
+    struct webhook *webhook;
     struct questions *questions;
     struct jobs *tables, *chores;
     struct alarm *chore_alarm;

@@ -2,62 +2,66 @@
 
 #include "base/log.h"
 #include "proto/clock.h"
+#include "server/service/incident.h"
+#include "server/service/service.h"
 
-static void save(void *context)
+static void save(struct triggers *triggers, bool can_wait)
 {
-    struct triggers *triggers = context;
-    struct start start;
-    struct error error;
-
-    if (!triggers->pending)
-        return;
-
-    int r = start_parse(&start, triggers->pending, &error)
-                ?: node_snapshot(triggers->node, &start, true, NULL, &error);
-    if (r == -EBUSY) { /* behind another snapshot */
+    if (triggers->pending && can_wait && node_is_saving(triggers->service->node))
         alarm_set(triggers->alarm, NS_PER_S);
-        return;
-    }
-    if (r < 0)
-        log_error("cannot save the recorder: %s", error.message);
-
-    json_decref(TAKE(triggers->pending));
+    else if (triggers->pending)
+        incident_save(TAKE(triggers->pending));
 }
 
-int triggers_init(struct triggers *triggers, sd_event *event, struct node *node,
-                  const struct trigger_policy *policy, struct error *error)
+static void on_alarm(void *context)
 {
-    triggers->node = node;
-    triggers->policy = policy;
-    return alarm_new(&triggers->alarm, event, save, triggers, error);
+    save(context, true);
+}
+
+int triggers_init(struct triggers *triggers, struct service *service, struct error *error)
+{
+    triggers->service = service;
+    return alarm_new(&triggers->alarm, service->event, on_alarm, triggers, error);
 }
 
 void triggers_clear(struct triggers *triggers)
 {
     alarm_free(TAKE(triggers->alarm));
-    json_decref(TAKE(triggers->pending));
+    incident_free(TAKE(triggers->pending));
 }
 
-/* Each kind has its own interval, so that frequent slow steps cannot hide a dead worker. */
-void triggers_fire(struct triggers *triggers, enum trigger trigger, const char *what_happened)
+void triggers_fire(struct triggers *triggers, const struct firing *firing)
 {
-    int64_t now_ns = monotonic_ns(), *fired_ns = &triggers->fired_ns[trigger];
+    const struct trigger_policy *policy = &triggers->service->policy.triggers;
+    bool is_due = triggers->alarm && rests_admit(&triggers->rests, firing, policy->interval_ns,
+                                                 triggers->pending, monotonic_ns());
 
-    if (!triggers->alarm || (*fired_ns && now_ns - *fired_ns < triggers->policy->interval_ns))
-        return;
-    *fired_ns = now_ns;
-    log_warning("%s; saving the recorder", what_happened);
-    if (!triggers->pending) {
-        triggers->pending = json_pack("{s:s, s:{s:s}}", "name", what_happened, "labels", "trigger",
-                                      trigger_names[trigger]);
-        alarm_set(triggers->alarm, triggers->policy->delay_ns);
+    triggers->counts[firing->trigger].firings++;
+    triggers->counts[firing->trigger].saves += is_due;
+    if (is_due)
+        log_warning("%s; saving the recorder", firing->message);
+    if (is_due && !triggers->pending) {
+        triggers->pending = incident_new(triggers->service);
+        alarm_set(triggers->alarm, policy->delay_ns);
     }
-    json_object_set_new(json_object_get(triggers->pending, "labels"), trigger_names[trigger],
-                        json_string(what_happened));
+    if (triggers->pending)
+        incident_add(triggers->pending, firing, is_due);
 }
 
-void triggers_shut_down(struct triggers *triggers)
+void triggers_flush(struct triggers *triggers)
 {
-    save(triggers);
-    triggers_clear(triggers);
+    save(triggers, false);
+}
+
+json_t *triggers_describe(const struct triggers *triggers)
+{
+    unsigned enabled = triggers->service->policy.triggers.limits.triggers;
+    json_t *all = json_object();
+
+    for (enum trigger trigger = 0; trigger < TRIGGER_COUNT; trigger++)
+        json_object_set_new(all, trigger_names[trigger],
+                            json_pack("{s:b, s:I, s:I}", "enabled", enabled >> trigger & 1,
+                                      "firings", (json_int_t)triggers->counts[trigger].firings,
+                                      "saves", (json_int_t)triggers->counts[trigger].saves));
+    return all;
 }

@@ -1,8 +1,10 @@
-/* Saves a session when the watch has seen something: a little later, and not too often. */
+/* Counts what the watch has seen, and saves a session of it: a little later, and not too often. */
 #pragma once
 
 #include "base/loop.h"
-#include "collect/capture/node.h"
+#include "collect/watch/rests.h"
+
+struct service;
 
 struct trigger_policy {
     struct watch_limits limits;
@@ -10,17 +12,20 @@ struct trigger_policy {
 };
 
 struct triggers {
-    struct node *node;
-    const struct trigger_policy *policy;
+    struct service *service;
     struct alarm *alarm;
-    json_t *pending; /* the parameters of the snapshot that is due */
-    int64_t fired_ns[TRIGGER_COUNT];
+    struct incident *pending; /* that is due to be saved */
+    struct rests rests;
+    struct trigger_counts {
+        uint64_t firings, saves; /* the latter: firings that called for a session */
+    } counts[TRIGGER_COUNT];
 };
 
-int triggers_init(struct triggers *triggers, sd_event *event, struct node *node,
-                  const struct trigger_policy *policy, struct error *error);
+int triggers_init(struct triggers *triggers, struct service *service, struct error *error);
 void triggers_clear(struct triggers *triggers);
 
-void triggers_fire(struct triggers *triggers, enum trigger trigger, const char *what_happened);
-/* Saves one that is due now, and none after it. */
-void triggers_shut_down(struct triggers *triggers);
+void triggers_fire(struct triggers *triggers, const struct firing *firing);
+/* The recorder is about to go, so a session that is due is saved now or never. */
+void triggers_flush(struct triggers *triggers);
+
+json_t *triggers_describe(const struct triggers *triggers);

@@ -7,6 +7,7 @@ import pytest
 
 from faults import Disk, footprint
 from harness import assert_balanced, wait_until
+from triggering import triggered
 
 ENGINE = """
 def step(name, ms=0):
@@ -36,14 +37,6 @@ def node(start_daemon, start_agent):
         return daemon, agent
 
     return start
-
-
-def triggered(daemon):
-    def saved():
-        sessions = daemon.get("/sessions")["sessions"]
-        return [s for s in sessions if s["stop_reason"] == "trigger"]
-
-    return wait_until(saved, "a triggered session")
 
 
 def test_with_the_recorder_off_the_past_is_refused_with_the_remedy(daemon):
@@ -299,10 +292,10 @@ def test_the_command_says_once_what_a_trigger_saw(node, npuprof):
     agent.run(WAITS + "step('r')")
     [session] = triggered(daemon)
 
-    assert session["labels"]["ttft"] == session["name"]
+    assert session["name"].endswith(session["labels"]["ttft"])
     for verb in "sessions", "show", "diagnose":
         shown = npuprof.using(daemon)(verb).stdout
-        assert shown.count(session["name"]) == 1
+        assert shown.count(session["labels"]["ttft"]) == 1
         assert "trigger=ttft" in shown
 
 

@@ -46,7 +46,7 @@ def test_the_commented_configuration_is_whole_and_right(prefix, start_daemon):
     known = re.findall(r'{ "(\w+)", PARAM_', (ROOT / "daemon/base/config/config.c").read_text())
     assert sorted(settings) == sorted(known)
 
-    files = ("token_file", "tls_certificate", "tls_key")
+    files = ("token_file", "tls_certificate", "tls_key", "webhook_file")
     config = "".join(f"{k} = {v}\n" for k, v in settings.items() if k not in files)
     subprocess.run([*start_daemon(launch=False, config=config).command, "--check"], check=True)
 

@@ -14,7 +14,7 @@ function sessionHeading({ session, clock }, summary) {
     engine ? `${name} (${[engine, engine_version].filter(Boolean).join(" ")})` : name,
   );
   const labels = Object.entries(session.labels)
-    .filter(([key, value]) => key !== session.labels.trigger || value !== session.name)
+    .filter(([key, value]) => key !== session.labels.trigger || !session.name?.endsWith(value))
     .map(([key, value]) => `${key}=${value}`);
   const began = `${clock.day(0)} ${clock.time(0, 0)}`;
   const facts = [session.id, `${began} ${clock.zone()}`, withUnit("s")(session.duration_s)];

@@ -1,0 +1,123 @@
+"""Which firings are counted and saved, and what a trigger needs no limit to see."""
+
+import pytest
+
+from harness import wait_until
+from scrapes import Scrape
+from triggering import scripted_node, triggered
+
+LIMIT = "triggers = none\ntrigger_ttft = 1s\n"
+
+
+@pytest.fixture
+def node(start_daemon, start_agent):
+    return lambda config: scripted_node(start_daemon, start_agent, config)
+
+
+def counts(daemon, trigger):
+    found = daemon.get("/recorder")["triggers"][trigger]
+    return found["firings"], found["saves"]
+
+
+def test_every_firing_is_counted_and_a_clearly_worse_one_is_saved(node):
+    daemon, agent = node(LIMIT + "trigger_delay = 0")
+    for firings, (seconds, saves) in enumerate([(3, 1), (2, 1), (5.9, 1), (6.1, 2), (9, 2)], 1):
+        agent.run(f"wait({seconds})")
+        wait_until(lambda n=firings: counts(daemon, "ttft")[0] == n)
+        assert counts(daemon, "ttft")[1] == saves
+        sessions = triggered(daemon, saves)
+
+    assert [s["labels"]["ttft"].split()[3] for s in sessions] == ["6100", "3000"]
+    assert Scrape(daemon)("npuprof_trigger_firings_total", trigger="ttft") == 5
+    assert Scrape(daemon)("npuprof_trigger_saves_total", trigger="ttft") == 2
+    assert ["ttft", "yes", "5", "2"] in map(str.split, daemon.cli("recorder").stdout.splitlines())
+
+
+def test_a_session_that_is_due_is_named_after_the_worst_and_saved_before_the_recorder_goes(node):
+    daemon, agent = node(LIMIT + "trigger_delay = 1h")
+    agent.run("wait(2); wait(30); wait(3)")
+    wait_until(lambda: counts(daemon, "ttft") == (3, 1))
+    daemon.post("/recorder", seconds=0)
+
+    [session] = triggered(daemon)
+    assert "waited 30000 ms" in session["name"]
+    assert daemon.sql("SELECT count(*) FROM requests") == [(3,)]
+
+
+@pytest.mark.parametrize(
+    ("trouble", "trigger", "words"),
+    [
+        ("serve(12, ttft_ms=900)", "ttft", "for their first tokens where 100 ms is usual"),
+        ("serve(12, itl_ms=100)", "itl", "between tokens where 20 ms is usual"),
+    ],
+)
+def test_with_no_limit_a_latency_is_held_against_the_past_at_like_load(
+    node, trouble, trigger, words
+):
+    daemon, agent = node("triggers = ttft, itl\ntrigger_delay = 0")
+    served = agent.run("""
+        for _ in range(2):
+            serve(20, others=31, ttft_ms=900, itl_ms=100)
+            serve(30)
+        result = served
+    """)
+    wait_until(
+        lambda: sum(s.value for s in Scrape(daemon).find("npuprof_requests_total")) == served
+    )
+    assert counts(daemon, "ttft") == counts(daemon, "itl") == (0, 0)
+
+    agent.run(trouble)
+    session = triggered(daemon)[-1]
+    assert session["labels"]["trigger"] == trigger
+    assert words in session["name"]
+    assert counts(daemon, "itl" if trigger == "ttft" else "ttft") == (0, 0)
+
+
+def test_a_lasting_slowdown_fires_though_no_step_is_slow_enough(node):
+    daemon, agent = node("triggers = slow_step, slowdown\ntrigger_delay = 0")
+    agent.run("steps(30, ms=50); steps(60, ms=80)")
+
+    assert "steps took 1.6 times their usual time" in triggered(daemon)[0]["name"]
+    wait_until(lambda: counts(daemon, "slowdown")[0] >= 4)
+    assert counts(daemon, "slowdown")[1] == 1
+    assert counts(daemon, "slow_step") == (0, 0)
+
+
+def test_the_name_carries_the_diagnosis_and_so_does_the_file(node):
+    daemon, agent = node("triggers = slow_step\ntrigger_delay = 1h")
+    agent.run("""
+        start = npuprof.now()
+        time.sleep(0.7)
+        clock = start
+        npuprof.request_arrived("r", 10, time_ns=clock)
+        for n in range(120):
+            batch = npuprof.batch_begin([("r", 1 if n else 10, 10 + n, not n)], time_ns=clock)
+            clock += 10**6 * (500 if n == 100 else 1)
+            npuprof.batch_end(batch, time_ns=clock)
+            npuprof.request_tokens("r", 1, time_ns=clock)
+        npuprof.request_finished("r", "stop", time_ns=clock)
+    """)
+    wait_until(lambda: counts(daemon, "slow_step") == (1, 1))
+    daemon.post("/recorder", seconds=0)
+    [session] = triggered(daemon)
+
+    [worst, *_] = daemon.get("/sessions/latest/findings")["findings"]
+    assert session["name"] == f"degraded by {worst['rule']}: {session['labels']['slow_step']}"
+    assert daemon.sql("SELECT name FROM session") == [(session["name"],)]
+
+
+@pytest.mark.parametrize(
+    ("config", "off"),
+    [
+        ("", set()),
+        ("trigger_itl = 0", {"itl"}),
+        (
+            "triggers = slow_step, stall, device\ntrigger_ttft = 1",
+            {"slowdown", "dead_worker", "itl"},
+        ),
+    ],
+)
+def test_which_triggers_are_on(start_daemon, config, off):
+    triggers = start_daemon(dcmi="none", config=config).get("/recorder")["triggers"]
+
+    assert {name for name, trigger in triggers.items() if not trigger["enabled"]} == off
