@@ -1,0 +1,367 @@
+"""The half to score once, at the end. Do not read it if you work on the diagnosis."""
+
+from loads import Stream
+from plants import (
+    ONCE,
+    Chips,
+    During,
+    Garbage,
+    Knob,
+    SlowDevice,
+    Work,
+)
+from setups import (
+    ASCEND,
+    ASCEND_EAGER,
+    ASCEND_REPORTS,
+    ASCEND_SMALL_GRAPHS,
+    ASCEND_TP2,
+    CHAT,
+    CROWD,
+    DOCUMENTS,
+    ESSAYS,
+    FEW_USERS,
+    FOUR_USERS,
+    LIGHT_TRAFFIC,
+    OLD_SGLANG,
+    OLD_SGLANG_CHUNK_48,
+    OLD_SGLANG_SMALL_CACHE,
+    SGLANG,
+    SGLANG_3_SEQUENCES,
+    SGLANG_DP2,
+    SGLANG_REPORTS,
+    SUMMARIES,
+    TRAFFIC,
+    VLLM,
+    VLLM_BUDGET_64,
+    VLLM_REMOTE,
+    VLLM_REPORTS,
+    VLLM_SMALL_CACHE,
+    VLLM_TP2,
+)
+from situation import Cause, Situation
+
+SITUATIONS = [
+    Situation(
+        "vllm-budget-open",
+        VLLM_REPORTS + "pull/10544",
+        "A cautious token budget cuts each prompt of steady traffic into many steps.",
+        VLLM,
+        SUMMARIES,
+        (Cause("token_budget_full", setup=VLLM_BUDGET_64),),
+    ),
+    Situation(
+        "vllm-cache-outgrown",
+        VLLM_REPORTS + "issues/18115",
+        "The answers outgrow the KV cache, and generation slows sharply.",
+        VLLM,
+        ESSAYS,
+        (Cause("kv_preemption kv_full", setup=VLLM_SMALL_CACHE),),
+    ),
+    Situation(
+        "vllm-cache-holds-two",
+        VLLM_REPORTS + "issues/14412",
+        "Two long prompts fill the KV cache, and the rest wait.",
+        VLLM,
+        DOCUMENTS,
+        (Cause("kv_full kv_preemption", setup=VLLM_SMALL_CACHE),),
+    ),
+    Situation(
+        "vllm-core-collections",
+        VLLM_REPORTS + "pull/24008",
+        "Full collections walk a large heap in the engine's core.",
+        VLLM,
+        TRAFFIC,
+        (Cause("gc_pause", (Garbage("schedule", 3_000_000, 0.7),)),),
+    ),
+    Situation(
+        "vllm-frozen-step",
+        VLLM_REPORTS + "issues/48229",
+        "One step blocks for a second and a half.",
+        VLLM,
+        CHAT,
+        (
+            Cause(
+                "engine_stall",
+                (During(Work("prepare", "acquire_buffer", 1500, blocks=True, every_s=ONCE), 2.4),),
+            ),
+        ),
+    ),
+    Situation(
+        "vllm-slow-outputs",
+        VLLM_REPORTS + "issues/8033",
+        "The API server takes longer over a step's outputs than the step took.",
+        VLLM,
+        CROWD,
+        (Cause("frontend_bound", (Work("detokenize", "decode_text", 6),)),),
+    ),
+    Situation(
+        "vllm-long-prompts",
+        VLLM_REPORTS + "issues/54919",
+        "A few very long prompts hold up everybody's decoding.",
+        VLLM,
+        (*CHAT, Stream(4, (60, 80), (2, 2), clients=1, start_s=1, think_s=0.9)),
+        (
+            Cause(
+                "prefill_stall",
+                load=(*CHAT, Stream(4, (2600, 3200), (2, 2), clients=1, start_s=1, think_s=0.9)),
+            ),
+        ),
+    ),
+    Situation(
+        "vllm-prefix-lost",
+        VLLM_REPORTS + "issues/11072",
+        "Midway, the long system prompt stops matching the prefix cache.",
+        VLLM,
+        (Stream(36, (20, 60), (10, 20), clients=3, prefix=1100),),
+        (
+            Cause(
+                "prefix_cache_drop",
+                load=(Stream(36, (20, 60), (10, 20), clients=3, prefix=1100, sharing=18),),
+            ),
+        ),
+    ),
+    Situation(
+        "vllm-slow-evictor",
+        VLLM_REPORTS + "issues/6923",
+        "Once the cache has filled, the scheduler searches long for blocks to evict.",
+        VLLM,
+        FOUR_USERS,
+        (
+            Cause(
+                "host_bound",
+                (During(Work("schedule", "evict_blocks", 22), 2),),
+                function="evict_blocks",
+            ),
+        ),
+    ),
+    Situation(
+        "vllm-slow-second-rank",
+        ASCEND_REPORTS + "issues/11967",
+        "The second rank's device is slower, and the first waits for it in each all-reduce.",
+        VLLM_TP2,
+        FOUR_USERS,
+        (Cause("slow_rank", (SlowDevice(1.7, rank=1),), rank=1),),
+    ),
+    Situation(
+        "vllm-blocking-connector",
+        VLLM_REPORTS + "pull/30794",
+        "The connector receives each request's blocks inside the step, so all others wait.",
+        VLLM_REMOTE,
+        SUMMARIES,
+        (Cause("kv_transfer_slow", (Work("load", "recv_tensor", 110, blocks=True),)),),
+    ),
+    Situation(
+        "sglang-few-running",
+        SGLANG_REPORTS + "issues/4022",
+        "Few requests run and many queue, because of the limit on running requests.",
+        SGLANG,
+        CHAT,
+        (Cause("queue_saturated", setup=SGLANG_3_SEQUENCES),),
+    ),
+    Situation(
+        "sglang-small-chunks",
+        SGLANG_REPORTS + "issues/24645",
+        "Each prompt advances by one small chunk in a round of the scheduler.",
+        OLD_SGLANG,
+        DOCUMENTS,
+        (Cause("token_budget_full", setup=OLD_SGLANG_CHUNK_48),),
+    ),
+    Situation(
+        "sglang-retractions",
+        SGLANG_REPORTS + "issues/26248",
+        "The pool fills during decoding, and requests are retracted.",
+        OLD_SGLANG,
+        ESSAYS,
+        (Cause("kv_preemption kv_full", setup=OLD_SGLANG_SMALL_CACHE),),
+    ),
+    Situation(
+        "sglang-collections",
+        SGLANG_REPORTS + "pull/9241",
+        "The scheduler stands still for a full collection about every second.",
+        OLD_SGLANG,
+        LIGHT_TRAFFIC,
+        (Cause("gc_pause", (Garbage("schedule", 500_000, 1.2),)),),
+    ),
+    Situation(
+        "sglang-long-prompts",
+        SGLANG_REPORTS + "pull/35300",
+        "Decoding makes no progress while a long prompt's chunks run.",
+        SGLANG,
+        (*FOUR_USERS, Stream(3, (40, 60), (2, 2), clients=1, start_s=1, think_s=1.2)),
+        (
+            Cause(
+                "prefill_stall",
+                load=(
+                    *FOUR_USERS,
+                    Stream(3, (2400, 3000), (2, 2), clients=1, start_s=1, think_s=1.2),
+                ),
+            ),
+        ),
+    ),
+    Situation(
+        "sglang-one-busy-replica",
+        SGLANG_REPORTS + "issues/6872",
+        "Seven of eight clients are routed to the same one of two replicas.",
+        SGLANG_DP2,
+        tuple(
+            Stream(4, (20, 60), (24, 40), clients=1, start_s=n / 10, replica=n % 2, seed=n)
+            for n in range(8)
+        ),
+        (
+            Cause(
+                "dp_imbalance",
+                load=tuple(
+                    Stream(
+                        4, (20, 60), (24, 40), clients=1, start_s=n / 10, replica=min(n, 1), seed=n
+                    )
+                    for n in range(8)
+                ),
+            ),
+        ),
+    ),
+    Situation(
+        "sglang-running-and-collections",
+        SGLANG_REPORTS + "pull/36366",
+        "The limit on running requests is far too low, and the scheduler sometimes collects.",
+        SGLANG,
+        CROWD,
+        (
+            Cause("queue_saturated", setup=SGLANG_3_SEQUENCES),
+            Cause("gc_pause", (Garbage("schedule", 300_000, 3),)),
+        ),
+    ),
+    Situation(
+        "ascend-eager-launches",
+        ASCEND_REPORTS + "issues/9404",
+        "Without graphs, launching a step's kernels takes longer than running them.",
+        ASCEND,
+        FOUR_USERS,
+        (Cause("host_bound", setup=ASCEND_EAGER),),
+        plants=(Knob("launch_ms", 46),),
+    ),
+    Situation(
+        "ascend-batch-beyond-graphs",
+        ASCEND_REPORTS + "issues/16049",
+        "The batch is larger than the largest captured graph.",
+        ASCEND,
+        CROWD,
+        (Cause("graph_miss", setup=ASCEND_SMALL_GRAPHS),),
+        plants=(Knob("launch_ms", 50),),
+    ),
+    Situation(
+        "ascend-late-host",
+        ASCEND_REPORTS + "issues/11967",
+        "One rank's host is late with each step, so the other's device waits.",
+        ASCEND_TP2,
+        FOUR_USERS,
+        (Cause("slow_rank host_bound", (Work("prepare", "build_metadata", 18, rank=1),), rank=1),),
+    ),
+    Situation(
+        "ascend-lowered-clock",
+        ASCEND_REPORTS + "issues/9512",
+        "The service slows after a while. Here the reason is a lowered clock.",
+        ASCEND,
+        CHAT,
+        (Cause("npu_throttled", (During(SlowDevice(1.5), 2), During(Chips("throttle=4"), 2))),),
+    ),
+    Situation(
+        "ascend-recompilation",
+        ASCEND_REPORTS + "issues/14324",
+        "New shapes make a kernel compile twice while serving.",
+        ASCEND,
+        TRAFFIC,
+        (
+            Cause(
+                "graph_compile engine_stall",
+                (
+                    During(
+                        Work("prepare", "compile_kernel", 800, blocks=True, every_s=1.5), 1.3, 3.2
+                    ),
+                ),
+            ),
+        ),
+    ),
+    Situation(
+        "vllm-two-ranks",
+        VLLM_REPORTS + "issues/6027",
+        "Two equal ranks serve a small model.",
+        VLLM_TP2,
+        FOUR_USERS,
+    ),
+    Situation(
+        "vllm-quick-remote-cache",
+        VLLM_REPORTS + "pull/53333",
+        "Every prompt comes from a remote cache, within one step.",
+        VLLM_REMOTE,
+        (Stream(12, (200, 500), (40, 60), clients=3),),
+    ),
+    Situation(
+        "vllm-small-budget-short-prompts",
+        VLLM_REPORTS + "issues/8121",
+        "The token budget is small, but so are the prompts.",
+        VLLM,
+        FOUR_USERS,
+        oddity=Cause("", setup=VLLM_BUDGET_64),
+    ),
+    Situation(
+        "vllm-nearly-full-cache",
+        VLLM_REPORTS + "issues/27017",
+        "The KV cache is nearly full all the time, and always enough.",
+        VLLM,
+        (Stream(9, (250, 270), (56, 64), clients=3),),
+        oddity=Cause("", setup=VLLM_SMALL_CACHE),
+    ),
+    Situation(
+        "vllm-shared-prefix",
+        VLLM_REPORTS + "issues/12077",
+        "Long prompts nearly all come from the prefix cache, and users pause between them.",
+        VLLM,
+        (Stream(12, (10, 40), (26, 40), clients=3, think_s=0.4, prefix=1400),),
+    ),
+    Situation(
+        "sglang-few-users",
+        SGLANG_REPORTS + "issues/1228",
+        "Three users chat, and each prefill briefly goes before the decoding.",
+        SGLANG,
+        FEW_USERS,
+    ),
+    Situation(
+        "sglang-one-user",
+        SGLANG_REPORTS + "issues/3196",
+        "One user asks for long answers, at the device's own pace.",
+        OLD_SGLANG,
+        (Stream(4, (200, 500), (48, 60), clients=1),),
+    ),
+    Situation(
+        "sglang-busy-detokenizer",
+        SGLANG_REPORTS + "pull/24659",
+        "The detokenizer is busy for a third of the time, and keeps up.",
+        OLD_SGLANG,
+        FEW_USERS,
+        oddity=Cause("", (Work("detokenize", "batch_decode", 9),)),
+    ),
+    Situation(
+        "ascend-graphs",
+        ASCEND_REPORTS + "pull/878",
+        "Decoding runs in full graphs under asynchronous scheduling.",
+        ASCEND,
+        CHAT,
+    ),
+    Situation(
+        "ascend-eager-hidden",
+        ASCEND_REPORTS + "issues/5124",
+        "There are no graphs, but the device hides the launches.",
+        ASCEND,
+        FOUR_USERS,
+        oddity=Cause("", setup=ASCEND_EAGER),
+    ),
+    Situation(
+        "ascend-harmless-errors",
+        ASCEND_REPORTS + "issues/1903",
+        "A card's readings look wrong. Here they are errors on a link that one rank never uses.",
+        ASCEND,
+        TRAFFIC,
+        oddity=Cause("", (Chips("hccs_errors=3 ecc=2"),)),
+    ),
+]
