@@ -63,8 +63,7 @@ def describe_truth(truth: Truth) -> str:
         label = "|".join(gain.rules) or ("the oddity" if truth.is_healthy else "no rule")
         label += "" if gain.rank is None else f" on rank {gain.rank}"
         label += f" in {gain.function}" if gain.function else ""
-        figures = f"noise {gain.noise_ms:.0f}, TTFT {gain.ttft_ms:.0f}"
-        parts.append(f"{label} costs {gain.e2e_ms:.0f} ms ({figures})")
+        parts.append(f"{label} costs {gain.e2e_ms:.0f} ms (TTFT {gain.ttft_ms:.0f} ms)")
     return "; ".join(parts)
 
 
