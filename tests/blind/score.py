@@ -24,8 +24,8 @@ def diagnose(prefix: Path, session: Path) -> Json:
 
 def has_place(finding: Json, gain: Gain) -> bool:
     evidence = finding.get("evidence") or {}
-    has_function = gain.function is None or gain.function in (evidence.get("function") or "")
-    return has_function and gain.rank in (None, evidence.get("rank"))
+    costliest = next((function["name"] for function in evidence.get("functions") or []), None)
+    return gain.function in (None, costliest) and gain.rank in (None, evidence.get("rank"))
 
 
 def unexplained_share(diagnosis: Json) -> float:
