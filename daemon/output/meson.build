@@ -49,6 +49,7 @@ else
     'web/page/home/words.js',
     'web/page/home/panel.js',
     'web/page/home/capture.js',
+    'web/page/home/recorder.js',
     'web/page/home/annotate.js',
     'web/page/home/sessions.js',
     'web/page/home/live.js',

@@ -13,6 +13,11 @@ from harness import wait_until
 SELECT_ALL = "\ue009a\ue000"
 
 
+@pytest.fixture
+def daemon(start_daemon, request):
+    return start_daemon(env=getattr(request, "param", {}))
+
+
 def click(page, selector):
     """In one step, since the page may redraw the control at any time."""
     script = """const it = document.querySelector(arguments[0]);
@@ -73,6 +78,24 @@ def test_a_double_click_starts_one_window_with_its_parameters(page, daemon):
     assert daemon.get("/sessions/twice")["labels"] == {"build": "1.4", "who": "模型"}
     assert daemon.sql("SELECT sample_hz FROM session") == [(7,)]
     assert ["400" in error for error in leave(page)] == [True]
+
+
+def test_the_recorder_is_switched_and_saved(page, daemon):
+    page.open(daemon.url)
+    page.find("#save:disabled")
+    page.find("#recorder [name=seconds]").send_keys("2m")
+    page.find("#recorder [name=size]").send_keys("16M", ENTER)
+    page.wait_for_text("#recorder-state", "of 120 s")
+    assert daemon.get("/recorder")["recorder"]["max_bytes"] == 16 << 20
+
+    page.find("#recorder [name=name]").send_keys("just now")
+    click(page, "#save")
+    page.wait_for_text("h1", "just now")
+    assert daemon.get("/sessions/latest")["stop_reason"] == "snapshot"
+    page.driver.back()
+    click(page, "#recorder-off")
+    page.wait_for_text("#recorder-state", "It is off")
+    assert daemon.get("/recorder")["recorder"] is None
 
 
 def test_sessions_are_paged_searched_renamed_pinned_and_deleted(page, daemon, captures):
@@ -179,8 +202,3 @@ def test_a_throttled_npu_is_shown_and_one_failed_call_leaves_the_rest(page, daem
     page.find("#search").send_keys("x")
     expect(page, ".problem", [])
     assert [error for error in leave(page) if "net::ERR_" not in error] == []
-
-
-@pytest.fixture
-def daemon(start_daemon, request):
-    return start_daemon(env=getattr(request, "param", {}))

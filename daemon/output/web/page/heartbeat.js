@@ -1,7 +1,7 @@
 // Whether the daemon still answers. The event "back" says that it does again.
 
 const HEARTBEAT_MS = 1000;
-const SILENCE_MAX_MS = 3000;
+const SILENCE_MAX_MS = 2000;
 
 // Without credentials, the browser gives it a connection of its own, so it does not wait behind a
 // view's slow calls. A proxy may then refuse it, but only a proxy's 5xx says that the daemon is gone.
@@ -33,7 +33,8 @@ async function watchDaemon(onReturn) {
   if (!document.hidden) {
     const wasStale = heartbeat.isStale;
 
-    heartbeat.isStale = !(await isDaemonAlive());
+    // Twice, since one answer can be late because the browser was busy.
+    heartbeat.isStale = !(await isDaemonAlive()) && !(await isDaemonAlive());
     if (!heartbeat.isStale) heartbeat.heardAt = Date.now();
     showHeartbeat();
     if (wasStale && !heartbeat.isStale && announceReturn()) onReturn();

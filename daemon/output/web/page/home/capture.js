@@ -23,9 +23,9 @@ const START_LABELS = {
 };
 
 function parameterInput(name, schema, placeholder) {
-  const option = (value) => h("option", { value }, value || t("default"));
+  const option = (value) => [value, value || t("default")];
 
-  if (schema.enum) return h("select", { name }, ["", ...schema.enum].map(option));
+  if (schema.enum) return dropdown(name, ["", ...schema.enum].map(option));
   if (schema.type === "boolean") return h("input", { name, type: "checkbox" });
   return h("input", { name, placeholder, inputmode: schema.type === "integer" && "numeric" });
 }

@@ -23,6 +23,7 @@ async function homeView(main, signal) {
 
   const sessions = new SessionList(signal);
   const capture = capturePanel(signal, sessions.panel);
+  const recorder = recorderPanel(signal);
   const traffic = routePanel("engines", signal, liveTraffic);
   const devices = routePanel("devices", signal, liveDevices);
   const engines = routePanel("agents", signal, liveEngines);
@@ -35,9 +36,11 @@ async function homeView(main, signal) {
   fill(
     main,
     h("section.card", capture.element, h("div", { id: "load" }, traffic.element)),
+    card("recorder", t("Flight recorder"), recorder.element),
     sessions.element,
     card("devices", t("Devices"), devices.element),
     card("engines", t("Engines"), engines.element),
   );
-  await Promise.all([sessions.panel, capture, traffic, devices, engines].map((it) => it.ready));
+  const panels = [capture, traffic, recorder, sessions.panel, devices, engines];
+  await Promise.all(panels.map((panel) => panel.ready));
 }

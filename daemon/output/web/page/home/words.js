@@ -22,6 +22,7 @@ addWords("en", {
   "event.restart": "engine restarted",
   "event.stop": "engine stopped",
   "event.settings": "settings changed",
+  "event.damage": "history damaged",
 });
 
 addWords("zh", {
@@ -52,6 +53,7 @@ addWords("zh", {
   "role.scheduler": "调度器",
   "role.worker": "工作进程",
   "trigger.slow_step": "慢步",
+  "trigger.slowdown": "持续变慢",
   "trigger.stall": "停顿",
   "trigger.dead_worker": "工作进程退出",
   "trigger.device": "设备故障",
@@ -61,6 +63,7 @@ addWords("zh", {
   "event.restart": "引擎重启",
   "event.stop": "引擎停止",
   "event.settings": "配置变更",
+  "event.damage": "历史文件损坏",
   "event.clock_step": "时钟跳变",
 
   "The daemon has not answered since {}. What is shown may be out of date.":
@@ -127,9 +130,6 @@ addWords("zh", {
   "There is too little history to tell.": "历史数据太少，无法判断。",
   "Saved sessions of this range": "此范围内保存的会话",
   "None was saved.": "没有保存的会话。",
-  "Where a request's time went": "每个请求的耗时去向",
-  "Before the first token": "首 token 之前",
-  "After the first token": "首 token 之后",
   Events: "事件",
   Event: "事件",
   When: "时间",
