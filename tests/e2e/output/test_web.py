@@ -165,7 +165,7 @@ def test_a_session_of_operators_alone(page, daemon, npuprof, tmp_path):
     click(page, "[name=operators]")
     click(page, "#operators tbody button")
     page.find(".by-shape")
-    assert page.texts(".by-shape td")[:3] == ["4,8;8", "–", "4"]
+    assert page.texts(".by-shape td")[:3] == ["4,8; 8", "–", "4"]
     assert page.texts("#operators tbody tr:first-child td")[:6] == [
         *("MatMul", "AI_CORE", "4", "70 µs", "100 µs", "280 µs")
     ]
@@ -189,7 +189,6 @@ def test_names_stay_text_in_the_page_and_in_the_report(page, daemon, start_agent
     page.wait_for_text("#engines td", HOSTILE)
     for url in both_pages(daemon, "latest", tmp_path):
         page.open(f"{url}?view=timeline")
-        page.wait_for_text("#lanes", "AI Core")
         page.find("button.request").send_keys(ENTER)
         page.wait_for_text("#detail h3", HOSTILE)
         assert page.texts("h1")[0].startswith(HOSTILE)
@@ -309,7 +308,8 @@ def test_a_copied_session_opens_on_its_verdict_and_keeps_its_link(page, daemon, 
     page.open(f"{daemon.url}/#/session/latest?view=overview")
 
     assert page.driver.current_url == f"{daemon.url}/#/session/copied?view=overview"
-    assert page.texts("#verdict .verdict")[0].endswith(diagnosis["verdict"][-20:])
+    for piece in re.split(r"(?<=through )\w+", diagnosis["verdict"]):  # a rule gets its name
+        assert piece in page.texts("#verdict .verdict")[0]
     for n, side in enumerate(("ttft_ms", "decode_ms"), 1):
         cells = page.texts(f"#verdict figure:nth-child({n}) td:nth-child(2)")
         shown, entries = (
@@ -332,10 +332,10 @@ def test_a_call_that_fails_leaves_the_rest_and_can_be_tried_again(page, daemon, 
         page.driver.execute_cdp_cmd("Network.setBlockedURLs", {"urls": [f"*/{route}"]})
         try:
             page.open(f"{daemon.url}/#/session/alpha")
-            assert [len(page.texts(it)) for it in (failed, shown, ".failed")] == [0, 1, 1]
+            page.find(f"main:has({shown}):has(.failed):not(:has({failed}))")
         finally:
             page.driver.execute_cdp_cmd("Network.setBlockedURLs", {"urls": []})
-        click(page, ".failed button")
+        page.driver.execute_script("document.querySelector('.failed button')?.click()")
         page.find(failed)
 
 

@@ -42,6 +42,9 @@ function breakdown(operator, columns, parts) {
   );
 }
 
+// So that a long list of inputs wraps between them. Optional ones at its end are empty.
+const spacedOut = (inputs) => inputs?.replace(/;+$/, "").replaceAll(";", "; ");
+
 async function operatorDetail(source, report, operator) {
   const grouping = operatorGrouping(report);
   const isIt = (row) =>
@@ -52,8 +55,8 @@ async function operatorDetail(source, report, operator) {
   const phases = hasPhases ? (await Promise.all(OPERATOR_PHASES.map(inPhase))).flat() : [];
   const shapes = report.by_shape.filter((row) => isIt(row) && row.input_shapes);
   const shapeColumns = [
-    [t("Input shapes"), (row) => row.input_shapes],
-    [t("Input types"), (row) => row.input_types],
+    [t("Input shapes"), (row) => spacedOut(row.input_shapes)],
+    [t("Input types"), (row) => spacedOut(row.input_types)],
   ];
 
   return [

@@ -27,6 +27,7 @@ function sessionHeading({ session, clock }, summary) {
       "h1",
       title,
       session.state === "complete" ? endingBadge(session) : stateBadge(session.state),
+      summary?.receipt.events.dropped > 0 && badge(t("events were dropped"), "warning"),
       isSimulated && badge(t("simulated devices"), "warning"),
     ),
     note(dotted([...facts, ...engines, ...labels])),

@@ -162,7 +162,7 @@ function findingList(view, diagnosis) {
           "ul.findings",
           findings.map((finding) => findingItem(view, finding)),
         )
-      : note(t("Nothing stands out.")),
+      : diagnosis.state !== "unknown" && note(t("Nothing stands out.")),
     checkedRules(diagnosis),
   ];
 }
