@@ -67,9 +67,10 @@ int chart_build(struct session *session, const json_t *params, json_t **ret, str
     r = r ?: chart_load_lanes(&chart, error);
     r = r ?: chart_load_series(&chart, error);
     r = r ?: chart_load_tables(&chart, error);
-    r = r
-            ?: (params_flag(params, "snap", false) ? chart_scan_with_overview
-                                                   : chart_scan_all)(&chart, error);
+    if (r >= 0 && params_flag(params, "snap", false))
+        r = chart_scan_with_overview(&chart, error);
+    else if (r >= 0)
+        r = chart_scan_all(&chart, error);
     return r ?: describe(&chart, ret, error);
 }
 

@@ -39,10 +39,8 @@ function sharesByPixel(shares, [from, to], range, width, isSampled) {
   const sliceAt = (x) => (range[0] + (x * (range[1] - range[0])) / width - from) / slice_s;
 
   return Array.from({ length: width }, (_, x) => {
-    const [first, end] = [
-      Math.max(Math.floor(sliceAt(x)), 0),
-      Math.max(Math.ceil(sliceAt(x + 1)), 0),
-    ];
+    const first = Math.max(Math.floor(sliceAt(x)), 0);
+    const end = Math.max(Math.ceil(sliceAt(x + 1)), 0);
     const known = shares.slice(first, end).filter((share) => share != null);
 
     if (known.length) return isSampled ? Math.max(...known) : sum(known) / known.length;

@@ -111,6 +111,7 @@ addWords("zh", {
   When: "时刻",
   "Session of {}": "{} 的会话",
   Overview: "概览",
+  "events were dropped": "有事件被丢弃",
   Plan: "规划",
   "Try again": "重试",
   Receipt: "采集回执",
