@@ -112,13 +112,25 @@ void chart_list_lanes(struct chart *chart, const struct chart_table *table)
             lane->is_listed = chart->blocks > 0;
 }
 
-static void unlist_fullest(struct chart *chart, struct chart_lane *fullest)
+static void unlist(struct chart *chart, struct chart_lane *lane)
+{
+    chart->block_count -= lane->blocks.count;
+    lane->is_listed = false;
+    vector_clear(&lane->blocks);
+}
+
+static struct chart_lane *find_fullest(const struct chart *chart, struct chart_lane *fullest)
 {
     VECTOR_FOREACH (lane, &chart->lanes)
         fullest = lane->blocks.count > fullest->blocks.count ? lane : fullest;
-    chart->block_count -= fullest->blocks.count;
-    fullest->is_listed = false;
-    vector_clear(&fullest->blocks);
+    return fullest;
+}
+
+/* More steps than slices would show nothing that the slices do not. A step's kernels can be more.
+ */
+static bool is_crowded(const struct chart *chart, const struct chart_lane *lane)
+{
+    return kinds[lane->kind].table != TABLE_KERNELS && lane->blocks.count > chart->points;
 }
 
 bool chart_add_block(struct chart *chart, struct chart_lane *lane, struct block block)
@@ -138,8 +150,11 @@ bool chart_add_block(struct chart *chart, struct chart_lane *lane, struct block 
         return true;
     if (!vector_push(&lane->blocks, block))
         return false;
-    if (++chart->block_count > chart->blocks)
-        unlist_fullest(chart, lane);
+    chart->block_count++;
+    if (is_crowded(chart, lane))
+        unlist(chart, lane);
+    else if (chart->block_count > chart->blocks)
+        unlist(chart, find_fullest(chart, lane));
     return true;
 }
 

@@ -70,8 +70,9 @@ def test_lanes_have_each_ranks_host_and_device(daemon, scripted):
     assert lanes["device", 1]["busy_pct"] == [0] + [100] * 12
 
 
-def test_the_fullest_lanes_give_up_their_blocks(daemon, scripted):
-    lanes = chart(daemon, "scripted", blocks=50)["lanes"]
+@pytest.mark.parametrize("room", [{"blocks": 50}, {"blocks": 1000, "points": 20}])
+def test_the_fullest_lanes_give_up_their_blocks(daemon, scripted, room):
+    lanes = chart(daemon, "scripted", **room)["lanes"]
 
     assert [lane["blocks"] and len(lane["blocks"]) for lane in lanes] == [15, None, 15, None, 15]
 
