@@ -10,7 +10,7 @@ import pytest
 from faults import Generator
 from harness import ROOT, Agent, Daemon
 
-pytest_plugins = ["browser", "command"]
+pytest_plugins = ["browser", "chinese", "command"]
 os.environ["LANGUAGE"] = "en"  # whatever the developer's locale
 
 

@@ -68,11 +68,18 @@ def patterns(entries: list[Entry], context: str) -> list[tuple[str, str]]:
     def vagueness(pair: tuple[str, str]) -> tuple[bool, int]:
         return pair[0].startswith("\1"), -len(pair[0])
 
-    pairs = [(it.pattern(), it.translation) for it in entries if it.context == context]
+    entries = [it for it in entries if it.context == context and "{}" not in it.english]
+    pairs = [(it.pattern(), it.translation) for it in entries]
     return pairs if context == "joint" else sorted(pairs, key=vagueness)
 
 
+def is_only_the_pages(entry: Entry) -> bool:
+    return {path.endswith(".js") for path in entry.sources} == {True}
+
+
 def as_c(entries: list[Entry]) -> str:
+    entries = [it for it in entries if not is_only_the_pages(it)]
+
     def literal(text: str) -> str:
         return '"' + "".join(f"\\{byte:03o}" for byte in text.encode()) + '"'
 
@@ -85,12 +92,12 @@ def as_c(entries: list[Entry]) -> str:
 
 
 def as_javascript(entries: list[Entry]) -> str:
-    def is_only_the_commands(entry: Entry) -> bool:
-        return {source.startswith("daemon/cli/") for source in entry.sources} == {True}
-
-    entries = [it for it in entries if not is_only_the_commands(it)]
-    tables = {name: patterns(entries, name) for name in ("joint", "page")}
-    text = json.dumps({"phrase": patterns(entries, ""), **tables}, ensure_ascii=False)
+    tables = {
+        "phrase": patterns(entries, ""),
+        "joint": patterns(entries, "joint"),
+        "label": [(it.english, it.translation) for it in entries if "{}" in it.english],
+    }
+    text = json.dumps(tables, ensure_ascii=False)
     return "const CATALOGUE = " + text.replace("<", "\\u003c") + ";\n"
 
 

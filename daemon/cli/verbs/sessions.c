@@ -6,6 +6,7 @@
 #include "cli/options.h"
 #include "cli/remote/client.h"
 #include "cli/verbs.h"
+#include "cli/views/language.h"
 #include "cli/views/summary.h"
 #include "cli/views/terminal.h"
 #include "cli/views/view.h"
@@ -184,7 +185,7 @@ static json_t *change_one(const struct change *change, const char *id, bool want
         return json_pack("{s:o, s:o}", "id", json_text_or_null(id), "error", json_of_error(&error));
     }
     if (!wants_json)
-        say(stdout, "%s %s", change->done, json_string_value(json_at(reply, "id")) ?: id);
+        say(stdout, "%s %s", PHRASE(change->done), json_string_value(json_at(reply, "id")) ?: id);
     return TAKE(reply);
 }
 

@@ -5,11 +5,11 @@ import unicodedata
 
 import pytest
 
-from chinese import CASES, session_with_warnings
+from chinese import CASES, ENGLISH_WORD, session_with_warnings
 from command import Command
+from harness import ROOT
 from profiles import torch_folder
 
-ENGLISH_WORD = re.compile(r"(?<![\w/.'-])(the|of|and|is|was|in|for|to|no|with|it)(?![\w/=-])", re.I)
 LOCALE_VARIABLES = ("LANG", "LANGUAGE", "LC_ALL", "LC_MESSAGES")
 
 
@@ -55,14 +55,13 @@ def test_stored_warnings_are_translated(npuprof, tmp_path):
         assert any(re.fullmatch(f"警告 {{8}}{wrapped}", line) for line in lines), chinese
 
 
-def test_no_english_is_left(npuprof, captures, tmp_path):
-    alpha, beta, both, idle = (captures[name].path for name in ("alpha", "beta", "both", "idle"))
+def test_no_english_is_left(npuprof, troubled_sessions, tmp_path):
+    stored = [ROOT / f"tests/sessions/format-{number}.db" for number in (1, 2)]
     calls = [
-        ["show", both],
-        ["show", idle],
-        ["diagnose", alpha],
-        ["explain", alpha],
-        ["compare", alpha, beta],
+        *(["diagnose", path] for path in troubled_sessions.values()),
+        ["explain", troubled_sessions["kv_preemption"]],
+        ["show", stored[1]],
+        ["compare", *stored],
         ["import", torch_folder(tmp_path, 0), "-o", tmp_path / "operators.db"],
         ["diagnose", tmp_path / "operators.db"],
         *([verb, "--help"] for verb in re.findall(r"^  (\w+)", npuprof("--help").stdout, re.M)),
@@ -76,8 +75,8 @@ def test_no_english_is_left(npuprof, captures, tmp_path):
         assert [line for line in shown.splitlines() if ENGLISH_WORD.search(line)] == [], call
 
 
-def test_json_and_rule_names_do_not_change(npuprof, captures):
-    path = captures["alpha"].path
+def test_json_and_rule_names_do_not_change(npuprof, troubled_sessions):
+    path = troubled_sessions["kv_preemption"]
     diagnosis = npuprof.json("diagnose", path)
     shown = npuprof("diagnose", path, "--lang", "zh").stdout
 
@@ -85,9 +84,9 @@ def test_json_and_rule_names_do_not_change(npuprof, captures):
     assert diagnosis["findings"] and all(it["rule"] in shown for it in diagnosis["findings"])
 
 
-def test_what_a_query_gives_is_not_translated(npuprof, captures):
+def test_what_a_query_gives_is_not_translated(npuprof, troubled_sessions):
     query = "SELECT 'queued' AS state, 'The service is healthy.' AS COUNT"
-    shown = npuprof("sql", "--lang", "zh", captures["idle"].path, query).stdout
+    shown = npuprof("sql", "--lang", "zh", troubled_sessions["engine_stall"], query).stdout
     assert squeezed(shown) == "stateCOUNTqueuedTheserviceishealthy."
 
 

@@ -1,11 +1,16 @@
 """English as the daemon writes it, and the Chinese that both the command and the page must give."""
 
 import contextlib
+import re
 import shutil
 import sqlite3
 
-from harness import ROOT
+import pytest
 
+import injections
+from harness import ROOT, Daemon
+
+ENGLISH_WORD = re.compile(r"(?<![\w/.'-])(the|of|and|is|was|in|for|to|no|with|it)(?![\w/=-])", re.I)
 CASES = {
     # Values change places, and a plural's ending is left out.
     "The KV cache ran out, and 12 of 40 requests were preempted.": (
@@ -37,7 +42,7 @@ CASES = {
         "prefill（pid 7）没有给出算子数据：未给出原因"
     ),
     "the windows of nodes {2} and $& do not overlap": "节点 {2} 和 $& 的采集窗口没有重叠",
-    "there is no session in or below .": ". 及其子目录中没有会话",
+    "node a is missing: there is no session in or below .": "缺少节点 a：. 及其子目录中没有会话",
 }
 
 
@@ -47,3 +52,15 @@ def session_with_warnings(folder, messages):
     with contextlib.closing(sqlite3.connect(path)) as db, db:
         db.executemany("INSERT INTO warnings VALUES ('test', ?)", [[it] for it in messages])
     return path
+
+
+@pytest.fixture(scope="session")
+def troubled_sessions(prefix, example_engine, tmp_path_factory):
+    """Their files, by cause. They ran in virtual time, so their findings are always the same."""
+    folder, paths = tmp_path_factory.mktemp("troubled"), {}
+    with contextlib.closing(Daemon(prefix, folder).launch()) as daemon:
+        for cause in ("kv_preemption", "engine_stall", "npu_throttled"):
+            path, _ = injections.serve(daemon, example_engine, injections.plan(cause, 1, seed=100))
+            injections.alter(daemon, "DELETE FROM warnings")
+            paths[cause] = shutil.copy(path, folder / f"{cause}.db")
+    return paths

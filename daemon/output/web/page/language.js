@@ -88,7 +88,6 @@ function translate(text) {
   return joinSpaced(pieces);
 }
 
-const PHRASES = new Map(CATALOGUE.phrase);
 const FIELD_UNITS = Object.entries({
   gb_per_s: "GB/s",
   ms: "ms",
@@ -116,7 +115,7 @@ function fieldName(path) {
   const nameOf = (key) => {
     const [suffix, itsUnit] = FIELD_UNITS.find(([suffix]) => suffix.test(key)) ?? [""];
     unit ??= itsUnit;
-    return (isChinese && PHRASES.get(key)) || spellOut(key.replace(suffix, ""));
+    return (isChinese && CHINESE.get(key)) || spellOut(key.replace(suffix, ""));
   };
   const names = path.split(/[./]/).map(nameOf);
   const name = names.join(" ").replace(/^[a-z](?!\d)/, (first) => first.toUpperCase());

@@ -98,12 +98,20 @@ function rangeButton(view, from, to) {
   return button(label, () => view.reveal([from, to], 0.05), { class: "to-range" });
 }
 
-function evidenceList({ effects = [], ...clues }) {
-  const shown = (value) => (typeof value === "object" ? JSON.stringify(value) : value);
-  const lines = Object.entries(clues)
+function clueText(value) {
+  if (Array.isArray(value)) return value.map(clueText).join("; ") || UNKNOWN;
+  if (typeof value === "boolean") return t(value ? "yes" : "no");
+  return typeof value === "object" ? `(${clueLines(value ?? {}).join(", ")})` : value;
+}
+
+function clueLines(clues) {
+  return Object.entries(clues)
     .filter(([, value]) => value != null)
-    .map(([key, value]) => `${fieldName(key)}: ${shown(value)}`);
-  const items = [...lines, ...effects.map((effect) => translate(effect.title))];
+    .map(([key, value]) => `${fieldName(key)}: ${clueText(value)}`);
+}
+
+function evidenceList({ effects = [], ...clues }) {
+  const items = [...clueLines(clues), ...effects.map((effect) => translate(effect.title))];
 
   return h(
     "details.note",
