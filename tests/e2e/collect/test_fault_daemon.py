@@ -153,7 +153,7 @@ def shared_mib(pid):
 
 
 def test_a_burst_of_a_million_needs_no_daemon_and_its_memory_goes_back(start_daemon, start_agent):
-    daemon = start_daemon(dcmi="none")
+    daemon = start_daemon(dcmi="none", config="disk_timeout = 55s")  # a sanitizer writes slowly
     agent = start_agent(daemon)
     daemon.start(stack_hz=0)
     agent.wait_until_recording()

@@ -213,7 +213,7 @@ EMPTY_CHUNK = WAITS + "npuprof.request_tokens('r', 0, time_ns=npuprof.now() - 2 
     ],
 )
 def test_triggers_save_a_session_that_says_why(node, config, code, trigger, words):
-    daemon, agent = node(config)
+    daemon, agent = node(config if trigger == "stall" else f"{config}\ntrigger_stall = 1h")
     agent.run(code)
     [session] = triggered(daemon)
 

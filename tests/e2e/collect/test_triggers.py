@@ -54,7 +54,8 @@ def test_a_session_that_is_due_is_named_after_the_worst_and_saved_before_the_rec
 def test_with_no_limit_a_latency_is_held_against_the_past_at_like_load(
     node, trouble, trigger, words
 ):
-    daemon, agent = node("triggers = ttft, itl\ntrigger_delay = 0")
+    # Scripted times are so old that the requests in flight would be written off as stalled.
+    daemon, agent = node("triggers = ttft, itl\ntrigger_delay = 0\ntrigger_stall = 1h")
     served = agent.run("""
         for _ in range(2):
             serve(20, others=31, ttft_ms=900, itl_ms=100)

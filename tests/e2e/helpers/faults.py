@@ -111,7 +111,8 @@ class Disk:
 def frozen(pid):
     def is_stopped():
         threads = Path(f"/proc/{pid}/task").glob("*/stat")
-        return all(stat.read_text().rpartition(") ")[2][0] == "T" for stat in threads)
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # one was just ending
+            return all(stat.read_text().rpartition(") ")[2][0] == "T" for stat in threads)
 
     os.kill(pid, signal.SIGSTOP)
     try:

@@ -143,6 +143,7 @@ def test_recording_interrupted_empty_and_deleted_sessions(page, daemon):
     assert page.find("#empty").is_displayed()
     assert page.texts("#headline, #latency") == []
 
+    page.wait_until_shown()  # a call that was still out would get a 404 too
     daemon.ok("DELETE", f"/sessions/{first}")
     page.driver.refresh()
     page.wait_for_text("#failure", "was deleted")

@@ -56,7 +56,7 @@ def test_a_double_click_starts_one_window_with_its_parameters(page, daemon):
 
     page.open(daemon.url)
     page.find("#options summary").click()
-    page.find("[name=labels]").send_keys("build=1.4, who=模型")
+    page.find("#options [name=labels]").send_keys("build=1.4, who=模型")
     page.find("[name=duration]").send_keys("soon")
     start = daemon.get("/openapi.json")["paths"]["/start_profile"]["post"]
     fields = start["requestBody"]["content"]["application/json"]["schema"]["properties"]
@@ -68,6 +68,7 @@ def test_a_double_click_starts_one_window_with_its_parameters(page, daemon):
     page.find("[name=sample_hz]").send_keys("7")
     ActionChains(page.driver, duration=0).double_click(page.find("#start")).perform()
     page.wait_for_text("#state", "recording")
+    expect(page, ".outcome[aria-busy=true]", [])  # a poll may be answered before the start is
     page.find("#start").click()  # however late the second click is
 
     [session] = daemon.get("/sessions")["sessions"]
@@ -86,6 +87,7 @@ def test_the_recorder_is_switched_and_saved(page, daemon):
     page.find("#recorder [name=seconds]").send_keys("2m")
     page.find("#recorder [name=size]").send_keys("16M", ENTER)
     page.wait_for_text("#recorder-state", "of 120 s")
+    expect(page, ".outcome[aria-busy=true]", [])
     assert daemon.get("/recorder")["recorder"]["max_bytes"] == 16 << 20
 
     page.find("#recorder [name=name]").send_keys("just now")

@@ -62,12 +62,12 @@ class Actions {
   async run(work) {
     if (this.isBusy) return;
     this.isBusy = true;
-    fill(this.failure);
+    fill(this.failure).setAttribute("aria-busy", true);
 
     const timer = setTimeout(() => fill(this.failure, note(t("Working…"))), PATIENCE_MS);
     const error = await errorOf(work());
     clearTimeout(timer);
-    fill(this.failure, error && problem(error));
+    fill(this.failure, error && problem(error)).setAttribute("aria-busy", false);
     this.isBusy = false;
     this.afterEach();
   }
