@@ -56,47 +56,52 @@ uint64_t histogram_count(const struct histogram *histogram, int64_t ns)
     return count;
 }
 
-/* Ranks count from 0. */
-static double value_at_ms(const struct histogram *histogram, uint64_t rank)
-{
-    unsigned bin = 0;
+/* Goes through the durations in their order. */
+struct ranking {
+    const struct histogram *histogram;
+    unsigned passed; /* bins */
+    uint64_t seen;   /* in those */
+};
 
-    for (uint64_t seen = histogram->bins[0]; seen <= rank && bin + 1 < HISTOGRAM_BINS;)
-        seen += histogram->bins[++bin];
-    return middle_ms(bin);
+/* Ranks count from 0, and must not fall from one call to the next. */
+static double value_at_ms(struct ranking *ranking, uint64_t rank)
+{
+    while (ranking->seen <= rank && ranking->passed < HISTOGRAM_BINS)
+        ranking->seen += ranking->histogram->bins[ranking->passed++];
+    return middle_ms(ranking->passed - 1);
 }
 
 double histogram_percentile_ms(const struct histogram *histogram, unsigned percent)
 {
     uint64_t place = (histogram_count(histogram, INT64_MAX) * percent + 99) / 100;
 
-    return place ? value_at_ms(histogram, place - 1) : NAN;
+    return place ? value_at_ms(&(struct ranking){ histogram }, place - 1) : NAN;
 }
 
-static double interpolate_ms(const struct histogram *histogram, uint64_t count, unsigned percent)
+static json_t *interpolate_ms(struct ranking *ranking, uint64_t count, unsigned percent)
 {
     if (count == 0)
-        return NAN;
+        return json_null();
 
     uint64_t rank = (count - 1) * percent / 100, hundredths = (count - 1) * percent % 100;
-    double low_ms = value_at_ms(histogram, rank);
+    double low_ms = value_at_ms(ranking, rank);
+    struct ranking ahead = *ranking;
 
-    return low_ms +
-           (value_at_ms(histogram, rank + (hundredths > 0)) - low_ms) * (double)hundredths / 100;
+    return json_real(low_ms + (value_at_ms(&ahead, rank + (hundredths > 0)) - low_ms) *
+                                  (double)hundredths / 100);
 }
 
 json_t *histogram_describe(const struct histogram *histogram)
 {
     uint64_t count = histogram_count(histogram, INT64_MAX);
+    struct ranking ranking = { histogram };
+    json_t *p50 = interpolate_ms(&ranking, count, 50);
+    json_t *p90 = interpolate_ms(&ranking, count, 90);
+    json_t *p99 = interpolate_ms(&ranking, count, 99);
 
-    // clang-format off
-    return json_pack("{s:I, s:o, s:o, s:o, s:o}",
-                     "count", (json_int_t)count,
-                     "mean", json_number_or_null(round(histogram->sum_ns / (double)count) / NS_PER_MS),
-                     "p50", json_number_or_null(interpolate_ms(histogram, count, 50)),
-                     "p90", json_number_or_null(interpolate_ms(histogram, count, 90)),
-                     "p99", json_number_or_null(interpolate_ms(histogram, count, 99)));
-    // clang-format on
+    return json_pack("{s:I, s:o, s:o, s:o, s:o}", "count", (json_int_t)count, "mean",
+                     json_number_or_null(round(histogram->sum_ns / (double)count) / NS_PER_MS),
+                     "p50", p50, "p90", p90, "p99", p99);
 }
 
 json_t *histogram_describe_bins(const struct histogram *histogram)

@@ -14,6 +14,7 @@ base = declare_dependency(
     'json.c',
     'log.c',
     'loop.c',
+    'moment.c',
     'overlap.c',
     'params.c',
     'proc.c',

@@ -11,6 +11,7 @@
     X(recorder)  \
     X(run)       \
     X(top)       \
+    X(history)   \
     X(status)    \
     X(nodes)     \
     X(devices)   \

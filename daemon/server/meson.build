@@ -1,11 +1,17 @@
 server_needs = [collect, importers, libmicrohttpd, output]
 server = declare_dependency(
   link_with: static_library('server',
+    'history/differences.c',
+    'history/events.c',
+    'history/figures.c',
+    'history/query.c',
+    'history/usual.c',
     'http/accounts.c',
     'http/caller.c',
     'http/clock.c',
     'http/download.c',
     'http/exchange.c',
+    'http/history.c',
     'http/local_users.c',
     'http/routes.c',
     'http/server.c',

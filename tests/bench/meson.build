@@ -16,6 +16,7 @@ endforeach
 executable('feed-serving', 'probes/feed_serving.c', dependencies: agent_static)
 executable('feed-spans', 'probes/feed_spans.c', dependencies: agent_shared)
 executable('feed-stacks', 'probes/feed_stacks.c', dependencies: [agent_static, cc.find_library('m')])
+executable('make-history', 'probes/make_history.c', dependencies: server)
 executable('costs-mindie', 'mindie_costs.c', include_directories: root_includes,
   dependencies: cc.find_library('dl'))
 shared_library('acl_rt', 'probes/instant_events.c', gnu_symbol_visibility: 'default')

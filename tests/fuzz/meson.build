@@ -3,6 +3,7 @@ fuzz_targets = {
   'arena': [analysis, collect, declare_dependency(link_args:
     '-Wl,--wrap=writer_new,--wrap=writer_finish,--wrap=writer_free,--wrap=writer_retreat')],
   'config': [base, declare_dependency(link_args: '-Wl,--wrap=getaddrinfo')],
+  'history': [server],
   'messages': [server],
   'mindie_config': [base, mindie_parts],
   'mindie_messages': [base, mindie_translator],

@@ -257,6 +257,12 @@ void cell_time(const json_t *value, char cell[static CELL_SIZE])
         cell_plain(value, cell);
 }
 
+void cell_minute(const json_t *value, char cell[static CELL_SIZE])
+{
+    if (!print_local(value, 0, "%m-%d %R", cell))
+        cell_plain(value, cell);
+}
+
 const char *time_of_day(const json_t *rfc3339, double later_s, char cell[static CELL_SIZE])
 {
     return print_local(rfc3339, later_s, "%T", cell) ? cell : UNKNOWN;

@@ -48,6 +48,7 @@ cell_format cell_whole;   /* a number without its fraction */
 cell_format cell_percent; /* of a share from 0 to 1 */
 cell_format cell_seconds; /* as 12.3 s, 5m 07s or 2h 03m */
 cell_format cell_bytes;   /* as 1.5 MiB */
+cell_format cell_minute;  /* as the next, but as 01-31 12:00 */
 cell_format cell_time;    /* from RFC 3339 to local time */
 
 /* The local time, as 03:12:07, so many seconds after a moment. */

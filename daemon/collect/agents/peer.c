@@ -37,11 +37,14 @@ bool is_daemons_fact(const char *key)
     return container_owns_fact(key) || copies_own_fact(key);
 }
 
-static void keep_fact(void *context, enum catalog_kind kind, const char *key, const char *given)
+static void keep_entry(void *context, enum catalog_kind kind, const char *key, const char *given)
 {
     char value[CATALOG_VALUE_MAX + 1];
-    json_t *facts = context;
+    struct peer *peer = context;
+    json_t *facts = peer->facts;
 
+    if (kind == CATALOG_NAME)
+        tracker_note_name(&peer->tracked, key);
     if (kind != CATALOG_FACT || is_daemons_fact(key))
         return;
     redact_fact(value, sizeof(value), key, given);
@@ -56,11 +59,12 @@ bool peer_read_facts(struct peer *peer)
 {
     uint32_t start = peer->catalog_offset, end = arena_reader_catalog_size(peer->reader);
     AUTO_FREE char *entries = arena_reader_copy_catalog(peer->reader, start, end);
-    bool is_sound =
-        entries ? catalog_visit(entries, end - start, keep_fact, peer->facts) : end == start;
+    bool is_sound = entries ? catalog_visit(entries, end - start, keep_entry, peer) : end == start;
 
     if (entries)
         peer->catalog_offset = end;
+    if (entries || start == 0)
+        tracker_note_facts(&peer->tracked, peer->facts);
     copies_update(peer);
     return is_sound;
 }

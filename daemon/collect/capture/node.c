@@ -132,6 +132,7 @@ static void on_gone(void *context, struct peer *peer, const char *problem)
         recorder_note_departure(node->shared.recorder, peer);
     if (peer->reader && peer->credentials.pid > 0)
         sampler_unwatch(node->shared.sampler, peer->credentials.pid);
+    node->handlers.on_departure(node->handlers.context, peer);
     stack_polls_take(&node->stack_polls, peer, NULL, 0);
     copies_leave(peer);
     listener_drop(node->shared.listener, peer);
@@ -441,6 +442,11 @@ json_t *node_describe_recorder(const struct node *node)
 const char *node_socket(const struct node *node)
 {
     return listener_path(node->shared.listener);
+}
+
+struct peers *node_peers(struct node *node)
+{
+    return listener_peers(node->shared.listener);
 }
 
 const struct sampler *node_sampler(const struct node *node)

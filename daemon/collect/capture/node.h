@@ -21,6 +21,7 @@ struct node_handlers {
     bool (*on_order)(void *context, struct capture *capture, const struct operator_order *order);
     bool (*is_profiled)(void *context, int device);
     trigger_callback *on_trigger;
+    void (*on_departure)(void *context, const struct peer *peer); /* while it is still listed */
     void *context;
 };
 
@@ -62,6 +63,7 @@ struct capture *node_first_capture(struct node *node);
 struct capture *node_find_capture(struct node *node, const struct engine_scope *scope);
 
 const char *node_socket(const struct node *node);
+struct peers *node_peers(struct node *node);
 const struct sampler *node_sampler(const struct node *node);
 struct models *node_models(struct node *node);
 /* A JSON null if it is off. */

@@ -2,6 +2,10 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
+
+/* In METRIC_THROTTLE: the chip is saving power, and not short of it. */
+#define THROTTLE_LOAD_AWARE (UINT64_C(1) << 11)
 
 /* A device's come first, so that they index its arrays. */
 enum metric_id {

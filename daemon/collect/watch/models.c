@@ -1,9 +1,13 @@
 #include "collect/watch/models.h"
 
+#include <math.h>
+
 #include "base/text.h"
 #include "proto/clock.h"
 
 #define LINGER_NS (300 * NS_PER_S)
+
+const char *const ledger_phase_names[LEDGER_PHASES] = { "ttft", "decode" };
 
 bool model_is_present(const struct model_totals *model, int64_t now_ns)
 {
@@ -35,9 +39,12 @@ struct model_totals *models_find(struct models *models, const char *name, int64_
     text_copy_to(cut, sizeof(cut), name, strlen(name));
 
     struct model_totals *model = place_for(models, cut, now_ns);
-    if (!model->seen_ns)
+    if (!model->seen_ns) {
         snprintf(model->name, sizeof(model->name), "%s",
                  model == &models->places[MODELS_MAX] ? MODEL_OTHERS : cut);
+        model->named_ns = now_ns;
+        model->peak_waiting = model->peak_kv_usage = NAN;
+    }
     model->seen_ns = now_ns;
     return model;
 }

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 
 #include "base/histogram.h"
+#include "session/cause.h"
 #include "session/outcome.h"
 
 #define MODELS_MAX 32
@@ -19,6 +20,7 @@ enum latency {
     LATENCY_TTFT,
     LATENCY_ITL,
     LATENCY_E2E,
+    LATENCY_TPOT,
     LATENCY_COUNT
 };
 
@@ -39,12 +41,24 @@ enum served {
     SERVED_COUNT = SERVED_OUTCOMES + OUTCOME_PARTIAL
 };
 
+/* The parts of a request's life that the ledger divides: those of LATENCY_TTFT and LATENCY_TPOT. */
+enum ledger_phase {
+    LEDGER_TTFT,
+    LEDGER_DECODE,
+    LEDGER_PHASES
+};
+
+extern const char *const ledger_phase_names[LEDGER_PHASES];
+
 struct model_totals {
     char name[MODEL_NAME_SIZE];
-    int64_t seen_ns; /* 0 in an empty place */
+    int64_t seen_ns;  /* 0 in an empty place */
+    int64_t named_ns; /* when it took its place */
     int64_t counts[SERVED_COUNT];
     int64_t exposed[SERVED_COUNT]; /* a count may be corrected, but a counter must never fall */
     struct histogram latencies[LATENCY_COUNT];
+    double ledger_ns[LEDGER_PHASES][CAUSE_COUNT];
+    double peak_waiting, peak_kv_usage; /* since the history last read them, or NAN */
 };
 
 /* All zeroes is an empty one. */

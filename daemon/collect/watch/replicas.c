@@ -14,7 +14,7 @@ struct live_batch {
     int64_t timed_ns; /* when its first device times were read */
     uint64_t rank_bits;
     struct device_step devices;
-    bool is_awaited;
+    struct step_work work;
 };
 
 struct live_step {
@@ -27,10 +27,12 @@ struct live_step {
 struct live_replica {
     struct live_batch batches[BATCHES];
     struct live_step steps[STEPS]; /* those that are yet to find their batches */
-    uint64_t begun, judged, read, tied;
+    uint64_t begun, judged, booked, read, tied;
     unsigned ranks;
     int64_t waiting, ended_ns; /* as the last batch left them */
     struct device_step before; /* of the last that was judged */
+    struct device_step before_booked;
+    struct live_ledger ledger;
 };
 
 void replicas_clear(struct replicas *replicas)
@@ -97,16 +99,51 @@ static void judge_next(struct live_replica *replica, struct traffic *traffic)
 {
     const struct live_batch *batch = batch_at(replica, replica->judged++);
     struct step_pace pace =
-        pace_judge(&batch->devices, &replica->before, batch->start_ns, batch->is_awaited);
+        pace_judge(&batch->devices, &replica->before, batch->start_ns, batch->work.is_awaited);
 
     traffic_add_pace(traffic, &pace);
     replica->before = batch->devices;
+}
+
+/* False while it may still end. One that never does ran until the next began. */
+static bool book_next(struct live_replica *replica)
+{
+    const struct live_batch *batch = batch_at(replica, replica->booked);
+    int64_t end_ns = batch->end_ns;
+
+    if (end_ns == INT64_MAX && replica->begun - replica->booked <= IN_FLIGHT_MAX)
+        return false;
+    if (end_ns == INT64_MAX)
+        end_ns = batch_at(replica, replica->booked + 1)->start_ns;
+
+    struct step_pace pace = pace_judge(&batch->devices, &replica->before_booked, batch->start_ns,
+                                       batch->work.is_awaited);
+    live_ledger_add_step(&replica->ledger, batch->start_ns, end_ns, &batch->work, &pace);
+    replica->before_booked = batch->devices;
+    replica->booked++;
+    return true;
+}
+
+const struct live_ledger *replicas_ledger(struct replicas *replicas, int dp_rank, int64_t until_ns)
+{
+    struct live_replica *replica = replicas->items[(unsigned)dp_rank % REPLICAS_MAX];
+
+    if (!replica)
+        return NULL;
+    tie_steps(replica, INT64_MIN);
+    while (replica->booked < replica->begun && live_ledger_end_ns(&replica->ledger) < until_ns &&
+           book_next(replica))
+        continue;
+    return &replica->ledger;
 }
 
 /* A batch without device times will get none once a later one has settled. */
 static void settle(struct live_replica *replica, int64_t until_ns, struct traffic *traffic)
 {
     tie_steps(replica, until_ns);
+    while (replica->booked < replica->begun &&
+           batch_at(replica, replica->booked)->end_ns <= until_ns && book_next(replica))
+        continue;
     for (uint64_t i = replica->judged; replica->ranks > 0 && i < replica->begun; i++) {
         int64_t timed_ns = batch_at(replica, i)->timed_ns;
 
@@ -125,8 +162,8 @@ void replicas_settle(struct replicas *replicas, int64_t until_ns, struct traffic
 }
 
 void replicas_begin_batch(struct replicas *replicas, const struct replica_member *scheduler,
-                          const struct record_batch *batch, int64_t start_ns,
-                          bool has_earlier_member, struct traffic *traffic)
+                          const struct record_batch *batch, const struct batch_reading *reading,
+                          struct traffic *traffic)
 {
     struct live_replica *replica = replica_of(replicas, scheduler);
     int64_t running = batch->running == RECORD_UNKNOWN ? 0 : batch->running;
@@ -135,11 +172,15 @@ void replicas_begin_batch(struct replicas *replicas, const struct replica_member
         return;
     if (replica->begun - replica->judged == BATCHES)
         judge_next(replica, traffic);
+    if (replica->begun - replica->booked == BATCHES)
+        book_next(replica);
+
+    bool is_awaited = pace_is_awaited(reading->has_earlier_member, batch->header.argument, running,
+                                      replica->waiting);
     *batch_at(replica, replica->begun++) =
-        (struct live_batch){ batch->handle, batch->engine_step, start_ns, INT64_MAX,
-                             .is_awaited =
-                                 pace_is_awaited(has_earlier_member, batch->header.argument,
-                                                 running, replica->waiting) };
+        (struct live_batch){ batch->handle, batch->engine_step, reading->start_ns, INT64_MAX,
+                             .work = { reading->shape, reading->hold, batch->graph_mode,
+                                       is_awaited } };
     replica->waiting = batch->waiting == RECORD_UNKNOWN ? 0 : batch->waiting;
 }
 
@@ -181,4 +222,13 @@ void replicas_add_step(struct replicas *replicas, struct replica_member *rank,
         replica->tied++;
     replica->steps[replica->read++ % STEPS] =
         (struct live_step){ step->engine_step, step->host_start_ns, now_ns, rank->bit, device };
+}
+
+void replicas_add_pause(struct replicas *replicas, const struct replica_member *member,
+                        struct pause pause)
+{
+    struct live_replica *replica = replica_of(replicas, member);
+
+    if (replica)
+        live_ledger_add_pause(&replica->ledger, pause);
 }

@@ -1,7 +1,10 @@
 #include "collect/watch/tracker.h"
 
+#include <math.h>
 #include <sys/param.h>
 
+#include "base/params.h"
+#include "base/text.h"
 #include "proto/clock.h"
 #include "proto/hash.h"
 #include "session/record/cursor.h"
@@ -9,7 +12,6 @@
 
 #define REQUESTS 16384
 #define WAYS 8
-#define SETTLING_NS (250 * NS_PER_MS)
 #define STALL_FOLLOWED_NS (600 * NS_PER_S)
 #define PACE_PERIOD_NS (20 * NS_PER_MS)
 
@@ -37,7 +39,9 @@ struct tracked_request {
     bool is_counted;        /* among those */
     bool was_in_batch;
     bool is_told[LATENCY_COUNT], is_outcome_told;
+    int dp_rank; /* of the replica that has scheduled it */
     struct lifecycle life;
+    struct live_account account;
     int64_t told_input_tokens, told_output_tokens;
     int64_t settles_ns; /* 0 unless it is among the unsettled */
     TAILQ_ENTRY(tracked_request) link;
@@ -66,13 +70,39 @@ static void tell_latency(const struct tracked_request *request, struct tracked_p
     tell_wait(request, process, latency, (struct wait){ to_ns, to_ns - from_ns });
 }
 
-static void tell_once(struct tracked_request *request, enum latency latency, int64_t from_ns,
+/* False if it has been told, or cannot be yet. */
+static bool tell_once(struct tracked_request *request, enum latency latency, int64_t from_ns,
                       int64_t to_ns)
 {
     if (request->is_told[latency] || to_ns == UNKNOWN || !lifecycle_has_start(&request->life))
-        return;
+        return false;
     request->is_told[latency] = true;
     tell_latency(request, request->process, latency, from_ns, to_ns);
+    return true;
+}
+
+static void tell_ledger(const struct tracked_request *request, enum ledger_phase phase,
+                        int64_t end_ns)
+{
+    struct tracked_instance *instance = request->process->instance;
+
+    live_ledger_charge(replicas_ledger(&instance->replicas, request->dp_rank, end_ns),
+                       &request->account, &request->life, phase,
+                       instance->traffic.totals->ledger_ns[phase]);
+}
+
+static void tell_decoding(struct tracked_request *request)
+{
+    const struct lifecycle *life = &request->life;
+    int64_t gaps = lifecycle_output_tokens(life) - 1;
+
+    if (gaps < 1 || life->first_token_ns == UNKNOWN || life->finished_ns == UNKNOWN ||
+        request->is_told[LATENCY_TPOT] || !lifecycle_has_start(life))
+        return;
+    request->is_told[LATENCY_TPOT] = true;
+    traffic_add_latency(&request->process->instance->traffic, LATENCY_TPOT,
+                        (life->last_token_ns - life->first_token_ns) / gaps);
+    tell_ledger(request, LEDGER_DECODE, life->finished_ns);
 }
 
 static void tell_outcome(struct tracked_request *request)
@@ -105,9 +135,12 @@ static void settle(struct request_table *table, struct tracked_request *request)
 
     int64_t handed_ns = MAX(lifecycle_submitted_ns(life), lifecycle_queued_ns(life));
     tell_once(request, LATENCY_QUEUE, MAX(handed_ns, life->arrived_ns), life->scheduled_ns);
-    tell_once(request, LATENCY_TTFT, life->arrived_ns, life->first_token_ns);
-    if (life->ending == OUTCOME_FINISHED)
+    if (tell_once(request, LATENCY_TTFT, life->arrived_ns, life->first_token_ns))
+        tell_ledger(request, LEDGER_TTFT, life->first_token_ns);
+    if (life->ending == OUTCOME_FINISHED) {
         tell_once(request, LATENCY_E2E, life->arrived_ns, life->finished_ns);
+        tell_decoding(request);
+    }
     if (lifecycle_is_finished(life) && !request->is_outcome_told)
         tell_outcome(request);
 }
@@ -242,6 +275,9 @@ static void track_update(struct tracked_process *process, const struct record *r
     traffic_count(traffic, SERVED_ENDED,
                   update.event == REQUEST_FINISHED && !lifecycle_is_finished(life));
     lifecycle_update(life, ref, &update);
+    live_account_update(&request->account, &update, ref->time_ns);
+    if (update.event == REQUEST_SCHEDULED)
+        request->dp_rank = process->member.dp_rank;
     count_in_flight(request, is_in_flight(request));
     tell_change(traffic, SERVED_INPUT_TOKENS, &request->told_input_tokens,
                 MAX(life->input_tokens, 0));
@@ -266,6 +302,9 @@ static void track_output(struct tracked_process *process, const struct request_r
     count_in_flight(request, is_in_flight(request));
     tell_change(traffic, SERVED_OUTPUT_TOKENS, &request->told_output_tokens,
                 lifecycle_output_tokens(&request->life));
+    if (time_ns != UNKNOWN && request->account.is_recomputing)
+        live_account_resume(&request->account, previous_ns == UNKNOWN ? LEDGER_TTFT : LEDGER_DECODE,
+                            time_ns);
     if (time_ns != UNKNOWN && previous_ns != UNKNOWN)
         tell_latency(request, process, LATENCY_ITL, previous_ns, time_ns);
     else if (time_ns != UNKNOWN)
@@ -284,8 +323,10 @@ static void track_tokens(struct tracked_process *process, const struct record *r
 
 /* Whether it, or a member before it, has been in an earlier batch. */
 static bool track_member(struct tracked_process *process, const struct request_ref *ref,
-                         bool is_prefill, bool has_earlier, int64_t now_ns)
+                         const struct record_member *member, bool has_earlier, int64_t now_ns)
 {
+    bool is_prefill = member->is_prefill;
+
     if (!ref->id_size)
         return has_earlier || !is_prefill;
     /* A decode step can only tell that it was scheduled, so spare the search if the engine does. */
@@ -299,10 +340,25 @@ static bool track_member(struct tracked_process *process, const struct request_r
     if (request->life.scheduled_ns == UNKNOWN)
         unsettle(process->tracker->requests, request, now_ns);
     lifecycle_join_batch(&request->life, ref);
+    request->dp_rank = process->member.dp_rank;
+    if (is_prefill)
+        live_account_add_chunk(&request->account, member->tokens);
     count_in_flight(request, is_in_flight(request));
     has_earlier |= request->was_in_batch || request->life.last_token_ns != UNKNOWN;
     request->was_in_batch = true;
     return has_earlier;
+}
+
+static enum cause find_hold(const struct tracked_process *process, const struct record_batch *batch,
+                            const struct step_shape *shape, enum hold held_by)
+{
+    struct batch_fill fill = {
+        MAX(batch->running == RECORD_UNKNOWN ? 0 : batch->running, batch->header.argument),
+        shape->measures[STEP_PREFILL_TOKENS] + shape->measures[STEP_DECODE_TOKENS], batch->kv_usage,
+        batch->waiting == 0, held_by
+    };
+
+    return cause_of_hold(&fill, process->sequence_limit, process->token_budget);
 }
 
 static void track_batch(struct tracked_process *process, const struct record_batch *batch,
@@ -310,22 +366,23 @@ static void track_batch(struct tracked_process *process, const struct record_bat
 {
     struct cursor rest = cursor_after(&batch->header, sizeof(*batch));
     const struct record_member *member;
-    struct step_shape load = { 0 };
-    bool has_earlier = false;
+    struct batch_reading reading = { ref->time_ns };
 
     for (uint32_t i = 0; i < batch->header.argument && (member = take_member(&rest, ref)); i++) {
-        if (process->tracker->watch.limits)
-            step_shape_add(&load, member->is_prefill, member->tokens,
-                           member->sequence_length == RECORD_UNKNOWN ? member->tokens
-                                                                     : member->sequence_length);
-        has_earlier = track_member(process, ref, member->is_prefill, has_earlier, now_ns);
+        step_shape_add(&reading.shape, member->is_prefill, member->tokens,
+                       member->sequence_length == RECORD_UNKNOWN ? member->tokens
+                                                                 : member->sequence_length);
+        reading.has_earlier_member =
+            track_member(process, ref, member, reading.has_earlier_member, now_ns);
     }
+    reading.hold = find_hold(process, batch, &reading.shape, take_hold(&rest));
+    process->only_fronts = false;
     traffic_add_batch(&process->instance->traffic, batch);
-    replicas_begin_batch(&process->instance->replicas, &process->member, batch, ref->time_ns,
-                         has_earlier, &process->instance->traffic);
+    replicas_begin_batch(&process->instance->replicas, &process->member, batch, &reading,
+                         &process->instance->traffic);
     process->instance->expected_step_ns =
         watch_step_begin(&process->tracker->watch, &process->instance->watched, &process->steps,
-                         batch->handle, ref->time_ns, &load);
+                         batch->handle, ref->time_ns, &reading.shape);
 }
 
 static void track_batch_end(struct tracked_process *process, const struct record_batch_end *end,
@@ -345,6 +402,19 @@ static void track_step(struct tracked_process *process, const struct record *rec
 
     if (decode_rank_step(record, process->clock_offset_ns, &step))
         replicas_add_step(&process->instance->replicas, &process->member, &step, now_ns);
+}
+
+static void track_pause(struct tracked_process *process, const struct record_span *span)
+{
+    uint32_t name = span->header.argument;
+    uint64_t start_ns = span->start - (uint64_t)process->clock_offset_ns;
+    uint64_t end_ns = span->end - (uint64_t)process->clock_offset_ns;
+
+    if (name && (name == process->gc_name || name == process->compile_name) && start_ns < end_ns &&
+        end_ns <= INT64_MAX / 2)
+        replicas_add_pause(&process->instance->replicas, &process->member,
+                           (struct pause){ (int64_t)start_ns, (int64_t)end_ns,
+                                           name == process->gc_name ? LOSS_GC : LOSS_COMPILE });
 }
 
 static void track(struct tracked_process *process, const struct record *record, int64_t now_ns)
@@ -397,6 +467,36 @@ static struct tracked_instance *add_instance(const struct tracked_process *proce
     return TAKE(instance);
 }
 
+void tracker_note_name(struct tracked_process *process, const char *name)
+{
+    process->names++;
+    process->gc_name = text_equal(name, "gc") ? process->names : process->gc_name;
+    process->compile_name = text_equal(name, "compile") ? process->names : process->compile_name;
+}
+
+static double stated_limit(const json_t *facts, const struct limit_settings *settings)
+{
+    struct limit tightest = { NAN };
+
+    for (; settings->name; settings++) {
+        char key[CATALOG_KEY_MAX + 1];
+
+        snprintf(key, sizeof(key), "setting.%s", settings->name);
+        limit_tighten(&tightest, settings, params_text(facts, key, NULL));
+    }
+    return tightest.value;
+}
+
+void tracker_note_facts(struct tracked_process *process, const json_t *facts)
+{
+    const char *role = params_text(facts, "role", "");
+
+    process->only_fronts =
+        strstr(role, "front") && !strstr(role, "scheduler") && !strstr(role, "worker");
+    process->sequence_limit = stated_limit(facts, sequence_limits);
+    process->token_budget = stated_limit(facts, token_budgets);
+}
+
 void tracker_add_segment(struct tracked_process *process, const char *model,
                          const struct segment *segment, int64_t now_ns)
 {
@@ -420,6 +520,8 @@ void tracker_add_segment(struct tracked_process *process, const char *model,
             track(process, record, now_ns);
         else if (record_kind(record) == RECORD_STEP)
             track_step(process, record, now_ns);
+        else if (record_kind(record) == RECORD_SPAN && !process->only_fronts)
+            track_pause(process, (const void *)record);
 }
 
 /* The process that replaces it may use the same ids. */

@@ -14,7 +14,10 @@
 
 #include "collect/watch/replicas.h"
 #include "collect/watch/watch.h"
+#include "proto/clock.h"
 #include "session/record/segment.h"
+
+#define SETTLING_NS (250 * NS_PER_MS)
 
 /* All zeroes is a new one, and it owns no memory once each process has been removed. */
 struct tracker {
@@ -29,13 +32,20 @@ struct tracked_process {
     struct tracker *tracker;
     uint64_t instance_key; /* a hash of what identifies its instance */
     int64_t clock_offset_ns;
-    int64_t connected_ns, since_ns; /* the latter: when it began to record */
-    struct replica_member member;   /* only its dp_rank */
-    char label[WATCH_LABEL_SIZE];   /* for the triggers' messages */
+    int64_t connected_ns, since_ns;        /* the latter: when it began to record */
+    struct replica_member member;          /* only its dp_rank */
+    char label[WATCH_LABEL_SIZE];          /* for the triggers' messages */
+    double sequence_limit, token_budget;   /* as its settings state them, or NAN */
+    uint32_t names, gc_name, compile_name; /* how many it has; the numbers of two spans', or 0 */
+    bool only_fronts;                      /* so that its pauses hold up no step */
     struct tracked_instance *instance;
     struct step_timer *steps;
     bool has_requests, announces_scheduling;
 };
+
+/* Each name of its catalog, in order; and all its facts, whenever those have changed. */
+void tracker_note_name(struct tracked_process *process, const char *name);
+void tracker_note_facts(struct tracked_process *process, const json_t *facts);
 
 void tracker_add_segment(struct tracked_process *process, const char *model,
                          const struct segment *segment, int64_t now_ns);

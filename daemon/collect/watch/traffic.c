@@ -27,13 +27,16 @@ void traffic_add_latency(struct traffic *traffic, enum latency latency, int64_t 
 void traffic_add_batch(struct traffic *traffic, const struct record_batch *batch)
 {
     struct traffic_second *latest = traffic->latest;
+    struct model_totals *totals = traffic->totals;
+    double waiting = batch->waiting != RECORD_UNKNOWN ? batch->waiting : (double)NAN;
+    double kv_usage = batch->kv_usage >= 0 && batch->kv_usage <= 1 ? batch->kv_usage : NAN;
 
     traffic_count(traffic, SERVED_STEPS, 1);
     traffic_count(traffic, SERVED_STEP_REQUESTS, batch->header.argument);
-    if (batch->waiting != RECORD_UNKNOWN)
-        latest->waiting = fmax(latest->waiting, batch->waiting);
-    if (batch->kv_usage >= 0 && batch->kv_usage <= 1)
-        latest->kv_usage = fmax(latest->kv_usage, batch->kv_usage);
+    latest->waiting = fmax(latest->waiting, waiting);
+    latest->kv_usage = fmax(latest->kv_usage, kv_usage);
+    totals->peak_waiting = fmax(totals->peak_waiting, waiting);
+    totals->peak_kv_usage = fmax(totals->peak_kv_usage, kv_usage);
 }
 
 void traffic_add_pace(struct traffic *traffic, const struct step_pace *pace)

@@ -13,7 +13,6 @@
 #define STALL_STEPS 20 /* a long step is no stall until it has taken so many times its due */
 #define PATIENCE_MAX_NS (60 * NS_PER_S)
 #define THROTTLED_NS NS_PER_S
-#define LOAD_AWARE_BIT (UINT64_C(1) << 11) /* the chip saving power, not short of it */
 
 const char *const trigger_names[TRIGGER_COUNT] = {
     "slow_step", "slowdown", "stall", "dead_worker", "device", "ttft", "itl",
@@ -237,7 +236,7 @@ void watch_departure(struct watch *watch, const struct watched_instance *instanc
 static void see_throttling(struct watch *watch, const struct sample *sample)
 {
     int64_t *since_ns = &watch->devices[sample->device].throttled_since_ns;
-    uint64_t reasons = (uint64_t)sample->value & ~LOAD_AWARE_BIT;
+    uint64_t reasons = (uint64_t)sample->value & ~THROTTLE_LOAD_AWARE;
 
     *since_ns = reasons ? *since_ns ?: sample->time_ns : 0;
     if (!reasons || sample->time_ns - *since_ns < THROTTLED_NS)

@@ -225,7 +225,8 @@ static void dispatch(struct exchange *exchange)
         exchange->refusal = service_check_running(exchange->server->service, &exchange->error);
     if (!exchange->refusal)
         read_params(exchange);
-    if (!exchange->refusal && text_after(exchange->route->path, "/sessions"))
+    if (!exchange->refusal && (text_after(exchange->route->path, "/sessions") ||
+                               text_equal(exchange->route->path, "/history")))
         exchange->refusal = admit_reader(exchange);
     if (exchange->refusal)
         call_finish(&exchange->call, exchange->refusal, NULL, &exchange->error);

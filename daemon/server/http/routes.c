@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "output/web/report.h"
 #include "server/http/clock.h"
+#include "server/http/history.h"
 #include "server/http/sessions.h"
 #include "server/http/stacks.h"
 #include "server/monitor/monitor.h"
@@ -131,6 +132,7 @@ const struct route routes[] = {
     { "GET", "/devices", handle_devices },
     { "GET", "/agents", handle_agents },
     { "GET", "/engines", handle_engines },
+    { "GET", "/history", history_tell, PARAM_TABLES(history_params) },
     { "GET", "/stacks", stacks_tell, PARAM_TABLES(stacks_params) },
     { "GET", "/healthz", handle_health, .audience = AUDIENCE_ANYONE },
     { "GET", "/metrics", handle_metrics, .audience = AUDIENCE_MONITORS },

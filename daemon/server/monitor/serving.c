@@ -4,6 +4,7 @@
 #include <math.h>
 #include <sys/param.h>
 
+#include "collect/watch/live_ledger.h"
 #include "proto/clock.h"
 
 struct row {
@@ -36,6 +37,8 @@ static const struct family histograms[LATENCY_COUNT] = {
                       "Between two steps that gave a request tokens" },
     [LATENCY_E2E] = { "npuprof_request_duration_seconds",
                       "From arrival to the end, of finished requests" },
+    [LATENCY_TPOT] = { "npuprof_time_per_output_token_seconds",
+                       "The mean gap between tokens, of finished requests with two or more" },
 };
 
 static const struct family counters[] = {
@@ -133,6 +136,17 @@ static void expose_outcomes(struct exposition *out, const struct row *row)
                           read_counter(row->totals, SERVED_OUTCOMES + i));
 }
 
+static void expose_ledger(struct exposition *out, const struct row *row)
+{
+    for (enum ledger_phase phase = 0; phase < LEDGER_PHASES; phase++)
+        for (enum cause cause = 0; cause < CAUSE_COUNT; cause++)
+            if (live_ledger_tells(phase, cause))
+                exposition_sample(out,
+                                  LABELS(row->labels[0], { "phase", ledger_phase_names[phase] },
+                                         { "cause", cause_words[cause].name }),
+                                  row->totals->ledger_ns[phase][cause] / NS_PER_S);
+}
+
 void serving_expose(struct exposition *out, struct node *node, int64_t now_ns)
 {
     struct rows rows = { 0 };
@@ -149,6 +163,10 @@ void serving_expose(struct exposition *out, struct node *node, int64_t now_ns)
     exposition_family(out, "npuprof_requests_total", "Requests that have ended");
     for (const struct row *row = rows.items; row < end; row++)
         expose_outcomes(out, row);
+    exposition_family(out, "npuprof_ledger_seconds_total",
+                      "Where requests' time went, before their first token and after it");
+    for (const struct row *row = rows.items; row < end; row++)
+        expose_ledger(out, row);
     for (size_t i = 0; i < LENGTH(counters); i++) {
         exposition_family(out, counters[i].name, counters[i].help);
         for (const struct row *row = rows.items; row < end; row++)

@@ -26,6 +26,7 @@ static int apply(struct service *service, const struct recorder_settings *wanted
     else if (present->span_ns)
         log_info("the flight recorder is off");
     *present = *wanted;
+    history_set_recording(service->history, wanted->span_ns);
     service->last_recorder_span_ns = wanted->span_ns ?: service->last_recorder_span_ns;
     service_do_chores(service); /* which give memory back */
     return 0;

@@ -135,6 +135,13 @@ static void on_trigger(void *context, const struct firing *firing)
     triggers_fire(&service->triggers, firing);
 }
 
+static void on_departure(void *context, const struct peer *peer)
+{
+    struct service *service = context;
+
+    history_note_departure(service->history, peer);
+}
+
 int service_new(struct service **ret, sd_event *event, const struct service_settings *settings,
                 struct error *error)
 {
@@ -149,8 +156,8 @@ int service_new(struct service **ret, sd_event *event, const struct service_sett
     struct node_settings node_settings = { settings->dcmi, settings->socket,
                                            settings->policy.limits,
                                            &service->policy.triggers.limits };
-    struct node_handlers handlers = { on_window_request, on_capture_finished, on_order,
-                                      is_profiled,       on_trigger,          service };
+    struct node_handlers handlers = { on_window_request, on_capture_finished, on_order, is_profiled,
+                                      on_trigger,        on_departure,        service };
     int r = store_new(&service->store, settings->state_dir, error);
     r = r ?: questions_new(&service->questions, event, service->store, error);
     r = r ?: jobs_new(&service->tables, event, 1, error);
@@ -160,6 +167,7 @@ int service_new(struct service **ret, sd_event *event, const struct service_sett
             ?: deliveries_new(&service->deliveries, event, service->store, settings->state_dir,
                               &service->policy.limits, error);
     r = r ?: node_new(&service->node, event, service->store, &node_settings, &handlers, error);
+    r = r ?: history_new(&service->history, event, service->node, settings->state_dir, error);
     r = r ?: webhook_new(&service->webhook, event, error);
     r = r ?: triggers_init(&service->triggers, service, error);
     r = r
@@ -185,6 +193,7 @@ void service_free(struct service *service)
     alarm_free(service->chore_alarm);
     triggers_clear(&service->triggers);
     webhook_free(service->webhook);
+    history_free(service->history);
     node_free(service->node);
     deliveries_free(service->deliveries);
     store_free(service->store);
@@ -215,6 +224,7 @@ void service_shut_down(struct service *service)
     while (node_is_busy(service->node) && sd_event_run(service->event, UINT64_MAX) >= 0)
         continue;
     questions_free(TAKE(service->questions));
+    history_shut_down(service->history);
 }
 
 int service_check_running(const struct service *service, struct error *error)
@@ -262,6 +272,8 @@ json_t *service_status(struct service *service)
 
     if (json_is_string(problem))
         json_array_append(warnings, problem);
+    if (history_problem(service->history))
+        json_array_append_new(warnings, json_string(history_problem(service->history)));
     if (service->policy.webhook.url[0] && webhook_tally(service->webhook)->problem[0])
         json_array_append_new(warnings,
                               json_text_or_null(webhook_tally(service->webhook)->problem));

@@ -3,6 +3,7 @@
 
 #include "base/jobs.h"
 #include "collect/capture/node.h"
+#include "collect/history/history.h"
 #include "server/service/call.h"
 #include "server/service/deliveries.h"
 #include "server/service/questions.h"
@@ -29,6 +30,7 @@ struct service {
     sd_event *event;
     struct store *store;
     struct node *node;
+    struct history *history;
     struct deliveries *deliveries;
     struct service_policy policy;
     struct recorder_settings recorder; /* as it runs */

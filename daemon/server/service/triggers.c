@@ -38,6 +38,10 @@ void triggers_fire(struct triggers *triggers, const struct firing *firing)
 
     triggers->counts[firing->trigger].firings++;
     triggers->counts[firing->trigger].saves += is_due;
+    history_note_firing(triggers->service->history,
+                        &(struct history_firing){ firing->time_ns, trigger_names[firing->trigger],
+                                                  firing->message, firing->instance,
+                                                  firing->severity, is_due });
     if (is_due)
         log_warning("%s; saving the recorder", firing->message);
     if (is_due && !triggers->pending) {

@@ -53,3 +53,12 @@ static inline const struct record_member *take_member(struct cursor *cursor,
     ref->id = take_id(cursor, member->id_size);
     return ref->id ? member : NULL;
 }
+
+/* What follows the members is padding, unless it is long enough for more. */
+static inline enum hold take_hold(struct cursor *rest)
+{
+    take(rest, (uint64_t)(rest->end - rest->at) % RECORD_ALIGN);
+
+    const struct record_batch_hold *hold = take(rest, sizeof(*hold));
+    return hold && hold->held_by < HOLD_COUNT ? hold->held_by : HOLD_UNKNOWN;
+}

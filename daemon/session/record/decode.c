@@ -244,15 +244,6 @@ static struct batch_state state_of(const struct record_batch *batch)
     };
 }
 
-/* What follows the members is padding, unless it is long enough for more. */
-static enum hold take_hold(struct cursor *rest)
-{
-    take(rest, (uint64_t)(rest->end - rest->at) % RECORD_ALIGN);
-
-    const struct record_batch_hold *hold = take(rest, sizeof(*hold));
-    return hold && hold->held_by < HOLD_COUNT ? hold->held_by : HOLD_UNKNOWN;
-}
-
 /* The last step's tokens may follow its end, so only a later step closes the window. */
 static int pass_over_step(struct decoder *decoder, int64_t time_ns)
 {
