@@ -414,6 +414,27 @@ def test_it_works_where_reading_memory_is_punished(daemon, agent):
     thread_in(daemon, "stuck_in_a_collective")
 
 
+FORKS_BEFORE_IT_OPENS = """
+import os, sys, npuprof
+npuprof.sample_thread()
+if os.fork() == 0:
+    def in_the_child():
+        npuprof.open("model")
+        sys.stdin.read()
+    in_the_child()
+else:
+    os.wait()
+"""
+
+
+def test_a_child_that_was_forked_before_the_agent_opened_has_its_own_state(daemon):
+    command = [sys.executable, "-c", FORKS_BEFORE_IT_OPENS]
+    with subprocess.Popen(command, env=daemon.env, stdin=subprocess.PIPE) as parent:
+        thread = thread_in(daemon, "in_the_child", state="blocked")
+
+    assert thread["tid"] == thread["pid"] != parent.pid
+
+
 def test_a_forked_child_is_sampled_as_itself(daemon, agent):
     daemon.start(stack_hz=200)
     agent.run(HANG)

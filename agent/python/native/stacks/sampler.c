@@ -186,7 +186,6 @@ static size_t report(char *out)
 
 static void start_afresh_in_child(void)
 {
-    sampled_threads_after_fork();
     run(0);
 }
 

@@ -66,6 +66,16 @@ static void describe_own(struct sampled_thread *thread)
     thread->innermost_span = thread->span_count = 0;
 }
 
+/* Only the calling thread is left, and it has a new id. */
+static void after_fork_in_child(void)
+{
+    for (size_t i = 0; i < slots_used; i++)
+        if (sampled_threads[i].state && pthread_equal(owners[i], pthread_self()))
+            describe_own(&sampled_threads[i]);
+        else
+            sampled_threads[i].state = 0;
+}
+
 /* The interpreter clears a thread's dictionary before it frees its state, also as it shuts down. */
 static void release(PyObject *capsule)
 {
@@ -79,6 +89,9 @@ static bool add_own(PyObject *dictionary)
 {
     PyThreadState *state = PyThreadState_Get();
 
+    /* A hook may add a thread long before the agent opens, and a server forks in between. */
+    if (slots_used == 0 && pthread_atfork(NULL, NULL, after_fork_in_child) != 0)
+        return false;
     if (!find(0) && slots_used < SAMPLED_THREADS_MAX)
         slots_used++;
 
@@ -166,13 +179,4 @@ void note_span_end(const void *key)
     /* A generator's span may end on another thread than it began on. */
     for (size_t i = 0; key && i < slots_used && !end_span_of(&sampled_threads[i], key); i++)
         continue;
-}
-
-void sampled_threads_after_fork(void)
-{
-    for (size_t i = 0; i < slots_used; i++)
-        if (sampled_threads[i].state && pthread_equal(owners[i], pthread_self()))
-            describe_own(&sampled_threads[i]);
-        else
-            sampled_threads[i].state = 0;
 }

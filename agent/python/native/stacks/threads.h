@@ -49,6 +49,3 @@ bool sample_by_choice(bool is_wanted);
  */
 void note_span_begin(const void *key, uint32_t name);
 void note_span_end(const void *key);
-
-/* In a forked child, where only the calling thread is left. */
-void sampled_threads_after_fork(void);
