@@ -11,6 +11,9 @@ const char *const owner_names[] = {
 /* Where torch.compile leaves the code that it writes. */
 static const char *const generated_folders[] = { "/torchinductor_", "/torch_compile_cache/" };
 
+/* Libraries that people often build and run in a checkout. */
+static const char *const vendor_packages[] = { "/torch_npu/", "/triton/" };
+
 void owners_clear(struct owners *owners)
 {
     VECTOR_FOREACH (folder, &owners->folders)
@@ -70,6 +73,17 @@ static const char *installed_module(const char *file)
     return after_last(file, "/site-packages/") ?: after_last(file, "/dist-packages/") ?: slash ? slash + 1 : NULL;
 }
 
+static const char *vendor_module(const char *file)
+{
+    for (size_t i = 0; i < LENGTH(vendor_packages); i++) {
+        const char *rest = after_last(file, vendor_packages[i]);
+
+        if (rest)
+            return rest - strlen(vendor_packages[i]) + 1;
+    }
+    return NULL;
+}
+
 /* "<string>" is a script of `python -c`, but also the methods that dataclasses write. */
 static bool is_generated(const struct function *function)
 {
@@ -85,7 +99,7 @@ static bool is_generated(const struct function *function)
 void owners_assign(const struct owners *owners, struct function *function)
 {
     const char *file = function->file, *dot = strrchr(function->qualified_name, '.');
-    const char *installed = installed_module(file);
+    const char *installed = installed_module(file) ?: vendor_module(file);
     const char *innermost = installed ?: file;
 
     function->name = dot && dot[1] ? dot + 1 : function->qualified_name;
