@@ -59,6 +59,7 @@ analysis = declare_dependency(
     'diagnosis/rule.c',
     'diagnosis/rules_cpu.c',
     'diagnosis/rules_devices.c',
+    'diagnosis/rules_front.c',
     'diagnosis/rules_host.c',
     'diagnosis/rules_links.c',
     'diagnosis/rules_nodes.c',

@@ -63,6 +63,9 @@ static void charge_request(struct cost *cost, const struct replica *replica,
     }
 
     double prefill_ns = MIN(started_ns - admitted_ns, (double)at->prefill_ns);
+    /* A batch can be made while the step before still runs. What that lost was then in the wait. */
+    admitted_ns = started_ns - prefill_ns;
+
     double decode_ns =
         MIN(lost_before(replica, sums_ns, at->end) - started_ns, (double)at->decode_ns);
     double queue_ns =

@@ -30,6 +30,7 @@ enum activity {
     ACTIVITY_GC,
     ACTIVITY_COMPILE,
     ACTIVITY_DETOKENIZE,
+    ACTIVITY_DELIVER, /* from a request's finish until the API server had its last token */
     ACTIVITY_COUNT
 };
 
@@ -376,10 +377,17 @@ static inline int64_t step_work_ns(const struct step *step)
     return step->end_ns - step->begin_ns - losses_sum(step->step_lost_ns);
 }
 
-/* The step, less what it lost to pauses and stalls. */
+/* What the batch lost to pauses and stalls. */
+static inline int64_t step_stood_ns(const struct step *step)
+{
+    return step->step_lost_ns[LOSS_GC] + step->step_lost_ns[LOSS_COMPILE] +
+           step->step_lost_ns[LOSS_STALL];
+}
+
+/* The step, less that. */
 static inline int64_t step_unpaused_ns(const struct step *step)
 {
-    return step_work_ns(step) + step->step_lost_ns[LOSS_RANK] + step->step_lost_ns[LOSS_HOST];
+    return step->end_ns - step->begin_ns - step_stood_ns(step);
 }
 
 /* Its work, less the excess. */

@@ -11,8 +11,8 @@
 const struct param findings_params[] = { FILTER_PART_PARAMS, { 0 } };
 
 static const struct rule *const tables[] = {
-    scheduler_rules, request_rules, step_rules, host_rules,     cpu_rules,
-    device_rules,    link_rules,    node_rules, operator_rules,
+    scheduler_rules, front_rules,  request_rules, step_rules, host_rules,
+    cpu_rules,       device_rules, link_rules,    node_rules, operator_rules,
 };
 
 #define RULES_FOREACH(rule)                                    \

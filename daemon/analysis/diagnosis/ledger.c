@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "base/text.h"
 
-/* A request came in a burst if it came this soon after the queue formed, as a share of its wait. */
+/* A request came in a burst if it came this soon after the queue formed, as a share of its TTFT. */
 #define BURST_SHARE 0.25
 
 static void side_merge(struct ledger_side *side, const struct ledger_side *other)
@@ -104,15 +104,16 @@ static void side_add(struct ledger_side *side, const int64_t time_ns[static CAUS
         side->time_ns[cause] += (double)time_ns[cause];
 }
 
-static bool came_in_burst(struct entries *entries, const struct life *life)
+/* A scheduler may admit many at once, so they are a queue until they have their first tokens. */
+bool came_in_burst(struct time_range *queue, const struct life *life)
 {
-    bool is_first = entries->requests == 0 || life->start_ns > entries->queued_until_ns;
+    bool is_first = life->start_ns >= queue->end_ns;
 
     if (is_first)
-        entries->queued_since_ns = entries->queued_until_ns = life->start_ns;
-    entries->queued_until_ns = MAX(entries->queued_until_ns, life->prefill_ns);
-    return !is_first && (double)(life->start_ns - entries->queued_since_ns) <
-                            BURST_SHARE * (double)(life->prefill_ns - life->start_ns);
+        queue->start_ns = life->start_ns;
+    queue->end_ns = MAX(queue->end_ns, life->decode_ns);
+    return !is_first && (double)(life->start_ns - queue->start_ns) <
+                            BURST_SHARE * (double)(life->decode_ns - life->start_ns);
 }
 
 static bool is_wait_for_steps(enum cause cause)
@@ -135,24 +136,32 @@ static double step_overhead(const int64_t time_ns[static CAUSE_COUNT])
     return work_ns > 0 ? 1 + lost_ns / work_ns : 1;
 }
 
+static void charge_wait(struct cost *cost, double wait_ms, const struct life *life)
+{
+    if (wait_ms == 0)
+        return;
+    cost_charge(cost, 0, wait_ms);
+    cost_extend(cost, life->start_ns, life->decode_ns);
+    cost->ttft_ms = cost->queue_ms;
+}
+
 static void charge_waits(struct entries *entries, const struct account *account,
                          const struct life *life)
 {
-    bool is_burst = came_in_burst(entries, life);
+    bool is_burst = came_in_burst(&entries->queue, life);
     double overhead = step_overhead(account->ttft_ns);
+    double burst_ms = 0;
 
     for (enum cause cause = 0; cause < CAUSE_PREFILL; cause++) {
-        struct cost *cost =
-            cause == CAUSE_QUEUED && is_burst ? &entries->burst : &entries->of[cause];
+        double wait_ms =
+            ms((double)account->ttft_ns[cause]) * (is_wait_for_steps(cause) ? overhead : 1);
 
-        if (account->ttft_ns[cause] == 0)
-            continue;
-        cost_charge(cost, 0,
-                    ms((double)account->ttft_ns[cause]) *
-                        (is_wait_for_steps(cause) ? overhead : 1));
-        cost_extend(cost, life->start_ns, life->decode_ns);
-        cost->ttft_ms = cost->queue_ms;
+        if (is_burst && (cause == CAUSE_QUEUED || cause == CAUSE_PICKUP))
+            burst_ms += wait_ms;
+        else
+            charge_wait(&entries->of[cause], wait_ms, life);
     }
+    charge_wait(&entries->burst, burst_ms, life);
 }
 
 void entries_add(struct entries *entries, struct slowest_tenth *tenth,

@@ -21,6 +21,17 @@ static inline double ledger_side_ns(const struct ledger_side *side)
     return sum_ns;
 }
 
+/* The share of decoding that went to other requests' prompts. */
+static inline double ledger_prompts_share(const struct ledger *ledger)
+{
+    return ratio(ledger->decode.time_ns[CAUSE_PREFILL_STALL], ledger_side_ns(&ledger->decode));
+}
+
+static inline bool ledger_is_crowded(const struct ledger *ledger)
+{
+    return ledger_prompts_share(ledger) >= 0.5;
+}
+
 void ledger_merge(struct ledger *ledger, const struct ledger *other);
 
 /* {"ttft_ms", "decode_ms"}, each a list of {"cause", "ms"}: means, the largest first. */
@@ -47,9 +58,12 @@ struct entries {
     struct ledger ledger;
     double requests, ttft_ms;   /* of all, with those that the window cut or that failed */
     struct cost of[CAUSE_LOSS]; /* only the waits, and CAUSE_PREEMPTED */
-    struct cost burst;          /* what requests that came at once queued; not in the above */
-    int64_t queued_since_ns, queued_until_ns; /* the latest time in which the queue had any */
+    struct cost burst;          /* what requests that came at once waited; not in the above */
+    struct time_range queue;    /* see came_in_burst() */
 };
+
+/* To be asked in the order of their starts. `queue`, at first zeroes, is when some last waited. */
+bool came_in_burst(struct time_range *queue, const struct life *life);
 
 /* Adds a timeline. They must come in the order of their starts. */
 void entries_add(struct entries *entries, struct slowest_tenth *tenth,

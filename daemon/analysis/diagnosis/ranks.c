@@ -195,10 +195,8 @@ static void compare_turns(struct peers *peers, struct step *step)
 {
     bool is_timed = measure_peers(peers, step);
     struct lag lag = find_lag(peers, step, is_timed);
-    int64_t paused_ns = step->step_lost_ns[LOSS_GC] + step->step_lost_ns[LOSS_COMPILE] +
-                        step->step_lost_ns[LOSS_STALL];
     int64_t doubt_ns = clock_doubt_ns(peers, lag.peer->process);
-    int64_t late_ns = time_clamp(lag.time_ns) - paused_ns - doubt_ns;
+    int64_t late_ns = time_clamp(lag.time_ns) - step_stood_ns(step) - doubt_ns;
 
     step->is_compared = true;
     step->spans_nodes |=

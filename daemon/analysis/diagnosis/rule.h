@@ -78,7 +78,7 @@ struct rule {
 };
 
 extern const struct rule scheduler_rules[], step_rules[], host_rules[], cpu_rules[], device_rules[],
-    link_rules[], request_rules[], node_rules[], operator_rules[];
+    link_rules[], front_rules[], request_rules[], node_rules[], operator_rules[];
 extern const struct remedy host_bound_remedies[], slow_rank_remedies[];
 
 /* A piece of evidence: JSON, which is taken, if there is any; or else a number. */

@@ -126,19 +126,24 @@ static void lose_waits(struct evaluation *evaluation, struct starvation *starvat
     const struct step *steps = evaluation->replica->steps.items;
     const struct step *last = steps + evaluation->replica->steps.count - 1;
 
-    starvation->has_stacks =
-        stacks_of_process(evaluation->deployment->stacks, starvation->process->id)->count > 0;
     sample_walk_begin(&starvation->stacks, evaluation->deployment, evaluation->replica,
                       starvation->process, steps->from_ns, last->end_ns);
     starvation->sample = sample_walk_next(&starvation->stacks);
+    starvation->has_stacks = starvation->sample && starvation->sample->kind->state != STATE_UNKNOWN;
     for (const struct step *first = steps, *end = steps; first <= last; first = end) {
         double length_ns = 0;
 
         for (; end <= last && end->from_ns < first->from_ns + WINDOW_NS; end++)
             length_ns += (double)step_ns(end);
 
-        double share = meter(&starvation->cursors, first->from_ns / 2 + end[-1].end_ns / 2);
+        int64_t middle_ns = first->from_ns / 2 + end[-1].end_ns / 2;
+        double share = meter(&starvation->cursors, middle_ns);
         double proven_ns = runnable_ns(starvation, end[-1].end_ns);
+
+        /* A quota stops the sampler too, so it misses waits. But then no thread polls either. */
+        if (meter == share_throttled)
+            proven_ns = fmax(proven_ns,
+                             gauge_rate(&starvation->cursors.busiest, middle_ns) / 100 * length_ns);
         if (share > 0)
             lose_window(evaluation, starvation, first, end,
                         starvation->has_stacks ? proven_ns : share * length_ns);

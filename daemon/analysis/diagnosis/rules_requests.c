@@ -1,60 +1,8 @@
-/* What happens to requests before the scheduler has them, and what their sender does. */
+/* What happens to requests between nodes and in the prefix cache, and what their sender does. */
 #include "analysis/diagnosis/rule.h"
-#include "analysis/diagnosis/stack_evidence.h"
 
 #define CACHE_BLOCKS 20
 #define CACHE_BLOCK_REQUESTS_MIN 5
-
-static double span_ms(const struct engine_process *process, enum activity activity)
-{
-    double sum = 0;
-
-    SPOOL_FOREACH (span, &process->spans[activity])
-        sum += elapsed_ms(span->start_ns, span->end_ns);
-    return process->spans[activity].count ? sum : NAN;
-}
-
-/* The mean over the stretch's arrivals; NAN if it was not sampled. */
-static double front_cpu_pct(const struct evaluation *evaluation, const struct engine_process *front)
-{
-    struct gauge_cursor cursor = gauges_cursor(evaluation->deployment->gauges, "process.cpu_pct",
-                                               front->node, COUNT_UNKNOWN, front->pid);
-    struct tally cpu = { 0 };
-
-    TIMELINES_FOREACH(timeline, evaluation)
-    tally_add(&cpu, gauge_rate(&cursor, timeline->life.start_ns));
-    return tally_mean(&cpu);
-}
-
-static const char *check_frontend(struct evaluation *evaluation)
-{
-    static const struct engine_process unknown = { .pid = COUNT_UNKNOWN };
-    const struct engine_process *busiest = &unknown;
-    struct cost cost = evaluation_entry(evaluation);
-    double cpu_pct = NAN, share = evaluation_ttft_share(evaluation, &cost);
-
-    if (cost.requests == 0)
-        return "the engine did not report when requests left its front end";
-    if (!evaluation_is_large(evaluation, &cost))
-        return CHECKED;
-    VECTOR_FOREACH (process, &evaluation->replica->processes) {
-        double own_pct = (*process)->is_front ? front_cpu_pct(evaluation, *process) : NAN;
-
-        if ((*process)->is_front && (own_pct > cpu_pct || isnan(cpu_pct)))
-            busiest = *process, cpu_pct = own_pct;
-    }
-    report(evaluation, SEVERITY_WARNING, cost,
-           EVIDENCE({ "pid", count_or_nan(busiest->pid) }, NODE_EVIDENCE(busiest->node_name),
-                    { "cpu_pct", cpu_pct }, { "ttft_share", share },
-                    { "mean_tokenize_ms", cost_mean_ms(&cost) },
-                    { "detokenize_ms", span_ms(busiest, ACTIVITY_DETOKENIZE) }),
-           "Requests spent a mean of %.0f ms in the API server before they reached the engine, "
-           "%.0f %% of TTFT.",
-           cost_mean_ms(&cost), 100 * share);
-    if (busiest != &unknown)
-        report_front_functions(evaluation, busiest, cost.start_ns, cost.end_ns);
-    return CHECKED;
-}
 
 static const char *check_kv_transfer(struct evaluation *evaluation)
 {
@@ -209,13 +157,6 @@ static const char *check_client(struct evaluation *evaluation)
 }
 
 const struct rule request_rules[] = {
-    { "frontend_bound", check_frontend, NEEDS_REQUESTS, "process.cpu_pct", .bar = BAR_OVERHEAD,
-      .cause = CAUSE_FRONTEND,
-      .remedies =
-          REMEDIES({ VLLM, "Raise --api-server-count" },
-                   { SGLANG, "Raise --tokenizer-worker-num", NULL, "tokenizer_worker_num" },
-                   { MINDIE, "Raise tokenizerProcessNumber", NULL, "tokenizerProcessNumber" },
-                   { ANY_ENGINE, "Spread tokenizing over more processes" }) },
     { "handover_slow", check_handover, NEEDS_REQUESTS, .bar = BAR_OVERHEAD, .cause = CAUSE_HANDOVER,
       .remedies = REMEDIES({ ANY_ENGINE, "Check the CPU and the connection pool of the proxy "
                                          "between the prefill and decode nodes" }) },

@@ -43,36 +43,64 @@ static struct holds sum_holds(const struct evaluation *evaluation)
     return holds;
 }
 
+/* Where prompts come faster than they are computed, requests that got in wait for them too. */
+static double crowding_ms(const struct evaluation *evaluation)
+{
+    const struct ledger *ledger = &evaluation->stretch->entries.ledger;
+
+    return ledger_is_crowded(ledger) ? ms(ledger->ttft.time_ns[CAUSE_PREFILL_STALL] +
+                                          ledger->decode.time_ns[CAUSE_PREFILL_STALL])
+                                     : 0;
+}
+
 static const char *check_queue(struct evaluation *evaluation)
 {
-    struct cost cost = evaluation_entry(evaluation);
+    struct cost cost = evaluation_entry(evaluation), queue = cost;
 
     if (!evaluation_is_large(evaluation, &cost))
         return CHECKED;
 
     struct medians medians = medians_during(evaluation, &cost);
     struct holds holds = sum_holds(evaluation);
+    cost.running_ms += crowding_ms(evaluation);
     report(
         evaluation, SEVERITY_WARNING, cost,
         EVIDENCE({ "median_wait_ms", medians.wait_ms }, { "median_ttft_ms", medians.ttft_ms },
-                 { "longest_wait_ms", cost.worst_ms },
+                 { "longest_wait_ms", queue.worst_ms },
                  { "mean_batch_size", tally_mean(&holds.sizes) },
                  { "batch_size_limit", replica_limit(evaluation->replica, sequence_limits).value }),
         "More requests came than the engine could take: %ld queued, for a mean of %.0f ms.",
-        (long)cost.requests, cost_mean_ms(&cost));
+        (long)queue.requests, cost_mean_ms(&queue));
     return CHECKED;
+}
+
+/* Whoever is decoding stands still while the prompts of a burst are computed. */
+static struct cost cost_of_burst_prompts(struct evaluation *evaluation)
+{
+    const struct replica *replica = evaluation->replica;
+    const struct step *step = replica->steps.items, *end = step + replica->steps.count;
+    struct time_range queue = { 0 };
+
+    TIMELINES_FOREACH(timeline, evaluation)
+    if (came_in_burst(&queue, &timeline->life))
+        for (; step < end && step->end_ns <= timeline->life.decode_ns; step++)
+            if (step->batch && step->batch->start_ns >= timeline->life.prefill_ns)
+                evaluation_lose(evaluation, step, (double)step_stalling_ns(step));
+    return evaluation_cost(evaluation, PAID_IN_DECODE);
 }
 
 static const char *check_burst(struct evaluation *evaluation)
 {
-    struct cost cost = evaluation->stretch->entries.burst;
+    struct cost wait = evaluation->stretch->entries.burst, cost = wait;
 
-    if (evaluation_is_large(evaluation, &cost))
-        report(evaluation, SEVERITY_INFO, cost,
-               EVIDENCE({ "median_wait_ms", medians_during(evaluation, &cost).wait_ms },
-                        { "longest_wait_ms", cost.worst_ms }),
-               "%ld requests arrived at once, and waited a mean of %.0f ms for their turn.",
-               (long)cost.requests, cost_mean_ms(&cost));
+    if (!evaluation_is_large(evaluation, &cost))
+        return CHECKED;
+    cost_merge(&cost, cost_of_burst_prompts(evaluation));
+    report(evaluation, SEVERITY_INFO, cost,
+           EVIDENCE({ "median_wait_ms", medians_during(evaluation, &wait).wait_ms },
+                    { "longest_wait_ms", wait.worst_ms }),
+           "%ld requests arrived at once, and waited a mean of %.0f ms for their turn.",
+           (long)wait.requests, cost_mean_ms(&wait));
     return CHECKED;
 }
 
@@ -236,7 +264,7 @@ const struct rule scheduler_rules[] = {
           { SGLANG, "If batches are at their limit, raise --max-running-requests", NULL,
             "max_running_requests" },
           { MINDIE, "If batches are at their limit, raise maxBatchSize", NULL, "maxBatchSize" }) },
-    { "arrival_burst", check_burst, NEEDS_REQUESTS, .bar = BAR_WAIT,
+    { "arrival_burst", check_burst, NEEDS_REQUESTS, .bar = BAR_WAIT, .explains = "prefill_stall",
       .remedies = REMEDIES({ ANY_ENGINE, "TTFT measures this burst more than the engine: give the "
                                          "load test a request rate or a limit on concurrency" }) },
     { "token_budget_full", check_budget, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_WAIT,

@@ -5,10 +5,10 @@
 #include "base/text.h"
 
 #define LONG_PROMPT_FACTOR 8
-#define PROMPT_LOAD_SHARE 0.5
 #define JUMP_STEPS 20
 #define EAGER_FACTOR 1.25
 #define COLD_STEPS 20
+#define NO_DECODING "no request was decoding"
 
 struct prompt {
     request_key request;
@@ -84,27 +84,26 @@ static void lose_long_prompts(struct evaluation *evaluation)
                                 ratio(chunk->tokens, step->batch->prefill_tokens));
 }
 
-/* Of the ledger's decoding. */
-static double prompts_share(const struct evaluation *evaluation)
+/* Then it is no prompt's fault, and explains no queue: the load is like that. */
+static const char *check_prompt_load(struct evaluation *evaluation)
 {
-    const struct ledger_side *decode = &evaluation->stretch->entries.ledger.decode;
+    const struct ledger *ledger = &evaluation->stretch->entries.ledger;
 
-    return ratio(decode->time_ns[CAUSE_PREFILL_STALL], ledger_side_ns(decode));
-}
-
-/* Then it is no prompt's fault: the load is like that. */
-static void note_prompt_load(struct evaluation *evaluation)
-{
+    if (ledger_side_ns(&ledger->decode) == 0)
+        return NO_DECODING;
+    if (!ledger_is_crowded(ledger))
+        return CHECKED;
     VECTOR_FOREACH (step, &evaluation->replica->steps)
         if (step->batch)
             evaluation_lose(evaluation, step, (double)step_stalling_ns(step));
 
     struct cost cost = evaluation_cost(evaluation, PAID_IN_DECODE);
     report(
-        evaluation, SEVERITY_INFO, cost, EVIDENCE({ "decode_share", prompts_share(evaluation) }),
+        evaluation, SEVERITY_INFO, cost, EVIDENCE({ "decode_share", ledger_prompts_share(ledger) }),
         "%.0f %% of the time between tokens went to other requests' prompts, though none of them "
         "stood out.",
-        100 * prompts_share(evaluation));
+        100 * ledger_prompts_share(ledger));
+    return CHECKED;
 }
 
 static const char *check_prefill_stall(struct evaluation *evaluation)
@@ -117,7 +116,7 @@ static const char *check_prefill_stall(struct evaluation *evaluation)
 
     double usual_ns = evaluation_median(evaluation, &steps);
     if (isnan(usual_ns))
-        return "no request was decoding";
+        return NO_DECODING;
     lose_token_gaps(evaluation, fmax(5 * usual_ns, 100 * NS_PER_MS));
 
     struct prompt longest = longest_prompt(evaluation, (struct prompt){ .tokens = INT64_MIN });
@@ -127,11 +126,8 @@ static const char *check_prefill_stall(struct evaluation *evaluation)
     lose_long_prompts(evaluation);
     longest = longest_prompt(evaluation, longest);
     cost_merge(&cost, evaluation_cost(evaluation, PAID_IN_QUEUE));
-    if (longest.tokens == INT64_MIN || !evaluation_is_large(evaluation, &cost)) {
-        if (prompts_share(evaluation) >= PROMPT_LOAD_SHARE)
-            note_prompt_load(evaluation);
+    if (longest.tokens == INT64_MIN || !evaluation_is_large(evaluation, &cost))
         return CHECKED;
-    }
 
     char length[48] = "";
     if (longest.tokens > 0)
@@ -430,16 +426,21 @@ static const char *check_speculation(struct evaluation *evaluation)
     return CHECKED;
 }
 
+static const struct remedy prompt_remedies[] = {
+    { VLLM, "Turn on --enable-chunked-prefill", "enable_chunked_prefill=false" },
+    { VLLM, "Lower --max-num-batched-tokens", NULL, "max_num_batched_tokens" },
+    { SGLANG, "Lower --chunked-prefill-size", NULL, "chunked_prefill_size" },
+    { SGLANG, "Turn on --enable-mixed-chunk", "enable_mixed_chunk=false" },
+    { MINDIE, "Turn on the splitfuse plug-in", "!enableSplit=true" },
+    { ANY_ENGINE, "Serve long prompts on a replica of their own" },
+    { 0 },
+};
+
 const struct rule step_rules[] = {
     { "prefill_stall", check_prefill_stall, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_FAULT,
-      .explains = "queue_saturated token_budget_full pickup_slow",
-      .remedies =
-          REMEDIES({ VLLM, "Turn on --enable-chunked-prefill", "enable_chunked_prefill=false" },
-                   { VLLM, "Lower --max-num-batched-tokens", NULL, "max_num_batched_tokens" },
-                   { SGLANG, "Lower --chunked-prefill-size", NULL, "chunked_prefill_size" },
-                   { SGLANG, "Turn on --enable-mixed-chunk", "enable_mixed_chunk=false" },
-                   { MINDIE, "Turn on the splitfuse plug-in", "!enableSplit=true" },
-                   { ANY_ENGINE, "Serve long prompts on a replica of their own" }) },
+      .explains = "queue_saturated token_budget_full pickup_slow", .remedies = prompt_remedies },
+    { "prefill_stall", check_prompt_load, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_FAULT,
+      .remedies = prompt_remedies },
     { "graph_miss", check_graph_miss, NEEDS_STEPS, .cause = CAUSE_GRAPH_MISS,
       .explains = SLOWS_ALL " host_bound",
       .remedies =

@@ -9,6 +9,7 @@ static const char *const span_names[ACTIVITY_COUNT] = {
     [ACTIVITY_GC] = "gc",
     [ACTIVITY_COMPILE] = "compile",
     [ACTIVITY_DETOKENIZE] = "detokenize",
+    [ACTIVITY_DELIVER] = "deliver",
 };
 
 struct span_thread {
@@ -16,20 +17,22 @@ struct span_thread {
     struct engine_process *process;
 };
 
-/* A request's arrival, or the end of a "tokenize" span, under the engine's id for the request. */
+/* A moment of a request's, or the end of a span that names it, under the engine's id for it. */
 struct named_event {
     uint64_t name_hash;
     int64_t time_ns;
-    int64_t request; /* this and the next only of an arrival */
+    int64_t row; /* the request's; for a span, the index of its process */
     enum leg leg;
-    bool is_arrival;
+    bool is_request;
 };
+
+typedef SPOOL(struct named_event) named_events;
 
 struct span_reader {
     struct deployment *deployment;
     int64_t names[ACTIVITY_COUNT], tokenize_name; /* rows, or 0 */
     VECTOR(struct span_thread) threads;
-    SPOOL(struct named_event) events;
+    named_events arrivals, finishes; /* with the "tokenize" spans, and the "deliver" spans */
 };
 
 static bool add_name(void *context, sqlite3_stmt *row)
@@ -69,29 +72,33 @@ static const char arrivals_sql[] =
     "  id, 1 + (is_prefill != 0) FROM leg_rows l CROSS JOIN request_rows r USING (id) "
     "WHERE l.submitted_ns IS NULL";
 
-static bool add_arrival(void *context, sqlite3_stmt *row)
+static const char finishes_sql[] =
+    "SELECT instance, name, finished_ns, id, 0 FROM request_rows WHERE finished_ns NOT NULL";
+
+static bool add_request(void *context, sqlite3_stmt *row)
 {
-    struct span_reader *reader = context;
-    struct named_event arrival = {
+    named_events *events = context;
+    struct named_event event = {
         .name_hash = name_hash(sqlite3_column_int64(row, 0), row_text(row, 1) ?: ""),
         .time_ns = time_or(row_time(row, 2), 0),
-        .request = sqlite3_column_int64(row, 3),
+        .row = sqlite3_column_int64(row, 3),
         .leg = sqlite3_column_int(row, 4),
-        .is_arrival = true,
+        .is_request = true,
     };
 
-    return spool_push(&reader->events, arrival);
+    return spool_push(events, event);
 }
 
-static bool add_tokenized(struct span_reader *reader, const struct engine_process *process,
-                          int64_t time_ns, const char *attributes)
+static bool add_named_span(named_events *events, const struct span_reader *reader,
+                           const struct engine_process *process, int64_t time_ns,
+                           sqlite3_value *attributes)
 {
-    json_auto_t *object = attributes ? json_loads(attributes, 0, NULL) : NULL;
+    json_auto_t *object = json_loads((const char *)sqlite3_value_text(attributes) ?: "", 0, NULL);
     const char *request = json_string_value(json_object_get(object, "request"));
 
-    return !request ||
-           spool_push(&reader->events,
-                      (struct named_event){ name_hash(process->instance_id, request), time_ns });
+    return !request || spool_push(events, (struct named_event){
+                                              name_hash(process->instance_id, request), time_ns,
+                                              process - reader->deployment->processes.items });
 }
 
 static bool add_span(void *context, sqlite3_value **columns)
@@ -103,11 +110,15 @@ static bool add_span(void *context, sqlite3_value **columns)
     int64_t start_ns = time_clamp(sqlite3_value_int64(columns[2]));
     int64_t end_ns = time_clamp(start_ns + clamp(sqlite3_value_int64(columns[3]), 0, TIME_MAX));
 
-    for (enum activity activity = 0; process && activity < ACTIVITY_COUNT; activity++)
+    if (!process)
+        return true;
+    if (name == reader->tokenize_name)
+        return add_named_span(&reader->arrivals, reader, process, end_ns, columns[4]);
+    if (name == reader->names[ACTIVITY_DELIVER])
+        return add_named_span(&reader->finishes, reader, process, end_ns, columns[4]);
+    for (enum activity activity = 0; activity < ACTIVITY_COUNT; activity++)
         if (name == reader->names[activity])
             return spool_push(&process->spans[activity], (struct time_range){ start_ns, end_ns });
-    if (process && name == reader->tokenize_name)
-        return add_tokenized(reader, process, end_ns, (const char *)sqlite3_value_text(columns[4]));
     return true;
 }
 
@@ -116,10 +127,10 @@ static int scan_spans(struct span_reader *reader, struct error *error)
     const int64_t *names = reader->names;
     AUTO_FREE char *sql = text_format(
         "SELECT scan(?, name, thread, start_ns, duration_ns, attributes) FROM span_rows "
-        "WHERE name = %" PRId64 " OR +name = %" PRId64 " OR +name = %" PRId64
+        "WHERE name = %" PRId64 " OR +name = %" PRId64 " OR +name = %" PRId64 " OR +name = %" PRId64
         " OR +name = %" PRId64,
         names[ACTIVITY_DETOKENIZE], names[ACTIVITY_GC], names[ACTIVITY_COMPILE],
-        reader->tokenize_name);
+        names[ACTIVITY_DELIVER], reader->tokenize_name);
 
     return sql ? rows_scan(reader->deployment->session, sql, add_span, reader, error)
                : error_no_memory(error);
@@ -166,7 +177,7 @@ static int compare_events(const void *a, const void *b)
     const struct named_event *left = a, *right = b;
 
     return ORDER(left->name_hash, right->name_hash)
-               ?: ORDER(right->time_ns, left->time_ns) ?: ORDER(left->is_arrival, right->is_arrival);
+               ?: ORDER(right->time_ns, left->time_ns) ?: ORDER(left->is_request, right->is_request);
 }
 
 static int compare_requests(const void *a, const void *b)
@@ -174,22 +185,38 @@ static int compare_requests(const void *a, const void *b)
     return ORDER(((const struct handover *)a)->request, ((const struct handover *)b)->request);
 }
 
-/* Ids recur, so a request's span is the first with its id that follows its arrival. */
-static bool match_handovers(struct span_reader *reader)
-{
-    struct named_event span = { .time_ns = TIME_UNKNOWN };
+typedef bool match_taker(struct deployment *deployment, const struct named_event *request,
+                         const struct named_event *span);
 
-    if (!spool_sort(&reader->events, compare_events))
+static bool add_handover(struct deployment *deployment, const struct named_event *arrival,
+                         const struct named_event *span)
+{
+    return spool_push(&deployment->handovers,
+                      (struct handover){ arrival->row, span->time_ns, arrival->leg });
+}
+
+static bool add_delivery(struct deployment *deployment, const struct named_event *finish,
+                         const struct named_event *span)
+{
+    return spool_push(&deployment->processes.items[span->row].spans[ACTIVITY_DELIVER],
+                      (struct time_range){ finish->time_ns, span->time_ns });
+}
+
+/* Ids recur, so a request's span is the first with its id that follows it, and is no other's. */
+static bool match(struct deployment *deployment, named_events *events, match_taker *take)
+{
+    struct named_event before = { .is_request = true };
+
+    if (!spool_sort(events, compare_events))
         return false;
-    SPOOL_FOREACH (event, &reader->events)
-        if (!event->is_arrival)
-            span = *event;
-        else if (span.time_ns != TIME_UNKNOWN && span.name_hash == event->name_hash &&
-                 !spool_push(&reader->deployment->handovers,
-                             (struct handover){ event->request, span.time_ns, event->leg }))
+    SPOOL_FOREACH (event, events) {
+        if (event->is_request && !before.is_request && before.name_hash == event->name_hash &&
+            !take(deployment, event, &before))
             return false;
-    spool_clear(&reader->events);
-    return spool_sort(&reader->deployment->handovers, compare_requests);
+        before = *event;
+    }
+    spool_clear(events);
+    return true;
 }
 
 static bool sort_spans(struct deployment *deployment)
@@ -201,7 +228,7 @@ static bool sort_spans(struct deployment *deployment)
         if (!spool_sort(&process->turns, compare_turns))
             return false;
     }
-    return true;
+    return spool_sort(&deployment->handovers, compare_requests);
 }
 
 int spans_load(struct deployment *deployment, struct error *error)
@@ -213,16 +240,20 @@ int spans_load(struct deployment *deployment, struct error *error)
         r = deployment_read(deployment, "SELECT id, process FROM threads ORDER BY id", add_thread,
                             &reader, error);
     if (r >= 0 && reader.tokenize_name)
-        r = deployment_read(deployment, arrivals_sql, add_arrival, &reader, error);
-    if (reader.events.count == 0)
+        r = deployment_read(deployment, arrivals_sql, add_request, &reader.arrivals, error);
+    if (r >= 0 && reader.names[ACTIVITY_DELIVER])
+        r = deployment_read(deployment, finishes_sql, add_request, &reader.finishes, error);
+    if (reader.arrivals.count == 0)
         reader.tokenize_name = 0;
     if (r >= 0)
         r = scan_spans(&reader, error);
     if (r >= 0)
         r = rank_steps_visit(deployment->session, "true", add_turn, deployment, error);
-    if (r >= 0 && !(sort_spans(deployment) && match_handovers(&reader)))
+    if (r >= 0 && !(match(deployment, &reader.arrivals, add_handover) &&
+                    match(deployment, &reader.finishes, add_delivery) && sort_spans(deployment)))
         r = error_no_memory(error);
     vector_clear(&reader.threads);
-    spool_clear(&reader.events);
+    spool_clear(&reader.arrivals);
+    spool_clear(&reader.finishes);
     return r;
 }

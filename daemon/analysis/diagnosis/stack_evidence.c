@@ -218,7 +218,8 @@ void report_rank_functions(struct evaluation *evaluation, const struct engine_pr
             continue;
         walk_all(&walk, evaluation, *process);
         for (const struct step_sample *sample; (sample = sample_walk_next(&walk));)
-            if (!sample->is_idle && sample->step && sample->step->straggler == straggler)
+            if (!sample->is_idle && !sample_is_paused(sample) && sample->step &&
+                sample->step->straggler == straggler)
                 inquiry_add(&inquiry, sample, *process == straggler ? 1 : -1 / peers);
     }
     inquiry_blame(&inquiry, straggler);

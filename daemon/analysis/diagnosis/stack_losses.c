@@ -42,11 +42,11 @@ static void booking_clear(struct booking *booking)
     free(booking->conducts.items);
 }
 
-/* Whether nothing better tells what it lost. */
+/* Whether nothing better tells what it lost. Peers wait out one rank's pause like its lag. */
 static bool is_open(const struct step *step)
 {
     return step && step->batch && step->batch->pace.set_by == PACE_UNKNOWN &&
-           step->step_lost_ns[LOSS_STALL] == 0;
+           (double)step_stood_ns(step) <= LEAST_SHARE * (double)step_work_ns(step);
 }
 
 /*

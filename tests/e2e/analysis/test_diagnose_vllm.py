@@ -99,6 +99,7 @@ def test_a_delayed_rank(engine):
 
     sql = "SELECT count(*) FROM spans WHERE name = ?"
     assert engine[0].sql(sql, "tokenize") == [(4,)]
+    assert engine[0].sql(sql, "deliver")[0][0] > 0
     assert engine[0].sql(sql, "detokenize")[0][0] > 0
     slowest = engine[0].get("/sessions/latest/explain")["requests"][0]
     parts = {part["cause"]: part for part in slowest["parts"]}

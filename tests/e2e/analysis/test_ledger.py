@@ -143,6 +143,61 @@ def test_a_freeze_of_any_length_is_a_stall(daemon, serve, stall_ms):
     assert diagnose(daemon, to=start_s - 0.1)["findings"] == []
 
 
+def test_those_who_come_during_a_stall_pay_though_their_batch_is_made_within_it(daemon, serve):
+    healthy = serve(jitter_pct=0)
+    faulty = serve(jitter_pct=0, stall_step=150, stall_ms=3000)
+    alter(
+        daemon,
+        """UPDATE batch_rows SET start_ns = start_ns - 1000000 WHERE step = 151;
+           UPDATE request_rows SET scheduled_ns = scheduled_ns - 1000000
+           WHERE scheduled_ns = (SELECT end_ns FROM batch_rows WHERE step = 150)""",
+    )
+    finding = diagnose(daemon)["findings"][0]
+
+    assert finding["rule"] == "engine_stall"
+    assert finding["cost_ms"] == approx(added_ms(faulty, healthy), rel=0.25)
+
+
+def test_a_busy_api_server_costs_the_wait_in_its_sockets_too(daemon, serve):
+    healthy = serve(requests=600, output_tokens=4)
+    faulty = serve(requests=600, output_tokens=4, tokenize_us=180_000)
+    costs = [diagnose(daemon)["findings"][0]["cost_ms"]]
+    alter(  # as a server sees it that stamps an arrival only when it takes the request
+        daemon,
+        """UPDATE request_rows AS r SET arrived_ns = (
+               SELECT start_ns + duration_ns - 180000000 FROM span_rows
+               WHERE json_extract(attributes, '$.request') = r.name)""",
+    )
+    [finding] = diagnose(daemon)["findings"]
+
+    assert finding["rule"] == "frontend_bound" and "only the client sees" in finding["title"]
+    assert finding["evidence"]["mean_tokenize_ms"] == approx(180)
+    assert [*costs, finding["cost_ms"]] == approx([added_ms(faulty, healthy)] * 2, rel=0.25)
+
+
+@pytest.mark.parametrize(("lag_ms", "rules"), [(5, []), (600, ["frontend_bound"])])
+def test_last_tokens_that_reach_the_api_server_late(daemon, serve, lag_ms, rules):
+    serve()
+    alter(
+        daemon,
+        f"""INSERT INTO names VALUES (99, 'deliver');
+            INSERT INTO span_rows SELECT 1, 99, finished_ns + {lag_ms}000000, 0,
+                json_object('request', name) FROM request_rows""",
+    )
+    found = diagnose(daemon)["findings"]
+
+    assert [(f["rule"], f["cost_ms"]) for f in found] == [(r, approx(90 * lag_ms)) for r in rules]
+
+
+def test_an_overload_of_prompts_also_costs_the_decoding_that_they_crowd_out(daemon, serve):
+    load = {"input_tokens": 2000, "output_tokens": 8, "token_us": 100, "max_seqs": 64}
+    healthy, faulty = serve(**load, rate=1), serve(**load, rate=6)
+    finding = diagnose(daemon)["findings"][0]
+
+    assert finding["rule"] == "queue_saturated"
+    assert finding["cost_ms"] == approx(added_ms(faulty, healthy), rel=0.25)
+
+
 def test_the_pause_of_an_operator_window_is_owned_up_to(daemon, serve):
     serve(stall_step=150, stall_ms=6000)
     alter(

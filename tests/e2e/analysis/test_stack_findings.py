@@ -150,6 +150,39 @@ def test_a_slow_rank_is_named_with_what_its_peers_do_not_do(diagnose, where, doi
     assert found["slow_rank"]["cost_ms"] == approx(30 * STEPS, rel=0.02)
 
 
+def test_a_rank_that_collects_garbage_is_not_a_slow_rank_as_well(daemon):
+    script = Script()
+    for _ in range(10):
+        script.steps(10).steps(1, inside={1: [(IN_FORWARD.calls("collect"), 100)]})
+    with closing(sqlite3.connect(script.store(daemon, "made-up"))) as db, db:
+        db.execute("""INSERT INTO span_rows SELECT 4, 2, end_ns - 100e6, 100e6, NULL
+                      FROM batch_rows WHERE end_ns - start_ns > 100e6""")
+    [finding] = daemon.get("/sessions/made-up/findings")["findings"]
+
+    assert (finding["rule"], finding["cost_ms"]) == ("gc_pause", approx(1000, rel=0.01))
+
+
+@pytest.mark.parametrize("state", ["running", None], ids=["woken with the sampler", "unknown"])
+def test_a_wait_for_a_cpu_that_the_stacks_cannot_see_goes_by_the_counters(daemon, state):
+    """Three quarters of each step were a wait."""
+    script = Script(ranks=1).steps(STEPS, before={0: [(Doing(WORKER, state, False), 33)]})
+    script.doings[0] = [Doing(doing.stack, state, False) for doing in script.doings[0]]
+    metrics = {"busiest_wait_pct": 75, "cpu_pct": 25}
+    metrics |= {"throttled_periods_pct": 100, "throttled_time_pct": 75} if state else {}
+    with closing(sqlite3.connect(script.store(daemon, "made-up"))) as db, db:
+        for name, value in metrics.items():
+            sql = "INSERT INTO series (metric, pid) VALUES (?, 103)"
+            series = db.execute(sql, [f"process.{name}"]).lastrowid
+            rows = [(series, second * 10**9, value) for second in range(6)]
+            db.executemany(
+                "INSERT INTO sample_rows (series, time_ns, value) VALUES (?, ?, ?)", rows
+            )
+    finding = daemon.get("/sessions/made-up/findings")["findings"][0]
+
+    assert finding["rule"] == ("cpu_throttled" if state else "cpu_contention")
+    assert finding["cost_ms"] == approx(33 * STEPS, rel=0.05)
+
+
 def stalled(ranks=4, **parts):
     return Script(ranks).steps(30).steps(1, **parts).steps(30)
 

@@ -253,6 +253,10 @@ def test_every_rank_is_there_with_a_forward_for_each_batch(engine):
         assert engine.daemon.sql(forwards, pid) == [(batches[leaders[dp_rank]],)]
         assert engine.daemon.sql(steps, leaders[dp_rank], pid) == engine.daemon.sql(forwards, pid)
 
+    sql = "SELECT json_extract(attributes, '$.request') FROM spans WHERE name = 'deliver'"
+    delivered = set(engine.daemon.sql(sql)) & set(engine.daemon.sql("SELECT id FROM requests"))
+    assert delivered or engine.mode.fronts > 1  # some releases load no plug-in there
+
     facts = engine.facts("%")
     assert (facts["engine"], facts["engine_version"]) == ("sglang", engine.release)
     assert facts["setting.chunked_prefill_size"] == str(CHUNK)

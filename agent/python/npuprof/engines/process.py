@@ -173,3 +173,9 @@ def _forget_roles() -> None:
 
 
 os.register_at_fork(after_in_child=_forget_roles)
+
+
+def note_delivery(request_id: str) -> None:
+    """The API server has a request's last token, which may be long after the scheduler made it."""
+    now_ns = npuprof.now()
+    npuprof.span_record("deliver", now_ns, now_ns, {"request": request_id})

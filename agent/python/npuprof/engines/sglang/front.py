@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 import npuprof
 
-from .. import asgi, hooks
+from .. import asgi, hooks, process
 from ..hooks import Around, Hook, attributes
 from . import identity, profile, releases, requests
 from .releases import SEND_TOKENIZED, Layout
@@ -86,12 +87,14 @@ def _finish(request_id: str, reason: Any, output_tokens: int | None = None) -> N
 
 def _handle_output(manager: Any, recv_obj: Any, *args: Any, **kwargs: Any) -> None:
     """A scheduler on another node tells its own daemon, so ours would never hear of the end."""
-    is_remote = manager.server_args.nnodes > 1
-    if is_remote or _held:
-        counts = getattr(recv_obj, "completion_tokens", None)  # embeddings have none
-        for i, reason in enumerate(recv_obj.finished_reasons):
-            if reason is not None and (is_remote or recv_obj.rids[i] in _held):
-                _finish(recv_obj.rids[i], reason, counts[i] if counts else 0)
+    reasons = recv_obj.finished_reasons
+    counts = getattr(recv_obj, "completion_tokens", None)  # embeddings have none
+    for i in itertools.compress(itertools.count(), reasons):
+        request_id = recv_obj.rids[i]
+        if manager.server_args.nnodes > 1 or request_id in _held:
+            _finish(request_id, reasons[i], counts[i] if counts else 0)
+        elif not requests.is_probe(request_id):
+            process.note_delivery(request_id)
 
 
 def _handle_abort(manager: Any, recv_obj: Any, *args: Any, **kwargs: Any) -> None:

@@ -45,6 +45,7 @@ class V1Front:
         if self.has_remote_cores or (reason == "stop" and getattr(detokenizer, "stop", None)):
             tokens = len(detokenizer.output_token_ids) if detokenizer else None
             npuprof.request_finished(req_state.request_id, reason, output_tokens=tokens)
+        process.note_delivery(req_state.request_id)
 
     def abort_requests(self, *args: Any, **kwargs: Any) -> Around:
         aborted = yield
