@@ -17,11 +17,25 @@ static int64_t excess_ns(const struct step_estimate *due, double slowdown, int64
     return is_outlier ? work_ns - (int64_t)due->most_ns : part_of(work_ns, 1 - 1 / slowdown);
 }
 
-/* What the step would have taken without its prompts; without decodes too, what any step does. */
-static int64_t base_ns(struct step_cost *cost, struct step_shape shape)
+/*
+ * What any step takes: about as long as the smallest decode step. The law's fixed term is no guide,
+ * since under a steady load the steps cannot tell it from the others.
+ */
+static double least_decode_ns(const struct step_fit *fit, const struct replica *replica)
+{
+    double least_ns = INFINITY;
+
+    for (size_t i = 0; i < fit->count; i++)
+        if (step_only_decodes(&replica->steps.items[i]))
+            least_ns = fmin(least_ns, replica->steps.items[i].usual_ns);
+    return isfinite(least_ns) ? least_ns : 0;
+}
+
+/* What the step would have taken without its prompts. */
+static int64_t base_ns(struct step_cost *cost, struct step_shape shape, double fixed_ns)
 {
     shape.measures[STEP_PREFILL_TOKENS] = shape.measures[STEP_PREFILL_ATTENTION] = 0;
-    return (int64_t)fmin(step_cost_estimate(cost, &shape).ns, (double)TIME_MAX);
+    return (int64_t)fmin(fmax(step_cost_estimate(cost, &shape).ns, fixed_ns), (double)TIME_MAX);
 }
 
 bool baseline_measure(struct replica *replica)
@@ -37,9 +51,15 @@ bool baseline_measure(struct replica *replica)
 
         step->usual_ns = (float)fmin(due.ns, (double)TIME_MAX);
         step->excess_ns = (float)excess_ns(&due, step_fit_factor(&fit, i), step_work_ns(step));
+    }
+    replica->fixed_step_ns = least_decode_ns(&fit, replica);
+    for (size_t i = 0; i < fit.count; i++) {
+        struct step *step = &replica->steps.items[i];
+
         if (step->batch->prefill_tokens == 0)
             continue;
-        step->prompts_ns = (float)MAX(step_due_ns(step) - base_ns(fit.cost, fit.shapes[i]), 0);
+        step->prompts_ns = (float)MAX(
+            step_due_ns(step) - base_ns(fit.cost, fit.shapes[i], replica->fixed_step_ns), 0);
         prompts_ns += (double)step->prompts_ns;
         prompt_tokens += step->batch->prefill_tokens;
     }

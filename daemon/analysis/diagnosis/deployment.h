@@ -217,6 +217,8 @@ struct replica {
     int64_t busy_ns;
     double request_ms;       /* the time that all its requests took */
     double prefill_token_ns; /* what one more prompt token adds to a step; NAN if unknown */
+    double fixed_step_ns;    /* what a step takes whatever is in it; 0 if unknown */
+    bool are_launches_net;   /* its steps' `launch_ns` leave out the time that the kernels need */
     struct slowdowns slowdowns;
 
     /* For comparing replicas: see deployment_survey(). */
@@ -396,11 +398,15 @@ static inline int64_t step_due_ns(const struct step *step)
     return MAX(step_work_ns(step) - (int64_t)step->excess_ns, 0);
 }
 
-/* What its prompts took from the requests that were decoding, in it or beside it. */
+/*
+ * What its prompts took from the requests that were decoding, in it or beside it. The rest of a
+ * step that only prefills is theirs too, unless it is one more that the token budget added.
+ */
 static inline int64_t step_stalling_ns(const struct step *step)
 {
-    return step->batch && step->batch->decode_size == 0 ? step_due_ns(step)
-                                                        : (int64_t)step->prompts_ns;
+    return step->batch && step->batch->decode_size == 0 && step->hold != CAUSE_TOKEN_BUDGET
+               ? step_due_ns(step)
+               : (int64_t)step->prompts_ns;
 }
 
 /* A stall has one cause, so a claim that is too small for it leaves it alone. */

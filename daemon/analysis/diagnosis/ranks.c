@@ -282,6 +282,7 @@ static void note_launches(struct replica *replica)
 {
     int64_t graph_ns = least_graph_ns(replica);
 
+    replica->are_launches_net = graph_ns > 0;
     VECTOR_FOREACH (step, &replica->steps) {
         if (!step->batch || (double)step->step_lost_ns[LOSS_RANK] >=
                                 LAUNCH_SHARE * (double)step->batch->pace.device_ns)

@@ -100,12 +100,16 @@ static bool may_hide_launches(const struct replica *replica)
     return !has_ranks || launching_ns > 0.7 * own_ns;
 }
 
-/* The gaps were lost for sure. Of the launches, a faster host gains all but the kernels' time. */
+/*
+ * The gaps were lost for sure. Of the launches, a faster host gains all but the kernels' time.
+ * Where no graph shows that, it may be anything up to all of it, so the estimate is half.
+ */
 static const char *check_host_bound(struct evaluation *evaluation)
 {
     const struct replica *replica = evaluation->replica;
     double steps = (double)replica->steps.count - 1, busy_ns = (double)replica->busy_ns;
     double gap_ns = 0, launch_ns = 0, python_ns = 0;
+    double launch_share = replica->are_launches_net ? 1 : 0.5;
     struct pace_tally pace = { 0 };
 
     if (replica->has_drops || steps < 20)
@@ -115,7 +119,8 @@ static const char *check_host_bound(struct evaluation *evaluation)
         launch_ns += (double)step->launch_ns;
         python_ns += (double)step->python_ns;
         evaluation_lose(evaluation, step,
-                        (double)(step_lost_ns(step, LOSS_HOST) + step->launch_ns));
+                        (double)step_lost_ns(step, LOSS_HOST) +
+                            launch_share * (double)step->launch_ns);
         if (step->batch)
             pace_tally_add(&pace, &step->batch->pace);
     }

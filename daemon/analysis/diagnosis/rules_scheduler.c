@@ -26,17 +26,19 @@ static struct medians medians_during(struct evaluation *evaluation, const struct
 
 /* The steps whose batches left requests, or parts of prompts, out for the rule's cause. */
 struct holds {
-    double time_ms;
+    double time_ms, variable_ms; /* the latter is the work beyond what any step has */
     struct tally sizes, usage;
 };
 
-static struct holds sum_holds(const struct evaluation *evaluation)
+static struct holds sum_holds(const struct evaluation *evaluation, enum cause cause)
 {
     struct holds holds = { 0 };
 
     VECTOR_FOREACH (step, &evaluation->replica->steps)
-        if (step->batch && step->hold == evaluation->rule->cause) {
+        if (step->batch && step->hold == cause) {
             holds.time_ms += ms((double)step_ns(step));
+            holds.variable_ms +=
+                ms(fmax((double)step_due_ns(step) - evaluation->replica->fixed_step_ns, 0));
             tally_add(&holds.sizes, (double)batch_size(step->batch));
             tally_add(&holds.usage, step->batch->kv_usage);
         }
@@ -61,7 +63,7 @@ static const char *check_queue(struct evaluation *evaluation)
         return CHECKED;
 
     struct medians medians = medians_during(evaluation, &cost);
-    struct holds holds = sum_holds(evaluation);
+    struct holds holds = sum_holds(evaluation, CAUSE_QUEUED);
     cost.running_ms += crowding_ms(evaluation);
     report(
         evaluation, SEVERITY_WARNING, cost,
@@ -104,17 +106,27 @@ static const char *check_burst(struct evaluation *evaluation)
     return CHECKED;
 }
 
+/* Where prefill has steps of its own, decoding stands still for each that the budget adds. */
+static struct cost cost_of_added_steps(struct evaluation *evaluation)
+{
+    VECTOR_FOREACH (step, &evaluation->replica->steps)
+        if (step->batch && step->batch->decode_size == 0 && step->hold == CAUSE_TOKEN_BUDGET)
+            evaluation_lose(evaluation, step, (double)(step_due_ns(step) - step_stalling_ns(step)));
+    return evaluation_cost(evaluation, PAID_IN_DECODE);
+}
+
 static const char *check_budget(struct evaluation *evaluation)
 {
     struct limit budget = replica_limit(evaluation->replica, token_budgets);
-    struct cost cost = evaluation_entry(evaluation);
+    struct cost waits = evaluation_entry(evaluation), cost = waits;
 
+    cost_merge(&cost, cost_of_added_steps(evaluation));
     if (!budget.setting && cost.requests == 0)
         return "the engine stated no token budget";
     if (!evaluation_is_large(evaluation, &cost))
         return CHECKED;
 
-    double steps = (double)sum_holds(evaluation).sizes.count;
+    double steps = (double)sum_holds(evaluation, CAUSE_TOKEN_BUDGET).sizes.count;
     const struct evidence *evidence = EVIDENCE(
         { "setting", .json = json_pack("s?", budget.setting ? budget.setting->name : NULL) },
         { "budget_tokens", budget.value }, { "full_steps", steps },
@@ -123,19 +135,29 @@ static const char *check_budget(struct evaluation *evaluation)
         report(evaluation, SEVERITY_WARNING, cost, evidence,
                "%.0f steps were full at %s %.0f, which added a mean of %.0f ms to the TTFT of %ld "
                "requests.",
-               steps, budget.setting->flag, budget.value, cost_mean_ms(&cost), (long)cost.requests);
+               steps, budget.setting->flag, budget.value, cost_mean_ms(&waits),
+               (long)waits.requests);
     else
         report(evaluation, SEVERITY_WARNING, cost, evidence,
                "%.0f steps had no room for more tokens, which added a mean of %.0f ms to the TTFT "
                "of %ld requests.",
-               steps, cost_mean_ms(&cost), (long)cost.requests);
+               steps, cost_mean_ms(&waits), (long)waits.requests);
     return CHECKED;
+}
+
+/* With more cache they would have run beside the others, and shared only the steps' fixed part. */
+static struct cost net_of_larger_batches(struct cost cost, const struct holds *holds)
+{
+    double saved = 1 - fmax(ratio(holds->variable_ms, holds->time_ms), 0);
+
+    cost.queue_ms *= saved;
+    return cost;
 }
 
 static const char *check_kv_full(struct evaluation *evaluation)
 {
-    struct cost cost = evaluation_entry(evaluation);
-    struct holds holds = sum_holds(evaluation);
+    struct holds holds = sum_holds(evaluation, CAUSE_KV_FULL);
+    struct cost cost = net_of_larger_batches(evaluation_entry(evaluation), &holds);
     bool has_usage = cost.requests > 0;
 
     VECTOR_FOREACH (step, &evaluation->replica->steps)
@@ -174,8 +196,11 @@ static const char *check_preemption(struct evaluation *evaluation)
         return CHECKED;
 
     double requests = evaluation->stretch->entries.requests;
+    struct holds holds = sum_holds(evaluation, CAUSE_KV_FULL);
+
     cost.requests = (int64_t)preempted;
-    cost_merge(&cost, evaluation->stretch->entries.of[CAUSE_KV_FULL]);
+    cost_merge(&cost,
+               net_of_larger_batches(evaluation->stretch->entries.of[CAUSE_KV_FULL], &holds));
     report(evaluation,
            preempted >= CRITICAL_SHARE * requests ? SEVERITY_CRITICAL : SEVERITY_WARNING, cost,
            EVIDENCE({ "preempted_requests", preempted },
