@@ -4,6 +4,7 @@
 
 #include "base/histogram.h"
 #include "base/text.h"
+#include "cli/views/language.h"
 #include "cli/views/terminal.h"
 #include "cli/views/view.h"
 #include "session/cause.h"
@@ -26,7 +27,7 @@ static void cell_unless_zero(const json_t *value, char cell[static CELL_SIZE])
 /* The largest part of TTFT, which a ledger lists first. */
 static void cell_first_cause(const json_t *entries, char cell[static CELL_SIZE])
 {
-    snprintf(cell, CELL_SIZE, "%s", json_text_at(json_array_get(entries, 0), "cause"));
+    snprintf(cell, CELL_SIZE, "%s", PHRASE(json_text_at(json_array_get(entries, 0), "cause")));
 }
 
 static void print_figures(const char *title, const json_t *rows)
@@ -71,8 +72,8 @@ static void print_intervals(const json_t *history)
 
     json_array_foreach (json_at(history, "intervals"), i, interval)
         add_row(rows, CELL(interval, "start", cell_minute), interval);
-    add_row(rows, "in all", json_at(history, "total"));
-    add_row(rows, has_baseline(history) ? "baseline" : "usual", json_at(history, "usual"));
+    add_row(rows, PHRASE("in all"), json_at(history, "total"));
+    add_row(rows, PHRASE(has_baseline(history) ? "baseline" : "usual"), json_at(history, "usual"));
     print_figures("START", rows);
 }
 
@@ -171,7 +172,7 @@ static void cell_repeats(const json_t *count, char cell[static CELL_SIZE])
 static void cell_kind(const json_t *event, char cell[static CELL_SIZE])
 {
     snprintf(cell, CELL_SIZE, "%s",
-             json_text_at(event, json_at(event, "trigger") ? "trigger" : "kind"));
+             PHRASE(json_text_at(event, json_at(event, "trigger") ? "trigger" : "kind")));
 }
 
 static void print_events(const json_t *events)
@@ -329,7 +330,7 @@ void history_print_nodes(const json_t *fleet)
     }
     print_range(json_at(json_array_get(answered, 0), "history"));
     if (json_array_size(rows) > 0) {
-        add_row(rows, "in all", json_at(fleet, "total"));
+        add_row(rows, PHRASE("in all"), json_at(fleet, "total"));
         putchar('\n');
         print_figures("NODE", rows);
     }
