@@ -1,10 +1,12 @@
 """The webhook: what it sends, when it tries again, and that its URL stays a secret."""
 
 import base64
+import contextlib
 import datetime
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -34,6 +36,13 @@ def outcome(daemon):
         return found["sent"] + found["failed"] and found
 
     return wait_until(tally, "the webhook's outcome")
+
+
+def helpers_of(daemon):
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):  # any other may end meanwhile
+            if f"(npuprof-webhook) S {daemon.process.pid} " in (process / "stat").read_text():
+                yield process
 
 
 def with_secrets(url):
@@ -118,11 +127,11 @@ def test_the_daemon_goes_on_while_the_receiver_is_silent_and_no_process_shows_th
         wait_until(lambda: receiver.posts)
         daemon.start()
         daemon.stop()
-        listing = ["ps", "eww", "-o", "args", "--ppid", str(daemon.process.pid)]
-        children = subprocess.run(listing, capture_output=True, text=True, check=True).stdout
+        [helper] = wait_until(lambda: list(helpers_of(daemon)))
+        shown = (helper / "cmdline").read_bytes() + (helper / "environ").read_bytes()
 
         assert daemon.get("/recorder")["webhook"] == {"sent": 0, "failed": 0, "problem": None}
-    assert "npuprof-webhook" in children and SECRET not in children
+    assert SECRET.encode() not in shown
 
 
 def test_an_alert_goes_out_though_no_session_could_be_saved(fire):
