@@ -138,6 +138,16 @@ START_TEST(a_stall_is_saved_once_and_the_next_when_it_is_twice_as_long)
 }
 END_TEST
 
+START_TEST(a_death_fires_though_a_stall_has_written_its_requests_off)
+{
+    begin();
+    stall(6);
+    tracker_note_departure(&process, now_ns);
+    ck_assert_uint_eq(saves, 2);
+    tracker_remove(&process);
+}
+END_TEST
+
 static bool admits(const char *name, double severity)
 {
     return rests_admit(&rests, &(struct firing){ TRIGGER_SLOW_STEP, now_ns, severity, name },
@@ -165,4 +175,5 @@ SUITE("triggers", a_longer_prompt_may_take_longer_in_proportion,
       a_lasting_change_fires_for_half_an_hour_and_is_then_the_measure,
       requests_that_fail_at_once_do_not_make_the_others_look_slow,
       a_stall_is_saved_once_and_the_next_when_it_is_twice_as_long,
+      a_death_fires_though_a_stall_has_written_its_requests_off,
       each_instance_rests_by_itself_and_any_number_stay_bounded)

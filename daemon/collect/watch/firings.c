@@ -17,14 +17,14 @@ static struct folded_firing *place_for(folded_firings *firings, const struct fir
     return vector_push(firings, fresh) ? &firings->items[firings->count - 1] : NULL;
 }
 
-void firings_fold(folded_firings *firings, const struct firing *firing, bool is_saved)
+void firings_fold(folded_firings *firings, const struct firing *firing, bool is_due)
 {
     struct folded_firing *folded = place_for(firings, firing);
 
     if (!folded)
         return;
     folded->time_ns = MIN(folded->time_ns, firing->time_ns);
-    folded->is_saved |= is_saved;
+    folded->is_due |= is_due;
     if (folded->count++ && firing->severity <= folded->severity)
         return;
     folded->severity = firing->severity;

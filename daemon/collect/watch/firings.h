@@ -11,10 +11,10 @@ struct folded_firing {
     int64_t time_ns; /* the earliest */
     double severity; /* the worst one's, as is the message */
     char message[FIRING_MESSAGE_SIZE];
-    bool is_saved; /* any of them */
+    bool is_due; /* any of them called for a session */
 };
 
 typedef VECTOR(struct folded_firing) folded_firings;
 
 /* There are at most so many as triggers times models. Without memory, the firing is left out. */
-void firings_fold(folded_firings *firings, const struct firing *firing, bool is_saved);
+void firings_fold(folded_firings *firings, const struct firing *firing, bool is_due);

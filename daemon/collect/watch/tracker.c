@@ -24,6 +24,7 @@ struct tracked_instance {
     struct stall {
         int64_t progress_ns;       /* the last before it */
         int64_t began_ns, next_ns; /* 0 if there is none; when it is told again */
+        unsigned waiting;          /* and written off */
     } stall;
     struct watched_instance watched;
     struct traffic traffic;
@@ -598,10 +599,11 @@ static void find_stall(struct tracker *tracker, struct tracked_instance *instanc
     int64_t began_ns = stall->began_ns ?: now_ns - patience_ns;
     unsigned waiting =
         write_off_waiting(tracker->requests, instance, now_ns - patience_ns, began_ns, &reporter);
-    *stall = (struct stall){ instance->progress_ns };
-    if (!reporter)
+    if (!reporter) {
+        *stall = (struct stall){ instance->progress_ns };
         return;
-    *stall = (struct stall){ instance->progress_ns, began_ns, now_ns + (now_ns - began_ns) };
+    }
+    *stall = (struct stall){ instance->progress_ns, began_ns, 2 * now_ns - began_ns, waiting };
     watch_stall(&tracker->watch, &instance->watched, reporter->label, began_ns, now_ns, waiting);
 }
 
@@ -616,11 +618,17 @@ void tracker_look_for_trouble(struct tracker *tracker, int64_t now_ns)
     }
 }
 
+/* Many a hang ends with a death. */
 void tracker_note_departure(struct tracked_process *process, int64_t now_ns)
 {
-    if (process->instance)
-        watch_departure(&process->tracker->watch, &process->instance->watched, process->label,
-                        now_ns);
+    const struct tracked_instance *instance = process->instance;
+
+    if (!instance)
+        return;
+
+    bool is_stalled = instance->stall.progress_ns == instance->progress_ns;
+    watch_departure(&process->tracker->watch, &instance->watched, process->label, now_ns,
+                    instance->watched.in_flight + (is_stalled ? instance->stall.waiting : 0));
 }
 
 json_t *tracker_describe(const struct tracked_process *process, int64_t now_ns)

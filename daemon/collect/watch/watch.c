@@ -225,12 +225,12 @@ void watch_stall(struct watch *watch, const struct watched_instance *instance, c
 }
 
 void watch_departure(struct watch *watch, const struct watched_instance *instance,
-                     const char *label, int64_t now_ns)
+                     const char *label, int64_t now_ns, unsigned in_flight)
 {
-    if (instance->in_flight)
+    if (in_flight)
         fire(watch,
-             (struct firing){ TRIGGER_DEAD_WORKER, now_ns, instance->in_flight, instance->name },
-             "%s went away with requests in flight (%u)", label, instance->in_flight);
+             (struct firing){ TRIGGER_DEAD_WORKER, now_ns, in_flight, instance->name },
+             "%s went away with requests in flight (%u)", label, in_flight);
 }
 
 static void see_throttling(struct watch *watch, const struct sample *sample)

@@ -84,6 +84,6 @@ int64_t watch_patience_ns(const struct watch *watch, int64_t expected_step_ns);
 void watch_stall(struct watch *watch, const struct watched_instance *instance, const char *label,
                  int64_t began_ns, int64_t now_ns, unsigned waiting);
 void watch_departure(struct watch *watch, const struct watched_instance *instance,
-                     const char *label, int64_t now_ns);
+                     const char *label, int64_t now_ns, unsigned in_flight);
 
 void watch_samples(struct watch *watch, const struct sample *samples, size_t count);

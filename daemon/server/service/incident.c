@@ -16,7 +16,7 @@ struct incident {
     struct waiter saving;
     struct question diagnosis;
     struct service *service;
-    folded_firings causes; /* here `is_saved` says that one called for the session */
+    folded_firings causes;
     struct alarm *patience;
     bool is_announced;
     char session[SESSION_ID_SIZE]; /* empty if there is none */
@@ -75,7 +75,7 @@ static void announce(void *context)
             .is_simulated = params_flag(driver, "simulated", false),
         };
 
-        if (cause->is_saved)
+        if (cause->is_due)
             json_array_append_new(alerts, alert_describe(&alert));
     }
     webhook_send(service->webhook, &service->policy.webhook,
