@@ -70,6 +70,31 @@ START_TEST(a_spike_is_dated_and_a_worse_one_just_after_it_is_saved_too)
 }
 END_TEST
 
+/* Fifty steps a second for 32 requests, and every so many steps one request's gap is 1 s. */
+static void decode(int seconds, int every)
+{
+    instance.in_flight = 32;
+    for (int step = 1; step <= 50 * seconds; step++) {
+        now_ns += 20 * NS_PER_MS;
+        for (int i = 0; i < 32; i++)
+            watch_wait(&tracker.watch, &instance, "", LATENCY_ITL,
+                       (struct wait){ now_ns, i || step % every ? 20 * NS_PER_MS : NS_PER_S });
+    }
+}
+
+START_TEST(one_long_gap_among_thousands_fires_unless_each_second_has_one)
+{
+    begin();
+    decode(70, 50 * 60);
+    ck_assert_uint_eq(firings, 1);
+    ck_assert_int_eq(dated_ns, START_NS + 59 * NS_PER_S);
+
+    begin();
+    decode(300, 50);
+    ck_assert_uint_eq(firings, 0);
+}
+END_TEST
+
 START_TEST(a_lasting_change_fires_for_half_an_hour_and_is_then_the_measure)
 {
     begin();
@@ -172,6 +197,7 @@ END_TEST
 
 SUITE("triggers", a_longer_prompt_may_take_longer_in_proportion,
       a_spike_is_dated_and_a_worse_one_just_after_it_is_saved_too,
+      one_long_gap_among_thousands_fires_unless_each_second_has_one,
       a_lasting_change_fires_for_half_an_hour_and_is_then_the_measure,
       requests_that_fail_at_once_do_not_make_the_others_look_slow,
       a_stall_is_saved_once_and_the_next_when_it_is_twice_as_long,

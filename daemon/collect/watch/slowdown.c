@@ -9,9 +9,9 @@
 #define RENEWAL_NS (120 * NS_PER_S)
 #define FIT_STEPS_MAX 128
 
-/* With the ceiling, one stall is too little, however long: it takes six seconds. */
+/* One stall is too little, however long: it takes six seconds. */
 static const struct cusum_rule rule = {
-    .slack = 1.2, .margin_ns = NS_PER_MS, .ceiling = 2, .min_threshold = 3, .max_threshold = 15
+    .slack = 1.2, .margin_ns = NS_PER_MS, .ignores_spikes = true, .min_threshold = 3, .max_threshold = 15
 };
 
 /* An engine that has become faster is followed at once, or it could fall back unseen. */

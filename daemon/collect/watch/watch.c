@@ -21,12 +21,10 @@ const char *const trigger_names[TRIGGER_COUNT] = {
 static const struct cusum_rule latency_rules[] = {
     [TRIGGER_TTFT] = { .slack = 2,
                        .margin_ns = 25 * NS_PER_MS,
-                       .ceiling = INFINITY,
                        .min_threshold = 2.5,
                        .max_threshold = 50 },
     [TRIGGER_ITL] = { .slack = 1.5,
                       .margin_ns = 2 * NS_PER_MS,
-                      .ceiling = INFINITY,
                       .min_threshold = 2.5,
                       .max_threshold = 50 },
 };
@@ -90,9 +88,9 @@ static void judge_latency(struct watch *watch, struct watched_instance *instance
         return;
     fire(watch, firing_of(trigger, instance, &excess),
          trigger == TRIGGER_TTFT
-             ? "requests waited a mean of %.0f ms for their first tokens where %.0f ms is usual at "
+             ? "requests waited %.0f ms for their first tokens where %.0f ms is usual at "
                "this load in %s"
-             : "requests waited a mean of %.0f ms between tokens where %.0f ms is usual at this "
+             : "requests waited %.0f ms between tokens where %.0f ms is usual at this "
                "load in %s",
          excess.sum_ns / excess.count / NS_PER_MS, excess.usual_ns / excess.count / NS_PER_MS,
          latency->label);
