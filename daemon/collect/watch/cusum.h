@@ -4,9 +4,9 @@
  * Durations are gathered by the second, since those of one moment have one cause. Each second adds
  * the logarithm of how many times too long they were, less a slack, to a sum that never falls
  * below 0: Page's CUSUM. So a spike and a mild, lasting shift both reach the threshold, and the
- * last time at 0 is when the trouble began. A second is judged by its mean, or by its worst duration
- * if that stands out more from the worst of other seconds. The threshold keeps above what the sum has lately
- * reached by chance, so a bursty service needs more evidence than a steady one.
+ * last time at 0 is when the trouble began. A second is judged by its mean, or by its worst
+ * duration if that stands out more from the worst of other seconds. The threshold keeps above what
+ * the sum has lately reached by chance, so a bursty service needs more evidence than a steady one.
  */
 #pragma once
 
@@ -14,8 +14,8 @@
 #include <stdint.h>
 
 struct cusum_rule {
-    double slack;     /* up to so many times the usual is no evidence */
-    double margin_ns; /* nor is this much more */
+    double slack;        /* up to so many times the usual is no evidence */
+    double margin_ns;    /* nor is this much more */
     bool ignores_spikes; /* only means count, and none as more than twice the usual */
     double min_threshold, max_threshold;
 };
@@ -36,7 +36,7 @@ struct cusum {
     struct excess second, worst; /* the latter is one of the former */
     struct excess untold;        /* with one duration for each second */
     double usual_worst;          /* the mean logarithm of how many times too long that is */
-    int64_t opened_ns; /* that second, or 0 */
+    int64_t opened_ns;           /* that second, or 0 */
     int64_t judged_ns, first_alarm_ns, last_alarm_ns;
     double told_times;  /* how many times too long they were at the last alarm */
     unsigned seconds;   /* that were judged */

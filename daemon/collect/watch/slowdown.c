@@ -10,9 +10,11 @@
 #define FIT_STEPS_MAX 128
 
 /* One stall is too little, however long: it takes six seconds. */
-static const struct cusum_rule rule = {
-    .slack = 1.2, .margin_ns = NS_PER_MS, .ignores_spikes = true, .min_threshold = 3, .max_threshold = 15
-};
+static const struct cusum_rule rule = { .slack = 1.2,
+                                        .margin_ns = NS_PER_MS,
+                                        .ignores_spikes = true,
+                                        .min_threshold = 3,
+                                        .max_threshold = 15 };
 
 /* An engine that has become faster is followed at once, or it could fall back unseen. */
 static void learn(struct slowdown *slowdown, bool is_faster)

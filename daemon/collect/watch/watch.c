@@ -226,8 +226,7 @@ void watch_departure(struct watch *watch, const struct watched_instance *instanc
                      const char *label, int64_t now_ns, unsigned in_flight)
 {
     if (in_flight)
-        fire(watch,
-             (struct firing){ TRIGGER_DEAD_WORKER, now_ns, in_flight, instance->name },
+        fire(watch, (struct firing){ TRIGGER_DEAD_WORKER, now_ns, in_flight, instance->name },
              "%s went away with requests in flight (%u)", label, in_flight);
 }
 
