@@ -28,6 +28,10 @@ def test_every_firing_is_counted_and_a_clearly_worse_one_is_saved(node):
         sessions = triggered(daemon, saves)
 
     assert [s["labels"]["ttft"].split()[3] for s in sessions] == ["6100", "3000"]
+    events = daemon.get("/history", **{"from": "1h"})["events"]
+    entered = [event for event in events if event["kind"] == "trigger"]
+    assert sum(event["count"] for event in entered) == 5
+    assert sum(event["saved"] for event in entered) == 2
     assert Scrape(daemon)("npuprof_trigger_firings_total", trigger="ttft") == 5
     assert Scrape(daemon)("npuprof_trigger_saves_total", trigger="ttft") == 2
     assert ["ttft", "yes", "5", "2"] in map(str.split, daemon.cli("recorder").stdout.splitlines())
