@@ -10,7 +10,7 @@
 #define MIDNIGHT_S INT64_C(1767225600) /* 2026-01-01T00:00:00Z */
 #define START_S (MIDNIGHT_S + 1)       /* by when the minute before has settled */
 
-static char folder[] = "/tmp/npuprof-history-XXXXXX", path[64];
+static char folder[64], path[96];
 static uint64_t seed = 1;
 
 static void remove_folder(void)
@@ -24,6 +24,9 @@ static void remove_folder(void)
 
 static struct history_rig *begin(int64_t max_bytes)
 {
+    /* Each save waits for its disk, and there are hundreds. */
+    snprintf(folder, sizeof(folder), "%s/npuprof-history-XXXXXX",
+             access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp");
     ck_assert_ptr_nonnull(mkdtemp(folder));
     snprintf(path, sizeof(path), "%s/" HISTORY_FILE_NAME, folder);
     atexit(remove_folder);
