@@ -60,7 +60,6 @@ static double number_of(const json_t *settings, const char *name)
 static const struct scheduler_model *model_of(const json_t *settings)
 {
     const char *class = params_text(settings, "scheduler_cls", "");
-    bool may_prefill_first = strstr(class, ".AscendScheduler") || text_after(class, "vllm.core.");
 
     if (json_object_get(settings, "max_prefill_tokens"))
         return &model_sglang;
@@ -68,9 +67,11 @@ static const struct scheduler_model *model_of(const json_t *settings)
         return &model_mindie;
     if (!json_object_get(settings, "max_num_seqs"))
         return NULL;
-    return may_prefill_first && !number_of(settings, "enable_chunked_prefill")
-               ? &model_vllm_prefill_first
-               : &model_vllm;
+    if (number_of(settings, "enable_chunked_prefill"))
+        return &model_vllm;
+    if (strstr(class, ".AscendScheduler"))
+        return &model_vllm_ascend;
+    return text_after(class, "vllm.core.") ? &model_vllm_prefill_first : &model_vllm;
 }
 
 static int by_size(const void *a, const void *b)

@@ -43,11 +43,12 @@ struct scheduler_model {
     bool has_flags;                /* settings are given on a command line */
     bool takes_turns;              /* requests go round its replicas, not to the least busy */
     bool is_vllm;
-    double watermark; /* where it is no setting */
+    double watermark;          /* where it is no setting */
+    bool looks_past_watermark; /* a request that would cross it does not hold up those behind */
 };
 
-extern const struct scheduler_model model_vllm, model_vllm_prefill_first, model_mindie,
-    model_sglang;
+extern const struct scheduler_model model_vllm, model_vllm_prefill_first, model_vllm_ascend,
+    model_mindie, model_sglang;
 
 struct engine {
     const struct scheduler_model *model;
@@ -58,10 +59,11 @@ struct engine {
     double card_blocks, most_blocks; /* see room.h */
 
     /* These are learnt from the steps, since no setting tells them. */
-    bool overlaps;          /* the next step is scheduled while one runs */
-    bool overshoots;        /* and may then hold a request whose last token is on its way */
-    bool shares_prefixes;   /* a cached prefix takes no blocks of its own */
-    bool frees_places_late; /* not at each step: SGLang 0.5, against 1.0 */
+    bool overlaps;        /* the next step is scheduled while one runs */
+    bool overshoots;      /* and may then hold a request whose last token is on its way */
+    bool shares_prefixes; /* a cached prefix takes no blocks of its own */
+    bool is_early_sglang; /* 0.5, whose ways differ from those of 1.0 */
+    bool trusts_lengths;  /* as SGLang 1.0 does where requests have ignore_eos */
     double drafted_share, acceptance; /* of decodes; and of a draft token, given those before it */
 };
 

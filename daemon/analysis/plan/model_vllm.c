@@ -48,15 +48,19 @@ static bool has_blocks(const struct scheduler *scheduler, const struct sequence 
     const struct engine *engine = scheduler->engine;
     double kept_free = scheduler->running.count ? engine->knobs[KNOB_WATERMARK] : 0;
     int32_t reserved = engine->knobs[KNOB_RESERVES_PROMPT] ? sequence_backlog(sequence) : tokens;
+    double kept_blocks = engine->model->looks_past_watermark
+                             ? kept_free * engine_limit(engine, KNOB_KV_BLOCKS)
+                             : floor(kept_free * engine_blocks(engine));
 
     return scheduler_blocks_for(scheduler, sequence, reserved) <=
-           scheduler->free_blocks - floor(kept_free * engine_blocks(engine));
+           scheduler->free_blocks - kept_blocks;
 }
 
 static enum hold admit(struct scheduler *scheduler, struct planned_step *step, int32_t budget)
 {
     const struct engine *engine = scheduler->engine;
     struct sequence *next = TAILQ_FIRST(&scheduler->waiting), *sequence;
+    enum hold passed_for = HOLD_UNKNOWN;
     int passed_over = 0;
 
     while ((sequence = next) && passed_over < PASSED_OVER_MAX) {
@@ -69,16 +73,22 @@ static enum hold admit(struct scheduler *scheduler, struct planned_step *step, i
         scheduler_look_up(scheduler, sequence);
         int32_t tokens = MIN(sequence_backlog(sequence), engine_limit(engine, KNOB_CHUNK));
         if (tokens > budget && !engine->knobs[KNOB_CHUNKED_PREFILL] && step->members.count) {
+            passed_for = passed_for ?: HOLD_TOKENS;
             passed_over++;
             continue;
         }
         tokens = engine->knobs[KNOB_CHUNKED_PREFILL] ? MIN(tokens, budget) : tokens;
-        if (!has_blocks(scheduler, sequence, tokens))
+        if (has_blocks(scheduler, sequence, tokens)) {
+            scheduler_run(scheduler, step, sequence, tokens);
+            budget -= tokens;
+        } else if (engine->model->looks_past_watermark) {
+            passed_for = passed_for ?: HOLD_KV_BLOCKS;
+            passed_over++;
+        } else {
             return HOLD_KV_BLOCKS;
-        scheduler_run(scheduler, step, sequence, tokens);
-        budget -= tokens;
+        }
     }
-    return passed_over ? HOLD_TOKENS : HOLD_UNKNOWN;
+    return passed_for;
 }
 
 static void running_first(struct scheduler *scheduler, struct planned_step *step)
@@ -129,6 +139,17 @@ const struct scheduler_model model_vllm_prefill_first = {
     .has_flags = true,
     .is_vllm = true,
     .watermark = 0.01,
+};
+
+const struct scheduler_model model_vllm_ascend = {
+    "vllm-ascend's prefill-first scheduler",
+    prefill_first,
+    { VLLM_KNOBS },
+    "cudagraph_capture_sizes",
+    .has_flags = true,
+    .is_vllm = true,
+    .watermark = 0.01,
+    .looks_past_watermark = true,
 };
 
 const struct scheduler_model model_mindie = {

@@ -2,6 +2,7 @@
 
 #include "analysis/plan/scheduler.h"
 #include "analysis/roster.h"
+#include "base/text.h"
 
 #define TRANSIT_MAX_NS (2 * NS_PER_MS) /* any more was a wait for a step to end */
 #define CALIBRATION_STEPS 20000        /* of each scheduler */
@@ -81,6 +82,9 @@ int observed_read(struct observed *observed, struct session *session,
     struct intake_reader reader = { observed, workload, spool_open(&workload->requests), instance };
 
     observed->transit_ns = TRANSIT_MAX_NS;
+    observed->has_only_full_outputs = true;
+    VECTOR_FOREACH (reason, &workload->reasons)
+        observed->has_only_full_outputs &= !text_equal(*reason, "stop");
 
     int r = read_steps(observed, session, workload, instance, error)
                 ?: rows_read(session, "SELECT request, min(scheduler) FROM batch_runs GROUP BY 1",
@@ -199,15 +203,23 @@ static void count_steps(const struct observed *observed, struct engine *engine)
     }
 }
 
-/* One combination of the traits, by its bits. False if it has one that cannot apply. */
-static bool set_traits(struct engine *engine, unsigned bits)
+/*
+ * One combination of the traits, by its bits. False if it has one that cannot apply. Where the
+ * steps cannot tell, the lowest wins, so 0 is the likeliest.
+ */
+static bool set_traits(struct engine *engine, const struct observed *observed, unsigned bits)
 {
+    bool is_sglang = engine->model == &model_sglang;
+
     engine->overshoots = bits & 1;
     engine->shares_prefixes = bits & 2;
-    engine->frees_places_late = bits & 4;
+    engine->is_early_sglang = bits & 4;
+
+    bool may_trust = is_sglang && !engine->is_early_sglang && observed->has_only_full_outputs;
+    engine->trusts_lengths = may_trust && !(bits & 8);
     return (!engine->overshoots || engine->overlaps) &&
            (!engine->shares_prefixes || engine_caches_prefixes(engine)) &&
-           (!engine->frees_places_late || engine->model == &model_sglang);
+           (!engine->is_early_sglang || is_sglang) && (!(bits & 8) || may_trust);
 }
 
 double observed_calibrate(const struct observed *observed, struct engine *engine)
@@ -217,8 +229,8 @@ double observed_calibrate(const struct observed *observed, struct engine *engine
     count_steps(observed, engine);
 
     struct engine trial = *engine;
-    for (unsigned bits = 0; bits < 8; bits++) {
-        if (!set_traits(&trial, bits))
+    for (unsigned bits = 0; bits < 16; bits++) {
+        if (!set_traits(&trial, observed, bits))
             continue;
 
         struct agreement agreement = follow(observed, &trial);

@@ -57,7 +57,8 @@ struct scheduler {
     /* SGLang's */
     double new_token_ratio;
     bool has_mixed;
-    enum hold full_of; /* holds until a sequence leaves */
+    struct sequence *chunked; /* it runs, and its prompt is not done */
+    enum hold full_of;        /* holds until a sequence leaves */
 };
 
 void scheduler_init(struct scheduler *scheduler, const struct engine *engine,

@@ -463,8 +463,9 @@ def test_steps_as_strings(engine):
     assert "num_steps" in reply["error"]["message"]
 
 
-def test_the_planners_model_forms_the_same_batches(engine):
-    """More than the seats take at once, and no more than the cache holds.
+@pytest.mark.parametrize("ignore_eos", [True, False])
+def test_the_planners_model_forms_the_same_batches(engine, ignore_eos):
+    """More than the seats take at once, and more than a tight cache holds.
 
     Chance decides between which steps they arrive, and the model need not be exact for every order.
     """
@@ -472,7 +473,7 @@ def test_the_planners_model_forms_the_same_batches(engine):
     def plan():
         engine.capture(
             [
-                {"prompt": words(20 + 2 * n), "max_tokens": 20 + n, "ignore_eos": True}
+                {"prompt": words(50 + 6 * n), "max_tokens": 20 + n, "ignore_eos": ignore_eos}
                 for n in range(12)
             ]
         )
