@@ -386,7 +386,7 @@ int findings_build_from(const struct diagnosis_input *input, json_t **ret, struc
     if (!answer)
         return error_no_memory(error);
     r = gain_add_to_findings(json_object_get(answer, "findings"), diagnosis.deployment->session,
-                             input->workload, error);
+                             input->workload, input->is_awaited, error);
     *ret = r < 0 ? NULL : TAKE(answer);
     return r;
 }

@@ -23,6 +23,7 @@ struct diagnosis_input {
     const struct gauges *gauges;
     struct range scope;
     bool skips_rules; /* only the ledgers are then of use */
+    bool is_awaited;  /* a stop may be waiting for it */
 };
 
 int findings_build_from(const struct diagnosis_input *input, json_t **ret, struct error *error);

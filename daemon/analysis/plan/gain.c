@@ -6,7 +6,8 @@
 #include "base/json.h"
 #include "base/text.h"
 
-#define REQUESTS_MAX 20000 /* a stop should not wait for more to be replayed */
+#define REQUESTS_MAX 20000
+#define AWAITED_TOKENS_MAX 10000 /* to replay more would add over a tenth to a stop */
 #define DOUBLINGS 5
 #define WORTHWHILE 0.97 /* of the mean end-to-end time, for each further doubling */
 
@@ -174,8 +175,19 @@ static int add_gains(json_t *findings, struct session *session, const struct wor
     return r;
 }
 
+static bool is_affordable(const struct workload *workload, bool is_awaited)
+{
+    int64_t tokens = 0;
+
+    if (workload->requests.count > REQUESTS_MAX)
+        return false;
+    SPOOL_FOREACH (request, &workload->requests)
+        tokens += count_or_zero(request->output_tokens);
+    return !is_awaited || tokens <= AWAITED_TOKENS_MAX;
+}
+
 int gain_add_to_findings(json_t *findings, struct session *session, const struct workload *workload,
-                         struct error *error)
+                         bool is_awaited, struct error *error)
 {
     int r = 0;
 
@@ -185,8 +197,7 @@ int gain_add_to_findings(json_t *findings, struct session *session, const struct
 
         if (json_object_get(finding, "gain"))
             continue;
-        if (hold_of(finding) && scope.instance != SCOPE_ANY &&
-            workload->requests.count <= REQUESTS_MAX)
+        if (hold_of(finding) && scope.instance != SCOPE_ANY && is_affordable(workload, is_awaited))
             r = add_gains(findings, session, workload, scope, error);
         else if (json_object_set_new(finding, "gain", json_null()) < 0)
             r = error_no_memory(error);

@@ -3,6 +3,9 @@
 
 #include "analysis/workload.h"
 
-/* Sets each finding's "gain", to null where a plan cannot tell. */
+/*
+ * Sets each finding's "gain", to null where a plan cannot tell. An answer that a stop awaits gets
+ * them only for a small load.
+ */
 int gain_add_to_findings(json_t *findings, struct session *session, const struct workload *workload,
-                         struct error *error);
+                         bool is_awaited, struct error *error);

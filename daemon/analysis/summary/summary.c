@@ -273,10 +273,10 @@ static int compute(struct summary *summary, struct error *error)
     if (r < 0)
         return r;
     meters_finish(&summary->meters, summary->counters);
-    return findings_build_from(&(struct diagnosis_input){ summary->preparation, summary->workload,
-                                                          summary->gauges, summary->part,
-                                                          summary->max_findings == 0 },
-                               &summary->diagnosis, error);
+    return findings_build_from(
+        &(struct diagnosis_input){ summary->preparation, summary->workload, summary->gauges,
+                                   summary->part, summary->max_findings == 0, .is_awaited = true },
+        &summary->diagnosis, error);
 }
 
 static json_t *describe_energy(const struct summary *summary, size_t group,

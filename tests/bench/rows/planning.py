@@ -4,6 +4,7 @@ import contextlib
 import json
 import sqlite3
 import time
+from functools import partial
 
 import long_session
 from rig import output
@@ -12,6 +13,7 @@ from table import Figure, Line, verdict
 RATE = 200
 SETTINGS = {"max_num_seqs": 512, "max_num_batched_tokens": 8192}
 LIMITS = ("--ttft-limit=500ms", "--tpot-limit=50ms")
+CROWDED = "--virtual 1 --await-window 1 --max-seqs 8 --clients 32 --output-tokens 32 --ranks 1"
 
 
 def npuprof(rig):
@@ -33,7 +35,31 @@ def timed(rig, path, *options):
     return time.monotonic() - start
 
 
+def stop_s(rig, daemon, requests, has_gain):
+    daemon.start()
+    engine = rig.build / "tests/example-engine/example-engine"
+    output(engine, *CROWDED.split(), "--requests", requests, env=daemon.env)
+    start = time.monotonic()
+    summary = daemon.stop()
+    took_s = time.monotonic() - start
+    assert any(finding["gain"] for finding in summary["findings"]) == has_gain
+    return took_s
+
+
+def gain(rig):
+    """The largest load whose stop has gains, against one that is just too large for them."""
+    with rig.daemon() as daemon:
+        loads = {True: 305, False: 320}
+        stops = {has: partial(stop_s, rig, daemon, count, has) for has, count in loads.items()}
+        runs = rig.interleave(stops, rounds=21)
+    with_gain, without = (Figure([1000 * s for s in runs[has]], "ms") for has in loads)
+    holds = verdict(with_gain.median <= 1.1 * without.median)
+    what = "Stop with a finding's gain, at the largest load that has one"
+    return Line(what, "a tenth more", "", with_gain, "", holds, {"without": without})
+
+
 def plan(rig):
+    yield gain(rig)
     many = rig.pick(1_000_000, 40_000)
     large, small = make(rig, many), make(rig, 10_000)
     peak = long_session.peak_mib(npuprof(rig), "plan", large)
