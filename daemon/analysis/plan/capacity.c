@@ -4,6 +4,9 @@
 #include "analysis/plan/forecast.h"
 
 #define REQUESTS_MIN 2000 /* enough for a queue to settle, and for a p99 */
+/* The answer itself takes more, if they are short: a p99 of those few is a matter of luck. */
+#define THOROUGH_REQUESTS 8000
+#define THOROUGH_TOKENS 2000000
 #define REQUESTS_PER_PLACE 20
 #define REQUESTS_MAX 50000
 #define PRECISION 0.01
@@ -22,6 +25,7 @@ struct search {
     struct scenario scenario;
     struct luck luck;
     struct error *error;
+    int64_t least_requests;
 };
 
 struct capacity {
@@ -44,10 +48,13 @@ static int offer(struct search *search, double per_s, struct replayed *ret)
 {
     const struct engine *engine = &search->scenario.engine;
     int64_t places = (int64_t)MIN(engine_limit(engine, KNOB_SEQUENCES), 512) * engine->replicas;
+    int64_t requests = MAX(REQUESTS_PER_PLACE * places, search->least_requests);
 
-    search->scenario.offered =
-        (struct offered_load){ per_s, .requests = clamp(REQUESTS_PER_PLACE * places, REQUESTS_MIN,
-                                                        REQUESTS_MAX) };
+    search->scenario.offered = (struct offered_load){
+        per_s,
+        .requests = clamp(requests, REQUESTS_MIN, REQUESTS_MAX),
+        .redraws_gaps = search->luck.seed != 0,
+    };
     return replay(search->service, &search->scenario, search->luck, ret, search->error);
 }
 
@@ -113,28 +120,53 @@ static int add_curve(json_t *curve, struct search *search, double saturated_per_
     return 0;
 }
 
+static int64_t thorough_requests(const struct load *load)
+{
+    struct tally outputs = { 0 };
+
+    VECTOR_FOREACH (call, &load->sample)
+        tally_add(&outputs, call->output_tokens);
+    return (int64_t)fmin(THOROUGH_REQUESTS, THOROUGH_TOKENS / tally_mean(&outputs));
+}
+
+/* The capacities that other arrivals and other speeds would give. */
+static int find_spread(const struct search *usual, struct tally *per_s)
+{
+    static const double deviations[] = { LUCK_AT_EDGE, -LUCK_AT_EDGE, 0.8, -0.8, 0.25, -0.25 };
+    int r = 0;
+
+    for (size_t i = 0; r >= 0 && i < LENGTH(deviations); i++) {
+        struct search search = *usual;
+        struct capacity capacity;
+
+        search.luck = (struct luck){ deviations[i], deviations[i], i + 1 };
+        r = find_capacity(&search, &capacity);
+        tally_add(per_s, capacity.per_s);
+    }
+    return r;
+}
+
 int capacity_describe(const struct service *service, const struct engine *engine,
                       const struct objective *objective, json_t **ret,
                       struct replayed *ret_at_limit, struct error *error)
 {
     struct search search = { service, objective, { *engine }, .error = error };
-    struct search unlucky = search, lucky = search;
-    struct capacity usual = { 0 }, low = { 0 }, high = { 0 };
     json_auto_t *curve = json_array();
+    struct capacity usual = { 0 };
+    struct tally spread = { 0 };
+    int r = find_spread(&search, &spread);
 
-    unlucky.luck = (struct luck){ LUCK_AT_EDGE, LUCK_AT_EDGE, 1 };
-    lucky.luck = (struct luck){ -LUCK_AT_EDGE, -LUCK_AT_EDGE, 2 };
-
-    int r = find_capacity(&search, &usual) ?: find_capacity(&unlucky, &low) ?: find_capacity(&lucky, &high);
-    if (r < 0 || (r = add_curve(curve, &search, usual.saturated_per_s)) < 0)
+    search.least_requests = thorough_requests(&service->load);
+    r = r ?: find_capacity(&search, &usual) ?: add_curve(curve, &search, usual.saturated_per_s);
+    if (r != 0)
         return r;
 
     double replicas = ceil(ratio(objective->wanted_per_s * engine->replicas, usual.per_s));
     // clang-format off
     *ret = json_pack("{s:o, s:o, s:o, s:s, s:s?, s:o, s:o, s:s, s:O}",
         "requests_per_s", describe_number(usual.per_s),
-        "low", describe_number(fmin(low.per_s, usual.per_s)),
-        "high", describe_number(fmax(high.per_s, usual.per_s)),
+        "low", describe_number(fmin(spread.min, usual.per_s)),
+        "high", describe_number(fmax(spread.max, usual.per_s)),
         "bound_by", usual.limit ?: "throughput",
         "setting", binding_setting(engine, &usual.above),
         "headroom", describe_number(ratio(usual.per_s, objective->measured_per_s) - 1),

@@ -3,14 +3,14 @@
 #include <sys/param.h>
 
 bool clients_init(struct clients *clients, const struct load *load, struct offered_load offered,
-                  struct random *random)
+                  uint64_t seed)
 {
     bool is_recorded = !offered.requests;
 
     *clients = (struct clients){
         load,
         is_recorded ? (struct offered_load){ 0, load->clients, load->calls.count } : offered,
-        random,
+        { ~seed },
         is_recorded,
         spool_open(&load->calls),
         .sent_ns = TIME_UNKNOWN,
@@ -24,15 +24,23 @@ void clients_clear(struct clients *clients)
     free(clients->answers_ns);
 }
 
-/* As bursty as the recorded arrivals were, if those came at a rate; otherwise Poisson's. */
+/*
+ * The recorded gaps in their order, which a load tester with the same seed would send again.
+ * Further ones are drawn in runs, which keeps the bursts. Poisson's if the load did not come at a
+ * rate.
+ */
 static int64_t draw_gap_ns(struct clients *clients)
 {
     const struct load *load = clients->load;
-    size_t other = random_below(clients->random, load->sample.count);
-    double gaps = load->mean_gap_ns > 0
-                      ? (double)load->sample.items[other].pause_ns / load->mean_gap_ns
-                      : random_exponential(clients->random);
+    size_t count = load->sample.count;
+    bool draws = clients->offered.redraws_gaps || clients->made >= count;
 
+    if (draws && (!clients->made || random_share(&clients->random) * cbrt((double)count) < 1))
+        clients->gap_index = random_below(&clients->random, count);
+
+    const struct call *other = &load->sample.items[clients->gap_index++ % count];
+    double gaps = load->mean_gap_ns > 0 ? (double)other->pause_ns / load->mean_gap_ns
+                                        : random_exponential(&clients->random);
     return (int64_t)fmin(gaps * NS_PER_S / clients->offered.requests_per_s, 1e14);
 }
 
@@ -43,7 +51,10 @@ static struct call make_up(struct clients *clients)
     struct call call = load->sample.items[clients->made % load->sample.count];
 
     call.pause_ns = load->clients ? call.pause_ns : 0;
-    call.arrived_ns = clients->arrived_ns + (clients->offered.clients ? 0 : draw_gap_ns(clients));
+    call.arrived_ns = clients->arrived_ns +
+                      (clients->offered.clients ? load->opening_gap_ns : draw_gap_ns(clients));
+    if (clients->made < (size_t)clients->offered.clients)
+        call.frontend_ns = load->opening_frontend_ns;
     return call;
 }
 

@@ -7,10 +7,10 @@
 struct clients {
     const struct load *load;
     struct offered_load offered;
-    struct random *random;
-    bool is_recorded; /* it offers the load itself */
+    struct random random; /* its own, so that every rate gets the same luck */
+    bool is_recorded;     /* it offers the load itself */
     struct spool_cursor recorded;
-    size_t made;
+    size_t made, gap_index;
     int64_t arrived_ns, sent_ns; /* of the last that was made */
     struct call next;
     bool has_next;
@@ -20,7 +20,7 @@ struct clients {
 
 /* False without memory. */
 bool clients_init(struct clients *clients, const struct load *load, struct offered_load offered,
-                  struct random *random);
+                  uint64_t seed);
 void clients_clear(struct clients *clients);
 
 /* The next call, which is sent at `sent_ns`. NULL if none comes until another is answered. */

@@ -54,7 +54,7 @@ static json_t *pick_figure(const void *context, const char *path)
     const struct pick *pick = context;
     size_t count = json_array_size(pick->runs);
     const json_t *first = json_at(json_array_get(pick->runs, 0), path);
-    double values[RUNS], off = fabs(number_at(pick->errors, path));
+    double values[RUNS + 1], off = fabs(number_at(pick->errors, path));
     struct tally all = { 0 };
 
     if (!json_is_real(first))
@@ -104,16 +104,24 @@ int forecast_with_interval(const struct service *service, const struct scenario 
                            const json_t *errors, json_t **ret, struct replayed *ret_middle,
                            struct error *error)
 {
-    json_auto_t *runs = json_array();
+    json_auto_t *runs = json_array(), *figures = NULL;
+    struct scenario redrawn = *scenario;
     int r = 0;
 
+    redrawn.offered.redraws_gaps = true;
     for (int i = 0; r >= 0 && i < (needs_few_runs(service, scenario) ? 3 : RUNS); i++)
-        r = add_run(runs, service, scenario, deviations[i],
+        r = add_run(runs, service, &redrawn, deviations[i],
                     i ? &(struct replayed){ 0 } : ret_middle, error);
+
+    /* The figures are for the recorded arrivals at that rate, and the interval for any like them.
+     */
+    if (r >= 0 && scenario->offered.requests_per_s && service->load.mean_gap_ns > 0)
+        r = forecast_usual(service, scenario, &figures, error);
     if (r < 0)
         return r;
-
-    json_auto_t *figures = pick_figures(runs, NULL, 0);
+    figures = figures ?: pick_figures(runs, NULL, 0);
+    if (json_array_append_new(runs, json_copy(figures)) < 0)
+        return error_no_memory(error);
     if (json_object_set_new(figures, "interval",
                             json_pack("{s:f, s:o, s:o}", "confidence", FORECAST_CONFIDENCE, "low",
                                       pick_figures(runs, errors, -1), "high",

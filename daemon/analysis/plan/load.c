@@ -4,9 +4,7 @@
 
 #define TOKENS_MAX (1 << 22)
 #define STEADY_GAPS_MIN 30
-#define FIXED_CLIENTS_SCATTER                                           \
-    0.7 /* of the pauses after answers, over that of the arrivals' gaps \
-         */
+#define SAMPLE_RUN 100 /* calls are sampled in runs of so many, which keeps their bursts */
 
 typedef SPOOL(int64_t) times;
 
@@ -114,8 +112,9 @@ static double scatter_of_pauses(const struct load *load, size_t skipped)
 }
 
 /*
- * With N clients, the arrival after the first N follows the first answer, and so on. That is
- * believed if it foretells the arrivals better than a steady rate does.
+ * With N clients, the arrival after the first N follows the first answer, and so on. At a rate, the
+ * number in flight wanders by about its square root, and those pauses scatter by as many gaps.
+ * Clients are believed in if the pauses scatter far less.
  */
 static bool find_clients(struct load *load, const times *finishes)
 {
@@ -128,7 +127,7 @@ static bool find_clients(struct load *load, const times *finishes)
 
     bool is_fixed = load->calls.count >= 2 * (size_t)clients &&
                     scatter_of_pauses(&by_clients, clients) <
-                        FIXED_CLIENTS_SCATTER * scatter_of_pauses(&by_rate, clients);
+                        fmax(sqrt(clients), 2) / 3 * scatter_of_pauses(&by_rate, clients);
     struct load *chosen = is_fixed ? &by_clients : &by_rate;
     __auto_type unpaused = load->calls;
 
@@ -144,7 +143,7 @@ static bool take_sample(struct load *load, const struct throughput *part)
     struct tally gaps = { 0 };
 
     SPOOL_FOREACH (call, &load->calls)
-        if (index++ % stride == 0 && call->has_end) {
+        if (index++ / SAMPLE_RUN % stride == 0 && call->has_end) {
             if (!vector_push(&load->sample, *call))
                 return false;
             tally_add(&gaps, (double)call->pause_ns);
@@ -157,6 +156,29 @@ static bool take_sample(struct load *load, const struct throughput *part)
     return true;
 }
 
+/*
+ * A load test's clients begin at once, and meet in the front end. That is noted apart, and the
+ * sample's first calls get the times of later ones. A session without such an opening says only
+ * that the front end would take the clients in one by one.
+ */
+static void separate_opening(struct load *load)
+{
+    struct call *calls = load->sample.items;
+    size_t count = load->is_live ? 0 : MIN((size_t)load->clients, load->sample.count / 2);
+    struct tally gaps = { 0 }, opening = { 0 }, all = { 0 };
+
+    for (size_t i = 0; i < count; i++) {
+        tally_add(&gaps, i ? (double)calls[i].pause_ns : NAN);
+        tally_add(&opening, (double)calls[i].frontend_ns);
+        calls[i].pause_ns = calls[count + i].pause_ns;
+        calls[i].frontend_ns = calls[count + i].frontend_ns;
+    }
+    VECTOR_FOREACH (call, &load->sample)
+        tally_add(&all, (double)call->frontend_ns);
+    load->opening_gap_ns = (int64_t)fmax(tally_mean(count > 1 ? &gaps : &all), 0);
+    load->opening_frontend_ns = (int64_t)fmax(tally_mean(count > 1 ? &opening : &all), 0);
+}
+
 bool load_read(struct load *load, const struct workload *workload, const struct throughput *part)
 {
     AUTO_SPOOL times finishes = { 0 };
@@ -165,7 +187,10 @@ bool load_read(struct load *load, const struct workload *workload, const struct 
     load->from_ns = part->span.from_ns;
     if (!read_calls(load, &finishes, workload, part))
         return false;
-    return !load->calls.count || (find_clients(load, &finishes) && take_sample(load, part));
+    if (load->calls.count && !(find_clients(load, &finishes) && take_sample(load, part)))
+        return false;
+    separate_opening(load);
+    return true;
 }
 
 void load_clear(struct load *load)

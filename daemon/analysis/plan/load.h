@@ -24,6 +24,7 @@ struct load {
     double mean_gap_ns;         /* between the sample's arrivals; 0 unless they came steadily */
     bool is_live;               /* see throughput.h */
     int64_t from_ns;            /* when the work of live traffic begins to count */
+    int64_t opening_gap_ns, opening_frontend_ns; /* of clients that all begin at once */
     int32_t longest_prompt, longest_sequence;
 };
 
@@ -32,6 +33,7 @@ struct offered_load {
     double requests_per_s;
     int32_t clients;
     size_t requests;
+    bool redraws_gaps; /* a rate's arrivals are like the recorded ones, and not those very ones */
 };
 
 /* False for a request that never reached a step. */

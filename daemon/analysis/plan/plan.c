@@ -245,12 +245,10 @@ static int weigh_unseen(struct planner *planner, const struct replayed *run)
         return 0;
     return answer(planner, "to_narrow",
                   json_sprintf("%.0f %% of the time would go to steps of sizes that the session "
-                               "seldom or never had, which "
-                               "widens the interval. Its steps had up to %.0f decoding requests "
-                               "and %.0f prompt tokens. To "
-                               "narrow it, record a load that rises from 1 to %.0f requests at a "
-                               "time, with up to %.0f "
-                               "prompt tokens in a step.",
+                               "seldom or never had, which widens the interval. Its steps had up "
+                               "to %.0f decoding requests and %.0f prompt tokens. To narrow it, "
+                               "record a load that rises from 1 to %.0f requests at a time, with "
+                               "up to %.0f prompt tokens in a step.",
                                100 * run->unseen, timing->most_decodes, timing->most_prefill_tokens,
                                run->most_decodes, run->most_prefill_tokens));
 }

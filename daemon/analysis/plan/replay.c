@@ -170,8 +170,7 @@ static bool set_up(struct simulation *simulation, const struct scenario *scenari
     simulation->effort_left = service->is_hurried ? HURRIED_EFFORT_MAX : EFFORT_MAX;
     simulation->clock =
         step_clock_start(service->timing, &scenario->engine, luck, &simulation->random);
-    if (!clients_init(&simulation->clients, &service->load, scenario->offered,
-                      &simulation->random) ||
+    if (!clients_init(&simulation->clients, &service->load, scenario->offered, luck.seed) ||
         !vector_reserve(&simulation->replicas, scenario->engine.replicas))
         return false;
     while (simulation->replicas.count < (size_t)scenario->engine.replicas) {

@@ -3,22 +3,14 @@ and prints the table of docs/planning.md. NPUPROF_SUITE_SEEDS chooses the cases,
 """
 
 import random
-import statistics
-from collections import defaultdict
 
 import plans
 from command import Command
 from injections import SEEDS
+from step_laws import LAWS
 
-LIMITS = {
-    "throughput/output_tokens_per_s": 0.05,
-    "tpot_ms/mean": 0.05,
-    "e2e_ms/mean": 0.05,
-    "ttft_ms/p50": 0.15,
-    "ttft_ms/p99": 0.20,
-}
-RERUNS = 4
-LAWS = ("linear", "roofline", "attention", "graphs")
+RERUNS = 2  # with the recorded run's seed for the arrivals, and as many with other seeds
+SWEEP_REQUESTS = 2000
 
 
 def saturation(engine, scenario):
@@ -27,15 +19,18 @@ def saturation(engine, scenario):
 
 
 def any_load(engine, scenario, rng):
+    load = {"replicas": rng.choice([1, 1, 1, 2, 3])}
     if rng.random() < 0.4:
-        return {"clients": rng.choice([4, 8, 16, 32, 64])}
-    return {"rate": round(rng.uniform(0.3, 0.9) * saturation(engine, scenario), 2)}
+        return load | {"clients": rng.choice([4, 8, 16, 32, 64])}
+    most_per_s = saturation(engine, plans.changed(scenario, 0, load))
+    return load | {"rate": round(rng.uniform(0.3, 0.9) * most_per_s, 2)}
 
 
 def any_case(engine, rng):
     kind = rng.choice(["sync", "sync", "async", "async", "ascend"])
     lengths = {"input": rng.choice([100, 300, 500]), "output": rng.choice([24, 48, 96])}
     lengths |= {"requests": 400, "dataset": rng.random(), "prefix": rng.choice([0, 0, 128])}
+    lengths |= {"seed": rng.random()}
     budgets = [2304, 4096, 8192] if kind == "ascend" else [128, 256, 512, 1024, 2048]
     choices = {
         "max_num_seqs": [8, 16, 32, 64],
@@ -44,7 +39,8 @@ def any_case(engine, rng):
     }
     settings = {name: rng.choice(values) for name, values in choices.items()}
     settings["enable_prefix_caching"] = lengths["prefix"] > 0
-    base = plans.scenario(kind, rng.choice(LAWS), rng.random(), lengths, **settings)
+    base = plans.scenario(kind, rng.choice(list(LAWS)), rng.random(), lengths, **settings)
+    base["drafts"] = rng.choice([0, 3]) if kind == "sync" else 0
     base = plans.changed(base, rng.random(), any_load(engine, base, rng))
 
     name = rng.choice(list(choices))
@@ -57,28 +53,41 @@ def any_case(engine, rng):
 
 def real_capacity(engine, scenario, ttft_ms, tpot_ms):
     low, high = 0, 1.1 * saturation(engine, scenario)
-    for _ in range(7):
+    for _ in range(6):
         rate = (low + high) / 2
-        figures = engine.run(plans.changed(scenario, 1, {"rate": rate, "requests": 2000}))
+        figures = engine.run(plans.changed(scenario, 1, {"rate": rate, "requests": SWEEP_REQUESTS}))
         is_good = figures["ttft_ms"]["p99"] <= ttft_ms and figures["tpot_ms"]["p99"] <= tpot_ms
         low, high = (rate, high) if is_good else (low, rate)
-    return low
+    return (low + high) / 2
 
 
-def capacity_error(engine, npuprof, session, base, measured):
+def capacity_errors(engine, npuprof, session, base, measured):
+    """Of the plan against a sweep, and of a sweep with other arrivals against that one."""
     ttft_ms, tpot_ms = 1.5 * measured["ttft_ms"]["p99"], 1.5 * measured["tpot_ms"]["p99"]
     limits = [f"--ttft-limit={ttft_ms:.3f}ms", f"--tpot-limit={tpot_ms:.3f}ms"]
     planned = npuprof.json("plan", session, *limits)["capacity"]["requests_per_s"]
-    return planned / real_capacity(engine, base, ttft_ms, tpot_ms) - 1
+    real, again = (
+        real_capacity(engine, scenario, ttft_ms, tpot_ms)
+        for scenario in (base, plans.changed(base, 0, {"seed": 0}))
+    )
+    return planned / real - 1, again / real - 1
 
 
-def mean_percent(errors):
-    return f"{100 * statistics.mean(map(abs, errors)):.1f} %"
+def score_case(score, engine, predicted, target, rng):
+    for suffix, loads in (
+        ("", [{}] * RERUNS),
+        (", other seed", [{"seed": rng.random()} for _ in range(RERUNS)]),
+    ):
+        reruns = [target | {"seed": rng.random(), "load": target["load"] | each} for each in loads]
+        truths = [engine.run(rerun) for rerun in reruns]
+        for truth in truths:
+            score.compare(f"Predicted{suffix}", predicted, truth)
+            score.check_interval("In the interval", predicted, truth)
+        score.compare(f"Rerun{suffix}", *truths[:2])
 
 
 def test_plans_come_true(prefix, tmp_path):
-    errors, floors, of_means, held = (defaultdict(list) for _ in range(4))
-    capacities, same_steps = [], []
+    score, capacities, same_steps = plans.Score(), [], []
     with plans.virtual_engine(prefix, tmp_path) as engine:
         npuprof = Command(prefix / "bin/npuprof", engine.daemon.env)
         for seed in SEEDS:
@@ -86,37 +95,20 @@ def test_plans_come_true(prefix, tmp_path):
             base, change, load = any_case(engine, rng)
             session, measured = engine.record(base)
             plan = npuprof.json("plan", session, *plans.options(load, **change))
-            same_steps.append(plan["basis"]["same_steps"])
-            reruns = [plans.changed(base, rng.random(), load, **change) for _ in range(RERUNS)]
-            truths = [engine.run(rerun) for rerun in reruns]
-            for path in LIMITS:
-                predicted, real = (
-                    plans.at(plan["predicted"], path),
-                    [plans.at(t, path) for t in truths],
-                )
-                low, high = (
-                    plans.at(plan["predicted"]["interval"][end], path) for end in ("low", "high")
-                )
-                errors[path] += [predicted / value - 1 for value in real]
-                of_means[path].append(predicted / statistics.mean(real) - 1)
-                floors[path] += [
-                    value / statistics.mean(real[:i] + real[i + 1 :]) - 1
-                    for i, value in enumerate(real)
-                ]
-                held[path] += [low <= value <= high for value in real]
+            score_case(
+                score, engine, plan["predicted"], plans.changed(base, 0, load, **change), rng
+            )
+            if not base["drafts"]:
+                same_steps.append(plan["basis"]["same_steps"])
             if seed % 8 == 0:
-                capacities.append(capacity_error(engine, npuprof, session, base, measured))
-            print(seed, base["kind"], base["law"], change, load, f"{same_steps[-1]:.3f}",
-                  *(f"{of_means[path][-1]:+.2f}" for path in LIMITS))  # fmt: skip
+                capacities.append(capacity_errors(engine, npuprof, session, base, measured))
+            errors = (f"{each[-1]:+.2f}" for each in score.columns["Predicted"].values())
+            print(seed, base["kind"], base["law"], base["drafts"], change, load,
+                  plan["basis"]["same_steps"], *errors)  # fmt: skip
 
-    print("\n| Figure | Against a run | Against the mean | Between runs | In the interval |")
-    print("|---|---|---|---|---|")
-    for path in LIMITS:
-        cells = [mean_percent(each[path]) for each in (errors, of_means, floors, held)]
-        print(f"| `{path.replace('/', '.')}` | {' | '.join(cells)} |")
-    print("Capacity:", mean_percent(capacities), [f"{error:+.2f}" for error in capacities])
-    print("The same steps:", mean_percent(same_steps), "and at least", min(same_steps))
-    for path, limit in LIMITS.items():
-        assert statistics.mean(map(abs, of_means[path])) <= limit, path
-        assert statistics.mean(held[path]) >= 0.8, path
-    assert statistics.mean(map(abs, capacities)) <= 0.1
+    print(f"\n{score.table()}")
+    planned, swept = zip(*capacities)
+    for title, errors in ("Capacity", planned), ("Between sweeps", swept):
+        print(f"{title}: {plans.mean_size(errors):.1%}:", *(f"{error:+.0%}" for error in errors))
+    print(f"The same steps: {plans.mean_size(same_steps):.1%}, at least {min(same_steps):.1%}")
+    score.assert_aims_are_met(planned)

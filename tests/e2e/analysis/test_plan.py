@@ -49,6 +49,8 @@ def edited(session, folder, *statements):
         plans.scenario("async", load=RATE, max_num_batched_tokens=256, **TIGHT),
         plans.scenario("sync", load=RATE | {"prefix": 64}, enable_prefix_caching=True),
         plans.scenario("ascend", load=CLIENTS, max_num_batched_tokens=1300, max_num_seqs=8),
+        plans.scenario("ascend", load=CLIENTS, max_num_batched_tokens=1300, **TIGHT),
+        plans.scenario("async", load={"rate": 16, "replicas": 2}),
     ],
 )
 def test_the_model_forms_the_real_batches_and_tells_the_kind_of_load(engine, npuprof, scenario):
@@ -93,13 +95,49 @@ def test_a_finding_gets_a_value_and_its_gain(engine, npuprof):
     assert "Raise max_num_batched_tokens from 64 to" in npuprof("diagnose", session).stdout
 
 
-def test_twice_the_replicas_serve_twice_the_clients_alike(npuprof, session):
-    one = npuprof.json("plan", session, "--concurrency=6")["predicted"]
-    two = npuprof.json("plan", session, "--concurrency=12", "--replicas=2")["predicted"]
+@pytest.mark.parametrize(("requests", "is_in_summary"), [(150, True), (300, False)])
+def test_a_stop_waits_only_for_the_gain_of_a_small_load(engine, npuprof, requests, is_in_summary):
+    session, _ = engine.record(
+        plans.scenario(load=CLIENTS | {"requests": requests}, max_num_seqs=4)
+    )
+    shown, diagnosed = (npuprof.json(verb, session)["findings"][0] for verb in ("show", "diagnose"))
 
-    assert two["tpot_ms"]["mean"] == pytest.approx(one["tpot_ms"]["mean"], rel=0.05)
-    rates = [figures["throughput"]["requests_per_s"] for figures in (one, two)]
-    assert rates[1] == pytest.approx(2 * rates[0], rel=0.1)
+    assert diagnosed["gain"]["to"] == 16  # the first doubling that has room for all 12 clients
+    assert shown["gain"] == (diagnosed["gain"] if is_in_summary else None)
+
+
+def assert_comes_true(predicted, real, share):
+    for path in "tpot_ms/mean", "e2e_ms/mean", "ttft_ms/p50", "throughput/output_tokens_per_s":
+        assert plans.at(predicted, path) == pytest.approx(plans.at(real, path), rel=share), path
+
+
+def test_more_replicas_are_predicted(engine, npuprof, session):
+    load = {"clients": 30, "replicas": 3}
+    plan = npuprof.json("plan", session, *plans.options(load))
+
+    real = engine.run(plans.changed(plans.scenario(), 1, load))
+    assert_comes_true(plan["predicted"], real, 0.15)
+
+
+def test_speculation_is_predicted(engine, npuprof):
+    base, load = plans.scenario(load=RATE) | {"drafts": 3}, {"clients": 16}
+    session, measured = engine.record(base)
+    plan = npuprof.json("plan", session, *plans.options(load, max_num_seqs=8))
+
+    assert measured["tpot_ms"]["mean"] < 18  # less than any step takes
+    real = engine.run(plans.changed(base, 1, load, max_num_seqs=8))
+    assert_comes_true(plan["predicted"], real, 0.1)
+
+
+def test_another_rate_keeps_the_bursts_that_a_load_testers_seed_repeats(engine, npuprof):
+    base = plans.scenario(load={"rate": 3, "seed": 3}, max_num_seqs=8)
+    session, _ = engine.record(base)
+    predicted = npuprof.json("plan", session, "--rate=5")["predicted"]
+    real = engine.run(plans.changed(base, 1, {"rate": 5}))
+
+    assert predicted["ttft_ms"]["p99"] == pytest.approx(real["ttft_ms"]["p99"], rel=0.15)
+    low, high = (predicted["interval"][end]["ttft_ms"]["p99"] for end in ("low", "high"))
+    assert high > 2 * low  # other bursts would give quite another p99
 
 
 @pytest.mark.parametrize(("left_ns", "replicas"), [("NULL", 2), (-1, 1)])

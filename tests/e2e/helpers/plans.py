@@ -3,7 +3,9 @@
 import json
 import shutil
 import sqlite3
+import statistics
 import subprocess
+from collections import defaultdict
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -17,6 +19,15 @@ SETTINGS = {
     "enable_prefix_caching": False,
 }
 LOAD = {"requests": 150, "input": 300, "output": 40, "dataset": 0}
+# The most that each figure's mean absolute error should be.
+AIMS = {
+    "throughput/output_tokens_per_s": 0.05,
+    "tpot_ms/mean": 0.05,
+    "e2e_ms/mean": 0.05,
+    "ttft_ms/p50": 0.15,
+    "ttft_ms/p99": 0.20,
+}
+CAPACITY_AIM = 0.1
 
 
 def scenario(kind="sync", law="linear", seed=0, load=(), **settings):
@@ -31,20 +42,58 @@ def scenario(kind="sync", law="linear", seed=0, load=(), **settings):
 
 def changed(base, seed, load=(), **settings):
     """The same dataset and law, with other luck."""
-    kept = {k: v for k, v in base["load"].items() if not load or k not in ("rate", "clients")}
+    replaced = ("rate", "clients") if {"rate", "clients"} & set(load) else ()
+    kept = {key: value for key, value in base["load"].items() if key not in replaced}
     return base | {"seed": seed, "load": kept | dict(load), "settings": base["settings"] | settings}
 
 
 def options(load=(), **settings):
     """What asks `npuprof plan` for the same change."""
-    flags = {"rate": "--rate", "clients": "--concurrency"}
-    words = [f"{flags[key]}={value}" for key, value in dict(load).items()]
+    flags = {"rate": "--rate", "clients": "--concurrency", "replicas": "--replicas"}
+    words = [f"{flags[key]}={value}" for key, value in dict(load).items() if key in flags]
     return words + [f"--set={name}={value}" for name, value in settings.items()]
 
 
 def at(figures, path):
     group, name = path.split("/")
     return figures[group][name]
+
+
+def mean_size(errors):
+    return statistics.mean(map(abs, errors))
+
+
+class Score:
+    """Errors as shares, by the column of a table and then by figure."""
+
+    def __init__(self):
+        self.columns = defaultdict(lambda: defaultdict(list))
+
+    def compare(self, column, figures, truth):
+        for path in AIMS:
+            self.columns[column][path].append(at(figures, path) / at(truth, path) - 1)
+
+    def check_interval(self, column, predicted, truth):
+        for path in AIMS:
+            low, high = (at(predicted["interval"][end], path) for end in ("low", "high"))
+            self.columns[column][path].append(low <= at(truth, path) <= high)
+
+    def mean(self, column, path):
+        return mean_size(self.columns[column][path])
+
+    def assert_aims_are_met(self, capacity_errors):
+        for path, aim in AIMS.items():
+            assert self.mean("Predicted", path) <= aim, path
+            assert 0.8 <= self.mean("In the interval", path) <= 0.98, path
+        assert mean_size(capacity_errors) <= CAPACITY_AIM
+
+    def table(self):
+        rows = [["Figure", *self.columns], ["---"] * (1 + len(self.columns))]
+        for path in AIMS:
+            cells = [f"{100 * self.mean(column, path):.1f} %" for column in self.columns]
+            rows.append([f"`{path.replace('/', '.')}`", *cells])
+        rows.append(["Cases", *(str(len(column[path])) for column in self.columns.values())])
+        return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 class Engine:

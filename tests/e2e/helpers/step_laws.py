@@ -1,4 +1,6 @@
-"""How long the steps of the planner's made-up devices take. The planner is told none of this."""
+"""The devices and the loads that the planner is tested on. It is told nothing of the laws."""
+
+import itertools
 
 GRAPHS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
@@ -34,3 +36,9 @@ def vllm_members(scheduler, step):
 
 def draw_length(rng, usual):
     return min(2 + round(usual * rng.lognormvariate(0, 0.5)), 4 * usual)
+
+
+def arrivals_s(rng, count, rate):
+    """Poisson's, stretched to the exact rate, as `vllm bench serve` sends them."""
+    times = list(itertools.accumulate(rng.expovariate(1) for _ in range(count)))
+    return [each * count / rate / times[-1] for each in times]

@@ -6,6 +6,7 @@ step takes what its law says, and nothing of the laws reaches the session.
 
 import collections
 import heapq
+import itertools
 import json
 import math
 import os
@@ -16,21 +17,23 @@ import time
 
 import torch
 from vllm import SamplingParams
+from vllm.config import SpeculativeConfig
 from vllm.engine.arg_utils import EngineArgs
 from vllm.utils import sha256
 from vllm.v1.core import kv_cache_utils
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheConfig, KVCacheGroupSpec
-from vllm.v1.outputs import ModelRunnerOutput
+from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
 import npuprof
 from npuprof.engines import process
-from step_laws import draw_length, step_s, vllm_members
+from step_laws import arrivals_s, draw_length, step_s, vllm_members
 
 BLOCK = 16
+ACCEPTANCE = 0.6  # of a draft token, given those before it
 FRONTEND_S, TRANSIT_S, HOST_S, CLIENT_S = 0.002, 0.0003, 0.0008, 0.003
 
 
@@ -62,28 +65,86 @@ def scheduler_class(kind):
     return AscendScheduler
 
 
-def make_scheduler(config, kind, settings):
+def make_scheduler(config, kind, settings, drafts):
     limits, blocks = config.scheduler_config, settings["num_gpu_blocks_override"]
     limits.max_num_seqs = settings["max_num_seqs"]
     limits.max_num_batched_tokens = settings["max_num_batched_tokens"]
     limits.chunked_prefill_enabled = kind != "ascend"
     config.cache_config.num_gpu_blocks = blocks
     config.cache_config.enable_prefix_caching = settings["enable_prefix_caching"]
+    config.speculative_config = (
+        SpeculativeConfig(method="ngram", num_speculative_tokens=drafts) if drafts else None
+    )
     group = KVCacheGroupSpec(["layer"], FullAttentionSpec(BLOCK, 1, 1, torch.float32, False))
     cache = KVCacheConfig(blocks, [], [group])
     return scheduler_class(kind)(config, cache, StructuredOutputManager(config))
 
 
+class Replica:
+    """As EngineCore's loop, with its queue of batches."""
+
+    def __init__(self, run, scheduler):
+        self.run, self.scheduler, self.in_flight = run, scheduler, collections.deque()
+        self.wakes_s, self.next = math.inf, self.schedule
+
+    def weight(self):
+        """As DPLBAsyncMPClient weighs it."""
+        running, waiting = self.scheduler.get_request_counts()
+        return 4 * waiting + running
+
+    def sample(self, request, step):
+        if request.num_computed_tokens < request.num_tokens:
+            return []
+        drafts = step.scheduled_spec_decode_tokens.get(request.request_id, ())
+        return [7, *itertools.takewhile(lambda _: self.run.rng.random() < ACCEPTANCE, drafts)]
+
+    def launch(self, step):
+        run, names = self.run, list(step.num_scheduled_tokens)
+        sampled = [self.sample(self.scheduler.requests[name], step) for name in names]
+        indexes = {name: index for index, name in enumerate(names)}
+        begin_s = max(self.wakes_s, self.in_flight[-1][0] if self.in_flight else 0)
+        end_s = begin_s + run.speed * step_s(run.law, vllm_members(self.scheduler, step), run.rng)
+        self.in_flight.append(
+            (end_s, step, ModelRunnerOutput(names, indexes, sampled, None, {}, []))
+        )
+
+    def schedule(self):
+        step = self.scheduler.schedule()
+        if step.total_num_scheduled_tokens:
+            self.launch(step)
+            if len(self.in_flight) < self.run.depth:
+                return
+        if self.in_flight:
+            self.wakes_s, self.next = max(self.wakes_s, self.in_flight[0][0]), self.deliver
+        elif not self.scheduler.has_unfinished_requests():
+            self.wakes_s = math.inf
+
+    def deliver(self):
+        _, step, result = self.in_flight.popleft()
+        for client in self.scheduler.update_from_output(step, result).values():
+            for output in client.outputs:
+                self.run.answer(output)
+        if self.run.drafts:
+            names = [name for name, ids in zip(result.req_ids, result.sampled_token_ids) if ids]
+            drafts = [[7] * self.run.drafts for _ in names]
+            self.scheduler.update_draft_token_ids(DraftTokenIds(names, drafts))
+        self.wakes_s, self.next = self.wakes_s + HOST_S, self.schedule
+
+
 class Run:
-    def __init__(self, config, clock, *, kind, settings, law, load, seed, is_recorded):
-        self.clock, self.load, self.law = clock, load, law
+    def __init__(self, config, clock, *, kind, settings, law, load, seed, is_recorded, drafts=0):
+        self.clock, self.load, self.law, self.drafts = clock, load, law, drafts
         self.is_recorded = is_recorded
         self.rng, self.lengths = random.Random(seed), random.Random(load["dataset"])
-        self.scheduler = make_scheduler(config, kind, settings)
+        self.arrivals = random.Random(load.get("seed", f"arrivals {seed}"))
+        self.replicas = [
+            Replica(self, make_scheduler(config, kind, settings, drafts))
+            for _ in range(load.get("replicas", 1))
+        ]
         self.depth = 2 if kind == "async" else 1
         self.hasher = kv_cache_utils.get_request_block_hasher(BLOCK, sha256)
         self.speed = self.rng.lognormvariate(0, 0.01)
-        self.coming, self.times, self.in_flight = [], {}, collections.deque()
+        self.coming, self.times = [], {}
 
     def call(self, arrived_s):
         """Prompts may begin with one prefix."""
@@ -99,61 +160,41 @@ class Run:
         heapq.heappush(self.coming, (arrived_s + FRONTEND_S + TRANSIT_S, name, request))
 
     def open_load(self):
-        time_s = 0.01
-        for _ in range(self.load.get("clients") or self.load["requests"]):
-            time_s += self.rng.expovariate(self.load["rate"]) if "rate" in self.load else 0.0005
-            self.call(time_s)
+        if "rate" in self.load:
+            offsets_s = arrivals_s(self.arrivals, self.load["requests"], self.load["rate"])
+        else:
+            offsets_s = [0.0005 * client for client in range(self.load["clients"])]
+        for offset_s in offsets_s:
+            self.call(0.01 + offset_s)
 
     def take_in(self):
-        while self.coming and self.coming[0][0] <= self.clock.s:
-            due_s, name, request = heapq.heappop(self.coming)
-            self.scheduler.add_request(request)
-            npuprof.request_submitted(name, time_ns=self.clock.ns(due_s - TRANSIT_S))
+        due_s, name, request = heapq.heappop(self.coming)
+        replica = min(self.replicas, key=Replica.weight)
+        replica.scheduler.add_request(request)
+        npuprof.request_submitted(name, time_ns=self.clock.ns(due_s - TRANSIT_S))
+        if replica.wakes_s == math.inf:
+            replica.wakes_s = due_s
 
-    def launch(self, step):
-        names = list(step.num_scheduled_tokens)
-        requests = [self.scheduler.requests[name] for name in names]
-        sampled = [[7] if r.num_computed_tokens >= r.num_tokens else [] for r in requests]
-        indexes = {name: index for index, name in enumerate(names)}
-        begin_s = max(self.clock.s, self.in_flight[-1][0] if self.in_flight else 0)
-        end_s = begin_s + self.speed * step_s(
-            self.law, vllm_members(self.scheduler, step), self.rng
-        )
-        self.in_flight.append(
-            (end_s, step, ModelRunnerOutput(names, indexes, sampled, None, {}, []))
-        )
-
-    def deliver(self):
-        end_s, step, result = self.in_flight.popleft()
-        self.clock.s = max(self.clock.s, end_s)
-        for client in self.scheduler.update_from_output(step, result).values():
-            for output in client.outputs:
-                times = self.times[output.request_id]
-                times.setdefault("first", self.clock.s)
-                times["last"] = self.clock.s
-                if output.finished and "clients" in self.load:
-                    self.call(self.clock.s + CLIENT_S * self.rng.uniform(0.7, 1.3))
-        self.clock.s += HOST_S
+    def answer(self, output):
+        times = self.times[output.request_id]
+        times.setdefault("first", self.clock.s)
+        times["last"] = self.clock.s
+        if output.finished and "clients" in self.load:
+            self.call(self.clock.s + CLIENT_S * self.rng.uniform(0.7, 1.3))
 
     def serve(self):
-        """As EngineCore's loop, with its queue of batches."""
         if self.is_recorded:
             while not npuprof.enabled():
                 time.sleep(0.005)
         self.clock.restart()
         self.open_load()
-        while self.coming or self.in_flight or self.scheduler.has_unfinished_requests():
-            self.take_in()
-            step = self.scheduler.schedule()
-            if step.total_num_scheduled_tokens:
-                self.launch(step)
-                if len(self.in_flight) < self.depth:
-                    continue
-            if self.in_flight:
-                self.deliver()
-            elif self.coming:
-                self.clock.s = self.coming[0][0]
-        return self.figures(list(self.times.values()))
+        while True:
+            first = min(self.replicas, key=lambda replica: replica.wakes_s)
+            due_s = self.coming[0][0] if self.coming else math.inf
+            if min(due_s, first.wakes_s) == math.inf:
+                return self.figures(list(self.times.values()))
+            self.clock.s = min(due_s, first.wakes_s)
+            (self.take_in if due_s <= first.wakes_s else first.next)()
 
     @staticmethod
     def figures(requests):
