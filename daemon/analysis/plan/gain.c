@@ -186,6 +186,14 @@ static bool is_affordable(const struct workload *workload, bool is_awaited)
     return !is_awaited || tokens <= AWAITED_TOKENS_MAX;
 }
 
+bool gain_is_withheld(const json_t *findings, const struct workload *workload)
+{
+    for (size_t i = 0; i < json_array_size(findings); i++)
+        if (hold_of(json_array_get(findings, i)))
+            return is_affordable(workload, false) && !is_affordable(workload, true);
+    return false;
+}
+
 int gain_add_to_findings(json_t *findings, struct session *session, const struct workload *workload,
                          bool is_awaited, struct error *error)
 {

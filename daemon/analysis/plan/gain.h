@@ -9,3 +9,6 @@
  */
 int gain_add_to_findings(json_t *findings, struct session *session, const struct workload *workload,
                          bool is_awaited, struct error *error);
+
+/* Whether an awaited answer with those findings lacks a gain that another might have. */
+bool gain_is_withheld(const json_t *findings, const struct workload *workload);

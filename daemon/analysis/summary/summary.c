@@ -6,6 +6,7 @@
 #include "analysis/energy.h"
 #include "analysis/nodes.h"
 #include "analysis/operators.h"
+#include "analysis/plan/gain.h"
 #include "analysis/receipt.h"
 #include "analysis/summary/burst.h"
 #include "analysis/summary/histograms.h"
@@ -577,7 +578,8 @@ int summary_build_part(struct session *session, const json_t *params, struct ran
 
     int r = compute(summary, error);
     /* It has made the whole diagnosis, so whoever asks for that after a stop need not wait. */
-    if (r >= 0 && range_is_all(part) && summary->max_findings > 0)
+    if (r >= 0 && range_is_all(part) && summary->max_findings > 0 &&
+        !gain_is_withheld(json_object_get(summary->diagnosis, "findings"), summary->workload))
         cache_save(session, CACHE_FINDINGS, NULL, summary->diagnosis);
     if (r >= 0)
         r = describe(summary, result, error);

@@ -3,11 +3,12 @@
 import contextlib
 import json
 import sqlite3
+import subprocess
 import time
 from functools import partial
 
 import long_session
-from rig import output
+from rig import output, running
 from table import Figure, Line, verdict
 
 RATE = 200
@@ -38,10 +39,12 @@ def timed(rig, path, *options):
 def stop_s(rig, daemon, requests, has_gain):
     daemon.start()
     engine = rig.build / "tests/example-engine/example-engine"
-    output(engine, *CROWDED.split(), "--requests", requests, env=daemon.env)
-    start = time.monotonic()
-    summary = daemon.stop()
-    took_s = time.monotonic() - start
+    command = (engine, *CROWDED.split(), "--requests", requests)
+    with running(*command, env=daemon.env, stdout=subprocess.PIPE) as process:
+        json.load(process.stdout)  # its load is done
+        start = time.monotonic()
+        summary = daemon.stop()
+        took_s = time.monotonic() - start
     assert any(finding["gain"] for finding in summary["findings"]) == has_gain
     return took_s
 
@@ -49,7 +52,7 @@ def stop_s(rig, daemon, requests, has_gain):
 def gain(rig):
     """The largest load whose stop has gains, against one that is just too large for them."""
     with rig.daemon() as daemon:
-        loads = {True: 305, False: 320}
+        loads = {True: 295, False: 320}
         stops = {has: partial(stop_s, rig, daemon, count, has) for has, count in loads.items()}
         runs = rig.interleave(stops, rounds=21)
     with_gain, without = (Figure([1000 * s for s in runs[has]], "ms") for has in loads)

@@ -96,10 +96,10 @@ def test_a_finding_gets_a_value_and_its_gain(engine, npuprof):
 
 
 @pytest.mark.parametrize(("requests", "is_in_summary"), [(150, True), (300, False)])
-def test_a_stop_waits_only_for_the_gain_of_a_small_load(engine, npuprof, requests, is_in_summary):
-    session, _ = engine.record(
-        plans.scenario(load=CLIENTS | {"requests": requests}, max_num_seqs=4)
-    )
+def test_only_a_small_loads_summary_has_gains(engine, npuprof, tmp_path, requests, is_in_summary):
+    base = plans.scenario(load=CLIENTS | {"requests": requests}, max_num_seqs=4)
+    padding = "CREATE TABLE padding AS SELECT zeroblob(2 << 20)"  # so that answers are kept
+    session = edited(engine.record(base)[0], tmp_path, padding)
     shown, diagnosed = (npuprof.json(verb, session)["findings"][0] for verb in ("show", "diagnose"))
 
     assert diagnosed["gain"]["to"] == 16  # the first doubling that has room for all 12 clients
