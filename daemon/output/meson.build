@@ -52,6 +52,8 @@ else
     'web/page/home/recorder.js',
     'web/page/home/annotate.js',
     'web/page/home/sessions.js',
+    'web/page/home/trend.js',
+    'web/page/home/history.js',
     'web/page/home/live.js',
     'web/page/home/home.js',
     'web/page/home/compare.js',

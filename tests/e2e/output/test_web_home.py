@@ -4,8 +4,10 @@ import contextlib
 import json
 import signal
 import sqlite3
+from urllib.parse import parse_qsl
 
 import pytest
+from pytest import approx
 
 from browser import ENTER, HOSTILE, shelve
 from harness import wait_until
@@ -23,6 +25,16 @@ def click(page, selector):
     script = """const it = document.querySelector(arguments[0]);
                 return it?.disabled === false && (it.click(), true)"""
     wait_until(lambda: page.driver.execute_script(script, selector), selector)
+
+
+def drag(page, selector, from_share, to_share):
+    """In one step too, since a panel above may change its height at any time."""
+    script = """const [selector, from, to] = arguments, it = document.querySelector(selector);
+                const { x, y, width } = it.getBoundingClientRect();
+                const send = (type, share) => it.dispatchEvent(new MouseEvent(`mouse${type}`,
+                    { bubbles: true, clientX: x + share * width, clientY: y + 9, movementX: 1 }));
+                send("enter", from); send("down", from); send("move", to); send("up", to)"""
+    page.driver.execute_script(script, selector, from_share, to_share)
 
 
 def press(page, label):
@@ -81,7 +93,9 @@ def test_a_double_click_starts_one_window_with_its_parameters(page, daemon):
     assert ["400" in error for error in leave(page)] == [True]
 
 
-def test_the_recorder_is_switched_and_saved(page, daemon):
+def test_the_recorder_is_switched_and_saved_and_its_history_leads_to_the_session(
+    page, daemon, agent
+):
     page.open(daemon.url)
     page.find("#save:disabled")
     page.find("#recorder [name=seconds]").send_keys("2m")
@@ -90,11 +104,32 @@ def test_the_recorder_is_switched_and_saved(page, daemon):
     expect(page, ".outcome[aria-busy=true]", [])
     assert daemon.get("/recorder")["recorder"]["max_bytes"] == 16 << 20
 
+    agent.wait_until_recording()
+    for request in "abc":
+        agent.run(f"npuprof.request_arrived({request!r}, 1)")
+        agent.run(f"npuprof.request_finished({request!r}, 'stop')")
+    wait_until(lambda: daemon.get("/history")["total"]["requests"] == 3, "the history")
     page.find("#recorder [name=name]").send_keys("just now")
     click(page, "#save")
     page.wait_for_text("h1", "just now")
     assert daemon.get("/sessions/latest")["stop_reason"] == "snapshot"
     page.driver.back()
+    expect(page, "#history .tile:first-child .value", ["3"])
+    expect(page, "#history-saved a", ["just now"])
+    assert (
+        page.find("#history-saved a")
+        .get_attribute("href")
+        .endswith(daemon.get("/sessions/latest")["id"])
+    )
+
+    drag(page, "#history .u-over", 0.25, 0.5)  # of the last hour
+    page.wait_for_text("#history", "Nothing was recorded in this range")
+    chosen = dict(parse_qsl(page.driver.current_url.partition("?")[2]))
+    assert int(chosen["to"]) - int(chosen["from"]) == approx(16 * 60, abs=120)
+    assert page.texts("#history-saved a") == []
+    press(page, "24 hours")
+    expect(page, "#history-saved a", ["just now"])
+
     click(page, "#recorder-off")
     page.wait_for_text("#recorder-state", "It is off")
     assert daemon.get("/recorder")["recorder"] is None

@@ -45,8 +45,12 @@ function editSession(session) {
     });
   }
 
-  const content = [field(t("Name"), name), field(t("Labels, a key=value on each line"), labels)];
-  return openDialog(session.id, content, t("Save"), save);
+  const content = [
+    note(session.id),
+    field(t("Name"), name),
+    field(t("Labels, a key=value on each line"), labels),
+  ];
+  return openDialog(t("Name and labels"), content, t("Save"), save);
 }
 
 function deleteSession({ id, name }) {

@@ -24,6 +24,7 @@ async function homeView(main, signal) {
   const sessions = new SessionList(signal);
   const capture = capturePanel(signal, sessions.panel);
   const recorder = recorderPanel(signal);
+  const past = new HistoryCard(signal);
   const traffic = routePanel("engines", signal, liveTraffic);
   const devices = routePanel("devices", signal, liveDevices);
   const engines = routePanel("agents", signal, liveEngines);
@@ -37,10 +38,11 @@ async function homeView(main, signal) {
     main,
     h("section.card", capture.element, h("div", { id: "load" }, traffic.element)),
     card("recorder", t("Flight recorder"), recorder.element),
+    past.element,
     sessions.element,
     card("devices", t("Devices"), devices.element),
     card("engines", t("Engines"), engines.element),
   );
-  const panels = [capture, traffic, recorder, sessions.panel, devices, engines];
+  const panels = [capture, traffic, recorder, past.panel, sessions.panel, devices, engines];
   await Promise.all(panels.map((panel) => panel.ready));
 }
