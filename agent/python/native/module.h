@@ -36,6 +36,17 @@ static inline void release_memory(void *pointer)
     PyMem_Free(*(void **)pointer);
 }
 
+/* The engine's step has emptied the caches. Asked for all at once, the misses overlap. */
+static inline void prefetch_items(PyObject *list)
+{
+    for (Py_ssize_t i = 0, count = PyList_Size(list); i < count; i++) {
+        const char *item = (const char *)PyList_GetItem(list, i);
+
+        __builtin_prefetch(item);
+        __builtin_prefetch(item + 64); /* a string's text, or an object's further slots */
+    }
+}
+
 #define OWNED __attribute__((cleanup(release_reference))) PyObject *
 #define OWNED_MEMORY __attribute__((cleanup(release_memory)))
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))

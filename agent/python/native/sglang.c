@@ -41,6 +41,7 @@ static PyObject *batch_begin(PyObject *Py_UNUSED(module), PyObject *arguments)
     OWNED_MEMORY struct npuprof_member *members = PyMem_Malloc(size * sizeof(*members));
     if (!members)
         return PyErr_NoMemory();
+    prefetch_items(lists[0]);
     for (Py_ssize_t i = 0; i < size; i++) {
         struct npuprof_member *member = &members[count];
 
@@ -71,6 +72,7 @@ static PyObject *tokens_record(PyObject *Py_UNUSED(module), PyObject *arguments)
     OWNED_MEMORY struct npuprof_output *outputs = PyMem_Malloc(size * sizeof(*outputs));
     if (!outputs)
         return PyErr_NoMemory();
+    prefetch_items(lists[0]);
     for (Py_ssize_t i = 0; i < size; i++) {
         uint32_t before, after;
         const char *id;

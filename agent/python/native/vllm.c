@@ -73,6 +73,8 @@ static PyObject *batch_begin(PyObject *Py_UNUSED(module), PyObject *arguments)
     OWNED_MEMORY struct npuprof_member *members = PyMem_Malloc(count * sizeof(*members));
     if (!members)
         return PyErr_NoMemory();
+    prefetch_items(ids);
+    prefetch_items(computed);
     for (Py_ssize_t i = 0, position = 0; i < count; i++) {
         PyObject *id = PyList_GetItem(ids, i);
 
@@ -119,6 +121,7 @@ static PyObject *tokens_record(PyObject *Py_UNUSED(module), PyObject *arguments)
     OWNED_MEMORY struct npuprof_output *outputs = PyMem_Malloc(size * sizeof(*outputs));
     if (!outputs)
         return PyErr_NoMemory();
+    prefetch_items(list);
     for (Py_ssize_t i = 0; i < size; i++) {
         if (!to_output(PyList_GetItem(list, i), &outputs[count]))
             return NULL;
