@@ -19,4 +19,5 @@ executable('feed-stacks', 'probes/feed_stacks.c', dependencies: [agent_static, c
 executable('make-history', 'probes/make_history.c', dependencies: server)
 executable('costs-mindie', 'mindie_costs.c', include_directories: root_includes,
   dependencies: cc.find_library('dl'))
-shared_library('acl_rt', 'probes/instant_events.c', gnu_symbol_visibility: 'default')
+shared_library('acl_rt', 'probes/instant_events.c', include_directories: root_includes,
+  gnu_symbol_visibility: 'default')

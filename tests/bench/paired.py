@@ -1,6 +1,6 @@
 """Resolves a loss that is far smaller than the drift of a virtual machine's speed.
 
-Each round has one short period of every arm, in a random order. An arm's loss is what its period
+Each round has one short period of every arm, close together. An arm's loss is what its period
 cost beyond the round's period of "off". Two arms test the method itself: "control" is off too, and
 "planted" loses a known share.
 """
@@ -56,15 +56,13 @@ def losses(costs):
     return {name: loss(values, costs["off"]) for name, values in costs.items() if name != "off"}
 
 
-def judged_loss(what, costs, must, aim=None, tenfold="", peers=None):
-    """The arm "on" is judged only if both tests came out right, to within half of the limit."""
+def judged_loss(what, costs, must, aim=None, peers=None):
+    """The arm "on" can hold only if both tests came out right, to within half of the limit."""
     others = losses(costs)
     on, control, planted = others.pop("on"), others["control"], others["planted"]
     is_sound = max(abs(control.estimate), abs(planted.estimate - PLANTED_PCT)) < must / 2
     text = CANNOT_TELL
-    if is_sound and planted.low > must:
+    if (is_sound and planted.low > must) or on.low > must + abs(control.estimate):
         text = verdict_of_interval(on.low, on.high, must, aim)
     on.note = f"{len(costs['on'])} rounds"
-    return Line(
-        what, f"{must} %", f"{aim} %" if aim else "", on, tenfold, text, others | (peers or {})
-    )
+    return Line(what, f"{must} %", f"{aim} %" if aim else "", on, "", text, others | (peers or {}))

@@ -117,16 +117,17 @@ def descendants(pid):
 
 @contextlib.contextmanager
 def give_own_core(pid):
-    """As on a host with cores to spare: all else gets the others, and so does its agent."""
+    """To its main thread, as on a host with cores to spare. All else of ours gets the others."""
     cores = os.sched_getaffinity(0)
     own = {min(cores)}
     if cores == own:
         raise UnavailableError("it takes two cores")
     for member in descendants(os.getpid()):
         for thread in threads(member):
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                is_own = member == pid and (thread / "comm").read_text() != "npuprof\n"
-                os.sched_setaffinity(int(thread.name), own if is_own else cores - own)
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(
+                    int(thread.name), own if thread.name == str(pid) else cores - own
+                )
     try:
         yield
     finally:

@@ -48,12 +48,13 @@ class Worker:
         self.sample_tokens(())
 
 
-def open_instant_device(library):
-    ctypes.CDLL(library)
+def open_instant_device(path):
+    library = ctypes.CDLL(path)
     torch_npu = sys.modules["torch_npu"] = ModuleType("torch_npu")
     torch_npu.npu = Fields(Event=Event, Stream=object, get_device_name=lambda: "Ascend910B3")
     device_events.open()
     del sys.modules["torch_npu"]  # or a real engine would take it for its device
+    return library
 
 
 def main():

@@ -1,53 +1,77 @@
 """A plug-in that puts a device with steps of 20 ms under vLLM or SGLang, and times the host.
 
-All that the engine's thread does between two waits for that device is the step's host time. In
-$PACED_DIR, `steps` gets a STEP for each, and the one byte of `order` says what to add meanwhile.
+Each turn of the engine's loop is one arm's period. npuprof's hooks are in place only for "on". The
+file `steps` in $PACED_DIR gets a STEP for each, and `traces` a TRACE for each traced request.
 """
 
+import ctypes
 import functools
-import mmap
 import os
+import random
 import struct
 import time
 from pathlib import Path
 
+ARMS = ("off", "on", "control", "planted")
 STEP_NS = 20_000_000
-SPIN_NS = 500_000  # the end of a wait, so that the core is awake for the host's part
-STEP = struct.Struct("5q")  # pid, start and end of the host's part, requests, those just admitted
-NOTHING, PLANT, TRACE = range(3)
 PLANTED_NS = STEP_NS // 100
+STEP = struct.Struct("5q")  # pid, arm, the thread's CPU time, requests, those just admitted
+TRACE = struct.Struct("q")  # the thread's CPU time
+
+hooked = {}  # each of npuprof's wrappers, with what it calls while it is in place
 
 
-def spin_until(time_ns):
-    while time.monotonic_ns() < time_ns:
-        pass
+def open_log(name):
+    return Path(os.environ["PACED_DIR"], name).open("ab", buffering=0)
 
 
-def map_order(folder):
-    with open(folder / "order", "r+b") as file:
-        return mmap.mmap(file.fileno(), 1)
+def shuffled_arms():
+    while True:
+        yield from random.sample(range(len(ARMS)), len(ARMS))
 
 
 class Device:
     def __init__(self):
         from step_costs import open_instant_device
 
-        folder = Path(os.environ["PACED_DIR"])
-        self.order, self.log = map_order(folder), (folder / "steps").open("ab", buffering=0)
-        self.start_ns, self.admitted = time.monotonic_ns(), 0
-        open_instant_device(os.environ["PACED_EVENTS"])
+        self.wait_until = open_instant_device(os.environ["PACED_EVENTS"]).wait_until
+        self.log, self.arms, self.due_ns = open_log("steps"), shuffled_arms(), 0
+        self.begin_step()
 
-    def run_step(self, requests):
-        now_ns, due_ns = time.monotonic_ns(), self.start_ns + STEP_NS
-        self.log.write(STEP.pack(os.getpid(), self.start_ns, now_ns, requests, self.admitted))
-        time.sleep(max(due_ns - SPIN_NS - time.monotonic_ns(), 0) / 1e9)
-        spin_until(due_ns)
-        self.start_ns, self.admitted = time.monotonic_ns(), 0
-        if self.order[0] == PLANT:
-            spin_until(self.start_ns + PLANTED_NS)
+    def begin_step(self):
+        self.arm, self.requests, self.admitted = next(self.arms), 0, 0
+        for wrapper, hook in hooked.items():
+            function = hook if ARMS[self.arm] == "on" else wrapper.__wrapped__
+            wrapper.__setstate__((function, (), {}, vars(wrapper)))
+        self.start_ns = time.thread_time_ns()
+        while ARMS[self.arm] == "planted" and time.thread_time_ns() < self.start_ns + PLANTED_NS:
+            pass
+
+    def run(self, requests):
+        before_ns, self.requests = time.thread_time_ns(), requests
+        self.wait_until(ctypes.c_int64(self.due_ns))
+        self.due_ns = time.monotonic_ns() + STEP_NS
+        self.start_ns += time.thread_time_ns() - before_ns
+
+    def turn(self):
+        if self.requests:
+            cpu_ns = time.thread_time_ns() - self.start_ns
+            self.log.write(STEP.pack(os.getpid(), self.arm, cpu_ns, self.requests, self.admitted))
+            self.begin_step()
 
 
 device = functools.cache(Device)
+
+
+def turn_before(owner, name):
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def turn(*args, **kwargs):
+        device().turn()
+        return original(*args, **kwargs)
+
+    setattr(owner, name, turn)
 
 
 def pace_vllm(module):
@@ -55,18 +79,19 @@ def pace_vllm(module):
 
     def execute_model(worker, step):
         device().admitted += len(step.scheduled_new_reqs)
-        device().run_step(len(step.num_scheduled_tokens))
+        device().run(len(step.num_scheduled_tokens))
         return execute(worker, step)
 
     module.Worker.execute_model = execute_model
 
 
-def trace_on_order(module):
-    trace, order = module.OutputProcessor.do_tracing, map_order(Path(os.environ["PACED_DIR"]))
+def time_tracing(module):
+    trace, log = module.OutputProcessor.do_tracing, open_log("traces")
 
     def do_tracing(*args):
-        if order[0] == TRACE:
-            trace(*args)
+        start_ns = time.thread_time_ns()
+        trace(*args)
+        log.write(TRACE.pack(time.thread_time_ns() - start_ns))
 
     module.OutputProcessor.do_tracing = do_tracing
 
@@ -78,7 +103,7 @@ def pace_sglang(module):
 
     def forward(model, input_ids, positions, batch, *args, **kwargs):
         if batch.forward_mode.is_decode():
-            device().run_step(batch.batch_size)
+            device().run(batch.batch_size)
         else:
             device().admitted += batch.batch_size
         return module.LogitsProcessorOutput(next_token_logits=logits[: batch.batch_size])
@@ -87,8 +112,24 @@ def pace_sglang(module):
 
 
 def register():
+    """It must run before npuprof's own plug-in."""
+    from npuprof.engines import hooks
     from npuprof.engines.imports import when_imported
 
+    def wrap_and_note(hook, original):
+        wrapper = wrap(hook, original)
+        if not hook.replaces:
+            hooked[wrapper] = wrapper.func
+        return wrapper
+
+    assert not hooks._versions, "npuprof's hooks are in place already"
+    wrap, hooks._wrap = hooks._wrap, wrap_and_note
     when_imported("standin.v1", pace_vllm)
-    when_imported("vllm.v1.engine.output_processor", trace_on_order)
+    when_imported(
+        "vllm.v1.engine.core", lambda m: turn_before(m.EngineCoreProc, "_process_input_queue")
+    )
+    when_imported("vllm.v1.engine.output_processor", time_tracing)
     when_imported("sglang.srt.models.llama", pace_sglang)
+    when_imported(
+        "sglang.srt.managers.scheduler", lambda m: turn_before(m.Scheduler, "ingest_requests")
+    )

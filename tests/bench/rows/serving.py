@@ -1,6 +1,5 @@
 """What an open window costs a step of real vLLM and real SGLang, on a paced device."""
 
-import bisect
 import contextlib
 import http.client
 import http.server
@@ -8,22 +7,19 @@ import statistics
 import threading
 import time
 from collections import defaultdict
-from functools import partial
 from typing import NamedTuple
 
 import sglang_server
 import vllm_server
-from harness import wait_until
-from paired import judged_loss, losses, take_turns
-from probes import paced_model
-from probes.paced_model import NOTHING, PLANT, STEP, STEP_NS, TRACE
-from rig import HERE, UnavailableError, captured, give_own_core, thread_seconds
-from table import Line
+from harness import assert_balanced, wait_until
+from paired import judged_loss
+from probes.paced_model import ARMS, STEP, STEP_NS, TRACE
+from rig import HERE, UnavailableError, give_own_core
+from table import Figure
 
 VLLM, SGLANG = "0.35.0", "1.0.1"
 MUST_PCT, AIM_PCT = 0.5, 0.1
 REQUESTS, QUEUED, TOKENS = 256, 16, 512
-SETTLE_S, PERIOD_S = 0.04, 0.16
 # The name is one that the rig lets vLLM load.
 ENTRY_POINTS = "".join(
     f"[{group}]\nstandin = paced_model:register\n"
@@ -33,16 +29,10 @@ ENTRY_POINTS = "".join(
 
 class Step(NamedTuple):
     pid: int
-    start_ns: int
-    end_ns: int
+    arm: int
+    cpu_ns: int
     requests: int
     admitted: int
-
-
-class Period(NamedTuple):
-    start_ns: int
-    end_ns: int
-    front_pct: float  # of the time, that the API server's loop was on a CPU
 
 
 class Collector(http.server.BaseHTTPRequestHandler):
@@ -72,10 +62,9 @@ def paced_env(rig, daemon):
     (package := folder / "paced-1.dist-info").mkdir()
     (package / "METADATA").write_text("Name: paced\nVersion: 1\n")
     (package / "entry_points.txt").write_text(ENTRY_POINTS)
-    (folder / "order").write_bytes(bytes([NOTHING]))
     (folder / "steps").touch()
     return daemon.env | {
-        "PYTHONPATH": f"{daemon.env['PYTHONPATH']}:{HERE}:{HERE / 'probes'}:{folder}",
+        "PYTHONPATH": f"{folder}:{daemon.env['PYTHONPATH']}:{HERE}:{HERE / 'probes'}",
         "PACED_DIR": str(folder),
         "PACED_EVENTS": str(rig.probe("libacl_rt.so")),
     }
@@ -94,79 +83,50 @@ def keep_full(ask):
         threading.Thread(target=client, args=[tokens], daemon=True).start()
 
 
-def read_steps(folder):
-    log = (folder / "steps").read_bytes()
-    return [Step(*row) for row in STEP.iter_unpack(log[: len(log) - len(log) % STEP.size])]
+def read_log(path, layout):
+    log = path.read_bytes()
+    return layout.iter_unpack(log[: len(log) - len(log) % layout.size])
 
 
-def host_costs(steps, periods):
-    """Each period's mean host time in per cent of a step, less what its admissions usually take."""
-    times = defaultdict(list)
+def read_steps(daemon):
+    return [Step(*row) for row in read_log(daemon.folder / "steps", STEP)]
+
+
+def costs_by_arm(steps):
+    """Each step's CPU time in per cent of its length, less what is usual with its admissions."""
+    times, costs = defaultdict(list), {arm: [] for arm in ARMS}
     for step in steps:
-        times[step.admitted].append(step.end_ns - step.start_ns)
+        times[step.admitted].append(step.cpu_ns)
     usual = {admitted: statistics.median(values) for admitted, values in times.items()}
-    starts, ends = [step.start_ns for step in steps], [step.end_ns for step in steps]
-
-    def cost(period):
-        first, last = bisect.bisect(starts, period.start_ns), bisect.bisect(ends, period.end_ns)
-        own = steps[first:last] or [steps[last]]  # the one that filled it
-        return statistics.mean(s.end_ns - s.start_ns - usual[s.admitted] for s in own)
-
-    return {arm: [100 * cost(period) / STEP_NS for period in own] for arm, own in periods.items()}
+    for step in steps:
+        costs[ARMS[step.arm]].append(100 * (step.cpu_ns - usual[step.admitted]) / STEP_NS)
+    return costs
 
 
-def assert_everything_is_on(daemon):
-    daemon.start()
-    time.sleep(2 * PERIOD_S)
-    receipt = daemon.stop()["receipt"]
-    assert receipt["stacks"]["stored"] and daemon.sql("SELECT 1 FROM batches"), receipt
-    assert daemon.sql("SELECT 1 FROM rank_steps WHERE device_end_ns"), receipt
-
-
-def take_periods(rig, daemon, server, ask, orders):
-    order = paced_model.map_order(daemon.folder)
-
-    def period(addition=NOTHING):
-        order[0] = addition
-        start_ns, used = time.monotonic_ns(), thread_seconds(server.process.pid)
-        time.sleep(PERIOD_S)
-        end_ns, used = time.monotonic_ns(), thread_seconds(server.process.pid) - used
-        order[0] = NOTHING
-        return Period(start_ns, end_ns, 100 * used * 1e9 / (end_ns - start_ns))
-
-    def settled_period():
-        time.sleep(SETTLE_S)
-        return period()
-
-    def full_steps():
-        return [step for step in read_steps(daemon.folder) if step.requests == REQUESTS]
-
-    server.wait_until_ready()
-    keep_full(ask)
-    pid = wait_until(full_steps, "a full batch")[0].pid
-    arms = {name: partial(period, addition) for name, addition in orders.items()}
-    arms |= {"off": period, "on": partial(captured, daemon, settled_period)}
-    with give_own_core(pid):
-        assert_everything_is_on(daemon)
-        periods = take_turns(arms, rig.pick(110, 0))
-    end_ns = time.monotonic_ns()
-    wait_until(lambda: read_steps(daemon.folder)[-1].end_ns > end_ns, "the last step")
-    return periods
-
-
-def measure(rig, daemon, name, server, ask, **peers):
+def measure(rig, daemon, server, ask):
     with server:
-        periods = take_periods(
-            rig, daemon, server, ask, {"control": NOTHING, "planted": PLANT, **peers}
-        )
-    steps = [s for s in read_steps(daemon.folder) if s.start_ns > periods["off"][0].start_ns - 1e9]
-    assert statistics.mean(step.requests for step in steps) > 0.95 * REQUESTS, "the load fell off"
+        server.wait_until_ready()
+        keep_full(ask)
+        full = wait_until(lambda: [s for s in read_steps(daemon) if s.requests == REQUESTS], "load")
+        with give_own_core(full[0].pid):
+            daemon.start()
+            first = len(read_steps(daemon)) // len(ARMS) + 1
+            time.sleep(rig.pick(110, 6))
+            steps = read_steps(daemon)
+            summary = daemon.stop()
+    steps = steps[first * len(ARMS) : len(steps) - len(steps) % len(ARMS)]  # whole rounds
 
-    what = f"{name}, a step of 20 ms with {REQUESTS} requests: time lost to a window"
-    yield judged_loss(what, host_costs(steps, periods), MUST_PCT, AIM_PCT)
-    front = losses({arm: [period.front_pct for period in own] for arm, own in periods.items()})
-    del front["planted"]
-    yield Line("Its API server's added share of a core", "", "", front.pop("on"), "", "", front)
+    assert statistics.mean(step.requests for step in steps) > 0.95 * REQUESTS, "the load fell off"
+    assert not assert_balanced(summary)["dropped"] and summary["receipt"]["stacks"]["stored"]
+    for recorded in "batches", "rank_steps WHERE device_end_ns":
+        [(count,)] = daemon.sql(f"SELECT count(*) FROM {recorded}")
+        assert count >= 0.9 * len(steps) / len(ARMS), f"only {count} {recorded}"
+    return costs_by_arm(steps)
+
+
+def line(engine, costs, peers=None):
+    what = f"{engine}, a step of 20 ms with {REQUESTS} requests: time lost to recording"
+    return judged_loss(what, costs, MUST_PCT, AIM_PCT, peers)
 
 
 def vllm(rig):
@@ -183,8 +143,11 @@ def vllm(rig):
         options += " --disable-uvicorn-access-log"
         options += f" --otlp-traces-endpoint http://127.0.0.1:{spans.server_port}/v1/traces"
         server = vllm_server.Server(env, daemon.folder / "engine.log", options.split(), VLLM)
-        yield from measure(rig, daemon, f"vLLM {VLLM}", server, ask, OpenTelemetry=TRACE)
+        costs = measure(rig, daemon, server, ask)
         assert spans.has_spans, "vLLM traced nothing"
+        traces_ns = [ns for (ns,) in read_log(daemon.folder / "traces", TRACE)]
+    tracing = Figure([100 * ns * REQUESTS / TOKENS / STEP_NS for ns in traces_ns], "%")
+    yield line(f"vLLM {VLLM}", costs, {"OpenTelemetry, in the API server's thread,": tracing})
 
 
 def sglang(rig):
@@ -200,4 +163,5 @@ def sglang(rig):
         server = sglang_server.Server(
             paced_env(rig, daemon), daemon.folder / "engine.log", SGLANG, options
         )
-        yield from measure(rig, daemon, f"SGLang {SGLANG}", server, ask)
+        costs = measure(rig, daemon, server, ask)
+    yield line(f"SGLang {SGLANG}", costs)

@@ -1,8 +1,11 @@
 """The stack sampler: what it costs the sampled thread, and what its samples take on disk."""
 
+import bisect
 import contextlib
+import random
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import time
@@ -17,35 +20,30 @@ from table import Figure, Line, judged, verdict
 
 DEFAULT_HZ = 50
 MUST_PCT = 0.2
-PERIOD_S = 0.06
+PERIOD_NS = 10**9 // DEFAULT_HZ
 SIZE_LIMIT_MB = 50
 
-# The speed of a virtual machine wanders by more than is to be measured. So the thread, 80 frames
-# deep, times each of many like pieces of work of some 20 µs: what they take beyond the usual one of
-# their millisecond was lost, to a pause, an interrupt or a cache line that another core had read.
-# A planted loss comes as a sampler's would: one pause in every 20 ms.
+WINDOW_NS = 800_000  # a sample takes a fifth of it, and is dated at its end
+AFTER_NS = 300_000  # of that, for the cache lines that it took away
+
+# The thread, 80 frames deep, notes when each of many like pieces of work of some 20 µs ends. A
+# planted loss comes as a sampler's would, in pauses.
 WORK = """
-    import statistics
-
-    def piece():
-        for i in range(400):
-            abs(i)
-
-    def lost_share(seconds, planted=0, depth=80):
+    def work(seconds, pause_ns=0, depth=80):
         if depth:
-            return lost_share(seconds, planted, depth - 1)
-        times = [time.perf_counter()]
-        pause_at = times[0] + 0.01
-        while times[-1] < times[0] + seconds:
-            if times[-1] > pause_at:
-                pause_at += 0.02
-                while time.perf_counter() < times[-1] + 0.02 * planted:
+            return work(seconds, pause_ns, depth - 1)
+        times, pauses = [time.monotonic_ns()], []
+        end_ns, due_ns = times[0] + seconds * 1e9, times[0]
+        while times[-1] < end_ns:
+            if pause_ns and times[-1] > due_ns:
+                due_ns += 4_700_000
+                pauses.append(times[-1] + pause_ns)
+                while time.monotonic_ns() < pauses[-1]:
                     pass
-            piece()
-            times.append(time.perf_counter())
-        pieces = [after - before for before, after in zip(times, times[1:])]
-        runs = (pieces[i : i + 50] for i in range(0, len(pieces), 50))
-        return 1 - sum(statistics.median(run) * len(run) for run in runs) / sum(pieces)
+            for i in range(400):
+                abs(i)
+            times.append(time.monotonic_ns())
+        return times, pauses
 """
 
 
@@ -67,40 +65,88 @@ def py_spy(pid, options, folder):
             spy.communicate()
 
 
+def pieces_by(times, time_ns):
+    done = bisect.bisect(times, time_ns) - 1
+    return done + (time_ns - times[done]) / (times[done + 1] - times[done])
+
+
+def costs_around(samples, times, pauses):
+    """A round is a sample's window, the nearest pause's, and two beside them that have neither."""
+    events, costs = sorted(samples + pauses), defaultdict(list)
+
+    def is_alone(time_ns, own=1):
+        near = bisect.bisect(events, time_ns + WINDOW_NS) - bisect.bisect(
+            events, time_ns - WINDOW_NS
+        )
+        return near == own and times[0] + WINDOW_NS < time_ns < times[-1] - WINDOW_NS
+
+    def pieces(time_ns):
+        end_ns = time_ns + AFTER_NS
+        return pieces_by(times, end_ns) - pieces_by(times, end_ns - WINDOW_NS)
+
+    for sample in filter(is_alone, samples):
+        pause = min(pauses, key=lambda time_ns: abs(time_ns - sample))
+        places = (sample + k * WINDOW_NS for k in (-4, -3, -2, 2, 3, 4))
+        free = [time_ns for time_ns in places if is_alone(time_ns, own=0)]
+        if len(free) < 2 or not is_alone(pause):
+            continue
+        done = list(map(pieces, [*random.sample(free, 2), sample, pause]))
+        for arm, count in zip(("off", "control", "on", "planted"), done):
+            costs[arm].append(-100 * count / statistics.mean(done[:2]) * WINDOW_NS / PERIOD_NS)
+    return costs
+
+
+def sampled_costs(daemon, agent, seconds):
+    """The sampler sleeps between its samples, so only the moments around them can differ."""
+    daemon.start()
+    agent.run("npuprof.span_record('zero', zero := npuprof.now(), zero)")
+    times, pauses = agent.run(f"result = work({seconds}, {PERIOD_NS * PLANTED_PCT // 100})")
+    daemon.stop()
+    sql = "SELECT time_ns - (SELECT start_ns FROM span_rows) + ? FROM stack_rows"  # on its clock
+    samples = [time_ns for (time_ns,) in daemon.sql(sql, agent.run("result = zero"))]
+    return costs_around(samples, times, pauses)
+
+
+def standstill_pct(daemon, agent, spy_options=None):
+    """What the pieces took beyond the usual one of their millisecond."""
+    spy = contextlib.nullcontext()
+    if spy_options is not None:
+        spy = py_spy(agent.pid, spy_options, daemon.folder)
+    with spy:
+        times, _ = agent.run("work(0.02); result = work(0.1)")
+    pieces = [after - before for before, after in zip(times, times[1:])]
+    runs = (pieces[i : i + 50] for i in range(0, len(pieces), 50))
+    return 100 * (1 - sum(statistics.median(run) * len(run) for run in runs) / sum(pieces))
+
+
+def sampler_pct(daemon, agent, hz):
+    [sampler] = (t.name for t in threads(agent.pid) if (t / "comm").read_text() == "npuprof\n")
+    daemon.start(stack_hz=hz)
+    agent.run("work(0.04)")  # the first sample allocates
+    start, before = time.monotonic(), thread_seconds(sampler)
+    agent.run("work(0.3)")
+    share = (thread_seconds(sampler) - before) / (time.monotonic() - start)
+    daemon.stop()
+    return 100 * share
+
+
 def cost(rig):
-    """Every arm works in a window, and "off" is one without stacks."""
-    used = defaultdict(list)
-
-    def period(hz=0, planted_pct=0, spy_options=None):
-        spy = contextlib.nullcontext()
-        if spy_options is not None:
-            spy = py_spy(agent.pid, spy_options, daemon.folder)
-        daemon.start(stack_hz=hz)
-        with spy:
-            agent.run(f"lost_share({2 / DEFAULT_HZ})")  # the first sample allocates
-            start, before = time.monotonic(), thread_seconds(sampler)
-            lost = agent.run(f"result = lost_share({PERIOD_S}, {planted_pct / 100})")
-            used[hz].append(100 * (thread_seconds(sampler) - before) / (time.monotonic() - start))
-        daemon.stop()
-        daemon.ok("DELETE", "/sessions/latest")
-        return 100 * lost
-
-    arms = {"off": period, "on": partial(period, DEFAULT_HZ), "control": period}
-    arms["planted"] = partial(period, planted_pct=PLANTED_PCT)
-    peers = {"off": period, "tenfold": partial(period, 10 * DEFAULT_HZ)}
-    peers["py-spy"] = partial(period, spy_options=[])
-    peers["py-spy --nonblocking"] = partial(period, spy_options=["--nonblocking"])
+    spies = {"off": None, "py-spy": [], "py-spy --nonblocking": ["--nonblocking"]}
     with rig.daemon(dcmi="none") as daemon, contextlib.closing(Agent(daemon)) as agent:
         daemon.wait_for_agents(1)
         agent.run(WORK)
-        [sampler] = (t.name for t in threads(agent.pid) if (t / "comm").read_text() == "npuprof\n")
         with give_own_core(agent.pid):
-            costs = take_turns(arms, rig.pick(30, 0))
-            others = losses(take_turns(peers, rig.pick(15, 0)))
+            costs = sampled_costs(daemon, agent, rig.pick(15, 3))
+            arms = {
+                name: partial(standstill_pct, daemon, agent, how) for name, how in spies.items()
+            }
+            peers = losses(take_turns(arms, rig.pick(12, 0)))
+            rates = {n: partial(sampler_pct, daemon, agent, n * DEFAULT_HZ) for n in (1, 10)}
+            shares = rig.interleave(rates, rounds=5)
 
     what = f"Time that a thread loses to stack samples at {DEFAULT_HZ} Hz"
-    yield judged_loss(what, costs, MUST_PCT, tenfold=others.pop("tenfold"), peers=others)
-    shares = (Figure(used[hz], "%") for hz in (DEFAULT_HZ, 10 * DEFAULT_HZ))
+    yield judged_loss(what, costs, MUST_PCT, peers=peers)
+    shares = (Figure(values, "%") for values in shares.values())
     yield judged("The sampler's own share of a core", *shares, growth=10)
 
 

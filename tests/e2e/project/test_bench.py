@@ -73,6 +73,7 @@ def test_noise_never_makes_a_row_hold(table, usual, tenfold, options, verdict):
         (0.2, {"on": 0}, "aim reached"),
         (0.2, {"on": 0.3}, "holds; aim missed"),
         (0.2, {"on": 0.7}, "**miss**"),
+        (0.2, {"on": 3, "planted": 0}, "**miss**"),
         (20, {"on": 0}, "**cannot tell**"),
         (0.2, {"on": 0, "planted": 0}, "**cannot tell**"),
         (0.2, {"on": 0, "control": -0.4}, "**cannot tell**"),
