@@ -283,7 +283,8 @@ def test_a_long_session_keeps_its_spike_and_its_report_is_small(
 
 def test_a_finding_has_its_cost_and_its_evidence(page, daemon, captures):
     shelve(daemon, captures["alpha"].path, "alpha")
-    evidence = {f["rule"]: f["evidence"] for f in captures["alpha"].summary["findings"]}
+    findings = daemon.get("/sessions/alpha/findings")["findings"]
+    evidence = {f["rule"]: f["evidence"] for f in findings}
     page.open(f"{daemon.url}/#/session/alpha")
 
     page.wait_for_text(

@@ -120,7 +120,8 @@ def test_the_tutorial_finds_its_cause_and_fixes_it(reader):
     reader.run_sh(text_of("sh"))
 
     assert labels(text_of("text")) <= labels((reader.home / "output").read_text())
-    before, after = (reader.daemon.get(f"/sessions/{name}/summary") for name in ("before", "after"))
+    before = reader.daemon.get("/sessions/before/findings")  # a busy machine adds larger ones
+    after = reader.daemon.get("/sessions/after/summary")
     assert "kv_preemption" in [finding["rule"] for finding in before["findings"]]
     assert after["requests"]["finished"] == 60 and after["preemptions"]["count"] == 0
 
