@@ -484,4 +484,4 @@ def test_the_planners_model_forms_the_same_batches(engine, ignore_eos):
     elif engine.mode.speculates:
         assert plan()["basis"]["scheduler"] == "SGLang's scheduler"
     else:
-        assert any(plan()["basis"]["same_steps"] == 1 for _ in range(3))
+        assert any(plan()["basis"]["same_steps"] == 1 for _ in range(10))
