@@ -1,367 +1,391 @@
 """The half to score once, at the end. Do not read it if you work on the diagnosis."""
 
-from loads import Stream
-from plants import (
-    ONCE,
-    Chips,
-    During,
-    Garbage,
-    Knob,
-    SlowDevice,
-    Work,
-)
-from setups import (
-    ASCEND,
-    ASCEND_EAGER,
-    ASCEND_REPORTS,
-    ASCEND_SMALL_GRAPHS,
-    ASCEND_TP2,
-    CHAT,
-    CROWD,
-    DOCUMENTS,
-    ESSAYS,
-    FEW_USERS,
-    FOUR_USERS,
-    LIGHT_TRAFFIC,
-    OLD_SGLANG,
-    OLD_SGLANG_CHUNK_48,
-    OLD_SGLANG_SMALL_CACHE,
-    SGLANG,
-    SGLANG_3_SEQUENCES,
-    SGLANG_DP2,
-    SGLANG_REPORTS,
-    SUMMARIES,
-    TRAFFIC,
-    VLLM,
-    VLLM_BUDGET_64,
-    VLLM_REMOTE,
-    VLLM_REPORTS,
-    VLLM_SMALL_CACHE,
-    VLLM_TP2,
-)
+from dataclasses import replace
+
+from engines import Setup
+from loads import Load, Stream
+from plants import Chips, During, Garbage, Knob, Neighbours, Quota, SlowDevice, SlowLink, Work
+from setups import ASCEND_REPORTS, SGLANG_REPORTS, VLLM_REMOTE, VLLM_REPORTS, given
 from situation import Cause, Situation
 
-SITUATIONS = [
+# To save starts, a tight server has two low limits. A load that runs on it meets only one.
+VLLM = Setup("vllm", "--max-num-batched-tokens 4096 --max-num-seqs 32")
+VLLM_TIGHT = given(VLLM, "--max-num-seqs 6 --num-gpu-blocks-override 48 --max-model-len 704")
+REMOTE = given(VLLM_REMOTE, "--max-num-batched-tokens 1024 --max-num-seqs 24")
+SGLANG = Setup("sglang", "--chunked-prefill-size 4096 --max-running-requests 40", release="1.0.1")
+SGLANG_TIGHT = given(SGLANG, "--chunked-prefill-size 96 --max-running-requests 5")
+SGLANG_DP2 = replace(given(SGLANG, "--dp-size 2 --max-running-requests 5"), ranks=2)
+ASCEND = Setup(
+    "ascend", "--max-num-batched-tokens 1024 --cudagraph-capture-sizes 1 2 4 8 12", graphs="full"
+)
+ASCEND_TIGHT = Setup(
+    "ascend", "--max-num-batched-tokens 56 --cudagraph-capture-sizes 1 2 3", graphs="full"
+)
+ASCEND_TP2 = Setup("ascend", "--max-num-seqs 8", graphs="full", ranks=2)
+
+SUPPORT = (Stream(20, (30, 96), (26, 42), clients=5, seed=101),)
+STEADY = (Stream(22, (60, 220), (18, 34), rate=5, seed=102),)
+CLASSROOM = (Stream(52, (16, 50), (19, 29), clients=13, seed=103),)
+REPORTS = (Stream(12, (170, 215), (58, 78), clients=6, seed=104),)
+REVIEWS = (Stream(16, (280, 330), (14, 24), clients=4, seed=105),)
+RETRIEVAL = (Stream(17, (500, 900), (20, 32), rate=4, seed=106),)
+ASSISTANTS = (Stream(16, (50, 140), (26, 40), clients=4, seed=107),)
+QUERIES = (Stream(28, (20, 80), (10, 18), rate=5, seed=108),)
+RUSH = (Stream(36, (16, 40), (22, 34), rate=9, seed=109),)
+CONTRACTS = (Stream(15, (700, 1000), (8, 14), clients=3, seed=110),)
+AGENTS = Stream(36, (30, 70), (6, 12), clients=3, prefix=1700, seed=111)
+TEAM = (Stream(21, (30, 90), (28, 42), clients=7, seed=112),)
+LATECOMERS = (
+    Stream(4, (20, 50), (62, 76), clients=2, seed=113),
+    Stream(8, (20, 50), (38, 50), clients=4, start_s=0.8, seed=114),
+)
+EXTRACTION = (Stream(18, (380, 620), (6, 12), clients=2, seed=115),)
+ANALYSTS = (Stream(15, (24, 70), (30, 42), clients=5, seed=116),)
+
+
+def uploads(start_s: float, think_s: float) -> Load:
+    """Six users' short turns, and a few huge prompts."""
+    return (
+        Stream(30, (20, 60), (16, 24), clients=6, seed=117),
+        Stream(6, (2900, 3400), (2, 2), clients=1, start_s=start_s, think_s=think_s, seed=118),
+    )
+
+
+def batch_jobs(rate: float) -> Load:
+    return tuple(
+        Stream(12, (450, 800), (3, 7), rate=rate, start_s=2.6 * n, seed=119 + n) for n in range(2)
+    )
+
+
+def tenants(second_on: int) -> Load:
+    """Two large tenants and a small one, each tied to a replica."""
+    return (
+        Stream(20, (30, 80), (20, 32), clients=5, replica=0, seed=121),
+        Stream(16, (30, 80), (20, 32), clients=4, replica=second_on, start_s=0.1, seed=122),
+        Stream(4, (30, 80), (20, 32), clients=1, replica=1, seed=123),
+    )
+
+
+def in_function(site: str, function: str, ms: float, blocks: bool = False) -> Cause:
+    return Cause("host_bound", (Work(site, function, ms, blocks),), function=function)
+
+
+FAULTY = [
     Situation(
-        "vllm-budget-open",
-        VLLM_REPORTS + "pull/10544",
-        "A cautious token budget cuts each prompt of steady traffic into many steps.",
+        "vllm-token-masks",
+        VLLM_REPORTS + "issues/3567",
+        "For guided output, the host builds a mask of allowed tokens in every step.",
         VLLM,
-        SUMMARIES,
-        (Cause("token_budget_full", setup=VLLM_BUDGET_64),),
+        SUPPORT,
+        (in_function("sample", "mask_tokens", 21),),
     ),
     Situation(
-        "vllm-cache-outgrown",
-        VLLM_REPORTS + "issues/18115",
-        "The answers outgrow the KV cache, and generation slows sharply.",
+        "vllm-kernel-for-each-size",
+        VLLM_REPORTS + "issues/56684",
+        "Several times, the forward pass waits for a kernel to be built for a new size.",
         VLLM,
-        ESSAYS,
-        (Cause("kv_preemption kv_full", setup=VLLM_SMALL_CACHE),),
-    ),
-    Situation(
-        "vllm-cache-holds-two",
-        VLLM_REPORTS + "issues/14412",
-        "Two long prompts fill the KV cache, and the rest wait.",
-        VLLM,
-        DOCUMENTS,
-        (Cause("kv_full kv_preemption", setup=VLLM_SMALL_CACHE),),
-    ),
-    Situation(
-        "vllm-core-collections",
-        VLLM_REPORTS + "pull/24008",
-        "Full collections walk a large heap in the engine's core.",
-        VLLM,
-        TRAFFIC,
-        (Cause("gc_pause", (Garbage("schedule", 3_000_000, 0.7),)),),
-    ),
-    Situation(
-        "vllm-frozen-step",
-        VLLM_REPORTS + "issues/48229",
-        "One step blocks for a second and a half.",
-        VLLM,
-        CHAT,
-        (
-            Cause(
-                "engine_stall",
-                (During(Work("prepare", "acquire_buffer", 1500, blocks=True, every_s=ONCE), 2.4),),
-            ),
-        ),
-    ),
-    Situation(
-        "vllm-slow-outputs",
-        VLLM_REPORTS + "issues/8033",
-        "The API server takes longer over a step's outputs than the step took.",
-        VLLM,
-        CROWD,
-        (Cause("frontend_bound", (Work("detokenize", "decode_text", 6),)),),
-    ),
-    Situation(
-        "vllm-long-prompts",
-        VLLM_REPORTS + "issues/54919",
-        "A few very long prompts hold up everybody's decoding.",
-        VLLM,
-        (*CHAT, Stream(4, (60, 80), (2, 2), clients=1, start_s=1, think_s=0.9)),
-        (
-            Cause(
-                "prefill_stall",
-                load=(*CHAT, Stream(4, (2600, 3200), (2, 2), clients=1, start_s=1, think_s=0.9)),
-            ),
-        ),
-    ),
-    Situation(
-        "vllm-prefix-lost",
-        VLLM_REPORTS + "issues/11072",
-        "Midway, the long system prompt stops matching the prefix cache.",
-        VLLM,
-        (Stream(36, (20, 60), (10, 20), clients=3, prefix=1100),),
-        (
-            Cause(
-                "prefix_cache_drop",
-                load=(Stream(36, (20, 60), (10, 20), clients=3, prefix=1100, sharing=18),),
-            ),
-        ),
-    ),
-    Situation(
-        "vllm-slow-evictor",
-        VLLM_REPORTS + "issues/6923",
-        "Once the cache has filled, the scheduler searches long for blocks to evict.",
-        VLLM,
-        FOUR_USERS,
-        (
-            Cause(
-                "host_bound",
-                (During(Work("schedule", "evict_blocks", 22), 2),),
-                function="evict_blocks",
-            ),
-        ),
-    ),
-    Situation(
-        "vllm-slow-second-rank",
-        ASCEND_REPORTS + "issues/11967",
-        "The second rank's device is slower, and the first waits for it in each all-reduce.",
-        VLLM_TP2,
-        FOUR_USERS,
-        (Cause("slow_rank", (SlowDevice(1.7, rank=1),), rank=1),),
-    ),
-    Situation(
-        "vllm-blocking-connector",
-        VLLM_REPORTS + "pull/30794",
-        "The connector receives each request's blocks inside the step, so all others wait.",
-        VLLM_REMOTE,
-        SUMMARIES,
-        (Cause("kv_transfer_slow", (Work("load", "recv_tensor", 110, blocks=True),)),),
-    ),
-    Situation(
-        "sglang-few-running",
-        SGLANG_REPORTS + "issues/4022",
-        "Few requests run and many queue, because of the limit on running requests.",
-        SGLANG,
-        CHAT,
-        (Cause("queue_saturated", setup=SGLANG_3_SEQUENCES),),
-    ),
-    Situation(
-        "sglang-small-chunks",
-        SGLANG_REPORTS + "issues/24645",
-        "Each prompt advances by one small chunk in a round of the scheduler.",
-        OLD_SGLANG,
-        DOCUMENTS,
-        (Cause("token_budget_full", setup=OLD_SGLANG_CHUNK_48),),
-    ),
-    Situation(
-        "sglang-retractions",
-        SGLANG_REPORTS + "issues/26248",
-        "The pool fills during decoding, and requests are retracted.",
-        OLD_SGLANG,
-        ESSAYS,
-        (Cause("kv_preemption kv_full", setup=OLD_SGLANG_SMALL_CACHE),),
-    ),
-    Situation(
-        "sglang-collections",
-        SGLANG_REPORTS + "pull/9241",
-        "The scheduler stands still for a full collection about every second.",
-        OLD_SGLANG,
-        LIGHT_TRAFFIC,
-        (Cause("gc_pause", (Garbage("schedule", 500_000, 1.2),)),),
-    ),
-    Situation(
-        "sglang-long-prompts",
-        SGLANG_REPORTS + "pull/35300",
-        "Decoding makes no progress while a long prompt's chunks run.",
-        SGLANG,
-        (*FOUR_USERS, Stream(3, (40, 60), (2, 2), clients=1, start_s=1, think_s=1.2)),
-        (
-            Cause(
-                "prefill_stall",
-                load=(
-                    *FOUR_USERS,
-                    Stream(3, (2400, 3000), (2, 2), clients=1, start_s=1, think_s=1.2),
-                ),
-            ),
-        ),
-    ),
-    Situation(
-        "sglang-one-busy-replica",
-        SGLANG_REPORTS + "issues/6872",
-        "Seven of eight clients are routed to the same one of two replicas.",
-        SGLANG_DP2,
-        tuple(
-            Stream(4, (20, 60), (24, 40), clients=1, start_s=n / 10, replica=n % 2, seed=n)
-            for n in range(8)
-        ),
-        (
-            Cause(
-                "dp_imbalance",
-                load=tuple(
-                    Stream(
-                        4, (20, 60), (24, 40), clients=1, start_s=n / 10, replica=min(n, 1), seed=n
-                    )
-                    for n in range(8)
-                ),
-            ),
-        ),
-    ),
-    Situation(
-        "sglang-running-and-collections",
-        SGLANG_REPORTS + "pull/36366",
-        "The limit on running requests is far too low, and the scheduler sometimes collects.",
-        SGLANG,
-        CROWD,
-        (
-            Cause("queue_saturated", setup=SGLANG_3_SEQUENCES),
-            Cause("gc_pause", (Garbage("schedule", 300_000, 3),)),
-        ),
-    ),
-    Situation(
-        "ascend-eager-launches",
-        ASCEND_REPORTS + "issues/9404",
-        "Without graphs, launching a step's kernels takes longer than running them.",
-        ASCEND,
-        FOUR_USERS,
-        (Cause("host_bound", setup=ASCEND_EAGER),),
-        plants=(Knob("launch_ms", 46),),
-    ),
-    Situation(
-        "ascend-batch-beyond-graphs",
-        ASCEND_REPORTS + "issues/16049",
-        "The batch is larger than the largest captured graph.",
-        ASCEND,
-        CROWD,
-        (Cause("graph_miss", setup=ASCEND_SMALL_GRAPHS),),
-        plants=(Knob("launch_ms", 50),),
-    ),
-    Situation(
-        "ascend-late-host",
-        ASCEND_REPORTS + "issues/11967",
-        "One rank's host is late with each step, so the other's device waits.",
-        ASCEND_TP2,
-        FOUR_USERS,
-        (Cause("slow_rank host_bound", (Work("prepare", "build_metadata", 18, rank=1),), rank=1),),
-    ),
-    Situation(
-        "ascend-lowered-clock",
-        ASCEND_REPORTS + "issues/9512",
-        "The service slows after a while. Here the reason is a lowered clock.",
-        ASCEND,
-        CHAT,
-        (Cause("npu_throttled", (During(SlowDevice(1.5), 2), During(Chips("throttle=4"), 2))),),
-    ),
-    Situation(
-        "ascend-recompilation",
-        ASCEND_REPORTS + "issues/14324",
-        "New shapes make a kernel compile twice while serving.",
-        ASCEND,
-        TRAFFIC,
+        SUPPORT,
         (
             Cause(
                 "graph_compile engine_stall",
-                (
-                    During(
-                        Work("prepare", "compile_kernel", 800, blocks=True, every_s=1.5), 1.3, 3.2
-                    ),
-                ),
+                (During(Work("forward", "build_kernel", 950, blocks=True, every_s=0.9), 1.2, 4.6),),
             ),
         ),
     ),
     Situation(
-        "vllm-two-ranks",
-        VLLM_REPORTS + "issues/6027",
-        "Two equal ranks serve a small model.",
-        VLLM_TP2,
-        FOUR_USERS,
+        "vllm-crowded-core",
+        VLLM_REPORTS + "issues/25818",
+        "The engine's threads compete for a core with threads that never rest.",
+        VLLM,
+        SUPPORT,
+        (Cause("cpu_contention", (Neighbours(8),)),),
     ),
     Situation(
-        "vllm-quick-remote-cache",
+        "vllm-logprob-texts",
+        VLLM_REPORTS + "issues/4699",
+        "Many log-probabilities slow the answers. Here the API server turns each into text.",
+        VLLM,
+        STEADY,
+        (Cause("frontend_bound", (Work("detokenize", "convert_logprobs", 13),)),),
+    ),
+    Situation(
+        "vllm-uploads-among-chats",
+        VLLM_REPORTS + "pull/10235",
+        "One tenant's huge prompts come during the others' chats, instead of after them.",
+        VLLM,
+        uploads(3.9, 0),
+        (Cause("prefill_stall", load=uploads(0.9, 0.3)),),
+    ),
+    Situation(
+        "vllm-jobs-at-once",
+        VLLM_REPORTS + "issues/8086",
+        "Twice, a job submits all its prompts in the same instant.",
+        VLLM,
+        batch_jobs(4.5),
+        (Cause("arrival_burst", load=batch_jobs(300)),),
+    ),
+    Situation(
+        "vllm-thirteen-for-six",
+        VLLM_REPORTS + "issues/6801",
+        "The sequence limit keeps the batch at under half of what the clients offer.",
+        VLLM,
+        CLASSROOM,
+        (Cause("queue_saturated", setup=VLLM_TIGHT),),
+    ),
+    Situation(
+        "vllm-recomputed-reports",
+        VLLM_REPORTS + "issues/54644",
+        "Long answers overflow the KV cache, and its victims are computed again.",
+        VLLM,
+        REPORTS,
+        (Cause("kv_preemption kv_full", setup=VLLM_TIGHT),),
+    ),
+    Situation(
+        "vllm-cache-and-processor",
+        VLLM_REPORTS + "issues/4255",
+        "Too few KV blocks keep the batch small, and a logits processor lengthens each step.",
+        VLLM,
+        REVIEWS,
+        (Cause("kv_full kv_preemption", setup=VLLM_TIGHT), in_function("sample", "ban_words", 6)),
+    ),
+    Situation(
+        "vllm-link-degrades",
+        VLLM_REPORTS + "issues/50913",
+        "A decode node's first tokens are late. Here its transfers turn slow after a second.",
+        REMOTE,
+        RETRIEVAL,
+        (Cause("kv_transfer_slow", (During(SlowLink(1000), 1),)),),
+    ),
+    Situation(
+        "vllm-descriptors-and-collections",
         VLLM_REPORTS + "pull/53333",
-        "Every prompt comes from a remote cache, within one step.",
-        VLLM_REMOTE,
-        (Stream(12, (200, 500), (40, 60), clients=3),),
+        "The worker computes each transfer's descriptors before the step, and the core collects.",
+        REMOTE,
+        RETRIEVAL,
+        (
+            Cause("kv_transfer_slow host_bound", (Work("load", "make_descriptors", 135),)),
+            Cause("gc_pause", (Garbage("between", 2_000_000, 1.1),)),
+        ),
     ),
     Situation(
-        "vllm-small-budget-short-prompts",
-        VLLM_REPORTS + "issues/8121",
-        "The token budget is small, but so are the prompts.",
-        VLLM,
-        FOUR_USERS,
-        oddity=Cause("", setup=VLLM_BUDGET_64),
-    ),
-    Situation(
-        "vllm-nearly-full-cache",
-        VLLM_REPORTS + "issues/27017",
-        "The KV cache is nearly full all the time, and always enough.",
-        VLLM,
-        (Stream(9, (250, 270), (56, 64), clients=3),),
-        oddity=Cause("", setup=VLLM_SMALL_CACHE),
-    ),
-    Situation(
-        "vllm-shared-prefix",
-        VLLM_REPORTS + "issues/12077",
-        "Long prompts nearly all come from the prefix cache, and users pause between them.",
-        VLLM,
-        (Stream(12, (10, 40), (26, 40), clients=3, think_s=0.4, prefix=1400),),
-    ),
-    Situation(
-        "sglang-few-users",
-        SGLANG_REPORTS + "issues/1228",
-        "Three users chat, and each prefill briefly goes before the decoding.",
+        "sglang-cache-event-checks",
+        SGLANG_REPORTS + "pull/30511",
+        "Before each decode step the scheduler blocks on checks of a tiered cache.",
         SGLANG,
-        FEW_USERS,
+        ASSISTANTS,
+        (in_function("schedule", "check_cache_events", 20, blocks=True),),
     ),
     Situation(
-        "sglang-one-user",
-        SGLANG_REPORTS + "issues/3196",
-        "One user asks for long answers, at the device's own pace.",
-        OLD_SGLANG,
-        (Stream(4, (200, 500), (48, 60), clients=1),),
+        "sglang-cpu-limit",
+        VLLM_REPORTS + "issues/14538",
+        "A container is short of CPU on a host with cores to spare. Here it has a quota.",
+        SGLANG,
+        ASSISTANTS,
+        (Cause("cpu_throttled", (Quota(0.12),)),),
     ),
     Situation(
-        "sglang-busy-detokenizer",
-        SGLANG_REPORTS + "pull/24659",
-        "The detokenizer is busy for a third of the time, and keeps up.",
-        OLD_SGLANG,
-        FEW_USERS,
-        oddity=Cause("", (Work("detokenize", "batch_decode", 9),)),
+        "sglang-front-end-collections",
+        SGLANG_REPORTS + "issues/30596",
+        "Full collections of millions of objects keep stopping the tokenizer's process.",
+        SGLANG,
+        QUERIES,
+        (Cause("gc_pause frontend_bound", (Garbage("admit", 5_000_000, 0.08),)),),
     ),
     Situation(
-        "ascend-graphs",
-        ASCEND_REPORTS + "pull/878",
-        "Decoding runs in full graphs under asynchronous scheduling.",
+        "sglang-first-steps-compile",
+        SGLANG_REPORTS + "issues/4773",
+        "For its first two seconds of traffic, the server compiles one kernel after another.",
+        SGLANG,
+        QUERIES,
+        (
+            Cause(
+                "cold_start graph_compile engine_stall",
+                (During(Work("forward", "compile_gemm", 520, blocks=True, every_s=0.06), 0, 2),),
+            ),
+        ),
+    ),
+    Situation(
+        "sglang-prefixes-scatter",
+        SGLANG_REPORTS + "issues/21199",
+        "First tokens are late behind a router. Here it begins to send uncached prefixes.",
+        SGLANG,
+        (AGENTS,),
+        (Cause("prefix_cache_drop", load=(replace(AGENTS, sharing=18),)),),
+    ),
+    Situation(
+        "sglang-growing-queue",
+        SGLANG_REPORTS + "pull/7565",
+        "Open traffic needs more running requests than are allowed, and the queue grows.",
+        SGLANG,
+        RUSH,
+        (Cause("queue_saturated", setup=SGLANG_TIGHT),),
+    ),
+    Situation(
+        "sglang-contracts-in-chunks",
+        SGLANG_REPORTS + "issues/922",
+        "Long prompts wait long for a first token. Here the chunks are a tenth of a prompt.",
+        SGLANG,
+        CONTRACTS,
+        (Cause("token_budget_full", setup=SGLANG_TIGHT),),
+    ),
+    Situation(
+        "sglang-tenants-on-one-replica",
+        VLLM_REPORTS + "issues/36748",
+        "Requests pile up on one replica, while the other has free places.",
+        SGLANG_DP2,
+        tenants(second_on=1),
+        (Cause("dp_imbalance", load=tenants(second_on=0)),),
+    ),
+    Situation(
+        "ascend-latecomers-leave-graphs",
+        ASCEND_REPORTS + "issues/14440",
+        "Decoding collapses above a certain batch size. Here that is the largest graph's.",
         ASCEND,
-        CHAT,
+        LATECOMERS,
+        (Cause("graph_miss", setup=ASCEND_TIGHT),),
+        plants=(Knob("launch_ms", 62),),
     ),
     Situation(
-        "ascend-eager-hidden",
-        ASCEND_REPORTS + "issues/5124",
-        "There are no graphs, but the device hides the launches.",
+        "ascend-extraction-in-chunks",
+        VLLM_REPORTS + "issues/6150",
+        "With chunked prefill, prompts take many steps and the throughput falls.",
         ASCEND,
-        FOUR_USERS,
-        oddity=Cause("", setup=ASCEND_EAGER),
+        EXTRACTION,
+        (Cause("token_budget_full", setup=ASCEND_TIGHT),),
     ),
     Situation(
-        "ascend-harmless-errors",
-        ASCEND_REPORTS + "issues/1903",
-        "A card's readings look wrong. Here they are errors on a link that one rank never uses.",
+        "ascend-hot-from-the-start",
+        VLLM_REPORTS + "issues/3520",
+        "A server has slowed after a long run. Here its clock is low for the whole session.",
         ASCEND,
-        TRAFFIC,
-        oddity=Cause("", (Chips("hccs_errors=3 ecc=2"),)),
+        TEAM,
+        (Cause("npu_throttled", (SlowDevice(1.5), Chips("throttle=4"))),),
+    ),
+    Situation(
+        "ascend-slower-release",
+        ASCEND_REPORTS + "issues/6371",
+        "A new release is slower. Here its host work outlasts the device step that should hide it.",
+        ASCEND,
+        TEAM,
+        (in_function("prepare", "update_attention", 50),),
+    ),
+    Situation(
+        "ascend-worker-collections",
+        VLLM_REPORTS + "pull/44363",
+        "The worker collects a large heap again and again, and the device runs dry.",
+        ASCEND,
+        TEAM,
+        (Cause("gc_pause", (Garbage("prepare", 4_000_000, 0.17),)),),
+    ),
+    Situation(
+        "ascend-card-turns-slow",
+        VLLM_REPORTS + "issues/25818",
+        "One rank is long in its products, and the other in its all-reduces. It begins midway.",
+        ASCEND_TP2,
+        ANALYSTS,
+        (Cause("slow_rank", (During(SlowDevice(2.1, rank=1), 1.5),), rank=1),),
+    ),
+    Situation(
+        "ascend-late-launches-and-hang",
+        VLLM_REPORTS + "issues/5792",
+        "The first rank launches each step late, and once the second's device stops briefly.",
+        ASCEND_TP2,
+        ANALYSTS,
+        (
+            Cause("slow_rank host_bound", (Work("prepare", "pack_inputs", 54, rank=0),), rank=0),
+            Cause("engine_stall", (During(Knob("hang", "device", rank=1), 2, 0.7),)),
+        ),
     ),
 ]
+
+HEALTHY = [
+    Situation(
+        "vllm-support-desk",
+        VLLM_REPORTS + "issues/1555",
+        "Five users stay far below every limit.",
+        VLLM,
+        SUPPORT,
+    ),
+    Situation(
+        "vllm-steady-arrivals",
+        VLLM_REPORTS + "issues/22970",
+        "Latencies vary under Poisson traffic, as the lengths do.",
+        VLLM,
+        STEADY,
+    ),
+    Situation(
+        "vllm-long-answers",
+        VLLM_REPORTS + "issues/3561",
+        "Six long answers grow side by side in an ample cache.",
+        VLLM,
+        REPORTS,
+    ),
+    Situation(
+        "vllm-tight-but-enough",
+        VLLM_REPORTS + "issues/2492",
+        "The batch and the cache are both small, and the load just fits them.",
+        VLLM,
+        SUPPORT,
+        oddity=Cause("", setup=VLLM_TIGHT),
+    ),
+    Situation(
+        "vllm-prompt-transfers",
+        VLLM_REPORTS + "issues/22454",
+        "A decode node gets each long prompt's blocks without delay.",
+        REMOTE,
+        RETRIEVAL,
+    ),
+    Situation(
+        "sglang-assistants",
+        SGLANG_REPORTS + "pull/35017",
+        "Short prefills go before four users' decoding, and starve nobody.",
+        SGLANG,
+        ASSISTANTS,
+    ),
+    Situation(
+        "sglang-short-queries",
+        SGLANG_REPORTS + "issues/8211",
+        "Short requests come at random, with no long one ahead of them.",
+        SGLANG,
+        QUERIES,
+    ),
+    Situation(
+        "sglang-rare-collections",
+        SGLANG_REPORTS + "pull/9241",
+        "The scheduler's heap is frozen, so its full collections are brief.",
+        SGLANG,
+        ASSISTANTS,
+        oddity=Cause("", (Garbage("schedule", 250_000, 1.4),)),
+    ),
+    Situation(
+        "sglang-tenants-apart",
+        SGLANG_REPORTS + "pull/21699",
+        "Each of two replicas is exactly full, and nobody waits.",
+        SGLANG_DP2,
+        tenants(second_on=1),
+    ),
+    Situation(
+        "ascend-team",
+        ASCEND_REPORTS + "pull/14673",
+        "The sequence limit and the graphs cover all seven clients.",
+        ASCEND,
+        TEAM,
+    ),
+    Situation(
+        "ascend-slow-tokenizer-keeps-up",
+        VLLM_REPORTS + "pull/12287",
+        "The API server spends a while on each prompt, which is little beside the answer.",
+        ASCEND,
+        TEAM,
+        oddity=Cause("", (Work("admit", "render_prompt", 14),)),
+    ),
+    Situation(
+        "ascend-overlapped-pair",
+        ASCEND_REPORTS + "issues/7108",
+        "Two equal ranks run graphs under asynchronous scheduling.",
+        ASCEND_TP2,
+        ANALYSTS,
+    ),
+]
+
+SITUATIONS = FAULTY + HEALTHY

@@ -23,6 +23,7 @@ def main() -> int:
     recording = verbs.add_parser("record", help="record what FOLDER still lacks of both halves")
     recording.add_argument("folder", type=Path)
     recording.add_argument("patterns", nargs="*", default=["*"], help="of situations' names")
+    recording.add_argument("--half", choices=HALVES, help="record only this one")
     scoring = verbs.add_parser("score", help="diagnose one half, and hold it against the truth")
     scoring.add_argument("folder", type=Path, help="such as FOLDER/working")
     arguments = parser.parse_args()
@@ -40,6 +41,7 @@ def main() -> int:
             each for each in situations if any(fnmatch(each.name, p) for p in arguments.patterns)
         ]
         for half, situations in HALVES.items()
+        if arguments.half in (None, half)
     }
     if not any(chosen.values()):
         parser.error("no situation has such a name")
