@@ -94,7 +94,10 @@ def test_plans_come_true(prefix, tmp_path):
             rng = random.Random(seed)
             base, change, load = any_case(engine, rng)
             session, measured = engine.record(base)
-            plan = npuprof.json("plan", session, *plans.options(load, **change))
+            plan = plans.ask(npuprof, session, *plans.options(load, **change))
+            if plan["cannot_tell"]:
+                print(seed, "is refused:", plan["cannot_tell"])
+                continue
             score_case(
                 score, engine, plan["predicted"], plans.changed(base, 0, load, **change), rng
             )

@@ -8,7 +8,6 @@ import contextlib
 import itertools
 import json
 import os
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -128,8 +127,7 @@ def plan(npuprof, base, server, *words):
     change = {name: json.dumps(value) for name, value in after.items() if value != before[name]}
     if any(after[name] > before[name] for name in CACHE_SIZES if name in after):
         return None
-    command = npuprof.words("plan", base["session"], "--json", *words, *plans.options(**change))
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
+    return plans.ask(npuprof, base["session"], *words, *plans.options(**change))
 
 
 def predictions(npuprof, runs):

@@ -2,7 +2,6 @@
 
 import json
 import sqlite3
-import subprocess
 from contextlib import closing
 
 import pytest
@@ -51,6 +50,7 @@ def edited(session, folder, *statements):
         plans.scenario("ascend", load=CLIENTS, max_num_batched_tokens=1300, max_num_seqs=8),
         plans.scenario("ascend", load=CLIENTS, max_num_batched_tokens=1300, **TIGHT),
         plans.scenario("async", load={"rate": 16, "replicas": 2}),
+        plans.scenario("async", load={"rate": 1, "requests": 40}),  # it is often idle
     ],
 )
 def test_the_model_forms_the_real_batches_and_tells_the_kind_of_load(engine, npuprof, scenario):
@@ -147,9 +147,8 @@ def test_a_restart_is_not_a_replica(npuprof, session, tmp_path, left_ns, replica
         f"SELECT 9, instance, 9, -2, {left_ns}, 0, 0 FROM processes"
     )
     path = edited(session, tmp_path, other, "INSERT INTO schedulers VALUES (9, 9, 0)")
-    answer = subprocess.run(npuprof.words("plan", path, "--json"), stdout=subprocess.PIPE).stdout
 
-    assert json.loads(answer)["basis"]["replicas"] == replicas
+    assert plans.ask(npuprof, path)["basis"]["replicas"] == replicas
 
 
 def test_the_capacity_is_real_and_optimizing_raises_it(engine, npuprof):

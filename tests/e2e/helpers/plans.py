@@ -59,6 +59,12 @@ def at(figures, path):
     return figures[group][name]
 
 
+def ask(npuprof, session, *words):
+    """The plan, also if it cannot tell."""
+    command = npuprof.words("plan", session, "--json", *words)
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
+
+
 def mean_size(errors):
     return statistics.mean(map(abs, errors))
 
