@@ -2,7 +2,7 @@
 
 Three engine processes on a few cores also wait for a CPU, and are rightly told so. So each test
 asks that its cause is named, with the right evidence, and not that it comes first;
-suite_diagnose_vllm.py checks that.
+the blind evaluation checks that.
 """
 
 import subprocess

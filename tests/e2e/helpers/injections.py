@@ -226,10 +226,10 @@ CAUSES = {
 }
 
 
-def plan(cause, strength, seed, causes=CAUSES, workload=workload):
+def plan(cause, strength, seed):
     rng = random.Random(f"{cause} {strength} {seed}")
     run = workload(rng)
-    causes[cause](run, strength, rng)
+    CAUSES[cause](run, strength, rng)
     return run
 
 
