@@ -1,6 +1,6 @@
 """The errors of `npuprof plan` on real vLLM and SGLang, in real time. It runs only when named.
 
-test_record needs a quiet machine for a quarter of an hour, and keeps its sessions in the folder
+test_record needs a quiet machine, for 45 minutes on two cores, and keeps its sessions in the folder
 $NPUPROF_SUITE_DIR. test_score reads only that folder, and prints the tables of docs/planning.md.
 """
 
@@ -52,7 +52,7 @@ GROUPS = [
     ("graphs", "sglang-d", "sglang-c"),
 ]
 CACHE_SIZES = ("num_gpu_blocks_override", "max_total_tokens")
-AT_ONCE = 3  # servers under load, on two cores
+AT_ONCE = max(len(os.sched_getaffinity(0)) // 2, 1)  # servers under load; more lose the pace
 REQUESTS, SWEEP_REQUESTS = 250, 500
 RATES = (0.55, 0.85)  # shares of what the server does when it is never short of requests
 SWEEP_RATES = (0.55, 0.7, 0.82, 0.94, 1.1)
@@ -183,13 +183,13 @@ def capacity_errors(npuprof, runs):
 
 def test_score(npuprof, folder):
     runs, score = load_runs(folder), plans.Score()
-    by_engine = {engine: plans.Score() for engine, _ in SERVERS.values()}
+    by_kind = {name.split("-")[0]: plans.Score() for name in SERVERS}
     refusals, capacities = [], []
     for group, (law, *names) in enumerate(GROUPS):
         own = [run for run in runs if run["group"] == group]
         answers = list(predictions(npuprof, own))
         refusals += [answer["cannot_tell"] for answer, _ in answers if answer["cannot_tell"]]
-        for each in score, by_engine[SERVERS[names[0]][0]]:
+        for each in score, by_kind[names[0].split("-")[0]]:
             for answer, target in answers:
                 if answer["predicted"]:
                     score_prediction(each, answer["predicted"], target)
@@ -200,8 +200,8 @@ def test_score(npuprof, folder):
     bases = [run for run in runs if run["role"] == "first"]
     same_steps = [plan(npuprof, run, run["server"])["basis"]["same_steps"] for run in bases]
 
-    for title, each in (by_engine | {"all": score}).items():
-        print(f"\n{title}\n{each.table()}")
+    for title, each in (by_kind | {"all": score}).items():
+        print(f"\n{title}\n{each.table()}" if each.columns else "")
     print(f"Capacity: {plans.mean_size(capacities):.1%} in {len(capacities)} plans")
     print(f"The same steps: {plans.mean_size(same_steps):.1%}, at least {min(same_steps):.1%}")
     print(f"Refused: {len(refusals)}", *set(refusals), sep="\n")
