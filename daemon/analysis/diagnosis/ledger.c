@@ -107,7 +107,7 @@ static void side_add(struct ledger_side *side, const int64_t time_ns[static CAUS
 /* A scheduler may admit many at once, so they are a queue until they have their first tokens. */
 bool came_in_burst(struct time_range *queue, const struct life *life)
 {
-    bool is_first = life->start_ns >= queue->end_ns;
+    bool is_first = queue->end_ns == 0 || life->start_ns >= queue->end_ns;
 
     if (is_first)
         queue->start_ns = life->start_ns;
