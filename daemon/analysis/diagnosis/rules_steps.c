@@ -438,7 +438,7 @@ static const struct remedy prompt_remedies[] = {
 
 const struct rule step_rules[] = {
     { "prefill_stall", check_prefill_stall, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_FAULT,
-      .explains = "queue_saturated token_budget_full pickup_slow", .remedies = prompt_remedies },
+      .explains = "queue_saturated pickup_slow", .remedies = prompt_remedies },
     { "prefill_stall", check_prompt_load, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_FAULT,
       .remedies = prompt_remedies },
     { "graph_miss", check_graph_miss, NEEDS_STEPS, .cause = CAUSE_GRAPH_MISS,
@@ -455,7 +455,7 @@ const struct rule step_rules[] = {
       .explains = SLOWS_ALL " graph_compile",
       .remedies =
           REMEDIES({ ANY_ENGINE, "Warm the engine up first, or start the window with a delay" }) },
-    { "unexplained", check_unexplained, NEEDS_STEPS, .bar = BAR_FAULT, .explains = SLOWS_ALL,
+    { "unexplained", check_unexplained, NEEDS_STEPS, .bar = BAR_NOISE, .explains = SLOWS_ALL,
       .remedies = REMEDIES({ ANY_ENGINE, "Look for what else used the cards or the host then, and "
                                          "record the operators of a slow and of a usual time" }) },
     { "spec_decode_wasted", check_speculation, NEEDS_STEPS,
