@@ -125,6 +125,16 @@ def test_a_small_token_budget_costs_what_a_large_one_gains(daemon, serve, budget
     assert daemon.cli("compare", before, daemon.session_path()).stdout.startswith("B is worse")
 
 
+def test_chunks_in_steps_of_their_own_are_the_budgets_doing_and_not_the_prompts(daemon, serve):
+    serve(clients=4, input_tokens=900, token_us=300, max_batched_tokens=96, requests=30)
+    alter(  # as SGLang runs them
+        daemon,
+        """UPDATE batch_rows SET prefill_tokens = prefill_tokens + decode_tokens,
+               decode_size = 0, decode_tokens = 0 WHERE prefill_size > 0""",
+    )
+    assert warnings(diagnose(daemon))[0] == "token_budget_full"
+
+
 @pytest.mark.parametrize("stall_ms", [200, 2000, 20000])
 def test_a_freeze_of_any_length_is_a_stall(daemon, serve, stall_ms):
     healthy = serve(clients=6, jitter_pct=0)
