@@ -189,7 +189,8 @@ def test_a_hung_disk_holds_up_nobody_and_what_waits_is_bounded(on_disk, start_ge
 
     receipt = receipt_of(summary, flood.pid)
     assert receipt["produced"] == flood.counts["events"] == receipt["stored"] + receipt["dropped"]
-    assert 0 < receipt["stored"] < receipt["produced"] / 2
+    # The daemon's queue, the ring and the spill blocks together are within what a stop takes.
+    assert 0 < 130e6 * receipt["stored"] / receipt["produced"] < 80 * 2**20
     assert warnings_with(summary, f"pid {flood.pid}", "faster disk")
     assert_whole(daemon, summary, quiet)
 
