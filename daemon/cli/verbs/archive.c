@@ -14,6 +14,7 @@
 #include "cli/verbs.h"
 #include "cli/views/terminal.h"
 #include "proto/hash.h"
+#include "session/format.h"
 #include "session/rows.h"
 
 static const struct param options[] = {
@@ -103,7 +104,10 @@ static bool is_wanted(const struct archiving *job, const json_t *kept, const cha
            json_object_get(json_object_get(kept, "rows"), table);
 }
 
-/* What the files are made from. A finished session may yet gain operators' profiles. */
+/*
+ * What the files are made from. A finished session may yet gain operators' profiles, and a new
+ * format changes the columns.
+ */
 static int make_stamp(const struct entry *entry, json_t **ret, struct error *error)
 {
     int64_t profiles;
@@ -111,8 +115,9 @@ static int make_stamp(const struct entry *entry, json_t **ret, struct error *err
 
     if (r < 0)
         return r;
-    *ret = json_pack("[s, I, I, I]", entry->session->state, (json_int_t)entry->session->duration_ns,
-                     (json_int_t)profiles, (json_int_t)json_object_size(entry->parts));
+    *ret = json_pack("[s, I, I, I, i]", entry->session->state,
+                     (json_int_t)entry->session->duration_ns, (json_int_t)profiles,
+                     (json_int_t)json_object_size(entry->parts), SESSION_FORMAT_VERSION);
     return *ret ? 0 : error_no_memory(error);
 }
 

@@ -202,6 +202,21 @@ def test_only_what_is_new_is_written(archive, out, tmp_path):
     assert (len(read(out, "requests")), len(read(out, "operators"))) == (14, 1)
 
 
+def test_what_an_earlier_format_wrote_is_written_again(archive, out, tmp_path):
+    session = variant(tmp_path / "a.db")
+    assert archive(session) == ["written"]
+    [path] = (
+        path
+        for path in out.glob(".npuprof-archive/**/*")
+        if path.is_file() and b"source" in path.read_bytes()
+    )
+    stamp = json.loads(path.read_text())
+    path.write_text(json.dumps(stamp | {"source": stamp["source"][:4]}))  # as 0.1.0 wrote it
+
+    assert archive(session) == ["written"]
+    assert archive(session) == ["unchanged"]
+
+
 def test_merged_sessions_are_kept_apart_from_their_parts(archive, out, tmp_path):
     variant(tmp_path / "in/part.db")
     script = """
