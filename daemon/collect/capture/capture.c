@@ -208,14 +208,16 @@ void capture_start(struct capture *capture, struct waiter *waiter)
     advance(capture);
 }
 
-void capture_snapshot(struct capture *capture, const char *reason, struct waiter *waiter)
+void capture_snapshot(struct capture *capture, bool is_triggered, struct waiter *waiter)
 {
     capture->is_snapshot = true;
     capture->state = CAPTURE_RECORDING;
     host_facts_post(capture->consumer, &capture->shared->limits);
     open_window(capture);
     capture_note_devices(capture);
-    capture_stop(capture, reason, waiter);
+    capture_stop(capture, is_triggered ? "trigger" : "snapshot", waiter);
+    if (is_triggered)
+        alarm_cancel(capture->patience);
 }
 
 void capture_stop(struct capture *capture, const char *reason, struct waiter *waiter)

@@ -92,8 +92,11 @@ void capture_free(struct capture *capture);
 DEFINE_AUTO(capture)
 
 void capture_start(struct capture *capture, struct waiter *waiter);
-/* Instead of a start: saves the recorder's trace buffer, and stops. `waiter` may be NULL. */
-void capture_snapshot(struct capture *capture, const char *reason, struct waiter *waiter);
+/*
+ * Instead of a start: saves the recorder's trace buffer, and stops. The waiter of a triggered one
+ * has no caller to answer, so it waits for the end however late the disk is.
+ */
+void capture_snapshot(struct capture *capture, bool is_triggered, struct waiter *waiter);
 /* `waiter` may be NULL. `reason` is static. */
 void capture_stop(struct capture *capture, const char *reason, struct waiter *waiter);
 

@@ -1,7 +1,6 @@
 #include "collect/capture/ingest.h"
 
 #include <sys/param.h>
-#include <sys/statvfs.h>
 
 #include "collect/agents/catalog.h"
 #include "collect/agents/host_tids.h"
@@ -44,13 +43,9 @@ void ingest_free(struct ingest *ingest)
 
 static int check_free_space(const struct ingest_plan *plan, struct error *error)
 {
-    struct statvfs status;
+    int64_t free_bytes = store_free_bytes(plan->store);
 
-    if (statvfs(plan->path, &status) < 0)
-        return 0;
-
-    int64_t free_bytes = (int64_t)(status.f_bavail * status.f_frsize);
-    if (free_bytes >= plan->min_free_bytes)
+    if (free_bytes < 0 || free_bytes >= plan->min_free_bytes)
         return 0;
     return error_set(error, -ENOSPC, "disk_full",
                      "the disk of %s has %jd MiB free, and min_free_space is %jd MiB; free some "

@@ -163,8 +163,10 @@ static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
 
     size_t room = consumer_room(member->consumer, member->source, is_last);
     member->was_held_back |= size > room;
-    if (size > room && !is_last)
+    if (size > room && !is_last) {
+        tracker_note_backlog(&member->peer->tracked, monotonic_ns());
         return 0;
+    }
 
     int r = arena_reader_drain(reader, ring, room ? &segment : NULL, &events);
     if (r < 0)

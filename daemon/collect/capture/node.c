@@ -16,8 +16,7 @@
 struct node {
     struct capture_shared shared;
     struct node_handlers handlers;
-    TAILQ_HEAD(, capture) captures;
-    struct capture *snapshot;
+    TAILQ_HEAD(, capture) captures, snapshots;
     struct tracker *tracker;
     const struct watch_limits *watch_limits;
     struct stack_polls stack_polls;
@@ -192,8 +191,8 @@ static void on_capture_change(void *context, struct capture *capture)
     adjust_sampling(node, capture_is_recording(capture));
     if (capture->state != CAPTURE_FINISHED)
         return;
-    if (capture == node->snapshot)
-        node->snapshot = NULL;
+    if (capture->is_snapshot)
+        TAILQ_REMOVE(&node->snapshots, capture, link);
     else
         TAILQ_REMOVE(&node->captures, capture, link);
     node->handlers.on_capture_finished(node->handlers.context, capture);
@@ -240,6 +239,7 @@ int node_new(struct node **ret, sd_event *event, struct store *store,
         .tracker = calloc(1, sizeof(struct tracker)), /* large, and mostly never touched */
         .watch_limits = settings->watch_limits,
         .captures = TAILQ_HEAD_INITIALIZER(node->captures),
+        .snapshots = TAILQ_HEAD_INITIALIZER(node->snapshots),
         .sample_hz = SAMPLER_IDLE_HZ,
     };
     if (!node->tracker)
@@ -396,32 +396,34 @@ int node_start(struct node *node, const struct start *start, const struct engine
     return 0;
 }
 
-/* One at a time, since each holds a copy of the trace buffer until it is written. */
 int node_snapshot(struct node *node, const struct start *start, bool is_triggered,
                   struct waiter *waiter, struct error *error)
 {
     enum session_opener opener = is_triggered ? OPENER_TRIGGER : OPENER_OPERATOR;
+    struct capture *capture;
 
-    if (node->snapshot)
+    if (node_last_snapshot(node) && !is_triggered)
         return error_set(error, -EBUSY, "already_saving",
                          "the recorder is being saved as session %s; try again in a moment",
-                         node->snapshot->id);
+                         node_last_snapshot(node)->id);
 
     int r = check_recorder(node, error);
-    r = r ?: capture_new(&node->snapshot, &node->shared, start, opener, NULL, error);
-    if (r >= 0)
-        capture_snapshot(node->snapshot, is_triggered ? "trigger" : "snapshot", waiter);
-    return r;
+    r = r ?: capture_new(&capture, &node->shared, start, opener, NULL, error);
+    if (r < 0)
+        return r;
+    TAILQ_INSERT_HEAD(&node->snapshots, capture, link);
+    capture_snapshot(capture, is_triggered, waiter);
+    return 0;
 }
 
-bool node_is_saving(const struct node *node)
+const struct capture *node_last_snapshot(const struct node *node)
 {
-    return node->snapshot;
+    return TAILQ_FIRST(&node->snapshots);
 }
 
 bool node_is_busy(const struct node *node)
 {
-    return node->snapshot || !TAILQ_EMPTY(&node->captures) || !LIST_EMPTY(&node->stack_polls);
+    return node_last_snapshot(node) || !TAILQ_EMPTY(&node->captures) || !LIST_EMPTY(&node->stack_polls);
 }
 
 int node_poll_stacks(struct node *node, const json_t *params,

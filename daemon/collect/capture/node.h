@@ -43,7 +43,11 @@ int node_set_recorder(struct node *node, const struct recorder_settings *setting
 int node_start(struct node *node, const struct start *start, const struct engine_scope *scope,
                struct waiter *waiter, struct error *error);
 
-/* Saves the flight recorder's trace buffer, whatever windows are open. `waiter` may be NULL. */
+/*
+ * Saves the flight recorder's trace buffer, whatever windows are open. A save keeps the buffer's
+ * memory until it is written, so a caller's is refused beside another. A triggered one is not: the
+ * triggers wait for their turn while they can.
+ */
 int node_snapshot(struct node *node, const struct start *start, bool is_triggered,
                   struct waiter *waiter, struct error *error);
 
@@ -52,8 +56,8 @@ int node_poll_stacks(struct node *node, const json_t *params,
                      void (*answer)(void *context, json_t *result), void *context,
                      struct error *error);
 
-/* Whether a snapshot is being written, so that another would be refused. */
-bool node_is_saving(const struct node *node);
+/* The newest of the snapshots that are being written, or NULL. */
+const struct capture *node_last_snapshot(const struct node *node);
 /* Whether any session is being written, or anyone waits for stacks. */
 bool node_is_busy(const struct node *node);
 

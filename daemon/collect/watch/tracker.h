@@ -49,6 +49,8 @@ void tracker_note_facts(struct tracked_process *process, const json_t *facts);
 
 void tracker_add_segment(struct tracked_process *process, const char *model,
                          const struct segment *segment, int64_t now_ns);
+/* Some of its events stay in its rings for now, so its instance's silence is no stall. */
+void tracker_note_backlog(struct tracked_process *process, int64_t now_ns);
 /* It has hung up, and all rings have been drained since. */
 void tracker_note_departure(struct tracked_process *process, int64_t now_ns);
 /* It has stopped recording. An instance is forgotten with its last process. */

@@ -9,16 +9,15 @@
 #include "server/service/service.h"
 #include "session/annotation.h"
 
-#define VERDICT_PATIENCE_NS (30 * NS_PER_S) /* it may have to wait for readers' analyses */
-
 struct incident {
     struct job renaming;
     struct waiter saving;
     struct question diagnosis;
     struct service *service;
-    folded_firings causes;
+    folded_firings causes; /* those that are due have yet to be announced */
+    int64_t fired_ns;      /* when the first came */
     struct alarm *patience;
-    bool is_announced;
+    const struct capture *capture; /* while it is being written */
     char session[SESSION_ID_SIZE]; /* empty if there is none */
     json_t *findings, *annotation;
     int64_t min_free_bytes;
@@ -27,43 +26,20 @@ struct incident {
 #define incident_of(pointer, member) \
     ((struct incident *)((char *)(pointer)-offsetof(struct incident, member)))
 
-struct incident *incident_new(struct service *service)
+static void note_session(struct incident *incident)
 {
-    AUTO_FREE struct incident *incident = calloc(1, sizeof(*incident));
-
-    if (!incident || !vector_reserve(&incident->causes, 1))
-        return NULL;
-    incident->service = service;
-    return TAKE(incident);
-}
-
-void incident_free(struct incident *incident)
-{
-    if (!incident)
-        return;
-    alarm_free(incident->patience);
-    vector_clear(&incident->causes);
-    json_decref(incident->findings);
-    json_decref(incident->annotation);
-    free(incident);
-}
-
-void incident_add(struct incident *incident, const struct firing *firing, bool is_due)
-{
-    firings_fold(&incident->causes, firing, is_due);
+    if (incident->capture && incident->capture->progress.is_created)
+        memcpy(incident->session, incident->capture->id, sizeof(incident->session));
 }
 
 static void announce(void *context)
 {
     struct incident *incident = context;
     struct service *service = incident->service;
-
-    if (incident->is_announced || !service->policy.webhook.url[0])
-        return;
-    incident->is_announced = true;
-
     json_auto_t *driver = sampler_describe_driver(node_sampler(service->node));
     json_auto_t *alerts = json_array();
+
+    note_session(incident);
     VECTOR_FOREACH (cause, &incident->causes) {
         struct alert alert = {
             .trigger = cause->trigger,
@@ -77,15 +53,48 @@ static void announce(void *context)
 
         if (cause->is_due)
             json_array_append_new(alerts, alert_describe(&alert));
+        cause->is_due = false;
     }
-    webhook_send(service->webhook, &service->policy.webhook,
-                 alerts_message(alerts, service->policy.webhook.url));
+    if (json_array_size(alerts) && service->policy.webhook.url[0])
+        webhook_send(service->webhook, &service->policy.webhook,
+                     alerts_message(alerts, service->policy.webhook.url));
 }
 
-static void conclude(struct incident *incident)
+void incident_conclude(struct incident *incident)
 {
+    if (!incident)
+        return;
     announce(incident);
-    incident_free(incident);
+    alarm_free(incident->patience);
+    vector_clear(&incident->causes);
+    json_decref(incident->findings);
+    json_decref(incident->annotation);
+    free(incident);
+}
+
+struct incident *incident_new(struct service *service)
+{
+    struct incident *incident = calloc(1, sizeof(*incident));
+    struct error ignored;
+
+    if (!incident)
+        return NULL;
+    incident->service = service;
+    incident->fired_ns = monotonic_ns();
+    if (!vector_reserve(&incident->causes, 1) ||
+        alarm_new(&incident->patience, service->event, announce, incident, &ignored) < 0)
+        incident_conclude(TAKE(incident));
+    return incident;
+}
+
+void incident_add(struct incident *incident, const struct firing *firing, bool is_due)
+{
+    const struct service_policy *policy = &incident->service->policy;
+
+    firings_fold(&incident->causes, firing, is_due);
+    if (is_due)
+        alarm_set_at_latest(incident->patience,
+                            policy->triggers.delay_ns + policy->limits.disk_timeout_ns);
 }
 
 /* As "degraded by engine_stall: a step took ...". A list of sessions has no room for a sentence. */
@@ -123,7 +132,17 @@ static void rename_session(struct job *job)
 
 static void on_renamed(struct job *job)
 {
-    conclude(incident_of(job, renaming));
+    incident_conclude(incident_of(job, renaming));
+}
+
+/* Takes `name` over. One that a person has given meanwhile stays. */
+static void begin_renaming(struct incident *incident, json_t *name)
+{
+    incident->annotation =
+        json_pack("{s:o, s:s}", "name", name, "if_name", incident->causes.items[0].message);
+    incident->min_free_bytes = incident->service->policy.limits.min_free_bytes;
+    incident->renaming = (struct job){ rename_session, on_renamed };
+    jobs_submit(incident->service->chores, &incident->renaming);
 }
 
 static void on_diagnosed(struct question *question, int r, json_t *text, const struct error *error)
@@ -135,36 +154,33 @@ static void on_diagnosed(struct question *question, int r, json_t *text, const s
     if (r >= 0)
         incident->findings =
             json_loadb(json_string_value(text), json_string_length(text), JSON_ALLOW_NUL, NULL);
-    if (!incident->findings) {
-        conclude(incident);
-        return;
-    }
-    incident->annotation = json_pack("{s:o, s:s}", "name",
-                                     name_with_verdict(incident->findings, name), "if_name", name);
-    incident->min_free_bytes = incident->service->policy.limits.min_free_bytes;
-    incident->renaming = (struct job){ rename_session, on_renamed };
-    jobs_submit(incident->service->chores, &incident->renaming);
+    if (incident->findings)
+        begin_renaming(incident, name_with_verdict(incident->findings, name));
+    else
+        incident_conclude(incident);
 }
 
 static void on_saved(struct waiter *waiter, const struct capture *capture)
 {
     struct incident *incident = incident_of(waiter, saving);
-    struct service *service = incident->service;
-    struct error ignored;
 
-    if (capture->progress.is_created)
-        memcpy(incident->session, capture->id, sizeof(incident->session));
-    if (capture->state != CAPTURE_FINISHED || capture->progress.failure) {
-        conclude(incident);
+    note_session(incident);
+    incident->capture = NULL;
+    if (capture->progress.failure) {
+        incident_conclude(incident);
         return;
     }
-    if (alarm_new(&incident->patience, service->event, announce, incident, &ignored) == 0)
-        alarm_set(incident->patience, VERDICT_PATIENCE_NS);
+    /* The recorder had forgotten the trouble, so a verdict would be about something else. */
+    if (capture->opened_ns > incident->fired_ns) {
+        begin_renaming(incident,
+                       json_sprintf("saved too late: %s", incident->causes.items[0].message));
+        return;
+    }
     incident->diagnosis = (struct question){ .product = product_find("findings"),
                                              .session = incident->session,
                                              .client_fd = -1,
                                              .answer = on_diagnosed };
-    questions_ask(service->questions, &incident->diagnosis);
+    questions_ask(incident->service->questions, &incident->diagnosis);
 }
 
 static json_t *snapshot_params_of(const struct incident *incident)
@@ -190,6 +206,8 @@ void incident_save(struct incident *incident)
                 ?: node_snapshot(incident->service->node, &start, true, &incident->saving, &error);
     if (r < 0) {
         log_error("cannot save the recorder: %s", error.message);
-        conclude(incident);
+        incident_conclude(incident);
+        return;
     }
+    incident->capture = node_last_snapshot(incident->service->node);
 }

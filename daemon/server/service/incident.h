@@ -1,6 +1,7 @@
 /*
  * The firings that go into one session. It is saved, diagnosed, named after its verdict, and then
- * announced by the webhook. If a step fails or is late, the announcement goes out without it.
+ * announced by the webhook. If a step fails, or all of them take longer than disk_timeout, the
+ * announcement goes out with what there is. A late session still gets its verdict.
  */
 #pragma once
 
@@ -11,8 +12,8 @@ struct incident;
 
 /* NULL without memory. */
 struct incident *incident_new(struct service *service);
-/* Only one that was never saved. */
-void incident_free(struct incident *incident);
+/* Announces what it still owes, and frees it. One that is saved does this by itself. */
+void incident_conclude(struct incident *incident);
 
 /* The first one names the session. Those that are due, unlike those that rest, become alerts. */
 void incident_add(struct incident *incident, const struct firing *firing, bool is_due);

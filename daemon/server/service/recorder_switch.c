@@ -14,7 +14,7 @@ static int apply(struct service *service, const struct recorder_settings *wanted
 
     if (wanted->span_ns == present->span_ns && wanted->max_bytes == present->max_bytes)
         return 0;
-    if (!wanted->span_ns)
+    if (wanted->span_ns < present->span_ns || wanted->max_bytes < present->max_bytes)
         triggers_flush(&service->triggers);
 
     int r = node_set_recorder(service->node, wanted, error);

@@ -5,9 +5,10 @@
 #include "server/service/incident.h"
 #include "server/service/service.h"
 
+/* A second save at once could take the recorder's memory once more. */
 static void save(struct triggers *triggers, bool can_wait)
 {
-    if (triggers->pending && can_wait && node_is_saving(triggers->service->node))
+    if (triggers->pending && can_wait && node_last_snapshot(triggers->service->node))
         alarm_set(triggers->alarm, NS_PER_S);
     else if (triggers->pending)
         incident_save(TAKE(triggers->pending));
@@ -27,7 +28,7 @@ int triggers_init(struct triggers *triggers, struct service *service, struct err
 void triggers_clear(struct triggers *triggers)
 {
     alarm_free(TAKE(triggers->alarm));
-    incident_free(TAKE(triggers->pending));
+    incident_conclude(TAKE(triggers->pending)); /* the last save's own drain may have fired */
 }
 
 void triggers_fire(struct triggers *triggers, const struct firing *firing)

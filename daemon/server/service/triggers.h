@@ -25,7 +25,7 @@ int triggers_init(struct triggers *triggers, struct service *service, struct err
 void triggers_clear(struct triggers *triggers);
 
 void triggers_fire(struct triggers *triggers, const struct firing *firing);
-/* The recorder is about to go, so a session that is due is saved now or never. */
+/* The recorder is about to go or to shrink, so a session that is due is saved now or never. */
 void triggers_flush(struct triggers *triggers);
 
 json_t *triggers_describe(const struct triggers *triggers);

@@ -1,10 +1,13 @@
 """Which firings are counted and saved, and what a trigger needs no limit to see."""
 
+import time
+
 import pytest
 
+from faults import Disk, frozen, reload
 from harness import wait_until
 from scrapes import Scrape
-from triggering import scripted_node, triggered
+from triggering import SCRIPT, Receiver, scripted_node, triggered
 
 LIMIT = "triggers = none\ntrigger_ttft = 1s\n"
 
@@ -12,6 +15,22 @@ LIMIT = "triggers = none\ntrigger_ttft = 1s\n"
 @pytest.fixture
 def node(start_daemon, start_agent):
     return lambda config: scripted_node(start_daemon, start_agent, config)
+
+
+@pytest.fixture
+def node_on_disk(start_daemon, start_agent):
+    """The disk hangs only once it is told to, and whoever waits for it gives up soon."""
+
+    def start(config, **agent_options):
+        config = f"recorder = 10m\ndisk_timeout = 10ms\nagent_timeout = 10ms\n{config}"
+        daemon = start_daemon(launch=False, dcmi="none", config=config)
+        disk = Disk(daemon)
+        agent = start_agent(daemon.launch(), **agent_options)
+        agent.wait_until_recording()
+        agent.run(SCRIPT)
+        return daemon, agent, disk
+
+    return start
 
 
 def counts(daemon, trigger):
@@ -37,15 +56,85 @@ def test_every_firing_is_counted_and_a_clearly_worse_one_is_saved(node):
     assert ["ttft", "yes", "5", "2"] in map(str.split, daemon.cli("recorder").stdout.splitlines())
 
 
-def test_a_session_that_is_due_is_named_after_the_worst_and_saved_before_the_recorder_goes(node):
+@pytest.mark.parametrize("change", [{"seconds": 0}, {"seconds": 0.001}, {"size": "8M"}])
+def test_a_session_that_is_due_is_named_after_the_worst_and_saved_before_the_recorder_shrinks(
+    node, change
+):
     daemon, agent = node(LIMIT + "trigger_delay = 1h")
     agent.run("wait(2); wait(30); wait(3)")
     wait_until(lambda: counts(daemon, "ttft") == (3, 1))
-    daemon.post("/recorder", seconds=0)
+    daemon.post("/recorder", **change)
 
     [session] = triggered(daemon)
     assert "waited 30000 ms" in session["name"]
     assert daemon.sql("SELECT count(*) FROM requests") == [(3,)]
+
+
+@pytest.mark.parametrize("end", ["recorder off", "shutdown"])
+def test_a_session_that_is_due_is_saved_at_the_end_though_another_is_being_written(
+    node_on_disk, end
+):
+    daemon, agent, disk = node_on_disk(LIMIT + "trigger_delay = 0")
+    with disk.being("hung"):
+        assert daemon.request("POST", "/snapshot").error["code"] == "disk_slow"
+        agent.run("wait(2)")
+        wait_until(lambda: counts(daemon, "ttft") == (1, 1))
+        if end == "shutdown":
+            daemon.process.terminate()
+            wait_until(lambda: daemon.request("GET", "/status").status == 503)
+        else:
+            daemon.post("/recorder", seconds=0)
+    if end == "shutdown":
+        daemon.terminate()
+        daemon.launch()
+
+    [session] = triggered(daemon)
+    assert daemon.sql("SELECT count(*) FROM requests", session=session["id"]) == [(1,)]
+
+
+def test_a_hung_disk_holds_back_no_alert_and_its_sessions_still_get_their_verdicts(node_on_disk):
+    with Receiver() as receiver:
+        daemon, agent, disk = node_on_disk(f"{LIMIT}trigger_delay = 0\nwebhook = {receiver.url}")
+        with disk.being("hung"):
+            agent.run("wait(2)")
+            wait_until(lambda: len(receiver.posts) == 1, "the alert of the save that hangs")
+            agent.run("wait(30)")
+            wait_until(lambda: len(receiver.posts) == 2, "the alert of the one that waits for it")
+        sessions = triggered(daemon, 2)
+        daemon.terminate()
+
+    summaries = [body["commonAnnotations"]["summary"] for _, _, body in receiver.posts]
+    assert summaries == [session["labels"]["ttft"] for session in reversed(sessions)]
+
+
+def test_a_session_that_no_longer_holds_the_trouble_gets_no_verdict(start_daemon, start_agent):
+    daemon = start_daemon(dcmi="none", config=f"recorder = 50ms\n{LIMIT}trigger_delay = 100ms")
+    agent = start_agent(daemon)
+    agent.wait_until_recording()
+    agent.run(SCRIPT + "wait(2)")
+
+    [session] = triggered(daemon)
+    assert session["name"] == f"saved too late: {session['labels']['ttft']}"
+
+
+def test_events_that_wait_for_a_windows_disk_are_no_stall(node_on_disk):
+    config = "triggers = stall\ntrigger_stall = 1h"
+    daemon, agent, disk = node_on_disk(config, env={"NPUPROF_RING_KIB": "65536"})
+    with disk.being("hung"):
+        daemon.start()
+        with frozen(daemon.process.pid):  # so that one round takes more than may wait for the disk
+            agent.run("""
+                npuprof.request_arrived("r", 1)
+                for _ in range(33_000):
+                    npuprof.span_record("wide", npuprof.now(), attributes={"text": "x" * 1024})
+            """)
+        wait_until(lambda: daemon.get("/recorder")["recorder"]["bytes"] > 33_000 * 1024)
+        agent.run("npuprof.request_tokens('r', 1)")
+        reload(daemon, daemon.config.read_text().replace("1h", "100ms"))
+        time.sleep(0.6)  # the watch looks four times a second
+        assert counts(daemon, "stall") == (0, 0)
+
+    wait_until(lambda: counts(daemon, "stall")[0], "the stall that is real")
 
 
 @pytest.mark.parametrize(
