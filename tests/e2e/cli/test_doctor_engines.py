@@ -20,7 +20,7 @@ from containers import (
     needs_namespaces,
     two_mounts,
 )
-from doctor import SECRET, apply, examine, expect, recording
+from doctor import ALLOW_LISTS, SECRET, apply, examine, expect, recording
 from harness import wait_until
 
 # Loads plug-ins as vLLM and SGLang do, or CANN's library as MindIE does.
@@ -131,6 +131,14 @@ def test_an_allow_list_without_npuprof(daemon, start, variable, value):
     env = apply(remedy, env)
     assert env[variable].startswith(value)
     expect_connected(daemon, start(env, program))
+
+
+@pytest.mark.parametrize(("engine", "listed", "is_excluded"), ALLOW_LISTS)
+def test_a_list_is_read_as_its_engine_reads_it(daemon, start, engine, listed, is_excluded):
+    env = without(daemon.env, "PYTHONPATH") | {f"{engine.upper()}_PLUGINS": listed}
+    findings = examine(daemon, start(env, engine), check="engines")
+
+    assert any("does not list npuprof" in each["message"] for each in findings) == is_excluded
 
 
 def test_all_causes_are_told_at_once(daemon, start, tmp_path):

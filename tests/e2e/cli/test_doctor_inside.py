@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from doctor import ALLOW_LISTS
+
 
 @pytest.fixture
 def examine(daemon, tmp_path):
@@ -34,16 +36,18 @@ def examine(daemon, tmp_path):
         ("vllm-9.0.0", {}, {"version": "warning"}),
         ("vllm-0.1.dev7", {}, {"version": "warning"}),
         ("vllm-0.1.dev7", {"VLLM_VERSION": "0.11.0"}, {}),
-        ("vllm-0.10.2", {"VLLM_PLUGINS": ""}, {"plugins": "failed"}),
-        ("vllm-0.10.2", {"VLLM_PLUGINS": "ascend, npuprof"}, {"plugins": "failed"}),
-        ("sglang-1.0.1", {"SGLANG_PLUGINS": "ascend, npuprof"}, {}),
-        ("sglang-1.0.1", {"SGLANG_PLUGINS": ""}, {}),
         ("other-1.0.0", {}, {"engines": "warning"}),
     ],
 )
-def test_releases_and_lists_of_plugins(examine, engine, variables, expected):
+def test_releases(examine, engine, variables, expected):
     found = examine(engine, **variables)
     assert {name: check["status"] for name, check in found.items()} == expected
+
+
+@pytest.mark.parametrize(("engine", "listed", "is_excluded"), ALLOW_LISTS)
+def test_a_list_is_read_as_its_engine_reads_it(examine, engine, listed, is_excluded):
+    found = examine(f"{engine}-1.0.0", **{f"{engine.upper()}_PLUGINS": listed})
+    assert ("plugins" in found) == is_excluded
 
 
 def test_the_remedy_for_a_list_mends_it(examine):

@@ -7,6 +7,15 @@ from harness.support import PATIENCE_S
 
 EXIT_STATUS = {"ok": 0, "warning": 0, "failed": 1, "unknown": 3}
 SECRET = "hunter2"
+# The one rule that both doctors have. A row is an engine, its list, and whether that excludes us.
+ALLOW_LISTS = [
+    ("vllm", "ascend,npuprof", False),
+    ("vllm", "ascend, npuprof", True),
+    ("vllm", "", True),
+    ("sglang", "ascend, npuprof", False),
+    ("sglang", "npuprof2", True),
+    ("sglang", "", False),
+]
 
 
 def examine(daemon, *pids, wrapper=(), env=None, program=None, check=None):
