@@ -91,6 +91,17 @@ function endingBadge({ state, stop_reason, ended_early }) {
   return h("span.badge.warning", { title: translate(ended_early) }, label);
 }
 
+const labelText = ([key, value]) => `${key}=${value}`;
+
+// A trigger says what happened both in the name and in a label, and once is enough to read.
+function shownLabels({ name, labels = {} }) {
+  const isInName = ([key, value]) => key === labels.trigger && name?.endsWith(value);
+
+  return Object.entries(labels)
+    .filter((label) => !isInName(label))
+    .map(labelText);
+}
+
 function card(id, title, ...children) {
   return h("section.card", { id }, h("h2", title), children);
 }

@@ -24,8 +24,6 @@ function labelLines(labels) {
   return Object.entries(labels).filter(fits).map(labelText).join("\n");
 }
 
-const labelText = ([key, value]) => `${key}=${value}`;
-
 // Only what was edited is sent, so that someone else's change in the meantime is kept.
 function editSession(session) {
   const name = h("input", { name: "name", value: session.name });

@@ -181,18 +181,14 @@ class SessionList {
   }
 }
 
-// A trigger says what happened both in the name and in a label, and once is enough to read.
 function sessionCell(session) {
-  const { name, labels = {}, error, pinned } = session;
-  const shown = Object.entries(labels).filter(
-    ([key, value]) => key !== labels.trigger || !name?.endsWith(value),
-  );
+  const { error, pinned } = session;
 
   return [
     sessionLink(session),
     !error && endingBadge(session),
     pinned && badge(t("pinned")),
-    shown.map((label) => h("span.badge.tag", labelText(label))),
+    shownLabels(session).map((label) => h("span.badge.tag", label)),
     error && problem({ message: error }),
   ];
 }

@@ -13,9 +13,6 @@ function sessionHeading({ session, clock }, summary) {
   const engines = (summary?.instances ?? []).map(({ name, engine, engine_version }) =>
     engine ? `${name} (${[engine, engine_version].filter(Boolean).join(" ")})` : name,
   );
-  const labels = Object.entries(session.labels)
-    .filter(([key, value]) => key !== session.labels.trigger || !session.name?.endsWith(value))
-    .map(([key, value]) => `${key}=${value}`);
   const began = `${clock.day(0)} ${clock.time(0, 0)}`;
   const facts = [session.id, `${began} ${clock.zone()}`, withUnit("s")(session.duration_s)];
   const title = session.name || t("Session of {}", began);
@@ -30,7 +27,7 @@ function sessionHeading({ session, clock }, summary) {
       summary?.receipt.events.dropped > 0 && badge(t("events were dropped"), "warning"),
       isSimulated && badge(t("simulated devices"), "warning"),
     ),
-    note(dotted([...facts, ...engines, ...labels])),
+    note(dotted([...facts, ...engines, ...shownLabels(session)])),
     session.state === "recording" &&
       h(
         "p.notice",
