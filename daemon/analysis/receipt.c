@@ -231,7 +231,12 @@ static const char crowd_left_sql[] =
     "AND NOT EXISTS (SELECT 1 FROM warnings WHERE code = 'ended_early')"
 // clang-format on
 
-int receipt_early_end(struct session *session, char **ret, struct error *error)
+/*
+ * Whether the window, or that of any node in a merged session, ended before it was asked to.
+ * Returns 1 and the receipt's warning, from malloc(), with the cause and the time covered; or 0
+ * and NULL.
+ */
+static int find_early_end(struct session *session, char **ret, struct error *error)
 {
     AUTO_STATEMENT row = NULL;
     int r = session_prepare(session, &row,
@@ -378,7 +383,7 @@ int receipt_build(struct session *session, const struct request_figures *request
     if (r >= 0)
         r = describe_processes(session, &processes, error);
     if (r >= 0)
-        r = receipt_early_end(session, &early_end, error);
+        r = find_early_end(session, &early_end, error);
     for (const struct check *check = checks; r >= 0 && check < checks + LENGTH(checks); check++)
         r = check->sql ? run_query(&receipt, check->sql, error) : check->run(&receipt, error);
     if (r < 0)

@@ -8,12 +8,5 @@
 int receipt_build(struct session *session, const struct request_figures *requests,
                   const struct counters *counters, json_t **ret, struct error *error);
 
-/*
- * Whether the window, or that of any node in a merged session, ended before it was asked to.
- * Returns 1 and the receipt's warning, from malloc(), with the cause and the time covered; or 0
- * and NULL.
- */
-int receipt_early_end(struct session *session, char **ret, struct error *error);
-
 /* How each worker stands that was told to record operators. */
 int receipt_operator_captures(struct session *session, json_t **ret, struct error *error);

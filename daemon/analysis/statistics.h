@@ -63,12 +63,6 @@ static inline double tally_max(const struct tally *tally)
     return tally->count ? tally->max : NAN;
 }
 
-/* The sum of no values is unknown. */
-static inline double tally_sum(const struct tally *tally)
-{
-    return tally->count ? tally->sum : NAN;
-}
-
 struct repeated_value {
     double value;
     uint64_t times;

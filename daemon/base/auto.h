@@ -1,6 +1,7 @@
 /* Ownership. A variable declared with AUTO frees itself; TAKE marks where ownership moves on. */
 #pragma once
 
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -32,6 +33,8 @@
 #define AUTO_FCLOSE CLEANUP(fclosep)
 
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+/* The structure of which `pointer` is the `member`. */
+#define OWNER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 /* A macro's value as a string literal. */
 #define TEXT_OF(macro) TEXT_OF_TOKENS(macro)
 #define TEXT_OF_TOKENS(tokens) #tokens

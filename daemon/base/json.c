@@ -106,3 +106,15 @@ int json_print(const json_t *value, FILE *file)
 {
     return print_indented((json_t *)value, 0, file) && fputc('\n', file) != EOF ? 0 : -1;
 }
+
+char *json_print_to_text(const json_t *value, size_t *ret_size)
+{
+    AUTO_FREE char *text = NULL;
+    FILE *file = open_memstream(&text, ret_size);
+
+    if (!file)
+        return NULL;
+
+    bool is_whole = json_print(value, file) == 0;
+    return fclose(file) == 0 && is_whole ? TAKE(text) : NULL;
+}

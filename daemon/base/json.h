@@ -44,3 +44,5 @@ static inline const char *json_text_at(const json_t *root, const char *path)
  * object of numbers on one line. Negative on failure.
  */
 int json_print(const json_t *value, FILE *file);
+/* The same text, from malloc(). NULL without memory. */
+char *json_print_to_text(const json_t *value, size_t *ret_size);

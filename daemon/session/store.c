@@ -72,7 +72,7 @@ static int newest_first(const void *a, const void *b)
                ?: strcmp(right->id, left->id);
 }
 
-static int scan(const struct store *store, session_files *ret, struct error *error)
+int store_files(const struct store *store, session_files *ret, struct error *error)
 {
     DIR *folder = opendir(store->folder);
     bool has_memory = true;
@@ -123,12 +123,12 @@ void store_release(struct store *store, const char *id)
     pthread_mutex_unlock(&store->lock);
 }
 
-bool store_is_held(struct store *store, const char *id)
+static bool is_held(struct store *store, const char *id)
 {
     pthread_mutex_lock(&store->lock);
-    bool is_held = json_object_get(store->held, id);
+    bool is_found = json_object_get(store->held, id);
     pthread_mutex_unlock(&store->lock);
-    return is_held;
+    return is_found;
 }
 
 static int no_such_session(const char *name, struct error *error)
@@ -140,7 +140,7 @@ static int no_such_session(const char *name, struct error *error)
 
 int store_check_closed(struct store *store, const char *id, struct error *error)
 {
-    if (!store_is_held(store, id))
+    if (!is_held(store, id))
         return 0;
     return error_set(error, -EBUSY, "still_recording",
                      "session %s is open; end it first, with 'npuprof stop' or POST /stop_profile",
@@ -162,7 +162,7 @@ static int resolve_name(struct store *store, const char *name, char id[static SE
 {
     AUTO_VECTOR session_files all = { 0 };
     const char *found = NULL;
-    int r = scan(store, &all, error);
+    int r = store_files(store, &all, error);
 
     if (r < 0)
         return r;
@@ -188,7 +188,7 @@ static bool overlaps(struct store *store, const char *earlier_id, const char *la
     AUTO(session) later = NULL;
     struct error ignored;
 
-    if (store_is_held(store, earlier_id))
+    if (is_held(store, earlier_id))
         return true;
     return store_open(store, earlier_id, &earlier, &ignored) >= 0 &&
            store_open(store, later_id, &later, &ignored) >= 0 &&
@@ -213,7 +213,7 @@ int store_resolve(struct store *store, const char *name, char id[static SESSION_
     AUTO_VECTOR session_files all = { 0 };
 
     if (text_equal(name, "latest")) {
-        int r = scan(store, &all, error);
+        int r = store_files(store, &all, error);
         if (r < 0)
             return r;
         if (!all.count)
@@ -258,11 +258,6 @@ int store_describe(struct store *store, const char *id, json_t **ret, struct err
     json_object_set_new(*ret, "size_bytes", json_integer(session->file.st_size));
     json_object_set_new(*ret, "pinned", json_boolean(store_is_pinned(store, id)));
     return 0;
-}
-
-int store_files(struct store *store, session_files *ret, struct error *error)
-{
-    return scan(store, ret, error);
 }
 
 bool store_is_pinned(const struct store *store, const char *id)
@@ -456,7 +451,7 @@ static void select_counted(struct store *store, session_files *files)
     VECTOR_FOREACH (file, files) {
         enum session_opener opener = session_id_opener(file->id);
 
-        if (file->id_ms < 0 || store_is_held(store, file->id) || store_is_pinned(store, file->id))
+        if (file->id_ms < 0 || is_held(store, file->id) || store_is_pinned(store, file->id))
             continue;
         file->is_kept = opener == OPENER_OPERATOR ||
                         (opener == OPENER_ENGINE && !exists(store, file->id, ".handed"));
@@ -488,10 +483,10 @@ struct kept_sessions store_tidy(struct store *store, const struct retention *ret
     AUTO_VECTOR session_files all = { 0 };
     struct error error;
 
-    if (scan(store, &all, &error) < 0)
+    if (store_files(store, &all, &error) < 0)
         log_warning("%s", error.message);
     VECTOR_FOREACH (entry, &all)
-        if (!store_is_held(store, entry->id))
+        if (!is_held(store, entry->id))
             recover(store, entry->id);
     delete_orphans(store);
 
@@ -507,7 +502,7 @@ int store_check_room(struct store *store, const struct retention *retention, con
                      struct error *error)
 {
     AUTO_VECTOR session_files all = { 0 };
-    int r = retention_max_kept_bytes(retention) ? scan(store, &all, error) : 0;
+    int r = retention_max_kept_bytes(retention) ? store_files(store, &all, error) : 0;
 
     if (r < 0)
         return r;
@@ -524,7 +519,7 @@ static void resume_ids(struct store *store)
     AUTO_VECTOR session_files all = { 0 };
     struct error error;
 
-    if (scan(store, &all, &error) == 0 && all.count)
+    if (store_files(store, &all, &error) == 0 && all.count)
         store->latest_id_ms = all.items[0].id_ms;
 }
 

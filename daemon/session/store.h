@@ -1,8 +1,8 @@
 /*
  * The folder of sessions: STATE/sessions/ID.db, with ID.pinned beside those that must not expire,
  * ID.handed beside those of which an engine has a copy, and the answers that cache.h keeps.
- * Any thread may call these. All but store_hold(), _release(), _is_held() and _check_closed()
- * wait for the disk.
+ * Any thread may call these. All but store_hold(), _release() and _check_closed() wait for
+ * the disk.
  */
 #pragma once
 
@@ -26,7 +26,6 @@ const char *store_folder(const struct store *store);
 /* Names a new session, and keeps it from deletion until its release. Returns its path or NULL. */
 char *store_hold(struct store *store, enum session_opener opener, char id[static SESSION_ID_SIZE]);
 void store_release(struct store *store, const char *id);
-bool store_is_held(struct store *store, const char *id);
 /* Refuses one that is held. */
 int store_check_closed(struct store *store, const char *id, struct error *error);
 
@@ -40,7 +39,7 @@ int store_open_file(struct store *store, const char *id, struct error *error);
 /* session_describe(), with the size, the pin, and why it ended early. */
 int store_describe(struct store *store, const char *id, json_t **ret, struct error *error);
 /* Newest first, and without opening any. A size includes the kept answers. */
-int store_files(struct store *store, session_files *ret, struct error *error);
+int store_files(const struct store *store, session_files *ret, struct error *error);
 
 bool store_is_pinned(const struct store *store, const char *id);
 /* Once this has pinned a session, nothing deletes it. */

@@ -1,8 +1,8 @@
 #include "analysis/compare/run.h"
 
-#include "analysis/compare/kernel_changes.h"
 #include <sys/param.h>
 
+#include "analysis/compare/kernel_changes.h"
 #include "analysis/hotspots/hotspots.h"
 #include "analysis/statistics.h"
 #include "analysis/summary/summary.h"

@@ -1,8 +1,9 @@
 #include "base/parse/input.h"
-#include "base/text.h"
 
 #include <stdarg.h>
 #include <zlib.h>
+
+#include "base/text.h"
 
 #define PIECE_SIZE (256 << 10)
 #define TEXT_SIZE_MAX (1 << 20)

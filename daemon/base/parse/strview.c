@@ -1,7 +1,8 @@
 #include "base/parse/strview.h"
-#include "base/text.h"
 
 #include <math.h>
+
+#include "base/text.h"
 
 #define EXPONENT_MAX 9999
 

@@ -1,10 +1,10 @@
 #include "cli/views/summary.h"
 
-#include "base/text.h"
 #include <math.h>
 
 #include "analysis/efficiency/model_facts.h"
 #include "base/params.h"
+#include "base/text.h"
 #include "cli/views/findings.h"
 #include "cli/views/histograms.h"
 #include "cli/views/language.h"

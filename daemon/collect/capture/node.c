@@ -423,7 +423,8 @@ const struct capture *node_last_snapshot(const struct node *node)
 
 bool node_is_busy(const struct node *node)
 {
-    return node_last_snapshot(node) || !TAILQ_EMPTY(&node->captures) || !LIST_EMPTY(&node->stack_polls);
+    return node_last_snapshot(node) || !TAILQ_EMPTY(&node->captures) ||
+           !LIST_EMPTY(&node->stack_polls);
 }
 
 int node_poll_stacks(struct node *node, const json_t *params,

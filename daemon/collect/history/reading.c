@@ -120,11 +120,12 @@ int history_scan(sqlite3 *db, struct wall_range range, struct history_scan *scan
         status = scan_rows(db, (struct wall_range){ range.from_s, edge_s }, tier, scan);
         range.from_s = edge_s;
     }
-    for (; status == SQLITE_OK && range.from_s<range.to_s; tier -= tier> scan->finest) {
+    while (status == SQLITE_OK && range.from_s < range.to_s) {
         int64_t edge_s = tier > scan->finest ? round_down(range.to_s, tier->span_s) : range.to_s;
 
         status = scan_rows(db, (struct wall_range){ range.from_s, edge_s }, tier, scan);
         range.from_s = edge_s;
+        tier -= tier > scan->finest;
     }
     return status;
 }

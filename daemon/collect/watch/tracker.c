@@ -21,7 +21,7 @@ struct tracked_instance {
     unsigned processes;
     int64_t since_ns;
     int64_t progress_ns, expected_step_ns; /* its last step or token, and the step under way */
-    int64_t backlog_ns; /* when its events were last left unread */
+    int64_t backlog_ns;                    /* when its events were last left unread */
     struct stall {
         int64_t progress_ns;       /* the last before it */
         int64_t began_ns, next_ns; /* 0 if there is none; when it is told again */
@@ -593,8 +593,8 @@ static void find_stall(struct tracker *tracker, struct tracked_instance *instanc
 
     if (stall->progress_ns != instance->progress_ns || now_ns - stall->began_ns > STALL_FOLLOWED_NS)
         *stall = (struct stall){ instance->progress_ns };
-    if (now_ns - MAX(instance->progress_ns, instance->backlog_ns) <= patience_ns || now_ns < stall->next_ns ||
-        !(stall->began_ns || instance->watched.in_flight))
+    if (now_ns - MAX(instance->progress_ns, instance->backlog_ns) <= patience_ns ||
+        now_ns < stall->next_ns || !(stall->began_ns || instance->watched.in_flight))
         return;
 
     int64_t began_ns = stall->began_ns ?: now_ns - patience_ns;

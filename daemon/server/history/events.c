@@ -165,8 +165,9 @@ int events_add(json_t *answer, sqlite3 *db, struct wall_range range, const char 
         follow_processes(&replay, value, json_text_at(value, "instance"));
         follow_settings(&replay, value, json_text_at(value, "instance"));
     }
-    json_object_foreach_safe(settings, next, name, value) if (!json_object_get(served, name))
-        json_object_del(settings, name);
+    json_object_foreach_safe (settings, next, name, value)
+        if (!json_object_get(served, name))
+            json_object_del(settings, name);
     if (json_array_size(events) > EVENTS_MAX)
         json_array_append_new(
             json_object_get(answer, "warnings"),

@@ -99,10 +99,8 @@ static void run(struct job *job)
 {
     struct download *download = (struct download *)job;
 
-    download->result = download->is_unwanted
-                           ? error_set(&download->error, -EAGAIN, "shutting_down",
-                                       "npuprofd is shutting down; try again when it is back")
-                           : write_product(download, &download->error);
+    download->result = download->is_unwanted ? error_shutting_down(&download->error)
+                                             : write_product(download, &download->error);
 }
 
 static ssize_t read_block(void *context, UNUSED uint64_t position, char *buffer, size_t size)

@@ -61,13 +61,9 @@ void exchange_reply_json_text(struct exchange *exchange, unsigned status, char *
 
 static void answer(struct call *call, unsigned status, json_t *body)
 {
-    char *text = NULL;
     size_t size = 0;
-    FILE *out = open_memstream(&text, &size);
-    bool is_whole = out && json_print(body, out) == 0;
+    char *text = json_print_to_text(body, &size);
 
-    if (out && (fclose(out) != 0 || !is_whole))
-        free(TAKE(text));
     json_decref(body);
     exchange_reply_json_text((struct exchange *)call, status, text, size);
 }

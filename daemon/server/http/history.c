@@ -77,10 +77,8 @@ static int make_answer(struct reader *reader, struct history_file *file, struct 
     if (history_file_problem(file))
         json_array_append_new(json_object_get(query->answer, "warnings"),
                               json_string(history_file_problem(file)));
-
-    FILE *out = open_memstream(&reader->text, &reader->size);
-    bool is_whole = out && json_print(query->answer, out) == 0;
-    return out && fclose(out) == 0 && is_whole ? 0 : error_no_memory(error);
+    reader->text = json_print_to_text(query->answer, &reader->size);
+    return reader->text ? 0 : error_no_memory(error);
 }
 
 static void run(struct history_job *job, struct history_file *file)

@@ -1,6 +1,6 @@
 #include "server/http/routes.h"
-#include "analysis/compare/compare.h"
 
+#include "analysis/compare/compare.h"
 #include "analysis/summary/summary.h"
 #include "base/text.h"
 #include "output/web/report.h"

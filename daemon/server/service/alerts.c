@@ -64,10 +64,9 @@ static json_t *common_pairs(const json_t *alerts, const char *part)
     size_t i;
 
     json_array_foreach (alerts, i, alert)
-        json_object_foreach_safe(
-            common, next, name,
-            value) if (!json_equal(value, json_object_get(json_at(alert, part), name)))
-            json_object_del(common, name);
+        json_object_foreach_safe (common, next, name, value)
+            if (!json_equal(value, json_object_get(json_at(alert, part), name)))
+                json_object_del(common, name);
     return common;
 }
 

@@ -15,6 +15,10 @@ struct call {
     void (*answer)(struct call *call, unsigned http_status, json_t *body);
 };
 
+#define error_shutting_down(error)             \
+    error_set(error, -EAGAIN, "shutting_down", \
+              "npuprofd is shutting down; try again when it is back")
+
 /* False without memory. */
 bool call_init(struct call *call,
                void (*answer)(struct call *call, unsigned http_status, json_t *body));

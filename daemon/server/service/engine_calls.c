@@ -70,7 +70,7 @@ static int admit(struct engine_call *engine_call, const struct window_request *r
     const struct service *service = engine_call->service;
 
     if (service->is_shutting_down)
-        return service_check_running(service, error);
+        return error_shutting_down(error);
     if (request->type == CONTROL_OPEN_WINDOW && !service->policy.engines_may_open_windows)
         return error_set(error, -EPERM, "engine_windows_off",
                          "npuprofd has engine_windows off; POST /start_profile to its own port, or "

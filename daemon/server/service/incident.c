@@ -23,9 +23,6 @@ struct incident {
     int64_t min_free_bytes;
 };
 
-#define incident_of(pointer, member) \
-    ((struct incident *)((char *)(pointer)-offsetof(struct incident, member)))
-
 static void note_session(struct incident *incident)
 {
     if (incident->capture && incident->capture->progress.is_created)
@@ -122,7 +119,7 @@ static void log_no_verdict(const struct incident *incident, int r, const struct 
 
 static void rename_session(struct job *job)
 {
-    const struct incident *incident = incident_of(job, renaming);
+    const struct incident *incident = OWNER_OF(job, struct incident, renaming);
     struct error error;
     int r = annotation_apply(incident->service->store, incident->session, incident->annotation,
                              incident->min_free_bytes, &error);
@@ -132,7 +129,7 @@ static void rename_session(struct job *job)
 
 static void on_renamed(struct job *job)
 {
-    incident_conclude(incident_of(job, renaming));
+    incident_conclude(OWNER_OF(job, struct incident, renaming));
 }
 
 /* Takes `name` over. One that a person has given meanwhile stays. */
@@ -147,7 +144,7 @@ static void begin_renaming(struct incident *incident, json_t *name)
 
 static void on_diagnosed(struct question *question, int r, json_t *text, const struct error *error)
 {
-    struct incident *incident = incident_of(question, diagnosis);
+    struct incident *incident = OWNER_OF(question, struct incident, diagnosis);
     const char *name = incident->causes.items[0].message;
 
     log_no_verdict(incident, r, error);
@@ -162,7 +159,7 @@ static void on_diagnosed(struct question *question, int r, json_t *text, const s
 
 static void on_saved(struct waiter *waiter, const struct capture *capture)
 {
-    struct incident *incident = incident_of(waiter, saving);
+    struct incident *incident = OWNER_OF(waiter, struct incident, saving);
 
     note_session(incident);
     incident->capture = NULL;

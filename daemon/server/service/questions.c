@@ -6,6 +6,7 @@
 #include "base/jobs.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "server/service/call.h"
 
 enum lane {
     LANE_URGENT,
@@ -264,8 +265,7 @@ static void cancel(struct computation *work)
 static void refuse_for_shutdown(struct computation *work)
 {
     struct error error;
-    int r = error_set(&error, -EAGAIN, "shutting_down",
-                      "npuprofd is shutting down; try again when it is back");
+    int r = error_shutting_down(&error);
 
     answer_all(work, r, NULL, &error);
 }

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "proto/clock.h"
+#include "server/service/call.h"
 #include "server/service/engine_calls.h"
 #include "server/service/recorder_switch.h"
 
@@ -229,10 +230,7 @@ void service_shut_down(struct service *service)
 
 int service_check_running(const struct service *service, struct error *error)
 {
-    if (service->is_shutting_down)
-        return error_set(error, -EAGAIN, "shutting_down",
-                         "npuprofd is shutting down; try again when it is back");
-    return 0;
+    return service->is_shutting_down ? error_shutting_down(error) : 0;
 }
 
 static const char *state_name(const struct capture *capture)

@@ -114,7 +114,7 @@ static void summarize(struct stop *stop, bool is_urgent)
 
 static void on_stopped(struct waiter *waiter, const struct capture *capture)
 {
-    struct stop *stop = (struct stop *)((char *)waiter - offsetof(struct stop, waiter));
+    struct stop *stop = OWNER_OF(waiter, struct stop, waiter);
 
     if (capture->state != CAPTURE_FINISHED) {
         struct error error;

@@ -130,8 +130,7 @@ static void write_dirty(struct requests *requests)
 {
     struct pending_request *request;
 
-    STAILQ_FOREACH(request, &requests->dirty, dirty)
-    {
+    STAILQ_FOREACH (request, &requests->dirty, dirty) {
         request_write(request, requests->writer);
         request_write_run(request, requests->writer);
         request->is_dirty = false;
