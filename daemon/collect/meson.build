@@ -77,6 +77,7 @@ collect = declare_dependency(
     'watch/live_steps.c',
     'watch/models.c',
     'watch/replicas.c',
+    'watch/request_table.c',
     'watch/rests.c',
     'watch/slowdown.c',
     'watch/step_model.c',

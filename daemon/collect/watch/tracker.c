@@ -5,155 +5,14 @@
 
 #include "base/params.h"
 #include "base/text.h"
+#include "collect/watch/request_table.h"
+#include "collect/watch/tracked_instance.h"
 #include "proto/clock.h"
-#include "proto/hash.h"
 #include "session/record/cursor.h"
 #include "session/record/decode.h"
 
-#define REQUESTS 16384
-#define WAYS 8
 #define STALL_FOLLOWED_NS (600 * NS_PER_S)
 #define PACE_PERIOD_NS (20 * NS_PER_MS)
-
-struct tracked_instance {
-    LIST_ENTRY(tracked_instance) link;
-    uint64_t key;
-    unsigned processes;
-    int64_t since_ns;
-    int64_t progress_ns, expected_step_ns; /* its last step or token, and the step under way */
-    int64_t backlog_ns;                    /* when its events were last left unread */
-    struct stall {
-        int64_t progress_ns;       /* the last before it */
-        int64_t began_ns, next_ns; /* 0 if there is none; when it is told again */
-        unsigned waiting;          /* and written off */
-    } stall;
-    struct watched_instance watched;
-    struct traffic traffic;
-    struct replicas replicas;
-    int64_t next_settling_ns; /* of those */
-};
-
-struct tracked_request {
-    struct tracked_process *process; /* that first reported it */
-    int64_t seen_ns;                 /* its latest event */
-    int64_t written_off_ns; /* by the stall that began then: its finish may have been lost */
-    unsigned load;          /* the requests in flight at its start, itself among them */
-    bool is_counted;        /* among those */
-    bool was_in_batch;
-    bool is_told[LATENCY_COUNT], is_outcome_told;
-    int dp_rank; /* of the replica that has scheduled it */
-    struct lifecycle life;
-    struct live_account account;
-    int64_t told_input_tokens, told_output_tokens;
-    int64_t settles_ns; /* 0 unless it is among the unsettled */
-    TAILQ_ENTRY(tracked_request) link;
-};
-
-/* A set-associative cache. A finished request stays for its late events while there is room. */
-struct request_table {
-    uint64_t keys[REQUESTS]; /* 0 for an empty slot */
-    struct tracked_request slots[REQUESTS];
-    TAILQ_HEAD(, tracked_request) unsettled; /* the first to settle first */
-};
-
-static void tell_wait(const struct tracked_request *request, const struct tracked_process *process,
-                      enum latency latency, struct wait wait)
-{
-    wait.in_flight = request->load;
-    wait.prompt_tokens = request->life.input_tokens;
-    watch_wait(&process->tracker->watch, &process->instance->watched, process->label, latency,
-               wait);
-}
-
-static void tell_latency(const struct tracked_request *request, struct tracked_process *process,
-                         enum latency latency, int64_t from_ns, int64_t to_ns)
-{
-    traffic_add_latency(&process->instance->traffic, latency, to_ns - from_ns);
-    tell_wait(request, process, latency, (struct wait){ to_ns, to_ns - from_ns });
-}
-
-/* False if it has been told, or cannot be yet. */
-static bool tell_once(struct tracked_request *request, enum latency latency, int64_t from_ns,
-                      int64_t to_ns)
-{
-    if (request->is_told[latency] || to_ns == UNKNOWN || !lifecycle_has_start(&request->life))
-        return false;
-    request->is_told[latency] = true;
-    tell_latency(request, request->process, latency, from_ns, to_ns);
-    return true;
-}
-
-static void tell_ledger(const struct tracked_request *request, enum ledger_phase phase,
-                        int64_t end_ns)
-{
-    struct tracked_instance *instance = request->process->instance;
-
-    live_ledger_charge(replicas_ledger(&instance->replicas, request->dp_rank, end_ns),
-                       &request->account, &request->life, phase,
-                       instance->traffic.totals->ledger_ns[phase]);
-}
-
-static void tell_decoding(struct tracked_request *request)
-{
-    const struct lifecycle *life = &request->life;
-    int64_t gaps = lifecycle_output_tokens(life) - 1;
-
-    if (gaps < 1 || life->first_token_ns == UNKNOWN || life->finished_ns == UNKNOWN ||
-        request->is_told[LATENCY_TPOT] || !lifecycle_has_start(life))
-        return;
-    request->is_told[LATENCY_TPOT] = true;
-    traffic_add_latency(&request->process->instance->traffic, LATENCY_TPOT,
-                        (life->last_token_ns - life->first_token_ns) / gaps);
-    tell_ledger(request, LEDGER_DECODE, life->finished_ns);
-}
-
-static void tell_outcome(struct tracked_request *request)
-{
-    struct tracked_process *process = request->process;
-    const struct lifecycle *life = &request->life;
-
-    request->is_outcome_told = true;
-    traffic_count(&process->instance->traffic, SERVED_OUTCOMES + life->ending, 1);
-    if (life->ending == OUTCOME_FINISHED)
-        return;
-    /* The worst waits are those that were given up on, though they make no latency. */
-    bool has_tokens = life->last_token_ns != UNKNOWN;
-    if (has_tokens || lifecycle_has_start(life))
-        tell_wait(request, process, has_tokens ? LATENCY_ITL : LATENCY_TTFT,
-                  (struct wait){ life->finished_ns,
-                                 life->finished_ns -
-                                     (has_tokens ? life->last_token_ns : life->arrived_ns),
-                                 .is_cut_short = true });
-}
-
-static void settle(struct request_table *table, struct tracked_request *request)
-{
-    const struct lifecycle *life = &request->life;
-
-    if (!request->settles_ns)
-        return;
-    request->settles_ns = 0;
-    TAILQ_REMOVE(&table->unsettled, request, link);
-
-    int64_t handed_ns = MAX(lifecycle_submitted_ns(life), lifecycle_queued_ns(life));
-    tell_once(request, LATENCY_QUEUE, MAX(handed_ns, life->arrived_ns), life->scheduled_ns);
-    if (tell_once(request, LATENCY_TTFT, life->arrived_ns, life->first_token_ns))
-        tell_ledger(request, LEDGER_TTFT, life->first_token_ns);
-    if (life->ending == OUTCOME_FINISHED) {
-        tell_once(request, LATENCY_E2E, life->arrived_ns, life->finished_ns);
-        tell_decoding(request);
-    }
-    if (lifecycle_is_finished(life) && !request->is_outcome_told)
-        tell_outcome(request);
-}
-
-static void unsettle(struct request_table *table, struct tracked_request *request, int64_t now_ns)
-{
-    if (request->settles_ns)
-        TAILQ_REMOVE(&table->unsettled, request, link);
-    request->settles_ns = now_ns + SETTLING_NS;
-    TAILQ_INSERT_TAIL(&table->unsettled, request, link);
-}
 
 static void settle_paces(struct tracked_instance *instance, int64_t now_ns)
 {
@@ -166,189 +25,12 @@ static void settle_paces(struct tracked_instance *instance, int64_t now_ns)
 
 void tracker_settle(struct tracker *tracker, int64_t now_ns)
 {
-    struct request_table *table = tracker->requests;
-    struct tracked_request *request;
     struct tracked_instance *instance;
 
     LIST_FOREACH (instance, &tracker->instances, link)
         settle_paces(instance, now_ns);
-    while (table && (request = TAILQ_FIRST(&table->unsettled)) && request->settles_ns <= now_ns)
-        settle(table, request);
-}
-
-/* Being named in batches is not enough: a program may report those alone. */
-static bool is_unfinished(const struct tracked_request *request)
-{
-    const struct lifecycle *life = &request->life;
-
-    return request->process && !lifecycle_is_finished(life) &&
-           (life->arrived_ns != UNKNOWN || life->counted_tokens);
-}
-
-static bool is_in_flight(const struct tracked_request *request)
-{
-    return !request->written_off_ns && is_unfinished(request);
-}
-
-static void count_in_flight(struct tracked_request *request, bool counts)
-{
-    if (counts == request->is_counted)
-        return;
-
-    unsigned *in_flight = &request->process->instance->watched.in_flight;
-    *in_flight = counts ? *in_flight + 1 : *in_flight - 1;
-    request->is_counted = counts;
-    request->load = request->load ?: *in_flight;
-}
-
-static bool is_better_lost(const struct tracked_request *a, const struct tracked_request *b)
-{
-    return is_in_flight(a) != is_in_flight(b) ? is_in_flight(b) : a->seen_ns < b->seen_ns;
-}
-
-/* Begins a request in the place of another. */
-static struct tracked_request *begin_request(struct tracked_process *process, size_t slot,
-                                             uint64_t key, int64_t time_ns, int64_t since_ns)
-{
-    struct request_table *table = process->tracker->requests;
-    struct tracked_request *request = &table->slots[slot];
-
-    settle(table, request);
-    count_in_flight(request, false);
-    table->keys[slot] = key;
-    *request =
-        (struct tracked_request){ process, time_ns, .life = lifecycle_begin(time_ns, since_ns) };
-    process->has_requests = true;
-    return request;
-}
-
-static size_t choose_victim(const struct request_table *table, size_t set)
-{
-    size_t victim = set;
-
-    for (size_t slot = set + 1; slot < set + WAYS; slot++)
-        if (is_better_lost(&table->slots[slot], &table->slots[victim]))
-            victim = slot;
-    return victim;
-}
-
-/* NULL for a late event of an earlier request with this id. */
-static struct tracked_request *find_request(struct tracked_process *process,
-                                            const struct request_ref *ref, enum life_stage stage)
-{
-    struct request_table *table = process->tracker->requests;
-    uint64_t key = hash_bytes(process->instance_key, ref->id, ref->id_size) ?: 1;
-    size_t set = key % (REQUESTS / WAYS) * WAYS, slot = set;
-
-    while (slot < set + WAYS && table->keys[slot] != key)
-        slot++;
-    if (slot == set + WAYS)
-        return begin_request(process, choose_victim(table, set), key, ref->time_ns, UNKNOWN);
-
-    struct tracked_request *request = &table->slots[slot];
-    if (lifecycle_restarts(&request->life, stage, ref->time_ns))
-        return begin_request(process, slot, key, ref->time_ns, request->life.finished_ns);
-    request->seen_ns = ref->time_ns;
-    request->written_off_ns = 0;
-    return ref->time_ns < request->life.since_ns ? NULL : request;
-}
-
-static void tell_change(struct traffic *traffic, enum served what, int64_t *told, int64_t now)
-{
-    traffic_count(traffic, what, now - *told);
-    *told = now;
-}
-
-static void track_update(struct tracked_process *process, const struct record *record,
-                         struct request_ref *ref, int64_t now_ns)
-{
-    struct traffic *traffic = &process->instance->traffic;
-    struct request_update update;
-    struct tracked_request *request = decode_update(record, ref, &update) == FATE_STORED
-                                          ? find_request(process, ref, life_stage_of(update.event))
-                                          : NULL;
-
-    if (!request)
-        return;
-
-    struct lifecycle *life = &request->life;
-    process->announces_scheduling |= update.event == REQUEST_SCHEDULED;
-    traffic_count(traffic, SERVED_PREEMPTIONS, update.event == REQUEST_PREEMPTED);
-    traffic_count(traffic, SERVED_ENDED,
-                  update.event == REQUEST_FINISHED && !lifecycle_is_finished(life));
-    lifecycle_update(life, ref, &update);
-    live_account_update(&request->account, &update, ref->time_ns);
-    if (update.event == REQUEST_SCHEDULED)
-        request->dp_rank = process->member.dp_rank;
-    count_in_flight(request, is_in_flight(request));
-    tell_change(traffic, SERVED_INPUT_TOKENS, &request->told_input_tokens,
-                MAX(life->input_tokens, 0));
-    tell_change(traffic, SERVED_OUTPUT_TOKENS, &request->told_output_tokens,
-                lifecycle_output_tokens(life));
-    unsettle(process->tracker->requests, request, now_ns);
-}
-
-static void track_output(struct tracked_process *process, const struct request_ref *ref,
-                         uint32_t tokens, int64_t now_ns)
-{
-    struct traffic *traffic = &process->instance->traffic;
-    struct tracked_request *request = find_request(process, ref, LIFE_LATER);
-
-    if (!request) {
-        traffic_count(traffic, SERVED_OUTPUT_TOKENS, tokens);
-        return;
-    }
-
-    int64_t previous_ns = request->life.last_token_ns;
-    int64_t time_ns = lifecycle_add_tokens(&request->life, ref, tokens);
-    count_in_flight(request, is_in_flight(request));
-    tell_change(traffic, SERVED_OUTPUT_TOKENS, &request->told_output_tokens,
-                lifecycle_output_tokens(&request->life));
-    if (time_ns != UNKNOWN && request->account.is_recomputing)
-        live_account_resume(&request->account, previous_ns == UNKNOWN ? LEDGER_TTFT : LEDGER_DECODE,
-                            time_ns);
-    if (time_ns != UNKNOWN && previous_ns != UNKNOWN)
-        tell_latency(request, process, LATENCY_ITL, previous_ns, time_ns);
-    else if (time_ns != UNKNOWN)
-        unsettle(process->tracker->requests, request, now_ns);
-}
-
-static void track_tokens(struct tracked_process *process, const struct record *record,
-                         struct request_ref *ref, int64_t now_ns)
-{
-    struct cursor rest = cursor_after(record, sizeof(struct record_tokens));
-    const struct record_output *output;
-
-    for (uint32_t i = 0; i < record->argument && (output = take_output(&rest, ref)); i++)
-        track_output(process, ref, output->tokens, now_ns);
-}
-
-/* Whether it, or a member before it, has been in an earlier batch. */
-static bool track_member(struct tracked_process *process, const struct request_ref *ref,
-                         const struct record_member *member, bool has_earlier, int64_t now_ns)
-{
-    bool is_prefill = member->is_prefill;
-
-    if (!ref->id_size)
-        return has_earlier || !is_prefill;
-    /* A decode step can only tell that it was scheduled, so spare the search if the engine does. */
-    if (has_earlier && !is_prefill && process->announces_scheduling)
-        return true;
-
-    struct tracked_request *request =
-        find_request(process, ref, is_prefill ? LIFE_PREFILL : LIFE_LATER);
-    if (!request)
-        return has_earlier;
-    if (request->life.scheduled_ns == UNKNOWN)
-        unsettle(process->tracker->requests, request, now_ns);
-    lifecycle_join_batch(&request->life, ref);
-    request->dp_rank = process->member.dp_rank;
-    if (is_prefill)
-        live_account_add_chunk(&request->account, member->tokens);
-    count_in_flight(request, is_in_flight(request));
-    has_earlier |= request->was_in_batch || request->life.last_token_ns != UNKNOWN;
-    request->was_in_batch = true;
-    return has_earlier;
+    if (tracker->requests)
+        request_table_settle(tracker->requests, now_ns);
 }
 
 static enum cause find_hold(const struct tracked_process *process, const struct record_batch *batch,
@@ -375,7 +57,7 @@ static void track_batch(struct tracked_process *process, const struct record_bat
                        member->sequence_length == RECORD_UNKNOWN ? member->tokens
                                                                  : member->sequence_length);
         reading.has_earlier_member =
-            track_member(process, ref, member, reading.has_earlier_member, now_ns);
+            request_table_join_batch(process, ref, member, reading.has_earlier_member, now_ns);
     }
     reading.hold = find_hold(process, batch, &reading.shape, take_hold(&rest));
     process->only_fronts = false;
@@ -430,12 +112,12 @@ static void track(struct tracked_process *process, const struct record *record, 
     if (time_ns == 0 || time_ns > INT64_MAX / 2)
         return;
     if (record_kind(record) == RECORD_REQUEST) {
-        track_update(process, record, &ref, now_ns);
+        request_table_update(process, record, &ref, now_ns);
         return;
     }
     process->instance->progress_ns = ref.time_ns;
     if (record_kind(record) == RECORD_TOKENS)
-        track_tokens(process, record, &ref, now_ns);
+        request_table_add_tokens(process, record, &ref, now_ns);
     else if (record_kind(record) == RECORD_BATCH)
         track_batch(process, (const void *)record, &ref, now_ns);
     else
@@ -458,9 +140,8 @@ static struct tracked_instance *add_instance(const struct tracked_process *proce
     struct tracker *tracker = process->tracker;
     AUTO_FREE struct tracked_instance *instance = calloc(1, sizeof(*instance));
 
-    if (instance && !tracker->requests &&
-        (tracker->requests = calloc(1, sizeof(*tracker->requests))))
-        TAILQ_INIT(&tracker->requests->unsettled);
+    if (instance && !tracker->requests)
+        tracker->requests = request_table_new();
     if (!instance || !tracker->requests)
         return NULL;
     instance->key = process->instance_key;
@@ -526,23 +207,10 @@ void tracker_add_segment(struct tracked_process *process, const char *model,
             track_pause(process, (const void *)record);
 }
 
-/* The process that replaces it may use the same ids. */
-static void forget_requests(struct request_table *table, const struct tracked_process *process)
-{
-    for (size_t slot = 0; slot < REQUESTS; slot++) {
-        if (!table->keys[slot] || table->slots[slot].process != process)
-            continue;
-        settle(table, &table->slots[slot]);
-        count_in_flight(&table->slots[slot], false);
-        table->keys[slot] = 0;
-        table->slots[slot] = (struct tracked_request){ 0 };
-    }
-}
-
 void tracker_remove(struct tracked_process *process)
 {
     if (process->has_requests)
-        forget_requests(process->tracker->requests, process);
+        request_table_forget(process->tracker->requests, process);
     process->has_requests = false;
     free(TAKE(process->steps));
     process->member = (struct replica_member){ process->member.dp_rank };
@@ -559,31 +227,6 @@ void tracker_remove(struct tracked_process *process)
         free(TAKE(process->tracker->requests));
 }
 
-/*
- * Counts an instance's requests that were last heard of before a time, and sets `*reporter` to the
- * process of one. No later stall than the one of `began_ns` will count them again.
- */
-static unsigned write_off_waiting(struct request_table *table,
-                                  const struct tracked_instance *instance, int64_t before_ns,
-                                  int64_t began_ns, const struct tracked_process **reporter)
-{
-    unsigned count = 0;
-
-    for (size_t slot = 0; slot < REQUESTS; slot++) {
-        struct tracked_request *request = &table->slots[slot];
-
-        if (!table->keys[slot] || !is_unfinished(request) ||
-            (request->written_off_ns ?: began_ns) != began_ns ||
-            request->process->instance != instance || request->seen_ns >= before_ns)
-            continue;
-        count++;
-        request->written_off_ns = began_ns;
-        count_in_flight(request, false);
-        *reporter = request->process;
-    }
-    return count;
-}
-
 /* One that goes on is told again each time that it has doubled. */
 static void find_stall(struct tracker *tracker, struct tracked_instance *instance, int64_t now_ns)
 {
@@ -598,8 +241,8 @@ static void find_stall(struct tracker *tracker, struct tracked_instance *instanc
         return;
 
     int64_t began_ns = stall->began_ns ?: now_ns - patience_ns;
-    unsigned waiting =
-        write_off_waiting(tracker->requests, instance, now_ns - patience_ns, began_ns, &reporter);
+    unsigned waiting = request_table_write_off(tracker->requests, instance, now_ns - patience_ns,
+                                               began_ns, &reporter);
     if (!reporter) {
         *stall = (struct stall){ instance->progress_ns };
         return;
