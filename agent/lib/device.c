@@ -5,6 +5,7 @@
  */
 #include "device.h"
 
+#include <poll.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/param.h>
@@ -16,6 +17,7 @@
 #define CALIBRATION_INTERVAL_NS (50 * NS_PER_MS)
 #define SWEEP_INTERVAL_NS (100 * NS_PER_MS)
 #define REMINDER_INTERVAL_NS NS_PER_S
+#define COLLECTION_MS 2
 
 enum point {
     POINT_START,
@@ -299,10 +301,20 @@ void device_end_step(const struct npuprof_step *step)
         try_to_read(false);
 }
 
-void device_sweep(void)
+static void sweep(void)
 {
     if (self.taken)
         try_to_read(true);
+}
+
+/* CANN calls an event unfinished until its own thread, which a query wakes, has got the stamp. */
+void device_sweep_last(void)
+{
+    sweep();
+    if (!self.taken || !is_usable())
+        return;
+    poll(NULL, 0, COLLECTION_MS);
+    sweep();
 }
 
 int64_t device_sweep_if_due(void)
@@ -313,7 +325,7 @@ int64_t device_sweep_if_due(void)
     int64_t wait_ns = self.read_ns + SWEEP_INTERVAL_NS - monotonic_ns();
     if (wait_ns > 0)
         return wait_ns;
-    device_sweep();
+    sweep();
     return SWEEP_INTERVAL_NS;
 }
 
@@ -338,7 +350,7 @@ void npuprof_device_open(const struct npuprof_device *given)
 void npuprof_device_close(void)
 {
     wait_for_reader();
-    device_sweep();
+    device_sweep_last();
     self.is_open = false;
     wait_for_reader();
     self.taken = 0;

@@ -53,7 +53,7 @@ static void move_to_window(uint32_t window)
     if (self.watcher && before)
         self.watcher(false);
     if (before)
-        device_sweep();
+        device_sweep_last();
     else
         self.listening_since_ns = monotonic_ns();
     set_gate(window);

@@ -106,6 +106,13 @@ def test_a_process_that_exits_leaves_its_last_step_timed(daemon, start_engine):
     assert daemon.sql(KNOWN) == [(1, 1, 1, 1), (2, 1, 1, 1)]
 
 
+def test_a_last_step_that_nobody_waited_for_is_timed(daemon, start_engine):
+    """The first query of an event with a stamp says "not ready": Event::QueryEventTask in CANN."""
+    engine = start_engine(daemon)
+    record(daemon, engine, "done = launch(1)\nwhile not done.query(): pass")
+    assert daemon.sql(KNOWN) == [(1, 1, 1, 1)]
+
+
 def test_an_idle_engines_last_step_is_timed_while_the_window_is_open(daemon, start_engine):
     engine = start_engine(daemon)
     daemon.start()

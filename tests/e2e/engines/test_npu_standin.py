@@ -101,6 +101,19 @@ def test_an_event_has_a_stamp_of_the_devices_clock_once_it_is_seen_complete(mach
     run(machine, code)
 
 
+def test_the_first_query_after_an_event_with_a_stamp_only_has_it_collected(machine):
+    code = """
+        timed, plain = npu.Event(enable_timing=True), npu.Event()
+        timed.record(), plain.record()
+        while not plain.query():
+            pass
+        assert not timed.query()
+        time.sleep(0.001)
+        assert timed.query()
+    """
+    run(machine, code)
+
+
 def test_each_wait_and_drain_is_logged_with_its_caller(machine):
     code = """
         def quiet():

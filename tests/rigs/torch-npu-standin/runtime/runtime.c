@@ -10,6 +10,7 @@ enum {
     QUEUE_CAPACITY = 4096,
     DISPATCH_NS = 2000,
     TICK_NS = 20,
+    RECYCLING_NS = 500000,
     EVENT_LIMIT = 65536
 };
 enum {
@@ -44,6 +45,8 @@ static uint8_t device;
 static _Atomic uint32_t step, event_count;
 static struct acl_stream *_Atomic streams, *default_stream;
 static _Atomic int64_t queue_empty_ns;
+static _Atomic int64_t recycled_ns; /* the runtime has the stamps of what had ended by then */
+static _Atomic int64_t woken_ns;    /* and its thread was last asked for them */
 static _Thread_local uint32_t caller, replayed_graph;
 static struct {
     struct acl_graph *graph;
@@ -207,6 +210,12 @@ int aclrtStreamQuery(struct acl_stream *stream, int *is_busy)
     return check_capture(stream->is_capturing, ACL_ERROR_RT_STREAM_CAPTURED, __func__);
 }
 
+static void await(uint32_t task)
+{
+    standin_await(task);
+    recycled_ns = standin_now_ns();
+}
+
 int aclrtSynchronizeStream(struct acl_stream *stream)
 {
     stream = or_default(stream);
@@ -214,7 +223,7 @@ int aclrtSynchronizeStream(struct acl_stream *stream)
     if (error)
         return error;
     note(STANDIN_SYNC, __func__);
-    standin_await(standin_last_of(stream->id));
+    await(standin_last_of(stream->id));
     return 0;
 }
 
@@ -225,7 +234,7 @@ int aclrtSynchronizeDevice(void)
         return error;
     note(STANDIN_SYNC, __func__);
     for (const struct acl_stream *stream = streams; stream; stream = stream->next)
-        standin_await(standin_last_of(stream->id));
+        await(standin_last_of(stream->id));
     return 0;
 }
 
@@ -313,6 +322,18 @@ int standin_queue_wait(struct acl_stream *stream, struct acl_event *event)
     return wait_for(stream, event, QUEUED);
 }
 
+/* If not, this wakes the thread that does it. */
+static bool is_recycled(uint32_t task)
+{
+    int64_t now_ns = standin_now_ns(), end_ns = standin_task_at(task).end_ns;
+
+    if (woken_ns > recycled_ns && now_ns >= woken_ns + RECYCLING_NS)
+        recycled_ns = woken_ns;
+    if (end_ns > recycled_ns && end_ns > woken_ns)
+        woken_ns = now_ns;
+    return end_ns <= recycled_ns;
+}
+
 int aclrtQueryEventStatus(struct acl_event *event, int *is_complete)
 {
     if (!event || !is_complete)
@@ -321,7 +342,8 @@ int aclrtQueryEventStatus(struct acl_event *event, int *is_complete)
     if (error)
         return error;
     uint32_t task = visible_record(event);
-    *is_complete = standin_has_ended(task);
+    *is_complete =
+        standin_has_ended(task) && (!(event->flags & ACL_EVENT_TIME_LINE) || is_recycled(task));
     if (*is_complete)
         event->collected = task;
     return 0;
@@ -336,7 +358,7 @@ int aclrtSynchronizeEvent(struct acl_event *event)
         return error;
     note(STANDIN_SYNC, __func__);
     uint32_t task = visible_record(event);
-    standin_await(task);
+    await(task);
     event->collected = task;
     return 0;
 }
