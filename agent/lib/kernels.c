@@ -14,6 +14,7 @@
                        */
 #define EXIT_PATIENCE_MS 2000
 #define CLOCK_STEP_MIN_NS NS_PER_MS
+#define CLOCK_ERROR_MAX_NS (10 * NS_PER_MS) /* of the library's times */
 #define CLOCK_READINGS 8
 #define NAME_SLOTS 4096
 /* A record, the padding that may come before it, and the thread's introduction. */
@@ -34,7 +35,7 @@ static struct copier {
     uint32_t wish;
     struct producer *producer;
     int64_t deadline_ns; /* 0 until the wish has changed */
-    int64_t now_ns, wall_lead_ns, latest_wall_lead_ns;
+    int64_t began_ns, now_ns, wall_lead_ns, latest_wall_lead_ns;
     bool has_records;
     struct {
         const char *text;
@@ -94,18 +95,29 @@ static void wait_for_room(void)
     }
 }
 
+/*
+ * The library keeps the start of a graph's kernel that was running at a stop, and gives it to that
+ * kernel's first run in the next window.
+ */
+static bool move_to_our_clock(struct record_kernel *record)
+{
+    if (!record->start || record->end < record->start)
+        return false;
+    follow_wall_clock(record->end);
+    record->start -= (uint64_t)copier.wall_lead_ns;
+    record->end -= (uint64_t)copier.wall_lead_ns;
+    return (int64_t)record->start >= copier.began_ns - CLOCK_ERROR_MAX_NS;
+}
+
 static void put(struct record_kernel *record)
 {
     struct producer *producer = copier.producer;
     uint32_t size = record_size(&record->header);
 
-    if (!record->start || record->end < record->start) {
+    if (!move_to_our_clock(record)) {
         producer_drop(producer, AGENT_DROP_INVALID);
         return;
     }
-    follow_wall_clock(record->end);
-    record->start -= (uint64_t)copier.wall_lead_ns;
-    record->end -= (uint64_t)copier.wall_lead_ns;
     if (size > producer->limit - producer->head)
         wait_for_room();
 
@@ -136,9 +148,28 @@ static void put_collective(const struct mspti_communication *call)
     put(&record.kernel);
 }
 
+enum milestone {
+    STARTED,
+    FIRST_KERNEL,
+    FIRST_COLLECTIVE,
+    MILESTONE_COUNT
+};
+
+/*
+ * At exit, ours must run before the destructors of what we call, and so be registered after them.
+ * The library makes its parsers and its table of record sizes only as it first needs them.
+ */
+static void finish_at_exit(enum milestone milestone)
+{
+    static bool is_registered[MILESTONE_COUNT];
+
+    is_registered[milestone] = is_registered[milestone] || atexit(kernels_finish) == 0;
+}
+
 static void take_record(const union mspti_record *record)
 {
     copier.has_records = true;
+    finish_at_exit(record->kernel.kind == MSPTI_KERNEL ? FIRST_KERNEL : FIRST_COLLECTIVE);
     if (record->kernel.kind == MSPTI_KERNEL)
         put_kernel(&record->kernel);
     else if (record->kernel.kind == MSPTI_COMMUNICATION)
@@ -175,14 +206,6 @@ static const char *explain_silence(void)
                                           "LD_PRELOAD=$ASCEND_HOME_PATH/lib64/libmspti.so";
 }
 
-/* The handlers that the library has registered by now run later, and destroy what we call. */
-static void finish_at_exit(void)
-{
-    static bool is_registered;
-
-    is_registered = is_registered || atexit(kernels_finish) == 0;
-}
-
 static void record_window(uint32_t wish)
 {
     char problem[CONTROL_PROBLEM_MAX] = "the process has no ring to spare for them";
@@ -191,11 +214,12 @@ static void record_window(uint32_t wish)
     copier.wish = wish;
     copier.producer = producer_get(false); /* it stays ours when the gate has closed */
     read_clocks();
+    copier.began_ns = copier.now_ns;
     copier.wall_lead_ns = copier.latest_wall_lead_ns;
 
     bool has_started = copier.producer && mspti_start(problem);
     if (has_started)
-        finish_at_exit();
+        finish_at_exit(STARTED);
     settle(wish, has_started, problem);
     if (!has_started)
         return;

@@ -73,7 +73,7 @@ struct rule {
     enum cause cause;
     struct {
         const char *sql, *lacks; /* the latter says why it gives no row */
-        bool is_hint;
+        bool is_hint, needs_collectives;
     } query; /* see rules_operators.c */
 };
 

@@ -242,6 +242,9 @@ static const char fusion_sql[] =
 
 static const char range_sql[] =
     "SELECT coalesce(min(start_ns), 0), CAST(max(span) AS INTEGER) FROM ranks GROUP BY NULL";
+
+static const char hidden_sql[] =
+    "SELECT 1 FROM warnings CROSS JOIN ranks WHERE code = 'hidden_collectives' AND format = 'mspti'";
 // clang-format on
 
 /* The statement at its first row, or NULL. A profile without an agent is the first replica's. */
@@ -286,9 +289,13 @@ static const char *check_query(struct evaluation *evaluation)
     const struct rule *rule = evaluation->rule;
     AUTO_STATEMENT range =
         evaluation_is_first_of_instance(evaluation) ? query(evaluation, range_sql) : NULL;
-    AUTO_STATEMENT row = range ? query(evaluation, rule->query.sql) : NULL;
+    AUTO_STATEMENT hidden =
+        range && rule->query.needs_collectives ? query(evaluation, hidden_sql) : NULL;
+    AUTO_STATEMENT row = range && !hidden ? query(evaluation, rule->query.sql) : NULL;
     struct evidence evidence[EVIDENCE_MAX + 1] = { 0 };
 
+    if (hidden)
+        return "the collectives inside graphs were not recorded";
     if (!row)
         return range ? rule->query.lacks : "the session has no NPU operators";
     if (!sqlite3_column_int(row, 0))
@@ -312,18 +319,21 @@ static const char *check_query(struct evaluation *evaluation)
     {                                                                               \
         ANY_ENGINE, "Set HCCL_OP_EXPANSION_MODE=AIV", "!HCCL_OP_EXPANSION_MODE=AIV" \
     }
-#define COMM_BOUND(parallelism, ...)                                        \
-    {                                                                       \
-        "comm_bound", check_query,                                          \
-            .query = { COMMUNICATION_SQL(parallelism),                      \
-                       "one rank cannot tell communication from waiting" }, \
-            .explains = SLOWS_ALL, .remedies = REMEDIES(__VA_ARGS__)        \
+#define COMM_BOUND(parallelism, ...)                                      \
+    {                                                                     \
+        "comm_bound", check_query,                                        \
+            .query = { COMMUNICATION_SQL(parallelism),                    \
+                       "one rank cannot tell communication from waiting", \
+                       .needs_collectives = true },                       \
+            .explains = SLOWS_ALL, .remedies = REMEDIES(__VA_ARGS__)      \
     }
 
 const struct rule operator_rules[] = {
-    { "host_bound", check_query, .query = { idle_sql, "no operator was traced to a batch" },
+    { "host_bound", check_query,
+      .query = { idle_sql, "no operator was traced to a batch", .needs_collectives = true },
       .explains = SLOWS_ALL " fusion_candidate", .remedies = host_bound_remedies },
-    { "slow_rank", check_query, .query = { straggler_sql, "no two ranks share 10 collectives" },
+    { "slow_rank", check_query,
+      .query = { straggler_sql, "no two ranks share 10 collectives", .needs_collectives = true },
       .explains = SLOWS_ALL " peer_wait", .remedies = slow_rank_remedies },
     COMM_BOUND("'tensor'", USE_AIV,
                { ANY_ENGINE,
@@ -375,7 +385,8 @@ const struct rule operator_rules[] = {
       .remedies = REMEDIES({ ANY_ENGINE, "Join small copies into one, from pinned memory, or keep "
                                          "those tensors on the device" }) },
     { "fusion_candidate", check_query,
-      .query = { fusion_sql, "the capture has no kernels", .is_hint = true },
+      .query = { fusion_sql, "the capture has no kernels", .is_hint = true,
+                 .needs_collectives = true },
       .remedies =
           REMEDIES({ ANY_ENGINE, "Use a fused operator for the two, or run them in a graph" }) },
     { 0 },

@@ -123,8 +123,16 @@ void kind_store_statistics(struct writer *writer, const struct operator_kind *ki
 
 struct strview collective_type(struct strview name)
 {
+    static const char *const aiv_types[][2] = {
+        { "aiv_all_reduce", "allReduce" },         { "aiv_all_gather", "allGather" },
+        { "aiv_reduce_scatter", "reduceScatter" }, { "aiv_all_to_all", "alltoall" },
+        { "aiv_broadcast", "broadcast" },
+    };
     struct strview rest = strview_after(name, "hcom_");
 
+    for (size_t i = 0; !rest.size && i < LENGTH(aiv_types); i++)
+        if (strview_starts(name, aiv_types[i][0]))
+            return strview_of(aiv_types[i][1]);
     return rest.size ? strview_split(&rest, '_') : name;
 }
 

@@ -50,7 +50,7 @@ static inline void add_capped(int64_t *sum, int64_t duration_ns)
 void kind_count(struct operator_kind *kind, int64_t duration_ns);
 void kind_store_statistics(struct writer *writer, const struct operator_kind *kind);
 
-/* allReduce, of hcom_allReduce__12_0_1. */
+/* allReduce, of hcom_allReduce__12_0_1 or of the kernel aiv_all_reduce_half. */
 struct strview collective_type(struct strview name);
 
 /* A group's id, from its name or its id. The name may hold addresses; the id does not. */

@@ -47,15 +47,17 @@ static struct operator_kind insert(struct kernel_kinds *kinds, int64_t profile,
     char count[24];
 
     if (identity.is_collective) {
-        snprintf(count, sizeof(count), "%" PRIu64, identity.count);
         texts[KERNEL_TYPE] = texts[KERNEL_NAME];
         texts[KERNEL_CORE] = strview_of("COMMUNICATION");
-        texts[KERNEL_INPUT_SHAPES] = strview_of(count);
-        texts[KERNEL_INPUT_TYPES] =
-            strview_of(identity.type < LENGTH(data_types) ? data_types[identity.type] : NULL);
     } else {
         texts[KERNEL_TYPE] = type_of(name);
         texts[KERNEL_CORE] = strview_of(core_of(source->names.items[identity.type].text));
+    }
+    if (identity.is_collective && !identity.is_bare) {
+        snprintf(count, sizeof(count), "%" PRIu64, identity.count);
+        texts[KERNEL_INPUT_SHAPES] = strview_of(count);
+        texts[KERNEL_INPUT_TYPES] =
+            strview_of(identity.type < LENGTH(data_types) ? data_types[identity.type] : NULL);
     }
     return kind_insert(kinds->writer, kinds->forgotten + (int64_t)kinds->all.entries.count, profile,
                        texts, UNKNOWN, UNKNOWN);

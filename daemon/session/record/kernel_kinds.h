@@ -9,7 +9,7 @@ struct kernel_identity {
     uint64_t count; /* of a collective's elements */
     uint32_t name;
     uint32_t type; /* of a kernel, the task's; of a collective, MSPTI's number for its elements' */
-    uint32_t is_collective, reserved;
+    uint32_t is_collective, is_bare; /* a bare one has no count, type or group */
 };
 
 struct live_kind {

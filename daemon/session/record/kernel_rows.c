@@ -2,7 +2,10 @@
 
 #include <inttypes.h>
 
+#include "base/text.h"
+
 #define LANES_MAX 2048
+#define GRAPH_STEPS_TO_JUDGE 3 /* of which the second is whole */
 
 static struct kernel_lane *add_lane(struct kernel_rows *rows, struct kernel_lane lane)
 {
@@ -26,7 +29,7 @@ static struct kernel_lane *add_lane(struct kernel_rows *rows, struct kernel_lane
 
 static struct kernel_lane *find_lane(struct kernel_rows *rows, const struct live_kernel *kernel)
 {
-    bool is_group = kernel->identity.is_collective;
+    bool is_group = kernel->identity.is_collective && !kernel->identity.is_bare;
     uint32_t key = is_group ? kernel->group : kernel->stream;
 
     VECTOR_FOREACH (lane, &rows->lanes)
@@ -92,12 +95,44 @@ static void put_stretch(struct kernel_rows *rows, bool is_over)
         put_between(rows, times);
 }
 
+/*
+ * MSPTI reports no collective from a graph that was captured before it began. In HCCL's AIV mode
+ * the kernel that carries it out is reported, and stands for it.
+ */
+static struct live_kernel as_collective(struct kernel_rows *rows, struct live_kernel kernel)
+{
+    uint32_t name = kernel.identity.name;
+
+    if (kernel.identity.is_collective) {
+        rows->collective_end_ns = MAX(rows->collective_end_ns, kernel.end_ns);
+    } else if (kernel.start_ns >= rows->collective_end_ns &&
+               text_after(rows->source->names.items[name].text, "aiv_")) {
+        kernel.identity =
+            (struct kernel_identity){ .name = name, .is_collective = true, .is_bare = true };
+        rows->has_bare_collectives = true;
+    }
+    return kernel;
+}
+
+/* In HCCL's other modes nothing stands for them. */
+static void count_graph_step(struct kernel_rows *rows)
+{
+    if (++rows->graph_steps == GRAPH_STEPS_TO_JUDGE && !rows->has_bare_collectives &&
+        facts_number(rows->source->facts, "world_size") > 1)
+        writer_warn(rows->tables->kinds.writer, "hidden_collectives",
+                    "MSPTI does not report the collectives inside graphs, so their time counts as "
+                    "free; start the engine with HCCL_OP_EXPANSION_MODE=AIV, or use "
+                    "level=operator");
+}
+
 static void enter_step(struct kernel_rows *rows, const struct step_interval *step)
 {
     if (step->number != rows->step.number) {
         put_stretch(rows, true);
         rows->stretch = (struct stretch){ 0 };
         rows->step_row = 0;
+        if (step->is_graph)
+            count_graph_step(rows);
     }
     rows->step = *step;
 }
@@ -124,9 +159,10 @@ static void add_time(struct kernel_rows *rows, const struct operator_kind *kind,
     stretch_add(&rows->stretch, kind->role, kernel->start_ns, kernel->end_ns);
 }
 
-int kernel_rows_add(struct kernel_rows *rows, const struct live_kernel *kernel,
+int kernel_rows_add(struct kernel_rows *rows, const struct live_kernel *reported,
                     const struct step_interval *step)
 {
+    const struct live_kernel judged = as_collective(rows, *reported), *kernel = &judged;
     struct kernel_tables *tables = rows->tables;
     int64_t duration_ns = kernel->end_ns - kernel->start_ns;
     struct kernel_lane *lane = find_lane(rows, kernel);
@@ -147,7 +183,7 @@ int kernel_rows_add(struct kernel_rows *rows, const struct live_kernel *kernel,
                INTEGER(kind->id), INTEGER(lane->track), INTEGER(kernel->stream),
                INTEGER(kernel->start_ns), INTEGER(duration_ns), number, batch, none, none, none,
                none);
-    if (lane->is_group)
+    if (kernel->identity.is_collective)
         put_collective(rows, kernel, lane, number, batch);
     return FATE_STORED;
 }

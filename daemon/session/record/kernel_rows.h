@@ -36,10 +36,13 @@ struct kernel_rows {
     struct stretch stretch;
     int64_t step_row, between_row; /* rowids, or 0 for none yet */
     struct stretch_times between;  /* the stretches that were in no step */
+    int64_t collective_end_ns;     /* the latest, of those that MSPTI gave as collectives */
+    int64_t graph_steps;
+    bool has_bare_collectives; /* see as_collective() */
 };
 
 /* `step` may be NULL. Returns its fate. */
-int kernel_rows_add(struct kernel_rows *rows, const struct live_kernel *kernel,
+int kernel_rows_add(struct kernel_rows *rows, const struct live_kernel *reported,
                     const struct step_interval *step);
 
 /* Writes where the time of the present step has gone so far. */

@@ -57,7 +57,7 @@ static int compare_starts(const void *a, const void *b)
 {
     const struct live_kernel *left = a, *right = b;
 
-    return ORDER(left->start_ns, right->start_ns) ?: ORDER(right->end_ns, left->end_ns);
+    return ORDER(left->start_ns, right->start_ns) ?: ORDER(right->end_ns, left->end_ns) ?: ORDER(right->identity.is_collective, left->identity.is_collective);
 }
 
 static void put_profile(struct writer *writer, const struct kernel_device *device)

@@ -16,20 +16,21 @@ enum column {
     HOST_END,
     DEVICE_START,
     DEVICE_END,
+    IS_GRAPH,
     BATCH_END
 };
 
 // clang-format off
 /* No index has the batches' ids, but the one that is looked for is among its scheduler's last. */
 static const char steps_sql[] =
-    "SELECT batch, host_start_ns, host_end_ns, device_start_ns, device_end_ns, "
+    "SELECT batch, host_start_ns, host_end_ns, device_start_ns, device_end_ns, is_graph, "
     "  iif(device_end_ns IS NULL AND batch NOT NULL, (SELECT end_ns FROM batch_rows "
     "    WHERE scheduler IN (SELECT s.id " SCHEDULERS_OF_PROCESS ") AND id = batch "
     "    ORDER BY scheduler DESC, step DESC), NULL) "
     "FROM rank_step_rows WHERE process = ?1 AND host_start_ns >= ?2 ORDER BY 2";
 
 static const char batches_sql[] =
-    "SELECT id, start_ns, end_ns, NULL, NULL, end_ns FROM batch_rows "
+    "SELECT id, start_ns, end_ns, NULL, NULL, is_graph, end_ns FROM batch_rows "
     "WHERE scheduler = (SELECT min(s.id) " SCHEDULERS_OF_PROCESS ") AND start_ns >= ?2 "
     "ORDER BY step";
 // clang-format on
@@ -59,6 +60,7 @@ void step_intervals_read(struct step_intervals *steps, struct writer *writer,
             row_time(row, HOST_START),
             time_or(row_time(row, DEVICE_START), MAX(row_time(row, HOST_START), free_ns)),
             time_or(device_end_ns, MAX(time_or(batch_end_ns, TIME_MAX), host_end_ns)),
+            sqlite3_column_int(row, IS_GRAPH),
         };
 
         if (!vector_push(&steps->known, step))

@@ -9,6 +9,7 @@ struct step_interval {
     int64_t batch;  /* may be UNKNOWN */
     int64_t host_start_ns;
     int64_t start_ns, end_ns; /* the device's, or else the best that the host's tell */
+    bool is_graph;
 };
 
 /* All zeroes before the first reading. */

@@ -269,8 +269,11 @@ def test_windows_follow_each_other(start_daemon, start_ranks, config):
 
 
 def test_a_process_that_ends_hands_over_its_last_kernels(daemon, start_ranks):
+    """Also once the library has made the objects that it destroys at exit."""
     ranks = start_ranks(daemon, 1)
     daemon.start(level="kernel")
+    ranks.run(5)
+    wait_until(lambda: daemon.sql("SELECT 1 FROM operators"), "a kernel")
     ranks.run(5)
     assert ranks.leave() == [0]
     daemon.stop()
@@ -304,7 +307,7 @@ def test_kernels_without_steps_and_beside_each_other(daemon, start_worker, npupr
     worker = start_worker(daemon)
     daemon.start(level="kernel")
     worker.run("""
-        standin.launch("aiv_all_reduce_half", device_us=100)
+        standin.launch("RunAicpuRpcSrvLaunch", device_us=100)
         standin.launch("MatMul", device_us=300_000)
         with torch.npu.stream(torch.npu.Stream()):
             standin.launch("aclnnUnique_UniqueAiCpu_Unique", device_us=1000, host_us=1000)
@@ -325,6 +328,84 @@ def test_kernels_without_steps_and_beside_each_other(daemon, start_worker, npupr
     )
     assert (step, computing_ns) == (None, 304_000_000 - hidden_ns)
     assert computing_ns + free_ns == alone.end_ns - min(long.start_ns, beside.start_ns)
+
+
+GRAPH_ENGINE = """
+    npuprof.describe("world_size", "2")
+    npuprof.device_open()
+    step, graph = npuprof.Step(), torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        standin.launch("MatMul", device_us=kernel_us)
+        standin.collective(2, device_us=2000, group="tp")
+        standin.launch("Add", device_us=100)
+
+    def serve(count):
+        for number in range(count):
+            step.begin(number)
+            step.dispatched(True, 8)
+            graph.replay()
+            standin.collective(2, device_us=50, name="hcom_allGather_", group="tp")
+            step.end()
+        torch.npu.synchronize()
+"""
+
+
+def record_graphs(daemon, start_worker, **env):
+    """12 steps of two ranks, which both launch ahead. Gives the second, which is slow."""
+    workers = [start_worker(daemon, rank, **env) for rank in (0, 1)]
+    for worker, kernel_us in zip(workers, (1000, 30_000)):
+        worker.run(f"kernel_us = {kernel_us}")
+        worker.run(GRAPH_ENGINE)
+    daemon.start(level="kernel")
+    for worker in workers:
+        worker.send("serve(12)")
+    for worker in workers:
+        worker.receive()
+    return workers[1], daemon.stop()["receipt"]["warnings"]
+
+
+def test_aiv_kernels_stand_for_the_collectives_of_a_graph(daemon, start_worker, npuprof):
+    """The gather is outside the graph, so it comes both as a collective and as a kernel."""
+    worker, warnings = record_graphs(daemon, start_worker, HCCL_OP_EXPANSION_MODE="AIV")
+
+    for rank in 0, 1:
+        truth = [
+            (it.name.split("_")[1], it.end_ns - it.start_ns)
+            for it in worker.machine.tasks("collective", device=rank)
+        ]
+        sql = "SELECT type, duration_ns FROM collectives WHERE rank = ? ORDER BY start_ns"
+        assert (len(truth), daemon.sql(sql, rank)) == (24, truth)
+        sql = "SELECT sum(communication_ns) FROM operator_steps WHERE rank = ?"
+        assert daemon.sql(sql, rank) == [(sum(time_ns for _, time_ns in truth),)]
+    assert not [it for it in warnings if "collectives" in it]
+    unchecked = npuprof.json("diagnose", daemon.session_path())["not_checked"]
+    assert not [it for it in unchecked if "collectives" in it["reason"]]
+
+
+def test_a_wait_in_a_graphs_unseen_collective_is_not_called_idle(daemon, start_worker, npuprof):
+    _, warnings = record_graphs(daemon, start_worker)
+
+    assert daemon.sql("SELECT DISTINCT type FROM collectives") == [("allGather",)]
+    assert sum("collectives inside graphs" in it for it in warnings) == 1
+    report = npuprof.json("diagnose", daemon.session_path())
+    assert not [it for it in report["findings"] if "free_share" in it["evidence"]]
+    unchecked = {it["rule"] for it in report["not_checked"] if "inside graphs" in it["reason"]}
+    assert {"comm_bound", "fusion_candidate"} <= unchecked
+
+
+def test_a_kernel_with_a_start_from_the_last_window_is_dropped(daemon, start_worker):
+    worker = start_worker(daemon, STANDIN_MSPTI="cut")
+    worker.run("""
+        with torch.npu.graph(graph := torch.npu.NPUGraph()):
+            standin.launch("MatMul", device_us=10, count=3)
+    """)
+    for _ in range(2):
+        daemon.start(level="kernel")
+        worker.run("graph.replay(); torch.npu.synchronize(); time.sleep(0.02)")
+        (process,) = daemon.stop()["receipt"]["processes"]
+
+    assert daemon.sql("SELECT duration_ns FROM operators") == [(10_000,)] * 2
+    assert process["dropped_by_cause"] == {"invalid_argument": 1}
 
 
 def test_a_worker_without_steps_goes_by_its_schedulers_batches(daemon, start_worker, start_agent):

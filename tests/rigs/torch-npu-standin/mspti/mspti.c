@@ -6,6 +6,7 @@
  *     no-hccl    the kinds end at 8
  *     silent     it starts, and nothing comes
  *     untimed    each tenth kernel is preceded by a record whose times are 0
+ *     cut        each stop falls within a graph's kernel, whose start the next window gets
  *     stuck      msptiActivityDisable never returns
  */
 #include <pthread.h>
@@ -67,7 +68,7 @@ struct buffer {
 
 static struct {
     pthread_mutex_t lock; /* of the buffers and the cursor */
-    _Atomic bool is_subscribed, is_enabled[KIND_COUNT];
+    _Atomic bool has_sizes, has_lost_sizes, is_subscribed, is_enabled[KIND_COUNT];
     void (*request)(uint8_t **, size_t *, size_t *);
     void (*complete)(uint8_t *, size_t, size_t);
     struct buffer current;
@@ -79,6 +80,8 @@ static struct {
     pthread_t driver;
     uint32_t cursor, kernels;
     int64_t wall_lead_ns;
+    uint64_t graph_start, stale_start; /* of a graph's latest kernel; and from before a stop */
+    bool uses_aiv;
 } self = { PTHREAD_MUTEX_INITIALIZER };
 
 static bool has_quirk(const char *word)
@@ -149,8 +152,18 @@ static void report(const struct standin_task *task, bool has_untimed)
             correlation,
         };
 
-        put(COMMUNICATION, &record, sizeof(record));
-        return;
+        /* The library needs HCCL's report right after each launch, which a replay lacks. */
+        if (!task->graph)
+            put(COMMUNICATION, &record, sizeof(record));
+        if (!self.uses_aiv)
+            return;
+        name =
+            strstr(name, "allGather") ? "aiv_all_gather_bfloat16_t" : "aiv_all_reduce_bfloat16_t";
+    }
+    if (task->graph) {
+        self.graph_start = start;
+        start = self.stale_start ?: start;
+        self.stale_start = 0;
     }
 
     struct kernel record = { KERNEL,          0,   0, task->device, task->stream, correlation,
@@ -212,6 +225,8 @@ EXPORT(int msptiSubscribe(void **subscriber, void *callback, void *context))
     (void)context;
     *subscriber = &self;
     self.cursor = self.kernels = 0;
+    self.stale_start = has_quirk("cut") ? self.graph_start : 0;
+    self.uses_aiv = strcmp(getenv("HCCL_OP_EXPANSION_MODE") ?: "", "AIV") == 0;
     return pthread_create(&self.driver, NULL, run_driver, NULL) == 0 ? SUCCESS : INTERNAL;
 }
 
@@ -278,6 +293,19 @@ EXPORT(int msptiActivityFlushAll(uint32_t unused))
     return SUCCESS;
 }
 
+static void destroy_sizes(void)
+{
+    self.has_lost_sizes = true;
+}
+
+/* The real table of sizes is a static of the function, made at the first record. */
+static bool knows_size(uint32_t kind)
+{
+    if (!atomic_exchange(&self.has_sizes, true) && atexit(destroy_sizes) != 0)
+        abort();
+    return !self.has_lost_sizes && (kind == KERNEL || kind == COMMUNICATION);
+}
+
 /* The cursor is the thread's, and goes back only at the end of a buffer. */
 EXPORT(int msptiActivityGetNextRecord(uint8_t *bytes, size_t valid, void **record))
 {
@@ -291,7 +319,7 @@ EXPORT(int msptiActivityGetNextRecord(uint8_t *bytes, size_t valid, void **recor
         return END_OF_BUFFER;
     }
     memcpy(&kind, bytes + cursor, sizeof(kind));
-    if (kind != KERNEL && kind != COMMUNICATION)
+    if (!knows_size(kind))
         return INTERNAL;
     *record = bytes + cursor;
     cursor += kind == KERNEL ? sizeof(struct kernel) : sizeof(struct communication);
