@@ -14,7 +14,8 @@ DOWN, ENTER, ESCAPE = "\ue015", "\ue007", "\ue00c"
 
 
 class Browser:
-    def __init__(self):
+    def __init__(self, *more_flags, hosts="EXCLUDE 127.0.0.1"):
+        """`hosts` has Chromium's rules for the only hosts that it can reach."""
         webdriver = pytest.importorskip("selenium.webdriver")
         program = shutil.which("chromedriver") or pytest.skip("needs chromium-driver")
         options = webdriver.ChromeOptions()
@@ -22,7 +23,8 @@ class Browser:
         flags = "--headless --disable-gpu --disable-dev-shm-usage --window-size=1280,1000 --lang=en"
         for flag in [*flags.split(), "--no-proxy-server", "--disable-component-update"]:
             options.add_argument(flag)
-        options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+        for flag in [f"--host-resolver-rules={hosts}, MAP * ~NOTFOUND", *more_flags]:
+            options.add_argument(flag)
         if os.geteuid() == 0:
             options.add_argument("--no-sandbox")
         options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})

@@ -25,8 +25,8 @@ async function openInPerfetto(session) {
     () => (viewer.closed ? stop() : viewer.postMessage("PING", PERFETTO)),
     200,
   );
-  const onMessage = ({ origin, data }) => {
-    if (origin !== PERFETTO || data !== "PONG") return;
+  const onMessage = ({ source, origin, data }) => {
+    if (source !== viewer || origin !== PERFETTO || data !== "PONG") return;
     stop();
     viewer.postMessage({ perfetto: { buffer, title: session.name || session.id } }, PERFETTO);
   };
