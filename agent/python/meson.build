@@ -76,5 +76,6 @@ if not get_option('wheel')
     configuration: {'ENTRY_POINTS': '\n\n'.join(entry_points)},
     install_dir: dist_info,
   )
+  meson.add_install_script('remove-other-metadata', get_option('prefix') / dist_info)
   install_data('npuprof/startup/sitecustomize.py', install_dir: python_dir)
 endif

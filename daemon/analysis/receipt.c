@@ -276,6 +276,11 @@ static const struct check {
       "WHERE (SELECT count(*) > 0 AND total(produced) + total(stored) = 0 FROM processes)" },
     { "SELECT printf('%s: %s', name, value) FROM process_facts JOIN " PROCESSES
       " ON p.id = process WHERE key GLOB 'warning.*' GROUP BY instance, value ORDER BY min(p.id)" },
+    { "SELECT printf('%s ran the agent of npuprof %s under npuprofd %s, so some figures may be "
+      "missing; npuprof doctor says what to restart', name, f.value, h.value) FROM process_facts f "
+      "JOIN " PROCESSES " ON p.id = process JOIN host_facts h ON h.key = 'npuprof_version' "
+      "WHERE f.key = 'agent_version' AND f.value != h.value "
+      "GROUP BY instance, f.value ORDER BY min(p.id)" },
     { "SELECT printf('%s dropped %d of %d events (%s); the figures lack them', who, dropped, "
       "produced, (SELECT group_concat(cause || ': ' || events, ', ') FROM process_drops "
       "WHERE process = p.id AND events > 0)) FROM " PROCESSES " WHERE dropped > 0" },

@@ -43,8 +43,8 @@ static const char notes_sql[] =
     "FROM stack_receipts UNION ALL "
     "SELECT 'why_empty', CASE WHEN NOT EXISTS (SELECT 1 FROM stack_log) THEN coalesce("
     "  (SELECT " CALLS_TEXT("value") " FROM process_facts WHERE key = 'warning.stacks'), "
-    "  'The session has no stacks. They are sampled in engines that run the Python agent, "
-         "unless stack_hz is 0.') END";
+    "  'The session has no stacks. They are sampled in engines that run the Python agent "
+         "of release 0.2 or later, unless stack_hz is 0.') END";
 // clang-format on
 
 static int build_side(struct session *session, const json_t *params, size_t limit, json_t **ret,

@@ -69,6 +69,27 @@ def test_format_1_is_read_as_todays_and_left_as_it_is(daemon, tmp_path):
     assert path.read_bytes() == KEPT[0].read_bytes()
 
 
+def test_the_receipt_names_an_engine_that_an_upgrade_left_behind(daemon, start_agent):
+    start_agent(daemon, instance="restarted")
+    for rank in range(2):
+        agent = start_agent(daemon, instance="left", rank=rank)
+        agent.run("npuprof.describe('agent_version', '0.0.9')")
+    daemon.start()
+
+    [warning] = (text for text in daemon.stop()["receipt"]["warnings"] if "doctor" in text)
+    assert warning.startswith("left ran the agent of npuprof 0.0.9 under npuprofd ")
+
+
+def test_an_install_over_another_release_leaves_one_set_of_metadata(tmp_path):
+    kept = {"npuprof", "npuprof-2.0.dist-info", "numpy-1.0.dist-info"}
+    for name in (*kept, "npuprof-1.0.dist-info"):
+        (tmp_path / "python" / name).mkdir(parents=True)
+    script = [ROOT / "agent/python/remove-other-metadata", "/python/npuprof-2.0.dist-info"]
+    subprocess.run(script, env={"DESTDIR": tmp_path}, check=True)
+
+    assert {path.name for path in (tmp_path / "python").iterdir()} == kept
+
+
 def test_an_agent_of_the_first_release_is_served(daemon):
     command = [helper(daemon.prefix, "protocol-1-agent"), daemon.socket]
     output = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=60).stdout
