@@ -81,6 +81,14 @@ const struct engine_kind *engine_recognize(pid_t pid)
     return kind;
 }
 
+pid_t engine_topmost(pid_t pid)
+{
+    for (pid_t above = pid; above > 0; above = proc_parent_of(above))
+        if (engine_recognize(above))
+            return above;
+    return pid;
+}
+
 /* Rounded up to the kernel's next tick. */
 static int64_t start_time(pid_t pid)
 {

@@ -33,6 +33,9 @@ struct engine {
 /* NULL unless this is the topmost process of an engine. */
 const struct engine_kind *engine_recognize(pid_t pid);
 
+/* The topmost process of the engine that this one is part of, or else itself. */
+pid_t engine_topmost(pid_t pid);
+
 /* Empty if the process is on the host, or in the container that the doctor runs in. */
 struct container engine_container(pid_t pid);
 

@@ -70,8 +70,9 @@ static const char *unit_of(struct exam *exam, pid_t pid)
     return is_service ? exam_text(exam, "%.*s", (int)size, name) : NULL;
 }
 
-const char *remedy_restart_engine(struct exam *exam, pid_t pid)
+const char *remedy_restart_engine(struct exam *exam, pid_t member)
 {
+    pid_t pid = engine_topmost(member);
     struct container container = engine_container(pid);
     const char *unit = unit_of(exam, pid);
 

@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -335,6 +336,16 @@ def test_agents_of_an_older_version_are_told_of_once(daemon, start_agent):
 
     pids = [rank.pid for rank in ranks]
     assert f"kill {pids[0]} " in expect(daemon, "agent_version", "warning", "is 0.0.9", *pids)
+
+
+def test_an_older_worker_is_restarted_through_its_server(daemon, start_agent, tmp_path):
+    (tmp_path / "vllm").write_text("import subprocess, sys; subprocess.call(sys.argv[2:])")
+    server = start_agent(daemon, wrapper=[sys.executable, tmp_path / "vllm", "serve"])
+    server.run("npuprof.describe('agent_version', '0.0.9')")
+    wait_until(lambda: "0.0.9" in str(daemon.get("/agents")))
+
+    remedy = expect(daemon, "agent_version", "warning", "is 0.0.9", server.pid)
+    assert f"kill {server.pid} " in remedy
 
 
 def test_a_hook_that_the_engine_lacks(daemon, agent, tmp_path):
