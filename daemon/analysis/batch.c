@@ -19,6 +19,7 @@ struct batch batch_read(sqlite3_stmt *row)
         .start_ns = start_ns,
         .begin_ns = start_ns,
         .end_ns = row_time(row, 1),
+        .done_ns = row_time(row, 17),
         .kv_usage = row_real(row, 2),
         .scheduler = known_count(row, 3),
         .step = known_count(row, 4),

@@ -16,7 +16,8 @@ extern const char *const batch_kind_names[BATCH_KIND_COUNT + 1]; /* ends with NU
 
 struct batch {
     int64_t start_ns, end_ns; /* the start is always known */
-    int64_t begin_ns;         /* its start, or the end of the batch before if that is later */
+    int64_t done_ns;          /* its end, or earlier if its result was held: see BATCH_DONE */
+    int64_t begin_ns;         /* its start, or when the batch before was done if that is later */
     struct step_pace pace;    /* this and the above come from a pacer, as a workload has */
     double kv_usage;
     int32_t id, scheduler, step;
@@ -28,12 +29,31 @@ struct batch {
     int8_t is_graph; /* or COUNT_UNKNOWN */
 };
 
+/*
+ * When the work of the batch `b` was over. A scheduler that runs ahead and is also a rank launches
+ * the next batch before it takes this one's result. If its device finishes during that launch, the
+ * rest of the launch is the next batch's time. A pipeline's later stages may still be at work.
+ */
+// clang-format off
+#define BATCH_DONE(b) \
+    "coalesce(iif(" b ".scheduler IN (SELECT id FROM schedulers own WHERE EXISTS " \
+    "  (SELECT 1 FROM rank_step_rows WHERE process = own.process AND device_end_ns NOT NULL) " \
+    "  AND NOT EXISTS (SELECT 1 FROM process_facts WHERE process = own.process " \
+    "    AND key = '" PIPELINE_FACT "' AND value != '1')), " \
+    "(SELECT iif(max(launched_ns) FILTER (WHERE batch > " b ".id AND launched_ns <= " b ".end_ns) > " \
+    "    max(device_end_ns) FILTER (WHERE batch = " b ".id), " \
+    "  max(device_end_ns) FILTER (WHERE batch = " b ".id), NULL) " \
+    "  FROM (SELECT *, coalesce(host_launched_ns, host_end_ns) AS launched_ns FROM rank_step_rows) " \
+    "  WHERE process = (SELECT process FROM schedulers WHERE id = " b ".scheduler) " \
+    "  AND host_start_ns BETWEEN " b ".start_ns AND " b ".end_ns), NULL), " b ".end_ns)"
+
 /* What batch_read() takes from `batch_rows b`. A query's own columns follow these. */
-#define BATCH_COLUMNS                                                                        \
+#define BATCH_COLUMNS \
     "b.start_ns, b.end_ns, b.kv_usage, b.scheduler, b.step, b.prefill_size, b.decode_size, " \
-    "b.prefill_tokens, b.decode_tokens, b.running, b.waiting, b.draft_tokens, "              \
-    "b.accepted_tokens, b.id, b.is_graph, b.context_tokens, b.held_by"
-#define BATCH_COLUMN_COUNT 17
+    "b.prefill_tokens, b.decode_tokens, b.running, b.waiting, b.draft_tokens, " \
+    "b.accepted_tokens, b.id, b.is_graph, b.context_tokens, b.held_by, " BATCH_DONE("b")
+#define BATCH_COLUMN_COUNT 18
+// clang-format on
 
 struct batch batch_read(sqlite3_stmt *row);
 
@@ -54,10 +74,15 @@ static inline int64_t batch_tokens(const struct batch *batch)
     return (int64_t)batch->prefill_tokens + batch->decode_tokens;
 }
 
-static inline void batch_follow(struct batch *batch, int64_t previous_end_ns)
+static inline void batch_follow(struct batch *batch, int64_t previous_done_ns)
 {
     batch->begin_ns =
-        pace_begin_ns(batch->start_ns, time_or(batch->end_ns, TIME_MAX), previous_end_ns);
+        pace_begin_ns(batch->start_ns, time_or(batch->done_ns, TIME_MAX), previous_done_ns);
+}
+
+static inline bool batch_was_held(const struct batch *batch)
+{
+    return batch->done_ns < batch->end_ns;
 }
 
 static inline bool batch_is_overlapped(const struct batch *batch)
@@ -68,7 +93,7 @@ static inline bool batch_is_overlapped(const struct batch *batch)
 /* Its own time, without that wait. */
 static inline double batch_step_ms(const struct batch *batch)
 {
-    return elapsed_ms(batch->begin_ns, batch->end_ns);
+    return elapsed_ms(batch->begin_ns, batch->done_ns);
 }
 
 static inline double batch_in_flight_ms(const struct batch *batch)

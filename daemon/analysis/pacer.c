@@ -99,7 +99,7 @@ static void begin_scheduler(struct pacer *pacer, const struct batch *first)
 
     const struct admission *admission = spool_peek(&pacer->next_admission);
     pacer->has_named_members = admission && admission->scheduler == first->scheduler;
-    pacer->before = (struct batch){ .end_ns = TIME_UNKNOWN };
+    pacer->before = (struct batch){ .done_ns = TIME_UNKNOWN };
     pacer->devices_before = (struct device_step){ 0 };
 }
 
@@ -138,7 +138,7 @@ void pacer_add(struct pacer *pacer, struct batch *batch)
     bool is_awaited = pace_is_awaited(has_earlier_member(pacer, batch), batch_size(batch),
                                       batch->running, pacer->before.waiting);
 
-    batch_follow(batch, pacer->before.end_ns);
+    batch_follow(batch, pacer->before.done_ns);
     batch->pace = pace_judge(&devices, &pacer->devices_before, batch->start_ns, is_awaited);
     pacer->before = *batch;
     pacer->devices_before = devices;

@@ -153,15 +153,16 @@ static int write_members(struct page *page, sqlite3_stmt *row, struct error *err
 static const struct listing batches = {
     "batches",
     100,
-    BATCH_COLUMNS
-    ", (SELECT end_ns FROM batch_rows WHERE scheduler = b.scheduler AND step = b.step - 1), "
-    "b.id AS id, i.name AS instance, pid, start_ns / 1e9 AS start_s, "
-    "end_ns / 1e9 AS end_s, " BATCH_PHASE " AS phase, "
-    "prefill_size + decode_size AS size, prefill_tokens + decode_tokens AS tokens, "
-    "prefill_size, decode_size, prefill_tokens, decode_tokens, context_tokens, "
-    "running, waiting, kv_usage, kv_blocks, draft_tokens, accepted_tokens, "
-    "is_graph AS \"is_graph:bool\", engine_step, " NODE_NAME(
-        NODE_OF("p.id")) " AS node, padded_tokens",
+    BATCH_COLUMNS ", (SELECT " BATCH_DONE(
+        "earlier") " FROM batch_rows earlier "
+                   "WHERE scheduler = b.scheduler AND step = b.step - 1), "
+                   "b.id AS id, i.name AS instance, pid, start_ns / 1e9 AS start_s, "
+                   "end_ns / 1e9 AS end_s, " BATCH_PHASE " AS phase, "
+                   "prefill_size + decode_size AS size, prefill_tokens + decode_tokens AS tokens, "
+                   "prefill_size, decode_size, prefill_tokens, decode_tokens, context_tokens, "
+                   "running, waiting, kv_usage, kv_blocks, draft_tokens, accepted_tokens, "
+                   "is_graph AS \"is_graph:bool\", engine_step, " NODE_NAME(
+                       NODE_OF("p.id")) " AS node, padded_tokens",
     "batch_rows b CROSS JOIN schedulers s ON s.id = scheduler "
     "CROSS JOIN processes p ON p.id = process CROSS JOIN instances i ON i.id = instance "
     "WHERE start_ns BETWEEN :from_ns AND :to_ns - 1 AND (:instance IS NULL OR i.name = :instance) "

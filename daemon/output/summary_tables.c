@@ -55,7 +55,8 @@ struct execution {
 static void execution_add(struct execution *execution, struct batch batch)
 {
     batch_follow(&batch, execution->until_ns);
-    *execution = (struct execution){ fmax(execution->ms, 0) + batch_step_ms(&batch), batch.end_ns };
+    *execution =
+        (struct execution){ fmax(execution->ms, 0) + batch_step_ms(&batch), batch.done_ns };
 }
 
 static int sum_steps(struct session *session, const struct workload *workload,

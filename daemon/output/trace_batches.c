@@ -64,7 +64,7 @@ static void write_details(struct tracer *tracer, sqlite3_stmt *row, const struct
     tracer_number(tracer, "accepted_tokens", count_or_nan(batch->accepted_tokens));
     tracer_number(tracer, "is_graph", count_or_nan(batch->is_graph));
     tracer_number(tracer, "engine_step", row_real(row, COLUMN_ENGINE_STEP));
-    if (batch_is_overlapped(batch))
+    if (batch_is_overlapped(batch) || batch_was_held(batch))
         tracer_number(tracer, "step_ms", batch_step_ms(batch));
     tracer_text(tracer, "pace", pace_name(batch->pace.set_by));
     tracer_number(tracer, "device_ms", batch_device_ms(batch));

@@ -16,6 +16,9 @@ enum pace {
     PACE_DEVICE,
 };
 
+/* The fact by which a process tells how many pipeline stages its model has. */
+#define PIPELINE_FACT "model.pipeline_parallel_size"
+
 /* "host", "device" or NULL. */
 const char *pace_name(enum pace pace);
 

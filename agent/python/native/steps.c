@@ -155,6 +155,15 @@ static PyObject *step_launched(PyObject *self, PyObject *Py_UNUSED(arguments))
     return none_or_error();
 }
 
+static PyObject *step_computed(PyObject *self, PyObject *Py_UNUSED(arguments))
+{
+    struct npuprof_step *step = step_of(self);
+
+    step->device_start_ns = step->host_start_ns;
+    step->device_end_ns = npuprof_now();
+    return new_reference(Py_None);
+}
+
 static PyObject *step_end(PyObject *self, PyObject *Py_UNUSED(arguments))
 {
     npuprof_step_end(step_of(self));
@@ -189,6 +198,8 @@ static PyObject *make_step_type(void)
           "prepared($self, /)\n--\n\nThe inputs are ready, and the model's launch begins." },
         { "launched", step_launched, METH_NOARGS,
           "launched($self, /)\n--\n\nThe model is launched, and has not been waited for." },
+        { "computed", step_computed, METH_NOARGS,
+          "computed($self, /)\n--\n\nIn place of launched(): the host itself has run the model." },
         { "end", step_end, METH_NOARGS, "end($self, /)\n--\n\nLeave the step." },
         {},
     };

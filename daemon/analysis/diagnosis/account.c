@@ -144,6 +144,12 @@ static void settle_queue(struct walk *walk, int64_t end_ns)
     settle_steps(walk, ROLE_QUEUED, end_ns);
 }
 
+/* A step may be done, and its result still held. */
+static bool is_in_flight(const struct step *step, int64_t time_ns)
+{
+    return step->batch && step->batch->end_ns > time_ns;
+}
+
 static void settle_prefill(struct walk *walk, int64_t end_ns)
 {
     const struct replica *replica = walk->replica;
@@ -163,8 +169,11 @@ static void settle_prefill(struct walk *walk, int64_t end_ns)
     walk->others_share = 1 - ratio(count_or_nan(walk->timeline->prompt_tokens), tokens);
 
     /* The last step to have ended is the one that made the first token. */
-    if (end.step > walk->last.step + 1)
-        settle_running(walk, ROLE_CHUNKED, replica->steps.items[end.step - 1].from_ns);
+    uint32_t next = end.step;
+    if (next > walk->last.step && is_in_flight(&replica->steps.items[next - 1], end_ns))
+        next--;
+    if (next > walk->last.step + 1)
+        settle_running(walk, ROLE_CHUNKED, replica->steps.items[next - 1].from_ns);
     settle_running(walk, ROLE_PREFILLING, end_ns);
 }
 

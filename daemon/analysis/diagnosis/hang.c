@@ -156,7 +156,7 @@ static void add_siblings(struct examination *examination)
     VECTOR_FOREACH (other, &evaluation->deployment->replicas)
         if (other != evaluation->replica && replica_is_sibling(other, evaluation->replica) &&
             find_batch(examination, other) &&
-            time_or(batch->end_ns, TIME_MAX) - batch->begin_ns >= SETTLED_NS)
+            time_or(batch->done_ns, TIME_MAX) - batch->begin_ns >= SETTLED_NS)
             add_ranks(examination, other);
 }
 

@@ -41,7 +41,7 @@ static bool add_steps(const struct deployment *deployment, struct replica *repli
         const struct batch *batch = &replica->batches.items[i];
         bool has_next = i + 1 < replica->batch_count;
         int64_t begin_ns = MAX(batch->start_ns, free_ns);
-        int64_t end_ns = time_or(batch->end_ns, has_next ? batch[1].start_ns : window_end_ns);
+        int64_t end_ns = time_or(batch->done_ns, has_next ? batch[1].start_ns : window_end_ns);
         struct step step = { begin_ns, begin_ns, MAX(end_ns, begin_ns), .batch = batch,
                              .is_overlapped = batch->start_ns < free_ns };
 

@@ -60,6 +60,7 @@ struct engine {
 
     /* These are learnt from the steps, since no setting tells them. */
     bool overlaps;        /* the next step is scheduled while one runs */
+    bool launches_block;  /* and takes as long to launch as to run, which holds that one's output */
     bool overshoots;      /* and may then hold a request whose last token is on its way */
     bool shares_prefixes; /* a cached prefix takes no blocks of its own */
     bool is_early_sglang; /* 0.5, whose ways differ from those of 1.0 */

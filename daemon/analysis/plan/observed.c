@@ -185,18 +185,20 @@ static double acceptance_for(double mean, int drafts)
 
 static void count_steps(const struct observed *observed, struct engine *engine)
 {
-    double overlapping = 0, decodes = 0, drafted = 0, accepted = 0;
+    double overlapping = 0, blocking = 0, decodes = 0, drafted = 0, accepted = 0;
     int drafts = (int)engine->knobs[KNOB_DRAFT_TOKENS];
 
     SPOOL_FOREACH (step, &observed->steps) {
         const struct batch *batch = &step->batch;
 
-        overlapping += batch_is_overlapped(batch);
+        overlapping += batch_is_overlapped(batch) || batch_was_held(batch);
+        blocking += batch_was_held(batch);
         decodes += batch->decode_size;
         drafted += (double)count_or_zero(batch->draft_tokens);
         accepted += (double)count_or_zero(batch->accepted_tokens);
     }
     engine->overlaps = 2 * overlapping > (double)observed->steps.count;
+    engine->launches_block = 2 * blocking > (double)observed->steps.count;
     if (drafts > 0 && drafted > 0) {
         engine->drafted_share = fmin(drafted / drafts / decodes, 1);
         engine->acceptance = acceptance_for(accepted / decodes / engine->drafted_share, drafts);

@@ -133,11 +133,13 @@ static void schedule(struct simulation *simulation, struct replica *replica)
 {
     struct scheduler *scheduler = &replica->scheduler;
     struct planned_step *step = scheduler_begin_step(scheduler);
-    const struct planned_step *oldest = scheduler_oldest_step(scheduler);
+    struct planned_step *oldest = scheduler_oldest_step(scheduler);
 
     simulation->is_out_of_memory |= scheduler->is_out_of_memory;
     if (step)
         launch(simulation, replica, step);
+    if (step && scheduler->engine->launches_block)
+        oldest->end_ns = replica->wakes_ns = step->end_ns;
     if (step && step == oldest && scheduler->engine->overlaps)
         return;
     replica->awaits_output = oldest;

@@ -56,10 +56,10 @@ static bool walk_next(struct walk *walk)
 
     walk->shape = step->shape;
     walk->has_graph = pad(&walk->shape, walk->engine);
-    walk->own_ns = (double)(batch->end_ns - batch->begin_ns);
+    walk->own_ns = (double)(batch->done_ns - batch->begin_ns);
     /* Without a decode, the engine may have been idle. The last gap then stands for this one. */
     if (follows && batch->decode_size && previous->decode_size && awaited->decode_size)
-        walk->gap_ns = (double)MAX(batch->start_ns - awaited->end_ns, 0);
+        walk->gap_ns = (double)MAX(batch->start_ns - awaited->done_ns, 0);
     walk->before_previous = follows ? *previous : (struct batch){ 0 };
     walk->previous = *batch;
     return true;

@@ -12,6 +12,7 @@ void census_note_segment(struct peer *peer, const struct segment *segment)
     if (peer->sequence)
         peer_label(peer, peer->tracked.label);
     peer->tracked.member.dp_rank = (int)strtol(peer_fact(peer, "dp_rank", "0"), NULL, 10);
+    peer->tracked.member.has_pipeline = strtol(peer_fact(peer, PIPELINE_FACT, "1"), NULL, 10) > 1;
     tracker_add_segment(&peer->tracked, peer_fact(peer, "instance", MODEL_UNNAMED), segment,
                         monotonic_ns());
 }

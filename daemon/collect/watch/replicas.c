@@ -11,6 +11,7 @@
 struct live_batch {
     uint64_t handle, engine_step;
     int64_t start_ns, end_ns;
+    int64_t held_ns;  /* until when the next batch's launch kept its result from being taken */
     int64_t timed_ns; /* when its first device times were read */
     uint64_t rank_bits;
     struct device_step devices;
@@ -115,6 +116,8 @@ static bool book_next(struct live_replica *replica)
         return false;
     if (end_ns == INT64_MAX)
         end_ns = batch_at(replica, replica->booked + 1)->start_ns;
+    if (batch->devices.ranks > 0 && batch->devices.end_ns < batch->held_ns)
+        end_ns = batch->devices.end_ns;
 
     struct step_pace pace = pace_judge(&batch->devices, &replica->before_booked, batch->start_ns,
                                        batch->work.is_awaited);
@@ -195,6 +198,10 @@ void replicas_end_batch(struct replicas *replicas, const struct replica_member *
         if (batch->handle != handle || batch->end_ns != INT64_MAX)
             continue;
         batch->end_ns = MAX(end_ns, batch->start_ns);
+        if (back > 1 &&
+            launch_preceded(scheduler->launch,
+                            batch_at(replica, replica->begun - back + 1)->start_ns, end_ns))
+            batch->held_ns = scheduler->launch.end_ns;
         traffic_count(traffic, SERVED_ENDED_STEPS, 1);
         traffic_count(traffic, SERVED_STEP_NS,
                       batch->end_ns -
@@ -211,6 +218,8 @@ void replicas_add_step(struct replicas *replicas, struct replica_member *rank,
     bool is_new = device.ranks > 0 && step->host_start_ns > rank->last_start_ns;
     struct live_replica *replica = is_new ? replica_of(replicas, rank) : NULL;
 
+    if (!rank->has_pipeline && rank_step_launched_ns(step) > rank->launch.end_ns)
+        rank->launch = (struct launch){ step->host_start_ns, rank_step_launched_ns(step) };
     if (!replica)
         return;
     rank->bit = rank->bit ?: UINT64_C(1) << replica->ranks++ % 64;

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "collect/watch/launch.h"
 #include "collect/watch/live_ledger.h"
 #include "collect/watch/traffic.h"
 #include "session/pace.h"
@@ -17,10 +18,12 @@ struct replicas {
     struct live_replica *items[REPLICAS_MAX]; /* by data-parallel rank; made when first needed */
 };
 
-/* A process as a part of its replica. All zeroes but for `dp_rank` is a new one. */
+/* A process as a part of its replica. All zeroes but for the first two is a new one. */
 struct replica_member {
     int dp_rank;
-    uint64_t bit; /* its own among the replica's ranks, once it has one */
+    bool has_pipeline;
+    struct launch launch; /* its latest, unless it has a pipeline */
+    uint64_t bit;         /* its own among the replica's ranks, once it has one */
     int64_t last_start_ns,
         last_finished_ns; /* of its last timed step: on the host; on the device */
 };

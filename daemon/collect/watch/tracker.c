@@ -75,7 +75,7 @@ static void track_batch_end(struct tracked_process *process, const struct record
     struct tracked_instance *instance = process->instance;
 
     watch_step_end(&process->tracker->watch, &instance->watched, process->steps, process->label,
-                   end->handle, time_ns);
+                   end->handle, time_ns, process->member.launch);
     replicas_end_batch(&instance->replicas, &process->member, end->handle, time_ns,
                        &instance->traffic);
 }
@@ -213,7 +213,8 @@ void tracker_remove(struct tracked_process *process)
         request_table_forget(process->tracker->requests, process);
     process->has_requests = false;
     free(TAKE(process->steps));
-    process->member = (struct replica_member){ process->member.dp_rank };
+    process->member =
+        (struct replica_member){ process->member.dp_rank, process->member.has_pipeline };
 
     struct tracked_instance *instance = TAKE(process->instance);
     if (!instance || --instance->processes > 0)

@@ -33,7 +33,7 @@ struct tracked_process {
     uint64_t instance_key; /* a hash of what identifies its instance */
     int64_t clock_offset_ns;
     int64_t connected_ns, since_ns;        /* the latter: when it began to record */
-    struct replica_member member;          /* only its dp_rank */
+    struct replica_member member;          /* only its first two fields */
     char label[WATCH_LABEL_SIZE];          /* for the triggers' messages */
     double sequence_limit, token_budget;   /* as its settings state them, or NAN */
     uint32_t names, gc_name, compile_name; /* how many it has; the numbers of two spans', or 0 */

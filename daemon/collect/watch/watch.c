@@ -8,6 +8,7 @@
 #include "collect/sampling/metrics.h"
 #include "collect/watch/slowdown.h"
 #include "proto/clock.h"
+#include "session/pace.h"
 
 #define BATCHES_IN_FLIGHT 16
 #define STALL_STEPS 20 /* a long step is no stall until it has taken so many times its due */
@@ -201,12 +202,27 @@ static void see_step(struct watch *watch, const struct watched_instance *instanc
              step_model_expected_ns(&timer->model, &begun->step) / NS_PER_MS, label);
 }
 
+/* A result that was ready as soon as a newer step was launched tells only that step's time. */
+static const struct begun_step *timed_step(const struct step_timer *timer,
+                                           const struct begun_step *ended, int64_t end_ns,
+                                           struct launch launch)
+{
+    const struct begun_step *newest = &timer->in_flight[(timer->begun - 1) % BATCHES_IN_FLIGHT];
+
+    return launch_preceded(launch, newest->start_ns, end_ns) &&
+                   pace_is_just_behind(end_ns - launch.end_ns, launch.end_ns - launch.start_ns)
+               ? newest
+               : ended;
+}
+
 void watch_step_end(struct watch *watch, const struct watched_instance *instance,
-                    struct step_timer *timer, const char *label, uint64_t handle, int64_t end_ns)
+                    struct step_timer *timer, const char *label, uint64_t handle, int64_t end_ns,
+                    struct launch launch)
 {
     for (int i = 0; timer && i < BATCHES_IN_FLIGHT; i++)
         if (timer->in_flight[i].handle == handle)
-            see_step(watch, instance, timer, label, &timer->in_flight[i], end_ns);
+            see_step(watch, instance, timer, label,
+                     timed_step(timer, &timer->in_flight[i], end_ns, launch), end_ns);
 }
 
 int64_t watch_patience_ns(const struct watch *watch, int64_t expected_step_ns)

@@ -4,6 +4,7 @@
 
 #include "collect/sampling/sampler.h"
 #include "collect/watch/latency_model.h"
+#include "collect/watch/launch.h"
 #include "collect/watch/models.h"
 #include "collect/watch/step_model.h"
 
@@ -77,7 +78,8 @@ int64_t watch_step_begin(struct watch *watch, struct watched_instance *instance,
                          struct step_timer **timer, uint64_t handle, int64_t start_ns,
                          const struct step_shape *load);
 void watch_step_end(struct watch *watch, const struct watched_instance *instance,
-                    struct step_timer *timer, const char *label, uint64_t handle, int64_t end_ns);
+                    struct step_timer *timer, const char *label, uint64_t handle, int64_t end_ns,
+                    struct launch launch);
 
 /* How long requests may wait with no progress, amid such a step, before that is a stall. */
 int64_t watch_patience_ns(const struct watch *watch, int64_t expected_step_ns);

@@ -15,7 +15,7 @@ struct scan {
 
     int64_t owner;                    /* of the lanes at hand */
     struct chart_lane *lane, *device; /* of a rank, the former is its host's */
-    int64_t previous_end_ns;          /* of a batch */
+    int64_t previous_done_ns;         /* of a batch */
 };
 
 static bool add_table(struct chart *chart, enum table_kind kind, int64_t scheduler)
@@ -82,10 +82,10 @@ static bool add_batch(void *context, sqlite3_stmt *row)
     struct chart *chart = scan->chart;
     struct batch batch = batch_read(row);
 
-    batch_follow(&batch, scan->previous_end_ns);
-    scan->previous_end_ns = batch.end_ns;
+    batch_follow(&batch, scan->previous_done_ns);
+    scan->previous_done_ns = batch.done_ns;
 
-    struct block block = { batch.begin_ns, MAX(batch.end_ns, batch.begin_ns), batch_kind(&batch),
+    struct block block = { batch.begin_ns, MAX(batch.done_ns, batch.begin_ns), batch_kind(&batch),
                            batch.id };
     if (batch.step < scan->part.first_key || !takes(scan, batch.step, block.start_ns, block.end_ns))
         return true;
@@ -194,7 +194,7 @@ static char *query_of(const struct chart_table *table, struct table_part part)
 int chart_scan(struct chart *chart, const struct chart_table *table, struct table_part part,
                struct error *error)
 {
-    struct scan scan = { chart, table, part, .owner = INT64_MIN, .previous_end_ns = TIME_UNKNOWN };
+    struct scan scan = { chart, table, part, .owner = INT64_MIN, .previous_done_ns = TIME_UNKNOWN };
     AUTO_FREE char *sql = query_of(table, part);
 
     if (!sql)

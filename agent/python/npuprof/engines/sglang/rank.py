@@ -19,6 +19,7 @@ class RankRecorder:
     def __init__(self, engine: Any, settings: Mapping[str, Any]) -> None:
         self.engine, self.step = engine, _agent.Step()
         self.speculates = bool(settings["speculative_algorithm"])
+        self.is_on_cpu = engine.tp_worker.model_runner.device == "cpu"
         self.mode: Any = None  # of a batch in run_batch() that the model has yet to get
         self.graph_runner = process.lookup(
             engine.tp_worker.model_runner, "decode_cuda_graph_runner graph_runner"
@@ -52,7 +53,10 @@ class RankRecorder:
             is_plain_decode = is_graph and not (self.speculates or mode.is_extend())
             padded = getattr(self.graph_runner, "bs", None) if is_plain_decode else None
             self.step.dispatched(is_graph, padded)
-            self.step.launched()  # the tokens are read later, in process_batch_result()
+            if self.is_on_cpu:
+                self.step.computed()
+            else:
+                self.step.launched()  # the tokens are read later, in process_batch_result()
         finally:
             self.step.end()
 
