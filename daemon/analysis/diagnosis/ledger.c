@@ -150,7 +150,8 @@ static void charge_waits(struct entries *entries, const struct account *account,
 {
     bool is_burst = came_in_burst(&entries->queue, life);
     double overhead = step_overhead(account->ttft_ns);
-    double burst_ms = 0;
+    /* Prompts that came at once may also be computed at once, and so each waits for all. */
+    double burst_ms = is_burst ? ms((double)account->ttft_ns[CAUSE_PREFILL_STALL]) : 0;
 
     for (enum cause cause = 0; cause < CAUSE_PREFILL; cause++) {
         double wait_ms =

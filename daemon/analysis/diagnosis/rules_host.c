@@ -4,6 +4,7 @@
 #include "analysis/diagnosis/stall_stacks.h"
 #include "base/text.h"
 
+#define INTAKE_MAX_NS NS_PER_S /* how far before a pause to look for requests that it met */
 #define HANG_S 5 /* from here on a stall is critical, whatever share it took */
 
 struct pauses {
@@ -13,14 +14,36 @@ struct pauses {
 };
 
 /*
- * Counts those with a request in flight, and gives what they cost. One in the API server does not
- * stop the steps, so only the requests in flight pay for it, as their tokens are held back.
+ * A pause in the API server does not stop the steps, and the tokens that it holds back catch up.
+ * It delays the requests that it was taking in, and by half its length those that come or end in it.
  */
+static struct cost cost_in_front(const struct evaluation *evaluation, struct time_range pause)
+{
+    const struct replica *replica = evaluation->replica;
+    struct spool_cursor timelines = spool_open(&replica->timelines);
+    double pause_ms = elapsed_ms(pause.start_ns, pause.end_ns);
+    double crossing = evaluation->stretch->entries.requests *
+                      fmin(ratio(pause_ms, ms((double)replica->busy_ns)), 1);
+    struct cost cost = { crossing * pause_ms / 2, crossing * pause_ms / 2, .worst_ms = pause_ms,
+                         .requests = (int64_t)ceil(2 * crossing) };
+
+    timelines.index = replica_arrivals_before(replica, pause.start_ns - INTAKE_MAX_NS);
+    for (const struct request_timeline *each;
+         (each = spool_next(&timelines)) && each->life.start_ns < pause.end_ns;)
+        cost_charge(&cost, 0,
+                    ms((double)overlap_ns(pause.start_ns, pause.end_ns, each->life.start_ns,
+                                          each->handed_ns)));
+    cost.ttft_ms = cost.queue_ms;
+    cost_extend(&cost, pause.start_ns, pause.end_ns);
+    return cost;
+}
+
+/* Counts those with a request in flight, and gives what they cost. */
 static struct cost cost_of_pauses(struct evaluation *evaluation, enum activity activity,
                                   enum loss loss, struct pauses *ret)
 {
     const struct replica *replica = evaluation->replica;
-    struct cost cost = evaluation_cost_of(evaluation, loss);
+    struct cost cost = evaluation_cost_of(evaluation, loss), in_front = { 0 };
 
     *ret = (struct pauses){ 0 };
     VECTOR_FOREACH (process, &replica->processes)
@@ -34,13 +57,13 @@ static struct cost cost_of_pauses(struct evaluation *evaluation, enum activity a
             if (!step || step->from_ns >= pause->end_ns || step->running + step->waiting == 0)
                 continue;
             if (process_only_fronts(*process))
-                cost_merge(&cost,
-                           (struct cost){ pause_ms * step->running, 0, 0, pause_ms, 0,
-                                          step->running, pause->start_ns, pause->end_ns, true });
+                cost_add(&in_front, cost_in_front(evaluation, *pause));
             ret->count++;
             if (pause_ms > ret->longest_ms)
                 ret->longest_ms = pause_ms, ret->worst = *process;
         }
+    in_front.requests = MIN(in_front.requests, (int64_t)evaluation->stretch->entries.requests);
+    cost_merge(&cost, in_front);
     return cost;
 }
 
@@ -265,7 +288,7 @@ const struct remedy host_bound_remedies[] = {
 };
 
 const struct rule host_rules[] = {
-    { "gc_pause", check_gc, NEEDS_REQUESTS, .bar = BAR_PAUSE, .explains = SLOWS_ALL,
+    { "gc_pause", check_gc, NEEDS_REQUESTS, .bar = BAR_PAUSE, .explains = SLOWS_ALL " frontend_bound",
       .remedies = REMEDIES({ SGLANG, "POST /freeze_gc after warm-up" },
                            { ANY_ENGINE, "Call gc.freeze() after warm-up, in the workers too" }) },
     { "graph_compile", check_compile, NEEDS_REQUESTS, .bar = BAR_PAUSE, .explains = SLOWS_ALL,

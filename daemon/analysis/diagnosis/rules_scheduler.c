@@ -111,7 +111,7 @@ static struct cost cost_of_added_steps(struct evaluation *evaluation)
 {
     VECTOR_FOREACH (step, &evaluation->replica->steps)
         if (step->batch && step->batch->decode_size == 0 && step->hold == CAUSE_TOKEN_BUDGET)
-            evaluation_lose(evaluation, step, (double)(step_due_ns(step) - step_stalling_ns(step)));
+            evaluation_lose(evaluation, step, (double)(step_due_ns(step) - step_stalling_ns(step) + step_lost_ns(step, LOSS_HOST)));
     return evaluation_cost(evaluation, PAID_IN_DECODE);
 }
 
@@ -293,7 +293,7 @@ const struct rule scheduler_rules[] = {
       .remedies = REMEDIES({ ANY_ENGINE, "TTFT measures this burst more than the engine: give the "
                                          "load test a request rate or a limit on concurrency" }) },
     { "token_budget_full", check_budget, NEEDS_REQUESTS | NEEDS_STEPS, .bar = BAR_WAIT,
-      .cause = CAUSE_TOKEN_BUDGET, .explains = "queue_saturated",
+      .cause = CAUSE_TOKEN_BUDGET, .explains = "queue_saturated prefill_stall",
       .remedies = REMEDIES(
           { ANY_ENGINE, "Raise --max-num-batched-tokens", "max_num_batched_tokens",
             "max_num_batched_tokens" },
