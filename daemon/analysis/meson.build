@@ -53,6 +53,7 @@ analysis = declare_dependency(
     'diagnosis/losses.c',
     'diagnosis/preemptions.c',
     'diagnosis/preparation.c',
+    'diagnosis/python_bursts.c',
     'diagnosis/processes.c',
     'diagnosis/ranks.c',
     'diagnosis/request_timelines.c',

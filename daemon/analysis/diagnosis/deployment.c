@@ -86,6 +86,7 @@ bool deployment_load_steps(struct deployment *deployment, struct replica *replic
         return true;
     if (!lay_out(deployment, replica) || !preemptions_end(replica) || !losses_book(replica))
         return false;
+    python_bursts_unbook(deployment, replica);
     holds_find(replica);
     return !replica->has_steps || (ranks_book(replica) && stack_losses_book(deployment, replica) &&
                                    baseline_measure(replica));

@@ -5,7 +5,7 @@
 #include "base/text.h"
 
 #define INTAKE_MAX_NS NS_PER_S /* how far before a pause to look for requests that it met */
-#define HANG_S 5 /* from here on a stall is critical, whatever share it took */
+#define HANG_S 5               /* from here on a stall is critical, whatever share it took */
 
 struct pauses {
     double count, longest_ms;
@@ -15,7 +15,8 @@ struct pauses {
 
 /*
  * A pause in the API server does not stop the steps, and the tokens that it holds back catch up.
- * It delays the requests that it was taking in, and by half its length those that come or end in it.
+ * It delays the requests that it was taking in, and by half its length those that come or end in
+ * it.
  */
 static struct cost cost_in_front(const struct evaluation *evaluation, struct time_range pause)
 {
@@ -288,7 +289,8 @@ const struct remedy host_bound_remedies[] = {
 };
 
 const struct rule host_rules[] = {
-    { "gc_pause", check_gc, NEEDS_REQUESTS, .bar = BAR_PAUSE, .explains = SLOWS_ALL " frontend_bound",
+    { "gc_pause", check_gc, NEEDS_REQUESTS, .bar = BAR_PAUSE,
+      .explains = SLOWS_ALL " frontend_bound",
       .remedies = REMEDIES({ SGLANG, "POST /freeze_gc after warm-up" },
                            { ANY_ENGINE, "Call gc.freeze() after warm-up, in the workers too" }) },
     { "graph_compile", check_compile, NEEDS_REQUESTS, .bar = BAR_PAUSE, .explains = SLOWS_ALL,

@@ -111,7 +111,9 @@ static struct cost cost_of_added_steps(struct evaluation *evaluation)
 {
     VECTOR_FOREACH (step, &evaluation->replica->steps)
         if (step->batch && step->batch->decode_size == 0 && step->hold == CAUSE_TOKEN_BUDGET)
-            evaluation_lose(evaluation, step, (double)(step_due_ns(step) - step_stalling_ns(step) + step_lost_ns(step, LOSS_HOST)));
+            evaluation_lose(evaluation, step,
+                            (double)(step_due_ns(step) - step_stalling_ns(step) +
+                                     step_lost_ns(step, LOSS_HOST)));
     return evaluation_cost(evaluation, PAID_IN_DECODE);
 }
 

@@ -3,6 +3,7 @@
  * pass, and a function that holds the GIL for much of it. Either may be in every step, and so makes
  * none unusual. One step has too few samples to tell, so a stretch of steps shares its loss.
  */
+#include "analysis/diagnosis/python_bursts.h"
 #include "analysis/diagnosis/stages.h"
 #include "analysis/diagnosis/step_samples.h"
 #include "analysis/stacks/culprits.h"
@@ -49,10 +50,13 @@ static bool is_open(const struct step *step)
            (double)step_stood_ns(step) <= LEAST_SHARE * (double)step_work_ns(step);
 }
 
-/*
- * Pauses, a straggler's lag and what came before the ranks began are booked already. A scheduler
- * that runs ahead holds nothing up.
- */
+/* A scheduler that runs ahead holds nothing up. */
+static bool is_awaited(const struct engine_process *process, const struct step *step)
+{
+    return process->is_worker || !step->is_overlapped;
+}
+
+/* Pauses, a straggler's lag and what came before the ranks began are booked already. */
 static bool holds_step_up(const struct engine_process *process, const struct step_sample *sample)
 {
     const struct step *step = sample->step;
@@ -61,7 +65,7 @@ static bool holds_step_up(const struct engine_process *process, const struct ste
         (step->straggler == process && !(step->lateness == LATE_START && sample->kind->span)))
         return false;
     return sample->time_ns >= step->begin_ns + step->step_lost_ns[LOSS_HOST] &&
-           (process->is_worker || !step->is_overlapped);
+           is_awaited(process, step);
 }
 
 static bool observe(struct booking *booking, const struct stretch *stretch,
@@ -163,31 +167,59 @@ static bool find_laggard(struct booking *booking, const struct stretch *whole)
     return true;
 }
 
+static void book_lag(const struct stretch *stretch, const struct conduct *straggler, double share)
+{
+    for (struct step *step = stretch->first; step < stretch->end; step++) {
+        if (!is_open(step) || step->straggler)
+            continue;
+        step_book(step, LOSS_RANK, part_of(step_work_ns(step), share));
+        step->straggler = straggler->process;
+        step->lateness = LATE_FORWARD;
+    }
+}
+
+/* Gives the function's time to the steps that tell their own, and the rest evenly to the others. */
+static void note_python(const struct booking *booking, const struct stretch *stretch,
+                        const struct conduct *busiest)
+{
+    double burst_ns = 0, even_ns = stretch->work_ns;
+
+    for (struct step *step = stretch->first; step < stretch->end; step++) {
+        if (is_open(step) && is_awaited(busiest->process, step))
+            step->python_ns =
+                python_burst_ns(booking->deployment, booking->replica, busiest->process, step);
+        burst_ns += (double)step->python_ns;
+        even_ns -= step->python_ns ? (double)step_work_ns(step) : 0;
+    }
+
+    double kept = ratio(busiest->python_ns, burst_ns);
+    double share = ratio(busiest->python_ns - burst_ns, even_ns);
+    for (struct step *step = stretch->first; step < stretch->end; step++)
+        if (is_open(step))
+            step->python_ns = step->python_ns ? part_of(step->python_ns, kept)
+                                              : part_of(step_work_ns(step), share);
+}
+
 static bool book_stretch(struct booking *booking, const struct stretch *stretch)
 {
     if (!observe_all(booking, stretch))
         return false;
 
-    double lag_share = large_share(find_lag(booking), stretch->even_ns), python_ns = 0;
+    double lag_share = large_share(find_lag(booking), stretch->even_ns);
     const struct conduct *straggler = lag_share > 0 ? booking->conducts.items : NULL;
+    const struct conduct *busiest = NULL;
     if (!straggler && (straggler = find_lone_rank(booking, stretch->work_ns)))
         lag_share = large_share(straggler->python_ns, stretch->work_ns);
     VECTOR_FOREACH (conduct, &booking->conducts)
-        if (conduct != straggler)
-            python_ns = fmax(python_ns, conduct->python_ns);
+        if (conduct != straggler && (!busiest || conduct->python_ns > busiest->python_ns))
+            busiest = conduct;
 
+    if (busiest && large_share(busiest->python_ns, stretch->work_ns) > 0)
+        note_python(booking, stretch, busiest);
+    if (straggler)
+        book_lag(stretch, straggler, lag_share);
     for (struct step *step = stretch->first; step < stretch->end; step++) {
-        double work_ns = (double)step_work_ns(step);
-
-        if (!is_open(step))
-            continue;
-        if (straggler && !step->straggler) {
-            step_book(step, LOSS_RANK, (int64_t)(lag_share * work_ns));
-            step->straggler = straggler->process;
-            step->lateness = LATE_FORWARD;
-        }
-        step->python_ns =
-            MIN((int64_t)(large_share(python_ns, stretch->work_ns) * work_ns), step_work_ns(step));
+        step->python_ns = MIN(step->python_ns, step_work_ns(step));
         step_book(step, LOSS_HOST, step->python_ns);
     }
     return true;

@@ -18,6 +18,8 @@ bool steps_lay_out(const struct deployment *deployment, struct replica *replica)
 bool preemptions_end(struct replica *replica);
 /* losses.c: what each step lost to pauses and stalls. */
 bool losses_book(struct replica *replica);
+/* python_bursts.c: a short stall that recurs, with all ranks at work in Python, is none. */
+void python_bursts_unbook(const struct deployment *deployment, struct replica *replica);
 /* holds.c: why each batch left requests out. */
 void holds_find(struct replica *replica);
 /* ranks.c: books LOSS_RANK, and as LOSS_HOST the devices' gaps; and notes each launch_ns. */

@@ -113,6 +113,19 @@ def test_a_rank_that_alone_runs_the_function_is_slow_even_if_its_peer_seldom_wai
     assert list(found) == ["slow_rank"] and found["slow_rank"]["evidence"]["rank"] == 1
 
 
+@pytest.mark.parametrize(("bursts", "rule"), [(12, "host_bound"), (3, "engine_stall")])
+def test_a_function_that_stalls_step_after_step_is_the_hosts_work(diagnose, bursts, rule):
+    script = Script()
+    for _ in range(bursts):
+        script.steps(9).step(inside=everywhere((BURNING, 120)))
+    found = diagnose(script.steps(STEPS))
+
+    assert list(found) == [rule]
+    assert found[rule]["evidence"]["functions"][0]["name"] == "burn"
+    gaps_ms = len(script.batches) * (rule == "host_bound")
+    assert found[rule]["cost_ms"] == approx(120 * bursts + gaps_ms, rel=0.02)
+
+
 def test_a_function_with_an_eighth_of_the_time_is_a_note(daemon):
     Script().steps(STEPS, inside=everywhere((BURNING, 10), (COMPUTING, 60))).store(daemon, "small")
     [finding] = daemon.get("/sessions/small/findings")["findings"]
