@@ -416,6 +416,12 @@ static inline bool step_stall_is_claimed(const struct step *step)
            step->claimed_ns >= (float)step_lost_ns(step, LOSS_STALL);
 }
 
+/* A scheduler that runs ahead holds nothing up. */
+static inline bool step_awaits(const struct step *step, const struct engine_process *process)
+{
+    return process->is_worker || !step->is_overlapped;
+}
+
 static inline bool step_only_decodes(const struct step *step)
 {
     return step->batch && batch_kind(step->batch) == BATCH_DECODE;

@@ -1,24 +1,37 @@
 /* What happens to requests between nodes and in the prefix cache, and what their sender does. */
 #include "analysis/diagnosis/rule.h"
+#include "analysis/diagnosis/stack_evidence.h"
 
 #define CACHE_BLOCKS 20
 #define CACHE_BLOCK_REQUESTS_MIN 5
 
+/* Requests wait for their own caches, and all wait for a connector that works inside the step. */
 static const char *check_kv_transfer(struct evaluation *evaluation)
 {
-    struct cost cost = evaluation_entry(evaluation);
-    double share = evaluation_ttft_share(evaluation, &cost);
+    struct cost waits = evaluation_entry(evaluation), steps = cost_of_connector(evaluation);
+    struct cost cost = waits;
+    double share = evaluation_ttft_share(evaluation, &waits);
 
-    if (cost.requests == 0)
+    cost_merge(&cost, steps);
+    if (waits.requests == 0 && !evaluation_is_large(evaluation, &cost))
         return evaluation->stretch->entries.of[CAUSE_REMOTE_PREFILL].requests > 0
                    ? "without the prefill node's session, the transfer cannot be told from the "
                      "prefill"
                    : "no request waited for another node's KV cache";
-    report(evaluation, SEVERITY_WARNING, cost,
-           EVIDENCE({ "mean_transfer_ms", cost_mean_ms(&cost) },
-                    { "longest_transfer_ms", cost.worst_ms }, { "ttft_share", share }),
-           "Requests waited %.0f ms for their KV cache from another node, %.0f %% of TTFT.",
-           cost_mean_ms(&cost), 100 * share);
+
+    const struct evidence *evidence = EVIDENCE(
+        { "mean_transfer_ms", cost_mean_ms(&waits) }, { "longest_transfer_ms", waits.worst_ms },
+        { "ttft_share", share }, { "in_steps_ms", steps.lost_ms });
+    if (cost_ms(&waits) >= cost_ms(&steps)) {
+        report(evaluation, SEVERITY_WARNING, cost, evidence,
+               "Requests waited %.0f ms for their KV cache from another node, %.0f %% of TTFT.",
+               cost_mean_ms(&waits), 100 * share);
+        return CHECKED;
+    }
+    report(evaluation, SEVERITY_WARNING, cost, evidence,
+           "The KV connector works inside the steps, and held all requests up for %.1f s in all.",
+           steps.lost_ms / 1000);
+    report_connector_functions(evaluation, steps.lost_ms * NS_PER_MS);
     return CHECKED;
 }
 
@@ -161,7 +174,7 @@ const struct rule request_rules[] = {
       .remedies = REMEDIES({ ANY_ENGINE, "Check the CPU and the connection pool of the proxy "
                                          "between the prefill and decode nodes" }) },
     { "kv_transfer_slow", check_kv_transfer, NEEDS_REQUESTS, .bar = BAR_OVERHEAD,
-      .cause = CAUSE_KV_TRANSFER,
+      .cause = CAUSE_KV_TRANSFER, .explains = "host_bound engine_stall prefill_stall",
       .remedies = REMEDIES(
           { ANY_ENGINE, "Check the RoCE links and the connect timeouts between the nodes" },
           { VLLM, "A layer-wise connector in --kv-transfer-config sends while it prefills",

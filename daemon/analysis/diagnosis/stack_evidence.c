@@ -167,14 +167,18 @@ static bool is_hosts_loss(const struct engine_process *process, const struct ste
         return false;
     if (sample->time_ns < step->begin_ns + step->step_lost_ns[LOSS_HOST] - step->python_ns)
         return true;
-    return (process->is_worker || !step->is_overlapped) &&
+    return step_awaits(step, process) &&
            (step->launch_ns > 0 || (step->python_ns > 0 && sample->kind->holds_gil));
 }
 
-void report_host_functions(struct evaluation *evaluation)
+typedef bool sample_test(const struct engine_process *process, const struct step_sample *sample);
+
+/* Those of the scheduler's and the ranks' samples that pass, which stand for `lost_ns` in all. */
+static void report_step_functions(struct evaluation *evaluation, sample_test *is_loss,
+                                  double lost_ns)
 {
     CLEANUP(inquiry_clear) struct inquiry inquiry = { 0 };
-    double lost_ns = 0, steps = 0;
+    double steps = 0;
     struct sample_walk walk;
 
     if (!inquiry_begin(&inquiry, evaluation))
@@ -184,15 +188,60 @@ void report_host_functions(struct evaluation *evaluation)
             continue;
         walk_all(&walk, evaluation, *process);
         for (const struct step_sample *sample; (sample = sample_walk_next(&walk));)
-            if (is_hosts_loss(*process, sample))
+            if (is_loss(*process, sample))
                 inquiry_add(&inquiry, sample, 1);
         inquiry_blame(&inquiry, *process);
     }
-    VECTOR_FOREACH (step, &evaluation->replica->steps) {
-        lost_ns += (double)host_lost_ns(step);
+    VECTOR_FOREACH (step, &evaluation->replica->steps)
         steps += step->batch != NULL;
-    }
     inquiry_report_by_step(&inquiry, lost_ns, steps);
+}
+
+void report_host_functions(struct evaluation *evaluation)
+{
+    double lost_ns = 0;
+
+    VECTOR_FOREACH (step, &evaluation->replica->steps)
+        lost_ns += (double)host_lost_ns(step);
+    report_step_functions(evaluation, is_hosts_loss, lost_ns);
+}
+
+/* Behind a device that set the pace, a connector's time is hidden. */
+static bool is_connectors_loss(const struct engine_process *process,
+                               const struct step_sample *sample)
+{
+    const struct step *step = sample->step;
+
+    return step && sample->is_in_connector && step_awaits(step, process) &&
+           !(step->batch && step->batch->pace.set_by == PACE_DEVICE &&
+             sample->time_ns >= step->begin_ns + step->step_lost_ns[LOSS_HOST]);
+}
+
+struct cost cost_of_connector(struct evaluation *evaluation)
+{
+    struct sample_walk walk;
+
+    if (!replica_setting(evaluation->replica, "kv_connector"))
+        return (struct cost){ 0 };
+    VECTOR_FOREACH (process, &evaluation->replica->processes) {
+        const struct step *step = NULL;
+        double lost_ns = 0;
+
+        walk_all(&walk, evaluation, *process);
+        for (const struct step_sample *sample; (sample = sample_walk_next(&walk));) {
+            if (!is_connectors_loss(*process, sample))
+                continue;
+            lost_ns = (sample->step == step ? lost_ns : 0) + (double)sample->weight_ns;
+            step = sample->step;
+            evaluation_lose(evaluation, step, lost_ns);
+        }
+    }
+    return evaluation_cost(evaluation, PAID_BY_ALL);
+}
+
+void report_connector_functions(struct evaluation *evaluation, double lost_ns)
+{
+    report_step_functions(evaluation, is_connectors_loss, lost_ns);
 }
 
 static bool is_sampled_peer(const struct evaluation *evaluation,

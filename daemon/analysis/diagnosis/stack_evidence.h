@@ -16,6 +16,10 @@
 /* The functions that took the time which the steps lost to the host. */
 void report_host_functions(struct evaluation *evaluation);
 
+/* What the steps lost inside a KV connector's calls, and the functions that took it. */
+struct cost cost_of_connector(struct evaluation *evaluation);
+void report_connector_functions(struct evaluation *evaluation, double lost_ns);
+
 /* Those that took longer in this rank than in its peers, in the steps that it held up. */
 void report_rank_functions(struct evaluation *evaluation, const struct engine_process *straggler);
 

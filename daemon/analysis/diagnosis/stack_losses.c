@@ -50,12 +50,6 @@ static bool is_open(const struct step *step)
            (double)step_stood_ns(step) <= LEAST_SHARE * (double)step_work_ns(step);
 }
 
-/* A scheduler that runs ahead holds nothing up. */
-static bool is_awaited(const struct engine_process *process, const struct step *step)
-{
-    return process->is_worker || !step->is_overlapped;
-}
-
 /* Pauses, a straggler's lag and what came before the ranks began are booked already. */
 static bool holds_step_up(const struct engine_process *process, const struct step_sample *sample)
 {
@@ -65,7 +59,7 @@ static bool holds_step_up(const struct engine_process *process, const struct ste
         (step->straggler == process && !(step->lateness == LATE_START && sample->kind->span)))
         return false;
     return sample->time_ns >= step->begin_ns + step->step_lost_ns[LOSS_HOST] &&
-           is_awaited(process, step);
+           step_awaits(step, process);
 }
 
 static bool observe(struct booking *booking, const struct stretch *stretch,
@@ -185,7 +179,7 @@ static void note_python(const struct booking *booking, const struct stretch *str
     double burst_ns = 0, even_ns = stretch->work_ns;
 
     for (struct step *step = stretch->first; step < stretch->end; step++) {
-        if (is_open(step) && is_awaited(busiest->process, step))
+        if (is_open(step) && step_awaits(step, busiest->process))
             step->python_ns =
                 python_burst_ns(booking->deployment, booking->replica, busiest->process, step);
         burst_ns += (double)step->python_ns;

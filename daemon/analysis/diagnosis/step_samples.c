@@ -73,6 +73,13 @@ static bool is_idle(const struct sample_walk *walk, const struct step_sample *sa
     return stack_may_be_blocked(sample->kind) || !stack_is_users(tree, sample->kind);
 }
 
+/* A layer-wise connector waits for the device to compute the layer, which is no transfer. */
+static bool is_in_connector(const struct call_tree *tree, const struct stack_kind *kind)
+{
+    return tree->calls.items[kind->call].waits & 1 << WAIT_KV_CONNECTOR &&
+           call_function(tree, kind->call)->wait != WAIT_DEVICE;
+}
+
 const struct step_sample *sample_walk_next(struct sample_walk *walk)
 {
     const struct stack_sample *next = spool_next(&walk->samples);
@@ -82,6 +89,7 @@ const struct step_sample *sample_walk_next(struct sample_walk *walk)
     walk->sample =
         (struct step_sample){ step_at(walk, next->time_ns), &walk->stacks->kinds.items[next->kind],
                               next->time_ns, next->weight_ns, next->thread };
+    walk->sample.is_in_connector = is_in_connector(&walk->stacks->tree, walk->sample.kind);
     walk->sample.is_idle = is_idle(walk, &walk->sample);
     return &walk->sample;
 }

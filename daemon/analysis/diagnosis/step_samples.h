@@ -14,6 +14,7 @@ struct step_sample {
     int32_t thread;
     /* It only waited: for work, for another process or for the device. That is nobody's cost. */
     bool is_idle;
+    bool is_in_connector; /* within a call of the engine's KV connector */
 };
 
 /* Whether it fell into a collection or a compilation, which is not its function's doing. */

@@ -31,6 +31,7 @@ enum wait {
     WAIT_DEVICE,
     WAIT_EVENT_LOOP,
     WAIT_PRIMITIVE,
+    WAIT_KV_CONNECTOR, /* unlike the others, this holds its step up */
 };
 
 struct function {

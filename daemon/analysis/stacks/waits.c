@@ -7,6 +7,11 @@
 
 static const char *const polling_functions[] = { "acquire_read", "acquire_write", "recv" };
 
+/* Of vLLM's KVConnectorBase_V1, which anyone may implement: those that a step waits for. */
+static const char *const connector_methods[] = { "get_num_new_matched_tokens", "start_load_kv",
+                                                 "wait_for_layer_load", "save_kv_layer",
+                                                 "wait_for_save" };
+
 /* A module may be a folder. A row without a function is about all of them. */
 static const struct {
     const char *module, *function;
@@ -43,6 +48,9 @@ enum wait wait_of_function(const struct function *function)
         if (text_equal(function->name, polling_functions[i]) &&
             strstr(function->file, SHARED_QUEUE))
             return WAIT_POLLING;
+    for (size_t i = 0; i < LENGTH(connector_methods); i++)
+        if (text_equal(function->name, connector_methods[i]))
+            return WAIT_KV_CONNECTOR;
     for (size_t i = 0; function->owner != OWNER_USER && i < LENGTH(waits); i++)
         if (text_after(function->module, waits[i].module) &&
             (!waits[i].function || text_equal(function->name, waits[i].function)))

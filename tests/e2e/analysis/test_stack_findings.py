@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 from pytest import approx
 
+from injections import alter
 from sampled import (
     COMPUTING,
     FORWARD,
@@ -124,6 +125,17 @@ def test_a_function_that_stalls_step_after_step_is_the_hosts_work(diagnose, burs
     assert found[rule]["evidence"]["functions"][0]["name"] == "burn"
     gaps_ms = len(script.batches) * (rule == "host_bound")
     assert found[rule]["cost_ms"] == approx(120 * bursts + gaps_ms, rel=0.02)
+
+
+def test_a_kv_connector_that_blocks_the_step_is_a_slow_transfer(daemon):
+    receiving = asleep(IN_FORWARD.calls("MyConnector.start_load_kv"), "receive")
+    Script().steps(STEPS, inside=everywhere((receiving, 30))).store(daemon, "made-up")
+    fact = "'setting.kv_connector', 'MyConnector'"
+    alter(daemon, f"INSERT INTO process_facts SELECT id, {fact} FROM processes")
+    [finding] = daemon.get("/sessions/made-up/findings")["findings"]
+
+    assert finding["rule"] == "kv_transfer_slow" and "receive" in finding["title"]
+    assert finding["cost_ms"] == approx(30 * STEPS, rel=0.01)
 
 
 def test_a_function_with_an_eighth_of_the_time_is_a_note(daemon):
