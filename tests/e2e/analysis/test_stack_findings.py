@@ -7,7 +7,6 @@ from contextlib import closing
 import pytest
 from pytest import approx
 
-from injections import alter
 from sampled import (
     COMPUTING,
     FORWARD,
@@ -129,9 +128,11 @@ def test_a_function_that_stalls_step_after_step_is_the_hosts_work(diagnose, burs
 
 def test_a_kv_connector_that_blocks_the_step_is_a_slow_transfer(daemon):
     receiving = asleep(IN_FORWARD.calls("MyConnector.start_load_kv"), "receive")
-    Script().steps(STEPS, inside=everywhere((receiving, 30))).store(daemon, "made-up")
-    fact = "'setting.kv_connector', 'MyConnector'"
-    alter(daemon, f"INSERT INTO process_facts SELECT id, {fact} FROM processes")
+    path = Script().steps(STEPS, inside=everywhere((receiving, 30))).store(daemon, "made-up")
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(
+            "INSERT INTO process_facts SELECT id, 'setting.kv_connector', 'Mine' FROM processes"
+        )
     [finding] = daemon.get("/sessions/made-up/findings")["findings"]
 
     assert finding["rule"] == "kv_transfer_slow" and "receive" in finding["title"]
