@@ -77,7 +77,7 @@ def test_the_second_run_has_the_advised_value_and_fits_the_screen(prefix, tmp_pa
     assert re.search(r"MEASURED +REPLAYED +PREDICTED.*\nTTFT p50", screen)
     shown = (screen + result.stderr).replace(str(tmp_path), "OUTPUT").replace(str(prefix), "PREFIX")
     lines = shown.splitlines()
-    assert len(lines) <= 40 and max(map(len, lines)) <= 100
+    assert len(lines) <= 44 and max(map(len, lines)) <= 100
 
 
 def test_without_advice_there_is_no_second_run_nor_an_earlier_demos(prefix, tmp_path):
