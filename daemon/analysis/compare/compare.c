@@ -279,5 +279,5 @@ json_t *compare_sides(const struct compared_side *a, const struct compared_side 
     if ((a->runs->is_part || b->runs->is_part) && json_array_size(json_at(comparison, "operators")))
         json_array_append_new(warnings,
                               json_string("The operators are those of the whole sessions."));
-    return why_conclude(comparison) < 0 ? NULL : TAKE(comparison);
+    return why_conclude(comparison, a, b) < 0 ? NULL : TAKE(comparison);
 }

@@ -259,8 +259,8 @@ static json_t *describe_change(const struct deployment *deployment, const struct
     double growth_ms[CAUSE_COUNT] = { 0 };
 
     if (after[-1].entries.ledger.ttft.requests > 0 && after->entries.ledger.ttft.requests > 0) {
-        ledger_weigh(earlier, -1, growth_ms);
-        ledger_weigh(later, 1, growth_ms);
+        ledger_weigh(earlier, SIDE_BOTH, -1, growth_ms);
+        ledger_weigh(later, SIDE_BOTH, 1, growth_ms);
     }
     // clang-format off
     json_auto_t *change = json_pack(

@@ -69,10 +69,13 @@ static void weigh_side(const json_t *side, double weight, double time_ms[static 
                 time_ms[cause] += weight * number_at(entry, "ms");
 }
 
-void ledger_weigh(const json_t *ledger, double weight, double time_ms[static CAUSE_COUNT])
+void ledger_weigh(const json_t *ledger, enum ledger_sides sides, double weight,
+                  double time_ms[static CAUSE_COUNT])
 {
-    weigh_side(json_at(ledger, "ttft_ms"), weight, time_ms);
-    weigh_side(json_at(ledger, "decode_ms"), weight, time_ms);
+    if (sides & SIDE_TTFT)
+        weigh_side(json_at(ledger, "ttft_ms"), weight, time_ms);
+    if (sides & SIDE_DECODE)
+        weigh_side(json_at(ledger, "decode_ms"), weight, time_ms);
 }
 
 bool slowest_tenth_begin(struct slowest_tenth *tenth, const struct workload *workload,

@@ -37,8 +37,15 @@ void ledger_merge(struct ledger *ledger, const struct ledger *other);
 /* {"ttft_ms", "decode_ms"}, each a list of {"cause", "ms"}: means, the largest first. */
 json_t *ledger_describe(const struct ledger *ledger);
 
-/* Adds each cause's time in such JSON, both sides together, times `weight`. */
-void ledger_weigh(const json_t *ledger, double weight, double time_ms[static CAUSE_COUNT]);
+enum ledger_sides {
+    SIDE_TTFT = 1,
+    SIDE_DECODE = 2,
+    SIDE_BOTH = 3
+};
+
+/* Adds each cause's time in those sides of such JSON, times `weight`. */
+void ledger_weigh(const json_t *ledger, enum ledger_sides sides, double weight,
+                  double time_ms[static CAUSE_COUNT]);
 
 /* A list of {"cause", "ms"} of those that are not 0, the largest in either direction first. */
 json_t *ledger_describe_times(const double time_ms[static CAUSE_COUNT]);

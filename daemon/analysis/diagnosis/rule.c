@@ -176,6 +176,14 @@ void report_advice(struct evaluation *evaluation, const char *sentence, ...)
     evaluation->is_out_of_memory |= !verdict->advice;
 }
 
+void report_only_that_advice(struct evaluation *evaluation)
+{
+    struct verdict *verdict = last_verdict(evaluation);
+
+    if (verdict)
+        verdict->is_advice_whole = verdict->advice;
+}
+
 struct cost evaluation_cost_of(struct evaluation *evaluation, enum loss loss)
 {
     VECTOR_FOREACH (step, &evaluation->replica->steps)

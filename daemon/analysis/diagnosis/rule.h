@@ -100,6 +100,8 @@ void report(struct evaluation *evaluation, enum severity severity, struct cost c
 void report_more(struct evaluation *evaluation, const struct evidence *items, const char *sentence,
                  ...) PRINTF(3);
 void report_advice(struct evaluation *evaluation, const char *sentence, ...) PRINTF(2);
+/* If there is such advice, leaves the rule's remedies out. */
+void report_only_that_advice(struct evaluation *evaluation);
 
 /* Whether that cost reaches the rule's bar: for evidence that takes time to gather. */
 bool evaluation_is_large(const struct evaluation *evaluation, const struct cost *cost);

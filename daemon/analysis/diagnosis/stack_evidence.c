@@ -7,6 +7,7 @@
 #define FUNCTIONS_MAX 5
 /* A function is named in the title if it took this much of the loss. */
 #define NAMED_SHARE 0.2
+#define SOLE_SHARE 0.7 /* from which nothing else is worth trying */
 
 void report_owner(struct evaluation *evaluation, const json_t *function)
 {
@@ -139,6 +140,8 @@ static void inquiry_report_by_step(struct inquiry *inquiry, double lost_ns, doub
                 PROCESS_NAME(inquiry->suspects.items[0].process), number_at(function, "ms") / steps,
                 PLACE_OF(function));
     report_owner(inquiry->evaluation, function);
+    if (number_at(function, "ms") >= SOLE_SHARE * ms(lost_ns))
+        report_only_that_advice(inquiry->evaluation);
 }
 
 /* Over the steps that are being judged, of which there are some. */

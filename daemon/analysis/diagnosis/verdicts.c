@@ -213,7 +213,9 @@ static json_t *describe_finding(const struct selection *selection, const struct 
     const struct deployment *deployment = selection->deployment;
     const struct replica *replica = verdict->replica;
     json_auto_t *effects = json_array();
-    json_auto_t *advice = advice_write(verdict->advice, verdict->rule->remedies, replica);
+    json_auto_t *advice = verdict->is_advice_whole
+                              ? json_pack("[O]", verdict->advice)
+                              : advice_write(verdict->advice, verdict->rule->remedies, replica);
     struct finding finding = { verdict, .effects = effects };
     const struct cost *cost = &finding.cost;
 

@@ -11,6 +11,7 @@ struct verdict {
     struct cost cost;
     json_t *title, *evidence;   /* the former is an array of sentences */
     json_t *advice;             /* a sentence before the rule's remedies, or NULL */
+    bool is_advice_whole;       /* that sentence is for most of the cost, so they would distract */
     bool stands_alone;          /* root causes have left a third of its loss in the ledger */
     const struct verdict *root; /* that explains it, or NULL */
 };

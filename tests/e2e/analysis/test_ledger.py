@@ -125,6 +125,19 @@ def test_a_small_token_budget_costs_what_a_large_one_gains(daemon, serve, budget
     assert daemon.cli("compare", before, daemon.session_path()).stdout.startswith("B is worse")
 
 
+def test_a_conclusion_has_the_cause_of_its_own_figure_and_what_got_worse(daemon, serve):
+    """The host's gap is most of the gain in all, but the budget is most of that in TTFT."""
+    serve(rate=2, host_us=15000, max_batched_tokens=48)
+    before = daemon.session_path()
+    serve(rate=2)
+    comparison = json.loads(daemon.cli("compare", "--json", before, daemon.session_path()).stdout)
+    print(comparison["why"], comparison["conclusion"])
+    assert comparison["why"][0]["cause"] == "host_gap"
+    assert "its mean TTFT" in comparison["conclusion"]
+    assert "token budget" in comparison["conclusion"]
+    assert "But its p99 of ITL" in comparison["conclusion"]
+
+
 def test_chunks_in_steps_of_their_own_are_the_budgets_doing_and_not_the_prompts(daemon, serve):
     serve(clients=4, input_tokens=900, token_us=300, max_batched_tokens=96, requests=30)
     alter(  # as SGLang runs them

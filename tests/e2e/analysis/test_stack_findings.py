@@ -67,6 +67,7 @@ def test_python_in_every_forward_pass_is_named(diagnose, parts, name, owner, wor
     assert function["ms"] == approx(30 * STEPS, rel=0.02)
     assert "30.0 ms a step went into" in finding["title"] and words in finding["title"]
     assert finding["advice"].startswith("Make burn") == (owner != "engine")
+    assert ("Graphs, larger batches" in finding["advice"]) == (owner == "engine")
     if lag is None:
         assert finding["cost_ms"] == approx(31 * STEPS, rel=0.02)  # with the scheduler's own 1 ms
 
