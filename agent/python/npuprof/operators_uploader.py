@@ -1,7 +1,7 @@
 """A worker's child: has the vendor's parser read a raw profile, and hands the files to the daemon.
 
 They go as open descriptors over the agents' socket, so the daemon needs no way into the container.
-Workers that outlive an upgrade start this module too, so its name and arguments must stay.
+Workers that outlive an upgrade start it too, so a new name or argument is a break for them.
 """
 
 from __future__ import annotations

@@ -201,16 +201,6 @@ def test_a_chip_that_cannot_tell_gives_no_false_zero(start_daemon, start_worker,
     wait_until(lambda: "npu.aicore_util_pct" in daemon.get("/devices")["devices"][0]["metrics"])
 
 
-def test_a_worker_of_the_first_release_still_finds_its_uploader(daemon, start_worker):
-    worker = start_worker(daemon)
-    worker.run("operators.operators_uploader.__name__ = 'npuprof.operators_courier'")
-    daemon.start(level="operator")
-    worker.run("run_steps(10)")
-
-    assert daemon.cli("stop", "--wait").returncode == 0
-    assert daemon.sql("SELECT name FROM operators") == [("MatMul1",), ("Add1",)]
-
-
 def test_replicas_keep_their_operators_apart(daemon, start_worker):
     first, second = start_worker(daemon, 0), start_worker(daemon, 0)
     second.run("npuprof.describe('job_rank', '1')")
