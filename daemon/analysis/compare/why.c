@@ -100,9 +100,9 @@ static json_t *tell(struct gist gist, const json_t *why)
     bool is_alike = gist.certainty == 1 && fabs(number_at(gist.row, "change_pct")) <= ALIKE_PCT;
     if (gist.certainty < 2)
         return sentence_new(is_alike ? "B is within the noise of A: the largest change is in "
-                                             "%s, from %.1f to %.1f %s."
-                                           : "These runs cannot tell whether B differs from A: the "
-                                             "largest change is in %s, from %.1f to %.1f %s.",
+                                       "%s, from %.1f to %.1f %s."
+                                     : "These runs cannot tell whether B differs from A: the "
+                                       "largest change is in %s, from %.1f to %.1f %s.",
                             words, a, b, unit);
 
     const char *verdict = json_string_value(json_at(gist.row, "verdict"));

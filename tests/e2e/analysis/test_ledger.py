@@ -131,11 +131,19 @@ def test_a_conclusion_has_the_cause_of_its_own_figure_and_what_got_worse(daemon,
     before = daemon.session_path()
     serve(rate=2)
     comparison = json.loads(daemon.cli("compare", "--json", before, daemon.session_path()).stdout)
-    print(comparison["why"], comparison["conclusion"])
     assert comparison["why"][0]["cause"] == "host_gap"
     assert "its mean TTFT" in comparison["conclusion"]
     assert "token budget" in comparison["conclusion"]
-    assert "But its p99 of ITL" in comparison["conclusion"]
+    assert "But" not in comparison["conclusion"]
+
+    long_prompts = {"rate": 2, "input_tokens": 2000, "requests": 300}
+    serve(max_batched_tokens=160, **long_prompts)
+    before = daemon.session_path()
+    serve(**long_prompts)
+    conclusion = json.loads(daemon.cli("compare", "--json", before, daemon.session_path()).stdout)[
+        "conclusion"
+    ]
+    assert conclusion.startswith("B is better") and "But its p99 of ITL" in conclusion
 
 
 def test_chunks_in_steps_of_their_own_are_the_budgets_doing_and_not_the_prompts(daemon, serve):
