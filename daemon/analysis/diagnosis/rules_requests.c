@@ -75,6 +75,18 @@ static double hit_rate(const struct cache_mark *from, const struct cache_mark *t
     return ratio(to->cached_tokens - from->cached_tokens, to->input_tokens - from->input_tokens);
 }
 
+/* What an input token added to the steps, between two marks. */
+static double input_token_ns(const struct replica *replica, const struct cache_mark *from,
+                             const struct cache_mark *to)
+{
+    double sum_ns = 0;
+
+    VECTOR_FOREACH (step, &replica->steps)
+        if (step->begin_ns >= from->time_ns && step->begin_ns < to->time_ns)
+            sum_ns += (double)step->prompts_ns;
+    return ratio(sum_ns, to->input_tokens - from->input_tokens);
+}
+
 static const char *check_prefix_cache(struct evaluation *evaluation)
 {
     struct cache_mark marks[CACHE_BLOCKS + 1];
@@ -97,10 +109,13 @@ static const char *check_prefix_cache(struct evaluation *evaluation)
         return CHECKED;
 
     double before = hit_rate(marks, from), after = hit_rate(from, to);
+    /* New tokens still attend to cached ones, so a hit saves less than its share of the tokens. */
+    double hit_share = ratio(input_token_ns(evaluation->replica, marks, from),
+                             input_token_ns(evaluation->replica, from, to));
+    double saved = fmin((before - after) / (1 - after), 1 - hit_share);
     VECTOR_FOREACH (step, &evaluation->replica->steps)
         if (step->end_ns > from->time_ns && step->begin_ns <= to->time_ns)
-            evaluation_lose(evaluation, step,
-                            (double)step->prompts_ns * (before - after) / (1 - after));
+            evaluation_lose(evaluation, step, (double)step->prompts_ns * saved);
     report(evaluation, SEVERITY_WARNING, evaluation_cost(evaluation, PAID_BY_ALL),
            EVIDENCE({ "hit_rate_before", before }, { "hit_rate", after }, { "threshold", 0.2 },
                     { "extra_tokens", round(most_tokens) }),

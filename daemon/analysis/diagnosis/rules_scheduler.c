@@ -45,6 +45,15 @@ static struct holds sum_holds(const struct evaluation *evaluation, enum cause ca
     return holds;
 }
 
+/* With more room they would have run beside the others, and shared only the steps' fixed part. */
+static struct cost net_of_larger_batches(struct cost cost, const struct holds *holds)
+{
+    double saved = 1 - fmax(ratio(holds->variable_ms, holds->time_ms), 0);
+
+    cost.queue_ms *= saved;
+    return cost;
+}
+
 /* Where prompts come faster than they are computed, requests that got in wait for them too. */
 static double crowding_ms(const struct evaluation *evaluation)
 {
@@ -64,6 +73,7 @@ static const char *check_queue(struct evaluation *evaluation)
 
     struct medians medians = medians_during(evaluation, &cost);
     struct holds holds = sum_holds(evaluation, CAUSE_QUEUED);
+    cost = net_of_larger_batches(cost, &holds);
     cost.running_ms += crowding_ms(evaluation);
     report(
         evaluation, SEVERITY_WARNING, cost,
@@ -145,15 +155,6 @@ static const char *check_budget(struct evaluation *evaluation)
                "of %ld requests.",
                steps, cost_mean_ms(&waits), (long)waits.requests);
     return CHECKED;
-}
-
-/* With more cache they would have run beside the others, and shared only the steps' fixed part. */
-static struct cost net_of_larger_batches(struct cost cost, const struct holds *holds)
-{
-    double saved = 1 - fmax(ratio(holds->variable_ms, holds->time_ms), 0);
-
-    cost.queue_ms *= saved;
-    return cost;
 }
 
 static const char *check_kv_full(struct evaluation *evaluation)
