@@ -26,8 +26,8 @@ static double front_cpu_pct(const struct evaluation *evaluation, const struct en
                                                front->node, COUNT_UNKNOWN, front->pid);
     struct tally cpu = { 0 };
 
-    TIMELINES_FOREACH(timeline, evaluation)
-    tally_add(&cpu, gauge_rate(&cursor, timeline->life.start_ns));
+    TIMELINES_FOREACH (timeline, evaluation)
+        tally_add(&cpu, gauge_rate(&cursor, timeline->life.start_ns));
     return tally_mean(&cpu);
 }
 
@@ -60,8 +60,7 @@ static double wait_in_sockets_ms(const struct evaluation *evaluation, double cpu
     int64_t busy_until_ns = -TIME_MAX;
     double sum_ms = 0;
 
-    TIMELINES_FOREACH(timeline, evaluation)
-    {
+    TIMELINES_FOREACH (timeline, evaluation) {
         int64_t start_ns = timeline->life.start_ns, end_ns = timeline->handed_ns;
 
         if (start_ns > busy_until_ns) {

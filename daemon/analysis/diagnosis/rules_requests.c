@@ -55,8 +55,7 @@ static size_t mark_blocks(const struct evaluation *evaluation,
     size_t size = MAX(requests / CACHE_BLOCKS + 1, CACHE_BLOCK_REQUESTS_MIN), count = 0;
     struct cache_mark sum = { 0 };
 
-    TIMELINES_FOREACH(timeline, evaluation)
-    {
+    TIMELINES_FOREACH (timeline, evaluation) {
         if (timeline->cached_tokens < 0 || timeline->input_tokens <= 0)
             continue;
         sum.time_ns = timeline->life.start_ns;

@@ -15,11 +15,11 @@ static struct medians medians_during(struct evaluation *evaluation, const struct
 {
     struct values waits = { 0 }, ttfts = { 0 };
 
-    TIMELINES_FOREACH(timeline, evaluation)
-    if (timeline->life.start_ns >= cost->start_ns && timeline->life.start_ns <= cost->end_ns) {
-        values_add(&waits, elapsed_ms(timeline->ready_ns, timeline->life.prefill_ns));
-        values_add(&ttfts, elapsed_ms(timeline->life.start_ns, timeline->life.decode_ns));
-    }
+    TIMELINES_FOREACH (timeline, evaluation)
+        if (timeline->life.start_ns >= cost->start_ns && timeline->life.start_ns <= cost->end_ns) {
+            values_add(&waits, elapsed_ms(timeline->ready_ns, timeline->life.prefill_ns));
+            values_add(&ttfts, elapsed_ms(timeline->life.start_ns, timeline->life.decode_ns));
+        }
     return (struct medians){ evaluation_median(evaluation, &waits),
                              evaluation_median(evaluation, &ttfts) };
 }
@@ -93,11 +93,11 @@ static struct cost cost_of_burst_prompts(struct evaluation *evaluation)
     const struct step *step = replica->steps.items, *end = step + replica->steps.count;
     struct time_range queue = { 0 };
 
-    TIMELINES_FOREACH(timeline, evaluation)
-    if (came_in_burst(&queue, &timeline->life))
-        for (; step < end && step->end_ns <= timeline->life.decode_ns; step++)
-            if (step->batch && step->batch->start_ns >= timeline->life.prefill_ns)
-                evaluation_lose(evaluation, step, (double)step_stalling_ns(step));
+    TIMELINES_FOREACH (timeline, evaluation)
+        if (came_in_burst(&queue, &timeline->life))
+            for (; step < end && step->end_ns <= timeline->life.decode_ns; step++)
+                if (step->batch && step->batch->start_ns >= timeline->life.prefill_ns)
+                    evaluation_lose(evaluation, step, (double)step_stalling_ns(step));
     return evaluation_cost(evaluation, PAID_IN_DECODE);
 }
 
@@ -182,8 +182,7 @@ static const char *check_preemption(struct evaluation *evaluation)
 
     if (replica->preemptions.count == 0)
         return CHECKED;
-    TIMELINES_FOREACH(timeline, evaluation)
-    {
+    TIMELINES_FOREACH (timeline, evaluation) {
         const struct preemption *each;
 
         preempted += timeline->is_preempted;

@@ -72,8 +72,8 @@ static void lose_long_prompts(struct evaluation *evaluation)
     struct spool_cursor chunks;
     const struct chunk *chunk;
 
-    TIMELINES_FOREACH(timeline, evaluation)
-    values_add(&lengths, count_or_nan(timeline->input_tokens));
+    TIMELINES_FOREACH (timeline, evaluation)
+        values_add(&lengths, count_or_nan(timeline->input_tokens));
 
     double long_tokens = LONG_PROMPT_FACTOR * evaluation_median(evaluation, &lengths);
     open_chunks(replica, &chunks);
