@@ -171,7 +171,7 @@ static bool is_hosts_loss(const struct engine_process *process, const struct ste
     if (sample->time_ns < step->begin_ns + step->step_lost_ns[LOSS_HOST] - step->python_ns)
         return true;
     return step_awaits(step, process) &&
-           (step->launch_ns > 0 || (step->python_ns > 0 && sample->kind->holds_gil));
+           (step->launch_ns > 0 || (step->python_ns > 0 && sample->is_hosts_work));
 }
 
 typedef bool sample_test(const struct engine_process *process, const struct step_sample *sample);

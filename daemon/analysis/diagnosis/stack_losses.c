@@ -1,7 +1,8 @@
 /*
- * What only the stacks show of a step without device times: a rank that is slow within the forward
- * pass, and a function that holds the GIL for much of it. Either may be in every step, and so makes
- * none unusual. One step has too few samples to tell, so a stretch of steps shares its loss.
+ * What only the stacks show of a step: a rank that is slow within the forward pass, and a function
+ * that holds the GIL for much of it. Where the device set the pace, they add only the sampling that
+ * follows the model, which its events count as the device's time. Each may be in every step, and so
+ * makes none unusual. One step has too few samples to tell, so a stretch of steps shares its loss.
  */
 #include "analysis/diagnosis/python_bursts.h"
 #include "analysis/diagnosis/stages.h"
@@ -46,16 +47,33 @@ static void booking_clear(struct booking *booking)
 /* Whether nothing better tells what it lost. Peers wait out one rank's pause like its lag. */
 static bool is_open(const struct step *step)
 {
-    return step && step->batch && step->batch->pace.set_by == PACE_UNKNOWN &&
+    return step && step->batch && step->batch->pace.set_by != PACE_HOST &&
            (double)step_stood_ns(step) <= LEAST_SHARE * (double)step_work_ns(step);
 }
 
+static bool is_paced(const struct step *step)
+{
+    return step->batch->pace.set_by != PACE_UNKNOWN;
+}
+
+/* Whether the rank was sampling, with its device at the model's end. Samples come in order. */
+static bool follows_model(struct spool_cursor *turns, const struct step_sample *sample)
+{
+    int32_t batch = sample->step->batch->id;
+    const struct turn *turn = spool_skip(turns, struct turn, each, each->batch < batch);
+
+    return turn && turn->batch == batch && sample->time_ns >= turn->launched_ns + turn->lag_ns &&
+           sample_is_in_sampling(sample);
+}
+
 /* Pauses, a straggler's lag and what came before the ranks began are booked already. */
-static bool holds_step_up(const struct engine_process *process, const struct step_sample *sample)
+static bool holds_step_up(const struct engine_process *process, struct spool_cursor *turns,
+                          const struct step_sample *sample)
 {
     const struct step *step = sample->step;
 
     if (!is_open(step) || sample_is_paused(sample) ||
+        (is_paced(step) && !follows_model(turns, sample)) ||
         (step->straggler == process && !(step->lateness == LATE_START && sample->kind->span)))
         return false;
     return sample->time_ns >= step->begin_ns + step->step_lost_ns[LOSS_HOST] &&
@@ -67,17 +85,21 @@ static bool observe(struct booking *booking, const struct stretch *stretch,
 {
     const struct call_tree *tree = &booking->deployment->stacks->tree;
     struct conduct conduct = { process };
+    struct spool_cursor turns = spool_open(&process->turns);
     struct sample_walk walk;
     double weight_ns = 0;
 
+    if (stretch->first->batch)
+        turns.index =
+            spool_count_before(&process->turns, turn, turn->batch < stretch->first->batch->id);
     profile_reset(booking->profile);
     sample_walk_begin(&walk, booking->deployment, booking->replica, process,
                       stretch->first->begin_ns, stretch->end[-1].end_ns);
     for (const struct step_sample *sample; (sample = sample_walk_next(&walk));) {
-        if (!holds_step_up(process, sample))
+        if (!holds_step_up(process, &turns, sample))
             continue;
         weight_ns = (double)sample->weight_ns;
-        if (!sample->is_idle && sample->kind->holds_gil)
+        if (!sample->is_idle && sample->is_hosts_work)
             profile_add(booking->profile, sample->kind, weight_ns);
         if (sample->is_idle && !sample->step->straggler &&
             call_function(tree, sample->kind->call)->wait == WAIT_COLLECTIVE) {
@@ -179,7 +201,7 @@ static void note_python(const struct booking *booking, const struct stretch *str
     double burst_ns = 0, even_ns = stretch->work_ns;
 
     for (struct step *step = stretch->first; step < stretch->end; step++) {
-        if (is_open(step) && step_awaits(step, busiest->process))
+        if (is_open(step) && !is_paced(step) && step_awaits(step, busiest->process))
             step->python_ns =
                 python_burst_ns(booking->deployment, booking->replica, busiest->process, step);
         burst_ns += (double)step->python_ns;

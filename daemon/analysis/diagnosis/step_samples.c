@@ -3,6 +3,11 @@
 #include "analysis/stacks/waits.h"
 #include "base/text.h"
 
+bool sample_is_in_sampling(const struct step_sample *sample)
+{
+    return text_equal(sample->kind->span ?: "", "sample");
+}
+
 bool sample_is_paused(const struct step_sample *sample)
 {
     const char *span = sample->kind->span ?: "";
@@ -80,6 +85,16 @@ static bool is_in_connector(const struct call_tree *tree, const struct stack_kin
            call_function(tree, kind->call)->wait != WAIT_DEVICE;
 }
 
+/* Only device times tell that such code was not waiting for the model. */
+static bool is_hosts_work(const struct call_tree *tree, const struct step_sample *sample)
+{
+    const struct batch *batch = sample->step ? sample->step->batch : NULL;
+
+    return sample->kind->holds_gil ||
+           (batch && batch->pace.set_by == PACE_DEVICE && sample_is_in_sampling(sample) &&
+            stack_is_plugged_in(tree, sample->kind));
+}
+
 const struct step_sample *sample_walk_next(struct sample_walk *walk)
 {
     const struct stack_sample *next = spool_next(&walk->samples);
@@ -91,5 +106,6 @@ const struct step_sample *sample_walk_next(struct sample_walk *walk)
                               next->time_ns, next->weight_ns, next->thread };
     walk->sample.is_in_connector = is_in_connector(&walk->stacks->tree, walk->sample.kind);
     walk->sample.is_idle = is_idle(walk, &walk->sample);
+    walk->sample.is_hosts_work = is_hosts_work(&walk->stacks->tree, &walk->sample);
     return &walk->sample;
 }

@@ -14,8 +14,12 @@ struct step_sample {
     int32_t thread;
     /* It only waited: for work, for another process or for the device. That is nobody's cost. */
     bool is_idle;
+    /* It held the GIL; or it was the user's code in sampling, whatever that waited for. */
+    bool is_hosts_work;
     bool is_in_connector; /* within a call of the engine's KV connector */
 };
+
+bool sample_is_in_sampling(const struct step_sample *sample);
 
 /* Whether it fell into a collection or a compilation, which is not its function's doing. */
 bool sample_is_paused(const struct step_sample *sample);

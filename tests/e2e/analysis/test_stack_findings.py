@@ -127,6 +127,18 @@ def test_a_function_that_stalls_step_after_step_is_the_hosts_work(diagnose, burs
     assert found[rule]["cost_ms"] == approx(120 * bursts + gaps_ms, rel=0.02)
 
 
+@pytest.mark.parametrize(("sampling_ms", "lost_ms"), [(50, 30), (15, 0)])
+@pytest.mark.parametrize("calling", [Doing.calls, asleep])
+def test_slow_sampling_costs_what_the_device_does_not_hide(diagnose, calling, sampling_ms, lost_ms):
+    penalizing = calling(Doing(FORWARD, span="sample"), "penalize")
+    found = diagnose(Script().steps(STEPS, lag=20, sampling=[(penalizing, sampling_ms)]))
+
+    assert list(found) == ["host_bound"] * bool(lost_ms)
+    for finding in found.values():
+        assert finding["evidence"]["functions"][0]["name"] == "penalize"
+        assert finding["cost_ms"] == approx((lost_ms + 1) * STEPS, rel=0.03)
+
+
 def test_a_kv_connector_that_blocks_the_step_is_a_slow_transfer(daemon):
     receiving = asleep(IN_FORWARD.calls("MyConnector.start_load_kv"), "receive")
     path = Script().steps(STEPS, inside=everywhere((receiving, 30))).store(daemon, "made-up")

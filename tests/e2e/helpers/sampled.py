@@ -17,6 +17,7 @@ TARGET = "/opt/packages"  # of pip install --target
 MINE = "/home/me/vllm/plugin.py"
 QUEUE = f"{CHECKOUT}/distributed/device_communicators/shm_broadcast.py"
 FRONT, SCHEDULER = "front", "scheduler"
+SPANS = {"forward": 1, "sample": 50}
 
 LOOP = (("run_busy_loop", f"{CHECKOUT}/v1/engine/core.py", 730),)
 WORKER = (("worker_busy_loop", f"{CHECKOUT}/v1/executor/multiproc_executor.py", 590),)
@@ -85,10 +86,11 @@ class Script:
     def mark(self, name):
         self.marks.append((self.now * MS, name))
 
-    def step(self, scheduler=(), front=(), before=None, inside=None, lag=None):
+    def step(self, scheduler=(), front=(), before=None, inside=None, lag=None, sampling=()):
         """Lists of (Doing, length), by rank for what comes `before` and `inside` the forward pass.
 
         With `lag`, the devices finish the model so long after their hosts have launched it.
+        Each rank goes on to `sampling` as soon as it has launched.
         """
         self.arrived = self.now if self.arrived is None else self.arrived
         self._do(FRONT, front)
@@ -102,11 +104,14 @@ class Script:
             self._do(rank, [(COMPUTING, 10), *(inside or {}).get(rank, ())])
         launched = max(len(self.doings[rank]) for rank in self.ranks)
         self._fill(launched, ranks_do=IN_COLLECTIVE)
-        end = launched + (lag or 0)
+        for rank in self.ranks:
+            self._do(rank, sampling)
+        done = launched + (lag or 0)
+        end = max(done, len(self.doings[0]))
         self._fill(end, ranks_do=asleep(IN_FORWARD, "to_list", file=FORWARD[-1][1]))
         self.batches.append((start, end))
         for rank, time in entered.items():
-            device = (None,) * 4 if lag is None else (time * MS, end * MS, launched * MS, end * MS)
+            device = (None,) * 4 if lag is None else (time * MS, end * MS, launched * MS, done * MS)
             self.turns.append((3 + rank, len(self.batches), time * MS, end * MS, *device))
 
     def steps(self, count, **parts):
@@ -167,7 +172,7 @@ class Script:
             for name, file, line in doing.stack:
                 file = file if file == MINE else self.prefix + file
                 node = number(nodes, (node, number(frames, (name, file, line))))
-            return number(kinds, (node, doing.state, doing.span and 1, doing.holds_gil))
+            return number(kinds, (node, doing.state, SPANS.get(doing.span), doing.holds_gil))
 
         for thread, doings in enumerate(self.doings.values(), 1):
             entries = {doing: 1000 * kind(doing) + 500 for doing in dict.fromkeys(doings) if doing}
@@ -179,7 +184,7 @@ class Script:
                     start = time + 1
             rows = [(thread, start * MS, MS, json.dumps(row)) for start, row in log.items()]
             db.executemany("INSERT INTO stack_log VALUES (?, ?, ?, ?)", rows)
-        db.execute("INSERT INTO names VALUES (1, 'forward')")
+        db.executemany("INSERT INTO names (name, id) VALUES (?, ?)", SPANS.items())
         for table, rows in {"frames": frames, "stack_nodes": nodes, "stack_kinds": kinds}.items():
             for row, id in rows.items():
                 db.execute(f"INSERT INTO {table} VALUES (?{', ?' * len(row)})", [id, *row])
