@@ -4,387 +4,389 @@ from dataclasses import replace
 
 from engines import Setup
 from loads import Load, Stream
-from plants import Chips, During, Garbage, Knob, Neighbours, Quota, SlowDevice, SlowLink, Work
+from plants import ONCE, During, Garbage, Knob, Neighbours, Quota, SlowDevice, SlowLink, Work
 from setups import ASCEND_REPORTS, SGLANG_REPORTS, VLLM_REMOTE, VLLM_REPORTS, given
 from situation import Cause, Situation
 
-# To save starts, a tight server has two low limits. A load that runs on it meets only one.
-VLLM = Setup("vllm", "--max-num-batched-tokens 4096 --max-num-seqs 32")
-VLLM_TIGHT = given(VLLM, "--max-num-seqs 6 --num-gpu-blocks-override 48 --max-model-len 704")
-REMOTE = given(VLLM_REMOTE, "--max-num-batched-tokens 1024 --max-num-seqs 24")
-SGLANG = Setup("sglang", "--chunked-prefill-size 4096 --max-running-requests 40", release="1.0.1")
-SGLANG_TIGHT = given(SGLANG, "--chunked-prefill-size 96 --max-running-requests 5")
-SGLANG_DP2 = replace(given(SGLANG, "--dp-size 2 --max-running-requests 5"), ranks=2)
+# To save starts, a cramped server has two low limits. A load that runs on it meets only one.
+VLLM = Setup("vllm", "--max-num-batched-tokens 3072 --max-num-seqs 40")
+VLLM_CRAMPED = given(VLLM, "--max-num-batched-tokens 112 --max-num-seqs 5")
+DECODE_NODE = given(VLLM_REMOTE, "--max-num-batched-tokens 1536 --max-num-seqs 20")
+SGLANG = Setup("sglang", "--chunked-prefill-size 3072 --max-running-requests 48", release="1.0.1")
+SGLANG_CRAMPED = given(SGLANG, "--max-total-tokens 1450 --max-running-requests 7")
+SGLANG_PAIR = replace(given(SGLANG, "--dp-size 2 --max-running-requests 3"), ranks=2)
 ASCEND = Setup(
-    "ascend", "--max-num-batched-tokens 1024 --cudagraph-capture-sizes 1 2 4 8 12", graphs="full"
+    "ascend", "--max-num-batched-tokens 1536 --cudagraph-capture-sizes 1 2 4 8 16", graphs="full"
 )
-ASCEND_TIGHT = Setup(
-    "ascend", "--max-num-batched-tokens 56 --cudagraph-capture-sizes 1 2 3", graphs="full"
+# Its cache holds 20 blocks of 128 tokens.
+ASCEND_CRAMPED = given(
+    ASCEND, "--cudagraph-capture-sizes 1 2 4 8 --kv-cache-memory-bytes 2621440 --max-model-len 1024"
 )
-ASCEND_TP2 = Setup("ascend", "--max-num-seqs 8", graphs="full", ranks=2)
+ASCEND_PAIR = Setup("ascend", "--max-num-seqs 6", graphs="full", ranks=2, is_async=False)
 
-SUPPORT = (Stream(20, (30, 96), (26, 42), clients=5, seed=101),)
-STEADY = (Stream(22, (60, 220), (18, 34), rate=5, seed=102),)
-CLASSROOM = (Stream(52, (16, 50), (19, 29), clients=13, seed=103),)
-REPORTS = (Stream(12, (170, 215), (58, 78), clients=6, seed=104),)
-REVIEWS = (Stream(16, (280, 330), (14, 24), clients=4, seed=105),)
-RETRIEVAL = (Stream(17, (500, 900), (20, 32), rate=4, seed=106),)
-ASSISTANTS = (Stream(16, (50, 140), (26, 40), clients=4, seed=107),)
-QUERIES = (Stream(28, (20, 80), (10, 18), rate=5, seed=108),)
-RUSH = (Stream(36, (16, 40), (22, 34), rate=9, seed=109),)
-CONTRACTS = (Stream(15, (700, 1000), (8, 14), clients=3, seed=110),)
-AGENTS = Stream(36, (30, 70), (6, 12), clients=3, prefix=1700, seed=111)
-TEAM = (Stream(21, (30, 90), (28, 42), clients=7, seed=112),)
-LATECOMERS = (
-    Stream(4, (20, 50), (62, 76), clients=2, seed=113),
-    Stream(8, (20, 50), (38, 50), clients=4, start_s=0.8, seed=114),
+TUTORS = (Stream(18, (40, 130), (30, 46), clients=6, seed=201),)
+CAPTIONS = (Stream(22, (50, 180), (14, 26), rate=5, start_s=0.1, seed=202),)
+GRADERS = (Stream(40, (14, 44), (22, 34), clients=10, seed=203),)
+BOOKS_AND_NOTES = (
+    Stream(6, (1700, 2100), (3, 5), clients=1, think_s=0.25, seed=204),
+    Stream(18, (20, 50), (7, 13), clients=3, think_s=0.3, seed=205),
 )
-EXTRACTION = (Stream(18, (380, 620), (6, 12), clients=2, seed=115),)
-ANALYSTS = (Stream(15, (24, 70), (30, 42), clients=5, seed=116),)
+TOOL_CALLS = Stream(30, (20, 60), (7, 12), clients=2, prefix=1500, seed=206)
+HANDOFFS = (Stream(20, (260, 640), (20, 32), clients=4, seed=207),)
+WRITERS = (Stream(15, (36, 110), (32, 46), clients=5, seed=208),)
+TICKETS = (Stream(21, (380, 420), (24, 36), clients=7, seed=209),)
+LOOKUPS = (Stream(44, (14, 40), (22, 30), rate=13, prefix=240, seed=210),)
+LONE_USER = Stream(6, (60, 200), (22, 32), clients=1, seed=211)
+CODERS = (Stream(12, (40, 120), (24, 36), clients=3, seed=212),)
+TRANSLATORS = (Stream(24, (24, 64), (36, 48), clients=12, seed=213),)
+MEMOS = (Stream(16, (470, 505), (38, 50), clients=8, seed=214),)
+EDITORS = (Stream(16, (30, 90), (18, 28), clients=4, seed=215),)
 
 
-def uploads(start_s: float, think_s: float) -> Load:
-    """Six users' short turns, and a few huge prompts."""
+def indexing(start_s: float) -> Load:
+    """Five users' answers, and a job that sends one long prompt after another."""
     return (
-        Stream(30, (20, 60), (16, 24), clients=6, seed=117),
-        Stream(6, (2900, 3400), (2, 2), clients=1, start_s=start_s, think_s=think_s, seed=118),
+        Stream(20, (30, 80), (18, 26), clients=5, seed=216),
+        Stream(9, (1500, 1900), (1, 1), clients=1, start_s=start_s, think_s=0.08, seed=217),
     )
 
 
-def batch_jobs(rate: float) -> Load:
+def waves(rate: float) -> Load:
     return tuple(
-        Stream(12, (450, 800), (3, 7), rate=rate, start_s=2.6 * n, seed=119 + n) for n in range(2)
+        Stream(10, (560, 880), (4, 8), rate=rate, start_s=2.9 * n, seed=218 + n) for n in range(2)
     )
 
 
-def tenants(second_on: int) -> Load:
-    """Two large tenants and a small one, each tied to a replica."""
+def routed(first_to: int) -> Load:
+    """Two groups of three clients. The second always goes to replica 1."""
     return (
-        Stream(20, (30, 80), (20, 32), clients=5, replica=0, seed=121),
-        Stream(16, (30, 80), (20, 32), clients=4, replica=second_on, start_s=0.1, seed=122),
-        Stream(4, (30, 80), (20, 32), clients=1, replica=1, seed=123),
+        Stream(12, (40, 100), (26, 38), clients=3, replica=first_to, seed=220),
+        Stream(12, (40, 100), (26, 38), clients=3, replica=1, start_s=0.13, seed=221),
     )
 
 
-def in_function(site: str, function: str, ms: float, blocks: bool = False) -> Cause:
+def host_work(site: str, function: str, ms: float, blocks: bool = False) -> Cause:
     return Cause("host_bound", (Work(site, function, ms, blocks),), function=function)
 
 
 FAULTY = [
     Situation(
-        "vllm-token-masks",
-        VLLM_REPORTS + "issues/3567",
-        "For guided output, the host builds a mask of allowed tokens in every step.",
+        "vllm-banned-phrases",
+        VLLM_REPORTS + "issues/18767",
+        "The device is little used, because the host looks for banned words in every step.",
         VLLM,
-        SUPPORT,
-        (in_function("sample", "mask_tokens", 21),),
+        TUTORS,
+        (host_work("sample", "match_banned_phrases", 15),),
     ),
     Situation(
-        "vllm-kernel-for-each-size",
-        VLLM_REPORTS + "issues/56684",
-        "Several times, the forward pass waits for a kernel to be built for a new size.",
+        "vllm-fractional-quota",
+        VLLM_REPORTS + "pull/34462",
+        "The engine wants more CPU time than its container's quota grants.",
         VLLM,
-        SUPPORT,
+        TUTORS,
+        (Cause("cpu_throttled", (Quota(0.11),)),),
+    ),
+    Situation(
+        "vllm-images-on-the-loop",
+        VLLM_REPORTS + "issues/49317",
+        "Each request's images are processed on the API server's event loop.",
+        VLLM,
+        CAPTIONS,
+        (Cause("frontend_bound", (Work("admit", "resize_images", 165),)),),
+    ),
+    Situation(
+        "vllm-lazy-template",
+        VLLM_REPORTS + "pull/30700",
+        "The API server sets up its chat template on the first request, and the next ones wait.",
+        VLLM,
+        CAPTIONS,
+        (
+            Cause(
+                "cold_start frontend_bound",
+                (During(Work("admit", "load_chat_template", 2100, every_s=ONCE), 0),),
+            ),
+        ),
+    ),
+    Situation(
+        "vllm-ten-for-five",
+        VLLM_REPORTS + "issues/4252",
+        "First tokens are late, because a benchmark sends more at once than the batch may hold.",
+        VLLM,
+        GRADERS,
+        (Cause("queue_saturated", setup=VLLM_CRAMPED),),
+    ),
+    Situation(
+        "vllm-notes-behind-books",
+        VLLM_REPORTS + "issues/10774",
+        "A long prompt takes the whole token budget for many steps, and short ones cannot begin.",
+        VLLM,
+        BOOKS_AND_NOTES,
+        (Cause("token_budget_full", setup=VLLM_CRAMPED),),
+    ),
+    Situation(
+        "vllm-hits-cease",
+        VLLM_REPORTS + "issues/42948",
+        "Turns that had their whole prefix from the cache begin to get none of it.",
+        VLLM,
+        (TOOL_CALLS,),
+        (Cause("prefix_cache_drop", load=(replace(TOOL_CALLS, sharing=16),)),),
+    ),
+    Situation(
+        "vllm-places-and-bookkeeping",
+        VLLM_REPORTS + "pull/46112",
+        "The core loops over the requests after each step, and half of the clients have no place.",
+        VLLM,
+        GRADERS,
+        (Cause("queue_saturated", setup=VLLM_CRAMPED), host_work("between", "tally_outputs", 7)),
+    ),
+    Situation(
+        "vllm-transfers-lag",
+        SGLANG_REPORTS + "issues/5450",
+        "A decode node's first transfers are quick, and the later ones slow.",
+        DECODE_NODE,
+        HANDOFFS,
+        (Cause("kv_transfer_slow", (During(SlowLink(720), 1.3),)),),
+    ),
+    Situation(
+        "vllm-processors-and-link",
+        VLLM_REPORTS + "pull/12368",
+        "Logits processors run one after another on a decode node, whose link is rather slow too.",
+        DECODE_NODE,
+        HANDOFFS,
+        (host_work("sample", "run_processors", 23), Cause("kv_transfer_slow", (SlowLink(240),))),
+    ),
+    Situation(
+        "sglang-tree-walks",
+        SGLANG_REPORTS + "pull/14339",
+        "To evict, the scheduler walks the whole radix tree before each decode step.",
+        SGLANG,
+        WRITERS,
+        (host_work("schedule", "collect_leaves", 18),),
+    ),
+    Situation(
+        "sglang-text-decoded-anew",
+        SGLANG_REPORTS + "pull/13275",
+        "The detokenizer decodes each answer from its beginning, and cannot keep the steps' pace.",
+        SGLANG,
+        WRITERS,
+        (Cause("frontend_bound", (Work("detokenize", "decode_from_start", 50),)),),
+    ),
+    Situation(
+        "sglang-live-heap",
+        SGLANG_REPORTS + "pull/30693",
+        "Full collections walk millions of live objects in the scheduler, and free none.",
+        SGLANG,
+        WRITERS,
+        (Cause("gc_pause", (Garbage("schedule", 4_500_000, 0.3),)),),
+    ),
+    Situation(
+        "sglang-shapes-not-warmed",
+        VLLM_REPORTS + "issues/43009",
+        "The warm-up missed two shapes, whose kernels are compiled in the midst of serving.",
+        SGLANG,
+        WRITERS,
         (
             Cause(
                 "graph_compile engine_stall",
-                (During(Work("forward", "build_kernel", 950, blocks=True, every_s=0.9), 1.2, 4.6),),
+                (During(Work("forward", "jit_compile", 1150, every_s=0.8), 1.3, 3),),
             ),
         ),
     ),
     Situation(
-        "vllm-crowded-core",
-        VLLM_REPORTS + "issues/25818",
-        "The engine's threads compete for a core with threads that never rest.",
-        VLLM,
-        SUPPORT,
-        (Cause("cpu_contention", (Neighbours(8),)),),
-    ),
-    Situation(
-        "vllm-logprob-texts",
-        VLLM_REPORTS + "issues/4699",
-        "Many log-probabilities slow the answers. Here the API server turns each into text.",
-        VLLM,
-        STEADY,
-        (Cause("frontend_bound", (Work("detokenize", "convert_logprobs", 13),)),),
-    ),
-    Situation(
-        "vllm-uploads-among-chats",
-        VLLM_REPORTS + "pull/10235",
-        "One tenant's huge prompts come during the others' chats, instead of after them.",
-        VLLM,
-        uploads(3.9, 0),
-        (Cause("prefill_stall", load=uploads(0.9, 0.3)),),
-    ),
-    Situation(
-        "vllm-jobs-at-once",
-        VLLM_REPORTS + "issues/8086",
-        "Twice, a job submits all its prompts in the same instant.",
-        VLLM,
-        batch_jobs(4.5),
-        (Cause("arrival_burst", load=batch_jobs(300)),),
-    ),
-    Situation(
-        "vllm-thirteen-for-six",
-        VLLM_REPORTS + "issues/6801",
-        "The sequence limit keeps the batch at under half of what the clients offer.",
-        VLLM,
-        CLASSROOM,
-        (Cause("queue_saturated", setup=VLLM_TIGHT),),
-    ),
-    Situation(
-        "vllm-recomputed-reports",
-        VLLM_REPORTS + "issues/54644",
-        "Long answers overflow the KV cache, and its victims are computed again.",
-        VLLM,
-        REPORTS,
-        (Cause("kv_preemption kv_full", setup=VLLM_TIGHT),),
-    ),
-    Situation(
-        "vllm-cache-and-processor",
-        VLLM_REPORTS + "issues/4255",
-        "Too few KV blocks keep the batch small, and a logits processor lengthens each step.",
-        VLLM,
-        REVIEWS,
-        (Cause("kv_full kv_preemption", setup=VLLM_TIGHT), in_function("sample", "ban_words", 6)),
-    ),
-    Situation(
-        "vllm-link-degrades",
-        VLLM_REPORTS + "issues/50913",
-        "A decode node's first tokens are late. Here its transfers turn slow after a second.",
-        REMOTE,
-        RETRIEVAL,
-        (Cause("kv_transfer_slow", (During(SlowLink(1000), 1),)),),
-    ),
-    Situation(
-        "vllm-descriptors-and-collections",
-        VLLM_REPORTS + "pull/53333",
-        "The worker computes each transfer's descriptors before the step, and the core collects.",
-        REMOTE,
-        RETRIEVAL,
-        (
-            Cause("kv_transfer_slow host_bound", (Work("load", "make_descriptors", 135),)),
-            Cause("gc_pause", (Garbage("between", 2_000_000, 1.1),)),
-        ),
-    ),
-    Situation(
-        "sglang-cache-event-checks",
-        SGLANG_REPORTS + "pull/30511",
-        "Before each decode step the scheduler blocks on checks of a tiered cache.",
+        "sglang-answers-starve",
+        SGLANG_REPORTS + "issues/32549",
+        "There is nearly always a long prompt to prefill, so running answers hardly advance.",
         SGLANG,
-        ASSISTANTS,
-        (in_function("schedule", "check_cache_events", 20, blocks=True),),
+        indexing(3.6),
+        (Cause("prefill_stall", load=indexing(0.9)),),
     ),
     Situation(
-        "sglang-cpu-limit",
-        VLLM_REPORTS + "issues/14538",
-        "A container is short of CPU on a host with cores to spare. Here it has a quota.",
+        "sglang-pool-holds-three",
+        VLLM_REPORTS + "issues/27073",
+        "The cache stays near full. Here it has room for three whole requests of seven.",
         SGLANG,
-        ASSISTANTS,
-        (Cause("cpu_throttled", (Quota(0.12),)),),
+        TICKETS,
+        (Cause("kv_full", setup=SGLANG_CRAMPED),),
     ),
     Situation(
-        "sglang-front-end-collections",
-        SGLANG_REPORTS + "issues/30596",
-        "Full collections of millions of objects keep stopping the tokenizer's process.",
+        "sglang-cheap-requests-queue",
+        SGLANG_REPORTS + "issues/30160",
+        "Requests with a cached prefix and a short answer queue at the limit on running ones.",
         SGLANG,
-        QUERIES,
-        (Cause("gc_pause frontend_bound", (Garbage("admit", 5_000_000, 0.08),)),),
+        LOOKUPS,
+        (Cause("queue_saturated", setup=SGLANG_CRAMPED),),
     ),
     Situation(
-        "sglang-first-steps-compile",
-        SGLANG_REPORTS + "issues/4773",
-        "For its first two seconds of traffic, the server compiles one kernel after another.",
-        SGLANG,
-        QUERIES,
+        "sglang-idle-replica",
+        SGLANG_REPORTS + "pull/15473",
+        "The router sends everything to one replica, and nothing to the other.",
+        SGLANG_PAIR,
+        routed(first_to=0),
+        (Cause("dp_imbalance", load=routed(first_to=1)),),
+    ),
+    Situation(
+        "ascend-metadata-reads",
+        ASCEND_REPORTS + "issues/15280",
+        "The host blocks while it builds each step's metadata, and cannot launch ahead.",
+        ASCEND,
+        CODERS,
+        (host_work("prepare", "build_indexer_metadata", 46, blocks=True),),
+    ),
+    Situation(
+        "ascend-overlapping-bindings",
+        ASCEND_REPORTS + "issues/8600",
+        "Other services are bound to the same core as this one.",
+        ASCEND,
+        CODERS,
+        (Cause("cpu_contention", (Neighbours(6),)),),
+    ),
+    Situation(
+        "ascend-sends-in-lumps",
+        VLLM_REPORTS + "pull/45502",
+        "A client that should pace its requests releases them in two lumps.",
+        ASCEND,
+        waves(3.5),
+        (Cause("arrival_burst", load=waves(250)),),
+    ),
+    Situation(
+        "ascend-twelve-off-the-grid",
+        ASCEND_REPORTS + "pull/16623",
+        "The largest graph holds eight requests, so batches of nine to twelve run eagerly.",
+        ASCEND,
+        TRANSLATORS,
+        (Cause("graph_miss", setup=ASCEND_CRAMPED),),
+        plants=(Knob("launch_ms", 68),),
+    ),
+    Situation(
+        "ascend-cache-at-its-limit",
+        ASCEND_REPORTS + "issues/5859",
+        "The cache is full, so some requests wait and others are preempted as their answers grow.",
+        ASCEND,
+        MEMOS,
+        (Cause("kv_full kv_preemption", setup=ASCEND_CRAMPED),),
+    ),
+    Situation(
+        "ascend-unlucky-cards",
+        ASCEND_REPORTS + "issues/9295",
+        "Some combinations of cards serve more slowly. Here the first card is the slow one.",
+        ASCEND_PAIR,
+        EDITORS,
+        (Cause("slow_rank", (SlowDevice(1.75, rank=0),), rank=0),),
+    ),
+    Situation(
+        "ascend-stops-and-resumes",
+        VLLM_REPORTS + "issues/57429",
+        "The device stops inside a step. Every answer has the same gap, and is normal around it.",
+        ASCEND_PAIR,
+        EDITORS,
+        (Cause("engine_stall", (During(Knob("hang", "device"), 1.7, 2.4),)),),
+    ),
+    Situation(
+        "ascend-long-reduce-and-template",
+        ASCEND_REPORTS + "issues/10088",
+        "One all-reduce is long in each step. Here a rank's host is late, and templates are slow.",
+        ASCEND_PAIR,
+        EDITORS,
         (
             Cause(
-                "cold_start graph_compile engine_stall",
-                (During(Work("forward", "compile_gemm", 520, blocks=True, every_s=0.06), 0, 2),),
+                "slow_rank host_bound",
+                (Work("prepare", "wait_for_copy", 32, True, rank=1),),
+                rank=1,
             ),
-        ),
-    ),
-    Situation(
-        "sglang-prefixes-scatter",
-        SGLANG_REPORTS + "issues/21199",
-        "First tokens are late behind a router. Here it begins to send uncached prefixes.",
-        SGLANG,
-        (AGENTS,),
-        (Cause("prefix_cache_drop", load=(replace(AGENTS, sharing=18),)),),
-    ),
-    Situation(
-        "sglang-growing-queue",
-        SGLANG_REPORTS + "pull/7565",
-        "Open traffic needs more running requests than are allowed, and the queue grows.",
-        SGLANG,
-        RUSH,
-        (Cause("queue_saturated", setup=SGLANG_TIGHT),),
-    ),
-    Situation(
-        "sglang-contracts-in-chunks",
-        SGLANG_REPORTS + "issues/922",
-        "Long prompts wait long for a first token. Here the chunks are a tenth of a prompt.",
-        SGLANG,
-        CONTRACTS,
-        (Cause("token_budget_full", setup=SGLANG_TIGHT),),
-    ),
-    Situation(
-        "sglang-tenants-on-one-replica",
-        VLLM_REPORTS + "issues/36748",
-        "Requests pile up on one replica, while the other has free places.",
-        SGLANG_DP2,
-        tenants(second_on=1),
-        (Cause("dp_imbalance", load=tenants(second_on=0)),),
-    ),
-    Situation(
-        "ascend-latecomers-leave-graphs",
-        ASCEND_REPORTS + "issues/14440",
-        "Decoding collapses above a certain batch size. Here that is the largest graph's.",
-        ASCEND,
-        LATECOMERS,
-        (Cause("graph_miss", setup=ASCEND_TIGHT),),
-        plants=(Knob("launch_ms", 62),),
-    ),
-    Situation(
-        "ascend-extraction-in-chunks",
-        VLLM_REPORTS + "issues/6150",
-        "With chunked prefill, prompts take many steps and the throughput falls.",
-        ASCEND,
-        EXTRACTION,
-        (Cause("token_budget_full", setup=ASCEND_TIGHT),),
-    ),
-    Situation(
-        "ascend-hot-from-the-start",
-        VLLM_REPORTS + "issues/3520",
-        "A server has slowed after a long run. Here its clock is low for the whole session.",
-        ASCEND,
-        TEAM,
-        (Cause("npu_throttled", (SlowDevice(1.5), Chips("throttle=4"))),),
-    ),
-    Situation(
-        "ascend-slower-release",
-        ASCEND_REPORTS + "issues/6371",
-        "A new release is slower. Here its host work outlasts the device step that should hide it.",
-        ASCEND,
-        TEAM,
-        (in_function("prepare", "update_attention", 50),),
-    ),
-    Situation(
-        "ascend-worker-collections",
-        VLLM_REPORTS + "pull/44363",
-        "The worker collects a large heap again and again, and the device runs dry.",
-        ASCEND,
-        TEAM,
-        (Cause("gc_pause", (Garbage("prepare", 4_000_000, 0.17),)),),
-    ),
-    Situation(
-        "ascend-card-turns-slow",
-        VLLM_REPORTS + "issues/25818",
-        "One rank is long in its products, and the other in its all-reduces. It begins midway.",
-        ASCEND_TP2,
-        ANALYSTS,
-        (Cause("slow_rank", (During(SlowDevice(2.1, rank=1), 1.5),), rank=1),),
-    ),
-    Situation(
-        "ascend-late-launches-and-hang",
-        VLLM_REPORTS + "issues/5792",
-        "The first rank launches each step late, and once the second's device stops briefly.",
-        ASCEND_TP2,
-        ANALYSTS,
-        (
-            Cause("slow_rank host_bound", (Work("prepare", "pack_inputs", 54, rank=0),), rank=0),
-            Cause("engine_stall", (During(Knob("hang", "device", rank=1), 2, 0.7),)),
+            Cause("frontend_bound", (Work("admit", "expand_template", 140),)),
         ),
     ),
 ]
 
 HEALTHY = [
     Situation(
-        "vllm-support-desk",
-        VLLM_REPORTS + "issues/1555",
-        "Five users stay far below every limit.",
+        "vllm-client-sets-the-cap",
+        VLLM_REPORTS + "issues/7241",
+        "The number of running requests never passes ten, which is all that the client sends.",
         VLLM,
-        SUPPORT,
+        GRADERS,
     ),
     Situation(
-        "vllm-steady-arrivals",
-        VLLM_REPORTS + "issues/22970",
-        "Latencies vary under Poisson traffic, as the lengths do.",
+        "vllm-captions",
+        VLLM_REPORTS + "issues/31602",
+        "Requests come after pauses of all lengths, and none waits long for its first token.",
         VLLM,
-        STEADY,
+        CAPTIONS,
     ),
     Situation(
-        "vllm-long-answers",
-        VLLM_REPORTS + "issues/3561",
-        "Six long answers grow side by side in an ample cache.",
+        "vllm-cached-within-budget",
+        VLLM_REPORTS + "issues/8223",
+        "Prompts are many times the token budget, but what the cache lacks of them fits in a step.",
         VLLM,
-        REPORTS,
+        (TOOL_CALLS,),
+        oddity=Cause("", setup=VLLM_CRAMPED),
     ),
     Situation(
-        "vllm-tight-but-enough",
-        VLLM_REPORTS + "issues/2492",
-        "The batch and the cache are both small, and the load just fits them.",
-        VLLM,
-        SUPPORT,
-        oddity=Cause("", setup=VLLM_TIGHT),
+        "vllm-handoffs",
+        ASCEND_REPORTS + "issues/5635",
+        "Every request is seen to wait for remote blocks, which come at once.",
+        DECODE_NODE,
+        HANDOFFS,
     ),
     Situation(
-        "vllm-prompt-transfers",
-        VLLM_REPORTS + "issues/22454",
-        "A decode node gets each long prompt's blocks without delay.",
-        REMOTE,
-        RETRIEVAL,
-    ),
-    Situation(
-        "sglang-assistants",
-        SGLANG_REPORTS + "pull/35017",
-        "Short prefills go before four users' decoding, and starve nobody.",
+        "sglang-writers",
+        SGLANG_REPORTS + "issues/4626",
+        "The time to a first token varies a little from one request to the next.",
         SGLANG,
-        ASSISTANTS,
+        WRITERS,
     ),
     Situation(
-        "sglang-short-queries",
-        SGLANG_REPORTS + "issues/8211",
-        "Short requests come at random, with no long one ahead of them.",
+        "sglang-brief-copies",
+        SGLANG_REPORTS + "pull/28491",
+        "A copy blocks the scheduler before each decode step, for under a millisecond.",
         SGLANG,
-        QUERIES,
+        WRITERS,
+        oddity=Cause("", (Work("schedule", "copy_output_ids", 0.5, blocks=True),)),
     ),
     Situation(
-        "sglang-rare-collections",
-        SGLANG_REPORTS + "pull/9241",
-        "The scheduler's heap is frozen, so its full collections are brief.",
+        "sglang-pool-of-old-prompts",
+        SGLANG_REPORTS + "issues/6778",
+        "Finished requests fill a small pool, and are evicted as new ones need the room.",
         SGLANG,
-        ASSISTANTS,
-        oddity=Cause("", (Garbage("schedule", 250_000, 1.4),)),
+        WRITERS,
+        oddity=Cause("", setup=SGLANG_CRAMPED),
     ),
     Situation(
-        "sglang-tenants-apart",
-        SGLANG_REPORTS + "pull/21699",
-        "Each of two replicas is exactly full, and nobody waits.",
-        SGLANG_DP2,
-        tenants(second_on=1),
+        "sglang-one-user-one-replica",
+        SGLANG_REPORTS + "issues/32983",
+        "A lone user's requests all go to the same replica, where they have nobody to wait for.",
+        SGLANG_PAIR,
+        (LONE_USER,),
+        oddity=Cause("", load=(replace(LONE_USER, replica=0),)),
     ),
     Situation(
-        "ascend-team",
-        ASCEND_REPORTS + "pull/14673",
-        "The sequence limit and the graphs cover all seven clients.",
+        "sglang-three-on-each",
+        SGLANG_REPORTS + "issues/5808",
+        "Two replicas of a small model serve three clients each.",
+        SGLANG_PAIR,
+        routed(first_to=0),
+    ),
+    Situation(
+        "ascend-three-in-a-graph-of-four",
+        ASCEND_REPORTS + "issues/1254",
+        "No graph has the size of the batch, which is padded to the next one.",
         ASCEND,
-        TEAM,
+        CODERS,
     ),
     Situation(
-        "ascend-slow-tokenizer-keeps-up",
-        VLLM_REPORTS + "pull/12287",
-        "The API server spends a while on each prompt, which is little beside the answer.",
+        "ascend-lengths-copied-in-time",
+        ASCEND_REPORTS + "pull/8461",
+        "The host waits for sequence lengths in each step, and is done before the device is.",
         ASCEND,
-        TEAM,
-        oddity=Cause("", (Work("admit", "render_prompt", 14),)),
+        CODERS,
+        oddity=Cause("", (Work("prepare", "wait_for_lengths", 8, blocks=True),)),
     ),
     Situation(
-        "ascend-overlapped-pair",
-        ASCEND_REPORTS + "issues/7108",
-        "Two equal ranks run graphs under asynchronous scheduling.",
-        ASCEND_TP2,
-        ANALYSTS,
+        "ascend-editors",
+        VLLM_REPORTS + "issues/689",
+        "Two equal ranks serve a small model, with synchronous scheduling.",
+        ASCEND_PAIR,
+        EDITORS,
     ),
 ]
 

@@ -1,5 +1,5 @@
 """The situations to study while mending the diagnosis."""
 
-from . import ascend, sglang, vllm
+from . import ascend, mixed, sglang, vllm
 
-SITUATIONS = [each for engine in (vllm, sglang, ascend) for each in engine.FAULTY + engine.HEALTHY]
+SITUATIONS = [each for part in (vllm, sglang, ascend, mixed) for each in part.FAULTY + part.HEALTHY]
