@@ -84,7 +84,7 @@ FAULTY = [
         "The engine wants more CPU time than its container's quota grants.",
         VLLM,
         TUTORS,
-        (Cause("cpu_throttled", (Quota(0.11),)),),
+        (Cause("cpu_throttled", (Quota(0.09),)),),
     ),
     Situation(
         "vllm-images-on-the-loop",
