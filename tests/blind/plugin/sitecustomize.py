@@ -27,6 +27,7 @@ FUNCTIONS = {
     "ascend": {
         "admit": "vllm.v1.engine.input_processor:InputProcessor._validate_params",
         "prepare": "vllm_ascend.worker.v2.model_runner:NPUModelRunner._prepare_inputs_impl",
+        "sample": "vllm.v1.worker.gpu.model_runner:GPUModelRunner.sample",
     },
     "sglang": {
         "forward": "sglang.srt.models.llama:LlamaModel.forward",

@@ -14,6 +14,7 @@ from setups import (
     FOUR_USERS,
     LIGHT_TRAFFIC,
     TRAFFIC,
+    VLLM_REPORTS,
 )
 from situation import Cause, Situation
 
@@ -91,6 +92,14 @@ FAULTY = [
         ASCEND_TP2,
         FOUR_USERS,
         (Cause("slow_rank host_bound", (Work("prepare", "build_metadata", 18, rank=1),), rank=1),),
+    ),
+    Situation(
+        "ascend-slow-sampling",
+        VLLM_REPORTS + "issues/3567",
+        "A logits processor outlasts the model, and lies between the step's two device events.",
+        ASCEND,
+        FOUR_USERS,
+        (Cause("host_bound", (Work("sample", "penalize", 55),), function="penalize"),),
     ),
     Situation(
         "ascend-lowered-clock",
