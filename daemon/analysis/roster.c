@@ -15,6 +15,8 @@ static const char one_schedulers_sql[] =
     RUNS("name") "CROSS JOIN request_rows r ON r.id = request WHERE scheduler = ?1 "
                  "AND first_step + (steps - 1) * stride >= ?2 ORDER BY run.id";
 static const char all_sql[] = RUNS("NULL") "WHERE is_prefill >= ?1 ORDER BY scheduler, id";
+/* With one scheduler, this is the same order, and takes no sort. */
+static const char all_by_id_sql[] = RUNS("NULL") "WHERE is_prefill >= ?1 ORDER BY id";
 
 struct run {
     int64_t request, first_step, last_step;
@@ -95,8 +97,10 @@ static int sweep_start(struct sweep *sweep, struct session *session, const struc
 int roster_new_one_pass(struct roster **ret, struct session *session, bool has_only_prefills,
                         struct error *error)
 {
+    int64_t schedulers;
     int r = roster_new(ret, session, error)
-                ?: session_prepare(session, &(*ret)->sweeps->next, all_sql, error);
+                ?: rows_integer(session, "SELECT count(*) FROM schedulers", &schedulers, error)
+                ?: session_prepare(session, &(*ret)->sweeps->next, schedulers > 1 ? all_sql : all_by_id_sql, error);
     if (r < 0)
         return r;
 

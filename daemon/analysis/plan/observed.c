@@ -43,6 +43,9 @@ static int read_steps(struct observed *observed, struct session *session,
     return 0;
 }
 
+static const char intakes_sql[] = "SELECT request, min(scheduler) FROM batch_runs "
+                                  "WHERE first_step <= " TEXT_OF(CALIBRATION_STEPS) " GROUP BY 1";
+
 struct intake_reader {
     struct observed *observed;
     const struct workload *workload;
@@ -87,8 +90,7 @@ int observed_read(struct observed *observed, struct session *session,
         observed->has_only_full_outputs &= !text_equal(*reason, "stop");
 
     int r = read_steps(observed, session, workload, instance, error)
-                ?: rows_read(session, "SELECT request, min(scheduler) FROM batch_runs GROUP BY 1",
-                             add_intake, &reader, error);
+                ?: rows_read(session, intakes_sql, add_intake, &reader, error);
     return r < 0 || spool_sort(&observed->intakes, by_scheduler) ? r : error_no_memory(error);
 }
 

@@ -20,7 +20,7 @@ struct intake {
 
 struct observed {
     observed_steps steps;
-    SPOOL(struct intake) intakes; /* by scheduler, then in order */
+    SPOOL(struct intake) intakes; /* of the opening steps; by scheduler, then in order */
     int64_t transit_ns;           /* from the front end to a scheduler that is free */
     bool has_only_full_outputs;   /* none stopped before its limit, as with ignore_eos */
 };
