@@ -1,15 +1,13 @@
 """The errors of `npuprof plan` on real vLLM and SGLang, in real time. It runs only when named.
 
 test_record needs a quiet machine, for 45 minutes on two cores, and keeps its sessions in the folder
-$NPUPROF_SUITE_DIR. test_score reads only that folder, and prints the tables of docs/planning.md.
+$NPUPROF_SUITE_DIR; run it again to resume. test_score reads only that folder, and prints the
+tables of docs/planning.md. To work on the planner, leave one half unseen: -k "not held-out".
 """
 
-import contextlib
 import itertools
 import json
 import os
-import threading
-from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -52,7 +50,7 @@ GROUPS = [
     ("graphs", "sglang-d", "sglang-c"),
 ]
 CACHE_SIZES = ("num_gpu_blocks_override", "max_total_tokens")
-AT_ONCE = max(len(os.sched_getaffinity(0)) // 2, 1)  # servers under load; more lose the pace
+HALVES = {"working": range(0, len(GROUPS), 2), "held-out": range(1, len(GROUPS), 2)}
 REQUESTS, SWEEP_REQUESTS = 250, 500
 RATES = (0.55, 0.85)  # shares of what the server does when it is never short of requests
 SWEEP_RATES = (0.55, 0.7, 0.82, 0.94, 1.1)
@@ -71,16 +69,15 @@ def folder():
 class Series:
     """The runs of one server in one group."""
 
-    def __init__(self, folder, turns, server, name, group):
-        self.folder, self.turns, self.server, self.group = folder, turns, server, group
+    def __init__(self, folder, server, name, group):
+        self.folder, self.server, self.group = folder, server, group
         self.name, self.numbers = name, itertools.count()
 
     def run(self, role, **load):
         load = {"requests": REQUESTS, "dataset": self.group, "seed": self.group} | load
         run = {"group": self.group, "server": self.name, "law": GROUPS[self.group][0]}
         path = self.folder / f"{self.group}-{self.name}-{next(self.numbers)}"
-        with self.turns:
-            figures = self.server.record(path, run | {"role": role, "load": load})
+        figures = self.server.record(path, run | {"role": role, "load": load})
         return figures["throughput"]["requests_per_s"]
 
     def record_loads(self):
@@ -101,24 +98,18 @@ class Series:
             self.run("sweep", rate=round(share * self.most_per_s, 2), requests=SWEEP_REQUESTS)
 
 
-def test_record(prefix, tmp_path, folder):
-    turns = threading.Semaphore(AT_ONCE)
-
-    def record(name, started):
-        groups = [index for index, (_, *names) in enumerate(GROUPS) if name in names]
-        own = [Series(folder, turns, started.result(), name, group) for group in groups]
-        for stage, series in itertools.product((Series.record_loads, Series.sweep), own):
-            stage(series)
-
-    def start(name):
-        return stack.enter_context(paced_server(prefix, tmp_path / name, *SERVERS[name]))
-
-    assert not load_runs(folder), f"{folder} has runs already"
-    with ThreadPoolExecutor(len(SERVERS)) as pool, contextlib.ExitStack() as stack:
-        starts = {name: pool.submit(start, name) for name in SERVERS}
-        wait(starts.values())  # for all of them, before any is measured
-        for job in wait([pool.submit(record, name, starts[name]) for name in SERVERS]).done:
-            job.result()
+@pytest.mark.parametrize("name", SERVERS)
+def test_record(prefix, tmp_path, folder, name):
+    """One server at a time, since even an idle one polls."""
+    if (done := folder / f"{name}.done").exists():
+        return
+    with paced_server(prefix, tmp_path / name, *SERVERS[name]) as server:
+        for group, (_, *names) in enumerate(GROUPS):
+            if name in names:
+                series = Series(folder, server, name, group)
+                series.record_loads()
+                series.sweep()
+    done.touch()
 
 
 def plan(npuprof, base, server, *words):
@@ -181,11 +172,14 @@ def capacity_errors(npuprof, runs):
             yield answer["capacity"]["requests_per_s"] / swept_capacity(sweep, limits) - 1
 
 
-def test_score(npuprof, folder):
-    runs, score = load_runs(folder), plans.Score()
+@pytest.mark.parametrize("half", HALVES)
+def test_score(npuprof, folder, half):
+    runs = [run for run in load_runs(folder) if run["group"] in HALVES[half]]
+    score = plans.Score()
     by_kind = {name.split("-")[0]: plans.Score() for name in SERVERS}
     refusals, capacities = [], []
-    for group, (law, *names) in enumerate(GROUPS):
+    for group in HALVES[half]:
+        law, *names = GROUPS[group]
         own = [run for run in runs if run["group"] == group]
         answers = list(predictions(npuprof, own))
         refusals += [answer["cannot_tell"] for answer, _ in answers if answer["cannot_tell"]]

@@ -62,6 +62,8 @@ def pace_sglang():
     from sglang.srt.managers.scheduler import Scheduler
     from sglang.srt.models.llama import LlamaModel
 
+    from npuprof.engines.sglang.rank import RankRecorder
+
     run, process = Scheduler.run_batch, Scheduler.process_batch_result
 
     def paced_run(self, batch, *args, **kwargs):
@@ -73,4 +75,6 @@ def pace_sglang():
         return process(self, *args, **kwargs)
 
     Scheduler.run_batch, Scheduler.process_batch_result = paced_run, paced_process
+    # The law stands for a device, whose work is not over when the forward pass returns.
+    RankRecorder.is_on_cpu = property(lambda self: False, lambda self, value: None)
     LlamaModel.forward = only_embed
