@@ -178,6 +178,16 @@ static void require_sound(const char *path)
     REQUIRE(r >= 0);
 }
 
+static struct store *empty_store(void)
+{
+    static struct store *store;
+    AUTO_FREE char *folder = scratch_path("state");
+    struct error error;
+
+    REQUIRE(store || store_new(&store, folder, &error) >= 0);
+    return store;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size == 0)
@@ -188,8 +198,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct start start = { .num_steps = options & OPTION_NUM_STEPS ? 2 : 0,
                            .start_step = options & OPTION_START_STEP ? 2 : 0,
                            .kernels = options & OPTION_KERNELS };
-    struct ingest_plan plan = { path, "fuzz", &start, .max_bytes = INT64_MAX,
-                                .calibration = { 1, 1 } };
+    struct ingest_plan plan = {
+        path, "fuzz", &start, empty_store(), .max_bytes = INT64_MAX, .calibration = { 1, 1 }
+    };
     struct consumer consumer = { 0 };
 
     consumer.ingest = ingest_new(&plan, &consumer.progress);

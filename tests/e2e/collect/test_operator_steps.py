@@ -215,7 +215,7 @@ def test_sglang_is_stopped_only_at_the_top_of_its_loop(daemon, engine):
         from npuprof.engines.sglang import rank
         hooks.install("sglang", "1.0.1", ())
         scheduler = Fields(run_batch=lambda batch: None, process_input_requests=lambda them: None)
-        scheduler.tp_worker = Fields(model_runner=None)
+        scheduler.tp_worker = Fields(model_runner=Fields(device="npu"))
         recorder = rank.RankRecorder(scheduler, {"speculative_algorithm": None})
         hooks.attach(scheduler, rank.SCHEDULER_HOOKS, recorder)
 
