@@ -1,5 +1,6 @@
 """The situations to study while mending the diagnosis."""
 
-from . import ascend, mixed, sglang, vllm
+from . import ascend, assorted, mixed, sglang, vllm
 
-SITUATIONS = [each for part in (vllm, sglang, ascend, mixed) for each in part.FAULTY + part.HEALTHY]
+PARTS = (vllm, sglang, ascend, mixed, assorted)
+SITUATIONS = [each for part in PARTS for each in part.FAULTY + part.HEALTHY]
