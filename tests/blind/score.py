@@ -4,7 +4,7 @@ import json
 import subprocess
 from collections import defaultdict
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 from typing import Any
 
 from truth import Gain, Truth, read_truth
@@ -53,6 +53,7 @@ def judge_faulty(findings: list[Json], truth: Truth, tally: Tally) -> str:
     tally["rule"].append(is_first)
     tally["first"].append(is_placed)
     tally["cost"].append(is_near)
+    tally["cost error"].append(abs(ratio - 1))
     outcome = "first" if is_placed else "WRONG PLACE" if is_first else "MISS"
     return f"{outcome}, cost {ratio:.2f} of the gain{'' if is_near else ' (OFF)'}"
 
@@ -84,6 +85,10 @@ def print_figures(tally: Tally) -> None:
     ):
         if results := tally[name]:
             print(f"{title}: {sum(results)} of {len(results)} ({mean(results):.0%})")
+    if errors := tally["cost error"]:
+        print(
+            f"The cost's error: {mean(errors):.0%} on average, {median(errors):.0%} in the median"
+        )
     if shares := tally["unexplained"]:
         print(f"Unexplained: {mean(shares):.1%} of the time, and {max(shares):.1%} at worst")
     print(f"Void: {len(tally['void'])}")

@@ -9,8 +9,8 @@
 static const struct {
     double note, warning;
 } bars[] = {
-    [BAR_NONE] = { 0, 0.01 },    [BAR_PAUSE] = { 0.01, 0.03 },  [BAR_FAULT] = { 0.02, 0.05 },
-    [BAR_NOISE] = { 0.05, 0.2 }, [BAR_OVERHEAD] = { 0.2, 0.2 }, [BAR_WAIT] = { 0.25, 0.4 },
+    [BAR_NONE] = { 0, 0.01 },    [BAR_PAUSE] = { 0.01, 0.03 },   [BAR_FAULT] = { 0.02, 0.05 },
+    [BAR_NOISE] = { 0.05, 0.2 }, [BAR_OVERHEAD] = { 0.2, 0.25 }, [BAR_WAIT] = { 0.25, 0.4 },
 };
 
 /* Likewise, the longest pause; and without a bar, what one request paid in all. */

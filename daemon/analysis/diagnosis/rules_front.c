@@ -5,9 +5,8 @@
 #include "analysis/diagnosis/rule.h"
 #include "analysis/diagnosis/stack_evidence.h"
 
-#define PAUSE_SHARE                                                               \
-    0.2 /* of a request's time in the server: a shorter pause ends no busy period \
-         */
+/* Of a request's time in the server: a shorter pause ends no busy period. */
+#define PAUSE_SHARE 0.2
 #define PERIOD_REQUESTS_MAX 64
 
 static double span_ms(const struct engine_process *process, enum activity activity)
@@ -35,23 +34,28 @@ static double front_cpu_pct(const struct evaluation *evaluation, const struct en
 struct busy_period {
     struct time_range time;
     double requests, seen_ms;
+    double squares_ms2; /* of the time that each added to it */
 };
 
 /*
  * A server that does one thing at a time leaves requests in their sockets. With random arrivals,
  * each of a busy period's n requests spends (Q(n) + 1) / 2 service times there and in the server,
- * where Q is Ramanujan's function. Work that overlaps and takes no CPU holds nobody up.
+ * where Q is Ramanujan's function. Where a few take far longer than the rest, more goes into
+ * waiting out the one that was in hand. Work that overlaps and takes no CPU holds nobody up.
  */
 static double unseen_ms(const struct busy_period *period, double cpu_pct)
 {
     double length_ms = elapsed_ms(period->time.start_ns, period->time.end_ns);
     double n = fmin(period->requests, PERIOD_REQUESTS_MAX), q = 0;
 
-    if (!(cpu_pct >= 50) && period->seen_ms > length_ms)
+    if (n < 2 || (!(cpu_pct >= 50) && period->seen_ms > length_ms))
         return 0;
     for (double k = 1, term = 1; k <= n; term *= 1 - k++ / n)
         q += term;
-    return n > 1 ? fmax(length_ms * (q + 1) / 2 - period->seen_ms, 0) : 0;
+
+    double alike_ms = length_ms * (q + 1) / 2;
+    double in_hand_ms = (period->requests - 1) * ratio(period->squares_ms2, 2 * length_ms);
+    return fmax(fmax(alike_ms, length_ms + in_hand_ms) - period->seen_ms, 0);
 }
 
 static double wait_in_sockets_ms(const struct evaluation *evaluation, double cpu_pct)
@@ -65,8 +69,9 @@ static double wait_in_sockets_ms(const struct evaluation *evaluation, double cpu
 
         if (start_ns > busy_until_ns) {
             sum_ms += unseen_ms(&period, cpu_pct);
-            period = (struct busy_period){ { start_ns, end_ns } };
+            period = (struct busy_period){ { start_ns, start_ns } };
         }
+        period.squares_ms2 += pow(fmax(elapsed_ms(period.time.end_ns, end_ns), 0), 2);
         period.time.end_ns = MAX(period.time.end_ns, end_ns);
         period.requests++;
         period.seen_ms += elapsed_ms(start_ns, end_ns);

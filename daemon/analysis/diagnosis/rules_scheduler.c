@@ -86,18 +86,32 @@ static const char *check_queue(struct evaluation *evaluation)
     return CHECKED;
 }
 
-/* Whoever is decoding stands still while the prompts of a burst are computed. */
+static double prompts_share_of_time(const struct replica *replica)
+{
+    const struct step *first = replica->steps.items, *last = first + replica->steps.count - 1;
+    double prompts_ns = 0;
+
+    VECTOR_FOREACH (step, &replica->steps)
+        prompts_ns += (double)step_stalling_ns(step);
+    return prompts_ns > 0 ? ratio(prompts_ns, (double)(last->end_ns - first->from_ns)) : 0;
+}
+
+/*
+ * Whoever is decoding stands still while the prompts of a burst are computed. Spread evenly, they
+ * would still meet as much of the decoding as prompts take of the time.
+ */
 static struct cost cost_of_burst_prompts(struct evaluation *evaluation)
 {
     const struct replica *replica = evaluation->replica;
     const struct step *step = replica->steps.items, *end = step + replica->steps.count;
+    double avoidable = 1 - prompts_share_of_time(replica);
     struct time_range queue = { 0 };
 
     TIMELINES_FOREACH (timeline, evaluation)
         if (came_in_burst(&queue, &timeline->life))
             for (; step < end && step->end_ns <= timeline->life.decode_ns; step++)
                 if (step->batch && step->batch->start_ns >= timeline->life.prefill_ns)
-                    evaluation_lose(evaluation, step, (double)step_stalling_ns(step));
+                    evaluation_lose(evaluation, step, avoidable * (double)step_stalling_ns(step));
     return evaluation_cost(evaluation, PAID_IN_DECODE);
 }
 

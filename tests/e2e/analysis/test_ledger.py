@@ -6,6 +6,7 @@ import contextlib
 import json
 import random
 import sqlite3
+import time
 from collections import Counter
 from statistics import fmean, quantiles
 
@@ -14,6 +15,8 @@ from pytest import approx
 
 import injections
 from injections import alter
+from scripted import Stage
+from workloads import MS
 
 SIDES = "ttft_ms", "decode_ms"
 NS = 1e-6  # in milliseconds
@@ -204,6 +207,30 @@ def test_a_busy_api_server_costs_the_wait_in_its_sockets_too(daemon, serve):
     assert finding["rule"] == "frontend_bound" and "only the client sees" in finding["title"]
     assert finding["evidence"]["mean_tokenize_ms"] == approx(180)
     assert [*costs, finding["cost_ms"]] == approx([added_ms(faulty, healthy)] * 2, rel=0.25)
+
+
+def test_one_long_intake_costs_all_who_come_during_it(daemon, start_agent):
+    """The server stamps the twelve, which were sent evenly over its 2.6 s, only when it is free."""
+    stage, hold_ms, calls = Stage(daemon, start_agent), 2600, []
+    engine = stage.engine("m")
+    stage.start()
+    origin = time.monotonic_ns()
+    for n in range(13):
+        name, handed = str(n), origin + (hold_ms + n) * MS
+        arrived = handed - MS if n else origin
+        calls += [
+            ["request_arrived", [name, 10], {"time_ns": arrived}],
+            ["span_record", ["tokenize", arrived, handed, {"request": name}], {}],
+            ["batch_begin", [[[name, 10, 10, True]]], {"time_ns": handed}],
+            ["batch_end", [], {"time_ns": handed + MS // 2}],
+            ["request_tokens", [name, 1], {"time_ns": handed + MS // 2}],
+            ["request_finished", [name, "stop"], {"time_ns": handed + 100 * MS}],
+        ]
+    engine.play(calls)
+    [finding] = stage.stop()["findings"]
+
+    assert finding["rule"] == "frontend_bound"
+    assert finding["cost_ms"] == approx(sum(hold_ms - 200 * n for n in range(13)), rel=0.02)
 
 
 @pytest.mark.parametrize(("lag_ms", "rules"), [(5, []), (600, ["frontend_bound"])])
