@@ -11,7 +11,6 @@
 #include "server/settings.h"
 
 #define EXIT_USAGE 2
-#define MALLOC_ARENAS 2
 
 static const char usage[] =
     "Usage: npuprofd [OPTION]...\n"
@@ -176,7 +175,7 @@ static void tune_process(void)
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
     }
-    mallopt(M_ARENA_MAX, MALLOC_ARENAS); /* threads come and go, and each would leave one behind */
+    mallopt(M_ARENA_MAX, 1); /* malloc_trim() leaves the top of any other arena in memory */
 }
 
 static int start(struct daemon *daemon, struct error *error)

@@ -218,7 +218,7 @@ static void run_slow(struct job *job)
     work->result =
         open_sides(work, &sides, &work->error) ?: write_text(work, &sides, NULL, &work->error);
     if (work->lane > LANE_MEDIUM)
-        malloc_trim(0); /* the next may run on a thread of another arena */
+        malloc_trim(0); /* a large analysis leaves much of the heap free */
 }
 
 static void answer(struct question *question, int r, json_t *text, const struct error *error)
