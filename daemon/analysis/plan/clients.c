@@ -14,7 +14,11 @@ bool clients_init(struct clients *clients, const struct load *load, struct offer
         is_recorded,
         spool_open(&load->calls),
         .sent_ns = TIME_UNKNOWN,
+        .opening_gap_ns = load->opening_gap_ns,
     };
+    if (offered.clients && !load->has_opening)
+        clients->opening_gap_ns =
+            (int64_t)((double)load->opening_gap_ns * random_share(&clients->random));
     clients->answers_ns = calloc(clients->offered.clients + 1, sizeof(*clients->answers_ns));
     return clients->answers_ns;
 }
@@ -52,7 +56,7 @@ static struct call make_up(struct clients *clients)
 
     call.pause_ns = load->clients ? call.pause_ns : 0;
     call.arrived_ns = clients->arrived_ns +
-                      (clients->offered.clients ? load->opening_gap_ns : draw_gap_ns(clients));
+                      (clients->offered.clients ? clients->opening_gap_ns : draw_gap_ns(clients));
     if (clients->made < (size_t)clients->offered.clients)
         call.frontend_ns = load->opening_frontend_ns;
     return call;

@@ -4,7 +4,6 @@
 #include "analysis/plan/replay.h"
 
 #define FORECAST_CONFIDENCE 0.9
-#define LUCK_AT_EDGE 1.645 /* standard deviations, for that confidence */
 
 /* The summary's ttft_ms, tpot_ms, e2e_ms and throughput. NULL without memory. */
 json_t *forecast_describe(const struct request_figures *requests,

@@ -159,7 +159,7 @@ static bool take_sample(struct load *load, const struct throughput *part)
 /*
  * A load test's clients begin at once, and meet in the front end. That is noted apart, and the
  * sample's first calls get the times of later ones. A session without such an opening says only
- * that the front end would take the clients in one by one.
+ * that the front end would at worst take the clients in one by one.
  */
 static void separate_opening(struct load *load)
 {
@@ -175,8 +175,9 @@ static void separate_opening(struct load *load)
     }
     VECTOR_FOREACH (call, &load->sample)
         tally_add(&all, (double)call->frontend_ns);
-    load->opening_gap_ns = (int64_t)fmax(tally_mean(count > 1 ? &gaps : &all), 0);
-    load->opening_frontend_ns = (int64_t)fmax(tally_mean(count > 1 ? &opening : &all), 0);
+    load->has_opening = count > 1;
+    load->opening_gap_ns = (int64_t)fmax(tally_mean(load->has_opening ? &gaps : &all), 0);
+    load->opening_frontend_ns = (int64_t)fmax(tally_mean(load->has_opening ? &opening : &all), 0);
 }
 
 bool load_read(struct load *load, const struct workload *workload, const struct throughput *part)

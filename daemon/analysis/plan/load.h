@@ -25,6 +25,7 @@ struct load {
     bool is_live;               /* see throughput.h */
     int64_t from_ns;            /* when the work of live traffic begins to count */
     int64_t opening_gap_ns, opening_frontend_ns; /* of clients that all begin at once */
+    bool has_opening; /* or else that gap is only the most that it could be */
     int32_t longest_prompt, longest_sequence;
 };
 

@@ -9,6 +9,7 @@
 #define NOVELTY_MAX 8
 #define SEEN_OFTEN 8        /* steps */
 #define DOUBLING_DOUBT 0.06 /* as the drift, for each doubling that a step is from those seen */
+#define FLAT_SHARE 0.1      /* of a step's time: prompt tokens that add less are next to free */
 
 static bool has_prefill(const struct step_shape *shape)
 {
@@ -100,6 +101,17 @@ static void fit(struct timing *timing, struct walk walk)
     step_cost_fit(&timing->cost);
 }
 
+static bool are_next_to_free(struct step_cost *cost, double prefill_tokens)
+{
+    struct step_shape shape = { 0 };
+    double added_ns = 0;
+
+    step_shape_add(&shape, true, prefill_tokens, prefill_tokens);
+    for (enum step_measure measure = 0; measure < STEP_MEASURES; measure++)
+        added_ns += cost->law_ns[measure] * shape.measures[measure];
+    return added_ns < FLAT_SHARE * step_cost_estimate(cost, &shape).ns;
+}
+
 static double deviation_of_logs(const double *taken_ns, const double *due_ns)
 {
     struct tally logs = { 0 }, squares = { 0 };
@@ -141,6 +153,7 @@ struct timing *timing_new(const struct observed *observed, const struct engine *
     if (!timing)
         return NULL;
     fit(timing, walk_start(observed, engine));
+    timing->is_under_roofline = are_next_to_free(&timing->cost, timing->most_prefill_tokens);
     return keep_residuals(timing, walk_start(observed, engine), observed->steps.count)
                ? TAKE(timing)
                : NULL;
@@ -156,8 +169,7 @@ void timing_free(struct timing *timing)
 struct step_clock step_clock_start(struct timing *timing, const struct engine *engine,
                                    struct luck luck, struct random *random)
 {
-    struct step_clock clock = { timing, engine, exp(luck.slowness * timing->drift),
-                                luck.surprise * DOUBLING_DOUBT };
+    struct step_clock clock = { timing, engine, exp(luck.slowness * timing->drift), luck.surprise };
 
     for (size_t i = 0; i < LENGTH(clock.next); i++)
         clock.next[i] = random_below(random, timing->residuals[i].count);
@@ -173,17 +185,28 @@ static struct residual next_residual(struct step_clock *clock, bool has_prefill)
     return clock->timing->residuals[has_prefill].items[clock->next[has_prefill]++ % count];
 }
 
+/* With the worst luck, the roofline lies just past the largest step that was seen. */
+static double due_ns(const struct step_clock *clock, const struct step_shape *shape)
+{
+    struct timing *timing = clock->timing;
+    struct step_estimate due = step_cost_estimate(&timing->cost, shape);
+
+    if (!timing->is_under_roofline || clock->surprise <= 0 ||
+        shape->measures[STEP_PREFILL_TOKENS] <= timing->most_prefill_tokens)
+        return due.ns;
+    return due.ns * pow(due.most_ns / due.ns, clock->surprise / LUCK_AT_EDGE);
+}
+
 struct step_time step_clock_next(struct step_clock *clock, struct step_shape shape)
 {
     bool has_graph = pad(&shape, clock->engine);
     struct residual residual = next_residual(clock, has_prefill(&shape));
     int novelty = clock->timing->novelty[octave_of(&shape, STEP_DECODE_TOKENS)]
                                         [octave_of(&shape, STEP_PREFILL_TOKENS)];
-    double ns =
-        step_cost_estimate(&clock->timing->cost, &shape).ns * residual.factor * clock->slowness;
+    double ns = due_ns(clock, &shape) * residual.factor * clock->slowness;
 
     if (novelty)
-        ns *= exp(novelty * clock->surprise);
+        ns *= exp(novelty * clock->surprise * DOUBLING_DOUBT);
     return (struct step_time){
         (int64_t)fmin(ns + residual.stall_ns, 3600.0 * NS_PER_S),
         (int64_t)fmin(residual.gap_ns * clock->slowness, 3600.0 * NS_PER_S),

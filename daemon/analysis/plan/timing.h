@@ -19,13 +19,16 @@ struct timing {
     double most_decodes, most_prefill_tokens;
     /* By a step's decode and prefill tokens: how many doublings it is from any size seen often. */
     uint8_t novelty[SIZE_OCTAVES][SIZE_OCTAVES];
-    bool has_left_graphs; /* a decode was larger than any graph */
+    bool has_left_graphs;   /* a decode was larger than any graph */
+    bool is_under_roofline; /* the most prompt tokens cost next to nothing, which cannot go on */
 };
 
 /* NULL without memory. */
 struct timing *timing_new(const struct observed *observed, const struct engine *engine);
 void timing_free(struct timing *timing);
 DEFINE_AUTO(timing)
+
+#define LUCK_AT_EDGE 1.645 /* standard deviations, at either end of a 90 % interval */
 
 /* One replay's fortune with what is not known. The first two are in standard deviations. */
 struct luck {

@@ -82,6 +82,19 @@ def test_a_prediction_comes_true(engine, npuprof, session, load, change):
         assert low < plans.at(real, path) < high
 
 
+def test_the_interval_allows_for_a_roofline_past_the_largest_step(engine, npuprof):
+    base = plans.scenario(law="roofline", load={"clients": 24}, max_num_batched_tokens=128)
+    change = {"max_num_batched_tokens": 1024}
+    plan = npuprof.json("plan", engine.record(base)[0], *plans.options(**change))
+    real = engine.run(plans.changed(base, 1, **change))["e2e_ms"]["mean"]
+    predicted = plan["predicted"]
+
+    assert (
+        1.2 * predicted["e2e_ms"]["mean"] < real < predicted["interval"]["high"]["e2e_ms"]["mean"]
+    )
+    assert "To narrow it" in plan["to_narrow"]
+
+
 def test_a_finding_gets_a_value_and_its_gain(engine, npuprof):
     base = plans.scenario(load={"rate": 3}, max_num_batched_tokens=64)
     session, measured = engine.record(base)
