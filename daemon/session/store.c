@@ -2,8 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <pthread.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -16,33 +14,9 @@
 #include "session/cache.h"
 #include "session/format.h"
 #include "session/rows.h"
+#include "session/store_private.h"
 #include "session/warnings.h"
 #include "session/writer.h"
-
-struct store {
-    char *folder;
-    int lock_fd;
-    pthread_mutex_t recovery; /* two at once would wait for each other */
-    pthread_mutex_t deletion; /* so that it overtakes no pin, and no amendment undoes it */
-    pthread_mutex_t lock;     /* of all below */
-    json_t *held, *amending;  /* sets of ids */
-    pthread_cond_t amended;
-    int64_t latest_id_ms;
-};
-
-static const char *path_of(const struct store *store, const char *id, const char *suffix,
-                           char path[static PATH_MAX])
-{
-    snprintf(path, PATH_MAX, "%s/%s%s", store->folder, id, suffix);
-    return path;
-}
-
-static bool exists(const struct store *store, const char *id, const char *suffix)
-{
-    char path[PATH_MAX];
-
-    return access(path_of(store, id, suffix, path), F_OK) == 0;
-}
 
 static int64_t cached_bytes(const struct store *store, const char *id)
 {
@@ -51,17 +25,17 @@ static int64_t cached_bytes(const struct store *store, const char *id)
     int64_t bytes = 0;
 
     for (const char *const *suffix = cache_suffixes; *suffix; suffix++)
-        if (stat(path_of(store, id, *suffix, path), &status) == 0)
+        if (stat(store_path(store, id, *suffix, path), &status) == 0)
             bytes += status.st_size;
     return bytes;
 }
 
-static void delete_cached(const struct store *store, const char *id)
+void store_delete_cached(const struct store *store, const char *id)
 {
     char path[PATH_MAX];
 
     for (const char *const *suffix = cache_suffixes; *suffix; suffix++)
-        unlink(path_of(store, id, *suffix, path));
+        unlink(store_path(store, id, *suffix, path));
 }
 
 static int newest_first(const void *a, const void *b)
@@ -123,7 +97,7 @@ void store_release(struct store *store, const char *id)
     pthread_mutex_unlock(&store->lock);
 }
 
-static bool is_held(struct store *store, const char *id)
+bool store_is_held(struct store *store, const char *id)
 {
     pthread_mutex_lock(&store->lock);
     bool is_found = json_object_get(store->held, id);
@@ -131,113 +105,23 @@ static bool is_held(struct store *store, const char *id)
     return is_found;
 }
 
-static int no_such_session(const char *name, struct error *error)
-{
-    return error_set(error, -ENOENT, "no_such_session",
-                     "there is no session '%.80s'; 'npuprof sessions' or GET /sessions lists them",
-                     name);
-}
-
 int store_check_closed(struct store *store, const char *id, struct error *error)
 {
-    if (!is_held(store, id))
+    if (!store_is_held(store, id))
         return 0;
     return error_set(error, -EBUSY, "still_recording",
                      "session %s is open; end it first, with 'npuprof stop' or POST /stop_profile",
                      id);
 }
 
-static bool is_named(struct store *store, const char *id, const char *name)
-{
-    AUTO(session) session = NULL;
-    struct error ignored;
-
-    return store_open(store, id, &session, &ignored) >= 0 && session->name &&
-           text_equal(session->name, name);
-}
-
-/* Refuses a name that several have: a guess could compare, or delete, the wrong one. */
-static int resolve_name(struct store *store, const char *name, char id[static SESSION_ID_SIZE],
-                        struct error *error)
-{
-    AUTO_VECTOR session_files all = { 0 };
-    const char *found = NULL;
-    int r = store_files(store, &all, error);
-
-    if (r < 0)
-        return r;
-    VECTOR_FOREACH (entry, &all) {
-        if (!is_named(store, entry->id, name))
-            continue;
-        if (found)
-            return error_set(
-                error, -EBUSY, "ambiguous_name",
-                "several sessions are named '%.80s'; give an id. The newest two are %s and %s",
-                name, found, entry->id);
-        found = entry->id;
-    }
-    if (!found)
-        return no_such_session(name, error);
-    memcpy(id, found, SESSION_ID_SIZE);
-    return 0;
-}
-
-static bool overlaps(struct store *store, const char *earlier_id, const char *later_id)
-{
-    AUTO(session) earlier = NULL;
-    AUTO(session) later = NULL;
-    struct error ignored;
-
-    if (is_held(store, earlier_id))
-        return true;
-    return store_open(store, earlier_id, &earlier, &ignored) >= 0 &&
-           store_open(store, later_id, &later, &ignored) >= 0 &&
-           (double)later->origin_ns < (double)earlier->origin_ns + (double)earlier->duration_ns;
-}
-
-/* A load test often sets off a trigger, and whoever ran it still means the test's own session. */
-static const char *choose_latest(struct store *store, const session_files *all)
-{
-    const struct session_file *newest = all->items;
-
-    VECTOR_FOREACH (entry, all)
-        if (session_id_opener(entry->id) != OPENER_TRIGGER)
-            return entry == newest || overlaps(store, entry->id, newest->id) ? entry->id
-                                                                             : newest->id;
-    return newest->id;
-}
-
-int store_resolve(struct store *store, const char *name, char id[static SESSION_ID_SIZE],
-                  struct error *error)
-{
-    AUTO_VECTOR session_files all = { 0 };
-
-    if (text_equal(name, "latest")) {
-        int r = store_files(store, &all, error);
-        if (r < 0)
-            return r;
-        if (!all.count)
-            return error_set(
-                error, -ENOENT, "no_such_session",
-                "there is no session yet; 'npuprof start' or POST /start_profile makes one");
-        name = choose_latest(store, &all);
-    }
-
-    size_t size = session_id_span(name);
-    if (name[size] || !exists(store, name, ".db"))
-        return resolve_name(store, name, id, error);
-    memcpy(id, name, size + 1);
-    return 0;
-}
-
 int store_open(struct store *store, const char *id, struct session **ret, struct error *error)
 {
     char path[PATH_MAX];
-    int r = session_open(ret, path_of(store, id, ".db", path), error);
+    int r = session_open(ret, store_path(store, id, ".db", path), error);
 
     if (r < 0)
-        return exists(store, id, ".db") ? r : no_such_session(id, error);
-    (*ret)->cache_path = strdup(path_of(store, id, "", path));
+        return store_has(store, id, ".db") ? r : store_no_such_session(id, error);
+    (*ret)->cache_path = strdup(store_path(store, id, "", path));
     return 0;
 }
 
@@ -262,16 +146,16 @@ int store_describe(struct store *store, const char *id, json_t **ret, struct err
 
 bool store_is_pinned(const struct store *store, const char *id)
 {
-    return exists(store, id, ".pinned");
+    return store_has(store, id, ".pinned");
 }
 
 static int mark_pin(struct store *store, const char *id, bool is_pinned, struct error *error)
 {
     char path[PATH_MAX];
 
-    if (!exists(store, id, ".db"))
-        return no_such_session(id, error);
-    path_of(store, id, ".pinned", path);
+    if (!store_has(store, id, ".db"))
+        return store_no_such_session(id, error);
+    store_path(store, id, ".pinned", path);
 
     AUTO_CLOSE int fd = is_pinned ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644) : -1;
     if (is_pinned ? fd < 0 : unlink(path) < 0 && errno != ENOENT)
@@ -294,8 +178,8 @@ static int delete_unless_pinned(struct store *store, const char *id, struct erro
 
     if (store_is_pinned(store, id))
         return error_set(error, -EBUSY, "pinned", "session %s is pinned; unpin it first", id);
-    if (unlink(path_of(store, id, ".db", path)) < 0)
-        return errno == ENOENT ? no_such_session(id, error)
+    if (unlink(store_path(store, id, ".db", path)) < 0)
+        return errno == ENOENT ? store_no_such_session(id, error)
                                : error_set(error, -EIO, "storage", "cannot delete %s: %m", path);
     return 0;
 }
@@ -314,74 +198,9 @@ int store_delete(struct store *store, const char *id, struct error *error)
     if (r < 0)
         return r;
     for (size_t i = 0; i < LENGTH(companions); i++)
-        unlink(path_of(store, id, companions[i], path));
-    delete_cached(store, id);
+        unlink(store_path(store, id, companions[i], path));
+    store_delete_cached(store, id);
     return 0;
-}
-
-static int cannot_write(const char *path, int r, struct error *error)
-{
-    return error_set(error, -EIO, "storage", "cannot write %s: %s", path, strerror(-r));
-}
-
-/* It keeps the mode of the `original`, and its age, by which it expires. */
-static int replace(struct store *store, const char *id, const char *draft,
-                   const struct stat *original, struct error *error)
-{
-    const struct timespec times[] = { original->st_atim, original->st_mtim };
-    char path[PATH_MAX], mark[PATH_MAX];
-    int r = chmod(draft, original->st_mode & ACCESSPERMS) < 0 ||
-                    utimensat(AT_FDCWD, draft, times, 0) < 0
-                ? -errno
-                : files_sync(draft);
-
-    path_of(store, id, ".db", path);
-    pthread_mutex_lock(&store->deletion);
-    unlink(path_of(store, id, ".handed", mark)); /* the engine's copy lacks what is being added */
-    if (r >= 0 && (access(path, F_OK) < 0 || rename(draft, path) < 0))
-        r = -errno;
-    pthread_mutex_unlock(&store->deletion);
-    if (r < 0)
-        return r == -ENOENT ? no_such_session(id, error) : cannot_write(path, r, error);
-    files_sync(store->folder);
-    return 0;
-}
-
-static int amend_copy(struct store *store, const char *id, store_amender *amend, void *context,
-                      struct error *error)
-{
-    AUTO_CLOSE int fd = store_open_file(store, id, error);
-    char draft[PATH_MAX];
-    struct stat original;
-
-    if (fd < 0)
-        return fd;
-    path_of(store, id, ".db" SESSION_DRAFT_SUFFIX, draft);
-
-    int r = fstat(fd, &original) < 0 ? -errno : files_copy(fd, original.st_size, draft, 0600);
-    r = r < 0 ? cannot_write(draft, r, error) : amend(context, draft, error);
-    r = r ?: replace(store, id, draft, &original, error);
-    if (r < 0)
-        unlink(draft);
-    return r;
-}
-
-int store_amend(struct store *store, const char *id, store_amender *amend, void *context,
-                struct error *error)
-{
-    pthread_mutex_lock(&store->lock);
-    while (json_object_get(store->amending, id))
-        pthread_cond_wait(&store->amended, &store->lock);
-    int r = json_object_set_new(store->amending, id, json_true());
-    pthread_mutex_unlock(&store->lock);
-
-    r = r < 0 ? error_no_memory(error) : amend_copy(store, id, amend, context, error);
-
-    pthread_mutex_lock(&store->lock);
-    json_object_del(store->amending, id);
-    pthread_cond_broadcast(&store->amended);
-    pthread_mutex_unlock(&store->lock);
-    return r;
 }
 
 /* If the mark cannot be made, the session is only kept for longer. */
@@ -392,9 +211,9 @@ void store_note_handover(struct store *store, const char *id, int fd)
     AUTO_CLOSE int mark = -1;
 
     pthread_mutex_lock(&store->deletion);
-    if (stat(path_of(store, id, ".db", path), &ours) == 0 && fstat(fd, &theirs) == 0 &&
+    if (stat(store_path(store, id, ".db", path), &ours) == 0 && fstat(fd, &theirs) == 0 &&
         ours.st_ino == theirs.st_ino)
-        mark = open(path_of(store, id, ".handed", path), O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+        mark = open(store_path(store, id, ".handed", path), O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
     pthread_mutex_unlock(&store->deletion);
 }
 
@@ -405,23 +224,6 @@ int64_t store_free_bytes(const struct store *store)
     return statvfs(store->folder, &status) < 0 ? -1 : (int64_t)(status.f_bavail * status.f_frsize);
 }
 
-static void recover(struct store *store, const char *id)
-{
-    char path[PATH_MAX];
-    struct error error;
-
-    if (!writer_is_unfinished(path_of(store, id, ".db", path)))
-        return;
-    pthread_mutex_lock(&store->recovery);
-    int r = writer_recover(path, &error);
-    pthread_mutex_unlock(&store->recovery);
-
-    if (r < 0)
-        log_warning("%s", error.message);
-    else if (r > 0)
-        log_warning("session %s was interrupted; it keeps what had been written", id);
-}
-
 int store_open_file(struct store *store, const char *id, struct error *error)
 {
     char path[PATH_MAX];
@@ -429,8 +231,8 @@ int store_open_file(struct store *store, const char *id, struct error *error)
 
     if (r < 0)
         return r;
-    recover(store, id);
-    if (writer_is_unfinished(path_of(store, id, ".db", path)))
+    store_recover(store, id);
+    if (writer_is_unfinished(store_path(store, id, ".db", path)))
         return error_set(error, -EBUSY, "unfinished",
                          "session %s is not in one file yet, because its disk has failed or a "
                          "program has been reading it since before its end; try again after that",
@@ -438,79 +240,9 @@ int store_open_file(struct store *store, const char *id, struct error *error)
 
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return errno == ENOENT ? no_such_session(id, error)
+        return errno == ENOENT ? store_no_such_session(id, error)
                                : error_set(error, -EIO, "storage", "cannot open %s: %m", path);
     return fd;
-}
-
-/* Leaves the files that count against the limits, and says which of them are kept. */
-static void select_counted(struct store *store, session_files *files)
-{
-    size_t counted = 0;
-
-    VECTOR_FOREACH (file, files) {
-        enum session_opener opener = session_id_opener(file->id);
-
-        if (file->id_ms < 0 || is_held(store, file->id) || store_is_pinned(store, file->id))
-            continue;
-        file->is_kept = opener == OPENER_OPERATOR ||
-                        (opener == OPENER_ENGINE && !exists(store, file->id, ".handed"));
-        files->items[counted++] = *file;
-    }
-    files->count = counted;
-}
-
-/* An answer can be saved after its session has been deleted, and a file can be removed by hand. */
-static void delete_orphans(const struct store *store)
-{
-    DIR *folder = opendir(store->folder);
-
-    if (!folder)
-        return;
-    for (struct dirent *file; (file = readdir(folder));) {
-        char id[SESSION_ID_SIZE] = "";
-        size_t size = session_id_span(file->d_name);
-
-        memcpy(id, file->d_name, size);
-        if (size && !exists(store, id, ".db"))
-            delete_cached(store, id);
-    }
-    closedir(folder);
-}
-
-struct kept_sessions store_tidy(struct store *store, const struct retention *retention)
-{
-    AUTO_VECTOR session_files all = { 0 };
-    struct error error;
-
-    if (store_files(store, &all, &error) < 0)
-        log_warning("%s", error.message);
-    VECTOR_FOREACH (entry, &all)
-        if (!is_held(store, entry->id))
-            recover(store, entry->id);
-    delete_orphans(store);
-
-    select_counted(store, &all);
-    retention_judge(retention, &all, clock_ns(CLOCK_REALTIME));
-    VECTOR_FOREACH (entry, &all)
-        if (entry->exceeded && store_delete(store, entry->id, &error) == 0)
-            log_info("session %s expired under %s", entry->id, entry->exceeded);
-    return retention_sum_kept(&all);
-}
-
-int store_check_room(struct store *store, const struct retention *retention, const char *id,
-                     struct error *error)
-{
-    AUTO_VECTOR session_files all = { 0 };
-    int r = retention_max_kept_bytes(retention) ? store_files(store, &all, error) : 0;
-
-    if (r < 0)
-        return r;
-    select_counted(store, &all);
-
-    struct kept_sessions kept = retention_sum_kept(&all);
-    return retention_room(retention, &kept, session_id_opener(id), error) == ROOM_NONE ? -ENOSPC
-                                                                                       : 0;
 }
 
 /* Else a clock that was set back would make the newest sessions the first to expire. */
