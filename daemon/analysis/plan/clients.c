@@ -2,6 +2,47 @@
 
 #include <sys/param.h>
 
+/*
+ * The recorded gaps in their order, which a load tester with the same seed would send again.
+ * Further ones are drawn in runs, which keeps the bursts. Poisson's if the load did not come at a
+ * rate. Only their proportions count.
+ */
+static double draw_gap(struct clients *clients)
+{
+    const struct load *load = clients->load;
+    size_t count = load->sample.count;
+    bool draws = clients->offered.redraws_gaps || clients->made >= count;
+
+    if (!(load->mean_gap_ns > 0))
+        return clients->made ? random_exponential(&clients->random) : 0;
+    if (draws && (!clients->made || random_share(&clients->random) * cbrt((double)count) < 1))
+        clients->gap_index = random_below(&clients->random, count);
+
+    const struct call *other = &load->sample.items[clients->gap_index++ % count];
+    return clients->made ? (double)other->pause_ns : 0;
+}
+
+/*
+ * A load tester stretches its gaps to the exact rate, with one before the first call. This tries
+ * them on a copy.
+ */
+static double gap_scale(struct clients trial)
+{
+    double sum = 0;
+
+    for (; trial.made < trial.offered.requests; trial.made++)
+        sum += draw_gap(&trial);
+    sum *= 1 + random_exponential(&trial.random) / (double)trial.made;
+    return sum > 0 ? (double)trial.made * NS_PER_S / trial.offered.requests_per_s / sum : 0;
+}
+
+static int64_t next_gap_ns(struct clients *clients)
+{
+    if (clients->offered.clients)
+        return clients->opening_gap_ns;
+    return (int64_t)fmin(draw_gap(clients) * clients->gap_scale, 1e14);
+}
+
 bool clients_init(struct clients *clients, const struct load *load, struct offered_load offered,
                   uint64_t seed)
 {
@@ -19,6 +60,8 @@ bool clients_init(struct clients *clients, const struct load *load, struct offer
     if (offered.clients && !load->has_opening)
         clients->opening_gap_ns =
             (int64_t)((double)load->opening_gap_ns * random_share(&clients->random));
+    if (offered.requests_per_s)
+        clients->gap_scale = gap_scale(*clients);
     clients->answers_ns = calloc(clients->offered.clients + 1, sizeof(*clients->answers_ns));
     return clients->answers_ns;
 }
@@ -28,26 +71,6 @@ void clients_clear(struct clients *clients)
     free(clients->answers_ns);
 }
 
-/*
- * The recorded gaps in their order, which a load tester with the same seed would send again.
- * Further ones are drawn in runs, which keeps the bursts. Poisson's if the load did not come at a
- * rate.
- */
-static int64_t draw_gap_ns(struct clients *clients)
-{
-    const struct load *load = clients->load;
-    size_t count = load->sample.count;
-    bool draws = clients->offered.redraws_gaps || clients->made >= count;
-
-    if (draws && (!clients->made || random_share(&clients->random) * cbrt((double)count) < 1))
-        clients->gap_index = random_below(&clients->random, count);
-
-    const struct call *other = &load->sample.items[clients->gap_index++ % count];
-    double gaps = load->mean_gap_ns > 0 ? (double)other->pause_ns / load->mean_gap_ns
-                                        : random_exponential(&clients->random);
-    return (int64_t)fmin(gaps * NS_PER_S / clients->offered.requests_per_s, 1e14);
-}
-
 /* The sample's lengths, in their order, at other times. */
 static struct call make_up(struct clients *clients)
 {
@@ -55,8 +78,7 @@ static struct call make_up(struct clients *clients)
     struct call call = load->sample.items[clients->made % load->sample.count];
 
     call.pause_ns = load->clients ? call.pause_ns : 0;
-    call.arrived_ns = clients->arrived_ns +
-                      (clients->offered.clients ? clients->opening_gap_ns : draw_gap_ns(clients));
+    call.arrived_ns = clients->arrived_ns + next_gap_ns(clients);
     if (clients->made < (size_t)clients->offered.clients)
         call.frontend_ns = load->opening_frontend_ns;
     return call;

@@ -13,6 +13,7 @@ struct clients {
     size_t made, gap_index;
     int64_t arrived_ns, sent_ns; /* of the last that was made */
     int64_t opening_gap_ns;
+    double gap_scale;
     struct call next;
     bool has_next;
     int64_t *answers_ns; /* a ring, with a place for each client */

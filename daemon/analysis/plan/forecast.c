@@ -54,7 +54,7 @@ static json_t *pick_figure(const void *context, const char *path)
     const struct pick *pick = context;
     size_t count = json_array_size(pick->runs);
     const json_t *first = json_at(json_array_get(pick->runs, 0), path);
-    double values[RUNS + 1], off = fabs(number_at(pick->errors, path));
+    double values[RUNS], off = number_at(pick->errors, path);
     struct tally all = { 0 };
 
     if (!json_is_real(first))
@@ -63,7 +63,9 @@ static json_t *pick_figure(const void *context, const char *path)
         tally_add(&all, values[i] = number_at(json_array_get(pick->runs, i), path));
     if (!pick->side)
         return describe_number(select_lower_median(values, count));
-    return describe_number(pick->side < 0 ? all.min / (1 + off) : all.max * (1 + off));
+    /* Where the replay erred one way, the truth may lie as far the other way. */
+    return describe_number(pick->side < 0 ? all.min / (1 + fmax(off, 0))
+                                          : all.max * (1 + fmax(-off, 0)));
 }
 
 static json_t *pick_figures(const json_t *runs, const json_t *errors, int side)
@@ -108,20 +110,13 @@ int forecast_with_interval(const struct service *service, const struct scenario 
     struct scenario redrawn = *scenario;
     int r = 0;
 
-    redrawn.offered.redraws_gaps = true;
+    redrawn.offered.redraws_gaps = service->load.is_live; /* a load tester repeats its arrivals */
     for (int i = 0; r >= 0 && i < (needs_few_runs(service, scenario) ? 3 : RUNS); i++)
         r = add_run(runs, service, &redrawn, deviations[i],
                     i ? &(struct replayed){ 0 } : ret_middle, error);
-
-    /* The figures are for the recorded arrivals at that rate, and the interval for any like them.
-     */
-    if (r >= 0 && scenario->offered.requests_per_s && service->load.mean_gap_ns > 0)
-        r = forecast_usual(service, scenario, &figures, error);
     if (r < 0)
         return r;
-    figures = figures ?: pick_figures(runs, NULL, 0);
-    if (json_array_append_new(runs, json_copy(figures)) < 0)
-        return error_no_memory(error);
+    figures = pick_figures(runs, NULL, 0);
     if (json_object_set_new(figures, "interval",
                             json_pack("{s:f, s:o, s:o}", "confidence", FORECAST_CONFIDENCE, "low",
                                       pick_figures(runs, errors, -1), "high",

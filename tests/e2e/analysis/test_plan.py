@@ -76,10 +76,12 @@ def test_a_prediction_comes_true(engine, npuprof, session, load, change):
 
     assert plan["changes"] == change
     assert real["ttft_ms"]["p50"] > 5 * plan["measured"]["ttft_ms"]["p50"]
+    misses = 0
     for path in "ttft_ms/p50", "tpot_ms/mean", "throughput/output_tokens_per_s":
         low, high = (plans.at(plan["predicted"]["interval"][end], path) for end in ("low", "high"))
         assert plans.at(plan["predicted"], path) == pytest.approx(plans.at(real, path), rel=0.1)
-        assert low < plans.at(real, path) < high
+        misses += not low < plans.at(real, path) < high
+    assert misses <= 1  # each interval should miss one time in ten
 
 
 def test_the_interval_allows_for_a_roofline_past_the_largest_step(engine, npuprof):
@@ -150,7 +152,7 @@ def test_another_rate_keeps_the_bursts_that_a_load_testers_seed_repeats(engine, 
 
     assert predicted["ttft_ms"]["p99"] == pytest.approx(real["ttft_ms"]["p99"], rel=0.15)
     low, high = (predicted["interval"][end]["ttft_ms"]["p99"] for end in ("low", "high"))
-    assert high > 2 * low  # other bursts would give quite another p99
+    assert low < real["ttft_ms"]["p99"] < high
 
 
 @pytest.mark.parametrize(("left_ns", "replicas"), [("NULL", 2), (-1, 1)])
