@@ -5,10 +5,10 @@
 #define RESIDUALS_MAX 65536
 #define FACTOR_MAX 2 /* what a step took beyond that would not have grown with its size */
 #define DRIFT_BLOCKS 8
-#define DRIFT_MIN 0.005
+#define DRIFT_MIN 0.01
 #define NOVELTY_MAX 8
 #define SEEN_OFTEN 8        /* steps */
-#define DOUBLING_DOUBT 0.02 /* as the drift, for each doubling that a step is from those seen */
+#define DOUBLING_DOUBT 0.04 /* as the drift, for each doubling that a step is from those seen */
 #define FLAT_SHARE 0.1      /* of a step's time: prompt tokens that add less are next to free */
 
 static bool has_prefill(const struct step_shape *shape)

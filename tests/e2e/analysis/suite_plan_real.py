@@ -1,6 +1,6 @@
 """The errors of `npuprof plan` on real vLLM and SGLang, in real time. It runs only when named.
 
-test_record needs a quiet machine, for 45 minutes on two cores, and keeps its sessions in the folder
+test_record needs a quiet machine, for about 80 minutes, and keeps its sessions in the folder
 $NPUPROF_SUITE_DIR; run it again to resume. test_score reads only that folder, and prints the
 tables of docs/planning.md. To work on the planner, leave one half unseen: -k "not held-out".
 """
@@ -36,6 +36,12 @@ SERVERS = {
     "sglang-b": sglang(32, 192),
     "sglang-c": sglang(32, 512, cache=2500),
     "sglang-d": sglang(24, 256, mixes=True),
+    "vllm-x": vllm(20, 384),
+    "vllm-y": vllm(10, 1536),
+    "async-x": vllm(24, 192, async_scheduling=True),
+    "async-y": vllm(14, 768, async_scheduling=True),
+    "sglang-x": sglang(28, 384),
+    "sglang-y": sglang(18, 1024),
 }
 # A law, and two servers that run under it and predict each other. The first is also swept.
 GROUPS = [
@@ -48,10 +54,15 @@ GROUPS = [
     ("attention", "sglang-b", "sglang-d"),
     ("linear", "sglang-c", "sglang-a"),
     ("graphs", "sglang-d", "sglang-c"),
+    ("attention", "vllm-x", "vllm-y"),
+    ("linear", "async-x", "async-y"),
+    ("roofline", "sglang-x", "sglang-y"),
 ]
 CACHE_SIZES = ("num_gpu_blocks_override", "max_total_tokens")
-HALVES = {"working": range(0, len(GROUPS), 2), "held-out": range(1, len(GROUPS), 2)}
-REQUESTS, SWEEP_REQUESTS = 250, 500
+# Held-out groups that have guided a change join the working ones, and new ones take their place.
+HALVES = {"working": range(9), "held-out": range(9, len(GROUPS))}
+REQUESTS = 250
+SWEEP_REQUESTS = 1500  # from 500, the capacity that a sweep finds scatters by over a tenth
 RATES = (0.55, 0.85)  # shares of what the server does when it is never short of requests
 SWEEP_RATES = (0.55, 0.7, 0.82, 0.94, 1.1)
 SWEEP_LIMITS = ((2, 1.5), (4, 2))  # times the p99 of TTFT and of TPOT at the sweep's lowest rate
@@ -95,7 +106,8 @@ class Series:
 
     def sweep(self):
         for share in SWEEP_RATES if self.name == GROUPS[self.group][1] else ():
-            self.run("sweep", rate=round(share * self.most_per_s, 2), requests=SWEEP_REQUESTS)
+            requests = SWEEP_REQUESTS if share > SWEEP_RATES[0] else 2 * REQUESTS
+            self.run("sweep", rate=round(share * self.most_per_s, 2), requests=requests)
 
 
 @pytest.mark.parametrize("name", SERVERS)
