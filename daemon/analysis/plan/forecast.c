@@ -106,7 +106,7 @@ int forecast_with_interval(const struct service *service, const struct scenario 
                            const json_t *errors, json_t **ret, struct replayed *ret_middle,
                            struct error *error)
 {
-    json_auto_t *runs = json_array(), *figures = NULL;
+    json_auto_t *runs = json_array();
     struct scenario redrawn = *scenario;
     int r = 0;
 
@@ -116,7 +116,8 @@ int forecast_with_interval(const struct service *service, const struct scenario 
                     i ? &(struct replayed){ 0 } : ret_middle, error);
     if (r < 0)
         return r;
-    figures = pick_figures(runs, NULL, 0);
+
+    json_auto_t *figures = pick_figures(runs, NULL, 0);
     if (json_object_set_new(figures, "interval",
                             json_pack("{s:f, s:o, s:o}", "confidence", FORECAST_CONFIDENCE, "low",
                                       pick_figures(runs, errors, -1), "high",
