@@ -21,6 +21,7 @@ void cost_merge(struct cost *cost, struct cost other)
 {
     cost->running_ms += other.running_ms;
     cost->queue_ms += other.queue_ms;
+    cost->remaining_ms += other.remaining_ms;
     cost->ttft_ms += other.ttft_ms;
     cost->worst_ms = fmax(cost->worst_ms, other.worst_ms);
     cost->lost_ms = fmax(cost->lost_ms, other.lost_ms);

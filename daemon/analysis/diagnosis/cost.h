@@ -6,6 +6,7 @@
 /* All zeroes is an empty one. */
 struct cost {
     double running_ms, queue_ms; /* summed over requests: after they were admitted, and before */
+    double remaining_ms;         /* of those, what would still be paid without the cause */
     double ttft_ms;              /* the part before first tokens, without what piled up earlier */
     double worst_ms;             /* the most that one request paid */
     double lost_ms;              /* the engine's own time */
@@ -47,7 +48,7 @@ void cost_add(struct cost *cost, struct cost other);
 
 static inline double cost_ms(const struct cost *cost)
 {
-    return cost->running_ms + cost->queue_ms;
+    return cost->running_ms + cost->queue_ms - cost->remaining_ms;
 }
 
 /* For each request that paid. */

@@ -30,6 +30,14 @@ struct holds {
     struct tally sizes, usage;
 };
 
+/* More requests at once would share all the rest. A step that only prefills is one request's. */
+static double variable_ns(const struct replica *replica, const struct step *step)
+{
+    if (step->batch->decode_size == 0)
+        return (double)step_ns(step);
+    return fmax((double)step_due_ns(step) - replica->fixed_step_ns, 0);
+}
+
 static struct holds sum_holds(const struct evaluation *evaluation, enum cause cause)
 {
     struct holds holds = { 0 };
@@ -37,8 +45,7 @@ static struct holds sum_holds(const struct evaluation *evaluation, enum cause ca
     VECTOR_FOREACH (step, &evaluation->replica->steps)
         if (step->batch && step->hold == cause) {
             holds.time_ms += ms((double)step_ns(step));
-            holds.variable_ms +=
-                ms(fmax((double)step_due_ns(step) - evaluation->replica->fixed_step_ns, 0));
+            holds.variable_ms += ms(variable_ns(evaluation->replica, step));
             tally_add(&holds.sizes, (double)batch_size(step->batch));
             tally_add(&holds.usage, step->batch->kv_usage);
         }
@@ -104,15 +111,17 @@ static struct cost cost_of_burst_prompts(struct evaluation *evaluation)
 {
     const struct replica *replica = evaluation->replica;
     const struct step *step = replica->steps.items, *end = step + replica->steps.count;
-    double avoidable = 1 - prompts_share_of_time(replica);
     struct time_range queue = { 0 };
 
     TIMELINES_FOREACH (timeline, evaluation)
         if (came_in_burst(&queue, &timeline->life))
             for (; step < end && step->end_ns <= timeline->life.decode_ns; step++)
                 if (step->batch && step->batch->start_ns >= timeline->life.prefill_ns)
-                    evaluation_lose(evaluation, step, avoidable * (double)step_stalling_ns(step));
-    return evaluation_cost(evaluation, PAID_IN_DECODE);
+                    evaluation_lose(evaluation, step, (double)step_stalling_ns(step));
+
+    struct cost cost = evaluation_cost(evaluation, PAID_IN_DECODE);
+    cost.remaining_ms = cost.running_ms * prompts_share_of_time(replica);
+    return cost;
 }
 
 static const char *check_burst(struct evaluation *evaluation)

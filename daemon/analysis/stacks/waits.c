@@ -5,7 +5,8 @@
 /* vLLM's queue in shared memory, of which SGLang has a copy. It may spin while it waits. */
 #define SHARED_QUEUE "/distributed/device_communicators/shm_broadcast.py"
 
-static const char *const polling_functions[] = { "acquire_read", "acquire_write", "recv" };
+static const char *const polling_functions[] = { "acquire_read", "acquire_write", "recv",
+                                                 "spin_until_readable", "_wait_until_readable" };
 
 /* Of vLLM's KVConnectorBase_V1, which anyone may implement: those that a step waits for. */
 static const char *const connector_methods[] = { "get_num_new_matched_tokens", "start_load_kv",

@@ -14,6 +14,7 @@ from harness import Daemon
 from sampled import (
     IN_FORWARD,
     MINE,
+    QUEUE,
     SCHEDULING,
     SERVING,
     SITE,
@@ -258,6 +259,15 @@ def test_the_trace_has_the_samples(daemon, ask, tmp_path):
     every = ask(idle="true")["functions"]
     assert own == {f["qualified_name"]: f["self_ms"] for f in every if f["self_ms"]}
     assert b'"stack"' not in daemon.download("trace_view.json", "usual", layers="spans")
+
+
+@pytest.mark.parametrize("wait", ["acquire_read", "spin_until_readable", "_wait_until_readable"])
+def test_polling_for_the_ranks_is_idle_whoever_made_it_sleep(daemon, ask, wait):
+    polling = asleep(SCHEDULING.calls(f"MessageQueue.{wait}", QUEUE), "patched_yield")
+    Script(ranks=1).steps(3, scheduler=[(polling, 50)]).store(daemon, wait)
+
+    assert "patched_yield" not in by_name(ask(wait))
+    assert by_name(ask(wait, idle="true"))["patched_yield"]["self_ms"] == 150
 
 
 def test_names_stay_text(daemon, npuprof, ask):

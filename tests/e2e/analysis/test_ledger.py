@@ -247,6 +247,21 @@ def test_last_tokens_that_reach_the_api_server_late(daemon, serve, lag_ms, rules
     assert [(f["rule"], f["cost_ms"]) for f in found] == [(r, approx(90 * lag_ms)) for r in rules]
 
 
+def test_a_job_sent_at_once_is_a_burst_and_its_prompts_stalls_are_its_effect(daemon, serve):
+    serve(
+        requests=27,
+        rate=160,
+        input_tokens=700,
+        output_tokens=10,
+        token_us=100,
+        max_batched_tokens=2560,
+    )
+    finding = diagnose(daemon)["findings"][0]
+
+    assert finding["rule"] == "arrival_burst"
+    assert [effect["rule"] for effect in finding["evidence"]["effects"]] == ["prefill_stall"]
+
+
 def test_an_overload_of_prompts_also_costs_the_decoding_that_they_crowd_out(daemon, serve):
     load = {"input_tokens": 2000, "output_tokens": 8, "token_us": 100, "max_seqs": 64}
     healthy, faulty = serve(**load, rate=1), serve(**load, rate=6)
