@@ -4,495 +4,515 @@ from dataclasses import replace
 
 from engines import Setup
 from loads import Load, Stream
-from plants import (
-    ONCE,
-    Chips,
-    During,
-    Garbage,
-    Knob,
-    Neighbours,
-    Quota,
-    SlowDevice,
-    SlowLink,
-    Work,
-)
+from plants import ONCE, Chips, During, Garbage, Knob, Neighbours, Quota, SlowDevice, SlowLink, Work
 from setups import ASCEND_REPORTS, SGLANG_REPORTS, VLLM_REMOTE, VLLM_REPORTS, given
 from situation import Cause, Situation
 
-# To save starts, a narrow server has two low limits. A load that runs on it meets only one.
-VLLM = Setup("vllm", "--max-num-batched-tokens 2560 --max-num-seqs 36")
-VLLM_NARROW = given(VLLM, "--max-num-seqs 7 --num-gpu-blocks-override 56 --max-model-len 768")
-VLLM_DECODER = given(VLLM_REMOTE, "--max-num-batched-tokens 1280 --max-num-seqs 28")
-SGLANG = Setup("sglang", "--chunked-prefill-size 2560 --max-running-requests 44", release="1.0.1")
-SGLANG_NARROW = given(SGLANG, "--max-total-tokens 1200 --max-running-requests 6")
-SGLANG_TWINS = replace(given(SGLANG, "--dp-size 2 --max-running-requests 6"), ranks=2)
+# To save starts, a lean server has two low limits. A load that runs on it meets only one.
+VLLM = Setup("vllm", "--max-num-batched-tokens 3584 --max-num-seqs 30")
+VLLM_LEAN = given(VLLM, "--max-num-seqs 8 --num-gpu-blocks-override 62 --max-model-len 832")
+VLLM_POOLED = given(VLLM_REMOTE, "--max-num-batched-tokens 1792 --max-num-seqs 22")
+SGLANG = Setup("sglang", "--chunked-prefill-size 3584 --max-running-requests 42", release="1.0.1")
+SGLANG_LEAN = given(SGLANG, "--chunked-prefill-size 80 --max-running-requests 4")
+SGLANG_DUO = replace(given(SGLANG, "--dp-size 2 --max-running-requests 4"), ranks=2)
 ASCEND = Setup(
-    "ascend", "--max-num-batched-tokens 1280 --cudagraph-capture-sizes 1 2 4 6 8 12", graphs="full"
+    "ascend", "--max-num-batched-tokens 1408 --cudagraph-capture-sizes 1 2 4 8 10", graphs="full"
 )
-ASCEND_NARROW = Setup(
-    "ascend", "--max-num-batched-tokens 80 --cudagraph-capture-sizes 1 2 4 6", graphs="full"
+# Its cache holds 21 blocks of 128 tokens.
+ASCEND_LEAN = given(
+    ASCEND, "--cudagraph-capture-sizes 1 2 4 5 --kv-cache-memory-bytes 2752512 --max-model-len 1024"
 )
-ASCEND_TWINS = Setup("ascend", "--max-num-seqs 7", graphs="full", ranks=2)
+ASCEND_DUO = Setup("ascend", "--max-num-seqs 8", graphs="full", ranks=2, is_async=False)
 
-FORMS = (Stream(21, (24, 100), (30, 44), clients=7, seed=300),)
-SHOPPERS = (Stream(44, (18, 56), (24, 40), rate=13, seed=301),)
-PROOFS = (Stream(12, (130, 300), (48, 80), clients=6, seed=302),)
-RECEIPTS = (Stream(20, (70, 190), (20, 36), rate=4.5, seed=303),)
-BRIEFINGS = (Stream(20, (300, 760), (22, 34), clients=5, seed=304),)
-PLAYBOOK = Stream(28, (24, 80), (10, 18), clients=4, prefix=1300, seed=305)
-REPLIES = (Stream(12, (36, 120), (32, 44), clients=4, seed=310),)
-QUIZZES = (Stream(33, (12, 48), (22, 36), clients=11, seed=311),)
-INVOICES = (Stream(15, (350, 430), (22, 36), clients=5, seed=312),)
-PHOTOS = (Stream(19, (40, 140), (16, 30), rate=4, seed=313),)
-HANDBOOK = (Stream(16, (16, 40), (26, 38), clients=4, prefix=640, seed=314),)
-DRAFTS = (Stream(15, (30, 110), (30, 42), clients=5, seed=330),)
-STORIES = (Stream(18, (16, 44), (42, 56), clients=9, seed=331),)
-FILINGS = (Stream(15, (520, 860), (8, 14), clients=3, seed=332),)
-VISITORS = (Stream(17, (40, 160), (18, 32), rate=3.8, seed=333),)
-PLANNERS = (Stream(12, (28, 84), (28, 40), clients=4, seed=334),)
+CLERKS = (Stream(20, (28, 104), (28, 44), clients=5, seed=400),)
+VOTERS = (Stream(45, (16, 52), (24, 36), clients=15, seed=401),)
+SOLVERS = (Stream(14, (120, 200), (54, 78), clients=7, seed=402),)
+CALLERS = (Stream(21, (50, 200), (18, 32), rate=4.6, seed=403),)
+GLOSSARY = Stream(30, (20, 70), (8, 16), clients=3, prefix=1600, seed=404)
+MANUALS = (Stream(20, (320, 720), (24, 36), clients=4, seed=405),)
+TRAVELLERS = (Stream(16, (24, 72), (28, 44), clients=4, seed=420),)
+ORDERS = (Stream(32, (14, 38), (20, 32), rate=8, seed=421),)
+PATENTS = (Stream(14, (560, 920), (10, 18), clients=2, seed=422),)
+DIALOGUES = Stream(32, (30, 90), (8, 14), clients=4, prefix=1250, seed=423)
+PUPILS = (Stream(28, (16, 44), (22, 32), clients=7, seed=424),)
+NURSES = (Stream(16, (36, 124), (26, 38), clients=4, seed=440),)
+POETS = (Stream(16, (20, 56), (38, 52), clients=8, seed=441),)
+DOSSIERS = (Stream(14, (600, 635), (30, 44), clients=7, seed=442),)
+READERS = (Stream(18, (44, 150), (16, 30), rate=4.2, seed=443),)
+AUDITORS = (Stream(12, (32, 96), (22, 32), clients=3, seed=444),)
 
 
-def nightly_job(rate: float) -> Load:
-    """A trickle of questions, and a job of long prompts."""
+def archives(start_s: float) -> Load:
+    """Five users' turns, and one client that sends whole archives."""
     return (
-        Stream(7, (30, 90), (10, 18), rate=1.7, seed=306),
-        Stream(20, (520, 820), (4, 9), rate=rate, start_s=1.1, seed=307),
+        Stream(25, (24, 64), (18, 26), clients=5, seed=406),
+        Stream(6, (2500, 3100), (2, 3), clients=1, start_s=start_s, think_s=0.12, seed=407),
     )
 
 
-def transcripts(start_s: float) -> Load:
-    """Four users' answers, and one client that sends long transcripts."""
+def ledgers(start_s: float) -> Load:
+    """Six users' turns, and two clients that send long ledgers."""
     return (
-        Stream(16, (24, 72), (22, 32), clients=4, seed=315),
-        Stream(6, (2000, 2500), (2, 3), clients=1, start_s=start_s, think_s=0.12, seed=316),
+        Stream(24, (20, 56), (20, 28), clients=6, seed=425),
+        Stream(10, (1400, 1800), (1, 2), clients=2, start_s=start_s, think_s=0.3, seed=426),
     )
 
 
-def teams(second_on: int) -> Load:
-    """Two teams of five clients and a lone client, each tied to a replica."""
+def crawl(rate: float) -> Load:
+    return (Stream(22, (480, 840), (4, 8), rate=rate, start_s=0.4, seed=427),)
+
+
+def offices(second_on: int) -> Load:
+    """Two offices of four clients. The first always goes to replica 0."""
     return (
-        Stream(15, (24, 76), (24, 38), clients=5, replica=1, seed=317),
-        Stream(15, (24, 76), (24, 38), clients=5, replica=second_on, start_s=0.07, seed=318),
-        Stream(3, (24, 76), (24, 38), clients=1, replica=0, start_s=0.3, seed=319),
+        Stream(16, (28, 88), (22, 34), clients=4, replica=0, seed=428),
+        Stream(16, (28, 88), (22, 34), clients=4, replica=second_on, start_s=0.11, seed=429),
     )
 
 
-def four_authors(last_on: int) -> Load:
-    return tuple(
-        Stream(3, (30, 70), (50, 64), clients=1, start_s=0.23 * n, replica=replica, seed=320 + n)
-        for n, replica in enumerate((0, 1, 0, last_on))
-    )
-
-
-def attachments(start_s: float) -> Load:
-    """Four users' answers, and one client that sends long attachments."""
+def desks(second_on: int) -> Load:
+    """Two clients on replica 0, and one more."""
     return (
-        Stream(16, (20, 60), (20, 28), clients=4, seed=335),
-        Stream(6, (760, 880), (2, 2), clients=1, start_s=start_s, think_s=0.15, seed=336),
+        Stream(6, (24, 60), (44, 58), clients=2, replica=0, seed=430),
+        Stream(3, (24, 60), (44, 58), clients=1, replica=second_on, start_s=0.2, seed=431),
     )
 
 
-def on_host(site: str, function: str, ms: float, blocks: bool = False) -> Cause:
+def slow_host(site: str, function: str, ms: float, blocks: bool = False) -> Cause:
     return Cause("host_bound", (Work(site, function, ms, blocks),), function=function)
 
 
-def once(site: str, function: str, ms: float, at_s: float, blocks: bool = False) -> During:
+def slow_front(site: str, function: str, ms: float) -> Cause:
+    return Cause("frontend_bound", (Work(site, function, ms),))
+
+
+def one_time(site: str, function: str, ms: float, at_s: float, blocks: bool = False) -> During:
     return During(Work(site, function, ms, blocks, every_s=ONCE), at_s)
 
 
-SLOW_LINK = Cause("kv_transfer_slow", (SlowLink(380),))
-SIX_PLACES = Cause("queue_saturated", setup=SGLANG_NARROW)
-
 FAULTY = [
     Situation(
-        "vllm-shoppers-pending",
-        VLLM_REPORTS + "issues/13508",
-        "Few requests run and many are pending. Here the batch has too few places for the traffic.",
+        "vllm-voters-take-turns",
+        VLLM_REPORTS + "issues/4853",
+        "Answers take too long at some concurrency. Here fifteen clients share eight places.",
         VLLM,
-        SHOPPERS,
-        (Cause("queue_saturated", setup=VLLM_NARROW),),
+        VOTERS,
+        (Cause("queue_saturated", setup=VLLM_LEAN),),
     ),
     Situation(
-        "vllm-proofs-evicted",
-        VLLM_REPORTS + "pull/42827",
-        "The KV cache runs out as long answers grow, and evicted requests lose their work.",
+        "vllm-solvers-preempted",
+        VLLM_REPORTS + "pull/37307",
+        "Requests are admitted that the cache cannot hold to their end, and are preempted.",
         VLLM,
-        PROOFS,
-        (Cause("kv_preemption kv_full", setup=VLLM_NARROW),),
+        SOLVERS,
+        (Cause("kv_preemption kv_full", setup=VLLM_LEAN),),
     ),
     Situation(
-        "vllm-bitmask-staging",
-        VLLM_REPORTS + "issues/49013",
-        "After an upgrade, the host stages the grammar's bitmask slowly in every step.",
+        "vllm-history-rebuilt",
+        VLLM_REPORTS + "pull/47540",
+        "For the penalties, the host rebuilds a matrix of all past tokens in every step.",
         VLLM,
-        FORMS,
-        (on_host("sample", "stage_grammar_bitmask", 19),),
+        CLERKS,
+        (slow_host("sample", "pad_output_history", 14),),
     ),
     Situation(
-        "vllm-pod-short-of-cpu",
-        VLLM_REPORTS + "issues/9113",
-        "Tokens come slowly, because the engine wants more CPU than its pod was given.",
+        "vllm-tokenizer-holds-the-loop",
+        VLLM_REPORTS + "pull/26134",
+        "A slow tokenizer handles each chat on the event loop, and delays the other requests.",
         VLLM,
-        FORMS,
-        (Cause("cpu_throttled", (Quota(0.11),)),),
+        CALLERS,
+        (slow_front("admit", "encode_conversation", 175),),
     ),
     Situation(
-        "vllm-adapter-loads",
-        VLLM_REPORTS + "issues/8559",
-        "The first step with a new adapter takes very long, and every running answer waits.",
+        "vllm-two-late-kernels",
+        VLLM_REPORTS + "issues/49349",
+        "Two kernels that the warm-up did not reach are compiled while users wait.",
         VLLM,
-        FORMS,
-        (Cause("engine_stall", (once("prepare", "read_adapter", 1400, 1.9, blocks=True),)),),
-    ),
-    Situation(
-        "vllm-receipts-decoded-inline",
-        VLLM_REPORTS + "pull/34789",
-        "The API server decodes and transforms each request's scan on its event loop.",
-        VLLM,
-        RECEIPTS,
-        (Cause("frontend_bound", (Work("admit", "transform_scan", 185),)),),
-    ),
-    Situation(
-        "vllm-job-all-at-once",
-        VLLM_REPORTS + "issues/3096",
-        "A job sends its prompts almost at once, and they wait their turn for a first token.",
-        VLLM,
-        nightly_job(4),
-        (Cause("arrival_burst", load=nightly_job(160)),),
-    ),
-    Situation(
-        "vllm-playbook-misses",
-        ASCEND_REPORTS + "issues/12041",
-        "The prefix cache should serve most of each prompt. Here it stops doing so midway.",
-        VLLM,
-        (PLAYBOOK,),
-        (Cause("prefix_cache_drop", load=(replace(PLAYBOOK, sharing=12),)),),
-    ),
-    Situation(
-        "vllm-blocks-take-the-slow-path",
-        VLLM_REPORTS + "issues/34054",
-        "The blocks from the prefill node miss the fast link, so every transfer is long.",
-        VLLM_DECODER,
-        BRIEFINGS,
-        (SLOW_LINK,),
-    ),
-    Situation(
-        "vllm-slow-text-and-slow-path",
-        VLLM_REPORTS + "pull/15137",
-        "A decode node's detokenizer cannot keep the steps' pace, and its transfers are long too.",
-        VLLM_DECODER,
-        BRIEFINGS,
-        (Cause("frontend_bound", (Work("detokenize", "step_slow_tokenizer", 11),)), SLOW_LINK),
-    ),
-    Situation(
-        "sglang-clamped-places",
-        SGLANG_REPORTS + "pull/27399",
-        "The limit on running requests is lower than was meant, and nearly half the clients wait.",
-        SGLANG,
-        QUIZZES,
-        (SIX_PLACES,),
-    ),
-    Situation(
-        "sglang-places-and-late-kernel",
-        SGLANG_REPORTS + "issues/30294",
-        "The batch stays at its ceiling while requests queue, and once a kernel is compiled.",
-        SGLANG,
-        QUIZZES,
-        (
-            SIX_PLACES,
-            Cause("graph_compile engine_stall", (once("forward", "tune_matmul", 750, 2.1),)),
-        ),
-    ),
-    Situation(
-        "sglang-invoices-outgrow-pool",
-        SGLANG_REPORTS + "issues/4184",
-        "The pool is out of room. Here it holds only two or three of five long requests.",
-        SGLANG,
-        INVOICES,
-        (Cause("kv_full kv_preemption", setup=SGLANG_NARROW),),
-    ),
-    Situation(
-        "sglang-transcripts-cut-in",
-        SGLANG_REPORTS + "pull/31395",
-        "One long prefill follows another, and each stops the decoding for a third of a second.",
-        SGLANG,
-        transcripts(4.1),
-        (Cause("prefill_stall", load=transcripts(1)),),
-    ),
-    Situation(
-        "sglang-photos-on-the-loop",
-        SGLANG_REPORTS + "pull/27105",
-        "The image processor runs on the tokenizer manager's loop, which streams nothing then.",
-        SGLANG,
-        PHOTOS,
-        (Cause("frontend_bound", (Work("admit", "patchify_photos", 215),)),),
-    ),
-    Situation(
-        "sglang-bubbles-between-steps",
-        SGLANG_REPORTS + "pull/16194",
-        "The scheduler's work between decode steps leaves the device idle.",
-        SGLANG,
-        REPLIES,
-        (on_host("schedule", "arrange_next_batch", 13),),
-    ),
-    Situation(
-        "sglang-leaked-objects",
-        SGLANG_REPORTS + "pull/28067",
-        "A leak has grown the scheduler's heap, and each full collection stops the batch.",
-        SGLANG,
-        REPLIES,
-        (Cause("gc_pause", (Garbage("schedule", 4_200_000, 0.24),)),),
-    ),
-    Situation(
-        "sglang-wrong-affinity",
-        SGLANG_REPORTS + "pull/11389",
-        "A wrong affinity binds the server to a core that other busy processes use.",
-        SGLANG,
-        REPLIES,
-        (Cause("cpu_contention", (Neighbours(7),)),),
-    ),
-    Situation(
-        "sglang-biased-balancer",
-        VLLM_REPORTS + "pull/47420",
-        "The balancer favours one replica, where ten of eleven clients share six places.",
-        SGLANG_TWINS,
-        teams(second_on=0),
-        (Cause("dp_imbalance", load=teams(second_on=1)),),
-    ),
-    Situation(
-        "ascend-stories-above-the-ceiling",
-        ASCEND_REPORTS + "pull/16970",
-        "The graphs end at six requests, so nine clients' steps are launched kernel by kernel.",
-        ASCEND,
-        STORIES,
-        (Cause("graph_miss", setup=ASCEND_NARROW),),
-        plants=(Knob("launch_ms", 57),),
-    ),
-    Situation(
-        "ascend-filings-in-slivers",
-        VLLM_REPORTS + "issues/3130",
-        "Each prompt is cut into many chunks, and pays a step's fixed cost for every one.",
-        ASCEND,
-        FILINGS,
-        (Cause("token_budget_full", setup=ASCEND_NARROW),),
-    ),
-    Situation(
-        "ascend-attachments-among-answers",
-        ASCEND_REPORTS + "issues/3773",
-        "Tokens come more slowly when other requests' long prompts share the steps.",
-        ASCEND,
-        attachments(4.3),
-        (Cause("prefill_stall", load=attachments(1)),),
-        plants=(Knob("token_us", 400),),
-    ),
-    Situation(
-        "ascend-top-k-filter",
-        ASCEND_REPORTS + "pull/1107",
-        "With top-k and top-p, sampling outlasts the model. Here that time is the host's.",
-        ASCEND,
-        DRAFTS,
-        (on_host("sample", "filter_top_k", 47),),
-    ),
-    Situation(
-        "ascend-event-never-comes",
-        ASCEND_REPORTS + "pull/4233",
-        "Under asynchronous scheduling the device hangs on an event. Here it recovers.",
-        ASCEND,
-        DRAFTS,
-        (Cause("engine_stall", (During(Knob("hang", "device"), 1.6, 1.5),)),),
-    ),
-    Situation(
-        "ascend-low-clock-and-slow-intake",
-        ASCEND_REPORTS + "issues/506",
-        "A server is slower than it should be. Here its clock is low, and its front end is slow.",
-        ASCEND,
-        DRAFTS,
-        (
-            Cause("npu_throttled", (SlowDevice(1.45), Chips("throttle=4"))),
-            Cause("frontend_bound", (Work("admit", "validate_messages", 85),)),
-        ),
-    ),
-    Situation(
-        "ascend-cold-first-prompt",
-        ASCEND_REPORTS + "issues/14399",
-        "The first prompt after a start takes seconds, and the next ones queue behind it.",
-        ASCEND,
-        VISITORS,
+        CLERKS,
         (
             Cause(
-                "cold_start graph_compile engine_stall",
-                (once("prepare", "build_operators", 2400, 0),),
+                "graph_compile engine_stall",
+                (
+                    one_time("forward", "compile_conv", 850, 1.4),
+                    one_time("forward", "compile_gather", 1050, 3.6),
+                ),
             ),
         ),
     ),
     Situation(
-        "ascend-synchronous-copy",
-        ASCEND_REPORTS + "pull/8766",
-        "Both ranks wait for a synchronous copy in each step, so the devices get their work late.",
-        ASCEND_TWINS,
-        PLANNERS,
-        (on_host("prepare", "copy_accepted_counts", 43, blocks=True),),
+        "vllm-clerks-throttled",
+        VLLM_REPORTS + "issues/49460",
+        "The pod uses up its CPU quota in each period, and decoding stands still until the next.",
+        VLLM,
+        CLERKS,
+        (Cause("cpu_throttled", (Quota(0.1),)),),
     ),
     Situation(
-        "ascend-all-reduce-swells",
-        VLLM_REPORTS + "issues/2485",
-        "The all-reduce suddenly takes much of each step. Here the second card has turned slow.",
-        ASCEND_TWINS,
-        PLANNERS,
-        (Cause("slow_rank", (During(SlowDevice(1.8, rank=1), 0.9),), rank=1),),
+        "vllm-archives-block-turns",
+        VLLM_REPORTS + "issues/1026",
+        "Every running answer stops while a long prompt is processed.",
+        VLLM,
+        archives(4.2),
+        (Cause("prefill_stall", load=archives(0.9)),),
+    ),
+    Situation(
+        "vllm-glossary-goes-cold",
+        VLLM_REPORTS + "issues/52463",
+        "After a change of routing, turns arrive whose prefix this server has never seen.",
+        VLLM,
+        (GLOSSARY,),
+        (Cause("prefix_cache_drop", load=(replace(GLOSSARY, sharing=13),)),),
+    ),
+    Situation(
+        "vllm-manuals-from-afar",
+        VLLM_REPORTS + "issues/5557",
+        "The documents' blocks are kept on an external device. Here it is slow to return them.",
+        VLLM_POOLED,
+        MANUALS,
+        (Cause("kv_transfer_slow", (SlowLink(540),)),),
+    ),
+    Situation(
+        "vllm-bulk-loads-and-token-bans",
+        ASCEND_REPORTS + "issues/12234",
+        "Each prompt's blocks are loaded in bulk before the step, and a processor bans tokens.",
+        VLLM_POOLED,
+        MANUALS,
+        (
+            Cause("kv_transfer_slow", (Work("load", "get_all_layers", 150, blocks=True),)),
+            slow_host("sample", "ban_tokens", 5),
+        ),
+    ),
+    Situation(
+        "sglang-orders-back-up",
+        SGLANG_REPORTS + "issues/30160",
+        "The limit on running requests is below what the traffic needs, with memory to spare.",
+        SGLANG,
+        ORDERS,
+        (Cause("queue_saturated", setup=SGLANG_LEAN),),
+    ),
+    Situation(
+        "sglang-patents-in-scraps",
+        VLLM_REPORTS + "issues/3130",
+        "Small chunks add a step's overhead many times to each long prompt.",
+        SGLANG,
+        PATENTS,
+        (Cause("token_budget_full", setup=SGLANG_LEAN),),
+    ),
+    Situation(
+        "sglang-ledgers-go-first",
+        SGLANG_REPORTS + "pull/14050",
+        "Prefill batches follow one another, with few decode steps between them.",
+        SGLANG,
+        ledgers(3.8),
+        (Cause("prefill_stall", load=ledgers(0.9)),),
+    ),
+    Situation(
+        "sglang-clients-see-slower-tokens",
+        SGLANG_REPORTS + "issues/23393",
+        "Tokens reach the clients far more slowly than the scheduler makes them.",
+        SGLANG,
+        PUPILS,
+        (slow_front("detokenize", "decode_in_python", 48),),
+    ),
+    Situation(
+        "sglang-start-up-heap",
+        SGLANG_REPORTS + "pull/31074",
+        "The scheduler's heap was not frozen after the warm-up, and full collections scan it.",
+        SGLANG,
+        TRAVELLERS,
+        (Cause("gc_pause", (Garbage("schedule", 3_800_000, 0.28),)),),
+    ),
+    Situation(
+        "sglang-affinity-dropped",
+        SGLANG_REPORTS + "pull/32195",
+        "The router stops heeding the cache, and the later turns pay for a whole prefill.",
+        SGLANG,
+        (DIALOGUES,),
+        (Cause("prefix_cache_drop", load=(replace(DIALOGUES, sharing=15),)),),
+    ),
+    Situation(
+        "sglang-custom-processor",
+        VLLM_REPORTS + "issues/1728",
+        "A user's own logits processor runs in Python, and lowers the rate of tokens.",
+        SGLANG,
+        TRAVELLERS,
+        (slow_host("sample", "suppress_foreign_script", 16),),
+    ),
+    Situation(
+        "sglang-crawl-arrives-whole",
+        VLLM_REPORTS + "issues/3096",
+        "A crawler sends all its pages in an instant, where a steady rate would be no trouble.",
+        SGLANG,
+        crawl(4.2),
+        (Cause("arrival_burst", load=crawl(220)),),
+    ),
+    Situation(
+        "sglang-offices-share-a-replica",
+        SGLANG_REPORTS + "pull/2170",
+        "Routing by cache leaves one replica with all the requests, and half of them wait.",
+        SGLANG_DUO,
+        offices(second_on=1),
+        (Cause("dp_imbalance", load=offices(second_on=0)),),
+    ),
+    Situation(
+        "sglang-four-places-and-pickling",
+        SGLANG_REPORTS + "issues/29367",
+        "The one tokenizer process is slow with each request, and seven clients have four places.",
+        SGLANG,
+        PUPILS,
+        (Cause("queue_saturated", setup=SGLANG_LEAN), slow_front("admit", "pickle_request", 55)),
+    ),
+    Situation(
+        "ascend-poets-without-a-graph",
+        ASCEND_REPORTS + "pull/5637",
+        "The captured sizes were chosen wrongly. Here they end at five, and eight clients decode.",
+        ASCEND,
+        POETS,
+        (Cause("graph_miss", setup=ASCEND_LEAN),),
+        plants=(Knob("launch_ms", 54),),
+    ),
+    Situation(
+        "ascend-dossiers-short-of-blocks",
+        ASCEND_REPORTS + "pull/10742",
+        "The device has too few KV blocks, so requests wait or are preempted and computed again.",
+        ASCEND,
+        DOSSIERS,
+        (Cause("kv_full kv_preemption", setup=ASCEND_LEAN),),
+    ),
+    Situation(
+        "ascend-worker-loses-its-core",
+        ASCEND_REPORTS + "issues/3552",
+        "Other processes take the core from the worker that feeds the device.",
+        ASCEND,
+        NURSES,
+        (Cause("cpu_contention", (Neighbours(7),)),),
+    ),
+    Situation(
+        "ascend-slower-than-its-rival",
+        ASCEND_REPORTS + "issues/1621",
+        "Another engine is much faster on the same cards. Here the host is slow to prepare steps.",
+        ASCEND,
+        NURSES,
+        (slow_host("prepare", "fill_block_tables", 48),),
+    ),
+    Situation(
+        "ascend-readers-meet-a-cold-server",
+        VLLM_REPORTS + "pull/52740",
+        "The prefill kernels were not warmed up, so the first requests wait for the compiler.",
+        ASCEND,
+        READERS,
+        (
+            Cause(
+                "cold_start graph_compile engine_stall",
+                (one_time("prepare", "compile_prefill_metadata", 1900, 0, blocks=True),),
+            ),
+        ),
+    ),
+    Situation(
+        "ascend-pictures-before-the-queue",
+        ASCEND_REPORTS + "issues/1427",
+        "A vision model serves slowly. Here the API server is long over each request's picture.",
+        ASCEND,
+        READERS,
+        (slow_front("admit", "normalize_picture", 200),),
+    ),
+    Situation(
+        "ascend-low-clock-and-one-pause",
+        ASCEND_REPORTS + "issues/362",
+        "Tokens come slowly. Here the clock is lowered early on, and once a step blocks.",
+        ASCEND,
+        NURSES,
+        (
+            Cause(
+                "npu_throttled", (During(SlowDevice(1.65), 0.8), During(Chips("throttle=4"), 0.8))
+            ),
+            Cause("engine_stall", (one_time("prepare", "grow_workspace", 650, 2.7, blocks=True),)),
+        ),
+    ),
+    Situation(
+        "ascend-auditors-wait-for-a-card",
+        ASCEND_REPORTS + "issues/9295",
+        "The speed depends on which cards are paired. Here the second is the slower.",
+        ASCEND_DUO,
+        AUDITORS,
+        (Cause("slow_rank", (SlowDevice(1.6, rank=1),), rank=1),),
+    ),
+    Situation(
+        "ascend-one-of-two-hangs",
+        VLLM_REPORTS + "issues/45198",
+        "A server with two ranks hangs in a step. Here one host stops, and later goes on.",
+        ASCEND_DUO,
+        AUDITORS,
+        (Cause("engine_stall", (During(Knob("hang", "host", rank=1), 1.5, 1.9),)),),
+    ),
+    Situation(
+        "ascend-straggler-and-late-kernel",
+        VLLM_REPORTS + "pull/47540",
+        "One rank's host work holds the other up in every step, and once a kernel is compiled.",
+        ASCEND_DUO,
+        AUDITORS,
+        (
+            Cause(
+                "slow_rank host_bound", (Work("prepare", "count_past_tokens", 27, rank=0),), rank=0
+            ),
+            Cause(
+                "graph_compile engine_stall",
+                (one_time("prepare", "compile_slot_mapping", 700, 2.3, blocks=True),),
+            ),
+        ),
     ),
 ]
 
 HEALTHY = [
     Situation(
-        "vllm-forms",
-        VLLM_REPORTS + "issues/13412",
-        "A benchmark holds its concurrency at seven, and the server has room for many more.",
+        "vllm-clerks",
+        VLLM_REPORTS + "issues/9540",
+        "Five users' requests are served side by side, far within the limits.",
         VLLM,
-        FORMS,
+        CLERKS,
     ),
     Situation(
-        "vllm-shoppers-served",
-        VLLM_REPORTS + "issues/3096",
-        "Requests come quickly, at a rate that the server can sustain.",
+        "vllm-voters-in-one-batch",
+        VLLM_REPORTS + "issues/1707",
+        "Fifteen clients send separate requests, and the engine batches them all.",
         VLLM,
-        SHOPPERS,
+        VOTERS,
     ),
     Situation(
-        "vllm-seven-in-seven",
-        VLLM_REPORTS + "issues/10517",
-        "The cache holds little more than one request of the greatest length, but all are short.",
+        "vllm-callers",
+        VLLM_REPORTS + "issues/4853",
+        "Requests come at random, at a rate well below the server's capacity.",
         VLLM,
-        FORMS,
-        oddity=Cause("", setup=VLLM_NARROW),
+        CALLERS,
     ),
     Situation(
-        "vllm-light-bookkeeping",
-        VLLM_REPORTS + "pull/51333",
-        "The scheduler registers the same blocks anew in each step, which takes very little time.",
+        "vllm-clerks-in-a-small-cache",
+        VLLM_REPORTS + "issues/11805",
+        "The cache is small enough to raise a fear of preemption, and the requests always fit.",
         VLLM,
-        FORMS,
-        oddity=Cause("", (Work("schedule", "register_tail_blocks", 0.4),)),
+        CLERKS,
+        oddity=Cause("", setup=VLLM_LEAN),
     ),
     Situation(
-        "vllm-short-prompts-on-the-loop",
-        VLLM_REPORTS + "pull/27407",
-        "Prompts are tokenized on the event loop, and are too short for that to matter.",
+        "vllm-cheap-processor",
+        VLLM_REPORTS + "pull/1469",
+        "A logits processor runs in Python in every step, for half a millisecond.",
         VLLM,
-        RECEIPTS,
-        oddity=Cause("", (Work("admit", "tokenize_inline", 7),)),
+        CLERKS,
+        oddity=Cause("", (Work("sample", "bias_four_tokens", 0.5),)),
     ),
     Situation(
-        "vllm-playbook-hits",
-        VLLM_REPORTS + "issues/7883",
-        "Four clients' prompts exceed the token budget together, but nearly all of each is cached.",
+        "vllm-quota-with-room",
+        VLLM_REPORTS + "issues/9113",
+        "The pod has a quota of less than one core, which is more than the engine needs.",
         VLLM,
-        (PLAYBOOK,),
+        CLERKS,
+        oddity=Cause("", (Quota(0.95),)),
     ),
     Situation(
-        "vllm-extra-copy-within-a-step",
-        VLLM_REPORTS + "pull/53554",
-        "Remote blocks pass through a host buffer, and still arrive within a step.",
-        VLLM_DECODER,
-        BRIEFINGS,
-        oddity=Cause("", (SlowLink(8),)),
+        "vllm-manuals-close-by",
+        VLLM_REPORTS + "pull/16625",
+        "All prompts come from a shared pool, over a link that takes a few milliseconds.",
+        VLLM_POOLED,
+        MANUALS,
+        oddity=Cause("", (SlowLink(5),)),
     ),
     Situation(
-        "sglang-spins-while-idle",
-        SGLANG_REPORTS + "issues/9863",
-        "The scheduler keeps a core busy between one user's requests, and answers each at once.",
+        "sglang-travellers",
+        SGLANG_REPORTS + "pull/14050",
+        "Prefills go before the decoding, and are too short and too few to disturb it.",
         SGLANG,
-        (Stream(5, (40, 180), (20, 30), clients=1, think_s=0.55, seed=324),),
+        TRAVELLERS,
     ),
     Situation(
-        "sglang-replies",
-        SGLANG_REPORTS + "issues/8764",
-        "Small prompts flow smoothly, with no large one among them.",
+        "sglang-travellers-at-both-limits",
+        VLLM_REPORTS + "issues/1555",
+        "Four clients fill the four places, and their prompts just fit the small chunks.",
         SGLANG,
-        REPLIES,
+        TRAVELLERS,
+        oddity=Cause("", setup=SGLANG_LEAN),
     ),
     Situation(
-        "sglang-queued-for-a-step",
-        SGLANG_REPORTS + "issues/24140",
-        "A request is sometimes seen in the queue, where it waits only for the step in flight.",
+        "sglang-dialogues-stay-cached",
+        SGLANG_REPORTS + "issues/26611",
+        "Every turn has a long system prompt, and finds it in the cache.",
         SGLANG,
-        PHOTOS,
+        (Stream(12, (24, 64), (30, 42), clients=3, think_s=0.2, prefix=1250, seed=432),),
     ),
     Situation(
-        "sglang-handbook-fills-pool",
-        SGLANG_REPORTS + "issues/14972",
-        "The pool's usage is always high, because of a shared prefix, and nothing is retracted.",
+        "sglang-one-detokenizer-suffices",
+        SGLANG_REPORTS + "issues/29366",
+        "One process does all the detokenizing, and is idle for most of each step.",
         SGLANG,
-        HANDBOOK,
-        oddity=Cause("", setup=SGLANG_NARROW),
+        TRAVELLERS,
+        oddity=Cause("", (Work("detokenize", "unpickle_outputs", 7.5),)),
     ),
     Situation(
-        "sglang-detokenizer-has-slack",
-        SGLANG_REPORTS + "pull/9970",
-        "The only detokenizer works on every step's output, and is done long before the next.",
+        "sglang-long-single-answers",
+        VLLM_REPORTS + "pull/818",
+        "One user waits well over a second for each answer, nearly all of it in the model.",
         SGLANG,
-        REPLIES,
-        oddity=Cause("", (Work("detokenize", "join_pieces", 6),)),
+        (Stream(3, (120, 380), (56, 72), clients=1, seed=433),),
     ),
     Situation(
-        "sglang-teams-in-balance",
-        SGLANG_REPORTS + "pull/16110",
-        "Two replicas serve five and six clients, and each has a place for all of its own.",
-        SGLANG_TWINS,
-        teams(second_on=0),
+        "sglang-an-office-on-each",
+        SGLANG_REPORTS + "pull/2114",
+        "The router keeps each office on a replica of its own, which it just fills.",
+        SGLANG_DUO,
+        offices(second_on=1),
     ),
     Situation(
-        "sglang-three-and-one",
-        SGLANG_REPORTS + "pull/15617",
-        "Chance puts three of four clients on one replica, which has places to spare.",
-        SGLANG_TWINS,
-        four_authors(last_on=1),
-        oddity=Cause("", load=four_authors(last_on=0)),
+        "sglang-desks-stay-together",
+        SGLANG_REPORTS + "pull/26612",
+        "Routing by prefix puts all three clients on one replica, which has room for them.",
+        SGLANG_DUO,
+        desks(second_on=1),
+        oddity=Cause("", load=desks(second_on=0)),
     ),
     Situation(
-        "ascend-drafts",
-        ASCEND_REPORTS + "pull/15997",
-        "Only a few sizes of graph are captured, and they cover the load.",
+        "ascend-nurses",
+        ASCEND_REPORTS + "pull/6849",
+        "Four users' decode steps all run in graphs.",
         ASCEND,
-        DRAFTS,
+        NURSES,
     ),
     Situation(
-        "ascend-nothing-to-reuse",
-        ASCEND_REPORTS + "issues/2304",
-        "The prefix cache has no hits, because the short prompts have nothing in common.",
+        "ascend-readers",
+        ASCEND_REPORTS + "pull/878",
+        "Under light traffic, a step with a prefill is a little longer than the others.",
         ASCEND,
-        VISITORS,
+        READERS,
     ),
     Situation(
-        "ascend-upload-behind-the-device",
-        ASCEND_REPORTS + "pull/6267",
-        "The host waits for an upload in each step, while the device is still busy.",
+        "ascend-graphs-would-gain-nothing",
+        ASCEND_REPORTS + "issues/7723",
+        "The batch runs without a graph, and the device's own time sets the pace anyway.",
         ASCEND,
-        DRAFTS,
-        oddity=Cause("", (Work("prepare", "upload_expert_map", 7, blocks=True),)),
+        POETS,
+        oddity=Cause("", setup=ASCEND_LEAN),
     ),
     Situation(
-        "ascend-few-graphs-cheap-launches",
-        ASCEND_REPORTS + "issues/1168",
-        "The batch has no graph, but its launches take far less time than its kernels.",
+        "ascend-tables-filled-ahead",
+        ASCEND_REPORTS + "issues/5689",
+        "Asynchronous scheduling hides a few milliseconds of host work in each step.",
         ASCEND,
-        STORIES,
-        oddity=Cause("", setup=ASCEND_NARROW),
+        NURSES,
+        oddity=Cause("", (Work("prepare", "gather_positions", 5),)),
     ),
     Situation(
-        "ascend-warmed-kernels",
-        ASCEND_REPORTS + "pull/13327",
-        "The kernels were compiled at the start, so the first step is only a little longer.",
+        "ascend-brief-intake",
+        VLLM_REPORTS + "pull/1628",
+        "Each request holds the event loop for a moment, which no user notices.",
         ASCEND,
-        VISITORS,
-        oddity=Cause("", (once("prepare", "open_kernel_cache", 70, 0, blocks=True),)),
+        READERS,
+        oddity=Cause("", (Work("admit", "check_tool_schemas", 9),)),
     ),
     Situation(
-        "ascend-planners",
-        ASCEND_REPORTS + "issues/770",
-        "Two equal cards serve four users, and neither waits for the other.",
-        ASCEND_TWINS,
-        PLANNERS,
+        "ascend-auditors",
+        ASCEND_REPORTS + "issues/9295",
+        "The two cards are well matched, and serve three users.",
+        ASCEND_DUO,
+        AUDITORS,
     ),
 ]
 
