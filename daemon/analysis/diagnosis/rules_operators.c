@@ -281,7 +281,12 @@ static struct cost cost_over(struct evaluation *evaluation, double lost_ns, int6
     struct cost cost = evaluation_cost(evaluation, PAID_BY_ALL);
     if (cost.requests > 0)
         return cost;
-    return (struct cost){ ms(lost_ns), 0, 0, ms(lost_ns), ms(lost_ns), 0, start_ns, end_ns, true };
+    return (struct cost){ .running_ms = ms(lost_ns),
+                          .worst_ms = ms(lost_ns),
+                          .lost_ms = ms(lost_ns),
+                          .start_ns = start_ns,
+                          .end_ns = end_ns,
+                          .has_range = true };
 }
 
 static const char *check_query(struct evaluation *evaluation)

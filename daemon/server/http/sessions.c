@@ -85,10 +85,14 @@ static int pin(struct task *task, struct error *error)
     return store_pin(task->store, task->id, true, error) ?: describe(task, error);
 }
 
+/* It is described first, because it may expire the moment that it has no pin. */
 static int unpin(struct task *task, struct error *error)
 {
+    int described = describe(task, error);
+
     task->has_changed_store = true;
-    return store_pin(task->store, task->id, false, error) ?: describe(task, error);
+    json_object_set_new(task->body, "pinned", json_false());
+    return store_pin(task->store, task->id, false, error) ?: described;
 }
 
 struct reader {
