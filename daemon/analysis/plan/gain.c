@@ -7,7 +7,7 @@
 #include "base/text.h"
 
 #define REQUESTS_MAX 20000
-#define AWAITED_TOKENS_MAX 10000 /* to replay more would add over a tenth to a stop */
+#define AWAITED_TOKENS_MAX 5000 /* to replay more would add over a tenth to a stop */
 #define DOUBLINGS 5
 #define WORTHWHILE 0.97 /* of the mean end-to-end time, for each further doubling */
 

@@ -52,9 +52,9 @@ def stop_s(rig, daemon, requests, has_gain):
 def gain(rig):
     """The largest load whose stop has gains, against one that is just too large for them."""
     with rig.daemon() as daemon:
-        loads = {True: 295, False: 320}
+        loads = {True: 146, False: 163}
         stops = {has: partial(stop_s, rig, daemon, count, has) for has, count in loads.items()}
-        runs = rig.interleave(stops, rounds=21)
+        runs = rig.interleave(stops, rounds=61)
     with_gain, without = (Figure([1000 * s for s in runs[has]], "ms") for has in loads)
     holds = verdict(with_gain.median <= 1.1 * without.median)
     what = "Stop with a finding's gain, at the largest load that has one"

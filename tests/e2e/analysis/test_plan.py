@@ -110,7 +110,7 @@ def test_a_finding_gets_a_value_and_its_gain(engine, npuprof):
     assert "Raise max_num_batched_tokens from 64 to" in npuprof("diagnose", session).stdout
 
 
-@pytest.mark.parametrize(("requests", "is_in_summary"), [(150, True), (300, False)])
+@pytest.mark.parametrize(("requests", "is_in_summary"), [(75, True), (150, False)])
 def test_only_a_small_loads_summary_has_gains(engine, npuprof, tmp_path, requests, is_in_summary):
     base = plans.scenario(load=CLIENTS | {"requests": requests}, max_num_seqs=4)
     padding = "CREATE TABLE padding AS SELECT zeroblob(2 << 20)"  # so that answers are kept
