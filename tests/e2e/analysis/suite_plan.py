@@ -1,5 +1,5 @@
 """The errors of `npuprof plan` on vLLM's own schedulers, in virtual time. It runs only when named,
-and prints the table of docs/planning.md. NPUPROF_SUITE_SEEDS chooses the cases, one for each seed.
+and prints a table of them. NPUPROF_SUITE_SEEDS chooses the cases, one for each seed.
 """
 
 import random
