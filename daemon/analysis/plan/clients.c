@@ -13,7 +13,7 @@ static double draw_gap(struct clients *clients)
     size_t count = load->sample.count;
     bool draws = clients->offered.redraws_gaps || clients->made >= count;
 
-    if (count == 0 || !(load->mean_gap_ns > 0))
+    if (count == 0 || !load->is_steady)
         return clients->made ? random_exponential(&clients->random) : 0;
     if (draws && (!clients->made || random_share(&clients->random) * cbrt((double)count) < 1))
         clients->gap_index = random_below(&clients->random, count);

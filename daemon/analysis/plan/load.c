@@ -150,9 +150,9 @@ static bool take_sample(struct load *load, const struct throughput *part)
         }
 
     /* Requests that were all sent at once say nothing of how they would come at a rate. */
-    if (!load->clients && gaps.count >= STEADY_GAPS_MIN &&
-        2 * gaps.sum * (double)stride > (double)(part->span.to_ns - part->span.from_ns))
-        load->mean_gap_ns = tally_mean(&gaps);
+    load->is_steady =
+        !load->clients && gaps.count >= STEADY_GAPS_MIN && gaps.sum > 0 &&
+        2 * gaps.sum * (double)stride > (double)(part->span.to_ns - part->span.from_ns);
     return true;
 }
 

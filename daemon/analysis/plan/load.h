@@ -21,7 +21,7 @@ struct load {
     SPOOL(struct call) calls;   /* by arrival */
     VECTOR(struct call) sample; /* of the whole ones, to make other loads from */
     int32_t clients;            /* 0 if requests came at a rate, whatever the answers did */
-    double mean_gap_ns;         /* between the sample's arrivals; 0 unless they came steadily */
+    bool is_steady;             /* the sample's pauses are those of arrivals at a rate */
     bool is_live;               /* see throughput.h */
     int64_t from_ns;            /* when the work of live traffic begins to count */
     int64_t opening_gap_ns, opening_frontend_ns; /* of clients that all begin at once */
