@@ -24,9 +24,9 @@ def measure(rig, instances):
         def ask():
             return daemon.ok("GET", "/history", interval="1h", **{"from": "30d"})
 
-        days = round(len(ask().json["intervals"]) / 24)
-        assert days == 30 or instances > INSTANCES[0]  # the file's bound then costs the oldest
-        note = f"{days} days of {instances} busy instances"
+        hours = len(ask().json["intervals"])
+        assert hours >= 30 * 24 - 2 or instances > INSTANCES[0]  # the bound then costs the oldest
+        note = f"{hours / 24:.0f} days of {instances} busy instances"
         times = [1e3 * timed(ask)[0] for _ in range(rig.pick(9, 2))]
         size = (daemon.state / "history.db").stat().st_size / 1e6
         return Figure(times, "ms", note), Figure([size], "MB", note)

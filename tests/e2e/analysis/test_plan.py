@@ -76,12 +76,10 @@ def test_a_prediction_comes_true(engine, npuprof, session, load, change):
 
     assert plan["changes"] == change
     assert real["ttft_ms"]["p50"] > 5 * plan["measured"]["ttft_ms"]["p50"]
-    misses = 0
     for path in "ttft_ms/p50", "tpot_ms/mean", "throughput/output_tokens_per_s":
         low, high = (plans.at(plan["predicted"]["interval"][end], path) for end in ("low", "high"))
         assert plans.at(plan["predicted"], path) == pytest.approx(plans.at(real, path), rel=0.1)
-        misses += not low < plans.at(real, path) < high
-    assert misses <= 1  # each interval should miss one time in ten
+        assert low < plans.at(real, path) < high
 
 
 def test_the_interval_allows_for_a_roofline_past_the_largest_step(engine, npuprof):
