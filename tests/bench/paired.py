@@ -5,16 +5,16 @@ cost beyond the round's period of "off". Two arms test the method itself: "contr
 "planted" loses a known share.
 """
 
-import itertools
 import math
 import random
-import statistics
 import time
+from bisect import bisect
 from dataclasses import dataclass
 
 from table import CANNOT_TELL, Line, verdict_of_interval
 
 PLANTED_PCT = 1
+PRECISION_PCT = 1e-5
 ROUNDS_MIN = 6  # fewer give no 95 % interval
 
 
@@ -41,14 +41,28 @@ class Loss:
         return f"{self.estimate:.2f} % ({self.low:.2f} to {self.high:.2f}){note}"
 
 
+def ranked_mean(ordered, rank):
+    """Among the means of all pairs, which are too many to list."""
+
+    def count_up_to(mean):
+        return sum(max(bisect(ordered, 2 * mean - value) - i, 0) for i, value in enumerate(ordered))
+
+    low, high = ordered[0], ordered[-1]
+    while high - low > PRECISION_PCT:
+        middle = (low + high) / 2
+        low, high = (low, middle) if count_up_to(middle) > rank else (middle, high)
+    return high
+
+
 def loss(costs, baselines):
     """By Hodges and Lehmann, with Wilcoxon's interval: the noise has long tails."""
-    differences = [cost - baseline for cost, baseline in zip(costs, baselines)]
-    means = sorted((a + b) / 2 for a, b in itertools.combinations_with_replacement(differences, 2))
+    differences = sorted(cost - baseline for cost, baseline in zip(costs, baselines))
     count = len(differences)
-    deviation = math.sqrt(count * (count + 1) * (2 * count + 1) / 24)
-    outside = max(math.floor(len(means) / 2 - 1.96 * deviation - 0.5), 0)
-    return Loss(statistics.median(means), means[outside], means[-1 - outside])
+    pairs = count * (count + 1) // 2
+    deviation = math.sqrt(pairs * (2 * count + 1) / 12)
+    outside = max(math.floor(pairs / 2 - 1.96 * deviation - 0.5), 0)
+    ranks = pairs // 2, outside, pairs - 1 - outside
+    return Loss(*(ranked_mean(differences, rank) for rank in ranks))
 
 
 def losses(costs):

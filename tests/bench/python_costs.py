@@ -16,7 +16,7 @@ from types import SimpleNamespace as Fields
 
 import npuprof
 from npuprof.engines import hooks
-from npuprof.engines.vllm import v1, worker
+from npuprof.engines.vllm import steps, v1, worker
 
 PAUSE_SECONDS = 0.02
 SPANS_PER_ROUND = 20_000
@@ -49,6 +49,14 @@ class Request:
 class Engine:
     """A scheduler and a worker. With turnover, one request arrives and one ends in each step."""
 
+    rank = 0
+    vllm_config = Fields(
+        cache_config=Fields(num_gpu_blocks=8192),
+        model_config=Fields(enforce_eager=True, runner_type="generate"),
+        parallel_config=Fields(world_size=1, pipeline_parallel_size=1),
+        speculative_config=None,
+    )
+
     def __init__(self, size, has_turnover):
         ids = [f"cmpl-{number:032x}-0" for number in range(size)]
         self.newcomer = Request(ids[-1]) if has_turnover else None
@@ -66,11 +74,6 @@ class Engine:
         )
         self.outputs = {0: Fields(outputs=[Output(request_id) for request_id in ids])}
         self.kv_cache_manager = Fields(usage=0.5)
-        self.vllm_config = Fields(
-            cache_config=Fields(num_gpu_blocks=8192),
-            model_config=Fields(enforce_eager=True),
-            speculative_config=None,
-        )
 
     def schedule(self):
         return self.output
@@ -86,7 +89,7 @@ class Engine:
     def _do_nothing(self, argument=None):
         pass
 
-    add_request = _free_request = execute_model = execute_dummy_batch = _do_nothing
+    add_request = _free_request = execute_model = _do_nothing
 
     def step(self):
         if self.newcomer:
@@ -114,7 +117,7 @@ def extra_ns(measured, baseline, number, rounds):
 def step_us(size, has_turnover, rounds):
     plain, hooked = Engine(size, has_turnover), Engine(size, has_turnover)
     hooks.attach(hooked, v1.SCHEDULER_HOOKS, v1.SchedulerRecorder(hooked))
-    hooks.attach(hooked, worker.V1_STEP_HOOKS, worker.WorkerRecorder(hooked))
+    hooks.attach(hooked, worker.V1_STEP_HOOKS, steps.StepRecorder(hooked))
     return extra_ns(hooked.step, plain.step, max(TURNS_PER_ROUND // size, 4), rounds) / 1000
 
 

@@ -7,6 +7,7 @@ calls do nothing either, so all that is left is our own: spans, steps, and the t
 
 import argparse
 import ctypes
+import enum
 import json
 import sys
 from types import ModuleType
@@ -15,7 +16,9 @@ from types import SimpleNamespace as Fields
 import npuprof
 from npuprof.engines import device_events, hooks, imports
 from npuprof.engines.vllm import steps, worker
-from python_costs import extra_ns
+from python_costs import Engine, extra_ns
+
+Mode = enum.Enum("Mode", "NONE FULL")
 
 
 class Event:
@@ -27,11 +30,12 @@ class Event:
 
 class Worker:
     __module__ = "vllm.v1.worker.gpu_model_runner"  # it is its own model runner
+    rank, vllm_config = 0, Engine.vllm_config
 
     def __init__(self):
         self.output = Fields(total_num_scheduled_tokens=256, npuprof_step=1)
         self.context = Fields(create_forward_context=lambda: None)
-        choice = Fields(name="FULL"), Fields(num_tokens=256)
+        choice = Mode.FULL, Fields(num_tokens=256)
         self.cudagraph_dispatcher = Fields(dispatch=lambda num_tokens: choice)
 
     def execute_model(self, scheduler_output):
@@ -40,8 +44,6 @@ class Worker:
 
     def sample_tokens(self, grammar_output):
         return grammar_output
-
-    execute_dummy_batch = None
 
     def step(self):
         self.execute_model(self.output)
@@ -69,9 +71,7 @@ def main():
 
     plain, hooked = Worker(), Worker()
     hooks.install("vllm", "0.18.0", ())
-    recorder = worker.WorkerRecorder(hooked)
-    recorder.shape = steps.Shape(samples_apart=True)
-    hooks.attach(hooked, worker.V1_STEP_HOOKS, recorder)
+    hooks.attach(hooked, worker.V1_STEP_HOOKS, steps.StepRecorder(hooked))
     sys.modules["vllm.forward_context"] = hooked.context
     imports.exists = sys.modules.__contains__
     steps.watch_runner(hooked)

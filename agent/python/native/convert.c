@@ -37,6 +37,15 @@ int to_text(PyObject *object, void *ret)
     return *text != NULL;
 }
 
+int to_id(PyObject *object, const char **ret, uint32_t *ret_size)
+{
+    *ret = PyUnicode_AsUTF8AndSize(object, NULL);
+    if (!*ret)
+        return 0;
+    *ret_size = strlen(*ret); /* not Python's size: the request's other events end at a NUL too */
+    return 1;
+}
+
 int to_name(PyObject *object, void *ret)
 {
     static PyObject *numbers; /* spares the agent's lock; as bounded as its table */
@@ -88,4 +97,15 @@ int to_time(PyObject *object, void *ret)
         return 0;
     *(uint64_t *)ret = time_ns;
     return 1;
+}
+
+uint64_t from_wall_clock(double seconds)
+{
+    struct timespec wall;
+
+    clock_gettime(CLOCK_REALTIME, &wall);
+
+    double age_ns = ((double)wall.tv_sec - seconds) * 1e9 + (double)wall.tv_nsec;
+    uint64_t now_ns = npuprof_now();
+    return !(age_ns > 0) ? now_ns : age_ns < (double)now_ns ? now_ns - (uint64_t)age_ns : 1;
 }

@@ -16,12 +16,16 @@ static Py_ssize_t find_slot(PyObject *object, const char *name, PyObject *value)
     return 0;
 }
 
+static bool can_look_up(struct field *field, const PyObject *object)
+{
+    return object && !PyErr_Occurred() &&
+           (field->key || (field->key = PyUnicode_InternFromString(field->name)));
+}
+
 PyObject *field_look_up(struct field *field, PyObject *object)
 {
-    if (!field->key && !(field->key = PyUnicode_InternFromString(field->name)))
-        return NULL;
+    PyObject *value = can_look_up(field, object) ? PyObject_GetAttr(object, field->key) : NULL;
 
-    PyObject *value = PyObject_GetAttr(object, field->key);
     if (value && (PyObject *)Py_TYPE(object) != field->type) {
         PyObject *previous = field->type;
 
@@ -30,4 +34,58 @@ PyObject *field_look_up(struct field *field, PyObject *object)
         Py_XDECREF(previous);
     }
     return value;
+}
+
+/* Asking first spares making an exception. */
+PyObject *field_get_or_none(struct field *field, PyObject *object)
+{
+    if (!can_look_up(field, object))
+        return NULL;
+    return PyObject_HasAttr(object, field->key) ? field_get(field, object) : new_reference(Py_None);
+}
+
+bool is_true(PyObject *value)
+{
+    OWNED owned = value;
+
+    return value && !PyErr_Occurred() && PyObject_IsTrue(value) > 0;
+}
+
+uint64_t as_integer(PyObject *value)
+{
+    OWNED owned = value;
+    uint64_t integer;
+
+    return value && !PyErr_Occurred() && to_time(value, &integer) ? integer : 0;
+}
+
+uint32_t as_count(PyObject *value)
+{
+    OWNED owned = value;
+    uint32_t count;
+
+    return value && !PyErr_Occurred() && to_count(value, &count) ? count : 0;
+}
+
+uint32_t length_of(PyObject *value)
+{
+    OWNED owned = value;
+    Py_ssize_t length = value && !PyErr_Occurred() ? PyObject_Size(value) : 0;
+
+    return length < 0 ? 0 : length;
+}
+
+double as_number(PyObject *value)
+{
+    OWNED owned = value;
+
+    return value && !PyErr_Occurred() ? PyFloat_AsDouble(value) : 0;
+}
+
+void field_set(struct field *field, PyObject *object, PyObject *value)
+{
+    OWNED owned = value;
+
+    if (value && can_look_up(field, object))
+        PyObject_SetAttr(object, field->key, value);
 }

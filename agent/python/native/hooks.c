@@ -1,8 +1,5 @@
-/*
- * Calls an engine's function and the handler that watches it; see hooks.py. Between two calls the
- * model has emptied the caches, and each Python frame here would cost microseconds.
- */
-#include "module.h"
+/* Calls an engine's function and the handler that watches it; see hooks.py. */
+#include "hooks.h"
 
 #include <dlfcn.h>
 
@@ -24,7 +21,7 @@ struct arguments {
     PyObject *names; /* or NULL */
 };
 
-static PyObject *send_name, *close_name;
+static PyObject *send_name;
 
 /* PyObject_Vectorcall() joined the stable ABI in 3.12, and 3.11 has it in the very same form. */
 static PyObject *(*vector_call)(PyObject *, PyObject *const *, size_t, PyObject *);
@@ -51,34 +48,63 @@ static PyObject *call(PyObject *function, const struct arguments *arguments)
     return vector_call(function, arguments->values, arguments->count, arguments->names);
 }
 
-/* Reports what a handler raised. False for the likes of SystemExit, which are the engine's own. */
-static bool absorb_error(PyObject *parts)
+PyObject *first_argument(PyObject *const *values, Py_ssize_t count, PyObject *names,
+                         const char *name)
+{
+    if (count > 1)
+        return values[1];
+    for (Py_ssize_t i = 0; count == 1 && names && i < PyTuple_Size(names); i++)
+        if (PyUnicode_CompareWithASCIIString(PyTuple_GetItem(names, i), name) == 0)
+            return values[count + i];
+    return PyErr_Format(PyExc_TypeError, "the call has no argument %s", name);
+}
+
+bool absorb_error(PyObject *on_error)
 {
     OWNED type = NULL;
     OWNED error = NULL;
     OWNED traceback = NULL;
 
-    if (!PyErr_Occurred())
-        return true;
     if (!PyErr_ExceptionMatches(PyExc_Exception))
         return false;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);
-    OWNED outcome = PyObject_CallFunctionObjArgs(PyTuple_GetItem(parts, ON_ERROR), error, NULL);
+    OWNED outcome = PyObject_CallFunctionObjArgs(on_error, error, NULL);
     return outcome != NULL;
 }
 
-/* Runs what is left of a generator, with the call's result. */
+/* Whether the engine may go on after a handler. */
+static bool has_passed(PyObject *parts)
+{
+    return !PyErr_Occurred() || absorb_error(PyTuple_GetItem(parts, ON_ERROR));
+}
+
+/* Runs a handler up to the call. Returns its rest, if it has one: a function or a generator. */
+static PyObject *begin(PyObject *parts, const struct arguments *arguments)
+{
+    OWNED rest = call(PyTuple_GetItem(parts, HANDLER), arguments);
+
+    if (!rest || rest == Py_None)
+        return NULL;
+    if (PyCallable_Check(rest))
+        return new_reference(rest);
+
+    OWNED is_waiting = PyIter_Check(rest) ? PyIter_Next(rest) : NULL;
+    return is_waiting ? new_reference(rest) : NULL;
+}
+
 static bool finish(PyObject *parts, PyObject *rest, PyObject *result)
 {
-    OWNED outcome = PyObject_CallMethodObjArgs(rest, send_name, result, NULL);
+    OWNED outcome = PyCallable_Check(rest)
+                        ? vector_call(rest, &result, 1, NULL)
+                        : PyObject_CallMethodObjArgs(rest, send_name, result, NULL);
 
     if (!outcome && PyErr_ExceptionMatches(PyExc_StopIteration))
         PyErr_Clear();
-    return absorb_error(parts);
+    return has_passed(parts);
 }
 
-/* Closes a generator, and leaves the engine's exception as it was. */
+/* After a call that raised. The engine's exception stays as it was. */
 static void abandon(PyObject *parts, PyObject *rest)
 {
     OWNED type = NULL;
@@ -86,8 +112,8 @@ static void abandon(PyObject *parts, PyObject *rest)
     OWNED traceback = NULL;
 
     PyErr_Fetch(&type, &error, &traceback);
-    Py_DecRef(PyObject_CallMethodObjArgs(rest, close_name, NULL));
-    if (!absorb_error(parts))
+    Py_DecRef(PyCallable_Check(rest) ? PyObject_CallObject(rest, NULL) : CALL(rest, close));
+    if (!has_passed(parts))
         return;
     PyErr_Restore(type, error, traceback);
     type = error = traceback = NULL;
@@ -95,16 +121,15 @@ static void abandon(PyObject *parts, PyObject *rest)
 
 static PyObject *call_watched(PyObject *parts, const struct arguments *arguments)
 {
-    OWNED rest = call(PyTuple_GetItem(parts, HANDLER), arguments);
-    OWNED is_waiting = rest && PyIter_Check(rest) ? PyIter_Next(rest) : NULL;
+    OWNED rest = begin(parts, arguments);
 
-    if (!absorb_error(parts))
+    if (!has_passed(parts))
         return NULL;
 
     OWNED result = call(PyTuple_GetItem(parts, ORIGINAL), arguments);
-    if (is_waiting && !result)
+    if (rest && !result)
         abandon(parts, rest);
-    return result && (!is_waiting || finish(parts, rest, result)) ? new_reference(result) : NULL;
+    return result && (!rest || finish(parts, rest, result)) ? new_reference(result) : NULL;
 }
 
 static PyObject *call_hooked(PyObject *parts, PyObject *const *values, Py_ssize_t count,
@@ -121,7 +146,7 @@ static PyObject *call_hooked(PyObject *parts, PyObject *const *values, Py_ssize_
     if (result && while_off != Py_None) {
         OWNED outcome = vector_call(while_off, &result, 1, NULL);
 
-        if (!outcome && !absorb_error(parts))
+        if (!outcome && !has_passed(parts))
             return NULL;
     }
     return result ? new_reference(result) : NULL;
@@ -143,8 +168,7 @@ int hooks_add_to(PyObject *module)
     void *own = dlsym(RTLD_DEFAULT, "PyObject_Vectorcall");
 
     vector_call = own ? (__typeof__(vector_call))own : packed_call;
-    if (!(send_name = PyUnicode_InternFromString("send")) ||
-        !(close_name = PyUnicode_InternFromString("close")))
+    if (!(send_name = PyUnicode_InternFromString("send")))
         return -1;
     return PyModule_AddFunctions(module, functions);
 }

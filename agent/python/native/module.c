@@ -75,6 +75,13 @@ static PyObject *now(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)
     return PyLong_FromUnsignedLongLong(npuprof_now());
 }
 
+static PyObject *wall_to_now(PyObject *Py_UNUSED(module), PyObject *time)
+{
+    double seconds = PyFloat_AsDouble(time);
+
+    return PyErr_Occurred() ? NULL : PyLong_FromUnsignedLongLong(from_wall_clock(seconds));
+}
+
 /* Takes over what `reply` holds. */
 static PyObject *from_reply(struct npuprof_reply *reply)
 {
@@ -141,6 +148,7 @@ static PyMethodDef functions[] = {
     { "enabled", enabled, METH_NOARGS, "enabled()\n--\n\nWhether a window is open." },
     { "detail", detail, METH_NOARGS },
     { "now", now, METH_NOARGS, "now()\n--\n\nThe monotonic clock, in nanoseconds." },
+    { "from_wall_clock", wall_to_now, METH_O },
     { "window_open", window_open, METH_O },
     { "window_close", window_close, METH_NOARGS },
     { "operator_order", operator_order, METH_NOARGS },
@@ -159,8 +167,9 @@ PyMODINIT_FUNC PyInit__agent(void)
     find_as_utf8();
     if (!module || PyModule_AddStringConstant(module, "VERSION", NPUPROF_VERSION) < 0 ||
         spans_add_to(module) < 0 || requests_add_to(module) < 0 || steps_add_to(module) < 0 ||
-        hooks_add_to(module) < 0 || vllm_add_to(module) < 0 || sglang_add_to(module) < 0 ||
-        stacks_add_to(module) < 0)
+        device_add_to(module) < 0 || scheduler_add_to(module) < 0 || hooks_add_to(module) < 0 ||
+        vllm_add_to(module) < 0 || vllm_worker_add_to(module) < 0 || sglang_add_to(module) < 0 ||
+        sglang_rank_add_to(module) < 0 || stacks_add_to(module) < 0)
         return NULL;
     return new_reference(module);
 }

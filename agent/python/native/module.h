@@ -36,15 +36,22 @@ static inline void release_memory(void *pointer)
     PyMem_Free(*(void **)pointer);
 }
 
-/* The engine's step has emptied the caches. Asked for all at once, the misses overlap. */
-static inline void prefetch_items(PyObject *list)
+static inline Py_ssize_t size_of(PyObject *sequence)
 {
-    for (Py_ssize_t i = 0, count = PyList_Size(list); i < count; i++) {
-        const char *item = (const char *)PyList_GetItem(list, i);
+    return PyList_CheckExact(sequence) ? Py_SIZE(sequence) : PyObject_Size(sequence);
+}
 
-        __builtin_prefetch(item);
-        __builtin_prefetch(item + 64); /* a string's text, or an object's further slots */
-    }
+/*
+ * The engine's work has pushed its requests' objects out of the caches. Asked for all at once, the
+ * misses overlap. These are macros because GCC drops a call to a function that only prefetches.
+ */
+#define PREFETCH(object) __builtin_prefetch(object)
+#define PREFETCH_TEXT(str) (PREFETCH(str), PREFETCH((const char *)(str) + 80))
+
+/* For the end of a run of calls that were not checked one by one. */
+static inline PyObject *none_or_error(void)
+{
+    return PyErr_Occurred() ? NULL : new_reference(Py_None);
 }
 
 #define OWNED __attribute__((cleanup(release_reference))) PyObject *
@@ -62,7 +69,10 @@ int to_text(PyObject *object, void *ret);  /* const char *, which lives as long 
 int to_name(PyObject *object, void *ret);  /* uint32_t, from npuprof_intern() */
 int to_count(PyObject *object, void *ret); /* uint32_t; None is NPUPROF_UNKNOWN */
 int to_time(PyObject *object, void *ret);  /* uint64_t; None is 0 */
-int to_batch(PyObject *object, void *ret); /* struct npuprof_batch, from _agent.pyi's _Batch */
+int to_id(PyObject *object, const char **ret, uint32_t *ret_size);
+
+/* A recent time.time() on our clock. It errs towards the present. */
+uint64_t from_wall_clock(double seconds);
 
 /* The number of the name "forward", which marks a rank's step, once to_name() has met it. */
 extern __attribute__((visibility("hidden"))) uint32_t forward_name;
@@ -73,6 +83,10 @@ int spans_add_to(PyObject *module);
 int requests_add_to(PyObject *module);
 int steps_add_to(PyObject *module);
 int hooks_add_to(PyObject *module);
+int device_add_to(PyObject *module);
+int scheduler_add_to(PyObject *module);
 int sglang_add_to(PyObject *module);
+int sglang_rank_add_to(PyObject *module);
 int stacks_add_to(PyObject *module);
 int vllm_add_to(PyObject *module);
+int vllm_worker_add_to(PyObject *module);

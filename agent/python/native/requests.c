@@ -59,7 +59,7 @@ static int to_member(PyObject *row, struct npuprof_member *member)
     return 1;
 }
 
-int to_batch(PyObject *object, void *ret)
+static int to_batch(PyObject *object, void *ret)
 {
     struct npuprof_batch *batch = ret;
 

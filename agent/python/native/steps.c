@@ -1,87 +1,14 @@
-/* A rank's steps, and their events on an Ascend device. */
-#include "module.h"
+/* A rank's steps: npuprof.Step, and the spans and marks around them. */
+#include "steps.h"
 
+#include "agent/lib/proxy.h"
 #include "stacks/threads.h"
-
-#define NS_PER_US 1000
 
 struct step_object {
     PyObject_HEAD struct npuprof_step step;
 };
 
-/* The agent's thread reads events too, without the GIL: reading goes straight to CANN's runtime. */
-static struct {
-    PyObject *record; /* takes an event's number, and gives its aclrtEvent, or 0 after a failure */
-    int (*query)(void *event, int *is_complete);
-    int (*get_timestamp)(void *event, uint64_t *time_us);
-    void *events[NPUPROF_DEVICE_EVENTS];
-} ascend;
-
-static int record_event(void *Py_UNUSED(context), uint32_t event)
-{
-    if (PyErr_Occurred()) /* as below: this step goes without */
-        return -1;
-
-    OWNED number = PyLong_FromUnsignedLong(event);
-    OWNED handle = number ? PyObject_CallFunctionObjArgs(ascend.record, number, NULL) : NULL;
-    ascend.events[event] = handle ? PyLong_AsVoidPtr(handle) : NULL;
-    return ascend.events[event] ? 0 : -1;
-}
-
-/* An event whose first record is still in torch_npu's queue is complete, and refuses a stamp. */
-static int read_event(void *Py_UNUSED(context), uint32_t event, uint64_t *stamp_ns)
-{
-    int is_complete = 0, code = ascend.query(ascend.events[event], &is_complete);
-    uint64_t time_us;
-
-    if (!code && is_complete && ascend.get_timestamp(ascend.events[event], &time_us) == 0)
-        *stamp_ns = time_us * NS_PER_US;
-    return code;
-}
-
-static int to_address(PyObject *object, void *ret)
-{
-    *(void **)ret = PyLong_AsVoidPtr(object);
-    return !PyErr_Occurred();
-}
-
-static PyObject *device_open(PyObject *Py_UNUSED(module), PyObject *arguments)
-{
-    struct npuprof_device device = NPUPROF_DEVICE_INIT;
-    void *query, *get_timestamp;
-    PyObject *record;
-
-    if (!PyArg_ParseTuple(arguments, "OO&O&:device_open", &record, to_address, &query, to_address,
-                          &get_timestamp))
-        return NULL;
-    npuprof_device_close();
-    Py_XDECREF(ascend.record);
-    ascend.record = new_reference(record);
-    ascend.query = (__typeof__(ascend.query))query;
-    ascend.get_timestamp = (__typeof__(ascend.get_timestamp))get_timestamp;
-    device.record = record_event;
-    device.read = read_event;
-    npuprof_device_open(&device);
-    return new_reference(Py_None);
-}
-
-static PyObject *device_close(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
-{
-    npuprof_device_close();
-    return new_reference(Py_None);
-}
-
-static PyObject *device_pause(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
-{
-    npuprof_device_pause();
-    return new_reference(Py_None);
-}
-
-static PyObject *device_resume(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
-{
-    npuprof_device_resume();
-    return new_reference(Py_None);
-}
+static PyObject *step_type;
 
 static struct npuprof_step *step_of(PyObject *self)
 {
@@ -91,23 +18,90 @@ static struct npuprof_step *step_of(PyObject *self)
     return step;
 }
 
-/* Recording an event runs Python, where the likes of KeyboardInterrupt may arise. */
-static PyObject *none_or_error(void)
+struct npuprof_step *step_from(PyObject *object)
 {
-    return PyErr_Occurred() ? NULL : new_reference(Py_None);
+    OWNED owned = object;
+
+    if (object && (PyObject *)Py_TYPE(object) != step_type)
+        PyErr_SetString(PyExc_TypeError, "a recorder's step is not an npuprof.Step");
+    return PyErr_Occurred() ? NULL : step_of(object);
 }
 
-static PyObject *begin(PyObject *self, PyObject *engine_step, bool is_dummy)
+void step_enter(struct npuprof_step *step, PyObject *engine_step, bool is_dummy)
 {
-    struct npuprof_step *step = step_of(self);
-
-    if (!to_time(engine_step, &step->engine_step))
-        return NULL;
+    if (PyErr_Occurred() || !to_time(engine_step, &step->engine_step))
+        return;
     step->is_dummy = is_dummy;
     step->graph_mode = NPUPROF_GRAPH_UNKNOWN;
     step->padded_tokens = NPUPROF_UNKNOWN;
     sample_by_default();
     npuprof_step_begin(step);
+}
+
+void step_note_dispatch(struct npuprof_step *step, PyObject *is_graph, PyObject *padded_tokens)
+{
+    int truth = PyErr_Occurred() ? -1 : PyObject_IsTrue(is_graph);
+    uint32_t count;
+
+    if (truth < 0 || !to_count(padded_tokens, &count))
+        return;
+    if (step->host_launched_ns || step->host_end_ns) /* then it is a draft model's */
+        return;
+    step->graph_mode = is_graph == Py_None ? NPUPROF_GRAPH_UNKNOWN
+                       : truth             ? NPUPROF_GRAPH_REPLAYED
+                                           : NPUPROF_GRAPH_EAGER;
+    step->padded_tokens = count;
+}
+
+void step_note_computed(struct npuprof_step *step)
+{
+    step->device_start_ns = step->host_start_ns;
+    step->device_end_ns = npuprof_now();
+}
+
+void step_span_begin(enum step_span span)
+{
+    static const char *const names[] = { "forward", "dummy_forward", "sample" };
+    static uint32_t numbers[sizeof(names) / sizeof(*names)];
+
+    numbers[span] = numbers[span] ?: npuprof_intern(names[span]);
+    npuprof_span_begin(numbers[span]);
+    note_span_begin(NULL, numbers[span]);
+}
+
+void step_span_end(void)
+{
+    npuprof_span_end();
+    note_span_end(NULL);
+}
+
+void mark_step(enum step_mark mark)
+{
+    static const char *const functions[] = { "begin_step", "continue_step", "between_steps" };
+    static PyObject *operators, *runs;
+    char order[CONTROL_ORDER_MAX];
+
+    if (!runs && !PyErr_Occurred()) {
+        operators = operators ?: PyImport_ImportModule("npuprof.operators");
+        runs = GET(operators, _undelivered);
+    }
+    if (runs && (PySet_Size(runs) > 0 || proxy_get_order(order)) && !PyErr_Occurred())
+        Py_DecRef(PyObject_CallMethod(operators, functions[mark], NULL));
+}
+
+static PyObject *between_steps(PyObject *Py_UNUSED(module), PyObject *const *Py_UNUSED(values),
+                               Py_ssize_t Py_UNUSED(count), PyObject *Py_UNUSED(names))
+{
+    mark_step(MARK_BETWEEN_STEPS);
+    return none_or_error();
+}
+
+static PyObject *note_prepared(HANDLER_PARAMETERS)
+{
+    struct npuprof_step *step = step_from(GET(values[0], step));
+
+    if (step)
+        npuprof_step_prepared(step);
     return none_or_error();
 }
 
@@ -115,32 +109,22 @@ static PyObject *step_begin(PyObject *self, PyObject *const *values, Py_ssize_t 
 {
     if (count > 1)
         return PyErr_Format(PyExc_TypeError, "begin() takes at most one argument");
-    return begin(self, count ? values[0] : Py_None, false);
+    step_enter(step_of(self), count ? values[0] : Py_None, false);
+    return none_or_error();
 }
 
 static PyObject *step_begin_dummy(PyObject *self, PyObject *Py_UNUSED(arguments))
 {
-    return begin(self, Py_None, true);
+    step_enter(step_of(self), Py_None, true);
+    return none_or_error();
 }
 
 static PyObject *step_dispatched(PyObject *self, PyObject *const *values, Py_ssize_t count)
 {
-    struct npuprof_step *step = step_of(self);
-    uint32_t padded_tokens;
-
     if (count != 2)
         return PyErr_Format(PyExc_TypeError, "dispatched() takes is_graph and padded_tokens");
-
-    int is_graph = PyObject_IsTrue(values[0]);
-    if (is_graph < 0 || !to_count(values[1], &padded_tokens))
-        return NULL;
-    if (!step->host_launched_ns && !step->host_end_ns) { /* later it is a draft model's */
-        step->graph_mode = values[0] == Py_None ? NPUPROF_GRAPH_UNKNOWN
-                           : is_graph           ? NPUPROF_GRAPH_REPLAYED
-                                                : NPUPROF_GRAPH_EAGER;
-        step->padded_tokens = padded_tokens;
-    }
-    return new_reference(Py_None);
+    step_note_dispatch(step_of(self), values[0], values[1]);
+    return none_or_error();
 }
 
 static PyObject *step_prepared(PyObject *self, PyObject *Py_UNUSED(arguments))
@@ -157,10 +141,7 @@ static PyObject *step_launched(PyObject *self, PyObject *Py_UNUSED(arguments))
 
 static PyObject *step_computed(PyObject *self, PyObject *Py_UNUSED(arguments))
 {
-    struct npuprof_step *step = step_of(self);
-
-    step->device_start_ns = step->host_start_ns;
-    step->device_end_ns = npuprof_now();
+    step_note_computed(step_of(self));
     return new_reference(Py_None);
 }
 
@@ -216,15 +197,13 @@ int steps_add_to(PyObject *module)
 {
     static PyMethodDef functions[] = {
         { "step_record", step_record, METH_VARARGS },
-        { "device_open", device_open, METH_VARARGS },
-        { "device_close", device_close, METH_NOARGS },
-        { "device_pause", device_pause, METH_NOARGS },
-        { "device_resume", device_resume, METH_NOARGS },
+        HANDLER_ROW("between_steps", between_steps),
+        HANDLER_ROW("note_prepared", note_prepared),
         {},
     };
-    OWNED type = make_step_type();
 
-    if (!type || PyObject_SetAttrString(module, "Step", type) < 0)
+    step_type = make_step_type();
+    if (!step_type || PyObject_SetAttrString(module, "Step", step_type) < 0)
         return -1;
     return PyModule_AddFunctions(module, functions);
 }

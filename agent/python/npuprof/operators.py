@@ -32,7 +32,7 @@ WATCH_INTERVAL_S = 0.25
 UNDELIVERED_MAX = 4
 
 _latest: _Run | None = None
-_undelivered: set[_Run] = set()
+_undelivered: set[_Run] = set()  # while it is empty, the adapters mark no steps without an order
 _is_waiting: Callable[[FrameType], bool] | None = None
 
 

@@ -1,7 +1,8 @@
 """A plug-in that puts a device with steps of 20 ms under vLLM or SGLang, and times the host.
 
-Each turn of the engine's loop is one arm's period. npuprof's hooks are in place only for "on". The
-file `steps` in $PACED_DIR gets a STEP for each, and `traces` a TRACE for each traced request.
+An arm's period is one step of all the requests, with any prefills that SGLang runs as steps of
+their own before it. npuprof's hooks are in place only for "on". The file `steps` in $PACED_DIR gets
+a STEP for each period, and `traces` a TRACE for each traced request.
 """
 
 import ctypes
@@ -11,11 +12,13 @@ import random
 import struct
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 ARMS = ("off", "on", "control", "planted")
 STEP_NS = 20_000_000
 PLANTED_NS = STEP_NS // 100
-STEP = struct.Struct("5q")  # pid, arm, the thread's CPU time, requests, those just admitted
+# pid, arm, the thread's CPU time in the step and in prefills before it, requests, those admitted
+STEP = struct.Struct("6q")
 TRACE = struct.Struct("q")  # the thread's CPU time
 
 hooked = {}  # each of npuprof's wrappers, with what it calls while it is in place
@@ -36,28 +39,38 @@ class Device:
 
         self.wait_until = open_instant_device(os.environ["PACED_EVENTS"]).wait_until
         self.log, self.arms, self.due_ns = open_log("steps"), shuffled_arms(), 0
-        self.begin_step()
+        self.begin_period()
 
-    def begin_step(self):
-        self.arm, self.requests, self.admitted = next(self.arms), 0, 0
+    def begin_period(self):
+        self.arm, self.admitted, self.prefill_ns = next(self.arms), 0, 0
         for wrapper, hook in hooked.items():
             function = hook if ARMS[self.arm] == "on" else wrapper.__wrapped__
             wrapper.__setstate__((function, (), {}, vars(wrapper)))
-        self.start_ns = time.thread_time_ns()
+        self.begin_step()
+
+    def begin_step(self):
+        self.requests, self.start_ns = 0, time.thread_time_ns()
         while ARMS[self.arm] == "planted" and time.thread_time_ns() < self.start_ns + PLANTED_NS:
             pass
 
-    def run(self, requests):
-        before_ns, self.requests = time.thread_time_ns(), requests
+    def run(self, requests, admitted, is_prefill=False):
+        before_ns, self.requests, self.is_prefill = time.thread_time_ns(), requests, is_prefill
+        self.admitted += admitted
         self.wait_until(ctypes.c_int64(self.due_ns))
         self.due_ns = time.monotonic_ns() + STEP_NS
         self.start_ns += time.thread_time_ns() - before_ns
 
     def turn(self):
-        if self.requests:
-            cpu_ns = time.thread_time_ns() - self.start_ns
-            self.log.write(STEP.pack(os.getpid(), self.arm, cpu_ns, self.requests, self.admitted))
+        if not self.requests:
+            return
+        cpu_ns = time.thread_time_ns() - self.start_ns
+        if self.is_prefill:
+            self.prefill_ns += cpu_ns
             self.begin_step()
+        else:
+            times = cpu_ns, self.prefill_ns
+            self.log.write(STEP.pack(os.getpid(), self.arm, *times, self.requests, self.admitted))
+            self.begin_period()
 
 
 device = functools.cache(Device)
@@ -75,11 +88,19 @@ def turn_before(owner, name):
 
 
 def pace_vllm(module):
+    """The stand-in has no model runner, so the hooks of one wrap functions that do nothing."""
+    from npuprof.engines import hooks
+    from npuprof.engines.vllm import steps
+    from step_costs import Mode
+
     execute, module.STEP_SECONDS = module.Worker.execute_model, 0
+    answer = [SimpleNamespace(cg_mode=Mode.FULL, num_tokens=256)]
+    runner_calls = [hooks._wrap(hook, answer.copy) for hook in steps._V2_HOOKS]
 
     def execute_model(worker, step):
-        device().admitted += len(step.scheduled_new_reqs)
-        device().run(len(step.num_scheduled_tokens))
+        for call in runner_calls:
+            call()
+        device().run(len(step.num_scheduled_tokens), len(step.scheduled_new_reqs))
         return execute(worker, step)
 
     module.Worker.execute_model = execute_model
@@ -97,15 +118,12 @@ def time_tracing(module):
 
 
 def pace_sglang(module):
-    """A prefill is a batch of its own. It takes no device time, and counts for the next step."""
     logits = module.torch.zeros(256, 1024)
     logits[:, 5] = 1
 
     def forward(model, input_ids, positions, batch, *args, **kwargs):
-        if batch.forward_mode.is_decode():
-            device().run(batch.batch_size)
-        else:
-            device().admitted += batch.batch_size
+        is_prefill = not batch.forward_mode.is_decode()
+        device().run(batch.batch_size, batch.batch_size * is_prefill, is_prefill)
         return module.LogitsProcessorOutput(next_token_logits=logits[: batch.batch_size])
 
     module.LlamaForCausalLM.forward = forward

@@ -5,7 +5,7 @@ import time
 
 from browser import Browser
 from rig import UnavailableError
-from table import Figure, Line, judged, verdict
+from table import Figure, Line, judged, verdict_of_interval
 
 from .control import timed
 from .diagnosis import record
@@ -57,8 +57,9 @@ def measure(rig, daemon, browser, requests):
 
 
 def at_both_sizes(what, figures, most_s):
-    holds = all(figure.median <= most_s for figure in figures)
-    return Line(what, f"{most_s} s, at ten times too", "", *figures, verdict(holds))
+    low, high = (max(ends) for ends in zip(*(figure.spread for figure in figures)))
+    holds = verdict_of_interval(low, high, most_s)
+    return Line(what, f"{most_s} s, at ten times too", "", *figures, holds)
 
 
 def page(rig):

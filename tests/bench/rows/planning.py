@@ -8,10 +8,12 @@ import time
 from functools import partial
 
 import long_session
+from paired import loss
 from rig import output, running
-from table import Figure, Line, verdict
+from table import Figure, Line, judged, verdict_of_interval
 
 RATE = 200
+GAIN_PCT = 10
 SETTINGS = {"max_num_seqs": 512, "max_num_batched_tokens": 8192}
 LIMITS = ("--ttft-limit=500ms", "--tpot-limit=50ms")
 CROWDED = "--virtual 1 --await-window 1 --max-seqs 8 --clients 32 --output-tokens 32 --ranks 1"
@@ -55,10 +57,11 @@ def gain(rig):
         loads = {True: 146, False: 163}
         stops = {has: partial(stop_s, rig, daemon, count, has) for has, count in loads.items()}
         runs = rig.interleave(stops, rounds=61)
-    with_gain, without = (Figure([1000 * s for s in runs[has]], "ms") for has in loads)
-    holds = verdict(with_gain.median <= 1.1 * without.median)
-    what = "Stop with a finding's gain, at the largest load that has one"
-    return Line(what, "a tenth more", "", with_gain, "", holds, {"without": without})
+    without = Figure([1000 * s for s in runs[False]], "ms")
+    more = loss([100 * a / b for a, b in zip(runs[True], runs[False])], [100] * len(runs[True]))
+    what = "What a finding's gain adds to the stop, at the largest load that has one"
+    holds = verdict_of_interval(more.low, more.high, GAIN_PCT)
+    return Line(what, f"{GAIN_PCT} %", "", more, "", holds, {"the stop without it": without})
 
 
 def plan(rig):
@@ -71,5 +74,5 @@ def plan(rig):
         ("Plan: the capacity, from 10,000 requests", 2, small, LIMITS, ""),
         ("Plan: the best settings for them", 20, small, (*LIMITS, "--optimize"), ""),
     ):
-        seconds = Figure([timed(rig, path, *options)], "s", note)
-        yield Line(what, f"{limit_s} s", "", seconds, "", verdict(seconds.median <= limit_s))
+        seconds = [timed(rig, path, *options) for _ in range(rig.pick(3, 1))]
+        yield judged(what, Figure(seconds, "s", note), "", limit_s)

@@ -12,13 +12,14 @@ from typing import NamedTuple
 import sglang_server
 import vllm_server
 from harness import assert_balanced, wait_until
-from paired import judged_loss
+from paired import judged_loss, losses
 from probes.paced_model import ARMS, STEP, STEP_NS, TRACE
 from rig import HERE, UnavailableError, give_own_core
 from table import Figure
 
 VLLM, SGLANG = "0.35.0", "1.0.1"
 MUST_PCT, AIM_PCT = 0.5, 0.1
+INTERVAL_PCT, LOOK_S, LOOKS_MAX = 0.2, 60, 10
 REQUESTS, QUEUED, TOKENS = 256, 16, 512
 # The name is one that the rig lets vLLM load.
 ENTRY_POINTS = "".join(
@@ -31,6 +32,7 @@ class Step(NamedTuple):
     pid: int
     arm: int
     cpu_ns: int
+    prefill_ns: int
     requests: int
     admitted: int
 
@@ -92,15 +94,29 @@ def read_steps(daemon):
     return [Step(*row) for row in read_log(daemon.folder / "steps", STEP)]
 
 
-def costs_by_arm(steps):
-    """Each step's CPU time in per cent of its length, less what is usual with its admissions."""
-    times, costs = defaultdict(list), {arm: [] for arm in ARMS}
-    for step in steps:
-        times[step.admitted].append(step.cpu_ns)
-    usual = {admitted: statistics.median(values) for admitted, values in times.items()}
-    for step in steps:
-        costs[ARMS[step.arm]].append(100 * (step.cpu_ns - usual[step.admitted]) / STEP_NS)
+def costs_by_arm(steps, percent=lambda step: 100 * step.cpu_ns / STEP_NS):
+    """Less what is usual for a step that admits as many, and ends as many: the next one tells."""
+    kinds = [(step.admitted, after.admitted) for step, after in zip(steps, steps[1:] + steps[:1])]
+    by_kind, costs = defaultdict(list), {arm: [] for arm in ARMS}
+    for step, kind in zip(steps, kinds):
+        by_kind[kind].append(percent(step))
+    usual = {kind: statistics.median(values) for kind, values in by_kind.items()}
+    for step, kind in zip(steps, kinds):
+        costs[ARMS[step.arm]].append(percent(step) - usual[kind])
     return costs
+
+
+def take_rounds(rig, daemon):
+    """Until the interval is narrow enough, wherever it lies, or the time is up."""
+    first = len(read_steps(daemon)) // len(ARMS) + 1
+    for _ in range(rig.pick(LOOKS_MAX, 1)):
+        time.sleep(rig.pick(LOOK_S, 6))
+        steps = read_steps(daemon)
+        steps = steps[first * len(ARMS) : len(steps) - len(steps) % len(ARMS)]
+        control = losses(costs_by_arm(steps))["control"]
+        if control.high - control.low <= INTERVAL_PCT:
+            break
+    return steps
 
 
 def measure(rig, daemon, server, ask):
@@ -110,23 +126,20 @@ def measure(rig, daemon, server, ask):
         full = wait_until(lambda: [s for s in read_steps(daemon) if s.requests == REQUESTS], "load")
         with give_own_core(full[0].pid):
             daemon.start()
-            first = len(read_steps(daemon)) // len(ARMS) + 1
-            time.sleep(rig.pick(110, 6))
-            steps = read_steps(daemon)
+            steps = take_rounds(rig, daemon)
             summary = daemon.stop()
-    steps = steps[first * len(ARMS) : len(steps) - len(steps) % len(ARMS)]  # whole rounds
 
     assert statistics.mean(step.requests for step in steps) > 0.95 * REQUESTS, "the load fell off"
     assert not assert_balanced(summary)["dropped"] and summary["receipt"]["stacks"]["stored"]
     for recorded in "batches", "rank_steps WHERE device_end_ns":
         [(count,)] = daemon.sql(f"SELECT count(*) FROM {recorded}")
         assert count >= 0.9 * len(steps) / len(ARMS), f"only {count} {recorded}"
-    return costs_by_arm(steps)
+    return steps
 
 
-def line(engine, costs, peers=None):
+def line(engine, steps, peers):
     what = f"{engine}, a step of 20 ms with {REQUESTS} requests: time lost to recording"
-    return judged_loss(what, costs, MUST_PCT, AIM_PCT, peers)
+    return judged_loss(what, costs_by_arm(steps), MUST_PCT, AIM_PCT, peers)
 
 
 def vllm(rig):
@@ -143,11 +156,11 @@ def vllm(rig):
         options += " --disable-uvicorn-access-log"
         options += f" --otlp-traces-endpoint http://127.0.0.1:{spans.server_port}/v1/traces"
         server = vllm_server.Server(env, daemon.folder / "engine.log", options.split(), VLLM)
-        costs = measure(rig, daemon, server, ask)
+        steps = measure(rig, daemon, server, ask)
         assert spans.has_spans, "vLLM traced nothing"
         traces_ns = [ns for (ns,) in read_log(daemon.folder / "traces", TRACE)]
     tracing = Figure([100 * ns * REQUESTS / TOKENS / STEP_NS for ns in traces_ns], "%")
-    yield line(f"vLLM {VLLM}", costs, {"OpenTelemetry, in the API server's thread,": tracing})
+    yield line(f"vLLM {VLLM}", steps, {"OpenTelemetry, in the API server's thread,": tracing})
 
 
 def sglang(rig):
@@ -163,5 +176,7 @@ def sglang(rig):
         server = sglang_server.Server(
             paced_env(rig, daemon), daemon.folder / "engine.log", SGLANG, options
         )
-        costs = measure(rig, daemon, server, ask)
-    yield line(f"SGLang {SGLANG}", costs)
+        steps = measure(rig, daemon, server, ask)
+    both = costs_by_arm(steps, lambda step: 100 * (step.cpu_ns + step.prefill_ns) / STEP_NS)
+    peers = {"with the prefill steps between charged to it,": losses(both)["on"]}
+    yield line(f"SGLang {SGLANG}", steps, peers)

@@ -219,7 +219,8 @@ def test_sglang_is_stopped_only_at_the_top_of_its_loop(daemon, engine):
         recorder = rank.RankRecorder(scheduler, {"speculative_algorithm": None})
         hooks.attach(scheduler, rank.SCHEDULER_HOOKS, recorder)
 
-        scheduler.run_batch(Fields(forward_mode=Fields(is_prebuilt=nothing, is_idle=nothing)))
+        decode = Fields(is_prebuilt=nothing, is_idle=nothing, is_extend=nothing)
+        scheduler.run_batch(Fields(forward_mode=decode))
         outlast_window()  # as in the sampling that it puts off
         scheduler.process_input_requests([])
         look()

@@ -257,17 +257,20 @@ def test_sglang_is_timed_on_its_forward_stream(daemon, machine, start_engine):
 
 # Outlines of vllm-ascend's workers before the second model runner, under the real hooks.
 VLLM = """
+    from enum import Enum
     from types import SimpleNamespace as Fields
     from npuprof.engines import hooks
-    from npuprof.engines.vllm import steps, worker as adapter
+    from npuprof.engines.vllm import worker as adapter
     context = sys.modules["vllm.forward_context"] = Fields(create_forward_context=lambda: None)
     hooks.imports.exists = lambda name: True
     hooks.install("vllm", RELEASE, ()), hooks.install("vllm_ascend", RELEASE, ())
 
+    Mode = Enum("CUDAGraphMode", "NONE PIECEWISE")
+
     def dispatch(batch_descriptor):
         "As in 0.10.2, an eager step has no descriptor."
         is_graph = batch_descriptor.num_tokens <= 8
-        mode = Fields(name="PIECEWISE" if is_graph else "NONE")
+        mode = Mode.PIECEWISE if is_graph else Mode.NONE
         return mode, Fields(num_tokens=8) if is_graph else None
 
     class Runner:
@@ -308,7 +311,7 @@ VLLM = """
 
     def run(number, tokens):
         standin.set_step(number)
-        steps.label(output := Fields(total_num_scheduled_tokens=tokens), number)
+        output = Fields(total_num_scheduled_tokens=tokens, npuprof_step=number)
         if worker.execute_model(output) is None and STAGES == 1:
             worker.sample_tokens(None)
 """

@@ -19,6 +19,7 @@ SCHEDULER = """
 
     cache = Fields(free=nothing)
     output = Fields(finished_req_ids=set(), total_num_scheduled_tokens=0, recomputed_reqs=[],
+                    scheduled_new_reqs=[],
                     scheduled_cached_reqs=Fields(req_ids=[], num_computed_tokens=[]))
     config = Fields(cache_config=Fields(num_gpu_blocks=8), speculative_config=None,
                     model_config=Fields(enforce_eager=True))

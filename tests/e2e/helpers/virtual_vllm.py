@@ -30,6 +30,8 @@ from vllm.v1.structured_output import StructuredOutputManager
 
 import npuprof
 from npuprof.engines import process
+from npuprof.engines.vllm import v1
+from npuprof.engines.vllm.v1 import SchedulerRecorder
 from step_laws import arrivals_s, draw_length, step_s, vllm_members
 
 BLOCK = 16
@@ -43,11 +45,15 @@ class Clock:
     def __init__(self):
         self.real_now, self.origin_ns, self.s = npuprof.now, 0, 0
         npuprof.now = lambda: self.ns(self.s)
-        process.from_wall_clock = self.ns
+        v1.SchedulerRecorder = self.recorder
         process._time_collection = lambda phase, info: None  # it would end by the real clock
-        for name in "request_queued", "request_preempted":
-            report = getattr(npuprof, name)
-            setattr(npuprof, name, lambda id, report=report: report(id, time_ns=npuprof.now()))
+        preempted = npuprof.request_preempted
+        npuprof.request_preempted = lambda id: preempted(id, time_ns=npuprof.now())
+
+    def recorder(self, scheduler):
+        recorder = SchedulerRecorder(scheduler)
+        recorder.clock = npuprof.now
+        return recorder
 
     def restart(self):
         self.origin_ns, self.s = self.real_now(), 0
@@ -170,7 +176,10 @@ class Run:
     def take_in(self):
         due_s, name, request = heapq.heappop(self.coming)
         replica = min(self.replicas, key=Replica.weight)
-        replica.scheduler.add_request(request)
+        replica.scheduler.add_request.__wrapped__(request)  # its hook reads the wall clock
+        arrived_ns = self.clock.ns(request.arrival_time)
+        npuprof.request_arrived(name, request.num_prompt_tokens, time_ns=arrived_ns)
+        npuprof.request_queued(name, time_ns=npuprof.now())
         npuprof.request_submitted(name, time_ns=self.clock.ns(due_s - TRANSIT_S))
         if replica.wakes_s == math.inf:
             replica.wakes_s = due_s

@@ -96,7 +96,7 @@ def test_the_paired_interval_is_wilcoxons(table):
     import paired
 
     loss = paired.loss([2 * 2**i for i in range(25)], [0] * 25)
-    assert (loss.low, loss.high) == (2**12 + 2**11, 2**21 + 2**4)
+    assert (loss.low, loss.high) == pytest.approx((2**12 + 2**11, 2**21 + 2**4), abs=1e-4)
 
 
 def test_a_run_replaces_only_its_own_rows_in_the_document(table, tmp_path):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import functools
 import importlib
 import os
 import re
@@ -16,7 +17,7 @@ from typing import Any
 from .. import _agent
 from .._task_queue import is_launch_failure
 from . import hooks
-from .hooks import Around, Hook
+from .hooks import Around, Function, Hook
 from .process import warn
 
 _RUNTIMES = ("libacl_rt.so", "libascendcl.so")  # the second in older releases of CANN
@@ -27,22 +28,18 @@ _OLD_CHIPS = re.compile(r"Ascend(310P.*|910[A-Za-z]*)")
 _watches_captures = False
 
 
-class _Events:
-    def __init__(self, npu: Any) -> None:
-        self.npu, self.idle_stream = npu, npu.Stream()
-        self.events: dict[int, Any] = {}
+def _create_event(npu: Any, idle_stream: Any, number: int) -> tuple[Function, int]:
+    """Returns what records it again, and its aclrtEvent, which it has once it is recorded."""
+    event = npu.Event(enable_timing=True)
+    record = functools.partial(event.record, idle_stream if number == _IDLE_EVENT else None)
+    record()
+    return record, int(event.npu_event)
 
-    def record(self, number: int) -> int:
-        try:
-            if (event := self.events.get(number)) is None:
-                event = self.events[number] = self.npu.Event(enable_timing=True)
-            event.record(self.idle_stream if number == _IDLE_EVENT else None)
-            return int(event.npu_event)
-        except Exception as error:
-            _give_up(error)
-            if is_launch_failure(error):
-                raise
-            return 0
+
+def _fail_to_record(error: Exception) -> None:
+    _give_up(error)
+    if is_launch_failure(error):
+        raise error
 
 
 def open() -> None:
@@ -55,7 +52,8 @@ def open() -> None:
             raise OSError(f"an {chip} gives an event's stamp only after a wait for the device")
         readers = _find("aclrtQueryEventStatus"), _find("aclrtEventGetTimestamp")
         _watch_captures(npu)
-        _agent.device_open(_Events(npu).record, *readers)
+        create = functools.partial(_create_event, npu, npu.Stream())
+        _agent.device_open(create, _fail_to_record, *readers)
     except Exception as error:
         _give_up(error)
 

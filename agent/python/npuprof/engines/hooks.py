@@ -2,7 +2,9 @@
 
 A handler takes the arguments of the call that it watches. A plain function runs before that call.
 A generator runs up to its one `yield`, which gives it the call's result, and then on to its end;
-if the call raises, the generator is closed there instead.
+if the call raises, the generator is closed there instead. That is too slow for a handler that runs
+in every step. Such a one returns a function, which is called with the result, or with nothing if
+the call raises.
 
 install() wraps classes and modules; its handlers for methods get the engine's `self`. attach()
 wraps one object, whatever subclass it is of; its handlers get a recorder in that place.
@@ -25,6 +27,7 @@ from .process import warn
 
 Around = Generator[None, Any, None]
 Function = Callable[..., Any]
+Afterwards = Callable[..., None]
 Version = tuple[int, ...]
 
 NEWEST: Version = (sys.maxsize,)

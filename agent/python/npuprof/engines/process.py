@@ -9,7 +9,6 @@ import json
 import logging
 import os
 import re
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -106,12 +105,6 @@ def lookup(root: object, paths: str) -> Any:
         if value is not None:
             return value
     return None
-
-
-def from_wall_clock(seconds: float) -> int:
-    """A recent time.time() on our clock. Read in this order, it errs towards the present."""
-    age_ns = time.time_ns() - int(seconds * 1e9)
-    return max(npuprof.now() - max(age_ns, 0), 1)
 
 
 def physical_device(index: int, nodes: Path = Path("/dev")) -> int | None:

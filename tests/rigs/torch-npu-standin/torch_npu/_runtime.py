@@ -35,7 +35,7 @@ def check_queue():
         raise RuntimeError(f"The Inner error is reported as above. {launch_failures.pop()}")
 
 
-def _caller():
+def caller():
     frame = sys._getframe(2)
     while frame.f_back:
         module = frame.f_globals.get("__name__", "")
@@ -47,11 +47,16 @@ def _caller():
 
 
 def logged(function):
-    """The timeline gives what this does to the nearest caller outside PyTorch."""
+    """The timeline gives what this does to the nearest caller outside PyTorch.
+
+    The agent records its events from C, so those are known by who made them.
+    """
 
     @functools.wraps(function)
     def call(*arguments, **options):
-        with_gil.standin_set_caller(intern(f"{function.__qualname__} {_caller()}"))
+        maker = getattr(arguments[0], "_maker", "") if arguments else ""
+        name = maker if maker.startswith("npuprof") else caller()
+        with_gil.standin_set_caller(intern(f"{function.__qualname__} {name}"))
         try:
             return function(*arguments, **options)
         finally:

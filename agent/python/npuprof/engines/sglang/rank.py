@@ -16,56 +16,16 @@ from .releases import SCHEDULER, Layout
 
 
 class RankRecorder:
+    """What the handlers in native/sglang_rank.c know of a rank."""
+
+    __slots__ = ("engine", "graph_runner", "is_on_cpu", "speculates", "step")
+
     def __init__(self, engine: Any, settings: Mapping[str, Any]) -> None:
+        runner = engine.tp_worker.model_runner
         self.engine, self.step = engine, _agent.Step()
         self.speculates = bool(settings["speculative_algorithm"])
-        self.is_on_cpu = engine.tp_worker.model_runner.device == "cpu"
-        self.mode: Any = None  # of a batch in run_batch() that the model has yet to get
-        self.graph_runner = process.lookup(
-            engine.tp_worker.model_runner, "decode_cuda_graph_runner graph_runner"
-        )
-
-    def run_batch(self, batch: Any, *args: Any, **kwargs: Any) -> Around | None:
-        mode = batch.forward_mode
-        if mode.is_prebuilt():  # another instance computed it
-            return None
-        operators.begin_step()
-        self.mode = mode
-        # An idle data-parallel rank keeps in step with the busy ones.
-        return hooks.span("dummy_forward" if mode.is_idle() else "forward")
-
-    def forward_batch(self, *args: Any, **kwargs: Any) -> Around | None:
-        """With overlap, only this call is on the model's stream. A draft worker's calls nest."""
-        mode, self.mode = self.mode, None
-        return None if mode is None else self._step(mode)
-
-    def run_model(self, *args: Any, **kwargs: Any) -> None:
-        self.step.prepared()
-
-    def _step(self, mode: Any) -> Around:
-        if mode.is_idle():
-            self.step.begin_dummy()
-        else:
-            self.step.begin(self.engine.forward_ct)
-        try:
-            result = yield
-            is_graph = getattr(result, "can_run_cuda_graph", None)
-            is_plain_decode = is_graph and not (self.speculates or mode.is_extend())
-            padded = getattr(self.graph_runner, "bs", None) if is_plain_decode else None
-            self.step.dispatched(is_graph, padded)
-            if self.is_on_cpu:
-                self.step.computed()
-            else:
-                self.step.launched()  # the tokens are read later, in process_batch_result()
-        finally:
-            self.step.end()
-
-    def process_input_requests(self, *args: Any, **kwargs: Any) -> None:
-        """Each turn of each event loop begins here, even an idle or a paused one.
-
-        This is where SGLang stops its own profiler. When run_batch() returns, sampling may be due.
-        """
-        operators.between_steps()
+        self.is_on_cpu = runner.device == "cpu"
+        self.graph_runner = process.lookup(runner, "decode_cuda_graph_runner graph_runner")
 
 
 def _is_first_of_group(ranks: Any) -> bool:
@@ -130,21 +90,23 @@ ANCHORS = releases.anchors(
 SCHEDULER_HOOKS = (
     Hook(
         f"{SCHEDULER}.run_batch",
-        RankRecorder.run_batch,
+        _agent.sglang_run_batch,
         attributes(scheduler.FORWARD_MODE, "is_prebuilt is_idle"),
     ),
-    Hook(f"{SCHEDULER}.process_input_requests", RankRecorder.process_input_requests, always=True),
+    # Each turn of each event loop begins here, even an idle or a paused one. This is where SGLang
+    # stops its own profiler: when run_batch() returns, sampling may be due.
+    Hook(f"{SCHEDULER}.process_input_requests", _agent.between_steps, always=True),
 )
 _WORKER = "sglang.srt.managers.tp_worker:TpModelWorker"
 _WORKER_HOOKS = (
     Hook(
         f"{_WORKER}.forward_batch_generation",
-        RankRecorder.forward_batch,
+        _agent.sglang_forward_batch,
         (f"{SCHEDULER}.forward_ct", f"{scheduler.FORWARD_MODE}.is_extend"),
     ),
-    Hook(f"{_WORKER}.forward_batch_embedding", RankRecorder.forward_batch),
+    Hook(f"{_WORKER}.forward_batch_embedding", _agent.sglang_forward_batch),
 )
 _RUNNER_HOOKS = (
-    Hook("sglang.srt.model_executor.model_runner:ModelRunner.forward", RankRecorder.run_model),
+    Hook("sglang.srt.model_executor.model_runner:ModelRunner.forward", _agent.note_prepared),
 )
 ATTACHED = (*SCHEDULER_HOOKS, *_WORKER_HOOKS, *_RUNNER_HOOKS)

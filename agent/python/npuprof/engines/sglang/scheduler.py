@@ -2,56 +2,41 @@
 
 A step is run_batch(), which launches it, and process_batch_result(), which waits for the device,
 extends each request's output_ids and streams them out. With overlap scheduling or a pipeline, other
-steps are launched between the two.
+steps are launched between the two. Their handlers are in native/sglang.c.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import npuprof
 from npuprof import Hold
 
 from ... import _agent
 from .. import hooks
-from ..hooks import Around, Hook, attributes
-from . import requests
+from ..hooks import Hook, attributes
+from . import kv_usage, requests
 from .releases import COMPONENT, COMPONENTS, SCHEDULER, Layout
 
-_GRAPH_MODES = {None: 0, False: 1, True: 2}  # enum npuprof_graph_mode
 
+class SchedulerRecorder(_agent.Scheduler):
+    __slots__ = (
+        "ended", "hold", "is_generation", "is_pipeline", "kv_blocks", "kv_usage", "scheduler",
+        "speculates", "states_arrivals", "streamed_ns", "verified_tokens", "warm_ups",
+    )  # fmt: skip
 
-class Members(NamedTuple):
-    """A batch's requests as columns, those in prefill first."""
-
-    ids: list[str]
-    tokens: list[int]
-    sequence_lengths: list[int | None]
-    prefill_count: int
-
-
-class Launch(NamedTuple):
-    handle: int
-    output_lengths: list[int] | None  # from before the launch, if that already gave tokens
-    has_drafts: bool
-
-
-_NOT_SEEN = Launch(0, None, False)
-
-
-class SchedulerRecorder:
     def __init__(self, scheduler: Any, layout: Layout, settings: Mapping[str, Any]) -> None:
-        self.scheduler, self.layout = scheduler, layout
+        self.scheduler, self.is_generation = scheduler, scheduler.is_generation
         self.kv_blocks = scheduler.max_total_num_tokens // scheduler.page_size
+        self.kv_usage = kv_usage.choose(scheduler, layout)
         self.is_pipeline = settings["pp_size"] > 1
         self.speculates = bool(settings["speculative_algorithm"])
         self.verified_tokens = settings["speculative_num_draft_tokens"] if self.speculates else 1
         self.states_arrivals = not _front_is_recorded(scheduler, settings)
-        self.launches: dict[int, Launch] = {}
         self.warm_ups: set[str] = set()  # the ids of those that have begun and not ended
-        self.ended: list[Any] | None = None  # within a result, to follow its tokens
-        self.streamed_ns = 0
+        self.ended: list[Any] = []  # within a result, to follow its tokens
+        self.streamed_ns: int | None = None
         self.hold = Hold.UNKNOWN  # of the last batch
 
     def add_request(self, req: Any, *args: Any, **kwargs: Any) -> None:
@@ -67,52 +52,10 @@ class SchedulerRecorder:
         if type(output).__name__ == "AbortReq" and output.rid:
             requests.finish(output.rid, output.finished_reason)
 
-    def forget_launches(self, result: Any) -> None:
-        self.launches.clear()
-        self.warm_ups.clear()
-
-    def run_batch(self, batch: Any, *args: Any, **kwargs: Any) -> Around:
-        mode = batch.forward_mode
-        if mode.is_idle() or mode.is_prebuilt():
-            return
-        start_ns = npuprof.now()
-        members = self._prefill(batch, start_ns) if mode.is_extend() else self._decode(batch)
-        drafts = None if mode.is_extend() else len(members.ids) * (self.verified_tokens - 1)
-        reqs = list(batch.reqs) if self.speculates else []
-        before, result = _output_lengths(reqs), None
-        try:
-            result = yield
-        finally:  # after the launch, while the device is busy; also for a batch that fails
-            handle = self._begin_batch(batch, result, members, drafts, start_ns)
-        # Without overlap, some speculative workers extend output_ids themselves.
-        gave_tokens = _output_lengths(reqs) != before
-        launch = Launch(handle, before if gave_tokens else None, self.speculates and bool(drafts))
-        self.launches[self._key(batch, result)] = launch
-
-    def process_batch_result(self, batch: Any, result: Any, *args: Any, **kwargs: Any) -> Around:
-        launch = self.launches.pop(self._key(batch, result), _NOT_SEEN)
-        reqs = list(batch.reqs)
-        before = launch.output_lengths or _output_lengths(reqs)
-        ended = self.ended = []
-        self.streamed_ns = 0
-        try:
-            yield
-        finally:
-            self.ended = None
-        end_ns = self.streamed_ns or npuprof.now()  # no later than any client has the tokens
-        accepted = self._record_tokens(reqs, before, ended, end_ns)
-        _agent.batch_end(launch.handle, end_ns, accepted if launch.has_drafts else None)
+    def finish_ended(self, time_ns: int) -> None:
+        ended, self.ended = self.ended, []
         for req in ended:
-            self._finish(req, end_ns)
-
-    def stream_output(self, reqs: list[Any]) -> None:
-        self.streamed_ns = npuprof.now()
-        ended = [req for req in reqs if req.finished_reason and not req.finished_output]
-        if self.ended is not None:
-            self.ended += ended
-            return
-        for req in ended:
-            self._finish(req, self.streamed_ns)
+            self._finish(req, time_ns)
 
     def take_prebuilt(self, batch: Any) -> None:
         """A decode instance gets a request with its cache and its first token."""
@@ -123,16 +66,8 @@ class SchedulerRecorder:
                 npuprof.request_tokens(req.rid, len(req.output_ids), time_ns=now_ns)
                 npuprof.request_updated(req.rid, remote_kv_ns=_transfer_ns(req.time_stats))
 
-    def _key(self, batch: Any, result: Any) -> int:
-        """Overlap pairs the result with a copy of its batch; a pipeline makes the result anew."""
-        return getattr(batch, "forward_iter", None) or id(batch if self.is_pipeline else result)
-
-    def _ids(self, reqs: list[Any]) -> list[str]:
-        """A warm-up has none: its work counts in the batch, but it is no request."""
-        ids = [req.rid for req in reqs]
-        return ["" if rid in self.warm_ups else rid for rid in ids] if self.warm_ups else ids
-
-    def _prefill(self, batch: Any, start_ns: int) -> Members:
+    def note_prefill(self, batch: Any, start_ns: int) -> tuple[list[int], list[int], int]:
+        """Returns each request's tokens and sequence length, and how many are in prefill."""
         reqs, tokens = batch.reqs, list(batch.extend_lens)
         prefill_count = len(reqs) - len(batch.decoding_reqs or ())
         for req in reqs[:prefill_count]:
@@ -141,38 +76,12 @@ class SchedulerRecorder:
             elif not (req.output_ids or req.retracted_stain or requests.is_probe(req.rid)):
                 _admit(req, start_ns)
         lengths = [prefix + count for prefix, count in zip(batch.prefix_lens, tokens)]
-        return Members(self._ids(reqs), tokens, lengths, prefill_count)
+        return tokens, lengths, prefill_count
 
-    def _decode(self, batch: Any) -> Members:
-        """Never batch.seq_lens: reading that would wait for the device."""
-        reqs = batch.reqs
-        if not self.speculates:
-            lengths = batch.seq_lens_cpu.tolist()
-        elif self.launches and not self.is_pipeline:  # only the device knows what that step keeps
-            lengths = [None] * len(reqs)
-        else:
-            lengths = [req.seqlen - 1 + self.verified_tokens for req in reqs]
-        return Members(self._ids(reqs), [self.verified_tokens] * len(reqs), lengths, 0)
+    def drafted_lengths(self, reqs: list[Any]) -> list[int]:
+        return [req.seqlen - 1 + self.verified_tokens for req in reqs]
 
-    def _begin_batch(
-        self, batch: Any, result: Any, members: Members, drafts: int | None, start_ns: int
-    ) -> int:
-        scheduler = self.scheduler
-        state = (
-            start_ns,
-            scheduler.forward_ct,
-            self.layout.kv_usage(scheduler),
-            0,
-            len(members.ids) + self._count_running_outside(batch),
-            len(scheduler.waiting_queue),
-            self.kv_blocks,
-            drafts if self.speculates else None,
-            _GRAPH_MODES[getattr(result, "can_run_cuda_graph", None)],
-            self._find_hold(batch),
-        )
-        return _agent.sglang_batch_begin(state, *members)
-
-    def _find_hold(self, batch: Any) -> Hold:
+    def find_hold(self, batch: Any) -> Hold:
         """Prefill comes first, so a decode beside a queue means that its head was refused."""
         scheduler, last, running = self.scheduler, self.hold, self.scheduler.running_batch
         seated = len(batch.reqs) + (0 if running is batch else len(running.reqs))
@@ -188,39 +97,16 @@ class SchedulerRecorder:
             self.hold = Hold.ADAPTER if scheduler.enable_lora else Hold.POLICY
         return self.hold
 
-    def _count_running_outside(self, batch: Any) -> int:
-        scheduler = self.scheduler
-        others = scheduler.running_mbs if self.is_pipeline else [scheduler.running_batch]
-        reqs = (req for other in others if other is not batch for req in other.reqs)
-        return sum(req.finished_reason is None for req in reqs)
-
-    def _record_tokens(
-        self, reqs: list[Any], before: list[int], ended: list[Any], time_ns: int
-    ) -> int:
-        """Returns how many drafts were kept."""
-        if not self.scheduler.is_generation:  # an embedding's output_ids hold a dummy
-            return 0
-        ids, after = self._ids(reqs), _output_lengths(reqs)
-        for req in ended:
-            if req.finished_len is not None and req.rid in ids:  # the step ran past its end
-                i = ids.index(req.rid)
-                after[i] = min(after[i], req.finished_len)
-        return _agent.sglang_tokens_record(ids, before, after, time_ns)
-
     def _finish(self, req: Any, time_ns: int) -> None:
         if requests.looks_like_warm_up(req):
             self.warm_ups.discard(req.rid)
             return
-        tokens = len(req.output_ids_through_stop) if self.scheduler.is_generation else 0
+        tokens = len(req.output_ids_through_stop) if self.is_generation else 0
         requests.finish(req.rid, req.finished_reason.to_json(), tokens, time_ns)
 
 
 def _is_engines_own(req: Any) -> bool:
     return requests.is_probe(req.rid) or requests.looks_like_warm_up(req)
-
-
-def _output_lengths(reqs: list[Any]) -> list[int]:
-    return [len(req.output_ids) for req in reqs]
 
 
 def _admit(req: Any, time_ns: int) -> None:
@@ -251,8 +137,15 @@ def _retract(req: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def _stream_output(streamer: Any, reqs: list[Any], *args: Any, **kwargs: Any) -> None:
-    if _recorder:
-        _recorder.stream_output(reqs)
+    if not (recorder := _recorder):
+        return
+    now_ns = recorder.streamed_ns = _agent.now()
+    for req in reqs:
+        if req.finished_reason and not req.finished_output:
+            _agent.sglang_note_end(recorder, req)
+            recorder.ended.append(req)
+    if not recorder.is_landing:
+        recorder.finish_ended(now_ns)
 
 
 def _take_prebuilt(processor: Any, batch: Any, *args: Any, **kwargs: Any) -> None:
@@ -290,7 +183,7 @@ _PREBUILT_READS = (f"{_REQ}.time_stats",)
 STEP_HOOKS = (
     Hook(
         f"{SCHEDULER}.run_batch",
-        SchedulerRecorder.run_batch,
+        _agent.sglang_schedule,
         (
             *attributes(SCHEDULER, "forward_ct page_size running_batch running_mbs waiting_queue"),
             *attributes(SCHEDULER, "max_running_requests enable_lora"),
@@ -302,12 +195,13 @@ STEP_HOOKS = (
             f"{FORWARD_MODE}.is_extend",
             "sglang.srt.managers.utils:GenerationBatchResult.can_run_cuda_graph",
         ),
-        while_off=SchedulerRecorder.forget_launches,
+        while_off=_agent.sglang_forget,
     ),
     Hook(
         f"{SCHEDULER}.process_batch_result",
-        SchedulerRecorder.process_batch_result,
+        _agent.sglang_process_batch_result,
         (f"{SCHEDULER}.is_generation", *attributes(_REQ, "output_ids finished_len")),
+        while_off=_agent.sglang_forget,
     ),
     Hook(f"{SCHEDULER}._add_request_to_queue", SchedulerRecorder.add_request),
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 import npuprof
 
+from ... import _agent
 from .. import asgi, hooks, process
 from ..hooks import Around, Hook, attributes
 from . import identity, profile, v0
@@ -25,7 +26,7 @@ class V1Front:
     def add_request(self, request: Any, *args: Any, **kwargs: Any) -> Around:
         arrived_ns = asgi.arrival_ns(request.request_id, self.states)
         yield
-        arrived_ns = arrived_ns or process.from_wall_clock(request.arrival_time)
+        arrived_ns = arrived_ns or _agent.from_wall_clock(request.arrival_time)
         npuprof.request_arrived(
             request.request_id,
             self.states[request.request_id].prompt_len,

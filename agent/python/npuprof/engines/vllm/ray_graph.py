@@ -13,7 +13,7 @@ from typing import Any
 
 from ... import _agent, operators
 from .. import hooks
-from ..hooks import Around, Hook
+from ..hooks import Afterwards, Around, Hook
 from . import steps
 from .releases import RAY_GRAPH_REMOVED, RAY_MOVED, SAMPLE_TOKENS, V1_RECORDED
 
@@ -22,7 +22,7 @@ _main_thread_steps = threading.Lock()
 
 class GraphRecorder:
     def __init__(self, worker: Any) -> None:
-        self.shape = steps.shape(worker)
+        self.steps = steps.StepRecorder(worker, marks_steps=False)
         self.dummy_step = _agent.Step()  # on another thread than the others
 
     def execute_model_ray(self, *inputs: Any) -> None:
@@ -32,12 +32,11 @@ class GraphRecorder:
         if scheduler_output.total_num_scheduled_tokens:
             operators.begin_step()
 
-    def execute_model(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Around | None:
-        is_step = scheduler_output.total_num_scheduled_tokens and not kwargs.get("dummy_run")
-        return steps.forward(scheduler_output, self.shape) if is_step else None
+    def execute_model(self, *args: Any, **kwargs: Any) -> Afterwards | None:
+        return None if kwargs.get("dummy_run") else _agent.vllm_forward(self.steps, *args, **kwargs)
 
-    def sample_tokens(self, *args: Any, **kwargs: Any) -> Around:
-        return steps.sample()
+    def sample_tokens(self, *args: Any, **kwargs: Any) -> Afterwards | None:
+        return _agent.vllm_sample(self.steps)
 
     def execute_dummy_batch(self, *args: Any, **kwargs: Any) -> Around:
         """It starts no profiler, for the graph's thread could not stop that one."""

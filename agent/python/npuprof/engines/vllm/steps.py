@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Generator
-from typing import Any, NamedTuple
+from typing import Any
 
 from ... import _agent
 from .. import hooks, process
@@ -24,24 +23,20 @@ _OWN_GRAPHS = ("vllm_ascend.torchair", "vllm_ascend.xlite")
 step = _agent.Step()
 
 
-def label(scheduler_output: Any, number: int) -> None:
-    """The number travels with the batch to each worker: warm-ups would put a count there out."""
-    scheduler_output.npuprof_step = number
+class StepRecorder:
+    """What the handlers in native/vllm_worker.c know of a worker."""
 
+    __slots__ = ("has_next_stage", "marks_steps", "samples_apart", "step")
 
-class Shape(NamedTuple):
-    """What follows a worker's execute_model()."""
-
-    samples_apart: bool = False  # sample_tokens(), if it returned None
-    has_next_stage: bool = False  # another rank, so this one has waited for no result
-
-
-def shape(worker: Any) -> Shape:
-    config = worker.vllm_config
-    return Shape(
-        hasattr(worker, "sample_tokens") and config.model_config.runner_type != "pooling",
-        stage(worker) < config.parallel_config.pipeline_parallel_size - 1,
-    )
+    def __init__(self, worker: Any, marks_steps: bool = True) -> None:
+        config = worker.vllm_config
+        self.step, self.marks_steps = step, marks_steps  # for npuprof.operators
+        # Whether sample_tokens() follows an execute_model() that returned None.
+        self.samples_apart = (
+            hasattr(worker, "sample_tokens") and config.model_config.runner_type != "pooling"
+        )
+        # Whether another rank follows, so that this one has waited for no result.
+        self.has_next_stage = stage(worker) < config.parallel_config.pipeline_parallel_size - 1
 
 
 def stage(worker: Any) -> int:
@@ -50,38 +45,8 @@ def stage(worker: Any) -> int:
     return int(worker.rank % parallel.world_size // stage_size)
 
 
-def forward(scheduler_output: Any, shape: Shape) -> Generator[None, Any, Any]:
-    step.begin(getattr(scheduler_output, "npuprof_step", None))
-    _agent.span_begin("forward")
-    goes_on = False
-    try:
-        output = yield
-        goes_on = output is None and shape.samples_apart and not shape.has_next_stage
-        if goes_on or shape.has_next_stage:
-            step.launched()
-        return output
-    finally:
-        _agent.span_end()
-        if not goes_on:
-            step.end()
-
-
-def sample() -> Around:
-    _agent.span_begin("sample")
-    try:
-        yield
-    finally:
-        _agent.span_end()
-        step.end()
-
-
 class RunnerRecorder:
-    def dispatch(self, *args: Any, **kwargs: Any) -> Around:
-        """A runner may ask again once data-parallel ranks have agreed. The last answer holds."""
-        mode, descriptor = yield
-        if descriptor is None:  # old releases give none for an eager step
-            descriptor = args[0] if args else kwargs["batch_descriptor"]
-        step.dispatched(mode.name != "NONE", descriptor.num_tokens)
+    step = step
 
     def run_model(self, *args: Any, **kwargs: Any) -> Around:
         step.prepared()
@@ -93,13 +58,9 @@ class RunnerRecorder:
         step.launched()
 
 
-def _dispatch(*args: Any, **kwargs: Any) -> Around:
-    descriptor = (yield)[0]
-    step.dispatched(descriptor.cg_mode.name != "NONE", descriptor.num_tokens)
-
-
-def _prepare(*args: Any, **kwargs: Any) -> None:
-    step.prepared()
+# For hooks on modules and classes, which have no recorder of their own.
+_dispatch = functools.partial(_agent.vllm_dispatch, RunnerRecorder())
+_prepare = functools.partial(_agent.note_prepared, RunnerRecorder())
 
 
 @functools.cache
@@ -126,7 +87,7 @@ _ASCEND_RUNNER = "vllm_ascend.worker.model_runner_v1:NPUModelRunner"
 
 # fmt: off
 _DISPATCHER_HOOKS = (
-    Hook("vllm.v1.cudagraph_dispatcher:CudagraphDispatcher.dispatch", RunnerRecorder.dispatch,
+    Hook("vllm.v1.cudagraph_dispatcher:CudagraphDispatcher.dispatch", _agent.vllm_dispatch,
          ("vllm.forward_context:BatchDescriptor.num_tokens",),
          since=DISPATCHER, before=DISPATCHER_REMOVED),
 )

@@ -12,7 +12,8 @@ from typing import Any
 
 import npuprof
 
-from .. import hooks, model, process
+from ... import _agent
+from .. import hooks, model
 from ..hooks import Around, Hook, attributes
 from . import identity
 from .releases import V0_REMOVED
@@ -37,7 +38,7 @@ class SchedulerRecorder:
         self.engine, self.scheduler, self.number = engine, scheduler, number
 
     def add_seq_group(self, seq_group: Any) -> None:
-        arrived_ns = process.from_wall_clock(seq_group.arrival_time)
+        arrived_ns = _agent.from_wall_clock(seq_group.arrival_time)
         input_tokens = len(seq_group.prompt_token_ids)
         npuprof.request_arrived(seq_group.request_id, input_tokens, time_ns=arrived_ns)
         npuprof.request_queued(seq_group.request_id, time_ns=arrived_ns)  # as V0's own metric does

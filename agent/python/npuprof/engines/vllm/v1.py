@@ -1,7 +1,7 @@
 """The V1 engine's scheduler: requests, batches and tokens.
 
-A step costs two calls into C, which walk the engine's own containers. Python sees a request only
-at its turning points: arrival, first scheduling, preemption and end.
+The handlers of a step are in native/vllm.c. Python sees a request only at its turning points: first
+scheduling, preemption and end.
 """
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ from typing import Any
 import npuprof
 
 from ... import _agent
-from .. import hooks, process
+from .. import hooks
 from ..hooks import Around, Hook, attributes
-from . import holds, identity, steps
+from . import holds, identity
 from .releases import (
     ASCEND_SCHEDULER_COPY,
     CACHED_AS_COLUMNS,
@@ -25,73 +25,35 @@ from .releases import (
     V1_RECORDED,
 )
 
-_GRAPH_UNKNOWN, _GRAPH_EAGER = 0, 1  # enum npuprof_graph_mode
-
 _numbers = itertools.count()
 
 
-class SchedulerRecorder:
+class SchedulerRecorder(_agent.Scheduler):
+    __slots__ = (
+        "ended", "find_hold", "is_preempting", "kv_blocks", "largest_graph", "number",
+        "prefill_ends", "scheduler", "speculates", "transfers",
+    )  # fmt: skip
+
     def __init__(self, scheduler: Any) -> None:
         config = scheduler.vllm_config
-        self.scheduler = scheduler
+        self.scheduler, self.find_hold = scheduler, holds.find
         self.number = next(_numbers)
         self.kv_blocks = config.cache_config.num_gpu_blocks
         self.largest_graph = _largest_graph(config)
         self.speculates = config.speculative_config is not None
-        self.step = 0
-        self.is_current = False  # whether we saw the last step, so that what follows holds
         self.prefill_ends: dict[str, int] = {}  # of requests in prefill: the length that ends it
-        self.handles: dict[int, int] = {}  # of batches in flight, by id() of the scheduler's output
         self.transfers: dict[str, int] = {}  # when each request began to wait for a remote cache
-        self.finishes: list[Any] | None = None  # within an update, to follow its tokens
+        self.ended: list[Any] = []  # within an update, to follow its tokens
         self.is_preempting = False
-
-    def add_request(self, request: Any, *args: Any, **kwargs: Any) -> None:
-        arrived_ns = process.from_wall_clock(request.arrival_time)
-        npuprof.request_arrived(request.request_id, request.num_prompt_tokens, time_ns=arrived_ns)
-        self.enqueue(request)
 
     def enqueue(self, request: Any, *args: Any, **kwargs: Any) -> None:
         npuprof.request_queued(request.request_id)
 
-    def count_step(self, output: Any) -> None:
-        self.is_current = False
-        if output.total_num_scheduled_tokens:
-            self.step += 1
-            steps.label(output, self.step)  # for a node whose window is open already
-
-    def schedule(self, *args: Any, **kwargs: Any) -> Around:
-        start_ns = self._prepare()
-        output = yield
-        cached = output.scheduled_cached_reqs
-        self._begin_batch(start_ns, output, cached.req_ids, cached.num_computed_tokens)
-
-    def schedule_rows(self, *args: Any, **kwargs: Any) -> Around:
-        start_ns = self._prepare()
-        output = yield
-        rows = output.scheduled_cached_reqs
-        ids, computed = [row.req_id for row in rows], [row.num_computed_tokens for row in rows]
-        self._begin_batch(start_ns, output, ids, computed)
-
-    def update_from_output(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Around:
-        finishes = self.finishes = []
-        try:
-            by_client = yield
-        finally:
-            self.finishes = None
-        end_ns, accepted = npuprof.now(), 0
-        for client in by_client.values():
-            accepted += _agent.vllm_tokens_record(client.outputs, end_ns)
-        handle = self.handles.pop(id(scheduler_output), 0)
-        _agent.batch_end(handle, end_ns, accepted if self.speculates else None)
-        for request in finishes:
-            self._finish(request, end_ns)
-
     def free_request(self, request: Any, *args: Any, **kwargs: Any) -> None:
-        if self.finishes is None:
-            self._finish(request, None)
+        if self.is_landing:
+            self.ended.append(request)
         else:
-            self.finishes.append(request)
+            self._finish(request, None)
 
     def preempt_request(self, request: Any, *args: Any, **kwargs: Any) -> Around:
         self.is_preempting = True
@@ -104,7 +66,11 @@ class SchedulerRecorder:
 
     def free_blocks(self, request: Any, *args: Any, **kwargs: Any) -> None:
         """Old releases, and some of vllm-ascend's schedulers, preempt with no method for it."""
-        if not self.is_preempting and request.status.name == "RUNNING":
+        if (
+            not self.is_preempting
+            and request not in self.ended
+            and request.status.name == "RUNNING"
+        ):
             self._preempt(request)
 
     def begin_transfer(
@@ -118,51 +84,40 @@ class SchedulerRecorder:
             if start_ns := self.transfers.pop(request_id, None):
                 npuprof.request_updated(request_id, remote_kv_ns=npuprof.now() - start_ns)
 
-    def _prepare(self) -> int:
-        if not self.is_current:
-            self.is_current = True
-            self.handles.clear()
-            self.transfers.clear()
-            self.prefill_ends = {
-                request_id: _prefill_end(request)
-                for request_id, request in self.scheduler.requests.items()
-                if request.num_computed_tokens < _prefill_end(request) and not request.is_finished()
-            }
-        return npuprof.now()
+    def catch_up(self) -> None:
+        """Before the first step of a window."""
+        self.transfers.clear()
+        self.prefill_ends = {
+            request_id: _prefill_end(request)
+            for request_id, request in self.scheduler.requests.items()
+            if request.num_computed_tokens < _prefill_end(request) and not request.is_finished()
+        }
 
-    def _begin_batch(self, start_ns: int, output: Any, ids: list[str], computed: list[int]) -> None:
-        if output.finished_req_ids:
-            self._finish_dropped(output.finished_req_ids)
+    def note_changes(self, output: Any, start_ns: int) -> tuple[list[str], list[int]]:
+        """Returns the ids of the batch's requests, and how many of their tokens were computed."""
+        for request_id in output.finished_req_ids:
+            if request := self.scheduler.requests.get(request_id):
+                _finish_if_dropped(request)
         if handed_back := getattr(output, "recomputed_reqs", None):
             self._finish_handed_back(handed_back)
-        tokens = output.total_num_scheduled_tokens
-        if not tokens:
-            return
-        self.step += 1
-        steps.label(output, self.step)
-        if admitted := output.scheduled_new_reqs:
-            ids = ids + [new.req_id for new in admitted]
-            computed = computed + [new.num_computed_tokens for new in admitted]
-            for new in admitted:
-                self._admit(self.scheduler.requests[new.req_id], new.num_computed_tokens, start_ns)
+        cached, rows = output.scheduled_cached_reqs, output.scheduled_new_reqs
+        for new in rows:
+            self._admit(self.scheduler.requests[new.req_id], new.num_computed_tokens, start_ns)
+        if isinstance(cached, list):  # old releases have rows for these too
+            rows, ids, computed = cached + rows, [], []
+        else:
+            ids, computed = cached.req_ids, cached.num_computed_tokens
+        if not rows:
+            return ids, computed
+        return ids + [r.req_id for r in rows], computed + [r.num_computed_tokens for r in rows]
 
-        drafts = output.scheduled_spec_decode_tokens
-        running, waiting = self.scheduler.get_request_counts()
-        batch = (
-            start_ns,
-            self.step,
-            self.scheduler.kv_cache_manager.usage,
-            self.number,
-            running,
-            waiting,
-            self.kv_blocks,
-            sum(map(len, drafts.values())) if self.speculates else None,
-            _GRAPH_EAGER if tokens > self.largest_graph else _GRAPH_UNKNOWN,
-            holds.find(self.scheduler, running, tokens) if waiting else 0,
-        )
-        self.handles[id(output)] = _agent.vllm_batch_begin(
-            batch, ids, computed, output.num_scheduled_tokens, self.prefill_ends
-        )
+    def count_drafts(self, output: Any) -> int:
+        return sum(map(len, output.scheduled_spec_decode_tokens.values()))
+
+    def finish_ended(self, time_ns: int) -> None:
+        ended, self.ended = self.ended, []
+        for request in ended:
+            self._finish(request, time_ns)
 
     def _admit(self, request: Any, cached_tokens: int, time_ns: int) -> None:
         self.prefill_ends[request.request_id] = _prefill_end(request)
@@ -185,13 +140,6 @@ class SchedulerRecorder:
         reason = str(request.get_finished_reason())
         npuprof.request_finished(request.request_id, reason, time_ns=time_ns)
 
-    def _finish_dropped(self, request_ids: set[str]) -> None:
-        """vllm-ascend's scheduler drops a prompt that cannot fit, and never frees or answers it."""
-        for request_id in request_ids:
-            request = self.scheduler.requests.get(request_id)
-            if request is not None and request.status.name == "FINISHED_IGNORED":
-                npuprof.request_finished(request_id, "error")
-
     def _finish_handed_back(self, entries: list[Any]) -> None:
         """A full decode node returns requests to its proxy. Only newer vllm-ascend aborts them."""
         for entry in entries:
@@ -199,6 +147,12 @@ class SchedulerRecorder:
             if request is not None and not request.is_finished():
                 self.prefill_ends.pop(entry.request_id, None)
                 npuprof.request_finished(entry.request_id, "abort")
+
+
+def _finish_if_dropped(request: Any) -> None:
+    """vllm-ascend's scheduler drops a prompt that cannot fit, and never frees or answers it."""
+    if request.status.name == "FINISHED_IGNORED":
+        npuprof.request_finished(request.request_id, "error")
 
 
 def _prefill_end(request: Any) -> int:
@@ -253,28 +207,28 @@ SCHEDULER_HOOKS = (
     ),
     Hook(
         f"{_SCHEDULER}.add_request",
-        SchedulerRecorder.add_request,
+        _agent.vllm_add_request,
         attributes(_REQUEST, "request_id arrival_time num_prompt_tokens"),
         since=CORE_ARRIVAL,
     ),
     Hook(
         f"{_SCHEDULER}.schedule",
-        SchedulerRecorder.schedule_rows,
+        _agent.vllm_schedule,
         _BATCH_READS + attributes(f"{_OUTPUT}:CachedRequestData", "req_id num_computed_tokens"),
         since=V1_RECORDED,
         before=CACHED_AS_COLUMNS,
-        while_off=SchedulerRecorder.count_step,
+        while_off=_agent.vllm_count_step,
     ),
     Hook(
         f"{_SCHEDULER}.schedule",
-        SchedulerRecorder.schedule,
+        _agent.vllm_schedule,
         _BATCH_READS + attributes(f"{_OUTPUT}:CachedRequestData", "req_ids num_computed_tokens"),
         since=CACHED_AS_COLUMNS,
-        while_off=SchedulerRecorder.count_step,
+        while_off=_agent.vllm_count_step,
     ),
     Hook(
         f"{_SCHEDULER}.update_from_output",
-        SchedulerRecorder.update_from_output,
+        _agent.vllm_update_from_output,
         (
             "vllm.v1.engine:EngineCoreOutputs.outputs",
             *attributes("vllm.v1.engine:EngineCoreOutput", "request_id new_token_ids"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ... import operators
+from ... import _agent, operators
 from .. import device_events, hooks, process
 from ..hooks import Around, Hook, attributes
 from . import identity, ray_graph, steps, waits
@@ -18,17 +18,16 @@ _v0_instances: set[str] = set()
 class WorkerRecorder:
     def __init__(self, worker: Any) -> None:
         self.worker = worker
-        self.shape = steps.Shape()
 
     def init_v1_device(self, *args: Any, **kwargs: Any) -> Around:
         yield
         self._join()
-        self.shape = steps.shape(self.worker)
         steps.watch_runner(getattr(self.worker, "model_runner", None))
         if actor := ray_graph.calling_actor():
             ray_graph.watch(actor, self.worker)
         else:
-            hooks.attach(self.worker, V1_STEP_HOOKS, self)
+            hooks.attach(self.worker, V1_STEP_HOOKS, steps.StepRecorder(self.worker))
+            hooks.attach(self.worker, _V1_DUMMY_HOOKS, self)
 
     def init_v0_device(self, *args: Any, **kwargs: Any) -> Around:
         yield
@@ -36,34 +35,12 @@ class WorkerRecorder:
         # Not the worker's own method: above rank 0 that includes the wait for input.
         hooks.attach(self.worker.model_runner, _V0_STEP_HOOKS, self)
 
-    def execute_v1(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Around | None:
-        is_step = scheduler_output.total_num_scheduled_tokens
-        return self._forward(scheduler_output) if is_step else None
-
-    def after_execute_v1(self, output: Any) -> None:
-        if output is None and self.shape.samples_apart:
-            operators.continue_step()
-        else:
-            operators.between_steps()
-
     def execute_v0(self, *args: Any, **kwargs: Any) -> Around:
         return self._whole_step("forward", step.begin)
-
-    def sample_tokens(self, *args: Any, **kwargs: Any) -> Around:
-        yield from steps.sample()
-        operators.between_steps()
 
     def execute_dummy_batch(self, *args: Any, **kwargs: Any) -> Around:
         """An idle data-parallel rank keeps in step with the busy ones."""
         return self._whole_step("dummy_forward", step.begin_dummy)
-
-    def after_step(self, output: Any) -> None:
-        operators.between_steps()
-
-    def _forward(self, scheduler_output: Any) -> Around:
-        operators.begin_step()
-        output = yield from steps.forward(scheduler_output, self.shape)
-        self.after_execute_v1(output)
 
     def _whole_step(self, name: str, begin: Callable[[], None]) -> Around:
         operators.begin_step()
@@ -122,22 +99,24 @@ _V1_START_HOOKS = (
 V1_STEP_HOOKS = (
     Hook(
         f"{_V1_WORKER}.execute_model",
-        WorkerRecorder.execute_v1,
+        _agent.vllm_forward,
         ("vllm.v1.core.sched.output:SchedulerOutput.total_num_scheduled_tokens",),
         since=V1_RECORDED,
-        while_off=WorkerRecorder.after_execute_v1,
+        while_off=_agent.vllm_mark_execution,
     ),
     Hook(
         f"{_V1_BASE}.sample_tokens",
-        WorkerRecorder.sample_tokens,
+        _agent.vllm_sample,
         since=SAMPLE_TOKENS,
-        while_off=WorkerRecorder.after_step,
+        while_off=_agent.between_steps,
     ),
+)
+_V1_DUMMY_HOOKS = (
     Hook(
         f"{_V1_WORKER}.execute_dummy_batch",
         WorkerRecorder.execute_dummy_batch,
         since=V1_RECORDED,
-        while_off=WorkerRecorder.after_step,
+        while_off=_agent.between_steps,
     ),
 )
 _V0_START_HOOKS = (
@@ -154,7 +133,7 @@ _V0_STEP_HOOKS = (
         "vllm.worker.model_runner_base:ModelRunnerBase.execute_model",
         WorkerRecorder.execute_v0,
         before=V0_REMOVED,
-        while_off=WorkerRecorder.after_step,
+        while_off=_agent.between_steps,
     ),
 )
 
@@ -166,6 +145,7 @@ ANCHORS = (
 ATTACHED = (
     *_V1_START_HOOKS,
     *V1_STEP_HOOKS,
+    *_V1_DUMMY_HOOKS,
     *_V0_START_HOOKS,
     *_V0_STEP_HOOKS,
     *ray_graph.HOOKS,

@@ -5,7 +5,7 @@ import functools
 import threading
 from ctypes import byref, c_float, c_int, c_uint64, c_void_p
 
-from .._runtime import check, check_queue, logged, with_gil, without_gil
+from .._runtime import caller, check, check_queue, logged, with_gil, without_gil
 from .devices import current_device
 
 ACL_EVENT_SYNC, ACL_EVENT_TIME_LINE = 0x1, 0x8
@@ -54,7 +54,7 @@ class Stream:
 class Event:
     def __init__(self, enable_timing=False, blocking=False, interprocess=False):
         self._flags = ACL_EVENT_SYNC | (ACL_EVENT_TIME_LINE if enable_timing else 0)
-        self._handle = c_void_p()
+        self._handle, self._maker = c_void_p(), caller()
 
     def __del__(self, destroy=with_gil.aclrtDestroyEvent):
         destroy(self._handle)
