@@ -1,5 +1,5 @@
 project('npuprof', 'c',
-  version: '0.2.0',
+  version: '0.3.0',
   meson_version: '>= 0.59',
   default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized', 'b_pie=true'],
 )

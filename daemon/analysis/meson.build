@@ -15,6 +15,7 @@ analysis = declare_dependency(
     'request.c',
     'roster.c',
     'sentence.c',
+    'side_task.c',
     'spool.c',
     'statistics.c',
     'stepless.c',

@@ -4,6 +4,7 @@
  */
 #include "output/flat_json.h"
 #include "output/tracer.h"
+#include "session/span_pack.h"
 
 struct name {
     int64_t id;
@@ -68,22 +69,19 @@ static void write_attributes(struct tracer *tracer, const char *attributes)
     }
 }
 
-/* From a thread, a name, a start, a duration (NULL for an open span) and attributes. */
-static bool write_span(struct spans *spans, sqlite3_value **row)
+/* An open one has no duration. False without memory. */
+static bool write_span(struct spans *spans, const struct span *span, bool is_open)
 {
-    int64_t thread_id = sqlite3_value_int64(row[0]), name_id = sqlite3_value_int64(row[1]);
-    ptrdiff_t index = rows_find(&spans->threads, thread_id);
-    ptrdiff_t name = rows_find(&spans->names, name_id);
+    ptrdiff_t index = rows_find(&spans->threads, span->thread);
+    ptrdiff_t name = rows_find(&spans->names, span->name);
 
     if (index < 0)
         return true;
 
     struct tracer *tracer = spans->tracer;
     struct thread *thread = &spans->threads.items[index];
-    int64_t start_ns = time_clamp(sqlite3_value_int64(row[2]));
-    int64_t duration_ns = time_clamp(sqlite3_value_int64(row[3]));
-    bool is_open = duration_ns == 0 && sqlite3_value_type(row[3]) == SQLITE_NULL;
-    struct range slice = { start_ns, is_open ? thread->process->end_ns : start_ns + duration_ns };
+    struct range slice = { span->start_ns,
+                           is_open ? thread->process->end_ns : span->start_ns + span->duration_ns };
     struct track track;
 
     if (!tracer_cut(tracer, &slice))
@@ -96,45 +94,33 @@ static bool write_span(struct spans *spans, sqlite3_value **row)
     if (is_open)
         tracer_number(tracer, "unfinished", 1);
     else
-        write_attributes(tracer, (const char *)sqlite3_value_text(row[4]));
+        write_attributes(tracer, span->attributes);
     tracer_end(tracer);
     return true;
 }
 
 static bool write_open_span(struct spans *spans, sqlite3_stmt *row)
 {
-    sqlite3_value *values[4];
+    struct span span = { sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
+                         time_or(row_time(row, 2), 0) };
 
-    for (int i = 0; i < (int)LENGTH(values); i++)
-        values[i] = sqlite3_column_value(row, i);
-    return write_span(spans, values);
+    return write_span(spans, &span, true);
 }
 
-/*
- * The SQL function put_span(), which takes rows for less than sqlite3_step() does. It is true once
- * the output has failed, and the row that this lets through ends the pass.
- */
-static void put_span(sqlite3_context *call, UNUSED int count, sqlite3_value **row)
+static int write_ended_span(void *context, const struct span *span)
 {
-    struct spans *spans = sqlite3_user_data(call);
+    struct spans *spans = context;
 
-    if (!write_span(spans, row))
-        sqlite3_result_error_nomem(call);
-    else if (!stream_is_good(spans->tracer->stream))
-        sqlite3_result_int(call, true);
+    return write_span(spans, span, false) ? !stream_is_good(spans->tracer->stream) : -ENOMEM;
 }
 
 static const struct pass {
-    bool (*take)(struct spans *spans, sqlite3_stmt *row); /* false without memory; or NULL */
+    bool (*take)(struct spans *spans, sqlite3_stmt *row); /* false without memory */
     const char *sql;
 } passes[] = {
     { add_name, "SELECT id, name FROM names ORDER BY id" },
     { add_thread, "SELECT id, tid, name, process FROM threads ORDER BY id" },
-    { write_open_span,
-      "SELECT thread, name, start_ns, NULL FROM open_spans ORDER BY start_ns, rowid" },
-    { NULL,
-      "SELECT 1 FROM span_rows WHERE put_span(thread, name, start_ns, duration_ns, attributes) "
-      "ORDER BY rowid DESC" },
+    { write_open_span, "SELECT thread, name, start_ns FROM open_spans ORDER BY start_ns, rowid" },
 };
 
 static int run_pass(struct spans *spans, const struct pass *pass, struct error *error)
@@ -143,7 +129,7 @@ static int run_pass(struct spans *spans, const struct pass *pass, struct error *
     int r = session_prepare(spans->tracer->session, &row, pass->sql, error);
 
     while (r >= 0 && (r = tracer_step(spans->tracer, row, error)) > 0)
-        if (pass->take && !pass->take(spans, row))
+        if (!pass->take(spans, row))
             return error_no_memory(error);
     return r;
 }
@@ -151,16 +137,11 @@ static int run_pass(struct spans *spans, const struct pass *pass, struct error *
 int trace_spans(struct tracer *tracer, struct error *error)
 {
     CLEANUP(spans_clear) struct spans spans = { tracer };
-    sqlite3 *db = tracer->session->db;
     int r = 0;
 
     if (!tracer_has_layer(tracer, "spans"))
         return 0;
-    if (sqlite3_create_function(db, "put_span", 5, SQLITE_UTF8 | SQLITE_DIRECTONLY, &spans,
-                                put_span, NULL, NULL) != SQLITE_OK)
-        return error_no_memory(error);
     for (size_t i = 0; r >= 0 && i < LENGTH(passes); i++)
         r = run_pass(&spans, &passes[i], error);
-    sqlite3_create_function(db, "put_span", 5, SQLITE_UTF8, NULL, NULL, NULL, NULL);
-    return r;
+    return r < 0 ? r : spans_visit(tracer->session, PARENTS_FIRST, write_ended_span, &spans, error);
 }

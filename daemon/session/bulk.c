@@ -7,7 +7,6 @@ static const struct {
     size_t columns;
     bool ignores_repeats; /* of its key */
 } tables[BULK_TABLE_COUNT] = {
-    [BULK_SPANS] = { "span_rows", "(?,?,?,?,?)", 5 },
     [BULK_SAMPLES] = { "sample_rows", "(?,?,?)", 3 },
     [BULK_OPERATORS] = { "operator_rows", "(?,?,?,?,?,?,?,?,?,?,?,?)", 12 },
     [BULK_SLICES] = { "slice_rows", "(?,?,?,?)", 4 },

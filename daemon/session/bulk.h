@@ -9,7 +9,6 @@
 #define BULK_COLUMNS_MAX 12
 
 enum bulk_table {
-    BULK_SPANS,
     BULK_SAMPLES,
     BULK_OPERATORS,
     BULK_SLICES,

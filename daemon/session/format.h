@@ -2,7 +2,7 @@
 #pragma once
 
 #define SESSION_APPLICATION_ID 0x4e505550 /* "NPUP" */
-#define SESSION_FORMAT_VERSION 2
+#define SESSION_FORMAT_VERSION 3
 
 extern const char session_schema[];
 

@@ -16,6 +16,7 @@ session = declare_dependency(
     'rows.c',
     'session.c',
     'session_id.c',
+    'span_pack.c',
     'start.c',
     'store.c',
     'store_amend.c',

@@ -22,6 +22,14 @@
     "CREATE TEMP VIEW track_values AS SELECT track, " REBASED("time_ns") ", value " \
     "FROM main.track_values;"
 
+/* Until format 3 a span was a row, which is a pack of one. */
+#define PACKED_SPANS \
+    "CREATE TEMP VIEW span_rows AS SELECT * FROM main.span_rows;" \
+    "CREATE TEMP VIEW span_packs AS SELECT rowid AS rowid, 1 AS count, thread, NULL AS threads, " \
+    "name, NULL AS names, start_ns, NULL AS starts, duration_ns, NULL AS durations, " \
+    "length(CAST(attributes AS BLOB)) AS text_end, NULL AS text_ends, attributes AS text " \
+    "FROM main.span_rows;"
+
 /* As record/rank_steps.c makes them. MATERIALIZED keeps a query's filters from batch_of(). */
 #define STEPS_FROM_SPANS \
     "WITH every AS (SELECT thread, name, start_ns, start_ns + duration_ns AS end_ns " \
@@ -52,7 +60,8 @@ static const char *const migrations[SESSION_FORMAT_VERSION] = {
           "SELECT *, NULL AS submitted_ns, NULL AS queued_ns FROM main.request_rows;"
           "CREATE TEMP VIEW leg_rows AS "
           "SELECT *, NULL AS submitted_ns, NULL AS queued_ns FROM "
-          "main.leg_rows;" REBASED_OPERATOR_TABLES,
+          "main.leg_rows;" REBASED_OPERATOR_TABLES PACKED_SPANS,
+    [2] = PACKED_SPANS,
 };
 
 int migration_apply(struct session *session, int format, struct error *error)

@@ -192,14 +192,20 @@ CREATE TABLE rank_step_rows (
 CREATE TABLE names (id INTEGER PRIMARY KEY, name TEXT NOT NULL);
 CREATE TABLE threads (id INTEGER PRIMARY KEY, process INTEGER NOT NULL, tid INTEGER NOT NULL, name TEXT);
 
--- In the order in which each thread reported them: a nested span comes before its parent.
-CREATE TABLE span_rows (
-    thread      INTEGER NOT NULL,
-    name        INTEGER NOT NULL,
-    start_ns    INTEGER NOT NULL,
-    duration_ns INTEGER NOT NULL,
-    attributes  TEXT -- a JSON object
+-- Spans, up to 128 to a row: see span_pack.h. The view span_rows unpacks them. They are in the order
+-- in which each thread reported them, so a nested span comes before its parent.
+CREATE TABLE span_packs (
+    count       INTEGER NOT NULL,
+    thread      INTEGER NOT NULL, threads   BLOB NOT NULL,
+    name        INTEGER NOT NULL, names     BLOB NOT NULL,
+    start_ns    INTEGER NOT NULL, starts    BLOB NOT NULL,
+    duration_ns INTEGER NOT NULL, durations BLOB NOT NULL,
+    text_end    INTEGER NOT NULL, text_ends BLOB NOT NULL,
+    text        BLOB -- the spans' attributes, each a JSON object
 );
+CREATE TABLE pack_places (place INTEGER PRIMARY KEY);
+INSERT INTO pack_places
+WITH RECURSIVE up (n) AS (VALUES (0) UNION ALL SELECT n + 1 FROM up) SELECT n FROM up LIMIT 128;
 
 -- Spans that had not ended when the window closed or their process went away. They are no events.
 CREATE TABLE open_spans (thread INTEGER NOT NULL, name INTEGER NOT NULL, start_ns INTEGER NOT NULL);
@@ -441,6 +447,20 @@ SELECT batch AS batch_id, i.name AS instance, p.rank, p.device,
 FROM session CROSS JOIN rank_step_rows s
 JOIN processes p ON p.id = s.process
 JOIN instances i ON i.id = p.instance;
+
+-- A row for each span, with table times. Unlike the other views, it may change with the format version.
+CREATE VIEW span_rows AS
+SELECT thread + hex(substr(threads, place * t + 1, t)) AS thread,
+       name + hex(substr(names, place * n + 1, n)) AS name,
+       start_ns + hex(substr(starts, place * s + 1, s)) AS start_ns,
+       duration_ns + hex(substr(durations, place * d + 1, d)) AS duration_ns,
+       CASE WHEN text NOT NULL THEN nullif(CAST(substr(
+           substr(text, 1, text_end + hex(substr(text_ends, place * e + 1, e))),
+           1 + iif(place, text_end + hex(substr(text_ends, place * e + 1 - e, e)), 0)) AS TEXT), '')
+       END AS attributes
+FROM (SELECT *, length(threads) / count AS t, length(names) / count AS n, length(starts) / count AS s,
+             length(durations) / count AS d, length(text_ends) / count AS e FROM span_packs)
+CROSS JOIN pack_places ON place < count;
 
 CREATE VIEW spans AS
 SELECT n.name, p.pid, t.tid,

@@ -29,6 +29,7 @@ struct writer {
     int64_t size;
     VECTOR(struct prepared) prepared;
     struct bulk bulks[BULK_TABLE_COUNT];
+    struct span_pack spans;
 };
 
 static int fail(struct writer *writer, int r, const char *cause)
@@ -159,8 +160,24 @@ struct value *writer_append(struct writer *writer, enum bulk_table table)
     return bulk_append(bulk);
 }
 
+static void flush_spans(struct writer *writer)
+{
+    if (!writer->failure)
+        check(writer, span_pack_insert(&writer->spans, writer->db));
+    span_pack_empty(&writer->spans);
+}
+
+void writer_add_span(struct writer *writer, const struct span *span)
+{
+    if (span_pack_is_full(&writer->spans))
+        flush_spans(writer);
+    if (!span_pack_add(&writer->spans, span))
+        writer_fail_for_memory(writer);
+}
+
 void writer_flush(struct writer *writer)
 {
+    flush_spans(writer);
     for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++)
         flush_bulk(writer, &writer->bulks[table]);
 }
@@ -218,6 +235,7 @@ void writer_retreat(struct writer *writer)
 {
     for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++)
         bulk_empty(&writer->bulks[table]);
+    span_pack_empty(&writer->spans);
     closep(&writer->ballast);
     sqlite3_exec(writer->db, "ROLLBACK", NULL, NULL, NULL); /* fails if SQLite already has */
     writer->failure = 0;
@@ -261,6 +279,7 @@ static void close_file(struct writer *writer)
     vector_clear(&writer->prepared);
     for (enum bulk_table table = 0; table < BULK_TABLE_COUNT; table++)
         bulk_clear(&writer->bulks[table]);
+    span_pack_clear(&writer->spans);
     sqlite3_close(TAKE(writer->db));
 }
 

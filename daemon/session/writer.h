@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "session/bulk.h"
+#include "session/span_pack.h"
 
 struct writer;
 
@@ -38,7 +39,8 @@ struct value *writer_append(struct writer *writer, enum bulk_table table);
         struct value row_[] = { __VA_ARGS__ };                    \
         memcpy(writer_append(writer, table), row_, sizeof(row_)); \
     })
-/* Lets queries see the rows that were appended. */
+void writer_add_span(struct writer *writer, const struct span *span);
+/* Lets queries see the rows and spans that were appended. */
 void writer_flush(struct writer *writer);
 
 /* Any number of statements. They see the rows that were appended. */

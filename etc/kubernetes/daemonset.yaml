@@ -62,7 +62,7 @@ spec:
         # Puts the agent where engines mount it. It has no device, so it claims none. A running
         # engine has the old files mapped, so they are replaced and never written to.
         - name: install-agent
-          image: npuprof:0.2.0
+          image: npuprof:0.3.0
           command:
             - sh
             - -ec
@@ -83,7 +83,7 @@ spec:
               mountPath: /opt/npuprof
       containers:
         - name: npuprofd
-          image: npuprof:0.2.0
+          image: npuprof:0.3.0
           args: [--listen, "0.0.0.0:9910", --token-file, /run/secrets/npuprof/token]
           env:
             - name: NPUPROF_TOKEN # for the command, under kubectl exec

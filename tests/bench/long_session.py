@@ -1,7 +1,7 @@
 """
 Makes the session of a long, steady service in seconds, without a daemon.
 
-    python long_session.py PATH [SECONDS [SCHEDULERS]]
+    PYTHONPATH=tests/e2e/helpers python long_session.py PATH [SECONDS [SCHEDULERS]]
 """
 
 import contextlib
@@ -11,7 +11,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-TEMPLATE = Path(__file__).parents[1] / "sessions/format-2.db"
+from harness import editable_spans
+
+TEMPLATE = Path(__file__).parents[1] / "sessions/format-3.db"
 STEP_NS = 25_000_000
 OUTPUT_TOKENS = 48
 
@@ -103,12 +105,13 @@ def make(path, seconds=7200, schedulers=1, ranks=16, rate=200):
     shutil.copyfile(TEMPLATE, path)
     with contextlib.closing(sqlite3.connect(path)) as db, db:
         db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
-        tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'session'"
-        for (table,) in db.execute(tables).fetchall():
+        tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT IN (?, ?)"
+        for (table,) in db.execute(tables, ["session", "pack_places"]).fetchall():
             db.execute(f"DELETE FROM {table}")
         sizes = {"steps": steps, "arrivals": arrivals, "schedulers": schedulers, "ranks": ranks}
         db.create_function("end_of", 1, end_of)
-        db.executescript(SCRIPT.format(step_ns=STEP_NS, tokens=OUTPUT_TOKENS, **sizes))
+        with editable_spans(db):
+            db.executescript(SCRIPT.format(step_ns=STEP_NS, tokens=OUTPUT_TOKENS, **sizes))
         db.executemany("INSERT INTO token_log VALUES (?, ?, ?)", token_log(steps, arrivals))
     return path
 

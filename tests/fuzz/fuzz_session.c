@@ -25,7 +25,7 @@ static sqlite3 *open_sound_session(void)
 
     if (sound)
         return sound;
-    REQUIRE(sqlite3_open_v2(SOURCE_DIR "/tests/sessions/format-1.db", &sound, SQLITE_OPEN_READONLY,
+    REQUIRE(sqlite3_open_v2(SOURCE_DIR "/tests/sessions/format-3.db", &sound, SQLITE_OPEN_READONLY,
                             NULL) == SQLITE_OK);
     sqlite3_exec(sound,
                  "SELECT printf('UPDATE OR IGNORE %s SET %s = ?1 WHERE %s', t.name, c.name, "

@@ -28,7 +28,7 @@ static const char one_of_everything[] =
     "INSERT INTO batch_runs VALUES (1, 1, 1, 1, 1, 2, 0, 1, 8);"
     "INSERT INTO names VALUES (1, 'forward');"
     "INSERT INTO threads VALUES (1, 1, 77, 'main');"
-    "INSERT INTO span_rows VALUES (1, 1, 2, 1, '{\"a\":1}');"
+    "INSERT INTO span_packs VALUES (1, 1, x'', 1, x'', 2, x'', 1, x'', 7, x'', '{\"a\":1}');"
     "INSERT INTO frames VALUES (1, 'main', 'a.py', 1), (2, 'f', '/lib/python3.9/b.py', 2);"
     "INSERT INTO stack_nodes VALUES (1, NULL, 1), (2, 1, 2);"
     "INSERT INTO stack_kinds VALUES (1, 2, 'running', 1, 1);"

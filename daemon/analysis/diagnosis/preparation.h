@@ -1,7 +1,6 @@
 /*
- * A deployment that is being built. Reading an hour of eight ranks' spans takes as long as the rest
- * of a summary, so for a long session that happens meanwhile, on a thread and a connection of its
- * own. It begins even before the requests are read.
+ * A deployment that is being built, as a side task: reading an hour of eight ranks' steps takes as
+ * long as the rest of a summary. It begins even before the requests are read.
  */
 #pragma once
 

@@ -3,6 +3,7 @@
 #include "analysis/diagnosis/stack_evidence.h"
 #include "analysis/diagnosis/stall_stacks.h"
 #include "base/text.h"
+#include "session/span_pack.h"
 
 #define INTAKE_MAX_NS NS_PER_S /* how far before a pause to look for requests that it met */
 #define HANG_S 5               /* from here on a stall is critical, whatever share it took */
@@ -176,22 +177,50 @@ static const char *check_host_bound(struct evaluation *evaluation)
     return CHECKED;
 }
 
+#define OPEN_SPANS_MAX 64
+#define LONG_SPAN_NS (50 * NS_PER_MS)
+
 // clang-format off
 static const char open_spans_sql[] =
     "SELECT pid, rank, n.name AS span, " NODE_NAME(NODE_OF("p.id")) " AS node FROM "
-    "(SELECT thread, name FROM open_spans WHERE start_ns <= ?1 UNION ALL SELECT thread, name "
-    "  FROM span_rows WHERE duration_ns > 5e7 AND ?1 BETWEEN start_ns AND start_ns + duration_ns) s "
+    "(SELECT thread, name FROM open_spans WHERE start_ns <= ?1 UNION ALL "
+    "  SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each('%s')) s "
     "CROSS JOIN threads t ON t.id = thread CROSS JOIN processes p ON p.id = process "
-    "CROSS JOIN names n ON n.id = s.name LIMIT 64";
+    "CROSS JOIN names n ON n.id = s.name LIMIT %d";
 // clang-format on
+
+struct moment {
+    int64_t time_ns;
+    json_t *spans; /* each a thread and a name */
+};
+
+static int note_if_open(void *context, const struct span *span)
+{
+    struct moment *moment = context;
+
+    if (span->duration_ns <= LONG_SPAN_NS || span->start_ns > moment->time_ns ||
+        span->start_ns + span->duration_ns < moment->time_ns)
+        return 0;
+    if (json_array_append_new(moment->spans, json_pack("[I, I]", (json_int_t)span->thread,
+                                                       (json_int_t)span->name)) < 0)
+        return -ENOMEM;
+    return json_array_size(moment->spans) == OPEN_SPANS_MAX;
+}
 
 /* What each process was doing at that time: [{"pid", "rank", "span", "node"}]. */
 static json_t *describe_open_spans(const struct evaluation *evaluation, int64_t time_ns)
 {
+    struct session *session = evaluation->deployment->session;
+    json_auto_t *ended = json_array();
     json_t *spans = NULL;
     struct error ignored; /* evidence that cannot be read is null */
+    int r = spans_visit(session, CHILDREN_FIRST, note_if_open, &(struct moment){ time_ns, ended },
+                        &ignored);
 
-    rows_objects(evaluation->deployment->session, open_spans_sql, time_ns, &spans, &ignored);
+    AUTO_FREE char *list = r < 0 ? NULL : json_dumps(ended, JSON_COMPACT);
+    AUTO_FREE char *sql = list ? text_format(open_spans_sql, list, OPEN_SPANS_MAX) : NULL;
+    if (sql)
+        rows_objects(session, sql, time_ns, &spans, &ignored);
     return spans ?: json_null();
 }
 

@@ -1,9 +1,8 @@
-#include <inttypes.h>
-
 #include "analysis/diagnosis/stages.h"
 #include "analysis/rank_step.h"
 #include "base/text.h"
 #include "proto/hash.h"
+#include "session/span_pack.h"
 
 static const char *const span_names[ACTIVITY_COUNT] = {
     [ACTIVITY_GC] = "gc",
@@ -91,9 +90,9 @@ static bool add_request(void *context, sqlite3_stmt *row)
 
 static bool add_named_span(named_events *events, const struct span_reader *reader,
                            const struct engine_process *process, int64_t time_ns,
-                           sqlite3_value *attributes)
+                           const char *attributes)
 {
-    json_auto_t *object = json_loads((const char *)sqlite3_value_text(attributes) ?: "", 0, NULL);
+    json_auto_t *object = json_loads(attributes ?: "", 0, NULL);
     const char *request = json_string_value(json_object_get(object, "request"));
 
     return !request || spool_push(events, (struct named_event){
@@ -101,39 +100,36 @@ static bool add_named_span(named_events *events, const struct span_reader *reade
                                               process - reader->deployment->processes.items });
 }
 
-static bool add_span(void *context, sqlite3_value **columns)
+/* ACTIVITY_COUNT if the span is of none. */
+static enum activity activity_of(const struct span_reader *reader, const struct span *span)
 {
-    struct span_reader *reader = context;
-    int64_t name = sqlite3_value_int64(columns[0]), thread = sqlite3_value_int64(columns[1]);
-    ptrdiff_t index = rows_find(&reader->threads, thread);
-    struct engine_process *process = index < 0 ? NULL : reader->threads.items[index].process;
-    int64_t start_ns = time_clamp(sqlite3_value_int64(columns[2]));
-    int64_t end_ns = time_clamp(start_ns + clamp(sqlite3_value_int64(columns[3]), 0, TIME_MAX));
+    enum activity activity = 0;
 
-    if (!process)
-        return true;
-    if (name == reader->tokenize_name)
-        return add_named_span(&reader->arrivals, reader, process, end_ns, columns[4]);
-    if (name == reader->names[ACTIVITY_DELIVER])
-        return add_named_span(&reader->finishes, reader, process, end_ns, columns[4]);
-    for (enum activity activity = 0; activity < ACTIVITY_COUNT; activity++)
-        if (name == reader->names[activity])
-            return spool_push(&process->spans[activity], (struct time_range){ start_ns, end_ns });
-    return true;
+    while (activity < ACTIVITY_COUNT && span->name != reader->names[activity])
+        activity++;
+    return activity;
 }
 
-static int scan_spans(struct span_reader *reader, struct error *error)
+static int add_span(void *context, const struct span *span)
 {
-    const int64_t *names = reader->names;
-    AUTO_FREE char *sql = text_format(
-        "SELECT scan(?, name, thread, start_ns, duration_ns, attributes) FROM span_rows "
-        "WHERE name = %" PRId64 " OR +name = %" PRId64 " OR +name = %" PRId64 " OR +name = %" PRId64
-        " OR +name = %" PRId64,
-        names[ACTIVITY_DETOKENIZE], names[ACTIVITY_GC], names[ACTIVITY_COMPILE],
-        names[ACTIVITY_DELIVER], reader->tokenize_name);
+    struct span_reader *reader = context;
+    enum activity activity = activity_of(reader, span);
 
-    return sql ? rows_scan(reader->deployment->session, sql, add_span, reader, error)
-               : error_no_memory(error);
+    if (activity == ACTIVITY_COUNT && span->name != reader->tokenize_name)
+        return 0;
+
+    ptrdiff_t index = rows_find(&reader->threads, span->thread);
+    struct engine_process *process = index < 0 ? NULL : reader->threads.items[index].process;
+    struct time_range time = { span->start_ns, time_clamp(span->start_ns + span->duration_ns) };
+    named_events *events = activity == ACTIVITY_DELIVER ? &reader->finishes
+                           : activity == ACTIVITY_COUNT ? &reader->arrivals
+                                                        : NULL;
+    if (!process)
+        return 0;
+
+    bool is_added = events ? add_named_span(events, reader, process, time.end_ns, span->attributes)
+                           : spool_push(&process->spans[activity], time);
+    return is_added ? 0 : -ENOMEM;
 }
 
 static bool add_turn(void *context, int64_t process_id, int32_t batch, const struct rank_step *step)
@@ -246,7 +242,7 @@ int spans_load(struct deployment *deployment, struct error *error)
     if (reader.arrivals.count == 0)
         reader.tokenize_name = 0;
     if (r >= 0)
-        r = scan_spans(&reader, error);
+        r = spans_visit(deployment->session, CHILDREN_FIRST, add_span, &reader, error);
     if (r >= 0)
         r = rank_steps_visit(deployment->session, "true", add_turn, deployment, error);
     if (r >= 0 && !(match(deployment, &reader.arrivals, add_handover) &&

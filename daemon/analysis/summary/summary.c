@@ -8,6 +8,7 @@
 #include "analysis/operators.h"
 #include "analysis/plan/gain.h"
 #include "analysis/receipt.h"
+#include "analysis/side_task.h"
 #include "analysis/summary/burst.h"
 #include "analysis/summary/histograms.h"
 #include "analysis/timeline.h"
@@ -52,6 +53,7 @@ struct summary {
     size_t max_findings;
     struct workload *workload;
     struct timeline *sketch;
+    struct side_task sampling; /* while it runs, the counters, gauges and meters are its own */
     struct counters *counters;
     struct preparation *preparation;
     struct gauges *gauges;
@@ -66,6 +68,7 @@ static void summary_free(struct summary *summary)
 {
     if (!summary)
         return;
+    side_task_clear(&summary->sampling);
     json_decref(summary->diagnosis);
     preparation_free(summary->preparation);
     timeline_free(summary->sketch);
@@ -242,14 +245,19 @@ static void set_instance_meters(struct summary *summary)
     }
 }
 
-static int scan_samples(struct summary *summary, struct error *error)
+static int scan_samples(void *context, struct session *session, struct error *error)
 {
+    struct summary *summary = context;
+    int r = counters_load(&summary->counters, session, error);
+
+    if (r < 0)
+        return r;
     set_instance_meters(summary);
     summary->gauges = findings_new_gauges(summary->counters);
     if (!summary->gauges)
         return error_no_memory(error);
-    return meters_assign_cards(summary->counters, summary->session, error)
-               ?: counters_scan(summary->counters, summary->session, add_sample, summary, error);
+    return meters_assign_cards(summary->counters, session, error)
+               ?: counters_scan(summary->counters, session, add_sample, summary, error);
 }
 
 static int compute(struct summary *summary, struct error *error)
@@ -260,17 +268,18 @@ static int compute(struct summary *summary, struct error *error)
 
     if (r >= 0)
         r = compute_groups(summary, error);
-    if (r >= 0)
-        r = timeline_new_sketch(&summary->sketch, summary->workload, error);
+    if (r < 0)
+        return r;
+
+    side_task_begin(&summary->sampling, session, scan_samples, summary);
+    r = timeline_new_sketch(&summary->sketch, summary->workload, error);
     if (r >= 0)
         r = scan_tokens(summary, error);
     if (r >= 0)
         r = efficiency_scan(session, summary->workload, summary->peaks, list_efficiencies, summary,
                             error);
     if (r >= 0)
-        r = counters_load(&summary->counters, session, error);
-    if (r >= 0)
-        r = scan_samples(summary, error);
+        r = side_task_finish(&summary->sampling, error);
     if (r < 0)
         return r;
     meters_finish(&summary->meters, summary->counters);

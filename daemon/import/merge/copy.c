@@ -12,9 +12,9 @@
 static const struct sequence {
     const char *parameter, *table;
 } sequences[] = {
-    { ":request", "request_rows" },   { ":scheduler", "schedulers" },
+    { ":request", "request_rows" },   { ":thread", "threads" },
     { ":batch", "batch_rows" },       { ":run", "batch_runs" },
-    { ":thread", "threads" },         { ":series", "series" },
+    { ":scheduler", "schedulers" },   { ":series", "series" },
     { ":profile", "profiles" },       { ":kind", "operator_kinds" },
     { ":operator", "operator_rows" }, { ":collective", "collective_rows" },
     { ":track", "tracks" },           { ":label", "slice_labels" },
@@ -23,7 +23,8 @@ static const struct sequence {
 };
 
 enum {
-    SEQUENCE_REQUEST
+    SEQUENCE_REQUEST,
+    SEQUENCE_THREAD
 };
 
 /* at() moves a session's time to the common clock. */
@@ -59,7 +60,6 @@ static const struct table {
     { "batch_runs", ":run + id, :request + request, :scheduler + scheduler, first_step, stride, "
                     "steps, is_prefill, tokens, first_length" },
     { "threads", ":thread + id, " ON_NODE("process") ", tid, name" },
-    { "span_rows", ":thread + thread, new_name(name), " STRETCH ", attributes" },
     { "open_spans", ":thread + thread, new_name(name), at(start_ns)" },
     { "frames", ":frame + id, function, file, line" },
     { "stack_nodes", ":stack + id, :stack + parent, :frame + frame" },
@@ -124,10 +124,9 @@ static void sql_at(sqlite3_context *call, UNUSED int count, sqlite3_value **valu
                              move_time(sqlite3_user_data(call), sqlite3_value_int64(values[0])));
 }
 
-static int64_t renumber(const renumberings *all, sqlite3_value *value)
+static int64_t renumber(const renumberings *all, int64_t id)
 {
-    int64_t id = MAX(sqlite3_value_int64(value), 0);
-    ptrdiff_t index = rows_find(all, id);
+    ptrdiff_t index = id > 0 ? rows_find(all, id) : -1;
 
     return index < 0 ? 0 : all->items[index].to;
 }
@@ -136,14 +135,14 @@ static void sql_instance(sqlite3_context *call, UNUSED int count, sqlite3_value 
 {
     const struct copier *copier = sqlite3_user_data(call);
 
-    sqlite3_result_int64(call, renumber(&copier->part->instances, values[0]));
+    sqlite3_result_int64(call, renumber(&copier->part->instances, sqlite3_value_int64(values[0])));
 }
 
 static void sql_name(sqlite3_context *call, UNUSED int count, sqlite3_value **values)
 {
     const struct copier *copier = sqlite3_user_data(call);
 
-    sqlite3_result_int64(call, renumber(&copier->names, values[0]));
+    sqlite3_result_int64(call, renumber(&copier->names, sqlite3_value_int64(values[0])));
 }
 
 static void sql_entries(sqlite3_context *call, UNUSED int count, sqlite3_value **values)
@@ -286,6 +285,20 @@ static int copy_table(struct copier *copier, size_t table, struct error *error)
     return r;
 }
 
+static int copy_span(void *context, const struct span *span)
+{
+    const struct copier *copier = context;
+    int64_t start_ns = move_time(copier, span->start_ns);
+
+    writer_add_span(
+        copier->merger->writer,
+        &(struct span){ copier->used[SEQUENCE_THREAD] + span->thread,
+                        renumber(&copier->names, span->name), start_ns,
+                        move_time(copier, span->start_ns + span->duration_ns) - start_ns,
+                        span->attributes });
+    return 0;
+}
+
 /* The same mark is set on every node. The n-th of a name is one, at its earliest. */
 static int copy_marks(struct copier *copier, struct error *error)
 {
@@ -320,7 +333,7 @@ static int copy_part(struct copier *copier, struct error *error)
     r = r ?: copy_marks(copier, error);
     for (size_t i = 0; r >= 0 && i < LENGTH(tables); i++)
         r = copy_table(copier, i, error);
-    return r;
+    return r ?: spans_visit(copier->part->session, CHILDREN_FIRST, copy_span, copier, error);
 }
 
 int copy_parts(struct merger *merger, const struct merge *merge, struct error *error)

@@ -95,7 +95,7 @@ static int decode_span(struct decoder *decoder, struct source *source, uint32_t 
     struct source_thread *thread =
         proxy ? spans_thread_by_id(source, proxy->tid) : spans_thread(source, ring);
     struct cursor rest = cursor_after(record, proxy ? sizeof(*proxy) : sizeof(*span));
-    char *attributes = NULL;
+    AUTO_FREE char *attributes = NULL;
 
     if (!name || !thread || start_ns == UNKNOWN || end_ns == UNKNOWN)
         return DROP_MALFORMED;

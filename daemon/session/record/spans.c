@@ -119,17 +119,12 @@ static void store_references(struct spans *spans, struct source *source,
 }
 
 void spans_add(struct spans *spans, struct source *source, struct source_thread *thread,
-               struct source_name *name, int64_t start_ns, int64_t end_ns, char *attributes)
+               struct source_name *name, int64_t start_ns, int64_t end_ns, const char *attributes)
 {
     store_references(spans, source, thread, name);
     rank_steps_add_span(spans->writer, source, name->text, start_ns, end_ns);
-
-    struct value *row = writer_append(spans->writer, BULK_SPANS);
-    row[0] = INTEGER(thread->row);
-    row[1] = INTEGER(name->row);
-    row[2] = INTEGER(start_ns);
-    row[3] = INTEGER(end_ns - start_ns);
-    row[4] = TEXT(attributes);
+    writer_add_span(spans->writer, &(struct span){ thread->row, name->row, start_ns,
+                                                   end_ns - start_ns, attributes });
 }
 
 void spans_add_open(struct spans *spans, struct source *source, struct source_thread *thread,

@@ -20,9 +20,9 @@ void spans_set_thread(struct source_thread *thread, uint32_t tid, const char *na
 int64_t spans_thread_row(struct spans *spans, struct source *source, struct source_thread *thread);
 int64_t spans_name_row(struct spans *spans, struct source_name *name);
 
-/* `attributes` is NULL, or JSON text from malloc(), which is taken over. */
+/* `attributes` is NULL, or JSON text. */
 void spans_add(struct spans *spans, struct source *source, struct source_thread *thread,
-               struct source_name *name, int64_t start_ns, int64_t end_ns, char *attributes);
+               struct source_name *name, int64_t start_ns, int64_t end_ns, const char *attributes);
 void spans_add_open(struct spans *spans, struct source *source, struct source_thread *thread,
                     struct source_name *name, int64_t start_ns);
 void spans_clear(struct spans *spans);

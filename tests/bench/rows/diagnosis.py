@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import long_session
-from harness import query, wait_until
+from harness import editable_spans, query, wait_until
 from rig import output
 from table import Figure, Line, judged, verdict
 
@@ -39,7 +39,7 @@ def record(rig, daemon, requests, series=0):
     events = int(output(rig.probe("feed-serving"), requests, series, env=daemon.env))
     wait_until(lambda: query(path, "SELECT produced FROM processes") == [(events,)], "the end")
     daemon.stop()
-    with contextlib.closing(sqlite3.connect(path)) as db:
+    with contextlib.closing(sqlite3.connect(path)) as db, editable_spans(db):
         db.executescript(SPANS + AS_LONG_AS_FED)
     return path
 

@@ -422,7 +422,7 @@ def string_together(paths, names, pause_s):
             with contextlib.closing(sqlite3.connect(path)) as part:
                 part.row_factory = sqlite3.Row
                 parts.append({t: [*map(dict, part.execute(f"SELECT * FROM {t}"))] for t in tables})
-        for table in *tables, "span_rows", "rank_step_rows", "token_log", "sample_rows":
+        for table in *tables, "span_packs", "rank_step_rows", "token_log", "sample_rows":
             db.execute(f"DELETE FROM {table}")
 
         db.execute("BEGIN")

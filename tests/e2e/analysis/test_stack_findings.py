@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 from pytest import approx
 
+from harness import editable_spans
 from sampled import (
     COMPUTING,
     FORWARD,
@@ -193,7 +194,7 @@ def test_a_rank_that_collects_garbage_is_not_a_slow_rank_as_well(daemon):
     script = Script()
     for _ in range(10):
         script.steps(10).steps(1, inside={1: [(IN_FORWARD.calls("collect"), 100)]})
-    with closing(sqlite3.connect(script.store(daemon, "made-up"))) as db, db:
+    with closing(sqlite3.connect(script.store(daemon, "made-up"))) as db, editable_spans(db):
         db.execute("""INSERT INTO span_rows SELECT 4, 2, end_ns - 100e6, 100e6, NULL
                       FROM batch_rows WHERE end_ns - start_ns > 100e6""")
     [finding] = daemon.get("/sessions/made-up/findings")["findings"]

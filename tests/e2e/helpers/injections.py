@@ -14,6 +14,8 @@ import subprocess
 from collections import Counter
 from dataclasses import dataclass, field
 
+from harness import editable_spans
+
 HEALTHY = "healthy"
 RATED_MHZ = 1800
 STRENGTHS = (0, 1, 2)
@@ -254,7 +256,7 @@ def serve(daemon, engine, run):
 
 
 def alter(daemon, script):
-    with contextlib.closing(sqlite3.connect(daemon.session_path())) as db:
+    with contextlib.closing(sqlite3.connect(daemon.session_path())) as db, editable_spans(db):
         db.executescript(script)
 
 

@@ -60,7 +60,7 @@ def calls(count=12, start_s=1.0, ids="cmpl-benchmark-serving{}-0", seed=1, outpu
 def write_session(path, served, origin_s=ORIGIN_S):
     with closing(sqlite3.connect(path)) as db, db:
         db.executescript(
-            "PRAGMA synchronous = OFF; PRAGMA application_id = 0x4e505550; PRAGMA user_version = 2;"
+            "PRAGMA synchronous = OFF; PRAGMA application_id = 0x4e505550; PRAGMA user_version = 3;"
             + (ROOT / "daemon/session/schema.sql").read_text()
         )
         db.execute(

@@ -9,6 +9,8 @@ import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
 
+from harness import editable_spans
+
 MS = 10**6
 SITE = "/opt/envs/vllm/lib/python3.11/site-packages"
 STANDARD = "/opt/envs/vllm/lib/python3.11"
@@ -148,10 +150,11 @@ class Script:
             self.turns,
         )
         db.execute("INSERT INTO names VALUES (2, 'gc')")
-        db.executemany(  # a short collection in every step, as in a real engine
-            "INSERT INTO span_rows VALUES (3, 2, ?, 1000, NULL)",
-            [(end * MS - 2000,) for _, end in self.batches],
-        )
+        with editable_spans(db):
+            db.executemany(  # a short collection in every step, as in a real engine
+                "INSERT INTO span_rows VALUES (3, 2, ?, 1000, NULL)",
+                [(end * MS - 2000,) for _, end in self.batches],
+            )
         times = (self.arrived, *self.batches[0], self.batches[-1][1])
         db.execute(
             "INSERT INTO request_rows (id, instance, name, outcome, arrived_ns, first_seen_ns,"

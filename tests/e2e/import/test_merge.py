@@ -454,7 +454,13 @@ def test_every_table_is_merged_or_known_not_to_be(split):
     tables = query(split.path, "SELECT name FROM sqlite_master WHERE type = 'table'")
 
     left = {name for (name,) in tables if f'{{ "{name}",' not in source}
-    assert left == {*made_otherwise.split(), "warnings", "monotonic_origin"}
+    assert left == {
+        *made_otherwise.split(),
+        "warnings",
+        "monotonic_origin",
+        "span_packs",
+        "pack_places",
+    }
 
 
 def refusal(npuprof, tmp_path, *sessions, status=1, **run):
@@ -490,7 +496,7 @@ def test_what_does_not_belong_together_is_refused(npuprof, split, tmp_path):
 @pytest.mark.parametrize(
     "sql",
     [
-        "DROP TABLE span_rows",
+        "DROP TABLE span_packs",
         "UPDATE token_log SET entries = x'ff'",
         "UPDATE request_rows SET id = -id",
         "UPDATE request_rows SET id = id + 9000000000000000000",

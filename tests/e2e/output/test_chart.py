@@ -32,7 +32,11 @@ def long(daemon):
     """Of 180 s, with 4 schedulers: large enough for an overview."""
     path = daemon.state / "sessions/long.db"
     script = ROOT / "tests/bench/long_session.py"
-    subprocess.run([sys.executable, script, daemon.folder / "long.db", "180", "4"], check=True)
+    subprocess.run(
+        [sys.executable, script, daemon.folder / "long.db", "180", "4"],
+        env={"PYTHONPATH": ROOT / "tests/e2e/helpers"},
+        check=True,
+    )
     with contextlib.closing(sqlite3.connect(daemon.folder / "long.db")) as db:
         db.executescript(UNEVEN)
     shutil.move(daemon.folder / "long.db", path)

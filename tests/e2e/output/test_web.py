@@ -228,7 +228,7 @@ def make_long_session(source, path):
     with contextlib.closing(sqlite3.connect(shutil.copy(source, path))) as db, db:
         db.executescript(f"""
             DELETE FROM request_rows; DELETE FROM token_log; DELETE FROM batch_runs;
-            DELETE FROM batch_rows; DELETE FROM preemption_rows; DELETE FROM span_rows;
+            DELETE FROM batch_rows; DELETE FROM preemption_rows; DELETE FROM span_packs;
             UPDATE session SET duration_ns = {(MANY + 100) * GAP_NS};
             WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {MANY}),
             r AS (SELECT i, i * {GAP_NS} AS at,

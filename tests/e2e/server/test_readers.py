@@ -25,7 +25,11 @@ REQUESTS_A_SECOND = 200
 def make_session(tmp_path_factory, seconds):
     path = tmp_path_factory.mktemp("session") / "session.db"
     script = ROOT / "tests/bench/long_session.py"
-    subprocess.run([sys.executable, script, path, str(seconds)], check=True)
+    subprocess.run(
+        [sys.executable, script, path, str(seconds)],
+        env={"PYTHONPATH": ROOT / "tests/e2e/helpers"},
+        check=True,
+    )
     return path
 
 

@@ -2,6 +2,7 @@
 
 from .agent import Agent
 from .daemon import Daemon, Reply
+from .spans import editable_spans
 from .support import ROOT, SHARED, assert_balanced, free_port, query, wait_until
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Daemon",
     "Reply",
     "assert_balanced",
+    "editable_spans",
     "free_port",
     "query",
     "wait_until",

@@ -1,0 +1,36 @@
+"""Lets a test write to a session's spans with SQL. It has its own encoder of the packs."""
+
+import contextlib
+import itertools
+
+PACK_SPANS = 128
+
+
+def field(numbers):
+    base = min(numbers)
+    digits = max(numbers) > base and (len(str(max(numbers) - base)) + 1) // 2 * 2
+    return base, bytes.fromhex("".join(f"{n - base:0{digits}}" for n in numbers) if digits else "")
+
+
+def pack(spans):
+    *numbers, attributes = zip(*spans)
+    texts = [(text or "").encode() for text in attributes]
+    numbers.append(list(itertools.accumulate(map(len, texts))))
+    fields = (column for each in numbers for column in field(each))
+    return len(spans), *fields, b"".join(texts) or None
+
+
+@contextlib.contextmanager
+def editable_spans(db):
+    """Meanwhile `span_rows` is a table."""
+    db.executescript("""
+        CREATE TEMP TABLE span_rows (thread INTEGER, name INTEGER, start_ns INTEGER,
+                                     duration_ns INTEGER, attributes TEXT);
+        INSERT INTO temp.span_rows SELECT * FROM main.span_rows""")
+    yield db
+    rows = db.execute("SELECT * FROM temp.span_rows")
+    packs = map(pack, iter(lambda: rows.fetchmany(PACK_SPANS), []))
+    db.execute("DELETE FROM span_packs")
+    db.executemany(f"INSERT INTO span_packs VALUES ({', '.join('?' * 12)})", packs)
+    db.commit()
+    db.execute("DROP TABLE temp.span_rows")
