@@ -79,6 +79,7 @@ analysis = declare_dependency(
     'diagnosis/stretch.c',
     'diagnosis/step_samples.c',
     'diagnosis/steps.c',
+    'diagnosis/turns.c',
     'diagnosis/verdicts.c',
     'hotspots/hotspots.c',
     'hotspots/ranking.c',

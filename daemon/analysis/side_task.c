@@ -29,16 +29,17 @@ static void *work(void *context)
 {
     struct side_task *task = context;
 
-    task->result = task->run(task->context, task->twin ?: task->session, &task->error);
+    task->twin = open_twin(task->session);
+    if (task->twin)
+        task->result = task->run(task->context, task->twin, &task->error);
     return NULL;
 }
 
 void side_task_begin(struct side_task *task, struct session *session, side_task_function *run,
                      void *context)
 {
-    *task =
-        (struct side_task){ run, context, session, is_long(session) ? open_twin(session) : NULL };
-    task->has_thread = task->twin && pthread_create(&task->thread, NULL, work, task) == 0;
+    *task = (struct side_task){ run, context, session };
+    task->has_thread = is_long(session) && pthread_create(&task->thread, NULL, work, task) == 0;
 }
 
 void side_task_wait(struct side_task *task)
@@ -50,9 +51,9 @@ void side_task_wait(struct side_task *task)
 
 int side_task_finish(struct side_task *task, struct error *error)
 {
-    if (!task->has_thread)
-        work(task);
     side_task_wait(task);
+    if (!task->twin)
+        return task->run(task->context, task->session, error);
     if (task->result < 0)
         *error = task->error;
     return task->result;

@@ -5,6 +5,7 @@
 
 #define BIN_BITS_MIN 6
 #define BIN_BITS_MAX 12
+#define FEW 8
 #define RANKS (2 * PERCENTILE_COUNT) /* a percentile lies between two values */
 
 const char *const percentile_names[] = { [P50] = "p50", [P90] = "p90", [P99] = "p99", NULL };
@@ -57,8 +58,27 @@ static double select_rank(double *values, ptrdiff_t first, ptrdiff_t last, ptrdi
     return values[rank];
 }
 
+/* Among a few, such as the ranks of a step, counting takes no branch that could be mispredicted. */
+static double count_to_rank(const double *values, size_t count, size_t rank)
+{
+    double found = -INFINITY;
+
+    for (size_t i = 0; i < count; i++) {
+        size_t smaller = 0;
+
+        for (size_t j = 0; j < count; j++)
+            smaller += values[j] < values[i];
+
+        double candidate = smaller <= rank ? values[i] : -INFINITY;
+        found = MAX(found, candidate);
+    }
+    return found;
+}
+
 double select_lower_median(double *values, size_t count)
 {
+    if (count <= FEW)
+        return count_to_rank(values, count, (count - 1) / 2);
     return select_rank(values, 0, (ptrdiff_t)count - 1, (ptrdiff_t)(count - 1) / 2);
 }
 

@@ -26,7 +26,8 @@ struct distribution {
 /* Of the same values in a unit that is so many times as large. */
 struct distribution distribution_in_unit(struct distribution distribution, double unit);
 
-/* Of two middle values, the smaller. Reorders them, in linear time. `count` is not 0. */
+/* Of two middle values, the smaller. It may reorder them, and takes linear time. `count` is not 0.
+ */
 double select_lower_median(double *values, size_t count);
 
 /* Count, mean and extremes alone, in constant memory. All zeroes is an empty one. */

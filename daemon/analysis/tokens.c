@@ -4,6 +4,8 @@
  */
 #include "analysis/tokens.h"
 
+#include <string.h>
+
 #include "session/token_log.h"
 
 #define BLOCK_REQUESTS 64
@@ -12,9 +14,11 @@
 struct progress {
     int64_t last_ns;
     int32_t steps_left;
-    int16_t instance, phase, node;
-    enum crossing crossing : 8;
-    bool has_gaps;
+    struct request_kind {
+        int16_t instance, phase, node;
+        enum crossing crossing : 8;
+        bool has_gaps;
+    } kind;
 };
 
 struct block {
@@ -71,13 +75,11 @@ static bool begin_block(struct reader *reader, struct block *block)
             block->unordered |= UINT64_C(1) << i;
         if (request->is_unordered != reader->is_replaying || request->logged_steps <= 0)
             continue;
-        block->requests[i] = (struct progress){ .last_ns = INT64_MAX,
-                                                .steps_left = request->logged_steps,
-                                                .instance = request->instance,
-                                                .phase = request->phase,
-                                                .node = request->node,
-                                                .crossing = request->crossing,
-                                                .has_gaps = request_counts_for_latency(request) };
+        block->requests[i] =
+            (struct progress){ INT64_MAX,
+                               request->logged_steps,
+                               { request->instance, request->phase, request->node,
+                                 request->crossing, request_counts_for_latency(request) } };
         block->unfinished++;
     }
     if (block->unfinished == 0)
@@ -96,20 +98,20 @@ static inline void extend_run(struct reader *reader, struct progress *request, i
                               uint32_t tokens)
 {
     struct token_run *run = &reader->run;
-    bool has_gap = request->has_gaps && request->last_ns <= time_ns;
+    bool has_gap = request->kind.has_gaps && request->last_ns <= time_ns;
     int64_t gap_ns = has_gap ? time_ns - request->last_ns : GAP_NONE;
 
     request->last_ns = time_ns;
-    if (run->time_ns != time_ns || run->gap_ns != gap_ns || run->instance != request->instance ||
-        run->phase != request->phase || run->node != request->node ||
-        run->crossing != request->crossing) {
+    if (run->time_ns != time_ns || run->gap_ns != gap_ns ||
+        run->instance != request->kind.instance || run->phase != request->kind.phase ||
+        run->node != request->kind.node || run->crossing != request->kind.crossing) {
         end_run(reader);
         *run = (struct token_run){ .time_ns = time_ns,
                                    .gap_ns = gap_ns,
-                                   .instance = request->instance,
-                                   .phase = request->phase,
-                                   .node = request->node,
-                                   .crossing = request->crossing };
+                                   .instance = request->kind.instance,
+                                   .phase = request->kind.phase,
+                                   .node = request->kind.node,
+                                   .crossing = request->kind.crossing };
     }
     run->tokens += tokens;
     run->requests++;
@@ -135,6 +137,45 @@ static inline __attribute__((always_inline)) bool take_step(struct reader *reade
     return true;
 }
 
+/*
+ * Most entries give one token at the same time to a nearby request that is like the last, and so
+ * only lengthen the run. This takes those that follow the request at `index`, and is given how that
+ * one was before its token. Returns by how many requests they moved on.
+ */
+static size_t take_alike(struct reader *reader, const uint8_t **in, const uint8_t *end,
+                         size_t index, struct progress like)
+{
+    struct progress *requests = reader->blocks[index / BLOCK_REQUESTS].requests;
+    size_t place = index % BLOCK_REQUESTS;
+    int64_t time_ns = reader->run.time_ns;
+    const uint8_t *at = *in;
+
+    for (size_t step; at < end && (step = token_entry_plain_step(*at)); at++, place += step) {
+        if (place + step >= BLOCK_REQUESTS)
+            break;
+
+        struct progress *request = &requests[place + step];
+        if (request->steps_left < 2 || request->last_ns != like.last_ns ||
+            memcmp(&request->kind, &like.kind, sizeof(like.kind)) != 0)
+            break;
+        request->last_ns = time_ns;
+        request->steps_left--;
+    }
+    reader->run.tokens += at - *in;
+    reader->run.requests += at - *in;
+    *in = at;
+    return place - index % BLOCK_REQUESTS;
+}
+
+/* All zeroes unless it has more than one step to go. */
+static struct progress progress_of(const struct reader *reader, size_t index)
+{
+    const struct progress *requests = reader->blocks[index / BLOCK_REQUESTS].requests;
+    const struct progress *request = requests ? &requests[index % BLOCK_REQUESTS] : NULL;
+
+    return request && request->steps_left > 1 ? *request : (struct progress){ 0 };
+}
+
 static int read_blob(struct reader *reader, struct session *session, const uint8_t *in, size_t size,
                      struct error *error)
 {
@@ -146,9 +187,15 @@ static int read_blob(struct reader *reader, struct session *session, const uint8
             return session_damaged(session, "its token log is incomplete", error);
 
         ptrdiff_t index = workload_find_request(reader->workload, entry.request);
-        if (index >= 0 && !take_step(reader, (struct token_step){ time_clamp(entry.time_ns), index,
-                                                                  entry.count }))
+        if (index < 0)
+            continue;
+
+        struct progress before = progress_of(reader, index);
+        if (!take_step(reader,
+                       (struct token_step){ time_clamp(entry.time_ns), index, entry.count }))
             return error_no_memory(error);
+        if (before.steps_left && reader->workload->id_runs.count == 1)
+            entry.request += (int64_t)take_alike(reader, &in, end, index, before);
     }
     return 0;
 }

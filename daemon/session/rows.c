@@ -137,9 +137,11 @@ struct scan {
 
 static void scan_row(sqlite3_context *call, int count, sqlite3_value **values)
 {
-    const struct scan *scan = count > 0 ? sqlite3_value_pointer(values[0], "scan") : NULL;
+    const struct scan **scan = sqlite3_aggregate_context(call, sizeof(const struct scan *));
 
-    if (scan && !scan->add(scan->context, values + 1))
+    if (scan && !*scan && count > 0) /* only once, for it compares the type's name */
+        *scan = sqlite3_value_pointer(values[0], "scan");
+    if (!scan || (*scan && !(*scan)->add((*scan)->context, values + 1)))
         sqlite3_result_error_nomem(call);
 }
 

@@ -66,6 +66,12 @@ static inline uint8_t *token_entry_put(uint8_t *out, const struct token_entry *e
     return has_count ? varint_put(out, entry->count) : out;
 }
 
+/* If this byte is a whole entry, of one token at the same time: how far on its request is, or 0. */
+static inline unsigned token_entry_plain_step(uint8_t byte)
+{
+    return byte & 0x87 ? 0 : byte >> 3;
+}
+
 /* `entry` holds the previous one, or zeroes at a blob's start. False if the blob is cut short. */
 static inline bool token_entry_get(const uint8_t **in, const uint8_t *end,
                                    struct token_entry *entry)

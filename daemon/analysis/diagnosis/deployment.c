@@ -1,4 +1,5 @@
 #include "analysis/diagnosis/stages.h"
+#include "analysis/side_task.h"
 #include "analysis/stacks/stacks.h"
 
 void deployment_free(struct deployment *deployment)
@@ -51,10 +52,16 @@ int deployment_new(struct deployment **ret, struct session *session,
     *deployment = (struct deployment){ session, workload };
 
     int r = processes_load(deployment, error);
-    if (r >= 0)
-        r = spans_load(deployment, error);
+    if (r < 0)
+        return r;
+
+    CLEANUP(side_task_clear) struct side_task turns;
+    side_task_begin(&turns, session, turns_load, deployment);
+    r = spans_load(deployment, error);
     if (r >= 0)
         r = stacks_load(&deployment->stacks, session, error);
+    if (r >= 0)
+        r = side_task_finish(&turns, error);
     if (r < 0)
         return r;
 

@@ -1,5 +1,4 @@
 #include "analysis/diagnosis/stages.h"
-#include "analysis/rank_step.h"
 #include "base/text.h"
 #include "proto/hash.h"
 #include "session/span_pack.h"
@@ -132,34 +131,6 @@ static int add_span(void *context, const struct span *span)
     return is_added ? 0 : -ENOMEM;
 }
 
-static bool add_turn(void *context, int64_t process_id, int32_t batch, const struct rank_step *step)
-{
-    struct deployment *deployment = context;
-    ptrdiff_t index = rows_find(&deployment->processes, process_id);
-
-    if (index < 0)
-        return true;
-
-    struct engine_process *process = &deployment->processes.items[index];
-    struct device_step device = device_step_of(step, TIME_UNKNOWN);
-    struct turn turn = { step->host_start_ns,
-                         rank_step_launched_ns(step),
-                         device.ranks ? device.fed_ns : TIME_UNKNOWN,
-                         device.ranks ? device.end_ns : TIME_UNKNOWN,
-                         (int32_t)clamp(device.lag_ns, 0, INT32_MAX),
-                         batch };
-
-    process->first_step_ns = MIN(process->first_step_ns, turn.start_ns);
-    return !batch || turn.launched_ns == TIME_UNKNOWN || spool_push(&process->turns, turn);
-}
-
-static int compare_turns(const void *a, const void *b)
-{
-    const struct turn *left = a, *right = b;
-
-    return ORDER(left->batch, right->batch) ?: ORDER(left->start_ns, right->start_ns);
-}
-
 int time_range_compare(const void *a, const void *b)
 {
     const struct time_range *left = a, *right = b;
@@ -217,13 +188,10 @@ static bool match(struct deployment *deployment, named_events *events, match_tak
 
 static bool sort_spans(struct deployment *deployment)
 {
-    VECTOR_FOREACH (process, &deployment->processes) {
+    VECTOR_FOREACH (process, &deployment->processes)
         for (enum activity activity = 0; activity < ACTIVITY_COUNT; activity++)
             if (!spool_sort(&process->spans[activity], time_range_compare))
                 return false;
-        if (!spool_sort(&process->turns, compare_turns))
-            return false;
-    }
     return spool_sort(&deployment->handovers, compare_requests);
 }
 
@@ -243,8 +211,6 @@ int spans_load(struct deployment *deployment, struct error *error)
         reader.tokenize_name = 0;
     if (r >= 0)
         r = spans_visit(deployment->session, CHILDREN_FIRST, add_span, &reader, error);
-    if (r >= 0)
-        r = rank_steps_visit(deployment->session, "true", add_turn, deployment, error);
     if (r >= 0 && !(match(deployment, &reader.arrivals, add_handover) &&
                     match(deployment, &reader.finishes, add_delivery) && sort_spans(deployment)))
         r = error_no_memory(error);
