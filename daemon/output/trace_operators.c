@@ -194,9 +194,10 @@ static bool draw_value(struct drawing *drawing, struct lane *lane, sqlite3_stmt 
 
 /* ?1 and ?2 are the cut, and ?3 whether to draw arrows. */
 #define IS_IN_CUT "start_ns < ?2 AND start_ns + duration_ns >= ?1"
-#define SLICES(layers)                                                           \
-    "FROM slice_rows CROSS JOIN slice_labels l ON l.id = label WHERE " IS_IN_CUT \
-    " AND track IN (SELECT id FROM tracks WHERE layer IN (" layers ")) "
+#define SLICES(layers)                                                                          \
+    "FROM (SELECT track, label, start_ns + offset_ns AS start_ns, duration_ns FROM slice_rows " \
+    "CROSS JOIN tracks t ON t.id = track WHERE layer IN (" layers ")) "                         \
+    "CROSS JOIN slice_labels l ON l.id = label WHERE " IS_IN_CUT " "
 
 /* A kernel can start before the middle of its call, and Perfetto drops an arrow into the past. */
 // clang-format off

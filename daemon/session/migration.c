@@ -17,8 +17,8 @@
     "CREATE TEMP VIEW collective_rows AS SELECT id, profile, step, name, type, group_id, " \
     REBASED("start_ns") ", duration_ns, transit_ns, wait_ns, synchronization_ns, NULL AS batch " \
     "FROM main.collective_rows;" \
-    "CREATE TEMP VIEW slice_rows AS SELECT rowid AS rowid, track, label, " REBASED("start_ns") ", " \
-    "duration_ns FROM main.slice_rows;" \
+    "CREATE TEMP VIEW tracks AS " \
+    "SELECT *, -(SELECT origin_ns FROM main.session) AS offset_ns FROM main.tracks;" \
     "CREATE TEMP VIEW track_values AS SELECT track, " REBASED("time_ns") ", value " \
     "FROM main.track_values;"
 
@@ -61,7 +61,7 @@ static const char *const migrations[SESSION_FORMAT_VERSION] = {
           "CREATE TEMP VIEW leg_rows AS "
           "SELECT *, NULL AS submitted_ns, NULL AS queued_ns FROM "
           "main.leg_rows;" REBASED_OPERATOR_TABLES PACKED_SPANS,
-    [2] = PACKED_SPANS,
+    [2] = "CREATE TEMP VIEW tracks AS SELECT *, 0 AS offset_ns FROM main.tracks;" PACKED_SPANS,
 };
 
 int migration_apply(struct session *session, int format, struct error *error)

@@ -368,7 +368,8 @@ CREATE TABLE group_members (
 -- A thread, a stream or a counter. Slices are in the layers framework, cann, hardware and
 -- communication; values in frequency (MHz), hbm (MB/s) and memory (MiB).
 CREATE TABLE tracks (
-    id INTEGER PRIMARY KEY, profile INTEGER NOT NULL, layer TEXT NOT NULL, name TEXT NOT NULL
+    id INTEGER PRIMARY KEY, profile INTEGER NOT NULL, layer TEXT NOT NULL, name TEXT NOT NULL,
+    offset_ns INTEGER NOT NULL -- add it to its slices' starts: an import learns the origin last
 );
 CREATE TABLE slice_labels (id INTEGER PRIMARY KEY, name TEXT NOT NULL, detail TEXT);
 CREATE TABLE slice_rows (

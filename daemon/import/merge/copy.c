@@ -88,9 +88,11 @@ static const struct table {
     { "matrix_rows", ":profile + profile, step, group_id, from_member, to_member, link, bytes, "
                      "duration_ns" },
     { "group_members", "group_id, member, rank" },
-    { "tracks", ":track + id, :profile + profile, layer, name" },
+    { "tracks", ":track + id, :profile + profile, layer, name, 0" },
     { "slice_labels", ":label + id, name, detail" },
-    { "slice_rows", ":track + track, :label + label, " STRETCH },
+    { "slice_rows", ":track + track, :label + label, at(start_ns + offset_ns), "
+                    "at(start_ns + offset_ns + duration_ns) - at(start_ns + offset_ns)",
+                    " CROSS JOIN tracks ON id = track" },
     { "track_values", ":track + track, at(time_ns), value" },
 };
 // clang-format on

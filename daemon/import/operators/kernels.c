@@ -182,7 +182,9 @@ static void add_operator(struct loader *loader, struct profile *profile, struct 
     loader->now.has_communication |= role_is_communication(kind->row.role);
     loader->now.is_out_of_order |= kernel->start_ns < loader->now.latest_start_ns;
     loader->now.latest_start_ns = kernel->start_ns;
-    if (!is_on_host && loader->now.has_origins)
+    bool has_origin = kernel->track != UNKNOWN &&
+                      (kernel->launch.track != UNKNOWN || kernel->call.track != UNKNOWN);
+    if (!is_on_host && !has_origin && loader->now.has_origins)
         recall_origin(loader, kernel);
 
     int64_t launched_ns = launch_time(profile, kernel);

@@ -198,8 +198,8 @@ void loader_name_track(struct loader *loader, int64_t id, const struct profile *
 
     if (track && !track->id)
         track->id = id;
-    writer_put(loader->writer, "INSERT INTO tracks VALUES (?, ?, ?, coalesce(?, ''))", INTEGER(id),
-               INTEGER(profile->id), TEXT(layer), STORED(strview_of(name)));
+    writer_put(loader->writer, "INSERT INTO tracks VALUES (?, ?, ?, coalesce(?, ''), 0)",
+               INTEGER(id), INTEGER(profile->id), TEXT(layer), STORED(strview_of(name)));
 }
 
 int64_t loader_track(struct loader *loader, const struct profile *profile, const char *layer,

@@ -288,7 +288,7 @@ static void rebase_times(struct loader *loader, const struct row_ids *before)
           before->collective },
         { "UPDATE step_rows SET start_ns = start_ns - " ORIGIN " WHERE profile > ?",
           before->profile },
-        { "UPDATE slice_rows SET start_ns = start_ns - " ORIGIN " WHERE track > ?", before->track },
+        { "UPDATE tracks SET offset_ns = -" ORIGIN " WHERE id > ?", before->track },
         { "UPDATE track_values SET time_ns = time_ns - " ORIGIN " WHERE track > ?", before->track },
     };
 

@@ -48,6 +48,13 @@ static struct strview core_of(struct strview word, bool tells_cores_apart)
     return strview_is(word, "AI_CORE") && !tells_cores_apart ? strview_of(NULL) : word;
 }
 
+static int64_t integer_at(sqlite3_stmt *row, int column)
+{
+    sqlite3_value *value = sqlite3_column_value(row, column);
+
+    return sqlite3_value_type(value) == SQLITE_NULL ? UNKNOWN : sqlite3_value_int64(value);
+}
+
 static void read_sighting(const struct output_state *now, sqlite3_stmt *row, struct kernel *kernel)
 {
     struct strview detail = strview_of((const char *)sqlite3_column_text(row, 1));
@@ -58,30 +65,33 @@ static void read_sighting(const struct output_state *now, sqlite3_stmt *row, str
     kernel->duration_ns = sqlite3_column_int64(row, 3);
     kernel->track = sqlite3_column_int64(row, 4);
     kernel->device = sqlite3_column_int64(row, 5);
-    if (sqlite3_column_type(row, 6) != SQLITE_NULL)
-        kernel->stream = sqlite3_column_int64(row, 6);
+    kernel->stream = integer_at(row, 6);
     if (!now->has_device_sightings) {
         kernel->texts[KERNEL_TYPE] = kernel->texts[KERNEL_NAME];
         kernel->texts[KERNEL_CORE] = strview_of("CPU");
         kernel->texts[KERNEL_INPUT_SHAPES] = detail;
     } else {
         kernel->texts[KERNEL_CORE] = core_of(detail, now->tells_cores_apart);
+        kernel->launch.track = integer_at(row, 7);
+        kernel->launch.time_ns = integer_at(row, 8);
+        kernel->call.track = integer_at(row, 9);
+        kernel->call.time_ns = integer_at(row, 10);
     }
 }
 
-#define SIGHTINGS                                                                      \
-    "SELECT name, detail, start_ns, duration_ns, track, coalesce(device, -1), stream " \
-    "FROM sightings CROSS JOIN slice_labels ON id = label "
+#define SIGHTINGS                                                                             \
+    "SELECT name, detail, s.start_ns, duration_ns, s.track, coalesce(device, -1), s.stream, " \
+    "launch_track, launch_ns, call_track, call_ns FROM sightings s "                          \
+    "CROSS JOIN slice_labels ON id = label LEFT JOIN origins o ON o.start_ns = s.start_ns "
 
 /* On a CPU, operators nest. Only a thread's outermost ones count, so that their times add up. */
 void sightings_add_as_kernels(struct loader *loader)
 {
     bool is_on_host = !loader->now.has_device_sightings;
-    sqlite3_stmt *row = writer_select(
-        loader->writer,
-        is_on_host ? SIGHTINGS "WHERE role = ? ORDER BY track, start_ns, duration_ns DESC"
-                   : SIGHTINGS "WHERE role != ? ORDER BY start_ns",
-        INTEGER(ROLE_HOST_OPERATOR));
+    sqlite3_stmt *row = writer_select(loader->writer,
+                                      is_on_host ? SIGHTINGS "WHERE role = ? ORDER BY 5, 3, 4 DESC"
+                                                 : SIGHTINGS "WHERE role != ? ORDER BY 3",
+                                      INTEGER(ROLE_HOST_OPERATOR));
     int64_t track = UNKNOWN, busy_until_ns = 0;
     struct kernel kernel;
 

@@ -21,7 +21,7 @@ static struct kernel_lane *add_lane(struct kernel_rows *rows, struct kernel_lane
     lane.track = ++rows->tables->last_track;
     if (rows->lanes.count == LANES_MAX || !vector_push(&rows->lanes, lane))
         return NULL;
-    writer_put(rows->tables->kinds.writer, "INSERT INTO tracks VALUES (?, ?, ?, ?)",
+    writer_put(rows->tables->kinds.writer, "INSERT INTO tracks VALUES (?, ?, ?, ?, 0)",
                INTEGER(lane.track), INTEGER(rows->profile),
                TEXT(lane.is_group ? "communication" : "hardware"), TEXT(name));
     return &rows->lanes.items[rows->lanes.count - 1];

@@ -85,7 +85,7 @@ def add_links_and_copies(path, amount, rng):
             speed = 20 * rng.uniform(0.95, 1.05) * ((rank == FAULTY and amount("slow_link")) or 1)
             link = (profile, rank, (rank + 1) % RANKS, 6e7, round(6e7 / speed))
             db.execute("INSERT INTO matrix_rows VALUES (?, NULL, '1', ?, ?, 'HCCS', ?, ?)", link)
-            db.execute("INSERT INTO tracks VALUES (?, ?, 'hardware', '')", (900 + rank, profile))
+            db.execute("INSERT INTO tracks VALUES (?, ?, 'hardware', '', 0)", (900 + rank, profile))
             copy_ns = 1000 + 200 * amount("copy_runs")
             starts_ns = (n // 5 * 10**7 + n % 5 * copy_ns for n in range(5 * LAYERS))
             copies = ((900 + rank, start_ns, copy_ns) for start_ns in starts_ns)
@@ -152,7 +152,7 @@ def test_a_share_does_not_shrink_in_a_capture_longer_than_the_sample(diagnose, t
     def add_copies(path):
         with contextlib.closing(sqlite3.connect(path)) as db, db:
             db.execute("INSERT INTO slice_labels VALUES (900, 'MEMCPY_ASYNC', NULL)")
-            db.execute("INSERT INTO tracks SELECT 900, id, 'hardware', '' FROM profiles")
+            db.execute("INSERT INTO tracks SELECT 900, id, 'hardware', '', 0 FROM profiles")
             starts_ns = ((n // 4 * 100_000 + n % 4 * 2000,) for n in range(4 * rounds))
             db.executemany("INSERT INTO slice_rows VALUES (900, 900, ?, 2000)", starts_ns)
             db.execute("UPDATE step_rows SET computing_ns = computing_ns + free_ns, free_ns = 0")
@@ -180,7 +180,7 @@ def test_a_rank_behind_a_long_one_is_looked_at(diagnose, tmp_path):
     def add_copies(path):
         with contextlib.closing(sqlite3.connect(path)) as db, db:
             db.execute("INSERT INTO slice_labels VALUES (900, 'MEMCPY_ASYNC', NULL)")
-            db.execute("INSERT INTO tracks SELECT 900 + rank, id, 'hardware', '' FROM profiles")
+            db.execute("INSERT INTO tracks SELECT 900 + rank, id, 'hardware', '', 0 FROM profiles")
             copies = [(900, n * 100_000) for n in range(60_000)]
             copies += [(901, n // 4 * 100_000 + n % 4 * 2000) for n in range(400)]
             db.executemany("INSERT INTO slice_rows VALUES (?, 900, ?, 2000)", copies)

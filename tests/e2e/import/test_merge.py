@@ -427,7 +427,7 @@ def test_operators_merge(npuprof, tmp_path):
 def test_one_rank_on_two_nodes_is_told_apart(npuprof, tmp_path):
     """As a prefill and a decode instance each have a rank 0."""
     peaks = "".join(
-        f"INSERT INTO tracks VALUES ({900 + i}, 1, 'memory', 'pool{i}');"
+        f"INSERT INTO tracks VALUES ({900 + i}, 1, 'memory', 'pool{i}', 0);"
         f"INSERT INTO track_values VALUES ({900 + i}, 0, {i});"
         for i in range(5)
     )

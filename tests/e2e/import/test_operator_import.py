@@ -472,7 +472,7 @@ def test_the_operators_of_format_1_are_read_as_todays(npuprof, tmp_path):
         ).fetchall():
             columns = [
                 f"{name} + {origin_ns}"
-                if name in ("start_ns", "launch_ns", "call_ns", "time_ns")
+                if name in ("start_ns", "launch_ns", "call_ns", "time_ns") and table != "slice_rows"
                 else name
                 for _, name, *_ in db.execute(f"PRAGMA main.table_info({table})")
             ]
