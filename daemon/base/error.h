@@ -24,3 +24,6 @@ void error_write(struct error *error, const char *code, const char *format, ...)
     })
 
 #define error_no_memory(error) error_set(error, -ENOMEM, "out_of_memory", "out of memory")
+
+/* For a negative errno from writing one of our own files. */
+int error_cannot_write(struct error *error, int r, const char *path);

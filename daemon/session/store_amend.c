@@ -7,11 +7,6 @@
 #include "session/format.h"
 #include "session/store_private.h"
 
-static int cannot_write(const char *path, int r, struct error *error)
-{
-    return error_set(error, -EIO, "storage", "cannot write %s: %s", path, strerror(-r));
-}
-
 /* It keeps the mode of the `original`, and its age, by which it expires. */
 static int replace(struct store *store, const char *id, const char *draft,
                    const struct stat *original, struct error *error)
@@ -31,7 +26,7 @@ static int replace(struct store *store, const char *id, const char *draft,
         r = -errno;
     pthread_mutex_unlock(&store->deletion);
     if (r < 0)
-        return r == -ENOENT ? store_no_such_session(id, error) : cannot_write(path, r, error);
+        return r == -ENOENT ? store_no_such_session(id, error) : error_cannot_write(error, r, path);
     files_sync(store->folder);
     return 0;
 }
@@ -48,7 +43,7 @@ static int amend_copy(struct store *store, const char *id, store_amender *amend,
     store_path(store, id, ".db" SESSION_DRAFT_SUFFIX, draft);
 
     int r = fstat(fd, &original) < 0 ? -errno : files_copy(fd, original.st_size, draft, 0600);
-    r = r < 0 ? cannot_write(draft, r, error) : amend(context, draft, error);
+    r = r < 0 ? error_cannot_write(error, r, draft) : amend(context, draft, error);
     r = r ?: replace(store, id, draft, &original, error);
     if (r < 0)
         unlink(draft);

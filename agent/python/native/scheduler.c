@@ -63,6 +63,8 @@ bool scheduler_begin_landing(struct scheduler *scheduler, uint64_t key)
 {
     scheduler->landing = (struct flight){ 0 };
     scheduler->is_landing = true;
+    if (IS_TRUE(&scheduler->base, ended)) /* the last landing failed */
+        SET(&scheduler->base, ended, PyList_New(0));
     for (size_t i = scheduler->flight_count; i-- > 0;)
         if (scheduler->flights[i].key == key) {
             scheduler->landing = scheduler->flights[i];

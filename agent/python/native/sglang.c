@@ -191,12 +191,13 @@ static PyObject *begin_batch(PyObject *launch, PyObject *const *results, Py_ssiz
     return none_or_error();
 }
 
-/* A tensor on the CPU. Its tolist() takes as long as all the rest of a batch. */
+/* Its bytes, if they are plain 64-bit integers: tolist() makes an object of each. */
 static PyObject *read_tensor(PyObject *tensor, size_t count)
 {
     size_t size = count * sizeof(int64_t);
 
-    if (as_integer(GET_OR_NONE(tensor, nbytes)) != size || !is_true(CALL(tensor, is_contiguous)))
+    if (as_integer(GET_OR_NONE(tensor, nbytes)) != size || !IS_TRUE(tensor, is_cpu) ||
+        !is_true(CALL(tensor, is_contiguous)))
         return CALL(tensor, tolist);
 
     const char *data = (const char *)(uintptr_t)as_integer(CALL(tensor, data_ptr));

@@ -52,7 +52,7 @@ static struct columns read_columns(struct scheduler *self, PyObject *output)
 
     if (is_plain(output, cached)) {
         columns.ids = GET(cached, req_ids);
-        columns.computed = GET(cached, num_computed_tokens);
+        columns.computed = columns.ids ? GET(cached, num_computed_tokens) : NULL;
     } else {
         OWNED start_ns = PyLong_FromUnsignedLongLong(self->start_ns);
         OWNED pair = CALL(&self->base, note_changes, output, start_ns);
@@ -60,7 +60,7 @@ static struct columns read_columns(struct scheduler *self, PyObject *output)
         columns.ids = pair ? PySequence_GetItem(pair, 0) : NULL;
         columns.computed = columns.ids ? PySequence_GetItem(pair, 1) : NULL;
     }
-    columns.count = columns.ids && columns.computed ? PyList_Size(columns.ids) : 0;
+    columns.count = columns.computed ? length_of(new_reference(columns.ids)) : 0;
     return columns;
 }
 

@@ -73,24 +73,33 @@ static PyObject *sample(HANDLER_PARAMETERS)
     return AFTERWARDS(end_sample, values[0]);
 }
 
-/* A runner may ask again once data-parallel ranks have agreed. The last answer holds. */
-static PyObject *note_dispatch(PyObject *call, PyObject *const *answer, Py_ssize_t has_answer)
+static void note_choice(PyObject *recorder, PyObject *mode, PyObject *descriptor)
 {
-    OWNED first = has_answer ? PySequence_GetItem(*answer, 0) : NULL;
-    OWNED own_mode = GET_OR_NONE(first, cg_mode); /* in the second model runner, a descriptor */
-    bool is_descriptor = own_mode != Py_None;
-    OWNED second = is_descriptor ? NULL : PySequence_GetItem(*answer, 1);
-    OWNED mode = GET(is_descriptor ? own_mode : first, _name_);
-    /* Old releases give no descriptor for an eager step. */
-    PyObject *descriptor = is_descriptor       ? first
-                           : second == Py_None ? PyTuple_GetItem(call, 1)
-                                               : second;
+    OWNED name = GET(mode, _name_);
     OWNED tokens = GET(descriptor, num_tokens);
-    struct npuprof_step *step = tokens ? step_from(GET(PyTuple_GetItem(call, 0), step)) : NULL;
+    struct npuprof_step *step = tokens ? step_from(GET(recorder, step)) : NULL;
+    bool is_graph = step && PyUnicode_CompareWithASCIIString(name, "NONE") != 0;
 
     if (step)
-        step_note_dispatch(
-            step, PyUnicode_CompareWithASCIIString(mode, "NONE") ? Py_True : Py_False, tokens);
+        step_note_dispatch(step, is_graph ? Py_True : Py_False, tokens);
+}
+
+/*
+ * A runner may ask again once data-parallel ranks have agreed, and the last answer holds. That is a
+ * mode and a descriptor, or in the second model runner a descriptor that has the mode. Old releases
+ * give no descriptor for an eager step, but were asked with one.
+ */
+static PyObject *note_dispatch(PyObject *call, PyObject *const *answer, Py_ssize_t has_answer)
+{
+    PyObject *recorder = PyTuple_GetItem(call, 0), *asked = PyTuple_GetItem(call, 1);
+    OWNED first = has_answer ? PySequence_GetItem(*answer, 0) : NULL;
+    OWNED mode = GET_OR_NONE(first, cg_mode);
+    OWNED second = has_answer && mode == Py_None ? PySequence_GetItem(*answer, 1) : NULL;
+
+    if (second)
+        note_choice(recorder, first, second == Py_None ? asked : second);
+    else
+        note_choice(recorder, mode, first);
     return none_or_error();
 }
 

@@ -252,6 +252,7 @@ struct deployment {
     VECTOR(struct replica) replicas;
     VECTOR(struct rated_device) devices;
     SPOOL(struct handover) handovers; /* by request, until the requests are added */
+    bool has_profiles;                /* of operators */
     bool has_legs;                    /* whether any request passed from one instance to another */
     struct replica *loaded;           /* the one whose steps are in memory, or NULL */
 };

@@ -150,6 +150,7 @@ static const char devices_sql[] =
 
 int processes_load(struct deployment *deployment, struct error *error)
 {
+    int64_t profiles = 0;
     int r = deployment_read(deployment, processes_sql, add_process, deployment, error);
 
     if (r >= 0)
@@ -157,6 +158,9 @@ int processes_load(struct deployment *deployment, struct error *error)
                             add_scheduler, deployment, error);
     if (r >= 0)
         r = deployment_read(deployment, devices_sql, add_device, deployment, error);
+    if (r >= 0)
+        r = rows_integer(deployment->session, "SELECT count(*) FROM profiles", &profiles, error);
+    deployment->has_profiles = profiles > 0;
     if (r >= 0 && !add_stepless_replicas(deployment))
         return error_no_memory(error);
     VECTOR_FOREACH (replica, &deployment->replicas)

@@ -292,8 +292,9 @@ static struct cost cost_over(struct evaluation *evaluation, double lost_ns, int6
 static const char *check_query(struct evaluation *evaluation)
 {
     const struct rule *rule = evaluation->rule;
-    AUTO_STATEMENT range =
-        evaluation_is_first_of_instance(evaluation) ? query(evaluation, range_sql) : NULL;
+    bool applies =
+        evaluation->deployment->has_profiles && evaluation_is_first_of_instance(evaluation);
+    AUTO_STATEMENT range = applies ? query(evaluation, range_sql) : NULL;
     AUTO_STATEMENT hidden =
         range && rule->query.needs_collectives ? query(evaluation, hidden_sql) : NULL;
     AUTO_STATEMENT row = range && !hidden ? query(evaluation, rule->query.sql) : NULL;

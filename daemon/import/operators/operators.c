@@ -233,12 +233,6 @@ static void draft_clear(struct draft *draft)
     free(draft->path);
 }
 
-static int cannot_write(const char *path, int r, struct error *error)
-{
-    return error_set(error, r, r == -ENOSPC ? "disk_full" : "storage", "cannot write %s: %s", path,
-                     strerror(-r));
-}
-
 static int draft_begin(struct draft *draft, const char *session, struct error *error)
 {
     AUTO_CLOSE int in = open(session, O_RDONLY | O_CLOEXEC);
@@ -252,7 +246,7 @@ static int draft_begin(struct draft *draft, const char *session, struct error *e
         return error_no_memory(error);
 
     int r = files_copy(in, draft->original.st_size, draft->path, draft->original.st_mode & 0666);
-    return r < 0 ? cannot_write(draft->path, r, error) : 0;
+    return r < 0 ? error_cannot_write(error, r, draft->path) : 0;
 }
 
 /* A session that was deleted meanwhile stays deleted. */
@@ -262,12 +256,12 @@ static int draft_commit(struct draft *draft, const char *session, struct error *
     struct stat status;
 
     if (r < 0)
-        return cannot_write(draft->path, r, error);
+        return error_cannot_write(error, r, draft->path);
     if (stat(session, &status) < 0 || status.st_ino != draft->original.st_ino)
         return error_set(error, -ESTALE, "no_such_session", "%s went away during the import",
                          session);
     if (rename(draft->path, session) < 0)
-        return cannot_write(session, -errno, error);
+        return error_cannot_write(error, -errno, session);
     files_sync(dirname(draft->path));
     free(TAKE(draft->path));
     return 0;

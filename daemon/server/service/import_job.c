@@ -25,16 +25,11 @@ static void remove_tree(const char *path)
         nftw(path, remove_entry, OPEN_FOLDERS_MAX, FTW_DEPTH | FTW_PHYS);
 }
 
-static int cannot_write(const char *path, int cause, struct error *error)
-{
-    return error_set(error, -EIO, "storage", "cannot write %s: %s", path, strerror(cause));
-}
-
 static int make_folder(const char *path, struct error *error)
 {
     int r = path ? files_make_folders(path, 0700) : -ENOMEM;
 
-    return r < 0 ? cannot_write(path ?: "a folder", -r, error) : 0;
+    return r < 0 ? error_cannot_write(error, r, path ?: "a folder") : 0;
 }
 
 int import_job_begin(const struct import_job *work, struct error *error)
@@ -56,7 +51,7 @@ static int copy_file(int in, off_t size, const char *path, struct error *error)
 {
     int r = files_copy(in, size, path, 0644);
 
-    return r < 0 ? cannot_write(path, -r, error) : 0;
+    return r < 0 ? error_cannot_write(error, r, path) : 0;
 }
 
 static int check_room(const struct import_job *work, int64_t bytes, struct error *error)

@@ -35,6 +35,7 @@ SCHEDULER = """
             self.data = (width * len(values))(*values)
             self.nbytes = ctypes.sizeof(self.data)
 
+        is_cpu = True
         is_contiguous = lambda self: True
         data_ptr = lambda self: ctypes.addressof(self.data)
         tolist = lambda self: list(self.data)

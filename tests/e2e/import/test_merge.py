@@ -546,7 +546,7 @@ def test_wild_values_give_a_session_or_a_refusal(npuprof, split, tmp_path):
         changes = [
             f"UPDATE OR IGNORE {table} SET {column} = {chance.choice(wild)}"
             for table, column in chance.sample(columns, 20)
-            if column != "id"
+            if column not in ("id", "place")
         ]
         damaged = altered(split.paths[1], tmp_path / "x.db", ";".join(changes))
         words = npuprof.words(

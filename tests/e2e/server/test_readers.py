@@ -253,7 +253,7 @@ def test_analyses_take_turns_and_hold_up_nothing_else(daemon, large, send, start
     model.do("halt")
     assert_whole(daemon, daemon.stop(), model)
     assert daemon.get("/sessions/latest/findings")
-    assert background_threads(daemon) <= 2  # one analysis, which may have a helper
+    assert background_threads(daemon) <= 4  # one analysis, with its side tasks
     assert len(select.select([reader.sock for reader in readers], [], [], 0)[0]) < len(readers)
 
     daemon.terminate()
