@@ -8,9 +8,9 @@
 #define WIDTH_MAX 10          /* bytes, for the 20 digits of a 64-bit number */
 #define TEXT_ENOUGH (4 << 10) /* SQL reads all of a pack's text for each of its spans */
 
-#define SELECT_PACKS                                                                         \
+#define SELECT_PACKS(direction)                                                              \
     "SELECT count, thread, threads, name, names, start_ns, starts, duration_ns, durations, " \
-    "text_end, text_ends, text FROM span_packs "
+    "text_end, text_ends, text FROM span_packs ORDER BY rowid " direction
 #define BASE_COLUMN(field) (1 + 2 * (field))
 #define TEXT_COLUMN BASE_COLUMN(FIELD_COUNT)
 
@@ -150,8 +150,8 @@ int spans_visit(struct session *session, enum span_order order, span_visitor *vi
                 struct error *error)
 {
     static const char *const queries[] = {
-        [CHILDREN_FIRST] = SELECT_PACKS "ORDER BY rowid",
-        [PARENTS_FIRST] = SELECT_PACKS "ORDER BY rowid DESC",
+        [CHILDREN_FIRST] = SELECT_PACKS("ASC"),
+        [PARENTS_FIRST] = SELECT_PACKS("DESC"),
     };
     CLEANUP(span_pack_clear) struct span_pack pack = { 0 };
     AUTO_STATEMENT row = NULL;

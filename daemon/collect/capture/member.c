@@ -7,6 +7,8 @@
 #include "proto/clock.h"
 #include "session/record/sources.h"
 
+#define HOLD_PATIENCE_NS (2 * NS_PER_S)
+
 #define POST(member, ...)                \
     consumer_enqueue((member)->consumer, \
                      &(struct packet){ __VA_ARGS__, .source = (member)->source })
@@ -150,7 +152,21 @@ static bool has_only_kernels(const struct segment *segment)
     return offset > 0 && offset == segment->size;
 }
 
-/* With no room, events wait in the ring; if that fills, the agent counts what it drops. */
+/*
+ * With no room, events wait in the ring; if that fills, the agent counts what it drops. But the
+ * flight recorder, the triggers and the history do not wait long for a window's disk.
+ */
+static bool holds_back(struct member *member)
+{
+    int64_t now_ns = monotonic_ns();
+
+    member->held_since_ns = member->held_since_ns ?: now_ns;
+    if (member->peer->sequence && now_ns - member->held_since_ns > HOLD_PATIENCE_NS)
+        return false;
+    tracker_note_backlog(&member->peer->tracked, now_ns);
+    return true;
+}
+
 static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
 {
     struct arena_reader *reader = member->peer->reader;
@@ -162,13 +178,14 @@ static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
         return 0;
 
     size_t room = consumer_room(member->consumer, member->source, is_last);
+    bool passes_by = size > room && !is_last;
     member->was_held_back |= size > room;
-    if (size > room && !is_last) {
-        tracker_note_backlog(&member->peer->tracked, monotonic_ns());
+    if (passes_by && holds_back(member))
         return 0;
-    }
+    if (!passes_by)
+        member->held_since_ns = 0;
 
-    int r = arena_reader_drain(reader, ring, room ? &segment : NULL, &events);
+    int r = arena_reader_drain(reader, ring, room || passes_by ? &segment : NULL, &events);
     if (r < 0)
         give_up(member);
     if (r <= 0)
@@ -183,6 +200,10 @@ static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
         return 0;
     }
     census_note_segment(member->peer, segment);
+    if (passes_by) {
+        member->passed_events += segment->events;
+        return 0;
+    }
     if (is_last && segment->size > room)
         post_drops(member, DROP_BACKLOG, cut_segment(&segment, room));
     size = segment->size;
@@ -197,6 +218,10 @@ static void read_drops(struct member *member, bool is_last)
 
     if (!is_last && consumer_is_swamped(member->consumer))
         return;
+    if (!member->held_since_ns) {
+        post_drops(member, DROP_BACKLOG, member->passed_events);
+        member->passed_events = 0;
+    }
     if (!arena_reader_take_drops(member->peer->reader, drops)) {
         give_up(member);
         return;
@@ -242,6 +267,7 @@ void member_unended_spans(struct peer *peer, uint32_t window,
 void member_free(struct member *member)
 {
     drain(member, true);
+    post_drops(member, DROP_BACKLOG, member->passed_events);
     if (!member->is_over && !consumer_is_swamped(member->consumer))
         member_unended_spans(member->peer, member->window, post_own, member);
     if (member->was_outpaced)

@@ -14,6 +14,8 @@ struct member {
     int device;
     bool is_over; /* damaged, or part of another instance now: nothing more is read from it */
     bool was_held_back, was_outpaced; /* the consumer had no room; and that cost events */
+    int64_t held_since_ns;            /* 0 while it has room */
+    int64_t passed_events; /* that only the recorder got, and the consumer has yet to count */
     TAILQ_ENTRY(member) link;
 };
 

@@ -167,6 +167,25 @@ def test_with_no_limit_a_latency_is_held_against_the_past_at_like_load(
     assert counts(daemon, "itl" if trigger == "ttft" else "ttft") == (0, 0)
 
 
+def test_the_recorder_and_the_triggers_outlast_a_windows_hung_disk(node_on_disk):
+    daemon, agent, disk = node_on_disk(LIMIT, env={"NPUPROF_RING_KIB": "65536"})
+    with disk.being("hung"):
+        daemon.start()
+        agent.run("""
+            for _ in range(40_000):  # more than may wait for the disk
+                npuprof.span_record("wide", npuprof.now(), attributes={"text": "x" * 1024})
+        """)
+        wait_until(lambda: daemon.get("/recorder")["recorder"]["bytes"] > 40_000 * 1024)
+        agent.run("wait(2)")
+        wait_until(lambda: counts(daemon, "ttft")[0], "the firing")
+
+    wait_until(lambda: daemon.get("/history?from=1h")["intervals"][-1]["output_tokens"] == 1)
+    wait_until(lambda: daemon.request("POST", "/stop_profile").status == 200)
+    [receipt] = daemon.stop()["receipt"]["processes"]
+    assert receipt["produced"] == receipt["stored"] + receipt["dropped"] > 40_000
+    assert list(receipt["dropped_by_cause"]) == ["backlog"]
+
+
 def test_a_lasting_slowdown_fires_though_no_step_is_slow_enough(node):
     daemon, agent = node("triggers = slow_step, slowdown\ntrigger_delay = 0")
     agent.run("steps(30, ms=50); steps(60, ms=80)")

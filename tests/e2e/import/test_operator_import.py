@@ -456,23 +456,25 @@ def test_two_captures_of_one_rank_are_not_mixed_silently(npuprof, tmp_path):
     assert Imported(npuprof, tmp_path / "profiles/monday", tmp_path).warnings == ""
 
 
-def test_the_operators_of_format_1_are_read_as_todays(npuprof, tmp_path):
-    """Its operator tables count from the Unix epoch."""
+@pytest.mark.parametrize("format", [1, 2])
+def test_the_operators_of_older_formats_are_read_as_todays(npuprof, tmp_path, format):
+    """Format 1 counts their times from the Unix epoch, and neither has an offset for a track."""
     memory = f"Component,Timestamp(us),Total Reserved(MB)\nAPP,{stamp(7)},5\n"
     for rank in 0, 1:
         torch_folder(tmp_path / "in", rank, trace_view_json=trace(), memory_record_csv=memory)
     new, old = tmp_path / "new.db", tmp_path / "old.db"
     npuprof("import", tmp_path / "in", "-o", new)
-    shutil.copy(ROOT / "tests/sessions/format-1.db", old)
+    shutil.copy(ROOT / f"tests/sessions/format-{format}.db", old)
     with closing(sqlite3.connect(old)) as db, db:
         db.execute("ATTACH ? AS new", [str(new)])
         (origin_ns,) = db.execute("SELECT origin_ns FROM new.session").fetchone()
+        shift_ns = origin_ns if format == 1 else 0
         for (table,) in db.execute(
             "SELECT name FROM main.sqlite_schema WHERE type = 'table'"
         ).fetchall():
             columns = [
-                f"{name} + {origin_ns}"
-                if name in ("start_ns", "launch_ns", "call_ns", "time_ns") and table != "slice_rows"
+                f"{name} + {shift_ns - (origin_ns if table == 'slice_rows' else 0)}"
+                if name in ("start_ns", "launch_ns", "call_ns", "time_ns")
                 else name
                 for _, name, *_ in db.execute(f"PRAGMA main.table_info({table})")
             ]
@@ -489,7 +491,7 @@ def test_the_operators_of_format_1_are_read_as_todays(npuprof, tmp_path):
             npuprof.json("diagnose", path)["findings"],
         )
 
-    assert query(old, "SELECT min(start_ns) FROM operator_rows") == [(BASE_NS,)]
+    assert query(old, "SELECT min(start_ns) FROM operator_rows") == [(shift_ns + 1_000_000,)]
     assert query(new, "SELECT min(start_ns) FROM operator_rows") == [(1_000_000,)]
     assert query(new, "SELECT min(start_ns) FROM operators") == [(BASE_NS,)]
     assert answers(old) == answers(new)
