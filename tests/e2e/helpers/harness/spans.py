@@ -7,9 +7,11 @@ PACK_SPANS = 128
 
 
 def field(numbers):
-    base = min(numbers)
-    digits = max(numbers) > base and (len(str(max(numbers) - base)) + 1) // 2 * 2
-    return base, bytes.fromhex("".join(f"{n - base:0{digits}}" for n in numbers) if digits else "")
+    base, most = min(numbers), max(numbers)
+    if base == most:
+        return base, b""
+    digits = (len(str(most - base)) + 1) // 2 * 2
+    return base, bytes.fromhex(f"%0{digits}d" * len(numbers) % tuple([n - base for n in numbers]))
 
 
 def pack(spans):
