@@ -110,3 +110,13 @@ const char *text_rfc3339(char buffer[static RFC3339_SIZE], int64_t unix_ns)
              abs((int)(unix_ns % NS_PER_S / NS_PER_MS)));
     return buffer;
 }
+
+bool text_has_word(const char *words, const char *word)
+{
+    size_t size = strlen(word);
+
+    for (const char *at = words; at && size > 0 && (at = strstr(at, word)); at++)
+        if ((at == words || at[-1] == ' ') && (at[size] == ' ' || at[size] == '\0'))
+            return true;
+    return false;
+}

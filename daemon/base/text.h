@@ -58,3 +58,6 @@ void text_append(char *buffer, size_t size, const char *separator, const char *f
 
 /* As 2026-01-31T12:00:00.123Z. Returns `buffer`. */
 const char *text_rfc3339(char buffer[static RFC3339_SIZE], int64_t unix_ns);
+
+/* Whether `word` is among the space-separated `words`, which may be NULL. */
+bool text_has_word(const char *words, const char *word);

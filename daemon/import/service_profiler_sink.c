@@ -50,14 +50,14 @@ static void add_span(const struct mindie_span *span)
     struct raw_file *file = event->process;
     struct source_thread *thread = spans_thread_by_id(file->source, event->tid);
     AUTO_FREE char *name = text_copy(span->name, strlen(span->name));
+    AUTO_FREE char *attributes = attributes_of(span);
 
     if (!thread || !name) {
         writer_fail_for_memory(file->recording->writer);
         return;
     }
     spans_add(&file->recording->spans, file->source, thread, &(struct source_name){ name },
-              since_origin(file, event->start_ns), since_origin(file, event->end_ns),
-              attributes_of(span));
+              since_origin(file, event->start_ns), since_origin(file, event->end_ns), attributes);
 }
 
 static struct source_name *find_name(struct source *source, const char *text)

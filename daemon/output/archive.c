@@ -5,6 +5,7 @@
 #include "base/vector.h"
 #include "output/parquet.h"
 #include "session/rows.h"
+#include "session/span_pack.h"
 #include "session/views.h"
 
 const char *const archive_tables[] = {
@@ -44,6 +45,18 @@ static void table_clear(struct table *table)
     vector_clear(&table->types);
 }
 
+static int pass_over(UNUSED void *context, UNUSED const struct span *span)
+{
+    return 0;
+}
+
+/* Their view checks nothing, and would take the file's word for the places in a pack. */
+static int check_spans(struct session *session, struct error *error)
+{
+    return spans_visit(session, CHILDREN_FIRST, pass_over, NULL, error)
+               ?: session_execute(session, SPAN_PACK_OWN_PLACES, error);
+}
+
 static int select_all(struct session *session, const char *name, sqlite3_stmt **ret,
                       struct error *error)
 {
@@ -52,7 +65,9 @@ static int select_all(struct session *session, const char *name, sqlite3_stmt **
 
     if (!sql)
         return error_no_memory(error);
-    return views_define(session, error) ?: session_prepare(session, ret, sql, error);
+
+    int r = text_equal(name, "spans") ? check_spans(session, error) : 0;
+    return r ?: views_define(session, error) ?: session_prepare(session, ret, sql, error);
 }
 
 int archive_has_rows(struct session *session, const char *table, struct error *error)
@@ -68,7 +83,7 @@ static enum parquet_type type_of(sqlite3_stmt *row, int column)
     const char *name = sqlite3_column_name(row, column);
     const char *declared = sqlite3_column_decltype(row, column) ?: "";
 
-    if (text_equal(declared, "TEXT") || text_equal(name, "phase") || text_equal(name, "attributes"))
+    if (text_equal(declared, "TEXT") || text_has_word("phase name attributes instance", name))
         return PARQUET_TEXT;
     if (text_equal(declared, "REAL") || text_equal(strrchr(name, '_') ?: "", "_ms"))
         return PARQUET_REAL;

@@ -176,6 +176,9 @@ static void tune_process(void)
         setrlimit(RLIMIT_NOFILE, &files);
     }
     mallopt(M_ARENA_MAX, 1); /* malloc_trim() leaves the top of any other arena in memory */
+    /* Left to rise, this puts drained segments among the small objects, and doubles the heap. */
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
+    mallopt(M_TRIM_THRESHOLD, 2 << 20);
 }
 
 static int start(struct daemon *daemon, struct error *error)

@@ -463,6 +463,7 @@ FROM (SELECT *, length(threads) / count AS t, length(names) / count AS n, length
              length(durations) / count AS d, length(text_ends) / count AS e FROM span_packs)
 CROSS JOIN pack_places ON place < count;
 
+-- The empty half has a join unpack the spans once and index them, and not again for each row.
 CREATE VIEW spans AS
 SELECT n.name, p.pid, t.tid,
        origin_ns + start_ns AS start_ns,
@@ -470,10 +471,11 @@ SELECT n.name, p.pid, t.tid,
        attributes, i.name AS instance, p.rank,
        (SELECT name FROM nodes WHERE id = p.id >> 32) AS node
 FROM session CROSS JOIN span_rows s
-JOIN names n ON n.id = s.name
-JOIN threads t ON t.id = s.thread
-JOIN processes p ON p.id = t.process
-JOIN instances i ON i.id = p.instance;
+CROSS JOIN names n ON n.id = s.name
+CROSS JOIN threads t ON t.id = s.thread
+CROSS JOIN processes p ON p.id = t.process
+CROSS JOIN instances i ON i.id = p.instance
+UNION ALL SELECT '', 0, 0, 0, 0, '', '', 0, '' WHERE false;
 
 -- A row for each sample, with table times. It was taken at time_ns, and stands for duration_ns
 -- around that moment. Unlike the other views, it may change with the format version.

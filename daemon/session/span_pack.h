@@ -14,6 +14,12 @@
 
 #define SPAN_PACK_SPANS 128 /* as many as `pack_places` has */
 
+/* Hides a file's own `pack_places`. */
+#define SPAN_PACK_OWN_PLACES                                                   \
+    "CREATE TEMP TABLE IF NOT EXISTS pack_places (place INTEGER PRIMARY KEY);" \
+    "REPLACE INTO temp.pack_places WITH RECURSIVE up (n) AS "                  \
+    "(VALUES (0) UNION ALL SELECT n + 1 FROM up) SELECT n FROM up LIMIT 128"
+
 struct span {
     int64_t thread, name; /* rows of `threads` and `names` */
     int64_t start_ns, duration_ns;

@@ -13,6 +13,7 @@ static struct request *renew(struct scheduler *self, PyObject *req)
     OWNED id = GET(req, rid);
     OWNED output_ids = GET(req, output_ids);
     OWNED reason = GET(req, finished_reason);
+    OWNED beams = GET_OR_NONE(req, beam_group);
     struct request *request = request_add(&self->requests, req, id, output_ids);
 
     if (!request)
@@ -20,6 +21,7 @@ static struct request *renew(struct scheduler *self, PyObject *req)
     request->length = length_of(new_reference(output_ids));
     request->is_probe = strncmp(request->id, PROBE_PREFIX, strlen(PROBE_PREFIX)) == 0;
     request->has_ended = reason != Py_None;
+    request->has_tokens = !request->is_probe && beams == Py_None; /* or only placeholders */
     return PyErr_Occurred() ? NULL : request;
 }
 
@@ -230,6 +232,7 @@ static PyObject *prepare_decode(struct scheduler *self, PyObject *batch, PyObjec
  */
 static void renew_first(struct scheduler *self, PyObject *reqs, Py_ssize_t limit)
 {
+    self->is_current = true;
     for (Py_ssize_t i = 0, count = begin_pass(self, reqs); i < MIN(count, limit); i++)
         if (!renew(self, PyList_GetItem(reqs, i)))
             return;
@@ -254,8 +257,6 @@ static PyObject *run_batch(HANDLER_PARAMETERS)
     enum forward_mode mode = mode_of_batch(batch);
     OWNED reqs = GET(batch, reqs);
 
-    if (mode == MODE_PREBUILT)
-        renew_first(self, reqs, PY_SSIZE_T_MAX);
     if (!reqs || (mode != MODE_EXTEND && mode != MODE_DECODE))
         return none_or_error();
     self->is_current = true;
@@ -291,7 +292,7 @@ static uint32_t record_outputs(struct scheduler *self, PyObject *reqs, uint64_t 
 
         uint32_t before = request->length, after = MIN(length, request->final_length);
         request->length = length;
-        if (after > before && !request->is_probe && !is_among(request, warm_ups))
+        if (after > before && request->has_tokens && !is_among(request, warm_ups))
             ((struct npuprof_output *)self->rows)[count++] =
                 (struct npuprof_output){ request->id, request->id_size, after - before };
     }
@@ -327,10 +328,20 @@ static PyObject *process_batch_result(HANDLER_PARAMETERS)
     SET(values[0], streamed_ns, new_reference(Py_None));
     if (!scheduler_begin_landing(self, key_of(self, batch, count > 2 ? values[2] : NULL)))
         count_running(self, reqs);
+    begin_pass(self, reqs); /* now: one that is given other output_ids would then seem to be gone */
 
     OWNED landing = PyErr_Occurred() ? NULL : PyTuple_Pack(2, self, reqs);
     self->is_landing = landing != NULL;
     return landing ? AFTERWARDS(end_batch, landing) : NULL;
+}
+
+static PyObject *note_prebuilt(HANDLER_PARAMETERS)
+{
+    struct scheduler *self = scheduler_of(values[0]);
+
+    if (self)
+        renew_first(self, first_argument(values, count, names, "reqs"), PY_SSIZE_T_MAX);
+    return none_or_error();
 }
 
 static PyObject *note_end(HANDLER_PARAMETERS)
@@ -364,6 +375,7 @@ int sglang_add_to(PyObject *module)
     static PyMethodDef functions[] = {
         HANDLER_ROW("sglang_schedule", run_batch),
         HANDLER_ROW("sglang_process_batch_result", process_batch_result),
+        HANDLER_ROW("sglang_note_prebuilt", note_prebuilt),
         HANDLER_ROW("sglang_note_end", note_end),
         HANDLER_ROW("sglang_forget", forget),
         {},

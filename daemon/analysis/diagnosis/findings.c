@@ -41,7 +41,7 @@ static void diagnosis_clear(struct diagnosis *diagnosis)
 static bool is_read(const char *metric)
 {
     RULES_FOREACH (rule)
-        if (words_have(rule->metrics, metric))
+        if (text_has_word(rule->metrics, metric))
             return true;
     return false;
 }

@@ -42,16 +42,6 @@ bool verdicts_warn(const struct verdicts *verdicts, size_t first)
     return false;
 }
 
-bool words_have(const char *words, const char *word)
-{
-    size_t size = strlen(word);
-
-    for (const char *at = words; at && size > 0 && (at = strstr(at, word)); at++)
-        if ((at == words || at[-1] == ' ') && (at[size] == ' ' || at[size] == '\0'))
-            return true;
-    return false;
-}
-
 static bool names_another(const struct verdict *a, const struct verdict *b, const char *key)
 {
     const json_t *one = json_object_get(a->evidence, key),
@@ -63,7 +53,7 @@ static bool names_another(const struct verdict *a, const struct verdict *b, cons
 /* What a whole replica suffers, such as its queue, may be any of its nodes' doing. */
 static bool blames_another_node(const struct verdict *root, const struct verdict *effect)
 {
-    return !words_have(SLOWS_ALL, effect->rule->name) && names_another(root, effect, "node");
+    return !text_has_word(SLOWS_ALL, effect->rule->name) && names_another(root, effect, "node");
 }
 
 static bool explains(const struct verdict *root, const struct verdict *effect)
@@ -82,7 +72,7 @@ static bool explains(const struct verdict *root, const struct verdict *effect)
             effect->phase == SCOPE_ANY) &&
            !names_another(root, effect, "device") && !names_another(root, effect, "rank") &&
            !blames_another_node(root, effect) &&
-           words_have(root->rule->explains, effect->rule->name) &&
+           text_has_word(root->rule->explains, effect->rule->name) &&
            cause->start_ns <= symptom->end_ns && symptom->start_ns <= cause->end_ns &&
            explained_ms >= EXPLAINED_SHARE * cost_ms(symptom);
 }

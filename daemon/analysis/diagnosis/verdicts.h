@@ -37,6 +37,3 @@ void verdicts_rank(struct verdicts *verdicts);
  */
 json_t *verdicts_describe(const struct verdicts *verdicts, const struct deployment *deployment,
                           int phase);
-
-/* Whether `word` is among the space-separated `words`, which may be NULL. */
-bool words_have(const char *words, const char *word);

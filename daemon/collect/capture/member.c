@@ -1,5 +1,6 @@
 #include "collect/capture/member.h"
 
+#include <string.h>
 #include <sys/param.h>
 
 #include "collect/agents/census.h"
@@ -101,8 +102,8 @@ struct member *member_new(struct capture *capture, struct consumer *consumer,
     if (!peer->sequence)
         arena_reader_rewind(peer->reader);
     peer_set_window(peer, true, detail);
-    *member =
-        (struct member){ capture, consumer, selection, peer, source, peer->window, .device = -1 };
+    *member = (struct member){ capture, consumer,     selection,    peer,
+                               source,  peer->window, .device = -1, .kernel_ring = UINT32_MAX };
     peer->member = member;
 
     if (is_played)
@@ -156,15 +157,63 @@ static bool has_only_kernels(const struct segment *segment)
  * With no room, events wait in the ring; if that fills, the agent counts what it drops. But the
  * flight recorder, the triggers and the history do not wait long for a window's disk.
  */
-static bool holds_back(struct member *member)
+static bool holds_back(struct member *member, uint32_t ring)
 {
     int64_t now_ns = monotonic_ns();
 
+    if (ring == member->kernel_ring) /* they have no use for those */
+        return true;
     member->held_since_ns = member->held_since_ns ?: now_ns;
     if (member->peer->sequence && now_ns - member->held_since_ns > HOLD_PATIENCE_NS)
         return false;
     tracker_note_backlog(&member->peer->tracked, now_ns);
     return true;
+}
+
+/* A segment of only the last record of that kind, which is no event. NULL if there is none. */
+static struct segment *excerpt(const struct segment *segment, enum record_kind kind)
+{
+    const struct record *last = NULL;
+    size_t offset = 0;
+
+    for (const struct record *record;
+         (record = decode_next(segment->bytes, segment->size, &offset));)
+        last = record_kind(record) == kind ? record : last;
+
+    struct segment *copy = last ? malloc(sizeof(*copy) + record_size(last)) : NULL;
+    if (copy) {
+        *copy = (struct segment){ .ring = segment->ring,
+                                  .tid = segment->tid,
+                                  .size = record_size(last) };
+        memcpy(copy->bytes, last, copy->size);
+    }
+    return copy;
+}
+
+static void post_segment(struct member *member, struct segment *segment)
+{
+    if (segment)
+        POST(member, .type = PACKET_SEGMENT, .segment = segment, .size = segment->size);
+}
+
+/* The session must still learn whose ring it is. The last stack sample shows how many were lost. */
+static void pass_by(struct member *member, const struct segment *segment)
+{
+    struct segment *sample = excerpt(segment, RECORD_STACK);
+
+    member->passed_events += segment->events;
+    post_segment(member, excerpt(segment, RECORD_THREAD));
+    if (sample) {
+        free(member->passed_sample);
+        member->passed_sample = sample;
+    }
+}
+
+static void end_hold(struct member *member)
+{
+    post_segment(member, TAKE(member->passed_sample));
+    post_drops(member, DROP_BACKLOG, member->passed_events);
+    member->held_since_ns = member->passed_events = 0;
 }
 
 static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
@@ -180,10 +229,10 @@ static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
     size_t room = consumer_room(member->consumer, member->source, is_last);
     bool passes_by = size > room && !is_last;
     member->was_held_back |= size > room;
-    if (passes_by && holds_back(member))
+    if (passes_by && holds_back(member, ring))
         return 0;
     if (!passes_by)
-        member->held_since_ns = 0;
+        end_hold(member);
 
     int r = arena_reader_drain(reader, ring, room || passes_by ? &segment : NULL, &events);
     if (r < 0)
@@ -192,7 +241,9 @@ static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
         return 0;
     if (!segment)
         sequence_add_drops(member->peer->sequence, DROP_BACKLOG, events);
-    else if (!has_only_kernels(segment))
+    else if (has_only_kernels(segment))
+        member->kernel_ring = ring;
+    else
         sequence_add_segment(member->peer->sequence, segment);
     read_catalog(member);
     if (!segment || member->is_over) {
@@ -201,13 +252,13 @@ static size_t drain_ring(struct member *member, uint32_t ring, bool is_last)
     }
     census_note_segment(member->peer, segment);
     if (passes_by) {
-        member->passed_events += segment->events;
+        pass_by(member, segment);
         return 0;
     }
     if (is_last && segment->size > room)
         post_drops(member, DROP_BACKLOG, cut_segment(&segment, room));
     size = segment->size;
-    POST(member, .type = PACKET_SEGMENT, .segment = TAKE(segment), .size = size);
+    post_segment(member, TAKE(segment));
     return size;
 }
 
@@ -218,10 +269,6 @@ static void read_drops(struct member *member, bool is_last)
 
     if (!is_last && consumer_is_swamped(member->consumer))
         return;
-    if (!member->held_since_ns) {
-        post_drops(member, DROP_BACKLOG, member->passed_events);
-        member->passed_events = 0;
-    }
     if (!arena_reader_take_drops(member->peer->reader, drops)) {
         give_up(member);
         return;
@@ -266,8 +313,8 @@ void member_unended_spans(struct peer *peer, uint32_t window,
 
 void member_free(struct member *member)
 {
+    end_hold(member);
     drain(member, true);
-    post_drops(member, DROP_BACKLOG, member->passed_events);
     if (!member->is_over && !consumer_is_swamped(member->consumer))
         member_unended_spans(member->peer, member->window, post_own, member);
     if (member->was_outpaced)

@@ -16,6 +16,8 @@ struct member {
     bool was_held_back, was_outpaced; /* the consumer had no room; and that cost events */
     int64_t held_since_ns;            /* 0 while it has room */
     int64_t passed_events; /* that only the recorder got, and the consumer has yet to count */
+    struct segment *passed_sample;
+    uint32_t kernel_ring; /* the last that had nothing else */
     TAILQ_ENTRY(member) link;
 };
 

@@ -119,3 +119,36 @@ def test_each_member_and_token_goes_to_its_own_request(daemon, agent, width):
     assert sorted(daemon.sql(MEMBERS)) == sorted(map(tuple, members))
     assert dict(daemon.sql("SELECT name, logged_steps FROM request_rows")) == token_steps
     assert daemon.sql("SELECT count(*) FROM batches WHERE end_ns IS NULL") == [(0,)]
+
+
+def test_a_prebuilt_request_is_not_taken_for_one_that_ended_unseen(daemon, agent):
+    """On a decode instance, a request that is retracted and then aborted is never streamed."""
+    agent.run(SCHEDULER)
+    daemon.start()
+    agent.wait_until_recording()
+    agent.run("""
+        Req.time_stats = Fields(decode_transfer_queue_entry_time=0, wait_queue_entry_time=0)
+        for number in range(2):
+            batch = Fields(reqs=[Req(number)], forward_mode=DECODE)
+            batch.reqs[0].output_ids.append(5)
+            adapter._take_prebuilt(None, batch)
+            batch.seq_lens_cpu = Tensor([4], ctypes.c_int64)
+            engine.run_batch(batch)
+            del batch
+    """)
+    daemon.stop()
+
+    assert agent.run("result = len(addresses)") == 1
+    assert daemon.sql("SELECT substr(request_id, 1, 1) FROM batch_requests") == [("0",), ("1",)]
+
+
+def test_a_windows_first_result_keeps_the_tokens_of_replaced_outputs(daemon, agent):
+    agent.run(SCHEDULER)
+    agent.run("batch, rng.random = Fields(reqs=[Req(n) for n in range(40)]), lambda: 0")
+    daemon.start()
+    agent.wait_until_recording()
+    agent.run("engine.process_batch_result(batch, Fields())")
+    daemon.stop()
+
+    served = {name: steps for name, steps in agent.run("result = token_steps").items() if steps}
+    assert dict(daemon.sql("SELECT name, logged_steps FROM request_rows")) == served != {}

@@ -55,9 +55,15 @@ def test_every_span_comes_back(daemon, truth):
         "text_end = text_end + 1000000",
     ],
 )
-def test_a_damaged_pack_is_named(daemon, truth, damage):
+def test_a_damaged_pack_is_named(daemon, truth, damage, tmp_path):
     with contextlib.closing(sqlite3.connect(daemon.session_path())) as db, db:
         db.execute(f"UPDATE span_packs SET {damage}")
-    shown = daemon.cli("show", daemon.session_path())
 
-    assert (shown.returncode, "its spans are incomplete" in shown.stderr) == (1, True)
+    for words in ["show"], ["archive", "-o", tmp_path]:
+        result = daemon.cli(*words, daemon.session_path())
+        assert (result.returncode, "its spans are incomplete" in result.stderr) == (1, True)
+
+
+def test_a_join_on_spans_gets_an_index(daemon, truth):
+    plan = daemon.sql("EXPLAIN QUERY PLAN SELECT * FROM spans JOIN spans b USING (attributes)")
+    assert any("INDEX (attributes=?)" in step for *_, step in plan)

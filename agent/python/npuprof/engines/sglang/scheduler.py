@@ -60,6 +60,7 @@ class SchedulerRecorder(_agent.Scheduler):
     def take_prebuilt(self, batch: Any) -> None:
         """A decode instance gets a request with its cache and its first token."""
         now_ns = npuprof.now()
+        _agent.sglang_note_prebuilt(self, batch.reqs)
         for req in batch.reqs:
             if not req.retracted_stain and not _is_engines_own(req):
                 _admit(req, now_ns)
