@@ -167,7 +167,7 @@ int spans_visit(struct session *session, enum span_order order, span_visitor *vi
             return error_no_memory(error);
         for (size_t i = 0; i < pack.count && !outcome; i++) {
             struct span span =
-                span_at(&pack, order == PARENTS_FIRST ? pack.count - 1 - i : i, text);
+                span_at(&pack, order == PARENTS_FIRST ? pack.count - 1 - i : i, text ?: "");
 
             outcome = visit(context, &span);
         }

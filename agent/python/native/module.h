@@ -54,7 +54,7 @@ static inline PyObject *none_or_error(void)
     return PyErr_Occurred() ? NULL : new_reference(Py_None);
 }
 
-#define OWNED __attribute__((cleanup(release_reference))) PyObject *
+#define OWNED __attribute__((cleanup(release_reference), unused)) PyObject *
 #define OWNED_MEMORY __attribute__((cleanup(release_memory)))
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 

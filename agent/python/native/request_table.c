@@ -13,7 +13,7 @@ static struct request *put(struct request_table *table, const struct request *gi
     uint32_t *slot = request_slot(table, given->address);
     struct request *request = &table->requests[(*slot = *slot ?: ++table->count) - 1];
 
-    *request = *given;
+    *request = *given; // NOLINT(clang-analyzer-core.NullDereference): room was reserved
     if (given->id == given->short_id)
         request->id = request->short_id;
     return request;
@@ -30,8 +30,10 @@ static bool rebuild(struct request_table *table, size_t room)
     while (new.capacity < 2 * alive + room)
         new.capacity *= 2;
     new.requests = PyMem_Malloc(new.capacity *(sizeof(*new.requests) + 2 * sizeof(*new.slots)));
-    if (!new.requests)
-        return PyErr_NoMemory();
+    if (!new.requests) {
+        PyErr_NoMemory();
+        return false;
+    }
     new.slots = memset(new.requests + new.capacity, 0, sizeof(*new.slots) * 2 * new.capacity);
     *table = new;
     for (uint32_t i = 0; i < old.count; i++)
@@ -45,7 +47,8 @@ static bool rebuild(struct request_table *table, size_t room)
 
 bool requests_reserve(struct request_table *table, size_t count)
 {
-    return !PyErr_Occurred() && (table->count + count < table->capacity || rebuild(table, count));
+    return !PyErr_Occurred() &&
+           ((table->requests && table->count + count < table->capacity) || rebuild(table, count));
 }
 
 void requests_clear(struct request_table *table)

@@ -46,6 +46,9 @@ void requests_clear(struct request_table *table);
 
 static inline struct request *request_find(struct request_table *table, const PyObject *address)
 {
+    if (!table->requests)
+        return NULL;
+
     bool is_next = table->next < table->count && table->requests[table->next].address == address;
     uint32_t slot = is_next ? table->next + 1 : *request_slot(table, address);
 

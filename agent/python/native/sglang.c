@@ -202,7 +202,8 @@ static PyObject *read_tensor(PyObject *tensor, size_t count)
         !is_true(CALL(tensor, is_contiguous)))
         return CALL(tensor, tolist);
 
-    const char *data = (const char *)(uintptr_t)as_integer(CALL(tensor, data_ptr));
+    OWNED address = CALL(tensor, data_ptr);
+    const char *data = address ? PyLong_AsVoidPtr(address) : NULL;
     return data ? PyBytes_FromStringAndSize(data, (Py_ssize_t)size) : CALL(tensor, tolist);
 }
 
@@ -257,7 +258,7 @@ static PyObject *run_batch(HANDLER_PARAMETERS)
     enum forward_mode mode = mode_of_batch(batch);
     OWNED reqs = GET(batch, reqs);
 
-    if (!reqs || (mode != MODE_EXTEND && mode != MODE_DECODE))
+    if (!self || !reqs || (mode != MODE_EXTEND && mode != MODE_DECODE))
         return none_or_error();
     self->is_current = true;
     self->start_ns = scheduler_now(self);
@@ -322,7 +323,7 @@ static PyObject *process_batch_result(HANDLER_PARAMETERS)
     PyObject *batch = self ? first_argument(values, count, names, "batch") : NULL;
     OWNED reqs = GET(batch, reqs);
 
-    if (!reqs)
+    if (!self || !reqs)
         return NULL;
     self->is_current = true;
     SET(values[0], streamed_ns, new_reference(Py_None));

@@ -24,7 +24,7 @@ struct npuprof_step *step_from(PyObject *object)
 
     if (object && (PyObject *)Py_TYPE(object) != step_type)
         PyErr_SetString(PyExc_TypeError, "a recorder's step is not an npuprof.Step");
-    return PyErr_Occurred() ? NULL : step_of(object);
+    return !object || PyErr_Occurred() ? NULL : step_of(object);
 }
 
 void step_enter(struct npuprof_step *step, PyObject *engine_step, bool is_dummy)
