@@ -18,10 +18,10 @@ void call_tree_clear(struct call_tree *tree)
 
 static bool is_latest_function(const struct call_tree *tree, const char *name, const char *file)
 {
-    const struct function *end = tree->functions.items + tree->functions.count;
+    size_t count = tree->functions.count;
+    const struct function *latest = count ? &tree->functions.items[count - 1] : NULL;
 
-    return tree->functions.count > 0 && text_equal(end[-1].qualified_name, name) &&
-           text_equal(end[-1].file, file);
+    return latest && text_equal(latest->qualified_name, name) && text_equal(latest->file, file);
 }
 
 /* The rows of one function come together. */
