@@ -2,6 +2,7 @@
 #include "module.h"
 
 #include "proto/arena.h"
+#include "proto/plugin_list.h"
 #include "proto/redact.h"
 
 #include <errno.h>
@@ -58,6 +59,15 @@ static PyObject *redact_text(PyObject *Py_UNUSED(module), PyObject *argument)
         return NULL;
     redact(buffer, sizeof(buffer), text);
     return PyUnicode_DecodeUTF8(buffer, (Py_ssize_t)strlen(buffer), "replace");
+}
+
+static PyObject *admits_plugin(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    const char *variable;
+
+    if (!to_text(argument, &variable))
+        return NULL;
+    return PyBool_FromLong(plugin_list_admits(variable, getenv(variable)));
 }
 
 static PyObject *enabled(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
@@ -145,6 +155,7 @@ static PyMethodDef functions[] = {
       "close()\n--\n\nDisconnect. What was recorded stays with the daemon." },
     { "describe", describe, METH_VARARGS },
     { "redact", redact_text, METH_O },
+    { "admits_plugin", admits_plugin, METH_O },
     { "enabled", enabled, METH_NOARGS, "enabled()\n--\n\nWhether a window is open." },
     { "detail", detail, METH_NOARGS },
     { "now", now, METH_NOARGS, "now()\n--\n\nThe monotonic clock, in nanoseconds." },

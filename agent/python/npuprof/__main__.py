@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from importlib import metadata
 from typing import NamedTuple
 
+from ._agent import admits_plugin
 from .engines.hooks import parse_version
 from .engines.sglang import releases as sglang
 from .engines.vllm import releases as vllm
@@ -35,18 +36,12 @@ class Engine(NamedTuple):
     newest: str
     version_variable: str
     allow_list: str
-    is_list_lenient: bool  # it strips spaces, and takes an empty list for none
 
 
 ENGINES = (
-    Engine("vllm", vllm.FIRST, vllm.NEWEST_CHECKED, "VLLM_VERSION", "VLLM_PLUGINS", False),
+    Engine("vllm", vllm.FIRST, vllm.NEWEST_CHECKED, "VLLM_VERSION", "VLLM_PLUGINS"),
     Engine(
-        "sglang",
-        sglang.FIRST,
-        sglang.NEWEST_CHECKED,
-        "NPUPROF_SGLANG_VERSION",
-        "SGLANG_PLUGINS",
-        True,
+        "sglang", sglang.FIRST, sglang.NEWEST_CHECKED, "NPUPROF_SGLANG_VERSION", "SGLANG_PLUGINS"
     ),
 )
 
@@ -82,10 +77,7 @@ def check_version(engine: Engine, version: str) -> Finding:
 
 def check_allow_list(engine: Engine) -> Finding:
     name = engine.allow_list
-    listed = os.environ.get(name)
-    if engine.is_list_lenient:
-        listed = "".join(listed.split()) if listed else None
-    if listed is None or "npuprof" in listed.split(","):
+    if admits_plugin(name):
         return Finding("plugins", "ok", f"{name} lets the plug-in load")
     remedy = f'export {name}="${{{name}:+${name},}}npuprof"'
     return Finding("plugins", "failed", f"{name} is set and does not list npuprof", remedy)

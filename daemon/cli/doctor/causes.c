@@ -5,6 +5,7 @@
 #include "cli/doctor/remedies.h"
 #include "proto/clock.h"
 #include "proto/control.h"
+#include "proto/plugin_list.h"
 
 /* Where docs/operating.md mounts things. */
 #define INNER_PACKAGE "/opt/npuprof"
@@ -162,26 +163,11 @@ static struct cause package_is_unreadable(const struct signs *signs)
     return DOES_NOT_HOLD;
 }
 
-static bool lists_npuprof(const char *list, bool is_lenient)
-{
-    const char *spaces = is_lenient ? " \t" : "";
-
-    for (const char *at = list; at; at = strchr(at, ',')) {
-        at += *at == ',';
-
-        const char *rest = text_after(at + strspn(at, spaces), "npuprof");
-        if (rest && strchr(",", rest[strspn(rest, spaces)]))
-            return true;
-    }
-    return is_lenient && !list[0];
-}
-
 static struct cause plugin_is_excluded(const struct signs *signs)
 {
-    const struct engine_kind *kind = signs->engine->kind;
-    const char *name = kind->allow_list, *list = engine_variable(signs->engine, name);
+    const char *name = signs->engine->kind->allow_list;
 
-    if (!list || lists_npuprof(list, kind->is_list_lenient))
+    if (plugin_list_admits(name, engine_variable(signs->engine, name)))
         return DOES_NOT_HOLD;
     return (struct cause){ TEXT("%s is set and does not list npuprof", name),
                            remedy_variable(signs,

@@ -21,8 +21,7 @@ static const struct engine_kind kinds[] = {
     { "SGLang",
       { "sglang serve", "sglang.launch_server" },
       { "sglang::scheduler" },
-      "SGLANG_PLUGINS",
-      .is_list_lenient = true },
+      "SGLANG_PLUGINS" },
     { "MindIE", { "mindieservice_daemon", "mindie_llm_server" } },
 };
 

@@ -15,7 +15,6 @@ struct engine_kind {
     /* How its command starts, after any Python and folder; and the titles of its other processes */
     const char *commands[ENGINE_MARKS_MAX + 1], *titles[ENGINE_MARKS_MAX];
     const char *allow_list; /* the variable that lists its plug-ins; NULL if it takes a drop-in */
-    bool is_list_lenient;   /* spaces do not count, and an empty list is none */
 };
 
 struct engine {

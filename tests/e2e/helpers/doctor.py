@@ -7,7 +7,7 @@ from harness.support import PATIENCE_S
 
 EXIT_STATUS = {"ok": 0, "warning": 0, "failed": 1, "unknown": 3}
 SECRET = "hunter2"
-# The one rule that both doctors have. A row is an engine, its list, and whether that excludes us.
+# A row is an engine, its list of plug-ins, and whether that excludes us.
 ALLOW_LISTS = [
     ("vllm", "ascend,npuprof", False),
     ("vllm", "ascend, npuprof", True),
