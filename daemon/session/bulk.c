@@ -50,16 +50,6 @@ int bulk_insert(struct bulk *bulk, sqlite3 *db)
     return status;
 }
 
-void bulk_empty(struct bulk *bulk)
-{
-    const struct value *end = bulk->values + bulk->rows * tables[bulk->table].columns;
-
-    for (const struct value *value = bulk->values; value < end; value++)
-        if (value->type == SQLITE_TEXT && value->bytes)
-            free((void *)value->bytes);
-    bulk->rows = 0;
-}
-
 void bulk_clear(struct bulk *bulk)
 {
     bulk_empty(bulk);

@@ -32,12 +32,16 @@ static inline bool bulk_is_full(const struct bulk *bulk)
     return bulk->rows == BULK_ROWS;
 }
 
-/* Room for one row's values, if it is not full. Text must be from malloc(), and is taken over. */
+/* Room for one row's values, if it is not full. They must be numbers. */
 struct value *bulk_append(struct bulk *bulk);
 
 /* Returns SQLite's status. The rows stay until bulk_empty(). */
 int bulk_insert(struct bulk *bulk, sqlite3 *db);
-void bulk_empty(struct bulk *bulk);
+
+static inline void bulk_empty(struct bulk *bulk)
+{
+    bulk->rows = 0;
+}
 
 /* Empties it, and lets go of the database. */
 void bulk_clear(struct bulk *bulk);

@@ -30,10 +30,8 @@ void writer_run(struct writer *writer, const char *sql, const struct value *valu
     writer_run(writer, sql, (struct value[]){ __VA_ARGS__ }, \
                LENGTH(((struct value[]){ __VA_ARGS__ })))
 
-/* Room for one row's values, to fill in at once. Text must be from malloc(), and is taken over. */
+/* Room for one row's numbers, to fill in at once. */
 struct value *writer_append(struct writer *writer, enum bulk_table table);
-
-/* As writer_append(), for a row without text. */
 #define writer_add(writer, table, ...)                            \
     ({                                                            \
         struct value row_[] = { __VA_ARGS__ };                    \

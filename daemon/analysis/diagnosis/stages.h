@@ -7,9 +7,9 @@
 
 /* processes.c: the processes and devices, and the replicas that they make up. */
 int processes_load(struct deployment *deployment, struct error *error);
-/* spans.c: the processes' spans and turns; and the handovers that the engine did not report. */
+/* spans.c: the processes' spans, and the handovers that the engine did not report. */
 int spans_load(struct deployment *deployment, struct error *error);
-/* A side task, whose context is the deployment. */
+/* turns.c: the processes' turns. A side task, whose context is the deployment. */
 int turns_load(void *context, struct session *session, struct error *error);
 
 /* Whenever a replica's steps are loaded, in this order. */
