@@ -16,7 +16,6 @@ analysis = declare_dependency(
     'roster.c',
     'sentence.c',
     'side_task.c',
-    'spool.c',
     'statistics.c',
     'stepless.c',
     'throughput.c',

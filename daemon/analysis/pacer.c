@@ -3,7 +3,7 @@
 #include <sys/param.h>
 
 #include "analysis/rank_step.h"
-#include "analysis/spool.h"
+#include "base/spool.h"
 
 struct timed_batch {
     int64_t id;

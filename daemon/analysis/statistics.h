@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdint.h>
 
-#include "analysis/spool.h"
+#include "base/spool.h"
 
 enum percentile {
     P50,

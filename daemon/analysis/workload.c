@@ -309,9 +309,5 @@ int workload_load(struct workload **ret, struct session *session, struct error *
 
 int workload_check(const struct workload *workload, struct error *error)
 {
-    if (workload->read_failures == spool_read_failures())
-        return 0;
-    return error_set(error, -EIO, "storage",
-                     "cannot read the analysis's temporary file; check the disk that holds "
-                     "$TMPDIR or /var/tmp");
+    return spool_check(workload->read_failures, error);
 }

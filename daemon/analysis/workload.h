@@ -4,7 +4,7 @@
 #include "analysis/batch.h"
 #include "analysis/filter.h"
 #include "analysis/request.h"
-#include "analysis/spool.h"
+#include "base/spool.h"
 
 /* Requests of further instances count only in the whole; further marks divide nothing. */
 #define WORKLOAD_INSTANCES_MAX 256

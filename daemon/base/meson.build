@@ -19,6 +19,7 @@ base = declare_dependency(
     'params.c',
     'proc.c',
     'program.c',
+    'spool.c',
     'step_cost.c',
     'superkernel.c',
     'text.c',

@@ -20,6 +20,7 @@ importers = declare_dependency(
     'operators/kernels.c',
     'operators/loader.c',
     'operators/operators.c',
+    'operators/origins.c',
     'operators/outputs.c',
     'operators/periods.c',
     'operators/read_analysis.c',

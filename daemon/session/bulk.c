@@ -5,16 +5,11 @@
 static const struct {
     const char *name, *row;
     size_t columns;
-    bool ignores_repeats; /* of its key */
 } tables[BULK_TABLE_COUNT] = {
     [BULK_SAMPLES] = { "sample_rows", "(?,?,?)", 3 },
     [BULK_OPERATORS] = { "operator_rows", "(?,?,?,?,?,?,?,?,?,?,?,?)", 12 },
     [BULK_SLICES] = { "slice_rows", "(?,?,?,?)", 4 },
     [BULK_TRACK_VALUES] = { "track_values", "(?,?,?)", 3 },
-    [BULK_SIGHTINGS] = { "sightings", "(?,?,?,?,?,?,?)", 7 },
-    [BULK_FLOW_STARTS] = { "flow_starts", "(?,?,?)", 3, .ignores_repeats = true },
-    [BULK_LAUNCH_ENDS] = { "launch_ends", "(?,?)", 2 },
-    [BULK_CALL_ENDS] = { "call_ends", "(?,?)", 2 },
 };
 
 struct value *bulk_append(struct bulk *bulk)
@@ -27,8 +22,7 @@ static int prepare_insert(sqlite3_stmt **ret, sqlite3 *db, enum bulk_table table
 {
     sqlite3_str *builder = sqlite3_str_new(db);
 
-    sqlite3_str_appendf(builder, "INSERT OR %s INTO %s VALUES",
-                        tables[table].ignores_repeats ? "IGNORE" : "FAIL", tables[table].name);
+    sqlite3_str_appendf(builder, "INSERT OR FAIL INTO %s VALUES", tables[table].name);
     for (size_t i = 0; i < rows; i++)
         sqlite3_str_appendf(builder, "%c%s", i ? ',' : ' ', tables[table].row);
 

@@ -13,10 +13,6 @@ enum bulk_table {
     BULK_OPERATORS,
     BULK_SLICES,
     BULK_TRACK_VALUES,
-    BULK_SIGHTINGS, /* this and the rest are an import's temporary tables */
-    BULK_FLOW_STARTS,
-    BULK_LAUNCH_ENDS,
-    BULK_CALL_ENDS,
     BULK_TABLE_COUNT
 };
 

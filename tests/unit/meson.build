@@ -12,7 +12,7 @@ unit_suites = {
   'mindie_translator': [base, mindie_translator],
   'moment': [base],
   'products': [output],
-  'spool': [analysis],
+  'spool': [base],
   'statistics': [analysis],
   'stream': [output],
   'gate': [analysis],

@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "analysis/spool.h"
+#include "base/spool.h"
 #include "random.h"
 #include "suite.h"
 

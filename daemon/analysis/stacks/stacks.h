@@ -1,8 +1,8 @@
 /* A session's stack samples, for each process in time order. */
 #pragma once
 
-#include "analysis/spool.h"
 #include "analysis/stacks/calls.h"
+#include "base/spool.h"
 
 #define STACKS_KINDS_MAX 2097152
 #define STACKS_THREADS_MAX 65536

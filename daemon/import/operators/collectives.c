@@ -121,7 +121,7 @@ static void derive_collectives(struct loader *loader)
 {
     sqlite3_stmt *row = writer_select(
         loader->writer,
-        "SELECT name, group_id, profile, step, start_ns, duration_ns FROM operator_rows o "
+        "SELECT name, group_id, profile, step, start_ns, duration_ns FROM unix_operators o "
         "CROSS JOIN operator_kinds k ON k.id = kind LEFT JOIN track_groups USING (track) "
         "WHERE o.id >= ? AND activity = 'communication'",
         INTEGER(loader->now.first_operator));
@@ -197,7 +197,7 @@ static void assign_batches(struct loader *loader)
     writer_execute(loader->writer, "DELETE FROM collective_batches");
     writer_put(loader->writer,
                "INSERT OR IGNORE INTO collective_batches SELECT profile, start_ns, batch "
-               "FROM operator_rows o CROSS JOIN operator_kinds k ON k.id = kind "
+               "FROM unix_operators o CROSS JOIN operator_kinds k ON k.id = kind "
                "WHERE o.id >= ? AND activity = 'communication'",
                INTEGER(loader->now.first_operator));
     writer_put(loader->writer,

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "base/text.h"
+#include "import/operators/origins.h"
 #include "import/operators/periods.h"
 
 #define KINDS_FOOTPRINT_MAX (32 << 20)
@@ -112,38 +113,6 @@ static void count(struct kernel_kind *kind, const struct kernel *kernel)
     }
 }
 
-/* The vendor rounds a time for the table and for the trace apart, so they may differ by 1 ns. */
-static sqlite3_stmt *find_origin(struct loader *loader, int64_t start_ns)
-{
-    static const int errors_ns[] = { 0, 1, -1 };
-
-    for (size_t i = 0; i < LENGTH(errors_ns); i++) {
-        sqlite3_stmt *row = writer_select(loader->writer,
-                                          "SELECT track, stream, launch_track, launch_ns, "
-                                          "call_track, call_ns FROM origins WHERE start_ns = ?",
-                                          INTEGER(start_ns + errors_ns[i]));
-
-        if (writer_next(loader->writer, row))
-            return row;
-    }
-    return NULL;
-}
-
-static void recall_origin(struct loader *loader, struct kernel *kernel)
-{
-    int64_t *fields[] = { &kernel->track,          &kernel->stream,     &kernel->launch.track,
-                          &kernel->launch.time_ns, &kernel->call.track, &kernel->call.time_ns };
-    sqlite3_stmt *row = find_origin(loader, kernel->start_ns);
-
-    if (!row)
-        return;
-    /* Two streams may start a kernel in the same nanosecond. */
-    bool is_placed = kernel->stream != UNKNOWN;
-    for (size_t i = is_placed ? 1 : 0; i < LENGTH(fields); i++)
-        if (*fields[i] == UNKNOWN && sqlite3_column_type(row, (int)i) != SQLITE_NULL)
-            *fields[i] = sqlite3_column_int64(row, (int)i);
-}
-
 static int64_t stream_track(struct loader *loader, const struct profile *profile, int64_t stream)
 {
     if (stream == UNKNOWN)
@@ -171,6 +140,22 @@ static int64_t launch_time(struct profile *profile, const struct kernel *kernel)
     return profile->launched_ns != UNKNOWN ? profile->launched_ns : kernel->start_ns;
 }
 
+/* SQLite numbers the row, which spares it the search for its place. */
+static void store_operator(struct loader *loader, int64_t kind, int64_t track, int64_t launched_ns,
+                           const struct kernel *kernel)
+{
+    int64_t step = kernel->tells_step ? kernel->step : periods_at(&loader->now.steps, launched_ns);
+
+    loader->last_ids.operator_row++;
+    writer_add(
+        loader->writer, BULK_OPERATORS, INTEGER(UNKNOWN), INTEGER(kind), INTEGER(track),
+        INTEGER(kernel->stream), INTEGER(loader_since_origin(loader, kernel->start_ns)),
+        INTEGER(kernel->duration_ns), INTEGER(step),
+        INTEGER(periods_at(&loader->now.batches, launched_ns)), INTEGER(kernel->launch.track),
+        INTEGER(loader_since_origin(loader, kernel->launch.time_ns)), INTEGER(kernel->call.track),
+        INTEGER(loader_since_origin(loader, kernel->call.time_ns)));
+}
+
 static void add_operator(struct loader *loader, struct profile *profile, struct kernel *kernel)
 {
     struct kernel_kind *kind = find_kind(loader, profile, kernel);
@@ -184,19 +169,13 @@ static void add_operator(struct loader *loader, struct profile *profile, struct 
     loader->now.latest_start_ns = kernel->start_ns;
     bool has_origin = kernel->track != UNKNOWN &&
                       (kernel->launch.track != UNKNOWN || kernel->call.track != UNKNOWN);
-    if (!is_on_host && !has_origin && loader->now.has_origins)
-        recall_origin(loader, kernel);
+    if (!is_on_host && !has_origin)
+        origins_recall(loader, kernel);
 
-    int64_t launched_ns = launch_time(profile, kernel);
-    int64_t step = kernel->tells_step ? kernel->step : periods_at(&loader->now.steps, launched_ns);
-    writer_add(loader->writer, BULK_OPERATORS, INTEGER(++loader->last_ids.operator_row),
-               INTEGER(kind->row.id),
-               INTEGER(is_on_host ? UNKNOWN : find_track(loader, profile, kernel, kind)),
-               INTEGER(kernel->stream), INTEGER(kernel->start_ns), INTEGER(kernel->duration_ns),
-               INTEGER(step), INTEGER(periods_at(&loader->now.batches, launched_ns)),
-               INTEGER(kernel->launch.track), INTEGER(kernel->launch.time_ns),
-               INTEGER(kernel->call.track), INTEGER(kernel->call.time_ns));
     loader_cover(loader, kernel->start_ns, kernel->start_ns + kernel->duration_ns);
+    store_operator(loader, kind->row.id,
+                   is_on_host ? UNKNOWN : find_track(loader, profile, kernel, kind),
+                   launch_time(profile, kernel), kernel);
 }
 
 /* A collective that runs on vector cores is listed twice, and must count once. */

@@ -18,15 +18,6 @@ struct named_track {
 
 static const char scratch_tables[] =
     "PRAGMA cache_size = -16000; PRAGMA temp.cache_size = -16000; PRAGMA temp.journal_mode = OFF;"
-    /* What a trace knows of the operator that starts at a time. */
-    "CREATE TEMP TABLE origins (start_ns INTEGER PRIMARY KEY, track, stream, launch_track,"
-    "  launch_ns, call_track, call_ns);"
-    /* Arrows to a kernel, from PyTorch's launch or from CANN's call, whose id is odd. */
-    "CREATE TEMP TABLE flow_starts (id INTEGER PRIMARY KEY, track, time_ns);"
-    "CREATE TEMP TABLE launch_ends (id INTEGER, time_ns);"
-    "CREATE TEMP TABLE call_ends (id INTEGER, time_ns);"
-    /* A trace's operators, which count if no table of them comes with it. */
-    "CREATE TEMP TABLE sightings (role, device, track, stream, label, start_ns, duration_ns);"
     "CREATE TEMP TABLE track_groups (track INTEGER PRIMARY KEY, group_id TEXT);"
     /* The parts of collectives. One without a link is a wait. */
     "CREATE TEMP TABLE tasks (track INTEGER, start_ns INTEGER, duration_ns, link, from_member,"
@@ -36,11 +27,12 @@ static const char scratch_tables[] =
     "CREATE TEMP TABLE vendor_steps (profile, step, computing_ns, communication_ns, overlapped_ns,"
     "  free_ns, bubble_ns, preparing_ns);"
     "CREATE TEMP TABLE kind_times (kind INTEGER PRIMARY KEY, time_ns);"
-    "CREATE TEMP TABLE stretches AS SELECT * FROM step_rows LIMIT 0;";
+    "CREATE TEMP TABLE stretches AS SELECT * FROM step_rows LIMIT 0;"
+    "CREATE TEMP VIEW unix_operators AS SELECT id, kind, track, duration_ns, step, batch,"
+    "  start_ns + (SELECT origin_ns FROM session) AS start_ns FROM operator_rows;";
 
 static const char clear_scratch_tables[] =
-    "DELETE FROM origins; DELETE FROM flow_starts; DELETE FROM launch_ends; DELETE FROM call_ends;"
-    "DELETE FROM sightings; DELETE FROM track_groups; DELETE FROM tasks; DELETE FROM vendor_steps;"
+    "DELETE FROM track_groups; DELETE FROM tasks; DELETE FROM vendor_steps;"
     "DELETE FROM stretches";
 
 static void find_last_ids(struct loader *loader)
@@ -58,6 +50,13 @@ static void find_last_ids(struct loader *loader)
     while (writer_next(loader->writer, row))
         for (size_t i = 0; i < LENGTH(columns); i++)
             *columns[i] = sqlite3_column_int64(row, (int)i);
+}
+
+static int64_t find_origin(struct loader *loader)
+{
+    sqlite3_stmt *row = writer_query(loader->writer, "SELECT origin_ns FROM session", NULL, 0);
+
+    return writer_next(loader->writer, row) ? sqlite3_column_int64(row, 0) : 0;
 }
 
 static int observe_progress(struct input_observer *observer, int64_t bytes, struct error *error)
@@ -82,6 +81,7 @@ struct loader *loader_new(const struct operator_import *import, struct writer *w
         { observe_progress, observe_warning },
         import,
         writer,
+        .read_failures = spool_read_failures(),
         .labels = DICTIONARY_OF(int64_t),
         .tracks = DICTIONARY_OF(struct named_track),
         .kinds = DICTIONARY_OF(struct kernel_kind),
@@ -89,6 +89,7 @@ struct loader *loader_new(const struct operator_import *import, struct writer *w
     };
     writer_execute(writer, scratch_tables);
     find_last_ids(loader);
+    loader->origin_ns = import->is_whole_session ? UNKNOWN : find_origin(loader);
     return loader;
 }
 
@@ -99,6 +100,10 @@ static void forget_output(struct loader *loader)
     dictionary_clear(&loader->metrics);
     vector_clear(&loader->now.steps);
     vector_clear(&loader->now.batches);
+    spool_clear(&loader->now.sightings);
+    spool_clear(&loader->now.arrow_ends);
+    spool_clear(&loader->now.origins);
+    vector_clear(&loader->now.origin_pages);
 }
 
 void loader_free(struct loader *loader)
@@ -140,7 +145,7 @@ int loader_advance(struct loader *loader, int64_t bytes, struct error *error)
     double done = fmin((double)loader->bytes_read / (double)MAX(loader->bytes_in_all, 1), 1);
     if (import->progress && !import->progress(import->context, done))
         return error_set(error, -ECANCELED, "cancelled", "the import was cancelled");
-    return writer_check(loader->writer, error);
+    return writer_check(loader->writer, error) ?: spool_check(loader->read_failures, error);
 }
 
 struct profile *loader_profile(struct loader *loader, int64_t device)
@@ -176,6 +181,16 @@ void loader_cover(struct loader *loader, int64_t from_ns, int64_t to_ns)
 {
     loader->now.first_ns = MIN(loader->now.first_ns, from_ns);
     loader->now.last_ns = MAX(loader->now.last_ns, to_ns);
+}
+
+/* The earliest time so far is most likely where a whole session begins. */
+int64_t loader_since_origin(struct loader *loader, int64_t time_ns)
+{
+    if (loader->origin_ns == UNKNOWN) {
+        loader->origin_ns = loader->now.first_ns;
+        writer_put(loader->writer, "UPDATE session SET origin_ns = ?", INTEGER(loader->origin_ns));
+    }
+    return is_time(time_ns) ? time_ns - loader->origin_ns : UNKNOWN;
 }
 
 void *loader_fail_for_memory(struct loader *loader)

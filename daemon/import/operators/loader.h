@@ -3,13 +3,16 @@
  * first its timeline, which tells who launched what, then its operators, then what is derived.
  *
  * Failures to write are sticky, as the writer's are, and come up in loader_advance(). What must be
- * joined goes through temporary tables, so memory does not grow with the input.
+ * joined goes through spools or temporary tables, so memory does not grow with the input.
  *
  * Times are the files' own, since the Unix epoch, until the import's last step rebases its rows.
+ * Operators are too many to write twice, so they count from `origin_ns` at once. The view
+ * `unix_operators` shows them in the files' times.
  */
 #pragma once
 
 #include "base/parse/input.h"
+#include "base/spool.h"
 #include "import/operators/operators.h"
 #include "import/operators/outputs.h"
 #include "session/operators/kinds.h"
@@ -36,7 +39,7 @@ struct output_state {
     int64_t device_ranks[DEVICES_MAX];
     char level[32], cann_version[64], torch_npu_version[64];
     bool is_pytorch, has_collectives, has_matrix;
-    bool has_origins, has_device_sightings, tells_cores_apart;
+    bool has_device_sightings, tells_cores_apart;
     bool has_communication, is_out_of_order; /* of its operators */
     int64_t latest_start_ns;
     int64_t first_operator, first_collective; /* the ids at which its rows begin */
@@ -45,6 +48,13 @@ struct output_state {
     struct profile profiles[DEVICES_MAX];
     size_t profile_count;
     periods steps, batches; /* by start */
+
+    int64_t late_base_ns; /* add it to the times of sightings and arrows */
+    SPOOL(struct sighting) sightings;
+    SPOOL(struct arrow_end) arrow_ends;
+    SPOOL(struct origin) origins;
+    VECTOR(int64_t) origin_pages; /* the first start in each */
+    struct spool_cursor origin_cursor;
 };
 
 struct row_ids {
@@ -57,6 +67,8 @@ struct loader {
     struct writer *writer;
     int64_t bytes_read, bytes_in_all;
     int64_t world_size;
+    int64_t origin_ns;      /* the session's; UNKNOWN until a whole one has an operator */
+    uint64_t read_failures; /* of spools, before it began */
     struct row_ids last_ids;
     struct dictionary labels, tracks, kinds, metrics;
     struct output_state now;
@@ -89,6 +101,9 @@ int64_t loader_rank(const struct loader *loader, const struct profile *profile);
 
 /* Widens the time that the session must cover. */
 void loader_cover(struct loader *loader, int64_t from_ns, int64_t to_ns);
+
+/* A time as operator_rows has it, or UNKNOWN. */
+int64_t loader_since_origin(struct loader *loader, int64_t time_ns);
 
 /* Gives NULL. */
 void *loader_fail_for_memory(struct loader *loader);

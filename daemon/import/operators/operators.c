@@ -11,6 +11,7 @@
 #include "import/operators/collectives.h"
 #include "import/operators/concurrency.h"
 #include "import/operators/kernels.h"
+#include "import/operators/origins.h"
 #include "import/operators/periods.h"
 #include "import/operators/readers.h"
 #include "import/operators/sightings.h"
@@ -112,7 +113,7 @@ static int load_output(struct loader *loader, const struct output *output, struc
     int r = read_files(loader, timeline_files, error);
     if (r < 0)
         return r;
-    sightings_find_origins(loader);
+    origins_prepare(loader);
     periods_prepare(loader);
 
     r = loader_advance(loader, 0, error) ?: read_files(loader, operator_files, error);
@@ -275,9 +276,6 @@ static void rebase_times(struct loader *loader, const struct row_ids *before)
         const char *sql;
         int64_t after;
     } updates[] = {
-        { "UPDATE operator_rows SET start_ns = start_ns - " ORIGIN
-          ", launch_ns = launch_ns - " ORIGIN ", call_ns = call_ns - " ORIGIN " WHERE id > ?",
-          before->operator_row },
         { "UPDATE collective_rows SET start_ns = start_ns - " ORIGIN " WHERE id > ?",
           before->collective },
         { "UPDATE step_rows SET start_ns = start_ns - " ORIGIN " WHERE profile > ?",
@@ -289,6 +287,11 @@ static void rebase_times(struct loader *loader, const struct row_ids *before)
     writer_flush(loader->writer);
     for (size_t i = 0; i < LENGTH(updates); i++)
         writer_put(loader->writer, updates[i].sql, INTEGER(updates[i].after));
+    writer_put(loader->writer,
+               "UPDATE operator_rows SET start_ns = start_ns + (?2 - " ORIGIN "), "
+               "launch_ns = launch_ns + (?2 - " ORIGIN "), call_ns = call_ns + (?2 - " ORIGIN ") "
+               "WHERE ?2 != " ORIGIN " AND id > ?1",
+               INTEGER(before->operator_row), INTEGER(loader->origin_ns));
 }
 
 static int write_draft(const struct operator_import *import, const char *path,

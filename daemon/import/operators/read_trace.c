@@ -5,7 +5,7 @@
 #include "base/parse/input.h"
 #include "base/text.h"
 #include "import/operators/collectives.h"
-#include "import/operators/kernels.h"
+#include "import/operators/origins.h"
 #include "import/operators/readers.h"
 #include "import/operators/sightings.h"
 #include "import/operators/trace_threads.h"
@@ -179,19 +179,16 @@ static void take_flow(struct loader *loader, const struct slice *slice, bool is_
 {
     struct strview category = slice->fields[EVENT_CATEGORY], text = slice->fields[EVENT_ID];
     bool is_call = strview_is(category, "HostToDevice");
-    int64_t number = strview_fixed(text, 0); /* these are nearly in order, so they join fast */
+    int64_t number = strview_fixed(text, 0); /* these are nearly in order, so they sort fast */
     uint64_t id = number != UNKNOWN ? (uint64_t)number : hash_bytes(0, text.bytes, text.size);
 
     if (!is_call && !strview_is(category, "async_npu") && !strview_is(category, "ac2g"))
         return;
-    id = (id << 1 | is_call) & INT64_MAX;
-    if (is_start)
-        writer_add(loader->writer, BULK_FLOW_STARTS, INTEGER(id),
-                   INTEGER(trace_thread_track(loader, slice->thread, false)),
-                   INTEGER(slice->start_ns));
-    else
-        writer_add(loader->writer, is_call ? BULK_CALL_ENDS : BULK_LAUNCH_ENDS, INTEGER(id),
-                   INTEGER(slice->start_ns));
+    origins_add_arrow_end(
+        loader, (struct arrow_end){
+                    id, slice->start_ns,
+                    is_start ? (int32_t)trace_thread_track(loader, slice->thread, false) : 0,
+                    is_call ? ORIGIN_CALL : ORIGIN_LAUNCH, !is_start });
 }
 
 static void take_counter(struct loader *loader, const struct slice *slice)
@@ -262,16 +259,13 @@ static void take_header(struct trace *trace)
         loader->now.rank = trace->header.rank;
 }
 
-/* Some versions of PyTorch tell what the times count from only after the events. */
+/* Some versions of PyTorch tell what the times count from only after the events.
+ * Such a trace is the only file of its output. */
 static void move_to_base(struct loader *loader, int64_t first_track, int64_t base_ns)
 {
     static const char *const updates[] = {
         "UPDATE slice_rows SET start_ns = start_ns + ?2 WHERE track >= ?1",
         "UPDATE track_values SET time_ns = time_ns + ?2 WHERE track >= ?1",
-        "UPDATE sightings SET start_ns = start_ns + ?2 WHERE track >= ?1",
-        "UPDATE flow_starts SET time_ns = time_ns + ?2",
-        "UPDATE launch_ends SET time_ns = time_ns + ?2",
-        "UPDATE call_ends SET time_ns = time_ns + ?2",
     };
     struct output_state *now = &loader->now;
 
@@ -282,6 +276,7 @@ static void move_to_base(struct loader *loader, int64_t first_track, int64_t bas
         *step = (struct period){ step->id, step->start_ns + base_ns, step->end_ns + base_ns };
     if (now->first_host_ns != INT64_MAX)
         now->first_host_ns += base_ns;
+    now->late_base_ns = base_ns;
     now->first_ns += base_ns;
     now->last_ns += base_ns;
 }

@@ -21,7 +21,4 @@ struct sighting {
 
 void sightings_add(struct loader *loader, const struct sighting *sighting);
 
-/* After an output's last trace: fills `origins`, for kernels_add(). */
-void sightings_find_origins(struct loader *loader);
-
 void sightings_add_as_kernels(struct loader *loader);

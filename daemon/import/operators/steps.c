@@ -81,7 +81,7 @@ static void end_stretch(struct sweep *sweep, int64_t next_ns)
 /* The last column is an enum operator_role. */
 #define OPERATORS_OF_PROFILE                                                                  \
     "start_ns, duration_ns, iif(activity = 'computing', 0, 1 + (name GLOB 'hcom_receive*')) " \
-    "FROM operator_rows o CROSS JOIN operator_kinds k ON k.id = kind WHERE o.id >= ?1 AND "   \
+    "FROM unix_operators o CROSS JOIN operator_kinds k ON k.id = kind WHERE o.id >= ?1 AND "  \
     "profile = ?2 AND activity IS NOT NULL "
 
 static void sweep_profile(struct loader *loader, const struct profile *profile, bool is_batch)

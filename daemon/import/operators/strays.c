@@ -11,13 +11,13 @@
     "WITH events (start_ns, end_ns) AS NOT MATERIALIZED ("                     \
     "SELECT start_ns, start_ns + duration_ns FROM slice_rows WHERE " OF_OUTPUT \
     " UNION ALL SELECT time_ns, time_ns FROM track_values WHERE " OF_OUTPUT    \
-    " UNION ALL SELECT start_ns, start_ns + duration_ns FROM operator_rows WHERE id >= ?2) "
+    " UNION ALL SELECT start_ns, start_ns + duration_ns FROM unix_operators WHERE id >= ?2) "
 
 /* A capture reaches out from its operators as far as the first hour in which nothing happened. */
 static const char reach_sql[] = EVENTS
     ", hours (hour) AS (SELECT start_ns / ?3 FROM events UNION SELECT end_ns / ?3 FROM events), "
     "own AS (SELECT min(start_ns) / ?3 AS first, max(start_ns) / ?3 AS last "
-    "  FROM operator_rows WHERE id >= ?2) "
+    "  FROM unix_operators WHERE id >= ?2) "
     "SELECT (SELECT max(hour) * ?3 FROM hours WHERE hour <= first AND hour - 1 NOT IN hours), "
     "(SELECT (min(hour) + 1) * ?3 FROM hours WHERE hour >= last AND hour + 1 NOT IN hours) "
     "FROM own WHERE first IS NOT NULL";

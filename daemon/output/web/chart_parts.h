@@ -7,7 +7,7 @@
 #include "analysis/batch.h"
 #include "analysis/filter.h"
 #include "analysis/request.h"
-#include "analysis/spool.h"
+#include "base/spool.h"
 #include "output/web/grid.h"
 
 /* The grid has the series' lines, then those of each lane, and then each table's. */

@@ -1,4 +1,4 @@
-#include "analysis/spool.h"
+#include "base/spool.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -150,6 +150,14 @@ bool spool_turn_page(struct spool_cursor *cursor, size_t index)
 uint64_t spool_read_failures(void)
 {
     return read_failures;
+}
+
+int spool_check(uint64_t failures_before, struct error *error)
+{
+    if (failures_before == read_failures)
+        return 0;
+    return error_set(error, -EIO, "storage",
+                     "cannot read a temporary file; check the disk that holds $TMPDIR or /var/tmp");
 }
 
 /* Sorting: runs are sorted in memory, and then merged through a heap. */

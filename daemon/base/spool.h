@@ -1,6 +1,6 @@
 /*
  * A sequence that may be longer than memory: items are appended, perhaps sorted, and then read in
- * order through cursors. It is how an analysis holds whatever grows with the session.
+ * order through cursors. It is how an analysis or an import holds whatever grows with its input.
  *
  * Items lie in pages. All spools of the process together keep SPOOL_MEMORY in memory, and further
  * pages go to one unlinked file in $TMPDIR or /var/tmp, as those of a database's sort do. If that
@@ -12,6 +12,7 @@
 
 #include <stdint.h>
 
+#include "base/error.h"
 #include "base/vector.h"
 
 #define SPOOL_PAGE_SIZE (16 << 10)
@@ -118,3 +119,4 @@ static inline const void *spool_next(struct spool_cursor *cursor)
  * An answer is good only if the count stood still while it was made.
  */
 uint64_t spool_read_failures(void);
+int spool_check(uint64_t failures_before, struct error *error);
