@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import random
 import shutil
 import sqlite3
 import statistics
@@ -125,6 +126,20 @@ def test_a_kernel_belongs_to_the_step_that_launched_it(imported, tmp_path):
     session = imported(write(tmp_path / "trace_view.json", trace() + steps))
     assert operators(session) == EXPECTED
     assert query(session.path, "SELECT step FROM operators") == [(1,), (1,), (1,), (2,), (2,)]
+
+
+@pytest.mark.parametrize("source", ["trace_view.json", "."])
+def test_each_of_many_kernels_finds_its_launch_in_any_order(imported, tmp_path, source):
+    kernels = [(f"mm_{i}", "MatMul", "AI_CORE", 7 * i, 5) for i in range(5000)]
+    shuffled, events = kernels.copy(), trace(kernels)
+    for items in shuffled, events:
+        random.Random(1).shuffle(items)
+    files = {"kernel_details_csv": kernel_table(shuffled), "trace_view_json": events}
+    session = imported(torch_folder(tmp_path, 0, **files) / "ASCEND_PROFILER_OUTPUT" / source)
+
+    assert query(session.path, "SELECT name, launched_ns FROM operators ORDER BY start_ns") == [
+        (name, BASE_NS + (start - 1000) * 1000) for name, _, _, start, _ in kernels
+    ]
 
 
 def test_newer_analyses_span_copies_and_leave_out_a_collectives_kernel(imported, tmp_path):
