@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analysis/statistics.h"
-#include "base/vector.h"
+#include "base/spool.h"
 #include "session/rows.h"
 
 #define METRIC_POWER "npu.power_w"
@@ -13,6 +13,8 @@ struct reading {
     int64_t time_ns;
     double value;
 };
+
+typedef SPOOL(struct reading) readings;
 
 struct series {
     int64_t id;

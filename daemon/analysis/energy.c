@@ -66,6 +66,17 @@ void meters_add_sample(void *context, const struct series *series, int64_t time_
               (struct reading){ time_ns, value });
 }
 
+void meters_add_readings(struct meters *meters, const struct series *series, const readings *all)
+{
+    struct reading last = { -TIME_MAX, NAN };
+
+    SPOOL_FOREACH (reading, all) {
+        last.value = isnan(last.value) ? reading->value : last.value;
+        integrate(meters, series, last, *reading);
+        last = *reading;
+    }
+}
+
 void meters_finish(struct meters *meters, const struct counters *counters)
 {
     VECTOR_FOREACH (series, &counters->series)

@@ -34,6 +34,9 @@ int meters_assign_cards(struct counters *counters, struct session *session, stru
 /* A sample_visitor, whose context is a struct meters. */
 void meters_add_sample(void *context, const struct series *series, int64_t time_ns, double value);
 
+/* In its place, for a series of power whose samples were kept. */
+void meters_add_readings(struct meters *meters, const struct series *series, const readings *all);
+
 /* After the scan. */
 void meters_finish(struct meters *meters, const struct counters *counters);
 

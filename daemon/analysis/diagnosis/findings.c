@@ -46,11 +46,6 @@ static bool is_read(const char *metric)
     return false;
 }
 
-struct gauges *findings_new_gauges(const struct counters *counters)
-{
-    return gauges_new(counters, is_read);
-}
-
 int findings_load_gauges(struct gauges **ret, struct counters **ret_counters,
                          struct session *session, struct error *error)
 {
@@ -58,9 +53,10 @@ int findings_load_gauges(struct gauges **ret, struct counters **ret_counters,
 
     if (r < 0)
         return r;
-    *ret = findings_new_gauges(*ret_counters);
-    return *ret ? counters_scan(*ret_counters, session, gauges_add_sample, *ret, error)
-                : error_no_memory(error);
+    *ret = gauges_new(*ret_counters, is_read);
+    if (*ret)
+        r = counters_scan(*ret_counters, session, gauges_add_sample, *ret, error);
+    return *ret && gauges_are_whole(*ret) ? r : error_no_memory(error);
 }
 
 static const char *check(struct evaluation *evaluation)
@@ -105,7 +101,7 @@ static void take_claim(struct evaluation *evaluation)
 
 int findings_claim(struct deployment *deployment, struct replica *replica, struct error *error)
 {
-    if (!gauges_are_whole(deployment->gauges) || !deployment_load_steps(deployment, replica))
+    if (!deployment_load_steps(deployment, replica))
         return error_no_memory(error);
 
     AUTO_FREE double *lost_ns = calloc(replica->steps.count + 1, sizeof(*lost_ns));

@@ -10,10 +10,7 @@ extern const struct param findings_params[];
 int findings_build(struct session *session, const json_t *params, json_t **ret,
                    struct error *error);
 
-/* For a caller that reads the workload and the samples anyway, and feeds these as it scans. */
-struct gauges *findings_new_gauges(const struct counters *counters);
-
-/* For one that does not. */
+/* Scans the samples, and keeps those that the rules read. */
 int findings_load_gauges(struct gauges **ret, struct counters **ret_counters,
                          struct session *session, struct error *error);
 

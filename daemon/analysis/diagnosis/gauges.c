@@ -19,7 +19,7 @@ struct gauges *gauges_new(const struct counters *counters, bool (*is_wanted)(con
         return NULL;
     gauges->counters = counters;
     for (size_t i = 0; i < count; i++)
-        if (is_wanted(counters->series.items[i].metric))
+        if (counters->series.items[i].is_power || is_wanted(counters->series.items[i].metric))
             gauges->all[i].series = &counters->series.items[i];
     return gauges;
 }
@@ -39,6 +39,11 @@ void gauges_add_sample(void *context, const struct series *series, int64_t time_
     if (gauge->series && (time_ns >= series->last_ns || gauge->readings.count == 0))
         gauges->is_out_of_memory |=
             !spool_push(&gauge->readings, (struct reading){ time_ns, value });
+}
+
+const struct gauge *gauges_of(const struct gauges *gauges, const struct series *series)
+{
+    return &gauges->all[series - gauges->counters->series.items];
 }
 
 bool gauges_are_whole(const struct gauges *gauges)

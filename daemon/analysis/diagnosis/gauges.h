@@ -1,4 +1,5 @@
-/* The samples of the few metrics that rules read, kept from the one scan of all samples. */
+/* The samples of the few metrics that rules read, and of power, kept from the one scan of all
+ * samples. */
 #pragma once
 
 #include <sys/param.h>
@@ -7,7 +8,7 @@
 
 struct gauge {
     const struct series *series; /* NULL if it is not kept */
-    SPOOL(struct reading) readings;
+    readings readings;
 };
 
 struct gauges;
@@ -19,6 +20,7 @@ DEFINE_AUTO(gauges)
 
 /* A sample_visitor, whose context is the gauges. */
 void gauges_add_sample(void *context, const struct series *series, int64_t time_ns, double value);
+const struct gauge *gauges_of(const struct gauges *gauges, const struct series *series);
 bool gauges_are_whole(const struct gauges *gauges);
 
 /* A device's or a process's, with COUNT_UNKNOWN for the other; the host's with that for both. NULL

@@ -191,18 +191,42 @@ static enum lateness lateness_of(enum measure measure, bool is_timed)
     return measure == MEASURE_START ? LATE_START : LATE_DEVICE;
 }
 
+static bool is_worth_booking(const struct step *step, int64_t late_ns)
+{
+    return late_ns > 0 && (double)late_ns >= LATE_SHARE * (double)(step_work_ns(step) - late_ns);
+}
+
+/* No lag is longer. In most steps it is so short that the medians can be spared. */
+static int64_t widest_spread_ns(const struct peers *peers)
+{
+    int64_t spread_ns = 0;
+
+    for (enum measure measure = 0; measure < MEASURE_LAUNCHING; measure++) {
+        int64_t first_ns = INT64_MAX, last_ns = INT64_MIN;
+
+        VECTOR_FOREACH (peer, peers) {
+            first_ns = MIN(first_ns, peer->measures_ns[measure]);
+            last_ns = MAX(last_ns, peer->measures_ns[measure]);
+        }
+        spread_ns = MAX(spread_ns, last_ns - first_ns);
+    }
+    return spread_ns;
+}
+
 static void compare_turns(struct peers *peers, struct step *step)
 {
     bool is_timed = measure_peers(peers, step);
-    struct lag lag = find_lag(peers, step, is_timed);
-    int64_t doubt_ns = clock_doubt_ns(peers, lag.peer->process);
-    int64_t late_ns = time_clamp(lag.time_ns) - step_stood_ns(step) - doubt_ns;
 
     step->is_compared = true;
     step->spans_nodes |=
         peers->items[0].process->node != peers->items[peers->count - 1].process->node;
-    if (late_ns <= 0 || step->straggler ||
-        (double)late_ns < LATE_SHARE * (double)(step_work_ns(step) - late_ns))
+    if (step->straggler || !is_worth_booking(step, widest_spread_ns(peers)))
+        return;
+
+    struct lag lag = find_lag(peers, step, is_timed);
+    int64_t doubt_ns = clock_doubt_ns(peers, lag.peer->process);
+    int64_t late_ns = time_clamp(lag.time_ns) - step_stood_ns(step) - doubt_ns;
+    if (!is_worth_booking(step, late_ns))
         return;
     step_book(step, LOSS_RANK, late_ns);
     step->straggler = lag.peer->process;

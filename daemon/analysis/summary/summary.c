@@ -53,7 +53,7 @@ struct summary {
     size_t max_findings;
     struct workload *workload;
     struct timeline *sketch;
-    struct side_task sampling; /* while it runs, the counters, gauges and meters are its own */
+    struct side_task sampling; /* while it runs, the counters and gauges are its own */
     struct counters *counters;
     struct preparation *preparation;
     struct gauges *gauges;
@@ -228,14 +228,6 @@ static size_t list_efficiencies(void *context, const struct batch *batch,
     return count;
 }
 
-static void add_sample(void *context, const struct series *series, int64_t time_ns, double value)
-{
-    struct summary *summary = context;
-
-    meters_add_sample(&summary->meters, series, time_ns, value);
-    gauges_add_sample(summary->gauges, series, time_ns, value);
-}
-
 /* A lone instance has a meter of its own too, since it may leave cards idle. */
 static void set_instance_meters(struct summary *summary)
 {
@@ -245,34 +237,36 @@ static void set_instance_meters(struct summary *summary)
     }
 }
 
-static int scan_samples(void *context, struct session *session, struct error *error)
+static int load_samples(void *context, struct session *session, struct error *error)
 {
     struct summary *summary = context;
-    int r = counters_load(&summary->counters, session, error);
 
-    if (r < 0)
-        return r;
+    return findings_load_gauges(&summary->gauges, &summary->counters, session, error)
+               ?: meters_assign_cards(summary->counters, session, error);
+}
+
+static void measure_energy(struct summary *summary)
+{
     set_instance_meters(summary);
-    summary->gauges = findings_new_gauges(summary->counters);
-    if (!summary->gauges)
-        return error_no_memory(error);
-    return meters_assign_cards(summary->counters, session, error)
-               ?: counters_scan(summary->counters, session, add_sample, summary, error);
+    VECTOR_FOREACH (series, &summary->counters->series)
+        if (series->is_power)
+            meters_add_readings(&summary->meters, series,
+                                &gauges_of(summary->gauges, series)->readings);
+    meters_finish(&summary->meters, summary->counters);
 }
 
 static int compute(struct summary *summary, struct error *error)
 {
     struct session *session = summary->session;
+
+    side_task_begin(&summary->sampling, session, load_samples, summary);
+
     int r =
         preparation_begin(&summary->preparation, &summary->workload, session, summary->part, error);
-
     if (r >= 0)
         r = compute_groups(summary, error);
-    if (r < 0)
-        return r;
-
-    side_task_begin(&summary->sampling, session, scan_samples, summary);
-    r = timeline_new_sketch(&summary->sketch, summary->workload, error);
+    if (r >= 0)
+        r = timeline_new_sketch(&summary->sketch, summary->workload, error);
     if (r >= 0)
         r = scan_tokens(summary, error);
     if (r >= 0)
@@ -282,7 +276,7 @@ static int compute(struct summary *summary, struct error *error)
         r = side_task_finish(&summary->sampling, error);
     if (r < 0)
         return r;
-    meters_finish(&summary->meters, summary->counters);
+    measure_energy(summary);
     return findings_build_from(
         &(struct diagnosis_input){ summary->preparation, summary->workload, summary->gauges,
                                    summary->part, summary->max_findings == 0, .is_awaited = true },
