@@ -173,14 +173,19 @@ PyMODINIT_FUNC PyInit__agent(void)
     /* A process has one agent, so the module's state is global too. */
     static PyModuleDef definition = { PyModuleDef_HEAD_INIT, "npuprof._agent", NULL, -1,
                                       functions };
+    static int (*const parts[])(PyObject *) = {
+        spans_add_to,         requests_add_to,     steps_add_to,       device_add_to,
+        scheduler_add_to,     hooks_add_to,        stacks_add_to,      vllm_add_to,
+        vllm_worker_add_to,   sglang_batch_add_to, sglang_rank_add_to, sglang_requests_add_to,
+        sglang_result_add_to,
+    };
     OWNED module = PyModule_Create(&definition);
 
     find_as_utf8();
-    if (!module || PyModule_AddStringConstant(module, "VERSION", NPUPROF_VERSION) < 0 ||
-        spans_add_to(module) < 0 || requests_add_to(module) < 0 || steps_add_to(module) < 0 ||
-        device_add_to(module) < 0 || scheduler_add_to(module) < 0 || hooks_add_to(module) < 0 ||
-        vllm_add_to(module) < 0 || vllm_worker_add_to(module) < 0 || sglang_add_to(module) < 0 ||
-        sglang_rank_add_to(module) < 0 || stacks_add_to(module) < 0)
+    if (!module || PyModule_AddStringConstant(module, "VERSION", NPUPROF_VERSION) < 0)
         return NULL;
+    for (size_t i = 0; i < sizeof(parts) / sizeof(*parts); i++)
+        if (parts[i](module) < 0)
+            return NULL;
     return new_reference(module);
 }

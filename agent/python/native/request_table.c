@@ -69,7 +69,7 @@ struct request *request_add(struct request_table *table, const PyObject *address
 
     if (PyErr_Occurred() || !to_id(rid, &fresh.id, &fresh.id_size))
         return NULL;
-    if (fresh.id_size < sizeof(fresh.short_id))
+    if (fresh.id_size <= sizeof(fresh.short_id))
         fresh.id = memcpy(fresh.short_id, fresh.id, fresh.id_size);
     Py_INCREF(rid);
     Py_INCREF(output_ids);

@@ -14,8 +14,8 @@ struct request {
     uint32_t id_size;
     uint32_t length;       /* of its output, as far as that is recorded */
     uint32_t final_length; /* which a step may run past; or NPUPROF_UNKNOWN */
-    bool is_probe, has_tokens, has_ended;
-    char short_id[33]; /* holds the ids that SGLang makes up */
+    bool is_probe, is_warm_up, has_tokens, has_ended;
+    char short_id[32]; /* holds the ids that SGLang makes up */
 };
 
 struct request_table {

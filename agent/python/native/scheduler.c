@@ -46,9 +46,10 @@ static void remove_flight(struct scheduler *scheduler, size_t index)
         scheduler->flights[index] = scheduler->flights[index + 1];
 }
 
-void scheduler_launch(struct scheduler *scheduler, uint64_t key, const struct npuprof_batch *batch,
-                      size_t count)
+void scheduler_launch(struct scheduler *scheduler, uint64_t key, size_t count)
 {
+    const struct npuprof_batch *batch = &scheduler->batch;
+
     if (scheduler->flight_count == FLIGHTS_MAX) /* the oldest must have failed */
         remove_flight(scheduler, 0);
     scheduler->flights[scheduler->flight_count++] = (struct flight){
@@ -86,17 +87,26 @@ uint32_t scheduler_record_outputs(const struct scheduler *scheduler, size_t coun
     return extra_tokens;
 }
 
+static void finish_ended(struct scheduler *scheduler, uint64_t time_ns)
+{
+    OWNED ended = GET(&scheduler->base, ended);
+    Py_ssize_t count = ended ? PyList_Size(ended) : 0;
+    OWNED time = count > 0 ? PyLong_FromUnsignedLongLong(time_ns) : NULL;
+
+    if (!time)
+        return;
+    SET(&scheduler->base, ended, PyList_New(0));
+    for (Py_ssize_t i = 0; i < count; i++)
+        RUN(&scheduler->base, finish, PyList_GetItem(ended, i), time);
+}
+
 void scheduler_end_landing(struct scheduler *scheduler, uint64_t time_ns, uint32_t accepted_tokens)
 {
     const struct flight *flight = &scheduler->landing;
 
     npuprof_batch_end(flight->handle, time_ns,
                       flight->has_drafts ? accepted_tokens : NPUPROF_UNKNOWN);
-    if (IS_TRUE(&scheduler->base, ended)) {
-        OWNED time = PyLong_FromUnsignedLongLong(time_ns);
-
-        RUN(&scheduler->base, finish_ended, time);
-    }
+    finish_ended(scheduler, time_ns);
 }
 
 static void scheduler_free(PyObject *self)

@@ -17,7 +17,7 @@ struct scheduler {
     bool is_current; /* whether it saw the last step, so that what follows holds */
     bool is_landing; /* within the call that takes in a result */
     uint64_t step;
-    uint64_t start_ns;             /* of the batch that is being made */
+    struct npuprof_batch batch;    /* the one that is being made, or else the last */
     struct flight landing;         /* the one whose result is being taken in */
     struct request_table requests; /* vLLM's own lists are as quick to read */
     PyObject *clock;               /* NULL, but for an engine that is run in virtual time */
@@ -35,13 +35,12 @@ void scheduler_forget(struct scheduler *scheduler);
 /* Makes room for so many `rows`. False with an exception set. */
 bool scheduler_reserve(struct scheduler *scheduler, size_t count);
 
-/* Records a batch of the members in `rows`. */
-void scheduler_launch(struct scheduler *scheduler, uint64_t key, const struct npuprof_batch *batch,
-                      size_t count);
+/* Records `batch`, with the members in `rows`. */
+void scheduler_launch(struct scheduler *scheduler, uint64_t key, size_t count);
 /* Sets `landing`. False if that launch was not seen. */
 bool scheduler_begin_landing(struct scheduler *scheduler, uint64_t key);
 /* Records the outputs in `rows`. Returns the tokens beyond each one's first: the drafts kept. */
 uint32_t scheduler_record_outputs(const struct scheduler *scheduler, size_t count,
                                   uint64_t time_ns);
-/* Ends the batch. Then the recorder's finish_ended() is called, if it has `ended` requests. */
+/* Ends the batch. Then the recorder's finish() is called for each of its `ended` requests. */
 void scheduler_end_landing(struct scheduler *scheduler, uint64_t time_ns, uint32_t accepted_tokens);

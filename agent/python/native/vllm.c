@@ -54,7 +54,7 @@ static struct columns read_columns(struct scheduler *self, PyObject *output)
         columns.ids = GET(cached, req_ids);
         columns.computed = columns.ids ? GET(cached, num_computed_tokens) : NULL;
     } else {
-        OWNED start_ns = PyLong_FromUnsignedLongLong(self->start_ns);
+        OWNED start_ns = PyLong_FromUnsignedLongLong(self->batch.start_ns);
         OWNED pair = CALL(&self->base, note_changes, output, start_ns);
 
         columns.ids = pair ? PySequence_GetItem(pair, 0) : NULL;
@@ -145,7 +145,7 @@ static struct npuprof_batch describe_batch(struct scheduler *self, PyObject *out
     if (!running || !to_count(running, &batch.running))
         return batch;
     batch.waiting = as_count(PySequence_GetItem(counts, 1));
-    batch.start_ns = self->start_ns;
+    batch.start_ns = self->batch.start_ns;
     batch.engine_step = self->step;
     batch.kv_usage = as_number(GET(cache, usage));
     batch.scheduler = as_count(GET(recorder, number));
@@ -171,9 +171,9 @@ static PyObject *begin_batch(PyObject *recorder, PyObject *const *output, Py_ssi
     if (!tokens)
         return none_or_error();
 
-    struct npuprof_batch batch = describe_batch(self, *output, tokens);
+    self->batch = describe_batch(self, *output, tokens);
     if (fill_members(self, &columns, *output) && mark_prefills(self, &columns))
-        scheduler_launch(self, (uintptr_t)*output, &batch, columns.count);
+        scheduler_launch(self, (uintptr_t)*output, columns.count);
     return none_or_error();
 }
 
@@ -186,7 +186,7 @@ static PyObject *schedule(HANDLER_PARAMETERS)
     if (!self->is_current)
         RUN(values[0], catch_up);
     self->is_current = true;
-    self->start_ns = scheduler_now(self);
+    self->batch.start_ns = scheduler_now(self);
     return PyErr_Occurred() ? NULL : AFTERWARDS(begin_batch, values[0]);
 }
 

@@ -152,3 +152,21 @@ def test_a_windows_first_result_keeps_the_tokens_of_replaced_outputs(daemon, age
 
     served = {name: steps for name, steps in agent.run("result = token_steps").items() if steps}
     assert dict(daemon.sql("SELECT name, logged_steps FROM request_rows")) == served != {}
+
+
+@pytest.mark.parametrize(
+    ("limit", "samples", "is_request"),
+    [(0, 2, False), (0, 1, True), (-3, 2, True), (None, 2, True)],
+)
+def test_only_a_warm_up_is_no_request(daemon, agent, limit, samples, is_request):
+    agent.run(SCHEDULER)
+    daemon.start()
+    agent.wait_until_recording()
+    agent.run(f"""
+        Req.sampling_params = Fields(max_new_tokens={limit}, n={samples})
+        serve(3, ctypes.c_int64)
+    """)
+    summary = daemon.stop()
+
+    assert not [each for each in summary["receipt"]["warnings"] if "hook" in str(each)]
+    assert daemon.sql("SELECT count(*) FROM requests") == [(3 * is_request,)]

@@ -7,25 +7,13 @@ from typing import Any
 
 import npuprof
 
+from ... import _agent
 from ..hooks import attributes
 
 ABORT_READS = attributes("sglang.srt.managers.io_struct:AbortReq", "rid finished_reason")
 WARM_UP_READS = attributes("sglang.srt.sampling.sampling_params:SamplingParams", "n max_new_tokens")
 
-
-def is_probe(request_id: str) -> bool:
-    """/health makes the model generate a token. That is no client's request."""
-    return request_id.startswith("HEALTH_CHECK")
-
-
-def looks_like_warm_up(request: Any) -> bool:
-    """Before several samples, SGLang sends their prompt alone, to have it cached.
-
-    The scheduler reports no request that looks like that. Only the front can tell one from a
-    client's own that asks for no tokens, so it reports those.
-    """
-    params = request.sampling_params
-    return bool(params.max_new_tokens == 0 and params.n > 1)
+is_probe, looks_like_warm_up = _agent.sglang_is_probe, _agent.sglang_looks_like_warm_up
 
 
 def finish(

@@ -2,7 +2,7 @@
 
 A step is run_batch(), which launches it, and process_batch_result(), which waits for the device,
 extends each request's output_ids and streams them out. With overlap scheduling or a pipeline, other
-steps are launched between the two. Their handlers are in native/sglang.c.
+steps are launched between the two. Their handlers are in native/sglang_*.c.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import npuprof
-from npuprof import Hold
 
 from ... import _agent
 from .. import hooks
@@ -22,8 +21,8 @@ from .releases import COMPONENT, COMPONENTS, SCHEDULER, Layout
 
 class SchedulerRecorder(_agent.Scheduler):
     __slots__ = (
-        "ended", "hold", "is_generation", "is_pipeline", "kv_blocks", "kv_usage", "scheduler",
-        "speculates", "states_arrivals", "streamed_ns", "verified_tokens", "warm_ups",
+        "ended", "is_generation", "is_pipeline", "kv_blocks", "kv_usage", "scheduler",
+        "speculates", "states_arrivals", "streamed_ns", "verified_tokens",
     )  # fmt: skip
 
     def __init__(self, scheduler: Any, layout: Layout, settings: Mapping[str, Any]) -> None:
@@ -34,28 +33,13 @@ class SchedulerRecorder(_agent.Scheduler):
         self.speculates = bool(settings["speculative_algorithm"])
         self.verified_tokens = settings["speculative_num_draft_tokens"] if self.speculates else 1
         self.states_arrivals = not _front_is_recorded(scheduler, settings)
-        self.warm_ups: set[str] = set()  # the ids of those that have begun and not ended
         self.ended: list[Any] = []  # within a result, to follow its tokens
         self.streamed_ns: int | None = None
-        self.hold = Hold.UNKNOWN  # of the last batch
-
-    def add_request(self, req: Any, *args: Any, **kwargs: Any) -> None:
-        if req.retracted_stain or _is_engines_own(req):
-            return
-        now_ns = npuprof.now()
-        if self.states_arrivals:
-            npuprof.request_arrived(req.rid, len(req.origin_input_ids), time_ns=now_ns)
-        npuprof.request_queued(req.rid, time_ns=now_ns)
 
     def send_abort(self, output: Any, *args: Any, **kwargs: Any) -> None:
         """A request that ends in a queue is never streamed."""
         if type(output).__name__ == "AbortReq" and output.rid:
             requests.finish(output.rid, output.finished_reason)
-
-    def finish_ended(self, time_ns: int) -> None:
-        ended, self.ended = self.ended, []
-        for req in ended:
-            self._finish(req, time_ns)
 
     def take_prebuilt(self, batch: Any) -> None:
         """A decode instance gets a request with its cache and its first token."""
@@ -67,40 +51,16 @@ class SchedulerRecorder(_agent.Scheduler):
                 npuprof.request_tokens(req.rid, len(req.output_ids), time_ns=now_ns)
                 npuprof.request_updated(req.rid, remote_kv_ns=_transfer_ns(req.time_stats))
 
-    def note_prefill(self, batch: Any, start_ns: int) -> tuple[list[int], list[int], int]:
-        """Returns each request's tokens and sequence length, and how many are in prefill."""
-        reqs, tokens = batch.reqs, list(batch.extend_lens)
-        prefill_count = len(reqs) - len(batch.decoding_reqs or ())
-        for req in reqs[:prefill_count]:
-            if requests.looks_like_warm_up(req):
-                self.warm_ups.add(req.rid)
-            elif not (req.output_ids or req.retracted_stain or requests.is_probe(req.rid)):
+    def note_prefill(self, batch: Any, start_ns: int) -> int:
+        """Returns how many of its requests are in prefill."""
+        prefill_count = len(batch.reqs) - len(batch.decoding_reqs or ())
+        for req in batch.reqs[:prefill_count]:
+            if not (req.output_ids or req.retracted_stain or _is_engines_own(req)):
                 _admit(req, start_ns)
-        lengths = [prefix + count for prefix, count in zip(batch.prefix_lens, tokens)]
-        return tokens, lengths, prefill_count
+        return prefill_count
 
-    def drafted_lengths(self, reqs: list[Any]) -> list[int]:
-        return [req.seqlen - 1 + self.verified_tokens for req in reqs]
-
-    def find_hold(self, batch: Any) -> Hold:
-        """Prefill comes first, so a decode beside a queue means that its head was refused."""
-        scheduler, last, running = self.scheduler, self.hold, self.scheduler.running_batch
-        seated = len(batch.reqs) + (0 if running is batch else len(running.reqs))
-        if not scheduler.waiting_queue or self.is_pipeline:
-            self.hold = Hold.UNKNOWN
-        elif seated >= scheduler.max_running_requests:
-            self.hold = Hold.SEQUENCES
-        elif running.batch_is_full or scheduler.waiting_queue[-1].retracted_stain:
-            self.hold = Hold.KV_BLOCKS
-        elif batch.forward_mode.is_extend():
-            self.hold = Hold.TOKENS
-        elif last not in (Hold.SEQUENCES, Hold.KV_BLOCKS):  # else a request has only just left
-            self.hold = Hold.ADAPTER if scheduler.enable_lora else Hold.POLICY
-        return self.hold
-
-    def _finish(self, req: Any, time_ns: int) -> None:
+    def finish(self, req: Any, time_ns: int) -> None:
         if requests.looks_like_warm_up(req):
-            self.warm_ups.discard(req.rid)
             return
         tokens = len(req.output_ids_through_stop) if self.is_generation else 0
         requests.finish(req.rid, req.finished_reason.to_json(), tokens, time_ns)
@@ -138,15 +98,17 @@ def _retract(req: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def _stream_output(streamer: Any, reqs: list[Any], *args: Any, **kwargs: Any) -> None:
+    """The interpreter caches where a Req keeps an attribute, so this loop is slower in C."""
     if not (recorder := _recorder):
         return
     now_ns = recorder.streamed_ns = _agent.now()
     for req in reqs:
         if req.finished_reason and not req.finished_output:
             _agent.sglang_note_end(recorder, req)
-            recorder.ended.append(req)
-    if not recorder.is_landing:
-        recorder.finish_ended(now_ns)
+            if recorder.is_landing:
+                recorder.ended.append(req)
+            else:
+                recorder.finish(req, now_ns)
 
 
 def _take_prebuilt(processor: Any, batch: Any, *args: Any, **kwargs: Any) -> None:
@@ -204,7 +166,7 @@ STEP_HOOKS = (
         (f"{SCHEDULER}.is_generation", *attributes(_REQ, "output_ids finished_len")),
         while_off=_agent.sglang_forget,
     ),
-    Hook(f"{SCHEDULER}._add_request_to_queue", SchedulerRecorder.add_request),
+    Hook(f"{SCHEDULER}._add_request_to_queue", _agent.sglang_add_request),
 )
 _SENDER_HOOKS = (
     Hook(

@@ -53,7 +53,7 @@ class SchedulerRecorder(_agent.Scheduler):
         if self.is_landing:
             self.ended.append(request)
         else:
-            self._finish(request, None)
+            self.finish(request, None)
 
     def preempt_request(self, request: Any, *args: Any, **kwargs: Any) -> Around:
         self.is_preempting = True
@@ -114,11 +114,6 @@ class SchedulerRecorder(_agent.Scheduler):
     def count_drafts(self, output: Any) -> int:
         return sum(map(len, output.scheduled_spec_decode_tokens.values()))
 
-    def finish_ended(self, time_ns: int) -> None:
-        ended, self.ended = self.ended, []
-        for request in ended:
-            self._finish(request, time_ns)
-
     def _admit(self, request: Any, cached_tokens: int, time_ns: int) -> None:
         self.prefill_ends[request.request_id] = _prefill_end(request)
         # Newer releases list a request that resumes among the new ones.
@@ -134,7 +129,7 @@ class SchedulerRecorder(_agent.Scheduler):
         npuprof.request_preempted(request.request_id)
         self.prefill_ends[request.request_id] = _prefill_end(request)
 
-    def _finish(self, request: Any, time_ns: int | None) -> None:
+    def finish(self, request: Any, time_ns: int | None) -> None:
         self.prefill_ends.pop(request.request_id, None)
         self.transfers.pop(request.request_id, None)
         reason = str(request.get_finished_reason())
