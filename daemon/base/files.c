@@ -47,6 +47,16 @@ int files_sync(const char *path)
     return fd < 0 || fsync(fd) < 0 ? -errno : 0;
 }
 
+int files_write(const char *path, const char *data, size_t size, mode_t mode)
+{
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    ssize_t written = fd < 0 ? -1 : 0;
+
+    for (size_t done = 0; written >= 0 && done < size; done += written)
+        written = write(fd, data + done, size - done);
+    return written < 0 ? -errno : 0;
+}
+
 int files_copy(int from, off_t size, const char *path, mode_t mode)
 {
     unlink(path); /* so that nothing is written through a link */

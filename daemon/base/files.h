@@ -1,6 +1,7 @@
 /* Files, folders and locks that we own. These return a negative errno, with no message. */
 #pragma once
 
+#include <stddef.h>
 #include <sys/stat.h>
 
 /* As mkdir -p. */
@@ -15,6 +16,9 @@ int files_open_scratch(const char *folder);
 
 /* Makes a file's contents, or a folder's entries, durable. */
 int files_sync(const char *path);
+
+/* Makes a new file of these bytes. */
+int files_write(const char *path, const char *data, size_t size, mode_t mode);
 
 /* Writes the first `size` bytes of `from`, or all that it has, over `path`. */
 int files_copy(int from, off_t size, const char *path, mode_t mode);

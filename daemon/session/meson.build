@@ -3,6 +3,7 @@ session = declare_dependency(
   link_with: static_library('session',
     'annotation.c',
     'batch_finder.c',
+    'blank.c',
     'bulk.c',
     'cache.c',
     'cause.c',

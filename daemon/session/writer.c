@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "base/vector.h"
 #include "proto/clock.h"
+#include "session/blank.h"
 #include "session/format.h"
 #include "session/session.h"
 
@@ -43,6 +44,11 @@ static int fail(struct writer *writer, int r, const char *cause)
     return writer->failure;
 }
 
+static void fail_by_errno(struct writer *writer, int cause)
+{
+    fail(writer, cause == ENOSPC || cause == EDQUOT ? -ENOSPC : -EIO, strerror(cause));
+}
+
 /* SQLite forgets the cause of a commit that failed, but its log file does not. */
 static int system_errno(sqlite3 *db)
 {
@@ -62,8 +68,10 @@ static void check(struct writer *writer, int status)
 
     bool is_from_system = status == SQLITE_IOERR || status == SQLITE_CANTOPEN;
     int cause = status == SQLITE_FULL ? ENOSPC : is_from_system ? system_errno(writer->db) : 0;
-    fail(writer, cause == ENOSPC || cause == EDQUOT ? -ENOSPC : -EIO,
-         cause ? strerror(cause) : sqlite3_errmsg(writer->db));
+    if (cause)
+        fail_by_errno(writer, cause);
+    else
+        fail(writer, -EIO, sqlite3_errmsg(writer->db));
 }
 
 sqlite3 *writer_database(const struct writer *writer)
@@ -306,29 +314,34 @@ static struct writer *allocate(const char *path)
     return writer->path ? TAKE(writer) : NULL;
 }
 
-static void open_file(struct writer *writer, const char *path, int flags)
+static void open_file(struct writer *writer, const char *path)
 {
     if (writer->failure)
         return;
 
-    int status = sqlite3_open_v2(path, &writer->db,
-                                 SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | flags, NULL);
+    int status =
+        sqlite3_open_v2(path, &writer->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL);
     check(writer, status);
     if (writer->db)
         sqlite3_busy_timeout(writer->db, READER_PATIENCE_MS);
 }
 
+static void write_blank(struct writer *writer, const char *path)
+{
+    struct blank blank = blank_get();
+    int r = blank.data ? files_write(path, blank.data, blank.size, 0644) : -ENOMEM;
+
+    if (r < 0)
+        fail_by_errno(writer, -r);
+}
+
 /* Nothing is synced yet: an empty session is not worth making the start wait for the disk. */
 static void write_empty_session(struct writer *writer, const char *path, const char *id)
 {
-    char identity[96];
-
-    snprintf(identity, sizeof(identity), "PRAGMA application_id = %d; PRAGMA user_version = %d",
-             SESSION_APPLICATION_ID, SESSION_FORMAT_VERSION);
-    open_file(writer, path, SQLITE_OPEN_CREATE);
+    if (!writer->failure)
+        write_blank(writer, path);
+    open_file(writer, path);
     execute(writer, "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; BEGIN");
-    execute(writer, identity);
-    execute(writer, session_schema);
     writer_put(writer,
                "INSERT INTO session (id, state, level, origin_ns, duration_ns) VALUES (?, "
                "'recording', 'service', ?, 0)",
@@ -342,7 +355,7 @@ static void take_ballast(struct writer *writer, const char *path)
     writer->ballast = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (writer->ballast < 0 || unlink(path) < 0 ||
         (fallocate(writer->ballast, 0, 0, BALLAST_SIZE) < 0 && errno == ENOSPC))
-        fail(writer, errno == ENOSPC ? -ENOSPC : -EIO, strerror(errno));
+        fail_by_errno(writer, errno);
 }
 
 int writer_new(struct writer **ret, const char *path, const char *id, struct error *error)
@@ -358,7 +371,7 @@ int writer_new(struct writer **ret, const char *path, const char *id, struct err
         fail(writer, -EIO, strerror(errno));
     unlink(draft);
 
-    open_file(writer, path, 0);
+    open_file(writer, path);
     execute(writer, "PRAGMA synchronous = OFF; BEGIN");
     if (writer->failure)
         return writer_check(writer, error);
@@ -373,7 +386,7 @@ int writer_amend(struct writer **ret, const char *path, struct error *error)
 
     if (!writer)
         return error_no_memory(error);
-    open_file(writer, path, 0);
+    open_file(writer, path);
     execute(writer, "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; BEGIN");
     if (writer->failure)
         return writer_check(writer, error);
@@ -414,7 +427,7 @@ int writer_recover(const char *path, struct error *error)
     AUTO(writer) writer = allocate(path);
     if (!writer)
         return error_no_memory(error);
-    open_file(writer, path, 0);
+    open_file(writer, path);
     if (!writer->failure)
         session_distrust(writer->db);
     execute(writer, "BEGIN; UPDATE session SET state = 'interrupted', stop_reason = 'interrupted' "
