@@ -1,5 +1,6 @@
 /* npuprof VERB: finds the verb, runs it, and turns what came of it into an exit status. */
 #include <signal.h>
+#include <sqlite3.h>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -144,6 +145,7 @@ int main(int argc, char **argv)
     /* A file-size limit is a write error like any other. A handler is not inherited by `run`'s. */
     signal(SIGXFSZ, do_nothing);
     language_choose_by_environment();
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, false); /* counting takes a lock for each allocation */
 
     int status = dispatch(take_language(argv + (argc > 0)));
     if (fflush(stdout) != 0 || ferror(stdout)) {

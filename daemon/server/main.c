@@ -2,6 +2,7 @@
 #include <getopt.h>
 #include <malloc.h>
 #include <signal.h>
+#include <sqlite3.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
@@ -175,6 +176,7 @@ static void tune_process(void)
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
     }
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, false); /* counting takes a lock for each allocation */
     mallopt(M_ARENA_MAX, 1); /* malloc_trim() leaves the top of any other arena in memory */
     /* Left to rise, this puts drained segments among the small objects, and doubles the heap. */
     mallopt(M_MMAP_THRESHOLD, 128 << 10);

@@ -198,6 +198,8 @@ static int run(const struct invocation *call, struct error *error)
 
     if (wants_csv && call->wants_json)
         return error_usage(error, "choose one of --csv and --json");
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS,
+                   true); /* for the limit; before any other use of SQLite */
     temporary_files_count();
 
     int r = source_open(&session, call->operands[0], error);
