@@ -50,11 +50,11 @@ static int pass_over(UNUSED void *context, UNUSED const struct span *span)
     return 0;
 }
 
-/* Their view checks nothing, and would take the file's word for the places in a pack. */
-static int check_spans(struct session *session, struct error *error)
+/* The view of spans checks nothing in their packs. */
+static int check_rows(struct session *session, const char *name, struct error *error)
 {
-    return spans_visit(session, CHILDREN_FIRST, pass_over, NULL, error)
-               ?: session_execute(session, SPAN_PACK_OWN_PLACES, error);
+    return text_equal(name, "spans") ? spans_visit(session, CHILDREN_FIRST, pass_over, NULL, error)
+                                     : 0;
 }
 
 static int select_all(struct session *session, const char *name, sqlite3_stmt **ret,
@@ -66,15 +66,16 @@ static int select_all(struct session *session, const char *name, sqlite3_stmt **
     if (!sql)
         return error_no_memory(error);
 
-    int r = text_equal(name, "spans") ? check_spans(session, error) : 0;
+    int r = text_equal(name, "spans") ? session_execute(session, SPAN_PACK_OWN_PLACES, error) : 0;
     return r ?: views_define(session, error) ?: session_prepare(session, ret, sql, error);
 }
 
 int archive_has_rows(struct session *session, const char *table, struct error *error)
 {
     AUTO_STATEMENT row = NULL;
+    int r = select_all(session, table, &row, error) ?: session_step(session, row, error);
 
-    return select_all(session, table, &row, error) ?: session_step(session, row, error);
+    return r ?: check_rows(session, table, error); /* damage may hide them all */
 }
 
 /* Never by the values: a column that is all null must have the same type as in other files. */
@@ -128,16 +129,17 @@ static int describe_origin(struct table *table, struct error *error)
 static bool write_cell(const struct table *table, int column)
 {
     enum parquet_type type = table->types.items[column];
-    int stored = sqlite3_column_type(table->row, column);
+    sqlite3_value *value = sqlite3_column_value(table->row, column); /* no other thread has it */
+    int stored = sqlite3_value_type(value);
 
     if (stored == SQLITE_NULL)
         parquet_null(table->parquet);
     else if (type == PARQUET_TEXT)
-        parquet_text(table->parquet, row_text(table->row, column));
+        parquet_text(table->parquet, (const char *)sqlite3_value_text(value));
     else if (type == PARQUET_INTEGER && stored == SQLITE_INTEGER)
-        parquet_integer(table->parquet, sqlite3_column_int64(table->row, column));
+        parquet_integer(table->parquet, sqlite3_value_int64(value));
     else if (type == PARQUET_REAL && (stored == SQLITE_FLOAT || stored == SQLITE_INTEGER))
-        parquet_real(table->parquet, sqlite3_column_double(table->row, column));
+        parquet_real(table->parquet, sqlite3_value_double(value));
     else
         return false;
     return true;
@@ -147,9 +149,9 @@ static int write_row(const struct table *table, const char *host, struct error *
 {
     const char *node = table->node_column < 0 ? NULL : row_text(table->row, table->node_column);
 
-    parquet_text(table->parquet, table->session->id);
-    parquet_text(table->parquet, node ?: host);
-    parquet_text(table->parquet, table->labels);
+    parquet_constant(table->parquet, table->session->id);
+    (table->node_column < 0 ? parquet_constant : parquet_text)(table->parquet, node ?: host);
+    parquet_constant(table->parquet, table->labels);
     for (int i = 0; i < (int)table->types.count; i++)
         if (i != table->node_column && !write_cell(table, i))
             return session_damaged(table->session, "a number is out of range or is none", error);
@@ -160,8 +162,9 @@ int archive_write(struct session *session, const char *name, FILE *out, int64_t 
                   struct error *error)
 {
     CLEANUP(table_clear) struct table table = { session, .node_column = -1 };
-    int r = describe_origin(&table, error) ?: select_all(session, name, &table.row, error);
+    int r = check_rows(session, name, error);
 
+    r = r ?: describe_origin(&table, error) ?: select_all(session, name, &table.row, error);
     r = r ?: parquet_new(&table.parquet, out, error);
     r = r ?: add_columns(&table, error);
 

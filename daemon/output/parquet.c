@@ -38,9 +38,10 @@ struct runs {
 /* A column's part of the present row group. */
 struct column_chunk {
     struct runs presence, indexes;
-    struct bytes values; /* the numbers, or the dictionary */
-    json_t *texts;       /* the dictionary again, from each text to its index */
-    void *last_text;     /* an iterator of that */
+    struct bytes values;   /* the numbers, or the dictionary */
+    json_t *texts;         /* the dictionary again, from each text to its index */
+    const char *last_text; /* a key of that */
+    uint32_t last_index;
     int64_t present, min, max;
     int64_t dictionary_offset, data_offset, plain_size;
 };
@@ -114,7 +115,7 @@ static void end_run(struct runs *runs, size_t value_size)
     runs->length = 0;
 }
 
-static void add_to_runs(struct runs *runs, uint32_t value, size_t value_size)
+static inline void add_to_runs(struct runs *runs, uint32_t value, size_t value_size)
 {
     if (value != runs->value)
         end_run(runs, value_size);
@@ -122,7 +123,7 @@ static void add_to_runs(struct runs *runs, uint32_t value, size_t value_size)
     runs->length++;
 }
 
-static struct column_chunk *next_cell(struct parquet *parquet, bool is_present)
+static inline struct column_chunk *next_cell(struct parquet *parquet, bool is_present)
 {
     struct column_chunk *chunk = &parquet->columns.items[parquet->next_column++].chunk;
 
@@ -178,12 +179,23 @@ void parquet_text(struct parquet *parquet, const char *text)
 
     if (!text)
         return;
-    if (!chunk->last_text || !text_equal(text, json_object_iter_key(chunk->last_text)))
-        chunk->last_text =
+    if (!chunk->last_text || strcmp(text, chunk->last_text) != 0) {
+        void *entry =
             json_object_iter_at(chunk->texts, text) ?: add_to_dictionary(parquet, chunk, text);
-    parquet->has_failed |= !chunk->last_text;
-    add_to_runs(&chunk->indexes, json_integer_value(json_object_iter_value(chunk->last_text)),
-                INDEX_SIZE);
+
+        parquet->has_failed |= !entry;
+        chunk->last_text = json_object_iter_key(entry);
+        chunk->last_index = json_integer_value(json_object_iter_value(entry));
+    }
+    add_to_runs(&chunk->indexes, chunk->last_index, INDEX_SIZE);
+}
+
+void parquet_constant(struct parquet *parquet, const char *text)
+{
+    if (parquet->columns.items[parquet->next_column].chunk.last_text)
+        add_to_runs(&next_cell(parquet, true)->indexes, 0, INDEX_SIZE);
+    else
+        parquet_text(parquet, text);
 }
 
 static void emit(struct parquet *parquet, const struct bytes *bytes)

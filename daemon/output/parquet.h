@@ -29,6 +29,8 @@ void parquet_integer(struct parquet *parquet, int64_t value);
 void parquet_real(struct parquet *parquet, double value);
 /* NULL is null. Ill-formed UTF-8 is repaired. */
 void parquet_text(struct parquet *parquet, const char *text);
+/* The same, for a column that has this text in every row. */
+void parquet_constant(struct parquet *parquet, const char *text);
 int parquet_end_row(struct parquet *parquet, struct error *error);
 
 int parquet_finish(struct parquet *parquet, struct error *error);

@@ -1,6 +1,5 @@
 #include "output/thrift.h"
 
-#include <endian.h>
 #include <string.h>
 
 #include "session/token_log.h"
@@ -27,11 +26,6 @@ void bytes_varint(struct bytes *bytes, uint64_t value)
     uint8_t encoded[10];
 
     bytes_add(bytes, encoded, varint_put(encoded, value) - encoded);
-}
-
-void bytes_little(struct bytes *bytes, uint64_t value, size_t size)
-{
-    bytes_add(bytes, &(uint64_t){ htole64(value) }, size);
 }
 
 static void begin_field(struct thrift *thrift, int id, enum thrift_type type)

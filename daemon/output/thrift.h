@@ -1,7 +1,9 @@
 /* Bytes in memory, and Thrift's compact protocol, in which Parquet describes itself. */
 #pragma once
 
+#include <endian.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "base/vector.h"
 
@@ -15,8 +17,16 @@ struct bytes {
 void bytes_add(struct bytes *bytes, const void *data, size_t size);
 void bytes_append(struct bytes *bytes, const struct bytes *more);
 void bytes_varint(struct bytes *bytes, uint64_t value);
+
 /* The lowest `size` bytes, lowest first. */
-void bytes_little(struct bytes *bytes, uint64_t value, size_t size);
+static inline void bytes_little(struct bytes *bytes, uint64_t value, size_t size)
+{
+    bytes->has_failed |= !vector_reserve(bytes, size);
+    if (bytes->has_failed)
+        return;
+    memcpy(bytes->items + bytes->count, &(uint64_t){ htole64(value) }, size);
+    bytes->count += size;
+}
 
 enum thrift_type {
     THRIFT_I32 = 5,
