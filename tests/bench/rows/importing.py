@@ -10,7 +10,7 @@ from harness import query
 from harness.support import SHARED
 from long_session import peak_mib
 from rig import UnavailableError
-from table import Figure, Line, judged
+from table import Figure, judged
 
 REAL = SHARED / "data/ascend/text-level1/rank0_ascend_pt/ASCEND_PROFILER_OUTPUT/trace_view.json"
 # The seconds of a time, and the id of an arrow, which each copy needs its own of.
@@ -78,4 +78,5 @@ def imports(rig):
     yield judged(f"Import of a real trace, {size:,} MB", rate, double_rate, 150, is_rate=True)
     yield judged("Its peak memory", peak, double_peak, 200)
     rate, peak = measure(rig, made_up_events(), size // 3)
-    yield Line("The same, of nothing but kernels and launches", "", "", f"{rate}; {peak}", "", "")
+    rate.note = f"in {peak.median:.0f} MiB"
+    yield judged("The same, of nothing but kernels and launches", rate, "", 150, is_rate=True)

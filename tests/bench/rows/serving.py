@@ -19,7 +19,7 @@ from table import Figure
 
 VLLM, SGLANG = "0.35.0", "1.0.1"
 MUST_PCT, AIM_PCT = 0.5, 0.1
-INTERVAL_PCT, LOOK_S, LOOKS_MAX = 0.2, 60, 6
+INTERVAL_PCT, LOOK_S, LOOKS_MAX = MUST_PCT / 4, 60, 15
 REQUESTS, QUEUED, TOKENS = 256, 16, 512
 # The name is one that the rig lets vLLM load.
 ENTRY_POINTS = "".join(
