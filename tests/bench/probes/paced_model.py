@@ -1,8 +1,9 @@
 """A plug-in that puts a device with steps of 20 ms under vLLM or SGLang, and times the host.
 
 An arm's period is one step of all the requests, with any prefills that SGLang runs as steps of
-their own before it. npuprof's hooks are in place only for "on". The file `steps` in $PACED_DIR gets
-a STEP for each period, and `traces` a TRACE for each traced request.
+their own before it. npuprof's hooks are in place only for "on" and for the lead-in before it, in
+which they catch up with the steps that they missed, as they do once at a window's start. The file
+`steps` in $PACED_DIR gets a STEP for each period, and `traces` a TRACE for each traced request.
 """
 
 import ctypes
@@ -15,9 +16,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 ARMS = ("off", "on", "control", "planted")
+PERIODS = (*ARMS, "lead-in")  # of a round
 STEP_NS = 20_000_000
 PLANTED_NS = STEP_NS // 100
-# pid, arm, the thread's CPU time in the step and in prefills before it, requests, those admitted
+# pid, period, the thread's CPU time in the step and in prefills before it, requests, those admitted
 STEP = struct.Struct("6q")
 TRACE = struct.Struct("q")  # the thread's CPU time
 
@@ -28,9 +30,10 @@ def open_log(name):
     return Path(os.environ["PACED_DIR"], name).open("ab", buffering=0)
 
 
-def shuffled_arms():
+def shuffled_periods():
     while True:
-        yield from random.sample(range(len(ARMS)), len(ARMS))
+        for arm in random.sample(ARMS, len(ARMS)):
+            yield from ("lead-in", arm) if arm == "on" else (arm,)
 
 
 class Device:
@@ -38,19 +41,19 @@ class Device:
         from step_costs import open_instant_device
 
         self.wait_until = open_instant_device(os.environ["PACED_EVENTS"]).wait_until
-        self.log, self.arms, self.due_ns = open_log("steps"), shuffled_arms(), 0
+        self.log, self.periods, self.due_ns = open_log("steps"), shuffled_periods(), 0
         self.begin_period()
 
     def begin_period(self):
-        self.arm, self.admitted, self.prefill_ns = next(self.arms), 0, 0
+        self.period, self.admitted, self.prefill_ns = next(self.periods), 0, 0
         for wrapper, hook in hooked.items():
-            function = hook if ARMS[self.arm] == "on" else wrapper.__wrapped__
+            function = hook if self.period in ("lead-in", "on") else wrapper.__wrapped__
             wrapper.__setstate__((function, (), {}, vars(wrapper)))
         self.begin_step()
 
     def begin_step(self):
         self.requests, self.start_ns = 0, time.thread_time_ns()
-        while ARMS[self.arm] == "planted" and time.thread_time_ns() < self.start_ns + PLANTED_NS:
+        while self.period == "planted" and time.thread_time_ns() < self.start_ns + PLANTED_NS:
             pass
 
     def run(self, requests, admitted, is_prefill=False):
@@ -68,8 +71,8 @@ class Device:
             self.prefill_ns += cpu_ns
             self.begin_step()
         else:
-            times = cpu_ns, self.prefill_ns
-            self.log.write(STEP.pack(os.getpid(), self.arm, *times, self.requests, self.admitted))
+            figures = cpu_ns, self.prefill_ns, self.requests, self.admitted
+            self.log.write(STEP.pack(os.getpid(), PERIODS.index(self.period), *figures))
             self.begin_period()
 
 

@@ -13,7 +13,7 @@ import sglang_server
 import vllm_server
 from harness import assert_balanced, wait_until
 from paired import judged_loss, losses
-from probes.paced_model import ARMS, STEP, STEP_NS, TRACE
+from probes.paced_model import ARMS, PERIODS, STEP, STEP_NS, TRACE
 from rig import HERE, UnavailableError, give_own_core
 from table import Figure
 
@@ -30,7 +30,7 @@ ENTRY_POINTS = "".join(
 
 class Step(NamedTuple):
     pid: int
-    arm: int
+    period: int
     cpu_ns: int
     prefill_ns: int
     requests: int
@@ -97,22 +97,22 @@ def read_steps(daemon):
 def costs_by_arm(steps, percent=lambda step: 100 * step.cpu_ns / STEP_NS):
     """Less what is usual for a step that admits as many, and ends as many: the next one tells."""
     kinds = [(step.admitted, after.admitted) for step, after in zip(steps, steps[1:] + steps[:1])]
-    by_kind, costs = defaultdict(list), {arm: [] for arm in ARMS}
+    by_kind, costs = defaultdict(list), {period: [] for period in PERIODS}
     for step, kind in zip(steps, kinds):
         by_kind[kind].append(percent(step))
     usual = {kind: statistics.median(values) for kind, values in by_kind.items()}
     for step, kind in zip(steps, kinds):
-        costs[ARMS[step.arm]].append(percent(step) - usual[kind])
-    return costs
+        costs[PERIODS[step.period]].append(percent(step) - usual[kind])
+    return {arm: costs[arm] for arm in ARMS}
 
 
 def take_rounds(rig, daemon):
     """Until the interval is narrow enough, wherever it lies, or the time is up."""
-    first = len(read_steps(daemon)) // len(ARMS) + 1
+    first = len(read_steps(daemon)) // len(PERIODS) + 1
     for _ in range(rig.pick(LOOKS_MAX, 1)):
         time.sleep(rig.pick(LOOK_S, 6))
         steps = read_steps(daemon)
-        steps = steps[first * len(ARMS) : len(steps) - len(steps) % len(ARMS)]
+        steps = steps[first * len(PERIODS) : len(steps) - len(steps) % len(PERIODS)]
         control = losses(costs_by_arm(steps))["control"]
         if control.high - control.low <= INTERVAL_PCT:
             break
@@ -133,7 +133,7 @@ def measure(rig, daemon, server, ask):
     assert not assert_balanced(summary)["dropped"] and summary["receipt"]["stacks"]["stored"]
     for recorded in "batches", "rank_steps WHERE device_end_ns":
         [(count,)] = daemon.sql(f"SELECT count(*) FROM {recorded}")
-        assert count >= 0.9 * len(steps) / len(ARMS), f"only {count} {recorded}"
+        assert count >= 0.9 * 2 * len(steps) / len(PERIODS), f"only {count} {recorded}"
     return steps
 
 
