@@ -170,3 +170,38 @@ def test_only_a_warm_up_is_no_request(daemon, agent, limit, samples, is_request)
 
     assert not [each for each in summary["receipt"]["warnings"] if "hook" in str(each)]
     assert daemon.sql("SELECT count(*) FROM requests") == [(3 * is_request,)]
+
+
+def test_why_the_queue_was_held(daemon, agent):
+    """Each row is a step: seats, is the cache full, was the queue retracted, mode, and the hold."""
+    steps = [
+        (4, False, False, "EXTEND", "tokens"),
+        (4, False, False, "DECODE", "policy"),
+        (2, True, False, "DECODE", "sequences"),
+        (4, False, False, "DECODE", "sequences"),  # a request has only just left
+        (4, True, False, "EXTEND", "kv_blocks"),
+        (4, False, False, "EXTEND", "tokens"),
+        (4, False, True, "DECODE", "kv_blocks"),
+    ]
+    agent.run(SCHEDULER)
+    daemon.start()
+    agent.wait_until_recording()
+    agent.run(f"""
+        batch = engine.running_batch = Fields(
+            reqs=[Req(0), Req(1)], seq_lens_cpu=Tensor([4, 4], ctypes.c_int64),
+            extend_lens=[3, 3], prefix_lens=[0, 0], decoding_reqs=None,
+        )
+        engine.waiting_queue, engine.enable_lora = [queued := Req(2)], False
+        for seats, batch.batch_is_full, queued.retracted_stain, name, _ in {steps}:
+            engine.max_running_requests = seats
+            batch.forward_mode = globals()[name]
+            engine.run_batch(batch)
+        engine.waiting_queue = []
+        engine.run_batch(batch)
+        engine.waiting_queue, engine.enable_lora, queued.retracted_stain = [queued], True, False
+        engine.run_batch(batch)
+    """)
+    daemon.stop()
+
+    holds = [hold for (hold,) in daemon.sql("SELECT held_by FROM batches ORDER BY id")]
+    assert holds == [*(step[-1] for step in steps), None, "adapter"]
