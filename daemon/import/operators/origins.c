@@ -85,9 +85,9 @@ static void seek(struct output_state *now, int64_t start_ns)
     struct spool_cursor *cursor = &now->origin_cursor;
     size_t pages = vector_count_before(&now->origin_pages, first_ns, *first_ns < start_ns);
     size_t first = (MAX(pages, 1) - 1) * PAGE_ORIGINS;
-    VECTOR(const struct origin)
-    page = { spool_at(cursor, first), MIN(PAGE_ORIGINS, now->origins.count - first) };
+    VECTOR(const struct origin) page = { spool_at(cursor, first) };
 
+    page.count = page.items ? MIN(PAGE_ORIGINS, now->origins.count - first) : 0;
     cursor->index = first + vector_count_before(&page, origin, origin->start_ns < start_ns);
 }
 
