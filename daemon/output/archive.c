@@ -84,7 +84,8 @@ static enum parquet_type type_of(sqlite3_stmt *row, int column)
     const char *name = sqlite3_column_name(row, column);
     const char *declared = sqlite3_column_decltype(row, column) ?: "";
 
-    if (text_equal(declared, "TEXT") || text_has_word("phase name attributes instance", name))
+    if (text_equal(declared, "TEXT") ||
+        text_has_word("phase name attributes instance held_by", name))
         return PARQUET_TEXT;
     if (text_equal(declared, "REAL") || text_equal(strrchr(name, '_') ?: "", "_ms"))
         return PARQUET_REAL;

@@ -92,7 +92,7 @@ def assert_same_rows(out, session, view):
 
 def test_each_table_has_exactly_its_views_rows(archive, out, captures, tmp_path):
     session = edit(shutil.copy(captures["both"].path, tmp_path / "both.db"), OPERATORS)
-    archive(session)
+    archive(edit(session, "UPDATE batch_rows SET held_by = id % 8"))
 
     for view in VIEWS:
         assert_same_rows(out, session, view)
@@ -110,6 +110,22 @@ def test_types_do_not_depend_on_the_values(archive, out):
     all_null = {"caller_id": "VARCHAR", "remote_kv_ms": "DOUBLE", "cached_tokens": "BIGINT"}
     assert (all_null | {"arrived_ns": "BIGINT", "prefill_node": "VARCHAR"}).items() <= types.items()
     assert set(read(out, "requests", ", ".join(all_null)).fetchall()) == {(None, None, None)}
+
+
+def test_each_computed_column_has_its_type(archive, out, captures, tmp_path):
+    """SQLite declares none for these, so a new one must be given its type here too."""
+    types = dict.fromkeys(("phase", "held_by", "attributes"), "VARCHAR")
+    types |= dict.fromkeys(("size", "tokens", "sequence_length", "_ns"), "BIGINT")
+    types["_ms"] = "DOUBLE"
+    session = edit(shutil.copy(captures["both"].path, tmp_path / "both.db"), OPERATORS)
+    archive(session)
+
+    for view in VIEWS:
+        table = read(out, view)
+        written = dict(zip(table.columns, map(str, table.types)))
+        for _, name, declared, *_ in query(session, f"PRAGMA table_info({view})"):
+            if declared not in ("TEXT", "INTEGER", "REAL"):
+                assert written[name] == (types.get(name) or types[name[-3:]]), (view, name)
 
 
 def test_a_long_table_keeps_every_value_across_row_groups(archive, out, tmp_path):
