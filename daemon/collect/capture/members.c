@@ -104,12 +104,12 @@ void members_gather(struct capture *capture)
     struct peer *peer;
 
     TAILQ_FOREACH (peer, listener_peers(capture->shared->listener), link) {
-        if (peer->sequence && peer->sequence->source >= 0 && !peer->member) {
-            admit(capture, peer, (uint32_t)peer->sequence->source, true);
-        } else if (peer->reader) {
+        if (peer->reader) /* they decide who is selected, and who gets an order */
             peer_read_facts(peer);
+        if (peer->sequence && peer->sequence->source >= 0 && !peer->member)
+            admit(capture, peer, (uint32_t)peer->sequence->source, true);
+        else if (peer->reader)
             members_offer(capture, peer);
-        }
     }
     alarm_set_at_latest(capture->members.round, HEARTBEAT_NS);
 }
