@@ -338,17 +338,19 @@ def test_a_deleted_session_stays_deleted(daemon, start_worker, hold, scratch):
     assert daemon.get("/sessions")["sessions"] == []
 
 
-def test_a_worker_that_has_only_just_offered_gets_its_order(start_daemon, start_worker):
+def test_a_worker_that_has_only_just_offered_gets_its_order(start_daemon, start_agent):
     """The flight recorder reads a process's facts only from time to time."""
     daemon = start_daemon(args=["--recorder", "30s"])
-    worker = start_worker(daemon)
-    for _ in range(5):
-        worker.run("npuprof._agent.describe('takes_operator_orders', '')")
+    worker = start_agent(daemon, rank=0)
+    worker.wait_until_recording()
+    worker.run("from npuprof import _agent, operators")
+    for _ in range(10):
+        worker.run("operators.offer()")
+        daemon.start(level="Level0", before="1s")
+        assert len(daemon.stop()["operator_captures"]) == 1
+        worker.run("_agent.describe('takes_operator_orders', '')")
         daemon.start()
         daemon.stop()
-        worker.run("operators.offer()")
-        daemon.start(level="Level0")
-        assert len(daemon.stop()["operator_captures"]) == 1
 
 
 def test_windows_in_a_row_while_the_flight_recorder_is_on(start_daemon, start_worker):
